@@ -1,0 +1,126 @@
+//! The kinds that Portico reads.
+
+use std::fmt;
+
+use crate::{GROUP, PORTICO_GROUP};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    GatewayClass,
+    Gateway,
+    ListenerSet,
+    HttpRoute,
+    GrpcRoute,
+    TlsRoute,
+    TcpRoute,
+    UdpRoute,
+    BackendTlsPolicy,
+    ReferenceGrant,
+    GatewayParameters,
+    Namespace,
+    Service,
+    EndpointSlice,
+    Secret,
+    ConfigMap,
+}
+
+struct Names {
+    group: &'static str,
+    kind: &'static str,
+    plural: &'static str,
+    versions: &'static [&'static str],
+}
+
+impl Kind {
+    pub const ALL: [Kind; 16] = [
+        Kind::GatewayClass,
+        Kind::Gateway,
+        Kind::ListenerSet,
+        Kind::HttpRoute,
+        Kind::GrpcRoute,
+        Kind::TlsRoute,
+        Kind::TcpRoute,
+        Kind::UdpRoute,
+        Kind::BackendTlsPolicy,
+        Kind::ReferenceGrant,
+        Kind::GatewayParameters,
+        Kind::Namespace,
+        Kind::Service,
+        Kind::EndpointSlice,
+        Kind::Secret,
+        Kind::ConfigMap,
+    ];
+
+    fn names(self) -> Names {
+        let (group, kind, plural, versions): (_, _, _, &[&str]) = match self {
+            Kind::GatewayClass => (GROUP, "GatewayClass", "gatewayclasses", &["v1", "v1beta1"]),
+            Kind::Gateway => (GROUP, "Gateway", "gateways", &["v1", "v1beta1"]),
+            Kind::ListenerSet => (GROUP, "ListenerSet", "listenersets", &["v1"]),
+            Kind::HttpRoute => (GROUP, "HTTPRoute", "httproutes", &["v1", "v1beta1"]),
+            Kind::GrpcRoute => (GROUP, "GRPCRoute", "grpcroutes", &["v1"]),
+            Kind::TlsRoute => (GROUP, "TLSRoute", "tlsroutes", &["v1", "v1alpha3", "v1alpha2"]),
+            Kind::TcpRoute => (GROUP, "TCPRoute", "tcproutes", &["v1", "v1alpha2"]),
+            Kind::UdpRoute => (GROUP, "UDPRoute", "udproutes", &["v1", "v1alpha2"]),
+            Kind::BackendTlsPolicy => (GROUP, "BackendTLSPolicy", "backendtlspolicies", &["v1", "v1alpha3"]),
+            Kind::ReferenceGrant => (GROUP, "ReferenceGrant", "referencegrants", &["v1", "v1beta1"]),
+            Kind::GatewayParameters => (PORTICO_GROUP, "GatewayParameters", "gatewayparameters", &["v1alpha1"]),
+            Kind::Namespace => ("", "Namespace", "namespaces", &["v1"]),
+            Kind::Service => ("", "Service", "services", &["v1"]),
+            Kind::EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslices", &["v1"]),
+            Kind::Secret => ("", "Secret", "secrets", &["v1"]),
+            Kind::ConfigMap => ("", "ConfigMap", "configmaps", &["v1"]),
+        };
+        Names { group, kind, plural, versions }
+    }
+
+    pub fn find(group: &str, kind: &str) -> Option<Kind> {
+        Kind::ALL.into_iter().find(|known| known.is(group, kind))
+    }
+
+    pub fn is(self, group: &str, kind: &str) -> bool {
+        self.name() == kind && self.group() == group
+    }
+
+    pub fn group(self) -> &'static str {
+        self.names().group
+    }
+
+    pub fn name(self) -> &'static str {
+        self.names().kind
+    }
+
+    pub fn plural(self) -> &'static str {
+        self.names().plural
+    }
+
+    /// The versions that decode into our types, the preferred one first.
+    pub fn versions(self) -> &'static [&'static str] {
+        self.names().versions
+    }
+
+    pub fn api_version(self, version: &str) -> String {
+        match self.group() {
+            "" => version.to_owned(),
+            group => format!("{group}/{version}"),
+        }
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        !matches!(self, Kind::GatewayClass | Kind::Namespace)
+    }
+
+    pub fn is_route(self) -> bool {
+        matches!(self, Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute)
+    }
+
+    /// Whether Portico reports status on objects of this kind.
+    pub fn has_status(self) -> bool {
+        self.group() == GROUP && self != Kind::ReferenceGrant
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

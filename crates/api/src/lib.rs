@@ -1,0 +1,43 @@
+//! Gateway API types, and slim views of the Kubernetes kinds that they refer to.
+//!
+//! The types hold only the fields that Portico reads. Experimental fields are a superset of the standard ones, and
+//! every enum is open, so an object from a newer bundle still decodes.
+
+/// Declares a string enum whose `Unknown` variant keeps a value that this release does not know.
+macro_rules! open_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident $(= $text:literal)?),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+        pub enum $name {
+            $($(#[$variant_meta])* $(#[serde(rename = $text)])? $variant,)+
+            #[serde(untagged)]
+            Unknown($crate::Name),
+        }
+    };
+}
+
+pub mod core;
+pub mod crd;
+pub mod duration;
+pub mod filter;
+pub mod gateway;
+mod kind;
+mod meta;
+mod object;
+pub mod parameters;
+pub mod policy;
+pub mod reference;
+pub mod route;
+pub mod selector;
+pub mod status;
+
+pub use kind::Kind;
+pub use meta::{Labels, Meta, Name, NamespacedName, ObjectKey};
+pub use object::{Object, Resource};
+
+/// The API group of Gateway API.
+pub const GROUP: &str = "gateway.networking.k8s.io";
+/// The API group of Portico's own kinds.
+pub const PORTICO_GROUP: &str = "portico.dev";
+/// The `controllerName` of the GatewayClasses that Portico serves.
+pub const CONTROLLER_NAME: &str = "portico.dev/gateway";

@@ -1,0 +1,161 @@
+//! GatewayParameters. The comments on these types become the descriptions in its CRD.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Labels;
+
+/// How a Gateway's proxies are run and exposed. A GatewayClass, a Gateway, or both may refer to one.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GatewayParametersSpec {
+    /// Which side wins a field that both the class and the Gateway set. Only the class's value counts.
+    /// The default is `prefer-gateway-class`.
+    pub merging_mode: Option<MergingMode>,
+    /// The proxies' Deployment.
+    pub deployment: Deployment,
+    /// The Service in front of the proxies.
+    pub service: Service,
+    /// Scales the proxies by their CPU use. `deployment.replicas` is then ignored.
+    pub horizontal_pod_autoscaler: Option<Autoscaler>,
+    /// Limits how many proxies an eviction may stop at once.
+    pub pod_disruption_budget: Option<DisruptionBudget>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum MergingMode {
+    PreferGatewayClass,
+    PreferGateway,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Deployment {
+    /// The number of proxies. When unset, Portico starts one and leaves the field to others.
+    #[schemars(range(max = 1000))]
+    pub replicas: Option<u32>,
+    /// The proxy image. Only the class may set it. The default is the controller's image.
+    #[schemars(length(min = 1, max = 1024))]
+    pub image: Option<String>,
+    /// The pull policy of the proxy image.
+    pub image_pull_policy: Option<PullPolicy>,
+    /// Secrets in the Gateway's namespace that give access to the image.
+    pub image_pull_secrets: Option<Vec<PullSecret>>,
+    /// The proxy container's requests and limits.
+    pub resources: Resources,
+    /// Labels that a node must have. Merged key by key.
+    pub node_selector: Labels,
+    /// As in a pod's spec.
+    pub tolerations: Option<Vec<Map<String, Value>>>,
+    /// As in a pod's spec.
+    pub affinity: Option<Map<String, Value>>,
+    /// As in a pod's spec.
+    pub topology_spread_constraints: Option<Vec<Map<String, Value>>>,
+    /// As in a pod's spec.
+    pub priority_class_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum PullPolicy {
+    Always,
+    IfNotPresent,
+    Never,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PullSecret {
+    /// The name of the Secret.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Resources {
+    /// Merged key by key. The defaults are 10m of CPU and 32Mi of memory.
+    pub requests: BTreeMap<String, IntOrString>,
+    /// Merged key by key. There are none by default.
+    pub limits: BTreeMap<String, IntOrString>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum IntOrString {
+    Int(i64),
+    String(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Service {
+    /// The default is LoadBalancer.
+    #[serde(rename = "type")]
+    pub kind: Option<ServiceType>,
+    /// Annotations for the Service alone. Merged key by key.
+    pub annotations: Labels,
+    /// Chooses the load balancer implementation. Changing it replaces the Service.
+    pub load_balancer_class: Option<String>,
+    /// The CIDRs that the load balancer lets in.
+    pub load_balancer_source_ranges: Option<Vec<String>>,
+    /// `Local` keeps the client's address.
+    pub external_traffic_policy: Option<TrafficPolicy>,
+    /// The IP families, the primary one first.
+    #[schemars(length(max = 2))]
+    pub ip_families: Option<Vec<IpFamily>>,
+    /// Whether the Service is dual-stack.
+    pub ip_family_policy: Option<IpFamilyPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    LoadBalancer,
+    NodePort,
+    ClusterIP,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum TrafficPolicy {
+    Cluster,
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum IpFamily {
+    IPv4,
+    IPv6,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum IpFamilyPolicy {
+    SingleStack,
+    PreferDualStack,
+    RequireDualStack,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Autoscaler {
+    /// The default is 1.
+    #[schemars(range(min = 1, max = 1000))]
+    pub min_replicas: Option<u32>,
+    /// The class or the Gateway must set it.
+    #[schemars(range(min = 1, max = 1000))]
+    pub max_replicas: Option<u32>,
+    /// A percentage of the CPU request. The default is 80.
+    #[serde(rename = "targetCPUUtilizationPercentage")]
+    #[schemars(range(min = 1, max = 100_000))]
+    pub target_cpu_utilization_percentage: Option<u32>,
+}
+
+/// The two fields exclude each other, so the whole block comes from one side.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DisruptionBudget {
+    /// A number or a percentage.
+    pub min_available: Option<IntOrString>,
+    /// A number or a percentage. It is 1 when neither field is set.
+    pub max_unavailable: Option<IntOrString>,
+}

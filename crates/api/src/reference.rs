@@ -1,0 +1,86 @@
+//! References between objects, and the grants that let them cross namespaces.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{GROUP, Kind, Name, NamespacedName};
+
+/// A reference to a Secret, ConfigMap, Service, parameters object or extension. Which kind is meant when none is
+/// given depends on where it stands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Reference {
+    pub group: Name,
+    pub kind: Option<Name>,
+    pub namespace: Option<Name>,
+    pub name: Name,
+    pub port: Option<u16>,
+    pub section_name: Option<Name>,
+}
+
+impl Reference {
+    /// Whether this refers to `kind`, taking that to be the default.
+    pub fn is(&self, kind: Kind) -> bool {
+        kind.is(&self.group, self.kind.as_deref().unwrap_or(kind.name()))
+    }
+
+    /// The kind as `kind.group`, for messages.
+    pub fn qualified_kind(&self, default: Kind) -> String {
+        let kind = self.kind.as_deref().unwrap_or(default.name());
+        if self.group.is_empty() { kind.to_owned() } else { format!("{kind}.{}", self.group) }
+    }
+
+    pub fn target(&self, local: &Name) -> NamespacedName {
+        NamespacedName::new(self.namespace.as_ref().unwrap_or(local).clone(), self.name.clone())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ParentReference {
+    pub group: Name,
+    pub kind: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Name>,
+    pub name: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub section_name: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+}
+
+impl Default for ParentReference {
+    fn default() -> Self {
+        let (group, kind) = (GROUP.into(), Kind::Gateway.name().into());
+        Self { group, kind, namespace: None, name: Name::default(), section_name: None, port: None }
+    }
+}
+
+impl ParentReference {
+    pub fn to_gateway(gateway: &NamespacedName) -> Self {
+        Self { namespace: Some(gateway.namespace.clone()), name: gateway.name.clone(), ..Self::default() }
+    }
+
+    pub fn target(&self, local: &Name) -> NamespacedName {
+        NamespacedName::new(self.namespace.as_ref().unwrap_or(local).clone(), self.name.clone())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct ReferenceGrantSpec {
+    pub from: Vec<GrantFrom>,
+    pub to: Vec<GrantTo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct GrantFrom {
+    pub group: Name,
+    pub kind: Name,
+    pub namespace: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct GrantTo {
+    pub group: Name,
+    pub kind: Name,
+    pub name: Option<Name>,
+}

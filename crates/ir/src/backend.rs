@@ -1,0 +1,84 @@
+//! Backends: one port of a Service, as one protocol reaches it.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Certificate, Der, Name};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Backend {
+    pub protocol: BackendProtocol,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Arc<BackendTls>>,
+    pub endpoints: Endpoints,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum BackendProtocol {
+    Http1,
+    Http2,
+    /// Bytes that the proxy decrypted, and may encrypt again.
+    Stream,
+    /// Bytes that the proxy passes on as they are.
+    Tcp,
+    Udp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Endpoints {
+    Addresses(Vec<SocketAddr>),
+    /// A name that the proxy resolves. Unless `allow_local`, addresses for which [`is_local`] holds are dropped.
+    Dns {
+        host: Name,
+        port: u16,
+        allow_local: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BackendTls {
+    pub server_name: Name,
+    pub roots: Roots,
+    /// When not empty, the certificate must have one of these, and need not match `server_name`.
+    pub subject_alt_names: Vec<SubjectAltName>,
+    pub client_certificate: Option<Arc<Certificate>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Roots {
+    System,
+    Bundle(Vec<Der>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum SubjectAltName {
+    Dns(Name),
+    Uri(Name),
+}
+
+/// Whether an address leads to the proxy itself or to its host's services, such as cloud metadata.
+pub fn is_local(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => v4.is_loopback() || v4.is_link_local() || v4.octets()[0] == 0,
+        IpAddr::V6(v6) => v6.is_loopback() || v6.is_unicast_link_local() || v6.is_unspecified(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn local_addresses_are_known_in_every_spelling() {
+        for local in ["127.0.0.1", "127.9.9.9", "0.0.0.0", "169.254.0.7", "::1", "::", "fe80::1", "::ffff:127.0.0.1"] {
+            assert!(super::is_local(local.parse().unwrap()), "{local}");
+        }
+        for remote in ["192.0.2.1", "2001:db8::1"] {
+            assert!(!super::is_local(remote.parse().unwrap()), "{remote}");
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Hostname patterns: `shop.example`, `*.example` for one or more labels, or the empty string for any host.
+
+/// Whether every host that `inner` matches is matched by `outer` too.
+pub fn covers(outer: &str, inner: &str) -> bool {
+    outer.is_empty()
+        || outer == inner
+        || outer.strip_prefix('*').is_some_and(|suffix| inner.len() > suffix.len() && inner.ends_with(suffix))
+}
+
+pub fn intersect(a: &str, b: &str) -> bool {
+    covers(a, b) || covers(b, a)
+}
+
+/// The form in which a pattern is indexed: a wildcard loses its `*`, so that it is a suffix of its hosts.
+pub fn index_key(pattern: &str) -> &str {
+    pattern.strip_prefix('*').unwrap_or(pattern)
+}
+
+/// The [`index_key`]s of all the patterns that match `host`, the most specific first.
+pub fn candidates(host: &str) -> impl Iterator<Item = &str> {
+    let suffixes = host.bytes().enumerate().skip(1).filter(|(_, byte)| *byte == b'.').map(|(at, _)| &host[at..]);
+    (!host.is_empty()).then_some(host).into_iter().chain(suffixes).chain([""])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_needs_at_least_one_label() {
+        assert!(covers("*.shop.test", "a.b.shop.test") && covers("*.test", "*.shop.test") && covers("", "a"));
+        assert!(!covers("*.shop.test", "shop.test") && !covers("*.shop.test", "myshop.test") && !covers("a", ""));
+    }
+
+    #[test]
+    fn candidates_run_from_exact_to_any() {
+        assert_eq!(candidates("eu.shop.test").collect::<Vec<_>>(), ["eu.shop.test", ".shop.test", ".test", ""]);
+        assert_eq!(candidates("").collect::<Vec<_>>(), [""]);
+    }
+}

@@ -1,0 +1,66 @@
+//! What a proxy runs, and the changes that carry it.
+//!
+//! Resources are as fine-grained as the objects they come from, and refer to each other by name, so one edit is one
+//! small change. Nothing here knows about Kubernetes. A reference to a missing resource fails closed.
+
+mod backend;
+mod bytes;
+mod filter;
+pub mod hostname;
+mod listener;
+pub mod path;
+pub mod pattern;
+mod route;
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{backend::*, bytes::*, filter::*, listener::*, route::*};
+
+/// Raised when a change to these types would make an older proxy misread a newer controller.
+pub const SCHEMA_VERSION: u32 = 1;
+
+pub type Name = Arc<str>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Gateway,
+    Certificate,
+    Listener,
+    Backend,
+    Route,
+}
+
+/// Names one resource. Names are unique within their Gateway, which is also the unit of delivery.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key {
+    pub gateway: Name,
+    pub kind: Kind,
+    pub name: Name,
+}
+
+impl Key {
+    pub fn sibling(&self, kind: Kind, name: &Name) -> Key {
+        Key { gateway: self.gateway.clone(), kind, name: name.clone() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?} {}", self.gateway, self.kind, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Resource {
+    /// Marks that the Gateway exists, even when it has nothing to serve.
+    Gateway,
+    Certificate(Arc<Certificate>),
+    Listener(Arc<Listener>),
+    Backend(Arc<Backend>),
+    Route(Arc<Route>),
+}
+
+/// Changes that take effect together. `None` removes a resource.
+pub type Transaction = Vec<(Key, Option<Resource>)>;

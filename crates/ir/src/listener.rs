@@ -1,0 +1,91 @@
+//! Listeners and their certificates.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Der, Name, Private};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Transport {
+    Tcp,
+    Udp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Port {
+    pub number: u16,
+    pub transport: Transport,
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.number, if self.transport == Transport::Tcp { "TCP" } else { "UDP" })
+    }
+}
+
+/// Listeners on one port are of one [`Family`], and differ in hostname.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listener {
+    pub port: u16,
+    /// Empty for any host.
+    pub hostname: Name,
+    pub protocol: Protocol,
+    /// Without a certificate, a terminating listener still owns its hostname, and refuses every handshake.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub certificates: Vec<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_validation: Option<ClientValidation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protocol {
+    Http,
+    Https,
+    TlsTerminate,
+    TlsPassthrough,
+    Tcp,
+    Udp,
+}
+
+/// Protocols that can share a port, because the first bytes tell their listeners apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Family {
+    Http,
+    Tls,
+    Opaque,
+}
+
+impl Protocol {
+    pub fn family(self) -> Family {
+        match self {
+            Protocol::Http => Family::Http,
+            Protocol::Https | Protocol::TlsTerminate | Protocol::TlsPassthrough => Family::Tls,
+            Protocol::Tcp | Protocol::Udp => Family::Opaque,
+        }
+    }
+
+    pub fn terminates_tls(self) -> bool {
+        matches!(self, Protocol::Https | Protocol::TlsTerminate)
+    }
+
+    pub fn port(self, number: u16) -> Port {
+        Port { number, transport: if self == Protocol::Udp { Transport::Udp } else { Transport::Tcp } }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientValidation {
+    pub roots: Vec<Der>,
+    /// Lets in clients that have no valid certificate.
+    pub insecure_fallback: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Certificate {
+    /// The leaf first.
+    pub chain: Vec<Der>,
+    pub key: Private,
+}

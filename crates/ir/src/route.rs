@@ -1,0 +1,165 @@
+//! Routes of every kind. TLS, TCP and UDP routes have one rule that matches everything.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+
+use crate::{Filter, Name, Private};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    /// Between equal matches, the older route wins, and then the one whose name sorts first.
+    pub created: Name,
+    pub attachments: Vec<Attachment>,
+    pub rules: Arc<[Rule]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub listener: Name,
+    /// The route's own hostnames that the listener admits. An empty name stands for any host.
+    pub hostnames: Vec<Name>,
+}
+
+/// What a proxy cannot decode matches everything and fails: skipping it could expose a broader rule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "UndecodedRule")]
+pub struct Rule {
+    pub matches: Vec<Match>,
+    pub action: Action,
+}
+
+#[derive(Deserialize)]
+struct UndecodedRule {
+    #[serde(deserialize_with = "decodable")]
+    matches: Option<Vec<Match>>,
+    #[serde(deserialize_with = "decodable")]
+    action: Option<Action>,
+}
+
+fn decodable<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
+    Ok(T::deserialize(serde_json::Value::deserialize(deserializer)?).ok())
+}
+
+impl From<UndecodedRule> for Rule {
+    fn from(rule: UndecodedRule) -> Self {
+        match rule.matches {
+            Some(matches) => Rule { matches, action: rule.action.unwrap_or_default() },
+            None => Rule { matches: vec![Match::default()], action: Action::default() },
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Match {
+    pub path: PathMatch,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<Name>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<(Name, ValueMatch)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub query: Vec<(Name, ValueMatch)>,
+    /// Admits gRPC calls only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grpc: Option<Box<GrpcMatch>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum PathMatch {
+    Exact(Name),
+    /// Whole segments, with no trailing slash: the empty prefix matches every path.
+    Prefix(Name),
+    Regex(Name),
+}
+
+impl Default for PathMatch {
+    fn default() -> Self {
+        PathMatch::Prefix(Name::default())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ValueMatch {
+    Exact(Name),
+    Regex(Name),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GrpcMatch {
+    pub service: Option<ValueMatch>,
+    pub method: Option<ValueMatch>,
+}
+
+/// The default action has no backend, so it answers 500.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Action {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<Filter>,
+    pub backends: Vec<WeightedBackend>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Box<Retry>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<Box<Session>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WeightedBackend {
+    pub weight: u32,
+    /// `None` keeps its share of the traffic, and fails it.
+    pub backend: Option<Name>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<Filter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    pub codes: Vec<u16>,
+    pub attempts: u32,
+    pub backoff_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Session {
+    pub carrier: SessionCarrier,
+    pub name: Name,
+    pub lifetime_ms: Option<u64>,
+    /// Hides the endpoint in the token, and is the same on every replica.
+    pub key: Private,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum SessionCarrier {
+    Header,
+    SessionCookie,
+    PermanentCookie,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_cannot_be_decoded_fails_closed() {
+        let backends = json!([{"weight": 1, "backend": "web"}]);
+        let admin = json!([{"path": {"Prefix": "/admin"}}]);
+        let decode = |json| serde_json::from_value::<Rule>(json).unwrap();
+
+        let rule = decode(json!({"matches": admin, "action": {"backends": backends, "filters": [{"New": {}}]}}));
+        assert_eq!((&rule.matches[0].path, &rule.action), (&PathMatch::Prefix("/admin".into()), &Action::default()));
+
+        let rule = decode(json!({"matches": [{"new": 1}], "action": {"backends": backends}}));
+        assert_eq!(rule, Rule { matches: vec![Match::default()], action: Action::default() });
+    }
+}
