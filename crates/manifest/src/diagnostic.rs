@@ -1,0 +1,93 @@
+//! Mistakes in manifests, each with its place.
+
+use std::{fmt, path::Path, sync::Arc};
+
+use crate::yaml::Position;
+
+/// Lines and columns count from 1. Line 0 stands for the whole file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub file: Arc<Path>,
+    pub line: u32,
+    pub column: u32,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => write!(f, "{}", self.file.display()),
+            line => write!(f, "{}:{line}:{}", self.file.display(), self.column),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Diagnostic {
+    pub place: Place,
+    pub severity: Severity,
+    /// The object and the field, as far as they are known.
+    pub subject: String,
+    pub message: String,
+    pub suggestion: String,
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
+        let separator = if self.subject.is_empty() { "" } else { ": " };
+        let line = format!("{}: {severity}: {}{separator}{}", self.place, self.subject, self.message);
+        write!(f, "{}\n  help: {}", printable(&line), printable(&self.suggestion))
+    }
+}
+
+/// Users' text must not forge a line or drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// A diagnostic that does not know its file or object yet.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Mistake {
+    pub at: Position,
+    pub field: String,
+    pub message: String,
+    pub suggestion: String,
+}
+
+impl Mistake {
+    pub fn new(at: Position, message: impl Into<String>, suggestion: impl Into<String>) -> Self {
+        Self { at, field: String::new(), message: message.into(), suggestion: suggestion.into() }
+    }
+
+    pub fn in_field(self, field: impl ToString) -> Self {
+        Self { field: field.to_string(), ..self }
+    }
+
+    pub fn locate(self, file: &Arc<Path>, object: &str) -> Diagnostic {
+        let subject = [object, &self.field].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
+        let Self { at, message, suggestion, .. } = self;
+        Diagnostic { place: at.in_file(file), severity: Severity::Error, subject, message, suggestion }
+    }
+}
+
+/// Names the closest choice, or all of them when none is close.
+pub(crate) fn suggest(given: &str, choices: &[&str]) -> String {
+    let given: String = given.chars().take(100).flat_map(char::to_lowercase).collect();
+    let distance = |choice: &str| {
+        let choice = choice.to_lowercase();
+        let edits = strsim::damerau_levenshtein(&given, &choice);
+        if given.len() > 3 && choice.contains(&given) { edits.min(2) } else { edits }
+    };
+    match choices.iter().min_by_key(|choice| distance(choice)) {
+        Some(closest) if distance(closest) <= (given.len() / 3).max(2).min(given.len() / 2) => {
+            format!("did you mean {closest:?}?")
+        }
+        _ => format!("use one of: {}", choices.join(", ")),
+    }
+}

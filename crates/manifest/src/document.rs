@@ -1,0 +1,133 @@
+//! From a file's bytes to the objects in it.
+
+use std::{path::Path, sync::Arc};
+
+use portico_api::{GROUP, Kind, NamespacedName, Object, ObjectKey, PORTICO_GROUP};
+
+use crate::{
+    Diagnostic, Place,
+    diagnostic::{Mistake, suggest},
+    kinds, text,
+    yaml::{self, Node, Value},
+};
+
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub key: ObjectKey,
+    pub place: Place,
+    pub object: Object,
+    /// The object with its defaults, for kinds that get a status.
+    pub json: Option<Box<str>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Parsed {
+    pub documents: Vec<Document>,
+    /// Objects that an API server would refuse.
+    pub refused: Vec<ObjectKey>,
+    /// Whether some part was too broken to tell which object it is.
+    pub unreadable: bool,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+pub fn parse(file: &Path, bytes: &[u8]) -> Parsed {
+    let mut reader = Reader { file: file.into(), parsed: Parsed::default() };
+    match text::decode(bytes) {
+        Err(mistake) => reader.unreadable(mistake),
+        Ok(text) => {
+            let mut expanded = 0;
+            for (start, text) in text::documents(&text) {
+                match yaml::parse(text, start, &mut expanded) {
+                    Ok(roots) => roots.iter().for_each(|root| reader.read(root)),
+                    Err(mistake) => reader.unreadable(mistake),
+                }
+                if expanded > crate::MAX_FILE_BYTES {
+                    break;
+                }
+            }
+        }
+    }
+    reader.parsed.diagnostics.sort();
+    reader.parsed
+}
+
+struct Reader {
+    file: Arc<Path>,
+    parsed: Parsed,
+}
+
+impl Reader {
+    fn unreadable(&mut self, mistake: Mistake) {
+        self.parsed.unreadable = true;
+        self.parsed.diagnostics.push(mistake.locate(&self.file, ""));
+    }
+
+    fn read(&mut self, node: &Node) {
+        let is_list = node.get("kind").and_then(Node::text).is_some_and(|kind| kind.ends_with("List"));
+        match node.get("items").map(|items| &items.value) {
+            _ if node.is_null() => {}
+            Some(Value::List(items)) if is_list => items.iter().for_each(|item| self.read(item)),
+            _ => match identify(node) {
+                Ok(Some((kind, version))) => self.object(node, kind, version),
+                Ok(None) => {}
+                Err(mistake) => self.unreadable(mistake),
+            },
+        }
+    }
+
+    fn object(&mut self, node: &Node, kind: Kind, version: &str) {
+        let meta = |field| node.get("metadata")?.get(field)?.text();
+        let namespace = if kind.is_namespaced() { meta("namespace").unwrap_or("default") } else { "" };
+        let key = NamespacedName::new(namespace, meta("name").unwrap_or_default()).of_kind(kind);
+        match decode(node, kind, version) {
+            Ok((object, json)) => {
+                self.parsed.documents.push(Document { key, place: node.at.in_file(&self.file), object, json });
+            }
+            Err(mistakes) => {
+                let name =
+                    if key.name.name.is_empty() { kind.to_string() } else { format!("{:.200}", key.to_string()) };
+                self.parsed.diagnostics.extend(mistakes.into_iter().map(|mistake| mistake.locate(&self.file, &name)));
+                self.parsed.unreadable |= key.name.name.is_empty();
+                self.parsed.refused.push(key);
+            }
+        }
+    }
+}
+
+fn decode(node: &Node, kind: Kind, version: &str) -> Result<(Object, Option<Box<str>>), Vec<Mistake>> {
+    let Some(schema) = kinds::schema(kind, version) else {
+        let at = node.get("apiVersion").map_or(node.at, |node| node.at);
+        let suggestion = format!("use {}", kind.api_version(kind.versions()[0]));
+        return Err(vec![Mistake::new(at, "this version is not served", suggestion).in_field("apiVersion")]);
+    };
+    let json = schema.validate(node)?;
+    let object =
+        Object::decode(kind, &json).map_err(|cause| vec![Mistake::new(node.at, cause, "correct that field")])?;
+    Ok((object, kind.has_status().then(|| json.to_string().into())))
+}
+
+/// The kind and version, or `None` for a kind that is none of Portico's business.
+fn identify(node: &Node) -> Result<Option<(Kind, &str)>, Mistake> {
+    let field = |name| {
+        let missing =
+            || Mistake::new(node.at, format!("not a Kubernetes object: no {name}"), "give apiVersion and kind");
+        node.get(name).and_then(|child| Some((child.text()?, child.at))).ok_or_else(missing)
+    };
+    let ((api_version, version_at), (name, kind_at)) = (field("apiVersion")?, field("kind")?);
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    if let Some(kind) = Kind::find(group, name) {
+        return Ok(Some((kind, version)));
+    }
+    // Skipping a misspelt route in silence would look like success.
+    let is_near = |kind: &Kind| group.is_empty() || (group.len() < 64 && strsim::levenshtein(group, kind.group()) <= 3);
+    if let Some(meant) = Kind::ALL.into_iter().find(|kind| kind.name() == name && is_near(kind)) {
+        let suggestion = format!("use {}", meant.api_version(meant.versions()[0]));
+        return Err(Mistake::new(version_at, format!("this group has no {meant}"), suggestion).in_field("apiVersion"));
+    }
+    let known: Vec<_> = Kind::ALL.into_iter().filter(|kind| kind.group() == group).map(Kind::name).collect();
+    let is_misspelt = name.len() < 64 && known.iter().any(|known| strsim::damerau_levenshtein(known, name) == 1);
+    if (is_misspelt || [GROUP, PORTICO_GROUP].contains(&group)) && !name.ends_with("List") {
+        return Err(Mistake::new(kind_at, "unknown kind", suggest(name, &known)).in_field("kind"));
+    }
+    Ok(None)
+}

@@ -1,0 +1,44 @@
+//! The schema of each kind that Portico reads. Those of Gateway API follow its experimental channel.
+
+mod core;
+mod filter;
+mod gateway;
+mod names;
+mod route;
+
+use std::sync::LazyLock;
+
+use portico_api::{Kind, crd};
+
+use crate::schema::{Schema, ignored, object, text};
+
+pub(crate) fn schema(kind: Kind, version: &str) -> Option<&'static Schema> {
+    static ALL: LazyLock<Vec<(Kind, &str, Schema)>> = LazyLock::new(|| {
+        let versions = |kind: Kind| kind.versions().iter().map(move |version| (kind, *version, build(kind, version)));
+        Kind::ALL.into_iter().flat_map(versions).collect()
+    });
+    ALL.iter().find(|known| (known.0, known.1) == (kind, version)).map(|known| &known.2)
+}
+
+fn build(kind: Kind, version: &str) -> Schema {
+    let base = object([("apiVersion", text()), ("kind", text()), ("metadata", core::metadata(kind).required())]);
+    let spec = match kind {
+        Kind::EndpointSlice => return core::endpoint_slice(base),
+        Kind::Secret => return core::secret(base),
+        Kind::ConfigMap => return core::config_map(base),
+        Kind::Namespace => ignored(),
+        Kind::Service => core::service().required(),
+        Kind::GatewayClass => gateway::class().required(),
+        Kind::Gateway => gateway::gateway().required(),
+        Kind::ListenerSet => gateway::listener_set().required(),
+        Kind::ReferenceGrant => gateway::reference_grant().required(),
+        Kind::BackendTlsPolicy => gateway::backend_tls_policy().required(),
+        Kind::HttpRoute => route::http().required(),
+        Kind::GrpcRoute => route::grpc().required(),
+        Kind::TlsRoute => route::tls(version).required(),
+        Kind::TcpRoute => route::stream(if version == "v1" { 1 } else { 16 }).required(),
+        Kind::UdpRoute => route::stream(1).required(),
+        Kind::GatewayParameters => Schema::from_openapi(&crd::spec_schema(kind).unwrap_or_default()).required(),
+    };
+    base.with([("spec", spec), ("status", ignored())])
+}

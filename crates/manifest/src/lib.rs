@@ -1,0 +1,22 @@
+//! Reads Kubernetes manifests from files, standing in for the API server's defaulting and validation.
+//!
+//! Input never makes this crate fail: every mistake becomes a [`Diagnostic`] with its place.
+
+mod diagnostic;
+mod discover;
+mod document;
+mod kinds;
+mod manifests;
+mod schema;
+mod text;
+mod watch;
+mod yaml;
+
+pub use diagnostic::{Diagnostic, Place, Severity, printable};
+pub use document::{Document, Parsed, parse};
+pub use manifests::{Manifests, Reload};
+pub use watch::Watcher;
+
+/// The size of a file, and also of what its aliases expand to. 50,000 routes take about 25 MiB.
+pub const MAX_FILE_BYTES: usize = 256 << 20;
+pub const MAX_NESTING: usize = 100;
