@@ -1,0 +1,139 @@
+//! Runs the tasks that a change wakes, in the order of their stages.
+//!
+//! A task reads through a [`Cx`], and produces rows, index links and emissions. Only differences from its previous run
+//! wake other tasks or reach the output.
+
+mod context;
+mod table;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    rc::Rc,
+};
+
+use foldhash::HashMap;
+use portico_api::ObjectKey;
+
+pub(crate) use self::{
+    context::{Cx, Emission},
+    table::{Changed, Dependency, Index, Table},
+};
+use crate::{
+    Output, Settings,
+    stages::{Db, Link, Task},
+};
+
+#[derive(Default)]
+pub struct Translator {
+    settings: Settings,
+    db: Db,
+    records: HashMap<Rc<Task>, Record>,
+    readers: BTreeSet<(Dependency, Option<Rc<Task>>)>,
+    dirty: BTreeSet<Task>,
+    output: Output,
+    wanted: BTreeMap<ObjectKey, bool>,
+    runs: u64,
+}
+
+#[derive(Default)]
+struct Record {
+    reads: Box<[Dependency]>,
+    links: Box<[Link]>,
+    emissions: Box<[Emission]>,
+}
+
+impl Translator {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    /// Brings everything up to date, and returns what changed.
+    pub fn take_output(&mut self) -> Output {
+        self.settle();
+        mem::take(&mut self.output)
+    }
+
+    /// The Secrets and ConfigMaps that came into use (`true`) or went out of it, so that no others need be read.
+    pub fn take_wanted(&mut self) -> BTreeMap<ObjectKey, bool> {
+        self.settle();
+        mem::take(&mut self.wanted)
+    }
+
+    /// How many tasks have run so far.
+    pub fn runs(&self) -> u64 {
+        self.runs
+    }
+
+    /// Whether nothing at all is stored.
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.readers.is_empty() && self.db.is_empty()
+    }
+
+    pub(crate) fn update(&mut self, write: impl FnOnce(&mut Db) -> Changed, roots: impl IntoIterator<Item = Task>) {
+        let changed = write(&mut self.db);
+        if changed.is_any() {
+            self.dirty.extend(roots);
+            self.wake(changed);
+        }
+    }
+
+    fn wake(&mut self, changed: Changed) {
+        for dependency in changed.dependencies() {
+            let readers = self.readers.range((dependency, None)..).take_while(|(read, _)| *read == dependency);
+            self.dirty.extend(readers.filter_map(|(_, task)| task.as_deref().cloned()));
+        }
+    }
+
+    fn settle(&mut self) {
+        while let Some(task) = self.dirty.pop_first() {
+            self.runs += 1;
+            self.run(task);
+        }
+    }
+
+    fn run(&mut self, task: Task) {
+        let (task, old) = self.records.remove_entry(&task).unwrap_or_else(|| (Rc::new(task), Record::default()));
+        let cx = Cx::new(&self.db, &self.settings);
+        let is_rooted = task.is_rooted(&self.db);
+        let row = is_rooted.then(|| task.run(&cx)).flatten();
+        let new = cx.finish();
+
+        for read in missing(&old.reads, &new.reads) {
+            self.readers.remove(&(*read, Some(task.clone())));
+        }
+        self.readers.extend(missing(&new.reads, &old.reads).map(|read| (*read, Some(task.clone()))));
+        missing(&new.links, &old.links).for_each(|link| self.link(link, true));
+        missing(&old.links, &new.links).for_each(|link| self.link(link, false));
+        for gone in old.emissions.iter().filter(|old| !new.emissions.iter().any(|new| new.has_key_of(old))) {
+            gone.publish(&mut self.output, false);
+        }
+        for changed in new.emissions.iter().filter(|new| !old.emissions.contains(new)) {
+            changed.publish(&mut self.output, true);
+        }
+        for changed in task.store(&mut self.db, row) {
+            self.wake(changed);
+        }
+        if is_rooted {
+            self.records.insert(task, new);
+        }
+    }
+
+    fn link(&mut self, link: &Link, present: bool) {
+        let changed = self.db.link(link, present);
+        self.wake(changed);
+        if changed.is_first_or_last {
+            self.dirty.extend(Task::rooted_in_link(link));
+            if let Link::Wanted(key, _) = link
+                && self.wanted.remove(key).is_none()
+            {
+                self.wanted.insert(key.clone(), present);
+            }
+        }
+    }
+}
+
+/// The items of one sorted slice that another lacks.
+fn missing<'a, T: Ord>(items: &'a [T], from: &'a [T]) -> impl Iterator<Item = &'a T> {
+    items.iter().filter(|item| from.binary_search(item).is_err())
+}

@@ -1,0 +1,88 @@
+//! A task's view of the tables. It records every key that is read, misses included.
+
+use std::{cell::RefCell, hash::Hash};
+
+use portico_api::{NamespacedName, ObjectKey, status::Status};
+use portico_ir as ir;
+
+use super::{Dependency, Index, Record, Table, table::Aspect};
+use crate::{
+    Output, Settings, Workload,
+    stages::{Db, Link},
+};
+
+pub(crate) struct Cx<'a> {
+    pub db: &'a Db,
+    pub settings: &'a Settings,
+    reads: RefCell<Vec<Dependency>>,
+    links: RefCell<Vec<Link>>,
+    emissions: RefCell<Vec<Emission>>,
+}
+
+impl<'a> Cx<'a> {
+    pub(super) fn new(db: &'a Db, settings: &'a Settings) -> Self {
+        Self { db, settings, reads: RefCell::default(), links: RefCell::default(), emissions: RefCell::default() }
+    }
+
+    pub fn get<K: Hash + Eq, V>(&self, table: &'a Table<K, V>, key: &K) -> Option<&'a V> {
+        self.reads.borrow_mut().push(table.dependency(key, Aspect::Value));
+        table.peek(key)
+    }
+
+    pub fn members<K: Hash + Eq, V>(&self, index: &'a Index<K, V>, key: &K) -> &'a [V] {
+        self.get(index, key).map_or(&[], Vec::as_slice)
+    }
+
+    /// Unlike [`Self::members`], this is not woken by a change to a later member.
+    pub fn first<K: Hash + Eq, V>(&self, index: &'a Index<K, V>, key: &K) -> Option<&'a V> {
+        self.reads.borrow_mut().push(index.dependency(key, Aspect::First));
+        index.peek(key)?.first()
+    }
+
+    pub fn link(&self, link: Link) {
+        self.links.borrow_mut().push(link);
+    }
+
+    pub fn emit(&self, emission: Emission) {
+        self.emissions.borrow_mut().push(emission);
+    }
+
+    pub(super) fn finish(self) -> Record {
+        fn sorted<T: Ord>(items: RefCell<Vec<T>>) -> Box<[T]> {
+            let mut items = items.into_inner();
+            items.sort_unstable();
+            items.dedup();
+            items.into()
+        }
+        Record { reads: sorted(self.reads), links: sorted(self.links), emissions: self.emissions.into_inner().into() }
+    }
+}
+
+/// A part of the output. Each key belongs to one task.
+#[derive(PartialEq)]
+pub(crate) enum Emission {
+    Resource(ir::Key, ir::Resource),
+    Status(ObjectKey, Box<Status>),
+    Workload(NamespacedName, Box<Workload>),
+}
+
+impl Emission {
+    pub(super) fn has_key_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Resource(a, _), Self::Resource(b, _)) => a == b,
+            (Self::Status(a, _), Self::Status(b, _)) => a == b,
+            (Self::Workload(a, _), Self::Workload(b, _)) => a == b,
+            _ => false,
+        }
+    }
+
+    pub(super) fn publish(&self, output: &mut Output, present: bool) {
+        match self {
+            Self::Resource(key, value) => drop(output.resources.insert(key.clone(), present.then(|| value.clone()))),
+            Self::Status(key, value) => drop(output.statuses.insert(key.clone(), present.then(|| (**value).clone()))),
+            Self::Workload(key, value) => {
+                drop(output.workloads.insert(key.clone(), present.then(|| (**value).clone())))
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Objects in; IR changes and wanted status out. No I/O, clock or async.
+//!
+//! The work follows the change: each task records what it read, and runs again only when that changes. The output
+//! depends on the current inputs alone, never on their order, because every controller replica translates.
+
+mod engine;
+mod features;
+mod pem;
+mod stages;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portico_api::{
+    Kind, Labels, Name, NamespacedName, Object, ObjectKey, parameters::GatewayParametersSpec, status::Status,
+};
+use portico_ir as ir;
+
+pub use engine::Translator;
+pub use features::SUPPORTED_VERSION;
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub mode: Mode,
+    /// Always allowed in files.
+    pub allow_external_names: bool,
+    /// The admin port, which no listener may take.
+    pub reserved_port: Option<u16>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Mode {
+    /// Gateways of our classes, each with proxies of its own.
+    #[default]
+    Cluster,
+    /// Gateways of one class, or of any. With `shared_ports`, one process serves them all, so their listeners can clash.
+    Files { class: Option<Name>, shared_ports: bool },
+}
+
+/// What the cluster shows of a Gateway's proxies.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observation {
+    pub addresses: Vec<String>,
+    pub has_ready_proxy: bool,
+    /// Why one of the Gateway's objects could not be written.
+    pub refusal: Option<String>,
+    /// Why proxy pods cannot be created.
+    pub pod_failure: Option<String>,
+}
+
+/// The Gateway API CRDs that a cluster has.
+pub type Bundle = BTreeMap<Kind, Release>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Release {
+    pub version: String,
+    pub is_experimental: bool,
+}
+
+/// What should run for a Gateway.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Workload {
+    pub uid: Name,
+    /// `None` while the Gateway is not accepted: what runs is left as it is.
+    pub plan: Option<Plan>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub class: Name,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub ports: BTreeSet<ir::Port>,
+    pub addresses: Vec<Name>,
+    pub parameters: GatewayParametersSpec,
+}
+
+/// What changed since it was last taken. `None` means that the thing is gone, or no longer ours.
+#[derive(Debug, Default, PartialEq)]
+pub struct Output {
+    pub resources: BTreeMap<ir::Key, Option<ir::Resource>>,
+    pub statuses: BTreeMap<ObjectKey, Option<Status>>,
+    pub workloads: BTreeMap<NamespacedName, Option<Workload>>,
+}
+
+/// The name of a Gateway in the IR.
+pub fn gateway_name(gateway: &NamespacedName) -> Name {
+    gateway.to_string().into()
+}
+
+/// Where a route stands in the IR of one Gateway. The name sorts as the specification's tie-break does.
+pub fn route_key(gateway: &NamespacedName, route: &ObjectKey) -> ir::Key {
+    let name = format!("{} {}", route.name, route.kind).into();
+    ir::Key { gateway: gateway_name(gateway), kind: ir::Kind::Route, name }
+}
+
+impl Translator {
+    pub fn set(&mut self, key: ObjectKey, object: Option<Object>) {
+        self.update(|db| db.objects.set(key.clone(), object.map(Box::new)), stages::Task::rooted_in(&key));
+    }
+
+    pub fn observe(&mut self, gateway: NamespacedName, observation: Option<Observation>) {
+        self.update(|db| db.observations.set(gateway, observation), []);
+    }
+
+    pub fn set_bundle(&mut self, bundle: Bundle) {
+        self.update(|db| db.bundle.set((), Some(bundle)), []);
+    }
+}

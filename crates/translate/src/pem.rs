@@ -1,0 +1,60 @@
+//! Certificates and keys, in the forms that common tools write. Errors never quote the input.
+
+use portico_ir::{Certificate, Der, Private};
+use rustls::{
+    RootCertStore,
+    crypto::aws_lc_rs::sign::any_supported_type,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+/// Forgives a byte order mark, indentation, and files that were joined with no line break between them.
+fn tidy(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes).replace('\u{feff}', "\n").replace("-----BEGIN", "\n-----BEGIN");
+    text.lines().flat_map(|line| [line.trim(), "\n"]).collect()
+}
+
+fn certificates(bytes: &[u8], entry: &str) -> Result<Vec<Der>, String> {
+    let invalid = || format!("{entry} holds a malformed certificate");
+    if x509_parser::parse_x509_certificate(bytes).is_ok() {
+        return Ok(vec![Der(bytes.into())]);
+    }
+    // OpenSSL appends trust settings to a "trusted" certificate, which parsing cuts off.
+    let text = tidy(bytes).replace("TRUSTED CERTIFICATE", "CERTIFICATE");
+    let parse = |der: Result<CertificateDer, _>| {
+        let der = der.map_err(|_| invalid())?;
+        let (rest, _) = x509_parser::parse_x509_certificate(&der).map_err(|_| invalid())?;
+        Ok(Der(der[..der.len() - rest.len()].into()))
+    };
+    let all = CertificateDer::pem_slice_iter(text.as_bytes()).map(parse).collect::<Result<Vec<_>, String>>()?;
+    if all.is_empty() { Err(format!("{entry} holds no PEM certificate")) } else { Ok(all) }
+}
+
+pub(crate) fn key_pair(certificate: Option<&[u8]>, key: Option<&[u8]>) -> Result<Certificate, String> {
+    let mut chain = certificates(certificate.ok_or("it has no tls.crt")?, "tls.crt")?;
+    let bytes = key.ok_or("it has no tls.key")?;
+    let text = tidy(bytes);
+    if text.contains("ENCRYPTED") {
+        return Err("tls.key is encrypted; store it without a passphrase".into());
+    }
+    let key = PrivateKeyDer::from_pem_slice(text.as_bytes())
+        .or_else(|_| PrivateKeyDer::try_from(bytes.to_vec()))
+        .map_err(|_| "tls.key holds no PEM private key")?;
+    let signer = any_supported_type(&key)
+        .map_err(|_| "tls.key is not an RSA key of 2048 bits or more, nor a P-256, P-384, P-521 or Ed25519 key")?;
+    let public = signer.public_key();
+    let is_leaf = |der: &Der| {
+        let parsed = x509_parser::parse_x509_certificate(&der.0);
+        parsed.is_ok_and(|(_, parsed)| Some(parsed.public_key().raw) == public.as_deref())
+    };
+    let leaf = chain.iter().position(is_leaf).ok_or("tls.key does not belong to the certificate in tls.crt")?;
+    // A chain that was written root first is turned around.
+    chain[..=leaf].reverse();
+    Ok(Certificate { chain, key: Private::new(key.secret_der()) })
+}
+
+pub(crate) fn ca_bundle(bytes: Option<&[u8]>) -> Result<Vec<Der>, String> {
+    let roots = certificates(bytes.ok_or("it has no ca.crt")?, "ca.crt")?;
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(roots.iter().map(|der| CertificateDer::from(&*der.0)));
+    if store.is_empty() { Err("ca.crt holds no certificate that can be a trust anchor".into()) } else { Ok(roots) }
+}

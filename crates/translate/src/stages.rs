@@ -1,0 +1,219 @@
+//! The stages of translation, and the tables between them.
+
+mod attachment;
+mod backend;
+mod certificate;
+mod class;
+mod gateway;
+mod listeners;
+mod objects;
+mod parameters;
+mod parent;
+mod parent_status;
+mod reference;
+mod route;
+mod rules;
+mod tls_policy;
+
+use std::sync::Arc;
+
+use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey};
+use portico_ir as ir;
+
+use self::{
+    attachment::{Attachments, HostKey},
+    backend::BackendKey,
+    parent::{Attachable, Claim, Parent, PortKey},
+    reference::GrantKey,
+};
+use crate::{
+    Bundle, Observation,
+    engine::{Changed, Cx, Index, Table},
+};
+
+/// Oldest first, then by name: how the specification settles every conflict.
+type Seniority = (Name, NamespacedName);
+
+macro_rules! database {
+    (tables { $($table:ident: $key:ty => $row:ty,)* }
+     indexes { $($(#[$doc:meta])* $index:ident as $link:ident: $index_key:ty => $member:ty,)* }) => {
+        #[derive(Default)]
+        pub(crate) struct Db {
+            $(pub $table: Table<$key, $row>,)*
+            $($(#[$doc])* $index: Index<$index_key, $member>,)*
+        }
+
+        /// One member of one index.
+        #[derive(PartialEq, Eq, PartialOrd, Ord)]
+        pub(crate) enum Link {
+            $($link($index_key, $member),)*
+        }
+
+        impl Db {
+            pub fn link(&mut self, link: &Link, present: bool) -> Changed {
+                match link {
+                    $(Link::$link(key, member) => self.$index.link(key, member, present),)*
+                }
+            }
+
+            pub fn is_empty(&self) -> bool {
+                $(self.$table.is_empty() &&)* $(self.$index.is_empty())&&*
+            }
+        }
+    };
+}
+
+database! {
+    tables {
+        objects: ObjectKey => Box<Object>,
+        observations: NamespacedName => Observation,
+        bundle: () => Bundle,
+        key_pairs: NamespacedName => Result<Arc<ir::Certificate>, String>,
+        ca_bundles: ObjectKey => Result<Vec<ir::Der>, String>,
+        classes: Name => class::Class,
+        gateways: NamespacedName => gateway::Gateway,
+        parents: ObjectKey => Parent,
+        attachables: ObjectKey => Attachable,
+        conflicts: ObjectKey => listeners::Conflicts,
+        tls_policies: NamespacedName => tls_policy::TlsPolicy,
+        attachments: ObjectKey => Attachments,
+    }
+    indexes {
+        grants as Grant: Box<GrantKey> => Name,
+        slices as Slice: NamespacedName => Name,
+        /// Secrets and ConfigMaps, with the objects that refer to them.
+        wanted as Wanted: ObjectKey => ObjectKey,
+        default_gateways as DefaultGateway: () => NamespacedName,
+        port_claims as PortClaim: PortKey => Arc<Claim>,
+        host_claims as HostClaim: (PortKey, ir::Family, Name) => Arc<Claim>,
+        gateway_ports as GatewayPort: NamespacedName => (ir::Port, ObjectKey),
+        listener_sets as ListenerSet: NamespacedName => NamespacedName,
+        /// By Gateway and Secret.
+        certificate_users as CertificateUser: Arc<(NamespacedName, NamespacedName)> => ObjectKey,
+        /// By Service. A member ends with the name of the port that it is limited to.
+        policy_targets as PolicyTarget: NamespacedName => Box<(Seniority, Option<Name>)>,
+        /// The Gateways that reach a Service which some policy targets.
+        service_users as ServiceUser: NamespacedName => Arc<BackendKey>,
+        route_hosts as RouteHost: Box<HostKey> => Seniority,
+        /// By parent and listener.
+        attached_routes as AttachedRoute: (ObjectKey, Name) => ObjectKey,
+        backend_users as BackendUser: Arc<BackendKey> => ObjectKey,
+    }
+}
+
+/// A unit of work. The variants stand in the order of their stages.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Task {
+    Grant(ObjectKey),
+    Slice(ObjectKey),
+    KeyPair(ObjectKey),
+    CaBundle(ObjectKey),
+    Class(ObjectKey),
+    Gateway(ObjectKey),
+    Parent(ObjectKey),
+    Listeners(ObjectKey),
+    Certificate(Arc<(NamespacedName, NamespacedName)>),
+    TlsPolicy(ObjectKey),
+    Attachment(ObjectKey),
+    Route(ObjectKey),
+    Backend(Arc<BackendKey>),
+    TlsPolicyStatus(ObjectKey),
+    ParentStatus(ObjectKey),
+}
+
+/// What a task leaves for later stages.
+pub(crate) enum Row {
+    KeyPair(Result<Arc<ir::Certificate>, String>),
+    CaBundle(Result<Vec<ir::Der>, String>),
+    Class(Box<class::Class>),
+    Gateway(Box<gateway::Gateway>),
+    Parent(Parent),
+    Conflicts(listeners::Conflicts),
+    TlsPolicy(tls_policy::TlsPolicy),
+    Attachments(Attachments),
+}
+
+impl Task {
+    /// The tasks that exist for as long as this object does.
+    pub fn rooted_in(key: &ObjectKey) -> impl Iterator<Item = Task> {
+        let tasks: &[fn(ObjectKey) -> Task] = match key.kind {
+            Kind::ReferenceGrant => &[Task::Grant],
+            Kind::EndpointSlice => &[Task::Slice],
+            Kind::Secret => &[Task::KeyPair, Task::CaBundle],
+            Kind::ConfigMap => &[Task::CaBundle],
+            Kind::GatewayClass => &[Task::Class],
+            Kind::Gateway => &[Task::Gateway, Task::Parent, Task::Listeners, Task::ParentStatus],
+            Kind::ListenerSet => &[Task::Parent, Task::Listeners, Task::ParentStatus],
+            Kind::BackendTlsPolicy => &[Task::TlsPolicy, Task::TlsPolicyStatus],
+            kind if kind.is_route() => &[Task::Attachment, Task::Route],
+            _ => &[],
+        };
+        tasks.iter().map(|task| task(key.clone()))
+    }
+
+    /// The task that exists for as long as this link's key has members.
+    pub fn rooted_in_link(link: &Link) -> Option<Task> {
+        match link {
+            Link::CertificateUser(key, _) => Some(Task::Certificate(key.clone())),
+            Link::BackendUser(key, _) => Some(Task::Backend(key.clone())),
+            _ => None,
+        }
+    }
+
+    pub fn is_rooted(&self, db: &Db) -> bool {
+        use Task::*;
+        match self {
+            Certificate(key) => db.certificate_users.contains(key),
+            Backend(key) => db.backend_users.contains(key),
+            Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Gateway(key) | Parent(key)
+            | Listeners(key) | TlsPolicy(key) | Attachment(key) | Route(key) | TlsPolicyStatus(key)
+            | ParentStatus(key) => db.objects.contains(key),
+        }
+    }
+
+    pub fn run(&self, cx: &Cx) -> Option<Row> {
+        match self {
+            Task::KeyPair(key) => return certificate::key_pair(cx, key).map(Row::KeyPair),
+            Task::CaBundle(key) => return certificate::ca_bundle(cx, key).map(Row::CaBundle),
+            Task::Class(key) => return class::run(cx, key).map(Box::new).map(Row::Class),
+            Task::Gateway(key) => return gateway::run(cx, key).map(Box::new).map(Row::Gateway),
+            Task::Parent(key) => return parent::run(cx, key).map(Row::Parent),
+            Task::Listeners(key) => return listeners::run(cx, key).map(Row::Conflicts),
+            Task::TlsPolicy(key) => return tls_policy::run(cx, key).map(Row::TlsPolicy),
+            Task::Attachment(key) => return attachment::run(cx, key).map(Row::Attachments),
+            Task::Grant(key) => reference::index_grant(cx, key),
+            Task::Slice(key) => backend::index_slice(cx, key),
+            Task::Certificate(key) => certificate::emit(cx, &key.0, &key.1),
+            Task::Route(key) => route::run(cx, key),
+            Task::Backend(key) => backend::run(cx, key),
+            Task::TlsPolicyStatus(key) => tls_policy::report(cx, key),
+            Task::ParentStatus(key) => parent_status::run(cx, key),
+        };
+        None
+    }
+
+    pub fn store(&self, db: &mut Db, row: Option<Row>) -> [Changed; 2] {
+        macro_rules! row {
+            ($variant:ident) => {
+                if let Some(Row::$variant(row)) = row { Some(row) } else { None }
+            };
+        }
+        let changed = match self {
+            Task::KeyPair(key) => db.key_pairs.set(key.name.clone(), row!(KeyPair)),
+            Task::CaBundle(key) => db.ca_bundles.set(key.clone(), row!(CaBundle)),
+            Task::Class(key) => db.classes.set(key.name.name.clone(), row!(Class).map(|row| *row)),
+            Task::Gateway(key) => db.gateways.set(key.name.clone(), row!(Gateway).map(|row| *row)),
+            Task::Listeners(key) => db.conflicts.set(key.clone(), row!(Conflicts)),
+            Task::TlsPolicy(key) => db.tls_policies.set(key.name.clone(), row!(TlsPolicy)),
+            Task::Attachment(key) => db.attachments.set(key.clone(), row!(Attachments)),
+            Task::Parent(key) => {
+                // Routes read a part of their own, so that a certificate's troubles wake none of them.
+                let parent = row!(Parent);
+                let attachable = db.attachables.set(key.clone(), parent.as_ref().map(Parent::attachable));
+                return [attachable, db.parents.set(key.clone(), parent)];
+            }
+            _ => Changed::default(),
+        };
+        [changed, Changed::default()]
+    }
+}

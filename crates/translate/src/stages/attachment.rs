@@ -1,0 +1,182 @@
+//! Which listeners a route attaches to, and under which hostnames. All route kinds take this one path.
+
+use portico_api::{
+    Kind, Name, NamespacedName, ObjectKey, Resource,
+    gateway::{DefaultScope, FromNamespaces},
+    reference::ParentReference,
+    route::RouteSpec,
+    status::{Problem, Reason},
+};
+use portico_ir::{self as ir, hostname};
+
+use super::{
+    Link, Seniority,
+    parent::{Attachable, Section},
+};
+use crate::engine::Cx;
+
+/// The API's limit on `status.parents`.
+const MAX_PARENTS: usize = 32;
+
+/// One entry for each parent that is ours.
+pub(crate) type Attachments = Box<[Attachment]>;
+
+#[derive(PartialEq)]
+pub(crate) struct Attachment {
+    pub reference: ParentReference,
+    pub parent: ObjectKey,
+    pub gateway: NamespacedName,
+    pub listeners: Result<Box<[Attached]>, Problem>,
+}
+
+#[derive(PartialEq)]
+pub(crate) struct Attached {
+    pub section: Name,
+    pub ir: ir::Attachment,
+}
+
+pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Attachments> {
+    let route = cx.route(key)?;
+    let home = &key.name.namespace;
+    let mut references = route.spec.parent_refs.to_vec();
+    if route.spec.use_default_gateways == DefaultScope::All {
+        let is_named = |gateway: &&NamespacedName| {
+            route.spec.parent_refs.iter().any(|r| Kind::Gateway.is(&r.group, &r.kind) && r.target(home) == **gateway)
+        };
+        let defaults = cx.members(&cx.db.default_gateways, &()).iter().filter(|gateway| !is_named(gateway));
+        references.extend(defaults.map(ParentReference::to_gateway));
+    }
+    let attach = |reference: ParentReference| {
+        let kind = Kind::find(&reference.group, &reference.kind)
+            .filter(|kind| matches!(kind, Kind::Gateway | Kind::ListenerSet))?;
+        let parent = reference.target(home).of_kind(kind);
+        let attachable = cx.get(&cx.db.attachables, &parent)?;
+        let listeners = select(cx, key, &route.spec, &reference, &parent, attachable);
+        for attached in listeners.iter().flatten() {
+            claim_hostnames(cx, key, route, &attachable.gateway, &attached.ir);
+        }
+        Some(Attachment { reference, parent, gateway: attachable.gateway.clone(), listeners })
+    };
+    let attachments: Attachments = references.into_iter().filter_map(attach).take(MAX_PARENTS).collect();
+    (!attachments.is_empty()).then_some(attachments)
+}
+
+/// Narrows the listeners step by step. The step that leaves none gives the reason.
+fn select(
+    cx: &Cx,
+    key: &ObjectKey,
+    spec: &RouteSpec,
+    reference: &ParentReference,
+    parent: &ObjectKey,
+    attachable: &Attachable,
+) -> Result<Box<[Attached]>, Problem> {
+    if attachable.is_refused {
+        return Err(Reason::NoMatchingParent.because(format!("{parent} is not accepted by its Gateway")));
+    }
+    let mut sections: Vec<&Section> = attachable.sections.iter().collect();
+    sections.retain(|section| {
+        reference.section_name.as_ref().is_none_or(|name| *name == section.name)
+            && reference.port.is_none_or(|port| port == section.port)
+    });
+    if sections.is_empty() {
+        return Err(
+            Reason::NoMatchingParent.because(format!("{parent} has no listener with that sectionName and port"))
+        );
+    }
+    sections.retain(|section| section.kinds.contains(&key.kind));
+    if sections.is_empty() {
+        return Err(Reason::NotAllowedByListeners.because(format!("no selected listener takes a {}", key.kind)));
+    }
+    let namespace = &key.name.namespace;
+    sections.retain(|section| cx.admits(&section.namespaces, FromNamespaces::Same, &parent.name.namespace, namespace));
+    if sections.is_empty() {
+        return Err(Reason::NotAllowedByListeners
+            .because(format!("no selected listener allows routes from namespace {namespace}")));
+    }
+    let any = [Name::default()];
+    let own = if spec.hostnames.is_empty() { &any } else { &*spec.hostnames };
+    let attach = |section: &Section| {
+        let hostnames: Vec<_> =
+            own.iter().filter(|name| hostname::intersect(name, &section.hostname)).cloned().collect();
+        let ir = (!hostnames.is_empty()).then(|| ir::Attachment { listener: section.full_name.clone(), hostnames })?;
+        Some(Attached { section: section.name.clone(), ir })
+    };
+    let attached: Box<[_]> = sections.into_iter().filter_map(attach).collect();
+    if attached.is_empty() {
+        return Err(
+            Reason::NoMatchingListenerHostname.because("no selected listener has a hostname in common with the route")
+        );
+    }
+    Ok(attached)
+}
+
+/// An HTTPRoute and a GRPCRoute may not name the same host on one listener. This finds them by hostname.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct HostKey {
+    gateway: NamespacedName,
+    listener: Name,
+    kind: Kind,
+    /// An index key.
+    hostname: Name,
+    /// Whether the members have a hostname below this one, rather than this one.
+    below: bool,
+}
+
+fn host_key(gateway: &NamespacedName, listener: &Name, kind: Kind, hostname: &str, below: bool) -> Box<HostKey> {
+    Box::new(HostKey { gateway: gateway.clone(), listener: listener.clone(), kind, hostname: hostname.into(), below })
+}
+
+fn named(attachment: &ir::Attachment) -> impl Iterator<Item = &str> {
+    attachment.hostnames.iter().filter(|name| !name.is_empty()).map(|name| hostname::index_key(name))
+}
+
+fn claim_hostnames(
+    cx: &Cx,
+    key: &ObjectKey,
+    route: &Resource<RouteSpec>,
+    gateway: &NamespacedName,
+    attachment: &ir::Attachment,
+) {
+    let at = |kind, hostname: &str, below| host_key(gateway, &attachment.listener, kind, hostname, below);
+    // HTTPRoutes pay for the index only on a listener that has a GRPCRoute.
+    let is_contested = || cx.first(&cx.db.route_hosts, &at(Kind::GrpcRoute, "", true)).is_some();
+    if route.spec.hostnames.is_empty()
+        || !(key.kind == Kind::GrpcRoute || (key.kind == Kind::HttpRoute && is_contested()))
+    {
+        return;
+    }
+    for name in named(attachment) {
+        for (depth, candidate) in hostname::candidates(name).enumerate() {
+            let seniority = (route.meta.creation_timestamp.clone(), key.name.clone());
+            cx.link(Link::RouteHost(at(key.kind, candidate, depth > 0), seniority));
+        }
+    }
+}
+
+/// The conflict, if an older route of the other kind has one of the attachment's hostnames.
+pub(super) fn kind_conflict(
+    cx: &Cx,
+    key: &ObjectKey,
+    created: &Name,
+    gateway: &NamespacedName,
+    attachment: &ir::Attachment,
+) -> Option<Problem> {
+    let other = match key.kind {
+        Kind::HttpRoute => Kind::GrpcRoute,
+        Kind::GrpcRoute => Kind::HttpRoute,
+        _ => return None,
+    };
+    let first =
+        |name: &str, below| cx.first(&cx.db.route_hosts, &host_key(gateway, &attachment.listener, other, name, below));
+    named(attachment).next().and_then(|_| first("", true))?;
+    let own: Seniority = (created.clone(), key.name.clone());
+    let rivals = named(attachment)
+        .flat_map(|name| hostname::candidates(name).map(|above| first(above, false)).chain([first(name, true)]));
+    let (_, rival) = rivals.flatten().filter(|rival| (*rival, other) < (&own, key.kind)).min()?;
+    Some(
+        Reason::HostnameConflict.because(format!(
+            "the older {other} {rival} has one of these hostnames on listener {}",
+            attachment.listener
+        )),
+    )
+}

@@ -1,0 +1,167 @@
+//! Compiles the rules of a route.
+//!
+//! A rule whose matches are invalid is dropped. One whose action is invalid keeps its matches and answers 500.
+
+mod filters;
+mod matches;
+
+use std::sync::Arc;
+
+use portico_api::{
+    Kind, Name, ObjectKey, Resource, duration,
+    reference::Reference,
+    route::{CookieLifetime, Retry, RouteSpec, Rule, SessionPersistence, SessionType},
+    status::{Problem, Reason},
+};
+use portico_ir::{self as ir, BackendProtocol};
+
+use super::backend::{self, Target};
+use crate::engine::Cx;
+
+const DEFAULT_RETRY_ATTEMPTS: u64 = 2;
+const MAX_RETRY_ATTEMPTS: u64 = 10;
+const DEFAULT_RETRY_BACKOFF_MS: u64 = 25;
+
+pub(super) struct Compiled {
+    pub rules: Arc<[ir::Rule]>,
+    pub backends: Vec<Target>,
+    pub has_valid_rule: bool,
+    pub invalid: Option<Problem>,
+    pub unresolved: Option<Problem>,
+}
+
+/// Why an action cannot run.
+enum Failure {
+    Invalid(Problem),
+    /// Already noted among the unresolved references.
+    Unresolved,
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Failure::Invalid(problem)
+    }
+}
+
+fn unsupported(message: impl Into<String>) -> Problem {
+    Reason::UnsupportedValue.because(message)
+}
+
+struct Compiler<'a> {
+    cx: &'a Cx<'a>,
+    key: &'a ObjectKey,
+    uid: &'a Name,
+    backends: Vec<Target>,
+    unresolved: Vec<Problem>,
+}
+
+pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>) -> Compiled {
+    let mut compiler = Compiler { cx, key, uid: &route.meta.uid, backends: Vec::new(), unresolved: Vec::new() };
+    let (mut rules, mut invalid) = (Vec::new(), Vec::new());
+    if let Some(cause) = &route.undecodable {
+        invalid.push(unsupported(cause));
+        rules.push(ir::Rule { matches: vec![ir::Match::default()], action: ir::Action::default() });
+    }
+    for (at, rule) in route.spec.rules.iter().enumerate() {
+        let field = format!("spec.rules[{at}]");
+        let action = compiler.action(rule, &field);
+        match (matches::compile(key.kind, rule, &field), action) {
+            (Err(problem), _) => invalid.push(problem),
+            (Ok(matches), Ok(action)) => rules.push(ir::Rule { matches, action }),
+            (Ok(matches), Err(failure)) => {
+                rules.push(ir::Rule { matches, action: ir::Action::default() });
+                if let Failure::Invalid(problem) = failure {
+                    invalid.push(problem);
+                }
+            }
+        }
+    }
+    Compiled {
+        rules: rules.into(),
+        backends: compiler.backends,
+        has_valid_rule: invalid.is_empty() || invalid.len() < route.spec.rules.len(),
+        invalid: Problem::join(invalid),
+        unresolved: Problem::join(compiler.unresolved),
+    }
+}
+
+impl Compiler<'_> {
+    fn protocol(&self) -> BackendProtocol {
+        match self.key.kind {
+            Kind::GrpcRoute => BackendProtocol::Http2,
+            Kind::TlsRoute => BackendProtocol::Stream,
+            Kind::TcpRoute => BackendProtocol::Tcp,
+            Kind::UdpRoute => BackendProtocol::Udp,
+            _ => BackendProtocol::Http1,
+        }
+    }
+
+    fn backend(&mut self, reference: &Reference, protocol: BackendProtocol, field: &str) -> Option<Name> {
+        let resolved = backend::resolve(self.cx, self.key, reference, protocol);
+        let target = resolved.map_err(|problem| self.unresolved.push(problem.at(field))).ok()?;
+        let name = target.name();
+        self.backends.push(target);
+        Some(name)
+    }
+
+    fn action(&mut self, rule: &Rule, field: &str) -> Result<ir::Action, Failure> {
+        let filters = self.filters(&rule.filters, field);
+        let mut backends = Vec::with_capacity(rule.backend_refs.len());
+        for (at, reference) in rule.backend_refs.iter().enumerate() {
+            let field = format!("{field}.backendRefs[{at}]");
+            let backend = self.backend(&reference.backend, self.protocol(), &field);
+            let (backend, filters) = match self.filters(&reference.filters, &field) {
+                Ok(filters) => (backend, filters),
+                Err(Failure::Unresolved) => (None, Vec::new()),
+                Err(invalid) => return Err(invalid),
+            };
+            backends.push(ir::WeightedBackend { weight: reference.weight.unwrap_or(1), backend, filters });
+        }
+        // A backend that takes no new sessions still keeps its old ones.
+        backends.retain(|backend| backend.weight > 0 || rule.session_persistence.is_some());
+        let timeout = |text, name| Ok::<_, Problem>(millis(text, field, name)?.filter(|millis| *millis > 0));
+        Ok(ir::Action {
+            filters: filters?,
+            backends,
+            request_timeout_ms: timeout(&rule.timeouts.request, "timeouts.request")?,
+            backend_timeout_ms: timeout(&rule.timeouts.backend_request, "timeouts.backendRequest")?,
+            retry: rule.retry.as_deref().map(|spec| retry(spec, field)).transpose()?,
+            session: rule.session_persistence.as_deref().map(|spec| self.session(spec, rule, field)).transpose()?,
+        })
+    }
+
+    fn session(&self, spec: &SessionPersistence, rule: &Rule, field: &str) -> Result<Box<ir::Session>, Problem> {
+        let invalid = |message| unsupported(format!("{field}.sessionPersistence: {message}"));
+        let carrier = match (&spec.kind, &spec.cookie_config.lifetime_type) {
+            (SessionType::Header, _) => ir::SessionCarrier::Header,
+            (SessionType::Cookie, CookieLifetime::Session) => ir::SessionCarrier::SessionCookie,
+            (SessionType::Cookie, CookieLifetime::Permanent) => ir::SessionCarrier::PermanentCookie,
+            _ => return Err(invalid("unknown type")),
+        };
+        // A named rule keeps its sessions when the rules are reordered.
+        let identity = format!("{} {}", self.key, rule.name.as_deref().unwrap_or(field));
+        let generated = || format!("portico-{:08x}", ir::digest(identity.as_bytes()) as u32).into();
+        let name = spec.session_name.clone().filter(|name| !name.is_empty()).unwrap_or_else(generated);
+        if filters::settable_header(&name).is_err() {
+            return Err(invalid("sessionName cannot be the name of a cookie or header"));
+        }
+        let key = ir::Private::new(&ir::digest(format!("{} {identity}", self.uid).as_bytes()).to_be_bytes());
+        let lifetime_ms =
+            millis(&spec.absolute_timeout, field, "sessionPersistence.absoluteTimeout")?.filter(|ms| *ms > 0);
+        Ok(Box::new(ir::Session { carrier, name, lifetime_ms, key }))
+    }
+}
+
+fn millis(text: &Option<Name>, field: &str, name: &str) -> Result<Option<u64>, Problem> {
+    let parse =
+        |text: &Name| duration::parse(text).ok_or_else(|| unsupported(format!("{field}.{name}: not a duration")));
+    Ok(text.as_ref().map(parse).transpose()?.map(|duration| duration.as_millis() as u64))
+}
+
+fn retry(spec: &Retry, field: &str) -> Result<Box<ir::Retry>, Problem> {
+    Ok(Box::new(ir::Retry {
+        codes: spec.codes.clone(),
+        attempts: spec.attempts.unwrap_or(DEFAULT_RETRY_ATTEMPTS).min(MAX_RETRY_ATTEMPTS) as u32,
+        backoff_ms: millis(&spec.backoff, field, "retry.backoff")?.unwrap_or(DEFAULT_RETRY_BACKOFF_MS),
+    }))
+}
