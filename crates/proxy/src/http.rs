@@ -1,0 +1,20 @@
+//! HTTP from the client's side. hyper and h2 parse it; this module decides what each request gets.
+
+mod client;
+mod connection;
+mod filters;
+mod handler;
+pub(crate) mod headers;
+mod heads;
+mod request;
+mod request_body;
+mod response;
+mod session;
+
+pub(crate) use self::{
+    connection::serve,
+    filters::Filter,
+    headers::is_grpc,
+    request_body::{Chunk, RequestBody},
+    session::Session,
+};

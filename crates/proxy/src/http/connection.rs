@@ -1,0 +1,160 @@
+//! Serves one client's connection: tells the protocol, enforces the timeouts, and closes politely.
+
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    net::SocketAddr,
+    pin::{Pin, pin},
+    rc::Rc,
+    task::{Poll, ready},
+};
+
+use bytes::{Bytes, BytesMut};
+use hyper::{
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::TokioIo;
+use portico_ir::Port;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::{Instant, timeout},
+};
+
+use super::{
+    client::{Client, Socket},
+    handler,
+};
+use crate::{
+    Stream,
+    alarm::Alarm,
+    limits, relay, tls,
+    worker::{Phase, Worker},
+};
+
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
+
+pub(crate) async fn serve(
+    worker: Rc<Worker>,
+    port: Port,
+    peer: SocketAddr,
+    mut stream: Stream,
+    tls: Option<Box<tls::Session>>,
+) {
+    let (is_http2, unread) = match &tls {
+        Some(session) => (session.is_http2, Bytes::new()),
+        None => match timeout(limits::HEADER_TIMEOUT, read_preface(&mut stream)).await {
+            Ok(Some(start)) => (start.starts_with(HTTP2_PREFACE), start),
+            _ => return,
+        },
+    };
+    let Ok(address) = peer.ip().to_string().parse() else { return };
+    let client = Rc::new(Client {
+        worker,
+        port,
+        peer,
+        address,
+        tls,
+        heads: (!is_http2).then(Default::default),
+        in_flight: Cell::default(),
+        has_served: Cell::default(),
+        is_active: Cell::default(),
+        is_write_blocked: Cell::default(),
+        upgraded: Cell::default(),
+    });
+    let socket = Socket { stream, unread, client: client.clone() };
+    if is_http2 { Box::pin(serve_http2(&client, socket)).await } else { serve_http1(&client, socket).await }
+}
+
+/// Reads until it is clear whether the client speaks HTTP/2.
+async fn read_preface(stream: &mut Stream) -> Option<Bytes> {
+    let mut start = BytesMut::with_capacity(1024);
+    while start.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&start) {
+        stream.read_buf(&mut start).await.ok().filter(|count| *count > 0)?;
+    }
+    Some(start.freeze())
+}
+
+async fn serve_http1(client: &Rc<Client>, socket: Socket) {
+    let mut connection = http1::Builder::new()
+        .header_read_timeout(None)
+        .max_header_size(limits::HEADER_BYTES)
+        .max_buf_size(256 << 10)
+        .serve_connection(TokioIo::new(socket), service_fn(|request| handler::handle(client, request)));
+    if drive(client, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await.is_none() {
+        return;
+    }
+    let parts = connection.into_parts();
+    let mut stream = parts.io.into_inner().stream;
+    if let Some(mut exchange) = client.upgraded.take() {
+        if let Some(backend) = exchange.detach() {
+            Box::pin(relay::run((stream, parts.read_buf), backend)).await;
+        }
+    } else if client.heads.as_ref().is_some_and(|heads| heads.borrow().has_unread_input()) {
+        let discard = async {
+            stream.shutdown().await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        let _ = Box::pin(timeout(limits::LINGER, discard)).await;
+    }
+}
+
+#[derive(Clone)]
+struct LocalExecutor;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
+    fn execute(&self, future: F) {
+        tokio::task::spawn_local(future);
+    }
+}
+
+async fn serve_http2(client: &Rc<Client>, socket: Socket) {
+    let connection = http2::Builder::new(LocalExecutor)
+        .max_concurrent_streams(limits::CLIENT_STREAMS)
+        .max_header_list_size(limits::HEADER_BYTES as u32)
+        .initial_stream_window_size(256 << 10)
+        .initial_connection_window_size(4 << 20)
+        .max_send_buf_size(128 << 10)
+        .serve_connection(TokioIo::new(socket), service_fn(|request| handler::handle(client, request)));
+    drive(client, pin!(connection), http2::Connection::graceful_shutdown).await;
+}
+
+/// Runs a connection to its end, or returns `None` if the client ran out of time.
+async fn drive<C: Future>(
+    client: &Client,
+    mut connection: Pin<&mut C>,
+    close: impl Fn(Pin<&mut C>),
+) -> Option<C::Output> {
+    let (mut alarm, mut since, mut checks) = (Alarm::default(), Instant::now(), 1);
+    let (mut is_closing, mut is_idle) = (false, false);
+    poll_fn(|cx| {
+        loop {
+            if let Poll::Ready(output) = connection.as_mut().poll(cx) {
+                return Poll::Ready(Some(output));
+            }
+            // Closing an idle HTTP/1.1 connection races with the client's next request, so that comes last.
+            let from = if client.heads.is_some() { Phase::Closing } else { Phase::Draining };
+            let is_drained = client.worker.phase.get() >= from && client.has_served.get() && !client.has_partial_head();
+            if !is_closing && (is_drained || is_idle) {
+                close(connection.as_mut());
+                is_closing = true;
+                client.is_active.set(true);
+                continue;
+            }
+            if client.is_active.take() {
+                (since, checks) = (Instant::now(), 1);
+            }
+            // HTTP/2 requests end in other tasks, so a long wait is looked at again from time to time.
+            let patience =
+                if is_closing && client.in_flight.get() == 0 { limits::HEADER_TIMEOUT } else { client.patience() };
+            let wait = patience.min(limits::CLIENT_IDLE * checks);
+            ready!(alarm.poll(cx, since + wait));
+            checks += 1;
+            is_idle = patience == limits::CLIENT_IDLE;
+            if wait == patience && !is_idle {
+                return Poll::Ready(None);
+            }
+        }
+    })
+    .await
+}

@@ -1,0 +1,111 @@
+//! The proxy: listeners, TLS, matching, filters, pools and byte streams.
+//!
+//! Each traffic thread has a runtime, sockets and pools of its own, and reads an immutable snapshot of the config.
+//! Nothing on the request path takes a lock or changes task.
+
+mod accept;
+mod alarm;
+mod error;
+mod framing;
+mod http;
+pub mod limits;
+mod metrics;
+mod relay;
+mod snapshot;
+mod socket;
+mod tls;
+mod udp;
+mod upstream;
+mod worker;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    net::IpAddr,
+    num::NonZeroUsize,
+    sync::Arc,
+    time::Duration,
+};
+
+use portico_ir::{self as ir, Port};
+use prometheus_client::registry::Registry;
+
+use crate::{
+    snapshot::{Builder, Snapshot},
+    worker::{Command, Handle, Phase},
+};
+
+/// A TCP connection, with or without TLS.
+type Stream = tokio_util::either::Either<tokio::net::TcpStream, Box<tokio_rustls::TlsStream<tokio::net::TcpStream>>>;
+
+pub struct Options {
+    /// `None` is every address, of IPv6 too if the host has it.
+    pub bind: Option<IpAddr>,
+    pub threads: NonZeroUsize,
+}
+
+pub struct Proxy {
+    bind: Option<IpAddr>,
+    builder: Builder,
+    published: Arc<Snapshot>,
+    bound: BTreeSet<Port>,
+    workers: Vec<Handle>,
+}
+
+impl Proxy {
+    pub fn start(options: &Options, registry: &mut Registry) -> io::Result<Self> {
+        socket::raise_file_limit();
+        let workers = (0..options.threads.get()).map(Handle::spawn).collect::<io::Result<Vec<_>>>()?;
+        registry.register_collector(Box::new(metrics::Totals(workers.iter().map(Handle::counters).collect())));
+        let builder = Builder::new().map_err(io::Error::other)?;
+        Ok(Self { bind: options.bind, builder, published: Arc::default(), bound: BTreeSet::new(), workers })
+    }
+
+    /// Returns once every thread serves the new config. A port that could not be opened is tried again by the next call.
+    pub async fn apply(&mut self, transaction: ir::Transaction) -> BTreeMap<Port, io::Error> {
+        let snapshot = Arc::new(self.builder.apply(transaction));
+        self.bound.retain(|port| snapshot.family(*port).is_some());
+        let mut opened: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
+        let mut failures = BTreeMap::new();
+        for port in snapshot.ports().filter(|port| !self.bound.contains(port)).collect::<Vec<_>>() {
+            match socket::bind(self.bind, port, self.workers.len()) {
+                Ok(sockets) => {
+                    self.bound.insert(port);
+                    opened.iter_mut().zip(sockets).for_each(|(opened, socket)| opened.push((port, socket)));
+                }
+                Err(error) => drop(failures.insert(port, error)),
+            }
+        }
+        let commands = opened.into_iter().map(|opened| Command::Serve(snapshot.clone(), opened));
+        futures::future::join_all(self.workers.iter().zip(commands).map(|(worker, command)| worker.run(command))).await;
+        // The old snapshot was held until now, so that this thread is the one to free it.
+        self.published = snapshot;
+        failures
+    }
+
+    /// The ports that the config has listeners on.
+    pub fn ports(&self) -> impl Iterator<Item = Port> {
+        self.published.ports()
+    }
+
+    pub fn resources(&self) -> &Resources {
+        self.builder.resources()
+    }
+
+    /// Keeps accepting, but asks each client to reconnect after its current request.
+    pub async fn begin_drain(&self) {
+        self.enter(Phase::Draining).await;
+    }
+
+    /// Stops accepting, and waits for the work in progress. Returns whether it ended in time.
+    pub async fn stop(&self, timeout: Duration) -> bool {
+        tokio::time::timeout(timeout, self.enter(Phase::Closing)).await.is_ok()
+    }
+
+    async fn enter(&self, phase: Phase) {
+        futures::future::join_all(self.workers.iter().map(|worker| worker.run(Command::Enter(phase)))).await;
+    }
+}
+
+/// The resources of a proxy at one moment. Cloning it is cheap.
+pub type Resources = imbl::OrdMap<ir::Key, ir::Resource>;

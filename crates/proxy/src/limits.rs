@@ -1,0 +1,43 @@
+//! The bounds on what a peer can make the proxy wait for or hold.
+
+use std::time::Duration;
+
+/// The request line and headers, and likewise a response's.
+pub const HEADER_BYTES: usize = 64 << 10;
+pub const RESPONSE_HEADERS: usize = 256;
+/// For a TLS handshake, and for a request's headers from their first byte.
+pub const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than the 60 s of common load balancers, so that they close first.
+pub const CLIENT_IDLE: Duration = Duration::from_secs(75);
+/// For a client that stops in the middle of a body, in either direction.
+pub const CLIENT_STALL: Duration = Duration::from_secs(60);
+/// How long unread input is discarded before a close, which would otherwise destroy the response.
+pub const LINGER: Duration = Duration::from_secs(2);
+pub const CLIENT_STREAMS: u32 = 200;
+
+/// Covers TCP, TLS and the HTTP/2 preface.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a request that no backend has seen moves on to another endpoint.
+pub const FAILOVERS: u32 = 3;
+/// For a backend that sends nothing, when the rule sets no timeout.
+pub const BACKEND_SILENCE: Duration = Duration::from_secs(300);
+/// For a gRPC stream, WebSocket or TCP connection with no traffic.
+pub const STREAM_IDLE: Duration = Duration::from_secs(3600);
+pub const POOL_IDLE: Duration = Duration::from_secs(55);
+/// Idle connections to one endpoint, on one thread.
+pub const POOL_SIZE: usize = 1024;
+pub const DNS_REFRESH: Duration = Duration::from_secs(5);
+
+/// How much of a request's body is kept for a second attempt.
+pub const REPLAY_BYTES: usize = 64 << 10;
+/// How far a mirror may fall behind before it is abandoned.
+pub const MIRROR_BYTES: usize = 1 << 20;
+pub const MIRROR_TIMEOUT: Duration = Duration::from_secs(30);
+/// Mirrored requests in progress on one thread.
+pub const MIRRORS: usize = 256;
+pub const AUTH_TIMEOUT: Duration = Duration::from_secs(10);
+pub const AUTH_RESPONSE_BYTES: usize = 1 << 20;
+
+/// On one port of one thread. The oldest gives way.
+pub const UDP_SESSIONS: usize = 4096;
+pub const UDP_IDLE: Duration = Duration::from_secs(30);

@@ -1,0 +1,115 @@
+//! Carries bytes between a client and a backend: TCPRoute, TLSRoute and upgraded HTTP connections.
+
+use std::{
+    cell::Cell,
+    future::poll_fn,
+    io,
+    pin::{Pin, pin},
+    rc::Rc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::{Buf, Bytes};
+use portico_ir::Port;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::Instant,
+};
+
+use crate::{
+    Stream,
+    alarm::Alarm,
+    error::Error,
+    limits,
+    upstream::{self, Lease},
+    worker::Worker,
+};
+
+const BUFFER: usize = 16 << 10;
+
+/// `hello` is the start of a TLS connection that is passed through.
+pub(crate) async fn serve(worker: Rc<Worker>, port: Port, server_name: String, client: Stream, hello: Option<Bytes>) {
+    match Box::pin(connect(&worker, port, &server_name, hello.is_some())).await {
+        Ok((backend, _lease)) => run((client, hello.unwrap_or_default()), (backend, Bytes::new())).await,
+        Err(error) => worker.count_error(error),
+    }
+}
+
+async fn connect(worker: &Worker, port: Port, server_name: &str, is_encrypted: bool) -> Result<(Stream, Lease), Error> {
+    let backend = worker.snapshot().stream_backend(port, server_name).ok_or(Error::NoRoute)??.clone();
+    let addresses = worker.upstreams.addresses(&backend).await;
+    let mut tried = Vec::new();
+    loop {
+        let lease = worker.upstreams.pick(&backend, &addresses, &tried).ok_or(Error::NoEndpoints)?;
+        let tls = backend.tls.as_deref().filter(|_| !is_encrypted);
+        match upstream::connect(worker, lease.address(), tls).await {
+            Ok(stream) => {
+                lease.succeeded();
+                return Ok((stream, lease));
+            }
+            Err(error) => {
+                lease.failed();
+                tried.push(lease.address());
+                if tried.len() >= addresses.len().min(1 + limits::FAILOVERS as usize) {
+                    return Err(error);
+                }
+            }
+        }
+    }
+}
+
+/// Each side comes with what has been read from it already. Closing one direction leaves the other open.
+pub(crate) async fn run(client: (Stream, Bytes), backend: (Stream, Bytes)) {
+    let active = Cell::new(true);
+    let side = |(stream, unread)| Side { stream, unread, active: &active };
+    let (mut client, mut backend) = (side(client), side(backend));
+    let mut copy = pin!(tokio::io::copy_bidirectional_with_sizes(&mut client, &mut backend, BUFFER, BUFFER));
+    let (mut alarm, mut since) = (Alarm::default(), Instant::now());
+    poll_fn(|cx| {
+        if copy.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        if active.take() {
+            since = Instant::now();
+        }
+        alarm.poll(cx, since + limits::STREAM_IDLE)
+    })
+    .await;
+}
+
+struct Side<'a> {
+    stream: Stream,
+    unread: Bytes,
+    active: &'a Cell<bool>,
+}
+
+impl AsyncRead for Side<'_> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if !self.unread.is_empty() {
+            let count = self.unread.len().min(buffer.remaining());
+            buffer.put_slice(&self.unread[..count]);
+            self.unread.advance(count);
+            return Poll::Ready(Ok(()));
+        }
+        let result = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
+        self.active.set(true);
+        // Many TLS peers half-close without a close_notify.
+        Poll::Ready(
+            result.or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) }),
+        )
+    }
+}
+
+impl AsyncWrite for Side<'_> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, data)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

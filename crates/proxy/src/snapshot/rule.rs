@@ -1,0 +1,74 @@
+//! Routes and rules, compiled.
+
+use std::{sync::Arc, time::Duration};
+
+use portico_ir::{self as ir, Name};
+
+use super::{Id, Matcher};
+use crate::http::{Filter, Session};
+
+pub(super) struct Route {
+    pub key: ir::Key,
+    pub spec: Arc<ir::Route>,
+    pub rules: Box<[Rule]>,
+}
+
+#[derive(Default)]
+pub(crate) struct Rule {
+    pub(super) matchers: Box<[Matcher]>,
+    pub filters: Box<[Filter]>,
+    pub backends: Box<[WeightedBackend]>,
+    total_weight: u64,
+    pub request_timeout: Option<Duration>,
+    pub backend_timeout: Option<Duration>,
+    pub retry: Option<Box<ir::Retry>>,
+    pub session: Option<Box<Session>>,
+}
+
+pub(crate) struct WeightedBackend {
+    weight: u32,
+    pub backend: Option<Id>,
+    pub filters: Box<[Filter]>,
+}
+
+impl Route {
+    pub fn new(key: &ir::Key, spec: &Arc<ir::Route>) -> Self {
+        let compile = |rule: &ir::Rule| {
+            let matchers: Option<Box<[_]>> = rule.matches.iter().map(Matcher::new).collect();
+            let action = matchers.as_ref().and_then(|_| Rule::action(&key.gateway, &rule.action));
+            if action.is_none() {
+                tracing::error!(route = %key, "a rule is unusable, so it answers 500");
+            }
+            Rule { matchers: matchers.unwrap_or_else(|| [Matcher::default()].into()), ..action.unwrap_or_default() }
+        };
+        Self { key: key.clone(), spec: spec.clone(), rules: spec.rules.iter().map(compile).collect() }
+    }
+}
+
+impl Rule {
+    fn action(gateway: &Name, spec: &ir::Action) -> Option<Self> {
+        let filters = |specs: &[ir::Filter]| specs.iter().map(|spec| Filter::new(gateway, spec)).collect::<Option<_>>();
+        let backend = |spec: &ir::WeightedBackend| {
+            let backend = spec.backend.as_ref().map(|name| Id::of(gateway, name));
+            Some(WeightedBackend { weight: spec.weight, backend, filters: filters(&spec.filters)? })
+        };
+        Some(Self {
+            matchers: Box::default(),
+            filters: filters(&spec.filters)?,
+            backends: spec.backends.iter().map(backend).collect::<Option<_>>()?,
+            total_weight: spec.backends.iter().map(|backend| u64::from(backend.weight)).sum(),
+            request_timeout: spec.request_timeout_ms.map(Duration::from_millis),
+            backend_timeout: spec.backend_timeout_ms.map(Duration::from_millis),
+            retry: spec.retry.clone(),
+            session: match &spec.session {
+                Some(session) => Some(Box::new(Session::new(session)?)),
+                None => None,
+            },
+        })
+    }
+
+    pub fn choose(&self) -> Option<&WeightedBackend> {
+        let mut left = if self.backends.len() > 1 { fastrand::u64(..self.total_weight.max(1)) } else { 0 };
+        self.backends.iter().find(|backend| left.checked_sub(backend.weight.into()).map(|rest| left = rest).is_none())
+    }
+}

@@ -1,0 +1,127 @@
+//! TLS towards backends.
+
+use std::{
+    io,
+    sync::{Arc, LazyLock, Weak},
+};
+
+use foldhash::HashMap;
+use portico_ir::{self as ir, BackendProtocol, SubjectAltName};
+use rustls::{
+    ClientConfig, RootCertStore,
+    client::{
+        Resumption,
+        danger::{ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
+    sign::SingleCertAndKey,
+};
+use tokio::net::TcpStream;
+
+use super::{PROVIDER, certified_key, certifies, general, root_store, standard_signatures, subject_alt_names};
+use crate::{Stream, snapshot::Id};
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    store.into()
+});
+
+pub(crate) struct Connector {
+    /// Covers the name, the trust and the client certificate. Only equal identities share a connection.
+    pub identity: Id,
+    server_name: ServerName<'static>,
+    connector: tokio_rustls::TlsConnector,
+}
+
+impl Connector {
+    pub async fn connect(&self, stream: TcpStream) -> io::Result<Stream> {
+        Ok(Stream::Right(Box::new(self.connector.connect(self.server_name.clone(), stream).await?.into())))
+    }
+}
+
+/// Keeps a change of endpoints from building a TLS config anew.
+#[derive(Default)]
+pub(crate) struct Connectors(HashMap<Id, Weak<Connector>>);
+
+impl Connectors {
+    pub fn get(&mut self, spec: &ir::BackendTls, protocol: BackendProtocol) -> Result<Arc<Connector>, rustls::Error> {
+        let identity = Id::digest(&serde_json::to_vec(&(spec, protocol)).map_err(general)?);
+        if let Some(known) = self.0.get(&identity).and_then(Weak::upgrade) {
+            return Ok(known);
+        }
+        let server_name = ServerName::try_from(spec.server_name.to_string()).map_err(general)?;
+        let connector =
+            Arc::new(Connector { identity, server_name, connector: Arc::new(config(spec, protocol)?).into() });
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|_, connector| connector.strong_count() > 0);
+        }
+        self.0.insert(identity, Arc::downgrade(&connector));
+        Ok(connector)
+    }
+}
+
+fn config(spec: &ir::BackendTls, protocol: BackendProtocol) -> Result<ClientConfig, rustls::Error> {
+    let roots = match &spec.roots {
+        ir::Roots::System => SYSTEM_ROOTS.clone(),
+        ir::Roots::Bundle(roots) => root_store(roots),
+    };
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier { roots, names: spec.subject_alt_names.clone() }));
+    let mut config = match &spec.client_certificate {
+        Some(certificate) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified_key(certificate)?)))
+        }
+        None => builder.with_no_client_auth(),
+    };
+    // Endpoints share a name but not their tickets, and connections are pooled anyway.
+    config.resumption = Resumption::disabled();
+    config.alpn_protocols = match protocol {
+        BackendProtocol::Http1 => vec![b"http/1.1".into()],
+        BackendProtocol::Http2 => vec![b"h2".into()],
+        _ => Vec::new(),
+    };
+    Ok(config)
+}
+
+/// The usual verification, except that listed names take the place of the server name.
+#[derive(Debug)]
+struct Verifier {
+    roots: Arc<RootCertStore>,
+    names: Vec<SubjectAltName>,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        server_name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let parsed = ParsedCertificate::try_from(leaf)?;
+        let algorithms = PROVIDER.signature_verification_algorithms.all;
+        verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)?;
+        let is_listed = |given: &SubjectAltName| {
+            self.names.iter().any(|wanted| match (given, wanted) {
+                (SubjectAltName::Dns(given), SubjectAltName::Dns(wanted)) => {
+                    certifies(given, wanted) || ir::hostname::covers(wanted, given)
+                }
+                _ => given == wanted,
+            })
+        };
+        if self.names.is_empty() {
+            verify_server_name(&parsed, server_name)?;
+        } else if !subject_alt_names(leaf).iter().any(is_listed) {
+            return Err(rustls::CertificateError::NotValidForName.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    standard_signatures!();
+}
