@@ -1,0 +1,108 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "portico.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "portico.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "portico.labels" . | nindent 8 }}
+      {{- with .Values.controller.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: portico
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+      - name: controller
+        image: {{ include "portico.image" . | quote }}
+        imagePullPolicy: {{ .Values.image.pullPolicy }}
+        args:
+        - controller
+        - --service=portico.{{ .Release.Namespace }}.svc:18443
+        - {{ printf "--proxy-image=%s" (include "portico.image" .) | quote }}
+        - --proxy-pull-policy={{ .Values.image.pullPolicy }}
+        - --log-level={{ .Values.controller.logLevel }}
+        {{- if .Values.allowExternalNames }}
+        - --allow-external-names
+        {{- end }}
+        env:
+        - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        ports:
+        - {name: config, containerPort: 18443}
+        - {name: admin, containerPort: 19100}
+        startupProbe:
+          httpGet: {path: /readyz, port: admin}
+          periodSeconds: 1
+          timeoutSeconds: 3
+          failureThreshold: 900
+        readinessProbe:
+          httpGet: {path: /readyz, port: admin}
+          timeoutSeconds: 3
+        livenessProbe:
+          httpGet: {path: /healthz, port: admin}
+          timeoutSeconds: 3
+          failureThreshold: 6
+        resources: {{ toJson .Values.controller.resources }}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.controller.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.controller.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.controller.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- if .Values.controller.affinity }}
+      affinity: {{ toJson .Values.controller.affinity }}
+      {{- else }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            podAffinityTerm:
+              topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  {{- include "portico.selector" . | nindent 18 }}
+      {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "portico.metadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "portico.selector" . | nindent 4 }}
+  ports:
+  - {name: config, port: 18443, targetPort: config}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "portico.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "portico.selector" . | nindent 6 }}

@@ -1,0 +1,101 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "portico.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: portico
+  labels:
+    {{- include "portico.labels" . | nindent 4 }}
+rules:
+# What is translated.
+{{- $reported := list "gatewayclasses" "gateways" "listenersets" "httproutes" "grpcroutes" "tlsroutes" "tcproutes" "udproutes" "backendtlspolicies" }}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [referencegrants{{ range $reported }}, {{ . }}{{ end }}]
+  verbs: [get, list, watch]
+- apiGroups: [portico.dev]
+  resources: [gatewayparameters]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+# Only metadata is watched, and only what a Gateway or policy refers to is read. RBAC cannot say that.
+- apiGroups: [""]
+  resources: [secrets, configmaps]
+  verbs: [get, list, watch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames:
+  {{- range append $reported "referencegrants" }}
+  - {{ . }}.gateway.networking.k8s.io
+  {{- end }}
+  - gatewayparameters.portico.dev
+  verbs: [list, watch]
+# What is reported.
+- apiGroups: [gateway.networking.k8s.io]
+  resources:
+  {{- range $reported }}
+  - {{ . }}/status
+  {{- end }}
+  verbs: [patch]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+# What is made for each Gateway.
+- apiGroups: [""]
+  resources: [serviceaccounts, services]
+  verbs: &owned [get, list, watch, create, patch, delete]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: *owned
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: *owned
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: *owned
+# How proxies are recognised.
+- apiGroups: [authentication.k8s.io]
+  resources: [tokenreviews]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: portico
+  labels:
+    {{- include "portico.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: portico}
+subjects: [{kind: ServiceAccount, name: portico, namespace: {{ .Release.Namespace | quote }}}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "portico.metadata" . | nindent 2 }}
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [portico]
+  verbs: [get, update]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [portico-ca]
+  verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "portico.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portico}
+subjects: [{kind: ServiceAccount, name: portico, namespace: {{ .Release.Namespace | quote }}}]

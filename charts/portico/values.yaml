@@ -1,0 +1,29 @@
+# The image of both the controller and the proxies. Build it with the Dockerfile, and push it to a registry of yours.
+image:
+  repository: localhost/portico
+  tag: dev
+  pullPolicy: IfNotPresent
+  # For the controller. Proxies take theirs from GatewayParameters, since they run in other namespaces.
+  pullSecrets: []
+
+controller:
+  replicas: 2
+  # One of error, warn, info and debug.
+  logLevel: info
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+  # The default prefers to keep the replicas on different nodes.
+  affinity: {}
+  priorityClassName: ""
+  podAnnotations: {}
+
+gatewayClass:
+  create: true
+  name: portico
+  # The spec of a GatewayParameters for every Gateway of the class.
+  parameters: {}
+
+# Lets routes use ExternalName Services. Whoever can create one can then reach any namespace and any outside host.
+allowExternalNames: false

@@ -1,0 +1,121 @@
+//! The controller: watches, translation, delivery, status and provisioning.
+//!
+//! Every replica watches, translates and serves config. Only the leader writes status and generated objects.
+
+mod authenticate;
+mod authority;
+mod backoff;
+mod inputs;
+mod lease;
+mod pipeline;
+mod provision;
+mod referenced;
+mod status;
+mod wait;
+mod watch;
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use kube::Client;
+use portico_delivery::{Server, Store};
+use portico_translate::Settings;
+use prometheus_client::registry::Registry;
+use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
+
+pub use self::wait::{WaitError, wait_until_live};
+
+/// Where a proxy pod serves health and metrics. No listener may take it.
+pub const PROXY_ADMIN_PORT: u16 = 19100;
+
+pub struct Options {
+    /// Holds the Lease and the CA's Secret.
+    pub namespace: String,
+    /// Names the Lease and the Secret.
+    pub name: String,
+    pub pod_name: String,
+    /// Where proxies reach this replica.
+    pub advertise: SocketAddr,
+    /// Where proxies reach any replica: a host and port.
+    pub service: String,
+    pub proxy_image: String,
+    pub proxy_pull_policy: String,
+    pub allow_external_names: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot find a cluster: {0}")]
+    Config(#[from] kube::config::InferConfigError),
+    #[error("cannot make a client: {0}")]
+    Client(#[from] kube::Error),
+    #[error("cannot listen for proxies: {0}")]
+    Listen(#[from] std::io::Error),
+    #[error("a task of the controller ended")]
+    TaskEnded,
+}
+
+async fn connect() -> Result<Client, Error> {
+    let mut config = kube::Config::infer().await?;
+    // Each caller has its own deadline and back-off.
+    config.default_retry = false;
+    Ok(config.try_into()?)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Controller {
+    tasks: JoinSet<()>,
+    pipeline: pipeline::Pipeline,
+    lease: Arc<lease::Lease>,
+}
+
+impl Controller {
+    pub async fn start(options: Options, registry: &mut Registry) -> Result<Self, Error> {
+        let client = connect().await?;
+        let any: IpAddr =
+            if options.advertise.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let listener = TcpListener::bind((any, options.advertise.port())).await?;
+        let (mut tasks, store) = (JoinSet::new(), Arc::<Store>::default());
+        let (events, inbox) = mpsc::channel(1024);
+
+        let lease = Arc::new(lease::Lease::new(&client, &options, registry));
+        tasks.spawn(lease.clone().contend());
+        let (tls, roots) = authority::start(&client, &options, &mut tasks);
+        let watcher = watch::Watcher::new(client.clone(), registry);
+        let sources = inputs::start(&watcher, &events, &mut tasks);
+        let referenced = referenced::start(&watcher, &events, &mut tasks);
+        let provisioner = Arc::new(provision::Provisioner::new(client.clone(), &options, roots, events.clone()));
+        let sources = sources + provisioner.start(&watcher, lease.leadership(), &mut tasks);
+        let writer = Arc::new(status::Writer::new(client.clone(), &options, store.clone(), registry));
+        tasks.spawn(writer.clone().run(lease.leadership()));
+        let authenticate = authenticate::by_token_review(client, provisioner.clone());
+        tasks.spawn(
+            Server::new(store.clone(), authenticate, tls.clone(), lease.other_leader(), registry).serve(listener),
+        );
+
+        let settings = Settings {
+            allow_external_names: options.allow_external_names,
+            reserved_port: Some(PROXY_ADMIN_PORT),
+            ..Settings::default()
+        };
+        let outputs = pipeline::Outputs { store, writer, provisioner, referenced, tls };
+        Ok(Self { tasks, pipeline: pipeline::Pipeline::new(settings, inbox, sources, outputs, registry), lease })
+    }
+
+    /// Calls `on_ready` once this replica can serve proxies. After `stop`, it hands the Lease over and returns.
+    pub async fn run(mut self, on_ready: impl FnOnce(), stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let outcome = tokio::select! {
+            () = self.pipeline.run(on_ready) => Err(Error::TaskEnded),
+            _ = self.tasks.join_next() => Err(Error::TaskEnded),
+            () = stop => Ok(()),
+        };
+        self.tasks.shutdown().await;
+        self.lease.release().await;
+        outcome
+    }
+}

@@ -1,0 +1,204 @@
+//! Gives each Gateway its proxies, and watches what becomes of them.
+
+mod inventory;
+mod names;
+mod reconcile;
+mod render;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use kube::{Client, runtime::watcher::Config};
+use portico_api::{Name, NamespacedName};
+use portico_translate::{Observation, Workload};
+use tokio::{
+    sync::{Notify, mpsc::Sender, watch},
+    task::JoinSet,
+    time::sleep,
+};
+
+use self::{
+    inventory::{Inventory, Part},
+    render::Defaults,
+};
+use crate::{
+    Options,
+    authority::Roots,
+    backoff,
+    lease::while_leading,
+    lock,
+    pipeline::Event,
+    watch::{Change, Watcher},
+};
+
+const PARALLEL_GATEWAYS: usize = 4;
+/// No event says that a quota was raised, so a refusal is tried again at least this often.
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+
+pub(crate) struct Provisioner {
+    client: Client,
+    defaults: Defaults,
+    roots: Roots,
+    events: Sender<Event>,
+    state: Mutex<State>,
+    wake: Notify,
+}
+
+/// Keyed by the name that all the objects of one Gateway share.
+#[derive(Default)]
+struct State {
+    /// Until the first translation, every object would look unwanted.
+    has_workloads: bool,
+    workloads: HashMap<NamespacedName, (NamespacedName, Workload)>,
+    inventories: HashMap<NamespacedName, Inventory>,
+    refusals: HashMap<NamespacedName, String>,
+    dirty: BTreeSet<NamespacedName>,
+}
+
+impl State {
+    fn mark(&mut self, name: NamespacedName) {
+        if self.workloads.contains_key(&name) || self.inventories.contains_key(&name) {
+            self.dirty.insert(name)
+        } else {
+            self.dirty.remove(&name)
+        };
+    }
+
+    fn mark_all(&mut self) {
+        self.dirty.extend(self.workloads.keys().chain(self.inventories.keys()).cloned());
+    }
+}
+
+impl Provisioner {
+    pub fn new(client: Client, options: &Options, roots: Roots, events: Sender<Event>) -> Self {
+        Self { client, defaults: Defaults::new(options), roots, events, state: Mutex::default(), wake: Notify::new() }
+    }
+
+    /// Returns the number of sources that will each report [`Event::Listed`] once.
+    pub fn start(
+        self: &Arc<Self>,
+        watcher: &Watcher,
+        leadership: watch::Receiver<bool>,
+        tasks: &mut JoinSet<()>,
+    ) -> usize {
+        let provisioner = self.clone();
+        tasks.spawn(async move { while_leading(leadership, || provisioner.lead()).await });
+        Part::WATCHED.map(|part| tasks.spawn(self.clone().watch(watcher.clone(), part))).len()
+    }
+
+    /// `touched` are Gateways of any class that may have changed.
+    pub fn set_workloads<'a>(
+        &self,
+        changes: BTreeMap<NamespacedName, Option<Workload>>,
+        touched: impl Iterator<Item = &'a NamespacedName>,
+    ) {
+        let mut state = lock(&self.state);
+        for (gateway, workload) in changes {
+            let name = names::of_objects(&gateway);
+            if workload.as_ref().is_none_or(|workload| workload.plan.is_none()) {
+                state.refusals.remove(&name);
+            }
+            match workload {
+                Some(workload) => state.workloads.insert(name, (gateway, workload)),
+                None => state.workloads.remove(&name),
+            };
+        }
+        touched.for_each(|gateway| state.mark(names::of_objects(gateway)));
+        if !std::mem::replace(&mut state.has_workloads, true) || !state.dirty.is_empty() {
+            self.wake.notify_one();
+        }
+    }
+
+    /// What runs for a Gateway of ours, and the names of its ready proxies.
+    pub fn observe(&self, gateway: &NamespacedName) -> Option<(Observation, Vec<Name>)> {
+        let (state, name) = (lock(&self.state), names::of_objects(gateway));
+        let (_, workload) = state.workloads.get(&name)?;
+        let (observation, pods) =
+            state.inventories.get(&name).map(|inventory| inventory.observe(&workload.uid)).unwrap_or_default();
+        Some((Observation { refusal: state.refusals.get(&name).cloned(), ..observation }, pods))
+    }
+
+    /// The Gateway that we made this very ServiceAccount for.
+    pub fn gateway_of(&self, account: &NamespacedName, uid: &str) -> Option<NamespacedName> {
+        let state = lock(&self.state);
+        let (gateway, workload) = state.workloads.get(account)?;
+        let account = state.inventories.get(account)?.owned(Part::ServiceAccount, &workload.uid)?;
+        (account.uid == uid).then(|| gateway.clone())
+    }
+
+    async fn watch(self: Arc<Self>, watcher: Watcher, part: Part) {
+        let (resource, mut known) = (part.resource(), HashSet::new());
+        let mut changes =
+            pin!(watcher.changes(&resource, "", Config::default().labels(names::PROXY_LABEL), &mut known));
+        let (mut services, mut has_listed) = (HashMap::new(), false);
+        while let Some(change) = changes.next().await {
+            let Change::Object(own_name, object) = change else {
+                if !std::mem::replace(&mut has_listed, true) {
+                    let _ = self.events.send(Event::Listed).await;
+                }
+                continue;
+            };
+            // A slice has a name of its own, and inherits its Service's labels.
+            let service =
+                object.as_ref().and_then(|object| object["metadata"]["labels"]["kubernetes.io/service-name"].as_str());
+            let name = match service.map(|service| NamespacedName::new(own_name.namespace.clone(), service)) {
+                _ if part != Part::EndpointSlice => own_name.clone(),
+                Some(service) => services.entry(own_name.clone()).or_insert(service).clone(),
+                None => services.remove(&own_name).unwrap_or_default(),
+            };
+            let gateway = {
+                let mut state = lock(&self.state);
+                if !state.inventories.entry(name.clone()).or_default().record(part, &own_name.name, object.as_ref()) {
+                    state.inventories.remove(&name);
+                }
+                state.mark(name.clone());
+                state.workloads.get(&name).map(|(gateway, _)| gateway.clone())
+            };
+            self.wake.notify_one();
+            if let Some(gateway) = gateway {
+                let _ = self.events.send(Event::Observed(gateway)).await;
+            }
+        }
+    }
+
+    async fn lead(&self) {
+        let mut roots = self.roots.clone();
+        lock(&self.state).mark_all();
+        let (mut running, mut pauses) = (FuturesUnordered::new(), FuturesUnordered::new());
+        let (mut busy, mut paused, mut failures) =
+            (HashSet::new(), HashSet::new(), HashMap::<NamespacedName, u32>::new());
+        loop {
+            let next: Vec<_> = {
+                let mut state = lock(&self.state);
+                let room = if state.has_workloads { PARALLEL_GATEWAYS - running.len() } else { 0 };
+                state.dirty.extract_if(.., |name| !busy.contains(name)).take(room).collect()
+            };
+            busy.extend(next.iter().cloned());
+            running.extend(next.into_iter().map(async |name| (self.reconcile(&name).await, name)));
+            tokio::select! {
+                Some((is_settled, name)) = running.next() => {
+                    busy.remove(&name);
+                    let count = failures.remove(&name).unwrap_or_default() + 1;
+                    if !is_settled {
+                        failures.insert(name.clone(), count);
+                        pauses.extend(paused.insert(name.clone()).then_some(async move {
+                            sleep(backoff::delay(count, LONGEST_RETRY)).await;
+                            name
+                        }));
+                    }
+                }
+                Some(name) = pauses.next() => {
+                    paused.remove(&name);
+                    lock(&self.state).dirty.insert(name);
+                }
+                Ok(()) = roots.changed() => lock(&self.state).mark_all(),
+                () = self.wake.notified() => {}
+            }
+        }
+    }
+}

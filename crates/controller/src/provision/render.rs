@@ -1,0 +1,216 @@
+//! The objects that run a Gateway's proxies. The pod template holds no config, so no config change restarts a pod.
+
+use portico_api::{GROUP, Labels, NamespacedName, parameters::ServiceType};
+use portico_delivery::AUDIENCE;
+use portico_ir::{Port, Transport};
+use portico_translate::Plan;
+use serde_json::{Value, json};
+
+use super::{
+    inventory::Part,
+    names::{CLASS, PROXY_LABEL, label_value},
+};
+use crate::{Options, PROXY_ADMIN_PORT};
+
+/// The controller's own settings for every proxy.
+pub(super) struct Defaults {
+    image: String,
+    pull_policy: String,
+    controller: String,
+}
+
+impl Defaults {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            image: options.proxy_image.clone(),
+            pull_policy: options.proxy_pull_policy.clone(),
+            controller: options.service.clone(),
+        }
+    }
+}
+
+pub(super) struct Renderer<'a> {
+    pub defaults: &'a Defaults,
+    pub roots: &'a str,
+    pub name: &'a NamespacedName,
+    pub gateway: &'a NamespacedName,
+    pub uid: &'a str,
+    pub plan: &'a Plan,
+}
+
+impl Renderer<'_> {
+    /// `None` for a part that the Gateway does not have.
+    pub fn render(&self, part: Part) -> Option<Value> {
+        let mut annotations = self.plan.annotations.clone();
+        let (field, content) = match part {
+            Part::ServiceAccount => ("automountServiceAccountToken", false.into()),
+            Part::Service => {
+                annotations.extend(self.plan.parameters.service.annotations.clone());
+                ("spec", self.service())
+            }
+            Part::Deployment => ("spec", self.deployment()),
+            Part::Autoscaler => ("spec", self.autoscaler()?),
+            Part::DisruptionBudget => ("spec", self.disruption_budget()?),
+            Part::EndpointSlice => return None,
+        };
+        annotations.insert(CLASS.into(), self.plan.class.to_string());
+        let owner = json!({"apiVersion": format!("{GROUP}/v1"), "kind": "Gateway", "name": self.gateway.name, "uid": self.uid, "controller": true});
+        let resource = part.resource();
+        let mut object = json!({
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {
+                "name": self.name.name,
+                "namespace": self.name.namespace,
+                "labels": self.labels(),
+                "annotations": annotations,
+                "ownerReferences": [owner],
+            },
+            field: content,
+        });
+        drop_nulls(&mut object);
+        Some(object)
+    }
+
+    fn selector(&self) -> Value {
+        json!({PROXY_LABEL: self.name.name})
+    }
+
+    /// The user's labels may replace the descriptive ones, but not those that identify the Gateway.
+    fn labels(&self) -> Labels {
+        let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
+        let descriptive =
+            [("app.kubernetes.io/name", "portico-proxy"), ("app.kubernetes.io/managed-by", "portico")].map(owned);
+        let identifying = [
+            (PROXY_LABEL, &*self.name.name),
+            ("gateway.networking.k8s.io/gateway-name", label_value(&self.gateway.name)),
+            ("gateway.networking.k8s.io/gateway-class-name", label_value(&self.plan.class)),
+        ];
+        descriptive.into_iter().chain(self.plan.labels.clone()).chain(identifying.map(owned)).collect()
+    }
+
+    fn service(&self) -> Value {
+        let service = &self.plan.parameters.service;
+        let kind = service.kind.unwrap_or(ServiceType::LoadBalancer);
+        let is_balanced = kind == ServiceType::LoadBalancer;
+        let port = |port: &Port| {
+            let protocol = if port.transport == Transport::Tcp { "TCP" } else { "UDP" };
+            json!({"name": format!("{}-{}", protocol.to_lowercase(), port.number), "protocol": protocol, "port": port.number, "targetPort": port.number})
+        };
+        json!({
+            "type": kind,
+            "selector": self.selector(),
+            "ports": self.plan.ports.iter().map(port).collect::<Value>(),
+            "loadBalancerIP": self.plan.addresses.first().filter(|_| is_balanced),
+            "loadBalancerClass": service.load_balancer_class.as_ref().filter(|_| is_balanced),
+            "loadBalancerSourceRanges": service.load_balancer_source_ranges.as_ref().filter(|_| is_balanced),
+            "externalTrafficPolicy": service.external_traffic_policy.filter(|_| kind != ServiceType::ClusterIP),
+            "ipFamilies": service.ip_families,
+            "ipFamilyPolicy": service.ip_family_policy,
+        })
+    }
+
+    fn deployment(&self) -> Value {
+        let parameters = &self.plan.parameters;
+        let deployment = &parameters.deployment;
+        let token = json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}});
+        json!({
+            "replicas": deployment.replicas.filter(|_| parameters.horizontal_pod_autoscaler.is_none()),
+            "selector": {"matchLabels": self.selector()},
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
+            "template": {
+                "metadata": {"labels": self.labels(), "annotations": Some(&self.plan.annotations).filter(|all| !all.is_empty())},
+                "spec": {
+                    "serviceAccountName": self.name.name,
+                    "automountServiceAccountToken": false,
+                    "enableServiceLinks": false,
+                    // The proxy's drain delay and drain timeout, with a margin.
+                    "terminationGracePeriodSeconds": 60,
+                    "securityContext": {
+                        "runAsNonRoot": true,
+                        "runAsUser": 65532,
+                        "runAsGroup": 65532,
+                        "seccompProfile": {"type": "RuntimeDefault"},
+                        // Lets it listen on 80 and 443 with no capability.
+                        "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
+                    },
+                    "containers": [self.container()],
+                    "volumes": [
+                        {"name": "token", "projected": {"sources": [token]}},
+                        {"name": "cache", "emptyDir": {"medium": "Memory", "sizeLimit": "256Mi"}},
+                    ],
+                    "imagePullSecrets": deployment.image_pull_secrets,
+                    "nodeSelector": Some(&deployment.node_selector).filter(|all| !all.is_empty()),
+                    "tolerations": deployment.tolerations,
+                    "affinity": deployment.affinity,
+                    "topologySpreadConstraints": deployment.topology_spread_constraints,
+                    "priorityClassName": deployment.priority_class_name,
+                },
+            },
+        })
+    }
+
+    fn container(&self) -> Value {
+        let deployment = &self.plan.parameters.deployment;
+        let probe = |path, period, failures| json!({"httpGet": {"path": path, "port": "admin"}, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures});
+        let resources = &deployment.resources;
+        let mut requests = json!({"cpu": "10m", "memory": "32Mi"});
+        resources.requests.iter().for_each(|(name, amount)| requests[name] = json!(amount));
+        json!({
+            "name": "proxy",
+            "image": deployment.image.as_ref().unwrap_or(&self.defaults.image),
+            "imagePullPolicy": deployment.image_pull_policy.map_or(json!(self.defaults.pull_policy), |policy| json!(policy)),
+            "args": [
+                "proxy",
+                format!("--controller={}", self.defaults.controller),
+                "--token-file=/var/run/portico/token/token",
+                "--cache-file=/var/run/portico/cache/config",
+            ],
+            "env": [{"name": "PORTICO_CONTROLLER_CA", "value": self.roots}],
+            "ports": [{"name": "admin", "containerPort": PROXY_ADMIN_PORT, "protocol": "TCP"}],
+            // Quick to see the first config, and in no hurry to restart a proxy that waits for one.
+            "startupProbe": probe("/readyz", 1, 3600),
+            "readinessProbe": probe("/readyz", 10, 3),
+            "livenessProbe": probe("/healthz", 10, 12),
+            "resources": {"requests": requests, "limits": Some(&resources.limits).filter(|all| !all.is_empty())},
+            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+            "volumeMounts": [
+                {"name": "token", "mountPath": "/var/run/portico/token", "readOnly": true},
+                {"name": "cache", "mountPath": "/var/run/portico/cache"},
+            ],
+        })
+    }
+
+    fn autoscaler(&self) -> Option<Value> {
+        let autoscaler = self.plan.parameters.horizontal_pod_autoscaler.as_ref()?;
+        let target = json!({"type": "Utilization", "averageUtilization": autoscaler.target_cpu_utilization_percentage.unwrap_or(80)});
+        Some(json!({
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": self.name.name},
+            "minReplicas": autoscaler.min_replicas,
+            "maxReplicas": autoscaler.max_replicas,
+            "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}],
+        }))
+    }
+
+    fn disruption_budget(&self) -> Option<Value> {
+        let budget = self.plan.parameters.pod_disruption_budget.as_ref()?;
+        let is_unset = budget.min_available.is_none() && budget.max_unavailable.is_none();
+        Some(json!({
+            "selector": {"matchLabels": self.selector()},
+            "minAvailable": budget.min_available,
+            "maxUnavailable": if is_unset { json!(1) } else { json!(budget.max_unavailable) },
+        }))
+    }
+}
+
+/// To server-side apply, a null is an opinion about the field.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}

@@ -1,0 +1,240 @@
+//! For each object, the status that it has and the one that it should have. The latest value wins.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use portico_api::{
+    Name, NamespacedName, ObjectKey,
+    status::{Condition, Detail, ParentStatus, Reason, Status},
+};
+use portico_delivery::Store;
+use portico_translate::{gateway_name, route_key};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{live, merge};
+use crate::backoff;
+
+/// How long a write waits for lagging proxies, so that an edit costs one write rather than two.
+const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub(super) version: &'static str,
+    pub(super) uid: Box<str>,
+    pub(super) resource_version: Box<str>,
+    /// As JSON text, which is far smaller than a tree.
+    status: Box<str>,
+}
+
+impl Stored {
+    pub fn new(version: &'static str, object: &Value) -> Self {
+        let field = |name| object["metadata"][name].as_str().unwrap_or_default().into();
+        Self {
+            version,
+            uid: field("uid"),
+            resource_version: field("resourceVersion"),
+            status: object["status"].to_string().into(),
+        }
+    }
+}
+
+pub(super) struct Write {
+    pub key: ObjectKey,
+    pub stored: Stored,
+    pub before: Value,
+    /// The fields to patch.
+    pub status: Value,
+    pub wanted: Option<Status>,
+}
+
+#[derive(Default)]
+struct Entry {
+    stored: Option<Stored>,
+    wanted: Option<Status>,
+    is_dirty: bool,
+    is_writing: bool,
+    failures: u32,
+    due: Option<Instant>,
+}
+
+/// A route that some proxy has not acknowledged.
+struct Lag {
+    since: Instant,
+    conditions: Vec<Condition>,
+}
+
+pub(super) struct Board {
+    store: Arc<Store>,
+    entries: HashMap<ObjectKey, Entry>,
+    queue: VecDeque<ObjectKey>,
+    timers: BTreeSet<(Instant, ObjectKey)>,
+    ready: HashMap<Name, Vec<Name>>,
+    routes: HashMap<Name, HashSet<ObjectKey>>,
+    lagging: HashMap<ObjectKey, Lag>,
+}
+
+fn parents(status: Option<&Status>) -> &[ParentStatus] {
+    if let Some(Status { detail: Detail::Route { parents }, .. }) = status { parents } else { &[] }
+}
+
+impl Board {
+    pub fn new(store: Arc<Store>) -> Self {
+        let (entries, queue, timers, ready, routes, lagging) = Default::default();
+        Self { store, entries, queue, timers, ready, routes, lagging }
+    }
+
+    pub fn set_stored(&mut self, key: ObjectKey, stored: Option<Stored>) {
+        self.entries.entry(key.clone()).or_default().stored = stored;
+        self.mark(&key);
+    }
+
+    pub fn set_wanted(&mut self, key: ObjectKey, wanted: Option<Status>) {
+        let entry = self.entries.entry(key.clone()).or_default();
+        for gateway in parents(entry.wanted.as_ref()).iter().map(|parent| gateway_name(&parent.gateway)) {
+            if self.routes.get_mut(&gateway).is_some_and(|routes| routes.remove(&key) && routes.is_empty()) {
+                self.routes.remove(&gateway);
+            }
+        }
+        for parent in parents(wanted.as_ref()) {
+            self.routes.entry(gateway_name(&parent.gateway)).or_default().insert(key.clone());
+        }
+        entry.wanted = wanted;
+        self.mark(&key);
+    }
+
+    pub fn set_ready(&mut self, gateway: &NamespacedName, pods: Vec<Name>) {
+        let gateway = gateway_name(gateway);
+        if self.ready.get(&gateway).map_or(&[][..], Vec::as_slice) != pods {
+            if pods.is_empty() {
+                self.ready.remove(&gateway)
+            } else {
+                self.ready.insert(gateway.clone(), pods)
+            };
+            self.mark_routes(&gateway);
+        }
+    }
+
+    pub fn mark_routes(&mut self, gateway: &Name) {
+        self.routes.get(gateway).cloned().into_iter().flatten().for_each(|key| self.mark(&key));
+    }
+
+    fn mark(&mut self, key: &ObjectKey) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        if entry.stored.is_none() && entry.wanted.is_none() {
+            self.entries.remove(key);
+            self.lagging.remove(key);
+            // A follower never empties its queue.
+            if self.queue.len() > 2 * self.entries.len() + 1024 {
+                let mut seen = HashSet::new();
+                self.queue.retain(|key| self.entries.contains_key(key) && seen.insert(key.clone()));
+            }
+        } else if !std::mem::replace(&mut entry.is_dirty, true) && !entry.is_writing {
+            self.queue.push_back(key.clone());
+        }
+    }
+
+    /// The writes of an earlier term were abandoned, so everything is looked at again.
+    pub fn begin_term(&mut self) {
+        self.entries.values_mut().for_each(|entry| (entry.is_dirty, entry.is_writing) = (true, false));
+        self.queue = self.entries.keys().cloned().collect();
+        self.lagging.clear();
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    fn schedule(&mut self, key: &ObjectKey, due: Instant) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.due.replace(due).map(|old| self.timers.remove(&(old, key.clone())));
+            self.timers.insert((due, key.clone()));
+        }
+    }
+
+    pub fn recheck_lagging(&mut self) {
+        self.store.take_arrivals().iter().for_each(|gateway| self.mark_routes(gateway));
+        let has_moved = |(key, lag): &(&ObjectKey, &Lag)| {
+            let wanted = self.entries.get(key).and_then(|entry| entry.wanted.as_ref());
+            self.liveness(key, wanted, |_| false) != lag.conditions
+        };
+        let moved: Vec<_> = self.lagging.iter().filter(has_moved).map(|(key, _)| key.clone()).collect();
+        moved.iter().for_each(|key| self.mark(key));
+    }
+
+    fn liveness(
+        &self,
+        key: &ObjectKey,
+        wanted: Option<&Status>,
+        was_live: impl Fn(&ParentStatus) -> bool,
+    ) -> Vec<Condition> {
+        let judge = |parent: &ParentStatus| {
+            let route = route_key(&parent.gateway, key);
+            let pods = self.ready.get(&route.gateway).map_or(&[][..], Vec::as_slice);
+            live::condition(parent, pods, self.store.progress(&route, pods), was_live(parent))
+        };
+        parents(wanted).iter().map(judge).collect()
+    }
+
+    /// Looks at one object. `None` when none is waiting.
+    pub fn next(&mut self) -> Option<Option<Write>> {
+        while self.next_due().is_some_and(|due| due <= Instant::now()) {
+            self.timers.pop_first().iter().for_each(|(_, key)| self.mark(key));
+        }
+        let key = self.queue.pop_front()?;
+        Some(self.plan(key))
+    }
+
+    fn plan(&mut self, key: ObjectKey) -> Option<Write> {
+        let entry = self.entries.get_mut(&key).filter(|entry| !entry.is_writing)?;
+        entry.is_dirty = false;
+        let (stored, mut wanted) = (entry.stored.clone()?, entry.wanted.clone());
+        let before: Value = serde_json::from_str(&stored.status).ok()?;
+        let generation = wanted.as_ref().map_or(0, |wanted| wanted.generation);
+        let conditions =
+            self.liveness(&key, wanted.as_ref(), |parent| live::is_stored_true(&before, parent, generation));
+        let lag = self.lagging.remove(&key);
+        if conditions.iter().any(|condition| condition.reason == Reason::ProxiesLagging) {
+            let since = lag.map_or_else(Instant::now, |lag| lag.since);
+            self.lagging.insert(key.clone(), Lag { since, conditions: conditions.clone() });
+            if since.elapsed() < GRACE {
+                self.schedule(&key, since + GRACE);
+                return None;
+            }
+        }
+        if let Some(Status { detail: Detail::Route { parents }, .. }) = &mut wanted {
+            parents.iter_mut().zip(conditions).for_each(|(parent, live)| parent.conditions.push(live));
+        }
+        let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+        let status = merge::patch(key.kind, &before, wanted.as_ref().map(Status::to_json), &now)?;
+        self.entries.get_mut(&key)?.is_writing = true;
+        Some(Write { key, stored, before, status, wanted })
+    }
+
+    pub fn written(&mut self, write: &Write, now_stored: Stored) {
+        let Some(entry) = self.entries.get_mut(&write.key) else { return };
+        entry.failures = 0;
+        if entry.stored.as_ref().is_some_and(|stored| stored.resource_version == write.stored.resource_version) {
+            entry.stored = Some(now_stored);
+        }
+        self.finish(&write.key);
+    }
+
+    pub fn failed(&mut self, key: &ObjectKey) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        entry.failures += 1;
+        let due = Instant::now() + backoff::delay(entry.failures, Duration::from_secs(15));
+        self.schedule(key, due);
+        self.finish(key);
+    }
+
+    fn finish(&mut self, key: &ObjectKey) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            entry.is_writing = false;
+            self.queue.extend(entry.is_dirty.then(|| key.clone()));
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Kubernetes Events for what a status write brought: each new problem, and a Gateway that became programmed.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{Event, EventType, Recorder};
+use portico_api::{
+    Kind,
+    status::{Condition, ConditionType, Reason},
+};
+use serde_json::{Value, json};
+
+use super::board::Write;
+use crate::backoff::{self, bounded};
+
+const MAX_NOTE: usize = 1000;
+const MAX_EVENTS: usize = 4;
+
+pub(super) async fn announce(recorder: &Recorder, Write { key, stored, before, wanted, .. }: &Write) {
+    let reference = ObjectReference {
+        api_version: Some(key.kind.api_version(stored.version)),
+        kind: Some(key.kind.name().into()),
+        namespace: key.kind.is_namespaced().then(|| key.name.namespace.to_string()),
+        name: Some(key.name.name.to_string()),
+        uid: Some(stored.uid.to_string()),
+        ..ObjectReference::default()
+    };
+    let is_news = |(place, condition): &(String, &Condition)| {
+        let is_programmed = key.kind == Kind::Gateway && place.is_empty() && condition.reason == Reason::Programmed;
+        // Waiting is a part of every start.
+        let is_routine = condition.kind == ConditionType::Live
+            || matches!(condition.reason, Reason::Pending | Reason::AddressNotAssigned | Reason::ParentNotProgrammed);
+        (is_programmed || (condition.is_problem() && !is_routine)) && !was_reported(before, condition, place.is_empty())
+    };
+    let news: Vec<_> = wanted.iter().flat_map(|wanted| wanted.conditions()).filter(is_news).take(MAX_EVENTS).collect();
+    for (place, condition) in news {
+        let mut note =
+            if place.is_empty() { condition.message.to_string() } else { format!("{place}: {}", condition.message) };
+        note.truncate(note.floor_char_boundary(MAX_NOTE));
+        let is_warning = condition.is_problem() || condition.message != portico_api::status::PROGRAMMED;
+        let event = Event {
+            type_: if is_warning { EventType::Warning } else { EventType::Normal },
+            reason: format!("{:?}", condition.reason),
+            note: Some(note),
+            action: format!("Set{:?}", condition.kind),
+            secondary: None,
+        };
+        if let Err(error) = bounded(recorder.publish(&event, &reference)).await {
+            tracing::debug!(object = %key, error = backoff::describe(&error), "cannot record an Event");
+        }
+    }
+}
+
+fn was_reported(status: &Value, condition: &Condition, is_own: bool) -> bool {
+    let nested =
+        ["listeners", "parents", "ancestors"].into_iter().filter_map(|field| status[field].as_array()).flatten();
+    let owners: Vec<_> = if is_own { vec![status] } else { nested.collect() };
+    let mut conditions = owners.into_iter().filter_map(|owner| owner["conditions"].as_array()).flatten();
+    conditions.any(|old| old["type"] == json!(condition.kind) && old["message"] == *condition.message)
+}

@@ -1,0 +1,47 @@
+//! The condition that says whether a route's current generation is carrying traffic.
+
+use portico_api::{
+    CONTROLLER_NAME, Name,
+    status::{Condition, ConditionType, ParentStatus, Reason},
+};
+use portico_delivery::Progress;
+use serde_json::{Value, json};
+
+pub(crate) const LIVE: &str = "portico.dev/Live";
+const NAMED_PROXIES: usize = 10;
+
+/// A generation that was live stays so until a proxy is known to lack it. Otherwise a new leader, a new proxy or a
+/// change of endpoints would rewrite every route.
+pub(super) fn condition(
+    parent: &ParentStatus,
+    ready: &[Name],
+    progress: Option<Progress>,
+    was_live: bool,
+) -> Condition {
+    let is_accepted =
+        parent.conditions.iter().any(|condition| condition.kind == ConditionType::Accepted && condition.status);
+    let problem = match progress {
+        _ if !is_accepted => Some(Reason::NotAccepted.because("the route is not accepted")),
+        None => Some(Reason::NotAccepted.because("none of the route's listeners can serve")),
+        _ if ready.is_empty() => {
+            Some(Reason::NoReadyProxy.because(format!("Gateway {} has no ready proxy", parent.gateway)))
+        }
+        Some(Progress { mut behind, unconfirmed }) => {
+            behind.extend(unconfirmed.into_iter().filter(|_| !was_live));
+            behind.sort();
+            let more = behind.len().saturating_sub(NAMED_PROXIES);
+            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            behind.truncate(NAMED_PROXIES);
+            (!behind.is_empty())
+                .then(|| Reason::ProxiesLagging.because(format!("waiting for {}{more}", behind.join(", "))))
+        }
+    };
+    Condition::unless(problem.as_ref(), ConditionType::Live, Reason::Live, "Every ready proxy serves this generation")
+}
+
+pub(super) fn is_stored_true(status: &Value, parent: &ParentStatus, generation: i64) -> bool {
+    let (reference, entries) = (json!(parent.reference), status["parents"].as_array().into_iter().flatten());
+    let ours = entries.filter(|entry| entry["controllerName"] == CONTROLLER_NAME && entry["parentRef"] == reference);
+    let mut conditions = ours.filter_map(|entry| entry["conditions"].as_array()).flatten();
+    conditions.any(|c| c["type"] == LIVE && c["status"] == "True" && c["observedGeneration"] == generation)
+}

@@ -1,0 +1,170 @@
+//! Watches of raw objects. Decoding comes later, so that no object can stall a watch.
+
+use std::{collections::HashSet, pin::pin, time::Duration};
+
+use futures::StreamExt;
+use kube::{
+    Api, Client,
+    api::{ApiResource, DynamicObject},
+    runtime::watcher::{self, Config, Event},
+};
+use portico_api::{Kind, NamespacedName};
+use prometheus_client::{metrics::counter::Counter, registry::Registry};
+use serde_json::Value;
+
+use crate::backoff;
+
+pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(3);
+
+pub(crate) enum Change {
+    /// `None` for an object that is gone.
+    Object(NamespacedName, Option<Value>),
+    /// Every object has been seen.
+    Listed,
+}
+
+pub(crate) fn resource(group: &str, version: &str, kind: &str, plural: &str) -> ApiResource {
+    let api_version = if group.is_empty() { version.into() } else { format!("{group}/{version}") };
+    ApiResource { group: group.into(), version: version.into(), api_version, kind: kind.into(), plural: plural.into() }
+}
+
+pub(crate) fn resource_of(kind: Kind, version: &str) -> ApiResource {
+    resource(kind.group(), version, kind.name(), kind.plural())
+}
+
+/// The namespace is empty for a cluster-scoped kind, or for all namespaces.
+pub(crate) fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
+    match namespace {
+        "" => Api::all_with(client.clone(), resource),
+        _ => Api::namespaced_with(client.clone(), namespace, resource),
+    }
+}
+
+/// Whether a name from a reference can stand in a URL. No object has any other.
+pub(crate) fn is_object_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'.'))
+}
+
+pub(crate) fn name_of(metadata: &kube::api::ObjectMeta) -> NamespacedName {
+    NamespacedName::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
+}
+
+pub(crate) fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
+    metadata.managed_fields = None;
+    if let Value::Object(fields) = &mut data {
+        fields.insert("metadata".into(), serde_json::to_value(metadata).unwrap_or_default());
+    }
+    data
+}
+
+#[derive(Clone)]
+pub(crate) struct Watcher {
+    pub client: Client,
+    pub errors: Counter,
+    pub relists: Counter,
+}
+
+impl Watcher {
+    pub fn new(client: Client, registry: &mut Registry) -> Self {
+        let watcher = Self { client, errors: Counter::default(), relists: Counter::default() };
+        registry.register("watch_errors", "Watches that failed and were started again", watcher.errors.clone());
+        registry.register(
+            "watch_relists",
+            "Watches whose version expired, and that listed again",
+            watcher.relists.clone(),
+        );
+        watcher
+    }
+
+    /// Never ends. `known` holds the names seen, from which a later list's deletions follow.
+    pub fn changes<'a>(
+        &'a self,
+        resource: &'a ApiResource,
+        namespace: &str,
+        config: Config,
+        known: &'a mut HashSet<NamespacedName>,
+    ) -> impl futures::Stream<Item = Change> + use<'a> {
+        let mut listing = Listing { known, listed: HashSet::new(), has_listed: false, failures: 0 };
+        let events = watcher::watcher(api(&self.client, resource, namespace), config.page_size(250));
+        events
+            .map(move |event| listing.step(self, &resource.kind, event))
+            .then(async |(changes, pause)| {
+                if let Some(pause) = pause {
+                    tokio::time::sleep(pause).await;
+                }
+                futures::stream::iter(changes)
+            })
+            .flatten()
+    }
+
+    /// Calls `on_change` with the one object of this name: first after listing, and then whenever it changes.
+    pub async fn follow<F: Future<Output = ()>>(
+        &self,
+        resource: &ApiResource,
+        name: &NamespacedName,
+        mut on_change: impl FnMut(Option<Value>) -> F,
+    ) {
+        let (mut known, config) = (HashSet::new(), Config::default().fields(&format!("metadata.name={}", name.name)));
+        let mut changes = pin!(self.changes(resource, &name.namespace, config, &mut known));
+        let mut has_reported = false;
+        while let Some(change) = changes.next().await {
+            match change {
+                Change::Object(_, object) => on_change(object).await,
+                Change::Listed if !has_reported => on_change(None).await,
+                Change::Listed => {}
+            }
+            has_reported = true;
+        }
+    }
+}
+
+struct Listing<'a> {
+    known: &'a mut HashSet<NamespacedName>,
+    listed: HashSet<NamespacedName>,
+    has_listed: bool,
+    failures: u32,
+}
+
+impl Listing<'_> {
+    /// The changes, and how long to wait before going on.
+    fn step(
+        &mut self,
+        watcher: &Watcher,
+        kind: &str,
+        event: watcher::Result<Event<DynamicObject>>,
+    ) -> (Vec<Change>, Option<Duration>) {
+        let changes = match event {
+            Err(error) => {
+                tracing::warn!(kind, %error, "a watch failed");
+                watcher.errors.inc();
+                self.failures += 1;
+                return (Vec::new(), Some(backoff::delay(self.failures, LONGEST_RETRY)));
+            }
+            Ok(Event::Init) => {
+                watcher.relists.inc_by(std::mem::take(&mut self.has_listed).into());
+                self.listed.clear();
+                return (Vec::new(), None);
+            }
+            Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                let name = name_of(&object.metadata);
+                self.known.insert(name.clone());
+                self.listed.extend((!self.has_listed).then(|| name.clone()));
+                vec![Change::Object(name, Some(to_json(object)))]
+            }
+            Ok(Event::Delete(object)) => {
+                let name = name_of(&object.metadata);
+                self.known.remove(&name);
+                vec![Change::Object(name, None)]
+            }
+            Ok(Event::InitDone) => {
+                self.has_listed = true;
+                let listed = std::mem::take(&mut self.listed);
+                let gone = self.known.extract_if(|name| !listed.contains(name));
+                gone.map(|name| Change::Object(name, None)).chain([Change::Listed]).collect()
+            }
+        };
+        self.failures = 0;
+        (changes, None)
+    }
+}

@@ -1,0 +1,223 @@
+//! The proxy's end of the stream. It never gives up, and never takes config away for want of a controller.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    path::PathBuf,
+    time::Duration,
+};
+
+use portico_ir::{self as ir, Key, SCHEMA_VERSION, Transaction};
+use prometheus_client::{
+    metrics::{counter::Counter, gauge::Gauge},
+    registry::Registry,
+};
+use tokio::{
+    net::{TcpStream, ToSocketAddrs},
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+use tokio_rustls::TlsConnector;
+
+use crate::{
+    Error, authority,
+    cache::Cache,
+    or_stalled,
+    wire::{Change, FromController, FromProxy, Hash, Wire},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const KEYS_PER_FRAME: usize = 1000;
+
+pub struct ClientOptions {
+    /// A host and port.
+    pub controller: String,
+    /// The CAs to trust, in PEM.
+    pub roots: String,
+    /// Read for each connection, because the kubelet renews it.
+    pub token_file: PathBuf,
+    /// Where the config is kept across restarts. It holds keys, so it belongs in memory.
+    pub cache_file: Option<PathBuf>,
+}
+
+pub struct Client {
+    options: ClientOptions,
+    connector: TlsConnector,
+    hashes: RefCell<BTreeMap<Key, Hash>>,
+    /// What the leader has yet to hear, while there is a stream to it.
+    unreported: RefCell<Option<BTreeSet<Key>>>,
+    applied: Notify,
+    leader: watch::Sender<Option<SocketAddr>>,
+    connected: Gauge,
+    stalls: Counter,
+    transactions: Counter,
+}
+
+impl Client {
+    pub fn new(options: ClientOptions, registry: &mut Registry) -> Result<Self, rustls::Error> {
+        let client = Self {
+            connector: authority::connector(&options.roots)?,
+            options,
+            hashes: RefCell::default(),
+            unreported: RefCell::default(),
+            applied: Notify::new(),
+            leader: watch::Sender::new(None),
+            connected: Gauge::default(),
+            stalls: Counter::default(),
+            transactions: Counter::default(),
+        };
+        registry.register("config_connected", "Whether the config stream is up", client.connected.clone());
+        registry.register("config_stalls", "Config streams that were replaced for silence", client.stalls.clone());
+        registry.register("config_transactions", "Transactions applied", client.transactions.clone());
+        Ok(client)
+    }
+
+    /// Never returns. After each call of `apply`, the proxy has a whole config.
+    pub async fn run(&self, apply: impl AsyncFnMut(Transaction)) {
+        tokio::join!(self.follow(apply), self.witness());
+    }
+
+    async fn follow(&self, mut apply: impl AsyncFnMut(Transaction)) {
+        let (mut cache, mut stored) = Cache::open(self.options.cache_file.clone());
+        let (mut delay, mut last_cause) = (FIRST_RETRY, String::new());
+        loop {
+            let (started, before) = (Instant::now(), self.transactions.get());
+            let Err(error) = self.receive(&mut cache, &mut apply).await;
+            self.connected.set(0);
+            self.stalls.inc_by(matches!(error, Error::Stalled).into());
+            if self.transactions.get() > before || last_cause != error.to_string() {
+                last_cause = error.to_string();
+                tracing::warn!(controller = self.options.controller, %error, "no config stream; trying again");
+            }
+            // The stored config may be old, so it is used only when no controller has a better one.
+            if let Some(changes) = stored.take().filter(|_| self.transactions.get() == 0) {
+                tracing::info!("serving the stored config");
+                self.apply(changes, &mut apply).await;
+            }
+            delay = if started.elapsed() > LONGEST_RETRY * 2 { FIRST_RETRY } else { (delay * 2).min(LONGEST_RETRY) };
+            sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    async fn receive(
+        &self,
+        cache: &mut Cache,
+        apply: &mut impl AsyncFnMut(Transaction),
+    ) -> Result<std::convert::Infallible, Error> {
+        let mut wire = self.connect(&self.options.controller, false).await?;
+        let mut changes = Vec::new();
+        loop {
+            match wire.receive().await? {
+                FromController::Change(change) => changes.push(change),
+                FromController::Commit => {
+                    cache.record(&changes, self.transactions.get() == 0);
+                    let keys = self.apply(std::mem::take(&mut changes), apply).await;
+                    self.report(&mut wire, keys).await?;
+                    if self.connected.set(1) == 0 {
+                        tracing::info!("in step with the controller");
+                    }
+                }
+                FromController::Heartbeat { leader } => {
+                    self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
+                    wire.send(&FromProxy::Heartbeat).await?;
+                }
+                _ => return Err(Error::Unexpected),
+            }
+        }
+    }
+
+    async fn apply(&self, changes: Vec<Change>, apply: &mut impl AsyncFnMut(Transaction)) -> Vec<Key> {
+        let hashes: Vec<_> =
+            changes.iter().map(|change| (change.key.clone(), change.value.as_ref().map(|value| value.0))).collect();
+        apply(changes.into_iter().filter_map(decode).collect()).await;
+        self.transactions.inc();
+        let mut known = self.hashes.borrow_mut();
+        let note = |(key, hash): (Key, Option<Hash>)| {
+            match hash {
+                Some(hash) => known.insert(key.clone(), hash),
+                None => known.remove(&key),
+            };
+            key
+        };
+        let keys: Vec<_> = hashes.into_iter().map(note).collect();
+        self.unreported.borrow_mut().iter_mut().for_each(|unreported| unreported.extend(keys.iter().cloned()));
+        self.applied.notify_one();
+        keys
+    }
+
+    async fn connect(&self, address: impl ToSocketAddrs, is_witness: bool) -> Result<Wire, Error> {
+        let token = tokio::fs::read_to_string(&self.options.token_file).await?.trim().to_owned();
+        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(std::io::Error::from)??;
+        stream.set_nodelay(true)?;
+        let mut wire = Wire::new(or_stalled(self.connector.connect(authority::server_name()?, stream)).await?);
+        wire.send(&FromProxy::Hello { version: SCHEMA_VERSION, token, is_witness }).await?;
+        match wire.receive().await? {
+            FromController::Welcome { .. } => wire.trust(),
+            FromController::Refused(cause) => return Err(Error::Refused(cause)),
+            _ => return Err(Error::Unexpected),
+        }
+        if is_witness {
+            self.unreported.replace(Some(BTreeSet::new()));
+        }
+        let keys = self.hashes.borrow().keys().cloned().collect();
+        self.report(&mut wire, keys).await?;
+        Ok(wire)
+    }
+
+    async fn report(&self, wire: &mut Wire, keys: Vec<Key>) -> Result<(), Error> {
+        for keys in keys.chunks(KEYS_PER_FRAME) {
+            let report = keys.iter().map(|key| (key.clone(), self.hashes.borrow().get(key).copied())).collect();
+            wire.queue(&FromProxy::Have(report)).await?;
+        }
+        wire.send(&FromProxy::Done).await
+    }
+
+    /// Keeps the leader informed while the config comes from another replica.
+    async fn witness(&self) {
+        let mut leader = self.leader.subscribe();
+        loop {
+            let address = *leader.borrow_and_update();
+            let testify = async {
+                let Some(address) = address else { return std::future::pending().await };
+                let Err(error) = self.testify(address).await;
+                tracing::debug!(%address, %error, "no stream to the leader");
+                sleep(LONGEST_RETRY / 4).await;
+            };
+            tokio::select! {
+                () = testify => {}
+                _ = leader.changed() => {}
+            }
+            self.unreported.take();
+        }
+    }
+
+    async fn testify(&self, leader: SocketAddr) -> Result<std::convert::Infallible, Error> {
+        let mut wire = self.connect(leader, true).await?;
+        loop {
+            tokio::select! {
+                heartbeat = wire.receive::<FromController>() => {
+                    heartbeat?;
+                    wire.send(&FromProxy::Heartbeat).await?;
+                }
+                () = self.applied.notified() => {
+                    let keys = self.unreported.replace(Some(BTreeSet::new())).into_iter().flatten().collect();
+                    self.report(&mut wire, keys).await?;
+                }
+            }
+        }
+    }
+}
+
+/// Rules fail closed as they decode. Anything else that cannot be decoded is taken away, so that what needs it fails;
+/// except a route, whose requests would then fall to a broader one.
+fn decode(Change { key, value }: Change) -> Option<(Key, Option<ir::Resource>)> {
+    let Some((_, raw)) = value else { return Some((key, None)) };
+    let resource = serde_json::from_str(raw.get()).ok();
+    if resource.is_none() {
+        tracing::error!(resource = %key, "cannot be decoded");
+    }
+    (resource.is_some() || key.kind != ir::Kind::Route).then_some((key, resource))
+}

@@ -1,0 +1,166 @@
+//! The controller's end of the stream.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use futures::future::BoxFuture;
+use portico_ir::{Name, SCHEMA_VERSION};
+use prometheus_client::{
+    metrics::{counter::Counter, gauge::Gauge},
+    registry::Registry,
+};
+use rustls::ServerConfig;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::{Instant, interval},
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{
+    Error, HEARTBEAT, Store, or_stalled,
+    store::Session,
+    wire::{Change, FromController, FromProxy, Wire},
+};
+
+const MAX_HANDSHAKES: usize = 256;
+/// A stream ends after about this long, so that the proxy has to prove itself again.
+const MAX_AGE: Duration = Duration::from_secs(3600);
+
+/// What a verified token says. Nothing that a proxy asks for widens it.
+pub struct Identity {
+    pub gateway: Name,
+    pub pod: Name,
+}
+
+/// Turns a token into an identity, or says why not.
+pub type Authenticator = Box<dyn Fn(String) -> BoxFuture<'static, Result<Identity, String>> + Send + Sync>;
+
+pub struct Server {
+    store: Arc<Store>,
+    authenticate: Authenticator,
+    tls: watch::Receiver<Option<Arc<ServerConfig>>>,
+    leader: watch::Receiver<Option<SocketAddr>>,
+    streams: Gauge,
+    stalls: Counter,
+    refusals: Counter,
+}
+
+impl Server {
+    /// `leader` is the leader's address while that is another replica.
+    pub fn new(
+        store: Arc<Store>,
+        authenticate: Authenticator,
+        tls: watch::Receiver<Option<Arc<ServerConfig>>>,
+        leader: watch::Receiver<Option<SocketAddr>>,
+        registry: &mut Registry,
+    ) -> Self {
+        let server = Self {
+            store,
+            authenticate,
+            tls,
+            leader,
+            streams: Gauge::default(),
+            stalls: Counter::default(),
+            refusals: Counter::default(),
+        };
+        registry.register("streams", "Proxies that get their config from this replica", server.streams.clone());
+        registry.register("stream_stalls", "Streams that were ended for silence", server.stalls.clone());
+        registry.register("stream_refusals", "Streams that were refused", server.refusals.clone());
+        server
+    }
+
+    pub async fn serve(self, listener: TcpListener) {
+        let (server, handshakes) = (Arc::new(self), Arc::new(Semaphore::new(MAX_HANDSHAKES)));
+        while let Ok(permit) = handshakes.clone().acquire_owned().await {
+            let Ok((stream, peer)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+                continue;
+            };
+            let server = server.clone();
+            tokio::spawn(async move {
+                match server.stream(stream, permit).await {
+                    Err(error @ (Error::Stalled | Error::Refused(_))) => {
+                        if matches!(error, Error::Stalled) { &server.stalls } else { &server.refusals }.inc();
+                        tracing::warn!(%peer, %error, "ended a config stream");
+                    }
+                    outcome => tracing::debug!(%peer, ?outcome, "a config stream ended"),
+                }
+            });
+        }
+    }
+
+    async fn stream(&self, stream: TcpStream, handshake: OwnedSemaphorePermit) -> Result<(), Error> {
+        stream.set_nodelay(true)?;
+        let tls = self.tls.borrow().clone().ok_or(Error::Closed)?;
+        let mut wire = Wire::new(or_stalled(TlsAcceptor::from(tls).accept(stream)).await?);
+        let FromProxy::Hello { version, token, is_witness } = wire.receive().await? else {
+            return Err(Error::Unexpected);
+        };
+        let identity = match version {
+            SCHEMA_VERSION => or_stalled(async { Ok::<_, Error>((self.authenticate)(token).await) }).await?,
+            _ => Err(format!("the proxy speaks version {version}, and the controller version {SCHEMA_VERSION}")),
+        };
+        let identity = match identity {
+            Ok(identity) => identity,
+            Err(cause) => {
+                wire.send(&FromController::Refused(cause.clone())).await?;
+                return Err(Error::Refused(cause));
+            }
+        };
+        drop(handshake);
+        wire.trust();
+        wire.send(&FromController::Welcome { version: SCHEMA_VERSION }).await?;
+        self.streams.inc_by((!is_witness).into());
+        let outcome = self.converse(&mut wire, &self.store.join(identity, is_witness), is_witness).await;
+        self.streams.dec_by((!is_witness).into());
+        outcome
+    }
+
+    /// One transaction is under way at a time. What changes meanwhile goes into the next.
+    async fn converse(&self, wire: &mut Wire, session: &Session<'_>, is_witness: bool) -> Result<(), Error> {
+        let (mut leader, mut heartbeats) = (self.leader.clone(), interval(HEARTBEAT));
+        let expiry = Instant::now() + MAX_AGE.mul_f64(0.75 + fastrand::f64() / 4.0);
+        let (mut awaits_report, mut has_committed) = (true, false);
+        while Instant::now() < expiry {
+            let mut is_due = false;
+            tokio::select! {
+                frame = wire.receive() => match frame? {
+                    FromProxy::Have(report) => session.have(report).ok_or(Error::Unexpected)?,
+                    FromProxy::Done => {
+                        session.done().ok_or(Error::Closed)?;
+                        awaits_report = false;
+                    }
+                    FromProxy::Heartbeat => {}
+                    FromProxy::Hello { .. } => return Err(Error::Unexpected),
+                },
+                () = session.wake.notified() => session.have(Vec::new()).ok_or(Error::Closed)?,
+                _ = heartbeats.tick() => is_due = true,
+                Ok(()) = leader.changed() => is_due = true,
+            }
+            if is_due {
+                let leader = *leader.borrow();
+                wire.send(&FromController::Heartbeat { leader }).await?;
+            }
+            if is_witness || awaits_report {
+                continue;
+            }
+            // The first transaction goes out even if it is empty: it tells the proxy that it is up to date.
+            if let Some(changes) =
+                session.outstanding().ok_or(Error::Closed)?.filter(|changes| !changes.is_empty() || !has_committed)
+            {
+                for (key, value) in changes {
+                    let value =
+                        value.map(|(hash, resource)| serde_json::value::to_raw_value(&resource).map(|raw| (hash, raw)));
+                    wire.queue(&FromController::Change(Change {
+                        key,
+                        value: value.transpose().map_err(std::io::Error::from)?,
+                    }))
+                    .await?;
+                }
+                wire.send(&FromController::Commit).await?;
+                (awaits_report, has_committed) = (true, true);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,209 @@
+//! Each Gateway's resources, and how each connected proxy differs from them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use portico_ir::{Key, Kind, Name, Resource};
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    Identity,
+    wire::{Hash, hash},
+};
+
+/// How much a proxy may report of keys that we do not have.
+const MAX_STRAY_BYTES: usize = 32 << 20;
+
+pub struct Store {
+    scopes: Mutex<HashMap<Name, Scope>>,
+    reports: watch::Sender<()>,
+    arrivals: Mutex<Vec<Name>>,
+}
+
+#[derive(Default)]
+struct Scope {
+    resources: BTreeMap<Key, (Hash, Resource)>,
+    /// By pod, and by whether the stream is a witness.
+    peers: HashMap<(Name, bool), Peer>,
+}
+
+struct Peer {
+    /// What the proxy has under each key where we have something else. This is all the backlog that there is.
+    differs: BTreeMap<Key, Option<Hash>>,
+    has_reported: bool,
+    stray_bytes: usize,
+    wake: Arc<Notify>,
+}
+
+impl Peer {
+    fn note(&mut self, key: &Key, theirs: Option<Hash>, ours: Option<Hash>) {
+        if theirs == ours {
+            self.differs.remove(key)
+        } else {
+            self.differs.insert(key.clone(), theirs)
+        };
+    }
+}
+
+/// How far a route has got among some proxies.
+#[derive(Debug, Default, PartialEq)]
+pub struct Progress {
+    /// They have another version of the route.
+    pub behind: Vec<Name>,
+    /// They have not reported, or still lack something that the route needs.
+    pub unconfirmed: Vec<Name>,
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self { scopes: Mutex::default(), reports: watch::Sender::new(()), arrivals: Mutex::default() }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Store {
+    pub fn publish(&self, changes: impl IntoIterator<Item = (Key, Option<Resource>)>) {
+        let hashed: Vec<_> = changes.into_iter().map(|(key, new)| (key, new.map(|new| (hash(&new), new)))).collect();
+        let mut scopes = lock(&self.scopes);
+        for (key, new) in hashed {
+            let (scope, ours) = (scopes.entry(key.gateway.clone()).or_default(), new.as_ref().map(|new| new.0));
+            let old = match new {
+                Some(new) => scope.resources.insert(key.clone(), new),
+                None => scope.resources.remove(&key),
+            };
+            for peer in scope.peers.values_mut() {
+                peer.note(&key, peer.differs.get(&key).copied().unwrap_or(old.as_ref().map(|old| old.0)), ours);
+                peer.wake.notify_one();
+            }
+            if scope.resources.is_empty() && scope.peers.is_empty() {
+                scopes.remove(&key.gateway);
+            }
+        }
+    }
+
+    /// Changes whenever a proxy reports.
+    pub fn reports(&self) -> watch::Receiver<()> {
+        self.reports.subscribe()
+    }
+
+    /// The Gateways that a proxy with outdated resources has connected for, since this was last asked.
+    pub fn take_arrivals(&self) -> Vec<Name> {
+        std::mem::take(&mut lock(&self.arrivals))
+    }
+
+    /// `None` if no listener serves the route.
+    pub fn progress(&self, route: &Key, pods: &[Name]) -> Option<Progress> {
+        let scopes = lock(&self.scopes);
+        let scope = scopes.get(&route.gateway)?;
+        let (_, Resource::Route(spec)) = scope.resources.get(route)? else { return None };
+        let mut needs = Vec::new();
+        for key in spec.attachments.iter().map(|attachment| route.sibling(Kind::Listener, &attachment.listener)) {
+            if let Some((_, Resource::Listener(listener))) = scope.resources.get(&key)
+                && (!listener.protocol.terminates_tls() || !listener.certificates.is_empty())
+            {
+                needs.extend(
+                    listener.certificates.iter().map(|name| route.sibling(Kind::Certificate, name)).chain([key]),
+                );
+            }
+        }
+        needs.first()?;
+        let backends = spec.rules.iter().flat_map(|rule| &rule.action.backends).flat_map(|weighted| &weighted.backend);
+        needs.extend(backends.map(|name| route.sibling(Kind::Backend, name)));
+        let mut progress = Progress::default();
+        for pod in pods {
+            match [false, true]
+                .iter()
+                .find_map(|role| scope.peers.get(&(pod.clone(), *role)).filter(|peer| peer.has_reported))
+            {
+                Some(peer) if peer.differs.contains_key(route) => progress.behind.push(pod.clone()),
+                Some(peer) if !needs.iter().any(|key| peer.differs.contains_key(key)) => {}
+                _ => progress.unconfirmed.push(pod.clone()),
+            }
+        }
+        Some(progress)
+    }
+
+    /// A pod's new stream takes the place of its old one.
+    pub(crate) fn join(&self, identity: Identity, is_witness: bool) -> Session<'_> {
+        let mut scopes = lock(&self.scopes);
+        let scope = scopes.entry(identity.gateway.clone()).or_default();
+        let (differs, wake) =
+            (scope.resources.keys().map(|key| (key.clone(), None)).collect(), Arc::<Notify>::default());
+        let key = (identity.pod, is_witness);
+        if let Some(old) =
+            scope.peers.insert(key.clone(), Peer { differs, has_reported: false, stray_bytes: 0, wake: wake.clone() })
+        {
+            old.wake.notify_one();
+        }
+        Session { store: self, gateway: identity.gateway, key, wake }
+    }
+}
+
+/// One stream's place in the store. Its methods give `None` once it must end.
+pub(crate) struct Session<'a> {
+    store: &'a Store,
+    gateway: Name,
+    key: (Name, bool),
+    pub wake: Arc<Notify>,
+}
+
+pub(crate) type Outstanding = Vec<(Key, Option<(Hash, Resource)>)>;
+
+impl Session<'_> {
+    fn with<T>(&self, work: impl FnOnce(&BTreeMap<Key, (Hash, Resource)>, &mut Peer) -> T) -> Option<T> {
+        let mut scopes = lock(&self.store.scopes);
+        let Scope { resources, peers } = scopes.get_mut(&self.gateway)?;
+        Some(work(resources, peers.get_mut(&self.key).filter(|peer| Arc::ptr_eq(&peer.wake, &self.wake))?))
+    }
+
+    pub fn have(&self, report: Vec<(Key, Option<Hash>)>) -> Option<()> {
+        let is_bounded = self.with(|resources, peer| {
+            for (key, theirs) in report {
+                let ours = resources.get(&key).map(|ours| ours.0);
+                if ours.is_none() && theirs.is_some() {
+                    peer.stray_bytes += key.gateway.len() + key.name.len() + 100;
+                }
+                peer.note(&key, theirs, ours);
+            }
+            peer.stray_bytes <= MAX_STRAY_BYTES
+        });
+        is_bounded?.then_some(())
+    }
+
+    pub fn done(&self) -> Option<()> {
+        let is_late =
+            self.with(|_, peer| !std::mem::replace(&mut peer.has_reported, true) && !peer.differs.is_empty())?;
+        let mut arrivals = lock(&self.store.arrivals);
+        if is_late && !arrivals.contains(&self.gateway) {
+            arrivals.push(self.gateway.clone());
+        }
+        self.store.reports.send_replace(());
+        Some(())
+    }
+
+    /// The inner `None` is for a Gateway that we do not know: its proxy is told nothing, rather than to serve nothing.
+    pub fn outstanding(&self) -> Option<Option<Outstanding>> {
+        let marker = Key { gateway: self.gateway.clone(), kind: Kind::Gateway, name: Name::default() };
+        self.with(|resources, peer| {
+            resources
+                .contains_key(&marker)
+                .then(|| peer.differs.keys().map(|key| (key.clone(), resources.get(key).cloned())).collect())
+        })
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        let mut scopes = lock(&self.store.scopes);
+        let Some(scope) = scopes.get_mut(&self.gateway) else { return };
+        scope.peers.retain(|_, peer| !Arc::ptr_eq(&peer.wake, &self.wake));
+        if scope.resources.is_empty() && scope.peers.is_empty() {
+            scopes.remove(&self.gateway);
+        }
+    }
+}

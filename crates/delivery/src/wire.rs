@@ -1,0 +1,97 @@
+//! The frames of the stream: JSON, each with its length in front.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt};
+use portico_ir::{Key, Resource};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+use tokio::{
+    net::TcpStream,
+    time::{Instant, timeout_at},
+};
+use tokio_rustls::TlsStream;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use crate::{Error, STALL, or_stalled};
+
+pub(crate) type Hash = u128;
+
+/// What an end that has not proved itself may send at once.
+const MAX_HELLO: usize = 32 << 10;
+const MAX_FRAME: usize = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum FromProxy {
+    /// A witness only reports.
+    Hello {
+        version: u32,
+        token: String,
+        is_witness: bool,
+    },
+    /// What the proxy now runs under these keys.
+    Have(Vec<(Key, Option<Hash>)>),
+    /// Ends a report: the first one, or the one that acknowledges a transaction.
+    Done,
+    Heartbeat,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum FromController {
+    Welcome {
+        version: u32,
+    },
+    Refused(String),
+    Change(Change),
+    Commit,
+    /// Names the leader, if that is another replica.
+    Heartbeat {
+        leader: Option<SocketAddr>,
+    },
+}
+
+/// The resource stays raw, so that one which cannot be decoded spoils no other.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Change {
+    pub key: Key,
+    pub value: Option<(Hash, Box<RawValue>)>,
+}
+
+pub(crate) fn hash(resource: &Resource) -> Hash {
+    portico_ir::digest(&serde_json::to_vec(resource).unwrap_or_default())
+}
+
+pub(crate) struct Wire {
+    frames: Framed<TlsStream<TcpStream>, LengthDelimitedCodec>,
+    last_heard: Instant,
+}
+
+impl Wire {
+    pub fn new(stream: impl Into<TlsStream<TcpStream>>) -> Self {
+        let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_HELLO).new_codec();
+        Self { frames: Framed::new(stream.into(), codec), last_heard: Instant::now() }
+    }
+
+    pub fn trust(&mut self) {
+        self.frames.codec_mut().set_max_frame_length(MAX_FRAME);
+        self.last_heard = Instant::now();
+    }
+
+    pub async fn queue(&mut self, frame: &impl Serialize) -> Result<(), Error> {
+        let bytes = serde_json::to_vec(frame).map_err(std::io::Error::from)?;
+        or_stalled(self.frames.feed(Bytes::from(bytes))).await
+    }
+
+    pub async fn send(&mut self, frame: &impl Serialize) -> Result<(), Error> {
+        self.queue(frame).await?;
+        or_stalled(SinkExt::<Bytes>::flush(&mut self.frames)).await
+    }
+
+    /// Safe to cancel.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+        let frame = timeout_at(self.last_heard + STALL, self.frames.next()).await.map_err(|_| Error::Stalled)?;
+        self.last_heard = Instant::now();
+        serde_json::from_slice(&frame.ok_or(Error::Closed)??).map_err(|error| Error::Decode(error.column()))
+    }
+}

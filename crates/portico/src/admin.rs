@@ -1,0 +1,119 @@
+//! The admin port: health, readiness, metrics and the running config. It changes nothing.
+
+use std::{
+    convert::Infallible,
+    net::{Ipv4Addr, SocketAddr},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::anyhow;
+use http::{Method, Request, Response, StatusCode, header};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use portico_ir::Private;
+use portico_proxy::Resources;
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, watch},
+};
+
+const MAX_CONNECTIONS: usize = 128;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+const TEXT: &str = "text/plain";
+
+pub struct Admin {
+    registry: Registry,
+    is_ready: AtomicBool,
+    resources: watch::Sender<Option<Resources>>,
+}
+
+impl Admin {
+    pub async fn start(address: Option<SocketAddr>, registry: Registry) -> anyhow::Result<Arc<Self>> {
+        let admin = Arc::new(Self { registry, is_ready: false.into(), resources: watch::Sender::new(None) });
+        if let Some(address) = address {
+            let listener = match TcpListener::bind(address).await {
+                // The host has no IPv6.
+                Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+                    TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+                }
+                bound => bound,
+            };
+            tokio::spawn(
+                admin
+                    .clone()
+                    .serve(listener.map_err(|error| anyhow!("cannot open the admin port {address}: {error}"))?),
+            );
+        }
+        Ok(admin)
+    }
+
+    pub fn set_ready(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Ordering::Relaxed);
+    }
+
+    pub fn set_resources(&self, resources: &Resources) {
+        self.resources.send_replace(Some(resources.clone()));
+    }
+
+    async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(permit) = room.clone().acquire_owned().await {
+            let Ok((stream, peer)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+                continue;
+            };
+            let admin = self.clone();
+            tokio::spawn(async move {
+                let service =
+                    service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.respond(&request, peer))));
+                let connection =
+                    http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+                let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+                drop(permit);
+            });
+        }
+    }
+
+    fn respond<B>(&self, request: &Request<B>, peer: SocketAddr) -> Response<String> {
+        let (status, kind, body) = match request.uri().path() {
+            _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+                (StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".into())
+            }
+            "/readyz" if !self.is_ready.load(Ordering::Relaxed) => {
+                (StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready\n".into())
+            }
+            "/healthz" | "/readyz" => (StatusCode::OK, TEXT, "ok\n".into()),
+            "/metrics" => {
+                let mut text = String::new();
+                let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+                (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", text)
+            }
+            // A request that came through a route has a loopback peer too.
+            "/config"
+                if !peer.ip().to_canonical().is_loopback() || request.headers().contains_key("x-forwarded-proto") =>
+            {
+                (StatusCode::FORBIDDEN, TEXT, "only for loopback callers\n".into())
+            }
+            "/config" if self.resources.borrow().is_some() => (StatusCode::OK, "application/json", self.config()),
+            _ => (StatusCode::NOT_FOUND, TEXT, "not found\n".into()),
+        };
+        let mut response = Response::new(body);
+        *response.status_mut() = status;
+        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
+        response
+    }
+
+    fn config(&self) -> String {
+        let resources = self.resources.borrow().clone().unwrap_or_default();
+        let entry = |(key, resource): (&portico_ir::Key, _)| json!({"gateway": key.gateway, "kind": key.kind, "name": key.name, "resource": resource});
+        let mut all: Value = resources.iter().map(entry).collect();
+        Private::redact(&mut all);
+        format!("{all:#}\n")
+    }
+}

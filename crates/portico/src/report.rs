@@ -1,0 +1,46 @@
+//! Status and diagnostics, for people.
+
+use std::{fmt::Display, io::Write};
+
+use portico_api::status::Status;
+use portico_manifest::{Document, printable};
+
+/// A closed pipe is no reason to stop serving, so failures to print are ignored.
+pub fn say(line: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+pub fn complain(line: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+pub fn has_problem(status: &Status) -> bool {
+    status.conditions().iter().any(|(_, condition)| condition.is_problem())
+}
+
+/// One line for an object that is fine, and otherwise one more for each problem.
+pub fn describe(document: &Document, status: &Status) -> String {
+    if !has_problem(status) {
+        return format!("ok       {}", document.key);
+    }
+    let mut text = format!("problem  {} ({})", document.key, printable(&document.place.to_string()));
+    for (place, condition) in status.conditions().into_iter().filter(|(_, condition)| condition.is_problem()) {
+        let (separator, value) =
+            (if place.is_empty() { "" } else { ": " }, if condition.status { "True" } else { "False" });
+        let line =
+            format!("{place}{separator}{:?}={value} {:?}: {}", condition.kind, condition.reason, condition.message);
+        text += &format!("\n         {}", printable(&line));
+    }
+    text
+}
+
+/// For an object that got no status. That is no mistake in itself: its parent may be in other files.
+pub fn describe_unserved(document: &Document) -> String {
+    let cause = match document.key.kind {
+        portico_api::Kind::GatewayClass => "it is another controller's",
+        portico_api::Kind::Gateway => "it is of another class",
+        portico_api::Kind::BackendTlsPolicy => "no route uses its targets",
+        _ => "it has no parent among the Gateways served",
+    };
+    format!("skipped  {}: {cause}", document.key)
+}

@@ -1,0 +1,201 @@
+//! `portico run`: files take the place of the API server, and the translator feeds a proxy in the same process.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, SocketAddr},
+    num::NonZeroUsize,
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{anyhow, bail};
+use portico_api::{Kind, Name, ObjectKey};
+use portico_ir::Port;
+use portico_manifest::{Document, Manifests, Watcher};
+use portico_proxy::{Options, Proxy};
+use portico_translate::{Mode, Settings, Translator};
+use prometheus_client::registry::Registry;
+use tokio::sync::mpsc;
+
+use crate::{
+    admin::Admin,
+    process::{self, Signals, parse_duration},
+    report::{self, complain, say},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files and folders of manifests.
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    serving: Serving,
+    /// Serve only Gateways of this class.
+    #[arg(long, value_name = "NAME")]
+    class: Option<Name>,
+}
+
+#[derive(clap::Args)]
+pub struct Serving {
+    /// The address to listen on. Use 0.0.0.0 or :: for all.
+    #[arg(long, default_value = "127.0.0.1", value_name = "ADDR")]
+    pub bind: IpAddr,
+    /// Serve /healthz, /readyz, /metrics and /config here.
+    #[arg(long, value_name = "ADDR:PORT")]
+    admin: Option<SocketAddr>,
+    /// Traffic threads. The default is one for each CPU, up to 8.
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// How long to keep accepting after a signal to stop, for a balancer in front.
+    #[arg(long, default_value = "0s", value_parser = parse_duration, value_name = "DURATION")]
+    drain_delay: Duration,
+    /// How long to wait after that for the work in progress.
+    #[arg(long, default_value = "30s", value_parser = parse_duration, value_name = "DURATION")]
+    drain_timeout: Duration,
+}
+
+pub type Changes = Vec<(ObjectKey, Option<Arc<Document>>)>;
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(missing) = args.paths.iter().find(|path| path.as_os_str() != "-" && !path.exists()) {
+        bail!("{} does not exist", missing.display());
+    }
+    let (sender, edits) = mpsc::channel(1);
+    let mut manifests = Manifests::new(args.paths);
+    let first = manifests.reload();
+    first.diagnostics.iter().for_each(complain);
+    if manifests.has_errors() && !manifests.objects().keys().any(|key| key.kind == Kind::Gateway) {
+        bail!("there is no valid Gateway to serve");
+    }
+    std::thread::Builder::new().name("files".into()).spawn(move || {
+        let mut watcher = Watcher::default();
+        loop {
+            watcher.wait(&manifests);
+            let reload = manifests.reload();
+            reload.diagnostics.iter().for_each(complain);
+            if sender.blocking_send(reload.changes).is_err() {
+                return;
+            }
+        }
+    })?;
+    serve(&args.serving, args.class, first.changes, edits, || {}).await
+}
+
+/// Calls `on_ready` once the first objects are being served.
+pub async fn serve(
+    serving: &Serving,
+    class: Option<Name>,
+    first: Changes,
+    mut edits: mpsc::Receiver<Changes>,
+    on_ready: impl FnOnce(),
+) -> anyhow::Result<ExitCode> {
+    let mut signals = Signals::listen()?;
+    let mut registry = Registry::with_prefix("portico_proxy");
+    let options = Options { bind: Some(serving.bind), threads: process::threads(serving.threads) };
+    let settings = Settings {
+        mode: Mode::Files { class, shared_ports: true },
+        reserved_port: serving.admin.map(|admin| admin.port()),
+        ..Settings::default()
+    };
+    let mut gateway = FileGateway {
+        proxy: Proxy::start(&options, &mut registry)?,
+        admin: Admin::start(serving.admin, registry).await?,
+        translator: Translator::new(settings),
+        bind: serving.bind,
+        documents: BTreeMap::new(),
+        troubled: BTreeSet::new(),
+        ports: BTreeMap::new(),
+    };
+    gateway.apply(first).await;
+    if gateway.ports.is_empty() {
+        say("No listeners yet. Waiting for a Gateway.");
+    } else if !gateway.ports.values().any(|is_open| *is_open) {
+        return Err(anyhow!("no listener's port could be opened"));
+    }
+    gateway.admin.set_ready(true);
+    on_ready();
+
+    let (mut is_draining, mut drained) = (false, std::pin::pin!(tokio::time::sleep(Duration::ZERO)));
+    loop {
+        tokio::select! {
+            Some(changes) = edits.recv() => gateway.apply(changes).await,
+            () = signals.next() => {
+                let delay = if std::mem::replace(&mut is_draining, true) { Duration::ZERO } else { serving.drain_delay };
+                drained.set(tokio::time::sleep(delay));
+                gateway.admin.set_ready(false);
+                gateway.proxy.begin_drain().await;
+            }
+            () = &mut drained, if is_draining => break,
+        }
+    }
+    signals.stop(&gateway.proxy, serving.drain_timeout).await;
+    Ok(ExitCode::SUCCESS)
+}
+
+struct FileGateway {
+    proxy: Proxy,
+    admin: Arc<Admin>,
+    translator: Translator,
+    bind: IpAddr,
+    documents: BTreeMap<ObjectKey, Arc<Document>>,
+    /// Objects whose problems have been printed, so that their recovery is too.
+    troubled: BTreeSet<ObjectKey>,
+    /// With whether each is open.
+    ports: BTreeMap<Port, bool>,
+}
+
+impl FileGateway {
+    async fn apply(&mut self, changes: Changes) {
+        if changes.is_empty() && self.ports.values().all(|is_open| *is_open) {
+            return;
+        }
+        let (is_first, mut edited) = (self.documents.is_empty(), Vec::new());
+        for (key, document) in changes {
+            self.translator.set(key.clone(), document.as_ref().map(|document| document.object.clone()));
+            match document {
+                Some(document) => self.documents.insert(key.clone(), document),
+                None => self.documents.remove(&key),
+            };
+            edited.push(key);
+        }
+        let output = self.translator.take_output();
+        let failures = self.proxy.apply(output.resources.into_iter().collect()).await;
+        self.admin.set_resources(self.proxy.resources());
+
+        for (key, status) in &output.statuses {
+            let was_troubled = self.troubled.remove(key);
+            let Some((document, status)) = self.documents.get(key).zip(status.as_ref()) else { continue };
+            if report::has_problem(status) {
+                self.troubled.insert(key.clone());
+            }
+            if was_troubled || self.troubled.contains(key) {
+                say(report::describe(document, status));
+            }
+        }
+        let is_unserved =
+            |key: &&ObjectKey| key.kind.is_route() && output.statuses.get(key).map_or(is_first, Option::is_none);
+        edited
+            .iter()
+            .filter(is_unserved)
+            .filter_map(|key| self.documents.get(key))
+            .for_each(|route| say(report::describe_unserved(route)));
+        self.report_ports(&failures);
+        if !is_first && !edited.is_empty() {
+            say(format_args!("Applied changes to {} object{}", edited.len(), if edited.len() == 1 { "" } else { "s" }));
+        }
+    }
+
+    fn report_ports(&mut self, failures: &BTreeMap<Port, std::io::Error>) {
+        let ports: BTreeMap<_, _> = self.proxy.ports().map(|port| (port, !failures.contains_key(&port))).collect();
+        for (port, _) in ports.iter().filter(|(port, is_open)| self.ports.get(port) != Some(is_open)) {
+            let address = format!("{} ({:?})", SocketAddr::new(self.bind, port.number), port.transport).to_uppercase();
+            match failures.get(port) {
+                Some(error) => complain(format_args!("error: cannot listen on {address}: {error}")),
+                None => say(format_args!("Listening on {address}")),
+            }
+        }
+        self.ports = ports;
+    }
+}
