@@ -45,7 +45,7 @@ rules:
   verbs: [patch]
 - apiGroups: [events.k8s.io]
   resources: [events]
-  verbs: [create, patch]
+  verbs: [create]
 # What is made for each Gateway.
 - apiGroups: [""]
   resources: [serviceaccounts, services]

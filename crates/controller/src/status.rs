@@ -15,9 +15,8 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use kube::{
     Client,
     api::{Patch, PatchParams},
-    runtime::events::{Recorder, Reporter},
 };
-use portico_api::{CONTROLLER_NAME, Name, NamespacedName, ObjectKey, status::Status};
+use portico_api::{Name, NamespacedName, ObjectKey, status::Status};
 use portico_delivery::Store;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use serde_json::json;
@@ -40,7 +39,7 @@ const PARALLEL_WRITES: usize = 8;
 
 pub(crate) struct Writer {
     client: Client,
-    recorder: Recorder,
+    pod_name: String,
     store: Arc<Store>,
     board: Mutex<Board>,
     wake: Notify,
@@ -50,12 +49,11 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn new(client: Client, options: &Options, store: Arc<Store>, registry: &mut Registry) -> Self {
-        let reporter = Reporter { controller: CONTROLLER_NAME.into(), instance: Some(options.pod_name.clone()) };
         let (writes, failures) = (Counter::default(), Counter::default());
         registry.register("status_writes", "Status patches that succeeded", writes.clone());
         registry.register("status_write_failures", "Status patches that failed, conflicts included", failures.clone());
-        let recorder = Recorder::new(client.clone(), reporter);
-        Self { client, recorder, board: Board::new(store.clone()).into(), store, wake: Notify::new(), writes, failures }
+        let pod_name = options.pod_name.clone();
+        Self { client, pod_name, board: Board::new(store.clone()).into(), store, wake: Notify::new(), writes, failures }
     }
 
     /// `ready` has the ready proxies of each Gateway for which they may have changed.
@@ -107,7 +105,7 @@ impl Writer {
             Ok(object) => {
                 self.writes.inc();
                 lock(&self.board).written(&write, Stored::new(stored.version, &to_json(object)));
-                events::announce(&self.recorder, &write).await;
+                events::announce(&self.client, &self.pod_name, &write).await;
             }
             Err(error) => {
                 self.failures.inc();

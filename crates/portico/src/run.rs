@@ -126,10 +126,14 @@ pub async fn serve(
                 drained.set(tokio::time::sleep(delay));
                 gateway.admin.set_ready(false);
                 gateway.proxy.begin_drain().await;
+                if !delay.is_zero() {
+                    say("Draining");
+                }
             }
             () = &mut drained, if is_draining => break,
         }
     }
+    say("Finishing the requests in progress");
     signals.stop(&gateway.proxy, serving.drain_timeout).await;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,1 +1,19 @@
+//! Real backends, clients and certificates for Portico's tests.
+#![expect(clippy::unwrap_used, reason = "a failure here fails the test")]
 
+pub mod backend;
+pub mod client;
+pub mod grpc;
+pub mod load;
+pub mod manifests;
+pub mod pki;
+pub mod raw;
+
+use std::time::Duration;
+
+/// Far longer than anything takes, so that a test which would hang fails instead.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn soon<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.expect("it did not happen in time")
+}

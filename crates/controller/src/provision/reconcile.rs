@@ -103,7 +103,7 @@ impl Provisioner {
             };
             match outcome {
                 Err(Failure::Refused(cause)) => {
-                    drop(refusal.get_or_insert(format!("{} {name}: {cause}", part.resource().kind)))
+                    refusal = refusal.or(Some(format!("{} {name}: {cause}", part.resource().kind)))
                 }
                 other => other?,
             }

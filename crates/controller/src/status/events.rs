@@ -1,9 +1,9 @@
 //! Kubernetes Events for what a status write brought: each new problem, and a Gateway that became programmed.
 
-use k8s_openapi::api::core::v1::ObjectReference;
-use kube::runtime::events::{Event, EventType, Recorder};
+use k8s_openapi::{api::{core::v1::ObjectReference, events::v1::Event}, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kube::{Api, Client, api::{ObjectMeta, PostParams}};
 use portico_api::{
-    Kind,
+    CONTROLLER_NAME, Kind,
     status::{Condition, ConditionType, Reason},
 };
 use serde_json::{Value, json};
@@ -14,7 +14,8 @@ use crate::backoff::{self, bounded};
 const MAX_NOTE: usize = 1000;
 const MAX_EVENTS: usize = 4;
 
-pub(super) async fn announce(recorder: &Recorder, Write { key, stored, before, wanted, .. }: &Write) {
+/// kube's recorder is not used, because it folds Events of one reason together and keeps only the first message.
+pub(super) async fn announce(client: &Client, pod_name: &str, Write { key, stored, before, wanted, .. }: &Write) {
     let reference = ObjectReference {
         api_version: Some(key.kind.api_version(stored.version)),
         kind: Some(key.kind.name().into()),
@@ -36,14 +37,21 @@ pub(super) async fn announce(recorder: &Recorder, Write { key, stored, before, w
             if place.is_empty() { condition.message.to_string() } else { format!("{place}: {}", condition.message) };
         note.truncate(note.floor_char_boundary(MAX_NOTE));
         let is_warning = condition.is_problem() || condition.message != portico_api::status::PROGRAMMED;
+        let name = format!("{:.200}-{:016x}", key.name.name.replace('.', "-"), fastrand::u64(..));
         let event = Event {
-            type_: if is_warning { EventType::Warning } else { EventType::Normal },
-            reason: format!("{:?}", condition.reason),
+            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            event_time: Some(MicroTime(jiff::Timestamp::now())),
+            type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(format!("{:?}", condition.reason)),
+            action: Some(format!("Set{:?}", condition.kind)),
             note: Some(note),
-            action: format!("Set{:?}", condition.kind),
-            secondary: None,
+            regarding: Some(reference.clone()),
+            reporting_controller: Some(CONTROLLER_NAME.into()),
+            reporting_instance: Some(pod_name.into()),
+            ..Event::default()
         };
-        if let Err(error) = bounded(recorder.publish(&event, &reference)).await {
+        let api = Api::namespaced(client.clone(), reference.namespace.as_deref().unwrap_or("default"));
+        if let Err(error) = bounded(api.create(&PostParams::default(), &event)).await {
             tracing::debug!(object = %key, error = backoff::describe(&error), "cannot record an Event");
         }
     }

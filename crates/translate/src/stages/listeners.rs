@@ -1,11 +1,13 @@
-//! Settles conflicts between parents, and emits the listeners that won.
+//! Settles conflicts between listeners, and emits the listeners that won.
 
-use portico_api::{Kind, ObjectKey, status::Problem};
+use std::sync::Arc;
+
+use portico_api::{Kind, ObjectKey, status::{Problem, Reason}};
 use portico_ir as ir;
 
 use super::{
     Link,
-    parent::{Listener, conflict},
+    parent::{Claim, Listener, Parent},
 };
 use crate::engine::Cx;
 
@@ -14,7 +16,7 @@ pub(crate) type Conflicts = Vec<Option<Problem>>;
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Conflicts> {
     let parent = cx.get(&cx.db.parents, key)?;
-    let conflicts: Conflicts = parent.listeners.iter().map(|listener| find_conflict(cx, listener)).collect();
+    let conflicts: Conflicts = parent.listeners.iter().map(|listener| find_conflict(cx, parent, listener)).collect();
     for (listener, _) in parent.listeners.iter().zip(&conflicts).filter(|(_, conflict)| conflict.is_none()) {
         let Some((candidate, claim)) = &listener.candidate else { continue };
         let resource = ir::Resource::Listener(candidate.clone());
@@ -36,13 +38,23 @@ pub(super) fn can_serve(listener: &Listener) -> bool {
     !listener.section.kinds.is_empty() && listener.candidate.as_ref().is_some_and(|(candidate, _)| has_keys(candidate))
 }
 
-fn find_conflict(cx: &Cx, listener: &Listener) -> Option<Problem> {
-    if listener.conflict.is_some() {
-        return listener.conflict.clone();
-    }
-    let (candidate, claim) = listener.candidate.as_ref()?;
-    let port_owner = cx.first(&cx.db.port_claims, &claim.port).filter(|owner| owner.family != claim.family);
-    let host = (claim.port.clone(), claim.family, candidate.hostname.clone());
-    let rival = port_owner.or_else(|| cx.first(&cx.db.host_claims, &host).filter(|owner| *owner != claim))?;
-    Some(conflict(claim, rival))
+/// Between parents the senior one wins. Listeners of one parent have no order, so they all lose.
+fn find_conflict(cx: &Cx, parent: &Parent, listener: &Listener) -> Option<Problem> {
+    let (own, claim) = listener.candidate.as_ref()?;
+    let owner = cx.first(&cx.db.port_claims, &claim.port)?;
+    // A sibling of another protocol is no rival if it has lost the port to a senior parent anyway.
+    let clashes = |(other, rival): &&(Arc<ir::Listener>, Arc<Claim>)| {
+        let is_indistinct = if rival.family == claim.family { other.hostname == own.hostname } else { owner.is_sibling_of(claim) };
+        rival != claim && rival.port == claim.port && is_indistinct
+    };
+    let sibling = parent.listeners.iter().flat_map(|listener| &listener.candidate).find(clashes).map(|(_, rival)| rival);
+    let host = (claim.port.clone(), claim.family, own.hostname.clone());
+    let host_owner = cx.first(&cx.db.host_claims, &host).filter(|first| *first != claim);
+    let rival = Some(owner).filter(|owner| owner.family != claim.family).or(sibling).or(host_owner)?;
+    let (port, name) = (claim.port.1, rival.owner());
+    Some(if rival.family == claim.family && claim.family != ir::Family::Opaque {
+        Reason::HostnameConflict.because(format!("{name} has the same hostname on port {port}"))
+    } else {
+        Reason::ProtocolConflict.because(format!("port {port} cannot be shared with {name}"))
+    })
 }

@@ -32,8 +32,6 @@ pub(crate) struct Listener {
     pub secrets: Vec<NamespacedName>,
     pub unaccepted: Option<Problem>,
     pub unresolved: Option<Problem>,
-    /// With another listener of the same parent. Neither wins.
-    pub conflict: Option<Problem>,
 }
 
 /// What a route needs to know of a parent.
@@ -70,6 +68,10 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        (&self.gateway, &self.listener_set) == (&other.gateway, &other.listener_set)
+    }
+
     pub fn owner(&self) -> String {
         let (kind, (_, name)) =
             self.listener_set.as_ref().map_or((Kind::Gateway, &self.gateway), |set| (Kind::ListenerSet, set));
@@ -106,33 +108,12 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Parent> {
     let listener_set = set.map(|_| (meta.creation_timestamp.clone(), key.name.clone()));
     let owner = Owner { key, gateway_name: &name, gateway, listener_set };
     let specs = if refusal.is_some() { &[] } else { specs.as_slice() };
-    let mut listeners: Vec<_> = specs.iter().map(|spec| owner.listener(cx, spec)).collect();
-    for at in 0..listeners.len() {
-        listeners[at].conflict = inner_conflict(&listeners, at);
-    }
-    for (listener, claim) in listeners.iter().filter(|listener| listener.conflict.is_none()).flat_map(|l| &l.candidate)
-    {
+    let listeners: Vec<_> = specs.iter().map(|spec| owner.listener(cx, spec)).collect();
+    for (listener, claim) in listeners.iter().flat_map(|listener| &listener.candidate) {
         cx.link(Link::PortClaim(claim.port.clone(), claim.clone()));
         cx.link(Link::HostClaim((claim.port.clone(), claim.family, listener.hostname.clone()), claim.clone()));
     }
     Some(Parent { gateway: name, generation: meta.generation, refusal, listeners })
-}
-
-fn inner_conflict(listeners: &[Listener], at: usize) -> Option<Problem> {
-    let (own, claim) = listeners[at].candidate.as_ref()?;
-    let others = listeners.iter().enumerate().filter(|(other, _)| *other != at).flat_map(|(_, other)| &other.candidate);
-    let mut rivals = others.filter(|(_, rival)| rival.port == claim.port);
-    let rival = rivals.find(|(other, rival)| rival.family != claim.family || other.hostname == own.hostname)?;
-    Some(conflict(claim, &rival.1))
-}
-
-pub(super) fn conflict(own: &Claim, rival: &Claim) -> Problem {
-    let (port, owner) = (own.port.1, rival.owner());
-    if own.family == rival.family && own.family != ir::Family::Opaque {
-        Reason::HostnameConflict.because(format!("{owner} has the same hostname on port {port}"))
-    } else {
-        Reason::ProtocolConflict.because(format!("port {port} cannot be shared with {owner}"))
-    }
 }
 
 struct Owner<'a> {
@@ -165,7 +146,6 @@ impl Owner<'_> {
             secrets: Vec::new(),
             unaccepted: None,
             unresolved: bad_kinds,
-            conflict: None,
         };
         match protocol.and_then(|protocol| usable(cx, spec, protocol)) {
             Err(problem) => listener.unaccepted = Some(problem),

@@ -1,0 +1,23 @@
+//! Portico on a real cluster, driven through kubectl. `cargo xtask e2e` runs these, and `--full` adds the ignored ones.
+
+/// Each has a namespace of its own, so they run side by side.
+mod shared {
+    mod owned;
+    mod parameters;
+    mod schemas;
+    mod serving;
+    mod status;
+    mod tokens;
+}
+
+/// These disturb the whole cluster.
+mod alone {
+    mod availability;
+    mod crds;
+    mod live;
+    mod zero_loss;
+}
+
+mod kubectl;
+mod portico;
+mod space;

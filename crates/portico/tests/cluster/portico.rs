@@ -1,0 +1,98 @@
+//! The installed Portico: its controller, and the containers of any of its pods.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use portico_testkit::client::{Body, Client, get};
+use serde_json::Value;
+
+use crate::kubectl::{items, run, text, until};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_portico");
+pub const LIVE: &str = "portico.dev/Live";
+const CONTROLLERS: &str = "pods -n portico-system -l app.kubernetes.io/name=portico";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    pub ip: std::net::IpAddr,
+    container: String,
+}
+
+impl Pod {
+    /// Waits until there are this many pods, all of them ready.
+    pub async fn ready(what: &str, count: usize) -> Vec<Self> {
+        let is_staying = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_null();
+        let is_ready = |pod: &Value| {
+            items(&pod["status"]["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "True")
+        };
+        let pods = until(what, |pods| {
+            let staying: Vec<_> = pods.iter().filter(|pod| is_staying(pod)).collect();
+            staying.len() == count && staying.iter().all(|pod| is_ready(pod))
+        });
+        let describe = |pod: &Value| Self {
+            name: text(&pod["metadata"]["name"]).into(),
+            ip: text(&pod["status"]["podIP"]).parse().unwrap(),
+            container: text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", ""),
+        };
+        pods.await.iter().filter(|pod| is_staying(pod)).map(describe).collect()
+    }
+
+    pub async fn signal(&self, signal: &str) {
+        node_state();
+        run(&format!("ctr -n k8s.io tasks kill --signal {signal} {}", self.container)).await;
+    }
+
+    pub async fn metric(&self, name: &str) -> Option<u64> {
+        let metrics = fetch((self.ip, 19100).into(), "/metrics").await?.1;
+        metrics.lines().find_map(|line| line.strip_prefix(&format!("portico_{name} ")))?.parse().ok()
+    }
+}
+
+/// The outcome and the body of one request, if there was an answer.
+pub async fn fetch(address: SocketAddr, target: &str) -> Option<(String, String)> {
+    let reply = Client::connect(address, false).await.ok()?.try_send(get(target), Body::empty()).await.ok()?;
+    Some((reply.outcome(), String::from_utf8_lossy(&reply.body).into()))
+}
+
+pub fn node_state() -> PathBuf {
+    std::env::var_os("PORTICO_NODE_STATE")
+        .expect("this test needs the project's own cluster, to reach its processes")
+        .into()
+}
+
+pub async fn controllers() -> Vec<Pod> {
+    Pod::ready(CONTROLLERS, 2).await
+}
+
+pub async fn leader() -> Pod {
+    let pods = controllers().await;
+    let holder = |lease: &Value| pods.iter().find(|pod| lease["spec"]["holderIdentity"] == pod.name).cloned();
+    holder(&until("leases -n portico-system", |leases| leases.iter().any(|lease| holder(lease).is_some())).await[0])
+        .unwrap()
+}
+
+/// Ends the leader with no chance to hand its Lease over, and keeps it from coming back under the same name.
+pub async fn kill_leader() {
+    let killed = leader().await;
+    killed.signal("SIGSTOP").await;
+    run(&format!("kubectl -n portico-system delete pod {} --wait=false", killed.name)).await;
+    killed.signal("SIGKILL").await;
+    assert_ne!(leader().await.name, killed.name);
+}
+
+pub async fn stop_controllers() {
+    run("kubectl -n portico-system scale deployment/portico --replicas=0").await;
+    run(&format!("kubectl wait {CONTROLLERS} --for=delete --timeout=2m")).await;
+}
+
+pub async fn start_controllers() {
+    run("kubectl -n portico-system scale deployment/portico --replicas=2").await;
+    leader().await;
+}
+
+pub async fn upgrade(values: &str) {
+    let chart = format!("{}/charts/portico", std::env::var("PORTICO_ROOT").unwrap());
+    let upgrade = format!("helm upgrade portico -n portico-system --reset-values --force-conflicts --wait {values}");
+    crate::kubectl::try_run(&upgrade, &[&chart], "").await.unwrap();
+    leader().await;
+}

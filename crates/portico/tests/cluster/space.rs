@@ -1,0 +1,147 @@
+//! One test's namespace. It enforces the `restricted` Pod Security level.
+
+use std::net::{IpAddr, SocketAddr};
+
+use portico_testkit::manifests::*;
+use serde_json::{Value, json};
+
+use crate::{
+    kubectl::{condition, eventually, run, text, try_run, until},
+    portico::{BINARY, Pod, fetch},
+};
+
+pub const HTTP: &str = "{name: http, protocol: HTTP, port: 80}";
+/// Refers the Gateway to what [`parameters`] writes.
+pub const WITH_PARAMETERS: &str =
+    "infrastructure: {parametersRef: {group: portico.dev, kind: GatewayParameters, name: edge}}";
+
+pub fn parameters(fields: &str) -> String {
+    object("portico.dev/v1alpha1", "GatewayParameters", "edge", &format!("spec: {{{}}}", fields.replace('\n', " ")))
+}
+
+/// A Deployment of the test backend, with its Service.
+pub fn backend(name: &str, replicas: u8) -> String {
+    let container = json!({
+        "name": "backend", "image": "localhost/test-backend:dev", "args": [name],
+        "readinessProbe": {"httpGet": {"path": "/", "port": 8080}, "periodSeconds": 1, "timeoutSeconds": 5},
+        "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+    });
+    let security = json!({"runAsNonRoot": true, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}});
+    let pod = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container], "securityContext": security, "terminationGracePeriodSeconds": 10}});
+    let deployment = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": pod});
+    let service = format!("spec: {{selector: {{app: {name}}}, ports: [{{port: 80, targetPort: 8080}}]}}");
+    object("apps/v1", "Deployment", name, &format!("spec: {deployment}")) + &object("v1", "Service", name, &service)
+}
+
+/// The route `app`, which sends everything to one Service.
+pub fn app(service: &str) -> String {
+    http_route("app", &format!("{{{}}}", to(service)))
+}
+
+pub struct Space(pub String);
+
+impl Space {
+    pub async fn new(purpose: &str) -> Self {
+        let space = Self(format!("{purpose}-{:04x}", fastrand::u16(..)));
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        space
+            .apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": space.0, "labels": labels}})
+                .to_string()])
+            .await;
+        space
+    }
+
+    /// With the Gateway `edge` serving the backend `web` through the route `app`.
+    pub async fn serving(purpose: &str, proxies: usize) -> (Self, SocketAddr) {
+        let space = Self::new(purpose).await;
+        space
+            .apply(&[
+                parameters(&format!("deployment: {{replicas: {proxies}}}")),
+                gateway(HTTP, WITH_PARAMETERS),
+                app("web"),
+                backend("web", 1),
+            ])
+            .await;
+        space.proxies(proxies).await;
+        let address = SocketAddr::new(space.address().await, 80);
+        answers(address, "web").await;
+        (space, address)
+    }
+
+    pub async fn apply(&self, manifests: &[String]) {
+        let apply = format!("kubectl -n {} apply --server-side --force-conflicts --validate=false -f -", self.0);
+        try_run(&apply, &[], &manifests.concat()).await.unwrap();
+    }
+
+    pub async fn kubectl(&self, words: &str) -> String {
+        run(&format!("kubectl -n {} {words}", self.0)).await
+    }
+
+    pub async fn patch(&self, what: &str, patch: Value) {
+        try_run(&format!("kubectl -n {} patch {what} --type=merge -p", self.0), &[&patch.to_string()], "")
+            .await
+            .unwrap();
+    }
+
+    pub async fn get(&self, what: &str) -> Value {
+        serde_json::from_str(&self.kubectl(&format!("get {what} -o json")).await).unwrap()
+    }
+
+    /// The arguments that select `kind/name`, whether or not it exists.
+    pub fn select(&self, what: &str) -> String {
+        let (kind, name) = what.split_once('/').unwrap();
+        format!("{kind} -n {} --field-selector metadata.name={name}", self.0)
+    }
+
+    pub async fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        until(&self.select(what), |objects| objects.iter().any(|object| holds(object))).await.remove(0)
+    }
+
+    pub async fn until_condition(&self, what: &str, kind: &str, expected: &str) -> Value {
+        self.until(what, |object| condition(object, kind) == expected).await
+    }
+
+    pub async fn until_gone(&self, what: &str) {
+        self.kubectl(&format!("wait {what} --for=delete --timeout=2m")).await;
+    }
+
+    pub async fn until_event(&self, reason: &str, words: &str) {
+        until(&format!("events -n {}", self.0), |events| {
+            events.iter().any(|event| event["reason"] == reason && text(&event["message"]).contains(words))
+        })
+        .await;
+    }
+
+    pub async fn address(&self) -> IpAddr {
+        text(&self.until_condition("gateway/edge", "Programmed", "True/Programmed").await["status"]["addresses"][0]["value"]).parse().unwrap()
+    }
+
+    pub async fn proxies(&self, count: usize) -> Vec<Pod> {
+        Pod::ready(&format!("pods -n {} -l gateway.networking.k8s.io/gateway-name=edge", self.0), count).await
+    }
+
+    pub async fn wait_live(&self, route: &str, timeout: &str) -> Result<String, String> {
+        try_run("env", &[BINARY, "wait", route, "-n", &self.0, "--timeout", timeout], "").await
+    }
+
+    pub async fn apply_live(&self, route: String) {
+        self.apply(&[route]).await;
+        self.wait_live("httproute/app", "2m").await.unwrap();
+    }
+}
+
+impl Drop for Space {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            let _ =
+                std::process::Command::new("kubectl").args(["delete", "namespace", &self.0, "--wait=false"]).output();
+        }
+    }
+}
+
+pub async fn answers(address: SocketAddr, outcome: &str) {
+    eventually(&format!("{address} answers {outcome}"), async || {
+        fetch(address, "/").await.is_some_and(|reply| reply.0 == outcome)
+    })
+    .await;
+}

@@ -1,0 +1,178 @@
+//! Runs `portico` on a folder of manifests.
+
+use std::{
+    fs,
+    net::{SocketAddr, TcpListener, UdpSocket},
+    path::Path,
+    process::Stdio,
+    sync::atomic::{AtomicU32, Ordering::Relaxed},
+};
+
+use portico_testkit::{
+    client::{Client, get},
+    manifests::gateway,
+    soon,
+};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, BufReader},
+    process::{Child, Command},
+    sync::watch,
+};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_portico");
+/// `$PORT` in a manifest stands for the port of [`Portico::address`].
+pub const HTTP: &str = "{name: http, protocol: HTTP, port: $PORT}";
+
+/// A port below the range that the kernel hands out, so that nothing else takes it before the proxy does.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let candidates =
+        std::iter::repeat_with(|| (20_000 + (std::process::id() * 500 + NEXT.fetch_add(1, Relaxed)) % 10_000) as u16);
+    candidates
+        .take(10_000)
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok() && UdpSocket::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
+}
+
+pub struct Portico {
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    pub folder: TempDir,
+    pub process: Child,
+    output: watch::Receiver<Vec<String>>,
+    lines_read: usize,
+}
+
+impl Portico {
+    /// With the Gateway `edge` and its one HTTP listener.
+    pub async fn http(manifests: &[String]) -> Self {
+        Self::start(&[&[gateway(HTTP, "")], manifests].concat()).await
+    }
+
+    pub async fn start(manifests: &[String]) -> Self {
+        Self::start_with(manifests, &["--threads=1"]).await
+    }
+
+    pub async fn start_with(manifests: &[String], arguments: &[&str]) -> Self {
+        let prepare = |folder: &Path, port: u16| {
+            fs::write(folder.join("all.yaml"), manifests.concat().replace("$PORT", &port.to_string())).unwrap();
+            [&["run", "."], arguments].concat().into_iter().map(String::from).collect()
+        };
+        Self::launch(prepare).await
+    }
+
+    /// `prepare` gets the working folder and a port, and returns the arguments.
+    pub async fn launch(prepare: impl FnOnce(&Path, u16) -> Vec<String>) -> Self {
+        let (folder, [address, admin]) =
+            (tempfile::tempdir().unwrap(), [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port()))));
+        let mut command = Command::new(BINARY);
+        command.args(prepare(folder.path(), address.port())).arg(format!("--admin={admin}")).current_dir(&folder);
+        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let (lines, output) = watch::channel(Vec::new());
+        tokio::spawn(collect(process.stdout.take().unwrap(), lines.clone()));
+        tokio::spawn(collect(process.stderr.take().unwrap(), lines));
+        let mut portico = Self { address, admin, folder, process, output, lines_read: 0 };
+        portico.expect("Listening on").await;
+        assert!(!portico.output().contains("error:"), "{}", portico.output());
+        portico
+    }
+
+    pub fn output(&self) -> String {
+        self.output.borrow().join("\n")
+    }
+
+    /// Waits for a line with this text, after the last one that was waited for.
+    pub async fn expect(&mut self, text: &str) {
+        let from = self.lines_read;
+        self.lines_read = self.find(text, from).await + 1;
+    }
+
+    /// Waits for a line with this text, anywhere in the output.
+    pub async fn has_said(&mut self, text: &str) {
+        self.find(text, 0).await;
+    }
+
+    async fn find(&mut self, text: &str, from: usize) -> usize {
+        let position = |lines: &Vec<String>| lines[from..].iter().position(|line| line.contains(text));
+        let found =
+            tokio::time::timeout(portico_testkit::PATIENCE, self.output.wait_for(|lines| position(lines).is_some()))
+                .await;
+        let found = found.ok().and_then(|lines| position(&*lines.ok()?));
+        from + found.unwrap_or_else(|| panic!("no {text:?} in:\n{}", self.output()))
+    }
+
+    /// Replaces the file as an editor does.
+    pub fn write(&self, manifests: &[String]) {
+        let temporary = self.folder.path().join(".all.yaml.swp");
+        fs::write(&temporary, manifests.concat().replace("$PORT", &self.address.port().to_string())).unwrap();
+        fs::rename(temporary, self.folder.path().join("all.yaml")).unwrap();
+    }
+
+    pub async fn edit(&mut self, manifests: &[String]) {
+        self.write(manifests);
+        self.expect("Applied changes").await;
+    }
+
+    pub async fn edit_http(&mut self, manifests: &[String]) {
+        self.edit(&[&[gateway(HTTP, "")], manifests].concat()).await;
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::http1(self.address).await
+    }
+
+    pub async fn admin(&self, path: &str) -> String {
+        String::from_utf8(Client::http1(self.admin).await.send(get(path)).await.body.into()).unwrap()
+    }
+
+    pub async fn metric(&self, series: &str) -> u64 {
+        let metrics = self.admin("/metrics").await;
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("portico_proxy_{series} ")))
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
+    pub fn terminate(&self) {
+        kill_process(Pid::from_raw(self.process.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+    }
+
+    pub async fn exits_cleanly(&mut self) -> bool {
+        soon(self.process.wait()).await.unwrap().success()
+    }
+}
+
+async fn collect(output: impl AsyncRead + Unpin, all: watch::Sender<Vec<String>>) {
+    let mut lines = BufReader::new(output).lines();
+    while let Ok(Some(line)) = lines.next_line().await {
+        all.send_modify(|all| all.push(line));
+    }
+}
+
+/// Runs a real client, such as curl. The test fails if it is not installed.
+pub async fn program(name: &str, arguments: &[&str]) -> (Option<i32>, String) {
+    let output = soon(Command::new(name).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output()).await;
+    let output = output.unwrap_or_else(|error| panic!("this test needs {name}: {error}"));
+    (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
+}
+
+/// How many of so many requests have each of these outcomes.
+pub async fn tally<const N: usize>(
+    client: &mut Client,
+    target: &str,
+    requests: usize,
+    outcomes: [&str; N],
+) -> [usize; N] {
+    let mut counts = [0; N];
+    for _ in 0..requests {
+        let outcome = client.outcome(target).await;
+        counts
+            [outcomes.iter().position(|known| *known == outcome).unwrap_or_else(|| panic!("unexpected {outcome}"))] +=
+            1;
+    }
+    counts
+}

@@ -1,0 +1,222 @@
+//! A backend for HTTP/1.1, HTTP/2, WebSocket and gRPC. It answers with what it saw, unless a header says otherwise:
+//!
+//! - `x-status`: that status. `x-fail-first`: 503 for the backend's first so many requests.
+//! - `x-delay-first`: no answer ever, for its first so many requests.
+//! - `x-respond`: a `name=value` header to add.
+//! - `x-echo`: the request's body and trailers, as they arrive.
+//! - `x-ticks`: so many lines, one a second.
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt};
+use http::{HeaderMap, HeaderName, Request, Response};
+use http_body_util::{BodyExt, Channel, Full};
+use hyper::{body::Incoming, service::service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::conn::auto,
+};
+use rustls::ServerConfig;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    task::{JoinHandle, JoinSet},
+};
+use tokio_tungstenite::{WebSocketStream, tungstenite};
+use tokio_util::either::Either;
+use tonic::body::Body;
+
+use crate::{grpc, soon};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Seen {
+    pub backend: String,
+    pub method: String,
+    pub target: String,
+    pub host: String,
+    pub is_http2: bool,
+    pub headers: BTreeMap<String, String>,
+    pub trailers: BTreeMap<String, String>,
+    pub body: String,
+    pub peer_port: u16,
+}
+
+struct State {
+    name: String,
+    hits: AtomicUsize,
+    last: watch::Sender<Option<Seen>>,
+}
+
+pub struct Backend {
+    pub address: SocketAddr,
+    state: Arc<State>,
+    stopping: watch::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Backend {
+    pub async fn start(name: &str) -> Self {
+        Self::start_on(name, "127.0.0.1:0", None).await
+    }
+
+    pub async fn start_tls(name: &str, tls: ServerConfig) -> Self {
+        Self::start_on(name, "127.0.0.1:0", Some(tls)).await
+    }
+
+    pub async fn start_on(name: &str, address: &str, tls: Option<ServerConfig>) -> Self {
+        let listener = TcpListener::bind(address).await.unwrap();
+        let state = Arc::new(State { name: name.into(), hits: 0.into(), last: watch::Sender::new(None) });
+        let (stopping, stopped) = watch::channel(());
+        Self {
+            address: listener.local_addr().unwrap(),
+            state: state.clone(),
+            stopping,
+            task: tokio::spawn(accept(listener, state, tls, stopped)),
+        }
+    }
+
+    pub fn hits(&self) -> usize {
+        self.state.hits.load(Relaxed)
+    }
+
+    /// Waits for a whole request, and returns the latest.
+    pub async fn last(&self) -> Seen {
+        soon(self.state.last.subscribe().wait_for(Option::is_some)).await.unwrap().clone().unwrap()
+    }
+
+    /// Stops listening, and finishes the requests in progress.
+    pub async fn stop(self) {
+        self.stopping.send_replace(());
+        self.task.await.unwrap();
+    }
+}
+
+async fn accept(listener: TcpListener, state: Arc<State>, tls: Option<ServerConfig>, mut stopped: watch::Receiver<()>) {
+    let (tls, mut connections) = (tls.map(|config| tokio_rustls::TlsAcceptor::from(Arc::new(config))), JoinSet::new());
+    loop {
+        let (stream, peer) = tokio::select! {
+            Ok(accepted) = listener.accept() => accepted,
+            Some(_) = connections.join_next() => continue,
+            _ = stopped.changed() => break,
+        };
+        let (state, tls, mut stopped) = (state.clone(), tls.clone(), stopped.clone());
+        connections.spawn(async move {
+            stream.set_nodelay(true).ok()?;
+            let stream = match tls {
+                Some(tls) => Either::Right(tls.accept(stream).await.ok()?),
+                None => Either::Left(stream),
+            };
+            let mut builder = auto::Builder::new(TokioExecutor::new());
+            builder.http2().max_concurrent_streams(10).max_header_list_size(1 << 20);
+            let service = service_fn(move |request| respond(state.clone(), peer, request));
+            let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+            tokio::select! {
+                _ = &mut connection => return None,
+                _ = stopped.changed() => connection.as_mut().graceful_shutdown(),
+            }
+            connection.await.ok()
+        });
+    }
+    drop(listener);
+    connections.join_all().await;
+}
+
+fn flatten(headers: &HeaderMap) -> BTreeMap<String, String> {
+    let values = |name| {
+        headers
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .collect::<Vec<_>>()
+            .join("|")
+    };
+    headers.keys().map(|name| (name.to_string(), values(name))).collect()
+}
+
+async fn respond(
+    state: Arc<State>,
+    peer: SocketAddr,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, hyper::Error> {
+    let earlier = state.hits.fetch_add(1, Relaxed);
+    let headers = flatten(request.headers());
+    let number = |name: &str| headers.get(name).map_or(0, |text| text.parse::<usize>().unwrap());
+    if earlier < number("x-delay-first") {
+        return std::future::pending().await;
+    }
+    let mut response = Response::builder().header("x-backend", &state.name);
+    if let Some((name, value)) = headers.get("x-respond").and_then(|pair| pair.split_once('=')) {
+        response = response.header(name, value);
+    }
+    let body = if request.uri().path().starts_with("/test.") {
+        return Ok(grpc::serve(state.name.clone(), request).await);
+    } else if headers.contains_key("sec-websocket-key") {
+        return Ok(websocket(request));
+    } else if headers.contains_key("x-echo") {
+        response
+            .headers_mut()
+            .unwrap()
+            .extend(headers.get("trailer").map(|names| (HeaderName::from_static("trailer"), names.parse().unwrap())));
+        Body::new(request.into_body())
+    } else if number("x-ticks") > 0 {
+        ticks(number("x-ticks"))
+    } else {
+        let status = if earlier < number("x-fail-first") { 503 } else { number("x-status").max(200) };
+        response = response.status(status as u16);
+        let (head, body) = request.into_parts();
+        let body = body.collect().await?;
+        let seen = Seen {
+            backend: state.name.clone(),
+            method: head.method.to_string(),
+            target: head.uri.path_and_query().unwrap().to_string(),
+            host: head.uri.authority().map(ToString::to_string).or(headers.get("host").cloned()).unwrap_or_default(),
+            is_http2: head.version == http::Version::HTTP_2,
+            trailers: body.trailers().map(flatten).unwrap_or_default(),
+            body: String::from_utf8_lossy(&body.to_bytes()).into(),
+            peer_port: peer.port(),
+            headers,
+        };
+        let json = serde_json::to_vec(&seen).unwrap();
+        state.last.send_replace(Some(seen));
+        if head.method == http::Method::HEAD { Body::empty() } else { Body::new(Full::new(Bytes::from(json))) }
+    };
+    Ok(response.body(body).unwrap())
+}
+
+fn ticks(count: usize) -> Body {
+    let (mut sender, body) = Channel::<Bytes, Infallible>::new(1);
+    tokio::spawn(async move {
+        let mut clock = tokio::time::interval(Duration::from_secs(1));
+        for _ in 0..count {
+            clock.tick().await;
+            sender.send_data("tick\n".into()).await.ok()?;
+        }
+        Some(())
+    });
+    Body::new(body)
+}
+
+fn websocket(request: Request<Incoming>) -> Response<Body> {
+    let accept = tungstenite::handshake::derive_accept_key(request.headers()["sec-websocket-key"].as_bytes());
+    tokio::spawn(async move {
+        let upgraded = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
+        let mut socket = WebSocketStream::from_raw_socket(upgraded, tungstenite::protocol::Role::Server, None).await;
+        while let Some(Ok(message)) = socket.next().await {
+            socket.send(message).await.ok()?;
+        }
+        Some(())
+    });
+    let response = Response::builder().status(101).header("connection", "upgrade").header("upgrade", "websocket");
+    response.header("sec-websocket-accept", accept).body(Body::empty()).unwrap()
+}

@@ -1,0 +1,102 @@
+//! Continuous traffic that remembers every failure. It never retries.
+
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rustls::ClientConfig;
+use tokio::{sync::watch, task::JoinSet, time::timeout};
+
+use crate::{
+    PATIENCE,
+    client::{Body, Client, Result, get},
+    soon,
+};
+
+/// Between one client's requests, so that the load leaves a small machine room for the change under test.
+const PACE: Duration = Duration::from_millis(5);
+/// Ends the traffic of a test that has hung.
+const LONGEST: Duration = Duration::from_secs(1800);
+
+#[derive(Default)]
+struct Tally {
+    requests: usize,
+    failures: Vec<String>,
+    is_finished: bool,
+}
+
+pub struct Load {
+    tally: Arc<watch::Sender<Tally>>,
+    clients: JoinSet<()>,
+}
+
+impl Load {
+    /// Two clients keep their connections, and one makes a new one for each request.
+    pub fn start(address: SocketAddr) -> Self {
+        let mut load = Self { tally: Arc::default(), clients: JoinSet::new() };
+        load.add(address, None);
+        load
+    }
+
+    /// With `tls`, the server's name is `any.test`.
+    pub fn add(&mut self, address: SocketAddr, tls: Option<ClientConfig>) {
+        for keeps_alive in [true, true, false] {
+            let (tally, tls, started) = (self.tally.clone(), tls.clone(), Instant::now());
+            self.clients.spawn(async move {
+                let (mut connection, mut pace) = (None, tokio::time::interval(PACE));
+                pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+                while !tally.borrow().is_finished && started.elapsed() < LONGEST {
+                    pace.tick().await;
+                    let outcome = timeout(PATIENCE, request(address, tls.as_ref(), &mut connection)).await;
+                    connection.take_if(|_| !keeps_alive);
+                    let failure = outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).err();
+                    tally.send_modify(|tally| {
+                        tally.requests += 1;
+                        tally
+                            .failures
+                            .extend(failure.map(|error| format!("{:?} {address}: {error:?}", started.elapsed())));
+                    });
+                }
+            });
+        }
+    }
+
+    /// Waits for so many more requests.
+    pub async fn wait_for(&self, more: usize) {
+        let goal = self.tally.borrow().requests + more;
+        soon(self.tally.subscribe().wait_for(|tally| tally.requests >= goal)).await.unwrap();
+    }
+
+    /// Fails the test if a request has failed. Returns how many there have been.
+    pub async fn check(&self) -> usize {
+        self.wait_for(30).await;
+        let Tally { requests, failures, .. } = &*self.tally.borrow();
+        assert!(
+            failures.is_empty(),
+            "{} of {requests} requests failed: {:#?}",
+            failures.len(),
+            &failures[..failures.len().min(10)]
+        );
+        *requests
+    }
+
+    pub async fn finish(self) -> usize {
+        let requests = self.check().await;
+        self.tally.send_modify(|tally| tally.is_finished = true);
+        self.clients.join_all().await;
+        requests
+    }
+}
+
+async fn request(address: SocketAddr, tls: Option<&ClientConfig>, connection: &mut Option<Client>) -> Result<()> {
+    let mut client = match (connection.take(), tls) {
+        (Some(client), _) => client,
+        (None, Some(config)) => Client::https(address, "any.test", config.clone(), false).await?,
+        (None, None) => Client::connect(address, false).await?,
+    };
+    let reply = client.try_send(get("/"), Body::empty()).await?;
+    *connection = (reply.header("connection") != "close").then_some(client);
+    if reply.status == 200 { Ok(()) } else { Err(format!("{} {:?}", reply.status, reply.body).into()) }
+}

@@ -1,0 +1,80 @@
+//! Short ways to write objects. A name may be `namespace/name`, and the rest is YAML in flow style.
+
+use std::net::SocketAddr;
+
+use serde_json::json;
+
+use crate::pki::Pair;
+
+pub fn object(api_version: &str, kind: &str, name: &str, rest: &str) -> String {
+    let metadata = name
+        .split_once('/')
+        .map_or(json!({"name": name}), |(namespace, name)| json!({"namespace": namespace, "name": name}));
+    format!("---\napiVersion: {api_version}\nkind: {kind}\nmetadata: {metadata}\n{rest}\n")
+}
+
+/// An object of Gateway API.
+pub fn spec(kind: &str, name: &str, fields: &str) -> String {
+    object("gateway.networking.k8s.io/v1", kind, name, &format!("spec: {{{}}}", fields.replace('\n', " ")))
+}
+
+/// The Gateway `edge`.
+pub fn gateway(listeners: &str, more: &str) -> String {
+    spec("Gateway", "edge", &format!("gatewayClassName: portico, listeners: [{listeners}], {more}"))
+}
+
+/// A route on the Gateway `edge`.
+pub fn route(kind: &str, name: &str, fields: &str) -> String {
+    spec(kind, name, &format!("parentRefs: [{{name: edge}}], {fields}"))
+}
+
+pub fn http_route(name: &str, rules: &str) -> String {
+    route("HTTPRoute", name, &format!("rules: [{rules}]"))
+}
+
+/// The `backendRefs` of a rule, for port 80 of one Service.
+pub fn to(service: &str) -> String {
+    format!("backendRefs: [{{name: {service}, port: 80}}]")
+}
+
+/// A Service with port 80, and a slice for each endpoint.
+pub fn service(name: &str, endpoints: &[SocketAddr]) -> String {
+    service_with(name, "", endpoints)
+}
+
+pub fn service_with(name: &str, port_fields: &str, endpoints: &[SocketAddr]) -> String {
+    let slices = endpoints.iter().enumerate().map(|(at, endpoint)| {
+        let (family, address, port) =
+            (if endpoint.is_ipv4() { "IPv4" } else { "IPv6" }, endpoint.ip(), endpoint.port());
+        slice(
+            &format!("{name}-{at}"),
+            name,
+            &format!("addressType: {family}\nports: [{{port: {port}}}]\nendpoints: [{{addresses: ['{address}']}}]"),
+        )
+    });
+    object("v1", "Service", name, &format!("spec: {{ports: [{{port: 80, {port_fields}}}]}}"))
+        + &slices.collect::<String>()
+}
+
+pub fn slice(name: &str, service: &str, rest: &str) -> String {
+    let labels = json!({"kubernetes.io/service-name": service.rsplit('/').next()});
+    object("discovery.k8s.io/v1", "EndpointSlice", name, rest).replacen(
+        "metadata: {",
+        &format!("metadata: {{\"labels\": {labels}, "),
+        1,
+    )
+}
+
+pub fn secret(name: &str, pair: &Pair) -> String {
+    let data = json!({"tls.crt": pair.certificate, "tls.key": pair.key});
+    object("v1", "Secret", name, &format!("type: kubernetes.io/tls\nstringData: {data}"))
+}
+
+pub fn ca_bundle(name: &str, pem: &str) -> String {
+    object("v1", "ConfigMap", name, &format!("data: {}", json!({"ca.crt": pem})))
+}
+
+/// Gives the first object of `manifest` a creation time in that year.
+pub fn created(year: u16, manifest: &str) -> String {
+    manifest.replacen("metadata: {", &format!("metadata: {{\"creationTimestamp\": \"{year}-01-01T00:00:00Z\", "), 1)
+}

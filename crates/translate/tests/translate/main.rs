@@ -1,0 +1,48 @@
+//! The translator's tests. They write their input as manifests.
+
+mod golden;
+mod incremental;
+mod parameters;
+
+use std::{collections::BTreeMap, path::Path};
+
+use portico_api::{Object, ObjectKey};
+use portico_translate::{Output, Settings, Translator};
+
+type Objects = BTreeMap<ObjectKey, Object>;
+
+const CLASS: &str = "apiVersion: gateway.networking.k8s.io/v1
+kind: GatewayClass
+metadata: {name: portico}
+spec: {controllerName: portico.dev/gateway}
+";
+
+#[track_caller]
+fn parse(yaml: &str) -> Objects {
+    let parsed = portico_manifest::parse(Path::new("test.yaml"), yaml.as_bytes());
+    assert!(parsed.diagnostics.is_empty(), "{}", parsed.diagnostics[0]);
+    parsed.documents.into_iter().map(|document| (document.key, document.object)).collect()
+}
+
+fn load(settings: &Settings, objects: &Objects) -> Translator {
+    let mut translator = Translator::new(settings.clone());
+    objects.iter().for_each(|(key, object)| translator.set(key.clone(), Some(object.clone())));
+    translator
+}
+
+/// Applies changes to the state that earlier changes built.
+fn fold(state: &mut Output, changes: Output) {
+    fn apply<K: Ord, V>(state: &mut BTreeMap<K, Option<V>>, changes: BTreeMap<K, Option<V>>) {
+        state.extend(changes);
+        state.retain(|_, value| value.is_some());
+    }
+    apply(&mut state.resources, changes.resources);
+    apply(&mut state.statuses, changes.statuses);
+    apply(&mut state.workloads, changes.workloads);
+}
+
+fn translate(settings: &Settings, objects: &Objects) -> Output {
+    let mut state = Output::default();
+    fold(&mut state, load(settings, objects).take_output());
+    state
+}

@@ -1,0 +1,81 @@
+//! The official suite, unchanged. Which features it tests comes from the GatewayClass's status.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Write},
+    process::Stdio,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    cluster::{self, Cluster, go},
+    image,
+    shell::{self, Run},
+};
+
+const PROFILES: &str = "GATEWAY-HTTP,GATEWAY-GRPC,GATEWAY-TLS,GATEWAY-TCP,GATEWAY-UDP";
+/// All of the suite's tests but those for meshes.
+const GATEWAY_TESTS: usize = 131;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    cluster: cluster::Args,
+    /// Run only this test, such as HTTPRouteWeight.
+    #[arg(long, value_name = "NAME")]
+    test: Option<String>,
+    /// An address that the cluster's load balancer can assign.
+    #[arg(long, default_value = "10.97.255.1", value_name = "IP")]
+    usable_address: String,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let folder = shell::output_folder("conformance")?;
+    // The project's cluster has no way out, so everything is downloaded and compiled first.
+    go("test -c -o /dev/null").run()?;
+    let echo = folder.join("echo-basic");
+    go("build -o").arg(&echo).arg("sigs.k8s.io/gateway-api/conformance/echo-basic").run()?;
+    let cluster = Cluster::start(&args.cluster)?;
+    if cluster.is_own() {
+        let tags = ["v1.5.1", "v1.6.0-dev.2", "v1.6.0-dev.3"]
+            .map(|tag| format!("registry.k8s.io/gateway-api/echo-basic:{tag}"));
+        cluster.load(&image::pack(&echo, &[], &tags.each_ref().map(String::as_str))?)?;
+        cluster.load(&image::pack(&cluster.which("coredns")?, &[], &["registry.k8s.io/coredns/coredns:v1.12.2"])?)?;
+    }
+    cluster.command("kubectl").args(["wait", "gatewayclass/portico", "--for=condition=Accepted"]).run()?;
+
+    let mut suite = cluster.command("go");
+    suite.args("-C tests/conformance test -v -count=1 -timeout=40m -parallel=4 -run=TestConformance -args".split(' '));
+    suite.args(["--gateway-class=portico", "--unusable-address=192.0.2.1", "--cleanup-base-resources=false"]);
+    suite.args([
+        "--organization=portico",
+        "--project=portico",
+        "--url=https://portico.dev",
+        "--contact=https://portico.dev",
+    ]);
+    suite.args([concat!("--version=v", env!("CARGO_PKG_VERSION")), "--usable-address", &args.usable_address]);
+    suite.args(["--conformance-profiles", PROFILES, "--report-output"]).arg(folder.join("report.yaml"));
+    suite.args(args.test.iter().map(|test| format!("--run-test={test}")));
+    let mut child = suite.stdout(Stdio::piped()).spawn()?;
+    let mut log = File::create(folder.join("output.log"))?;
+    let (mut passed, mut not_passed) = (0, Vec::new());
+    for line in BufReader::new(child.stdout.take().context("no output")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        println!("{line}");
+        writeln!(log, "{line}")?;
+        match line.strip_prefix("    --- ").and_then(|result| result.split_once(": TestConformance/")) {
+            Some(("PASS", _)) => passed += 1,
+            Some(("SKIP", test)) if test.starts_with("Mesh") || args.test.is_some() => {}
+            Some((verdict, test)) => not_passed.push(format!("{verdict} {test}")),
+            None => {}
+        }
+    }
+    let (status, expected) = (child.wait()?, if args.test.is_some() { 1 } else { GATEWAY_TESTS });
+    println!("{passed} of {expected} tests passed. The report is {}", folder.join("report.yaml").display());
+    if !status.success() {
+        cluster.show_logs();
+    }
+    ensure!(status.success() && passed == expected && not_passed.is_empty(), "the suite did not pass: {not_passed:#?}");
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! Portico's own cluster tests, which are in `crates/portico/tests/cluster`.
+
+use anyhow::Result;
+
+use crate::{
+    cluster::{self, Cluster},
+    image,
+    shell::{Artifacts, Run},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    cluster: cluster::Args,
+    /// Add the long scenarios.
+    #[arg(long)]
+    full: bool,
+    /// Run only the tests with one of these in their name.
+    filters: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    // With the features of `cargo test --workspace`, so that nothing is compiled twice.
+    let built = Artifacts::build("test --workspace --locked --no-run --test cluster --test files --test backend")?;
+    let backend = image::pack(&built.executable("test-backend")?, &[], &["localhost/test-backend:dev"])?;
+    let cluster = Cluster::start(&args.cluster)?;
+    cluster.load(&backend)?;
+    let suite = |name: &str, selection: &str| {
+        let mut tests = cluster.command(built.executable(name)?);
+        tests.env("GATEWAY_API", cluster::gateway_api()?).env("PORTICO_ROOT", crate::shell::root());
+        tests.args(selection.split_whitespace()).args(&args.filters).run().inspect_err(|_| cluster.show_logs())
+    };
+    suite("cluster", "--test-threads=3 --skip alone::")?;
+    // These stop controllers or change CRDs, which would disturb any other test.
+    suite("cluster", "--test-threads=1 --skip shared::")?;
+    if args.full {
+        suite("files", "--ignored --test-threads=8")?;
+        suite("cluster", "--ignored --test-threads=1")?;
+    }
+    Ok(())
+}

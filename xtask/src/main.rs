@@ -1,0 +1,55 @@
+//! Project chores. Run them with `cargo xtask`.
+
+mod bench;
+mod cluster;
+mod conformance;
+mod e2e;
+mod image;
+mod shell;
+
+use anyhow::Result;
+use clap::Parser;
+use portico_api::{Kind, crd};
+
+#[derive(Parser)]
+enum Task {
+    /// Pack a release build into target/image/portico.tar, tagged localhost/portico:dev.
+    Image,
+    /// Run Portico's own tests on a real cluster.
+    E2e(e2e::Args),
+    /// Run the official Gateway API conformance suite on a real cluster.
+    Conformance(conformance::Args),
+    /// Compare Portico with other proxies.
+    Bench(bench::Args),
+    /// Write the chart's CRDs from the Rust types.
+    Crds,
+}
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(shell::root())?;
+    match Task::parse() {
+        Task::Image => image::portico().map(|path| println!("{}", path.display())),
+        Task::E2e(args) => e2e::run(&args),
+        Task::Conformance(args) => conformance::run(&args),
+        Task::Bench(args) => bench::run(&args),
+        Task::Crds => crds().try_for_each(|(path, text)| Ok(std::fs::write(path, text)?)),
+    }
+}
+
+fn crds() -> impl Iterator<Item = (std::path::PathBuf, String)> {
+    Kind::ALL.into_iter().filter_map(|kind| {
+        let text = format!("# Written by `cargo xtask crds`.\n---\n{:#}\n", crd::definition(kind)?);
+        Some((shell::root().join(format!("charts/portico/crds/{}.yaml", kind.plural())), text))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_charts_crds_match_the_types() {
+        assert_ne!(super::crds().count(), 0);
+        for (path, text) in super::crds() {
+            assert!(std::fs::read_to_string(path).unwrap() == text, "run `cargo xtask crds`");
+        }
+    }
+}
