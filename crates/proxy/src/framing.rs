@@ -135,8 +135,8 @@ impl Chunked {
 mod tests {
     use super::*;
 
-    /// The body, the trailers, and what follows the message.
-    fn decode(wire: &[u8], piece: usize) -> Result<(Vec<u8>, Option<Vec<u8>>, usize), Malformed> {
+    /// The body, the trailers, and how much follows the message.
+    fn decode(wire: &[u8], piece: usize) -> Result<(Vec<u8>, Vec<u8>, usize), Malformed> {
         let (mut framing, mut body, mut at) = (Framing::Chunked(Chunked::default()), Vec::new(), 0);
         while !framing.is_done() && at < wire.len() {
             let input = &wire[at..wire.len().min(at + piece)];
@@ -148,14 +148,14 @@ mod tests {
                 }
             };
         }
-        Ok((body, framing.take_trailers(), wire.len() - at))
+        Ok((body, framing.take_trailers().unwrap_or_default(), wire.len() - at))
     }
 
     #[test]
     fn chunks_decode_however_they_are_split() {
         let wire = b"3;x=\"y\"\r\nabc\r\n00A \r\n0123456789\r\n0\r\nsum: 1\r\n\r\nNEXT";
         for piece in 1..wire.len() {
-            assert_eq!(decode(wire, piece), Ok((b"abc0123456789".into(), Some(b"sum: 1\r\n\r\n".into()), 4)));
+            assert_eq!(decode(wire, piece), Ok((b"abc0123456789".into(), b"sum: 1\r\n\r\n".into(), 4)));
         }
     }
 

@@ -1,7 +1,13 @@
 //! Kubernetes Events for what a status write brought: each new problem, and a Gateway that became programmed.
 
-use k8s_openapi::{api::{core::v1::ObjectReference, events::v1::Event}, apimachinery::pkg::apis::meta::v1::MicroTime};
-use kube::{Api, Client, api::{ObjectMeta, PostParams}};
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, PostParams},
+};
 use portico_api::{
     CONTROLLER_NAME, Kind,
     status::{Condition, ConditionType, Reason},

@@ -47,7 +47,7 @@ impl Watch {
     /// `what` is the arguments of `kubectl get`.
     pub fn start(what: &str) -> Self {
         let mut command = Command::new("kubectl");
-        command.args(format!("get {what} --watch --output-watch-events -o json").split_whitespace());
+        command.args(format!("get {what} --chunk-size=0 --watch --output-watch-events -o json").split_whitespace());
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
         Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), _process: process }
     }

@@ -1,4 +1,5 @@
 //! Portico on a real cluster, driven through kubectl. `cargo xtask e2e` runs these, and `--full` adds the ignored ones.
+#![cfg(test)]
 
 /// Each has a namespace of its own, so they run side by side.
 mod shared {

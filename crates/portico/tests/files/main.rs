@@ -1,6 +1,7 @@
 //! The real binary in file mode, with real sockets on both sides.
 //!
 //! The ignored tests wait out real timeouts. `cargo xtask e2e --full` runs them.
+#![cfg(test)]
 
 mod backends;
 mod changes;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use portico_api::{Kind, ObjectKey, status::{Problem, Reason}};
+use portico_api::{
+    Kind, ObjectKey,
+    status::{Problem, Reason},
+};
 use portico_ir as ir;
 
 use super::{
@@ -44,10 +47,12 @@ fn find_conflict(cx: &Cx, parent: &Parent, listener: &Listener) -> Option<Proble
     let owner = cx.first(&cx.db.port_claims, &claim.port)?;
     // A sibling of another protocol is no rival if it has lost the port to a senior parent anyway.
     let clashes = |(other, rival): &&(Arc<ir::Listener>, Arc<Claim>)| {
-        let is_indistinct = if rival.family == claim.family { other.hostname == own.hostname } else { owner.is_sibling_of(claim) };
+        let is_indistinct =
+            if rival.family == claim.family { other.hostname == own.hostname } else { owner.is_sibling_of(claim) };
         rival != claim && rival.port == claim.port && is_indistinct
     };
-    let sibling = parent.listeners.iter().flat_map(|listener| &listener.candidate).find(clashes).map(|(_, rival)| rival);
+    let sibling =
+        parent.listeners.iter().flat_map(|listener| &listener.candidate).find(clashes).map(|(_, rival)| rival);
     let host = (claim.port.clone(), claim.family, own.hostname.clone());
     let host_owner = cx.first(&cx.db.host_claims, &host).filter(|first| *first != claim);
     let rival = Some(owner).filter(|owner| owner.family != claim.family).or(sibling).or(host_owner)?;

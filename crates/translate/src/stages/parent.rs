@@ -140,13 +140,8 @@ impl Owner<'_> {
             kinds,
             namespaces: spec.allowed_routes.namespaces.clone(),
         };
-        let mut listener = Listener {
-            section,
-            candidate: None,
-            secrets: Vec::new(),
-            unaccepted: None,
-            unresolved: bad_kinds,
-        };
+        let mut listener =
+            Listener { section, candidate: None, secrets: Vec::new(), unaccepted: None, unresolved: bad_kinds };
         match protocol.and_then(|protocol| usable(cx, spec, protocol)) {
             Err(problem) => listener.unaccepted = Some(problem),
             Ok(protocol) => {

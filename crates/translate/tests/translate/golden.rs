@@ -157,7 +157,11 @@ fn listener_conflicts() {
                 "allowedListeners: {namespaces: {from: Same}}",
             ),
             set(2021, "newer", named),
-            set(2019, "raw", "{name: raw, protocol: TCP, port: 80}, {name: fine, protocol: HTTP, port: 80, hostname: b.test}"),
+            set(
+                2019,
+                "raw",
+                "{name: raw, protocol: TCP, port: 80}, {name: fine, protocol: HTTP, port: 80, hostname: b.test}",
+            ),
             set(2020, "older", named),
             set(2019, "other/outsider", named),
         ],

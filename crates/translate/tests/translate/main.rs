@@ -1,4 +1,5 @@
 //! The translator's tests. They write their input as manifests.
+#![cfg(test)]
 
 mod golden;
 mod incremental;
