@@ -25,5 +25,9 @@ gatewayClass:
   # The spec of a GatewayParameters for every Gateway of the class.
   parameters: {}
 
-# Lets routes use ExternalName Services. Whoever can create one can then reach any namespace and any outside host.
-allowExternalNames: false
+# Ends the full names of Services in policies.
+clusterDomain: cluster.local
+
+# Lets routes use ExternalName Services, and policies IP addresses and outside names. Whoever can create those can then
+# reach any namespace and any outside host. Loopback and link-local addresses stay refused.
+allowExternalAddresses: false

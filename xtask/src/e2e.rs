@@ -33,8 +33,8 @@ pub fn run(args: &Args) -> Result<()> {
     suite("cluster", "--test-threads=3 --skip alone::")?;
     // These stop controllers or change CRDs, which would disturb any other test.
     suite("cluster", "--test-threads=1 --skip shared::")?;
+    suite("files", if args.full { "--ignored --test-threads=8" } else { "--ignored --skip long_" })?;
     if args.full {
-        suite("files", "--ignored --test-threads=8")?;
         suite("cluster", "--ignored --test-threads=1")?;
     }
     Ok(())

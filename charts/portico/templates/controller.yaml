@@ -33,9 +33,10 @@ spec:
         - --service=portico.{{ .Release.Namespace }}.svc:18443
         - {{ printf "--proxy-image=%s" (include "portico.image" .) | quote }}
         - --proxy-pull-policy={{ .Values.image.pullPolicy }}
+        - --cluster-domain={{ .Values.clusterDomain }}
         - --log-level={{ .Values.controller.logLevel }}
-        {{- if .Values.allowExternalNames }}
-        - --allow-external-names
+        {{- if .Values.allowExternalAddresses }}
+        - --allow-external-addresses
         {{- end }}
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

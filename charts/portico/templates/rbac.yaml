@@ -16,7 +16,7 @@ rules:
   resources: [referencegrants{{ range $reported }}, {{ . }}{{ end }}]
   verbs: [get, list, watch]
 - apiGroups: [portico.dev]
-  resources: [gatewayparameters]
+  resources: [gatewayparameters, gatewaypolicies, backendpolicies, filterpolicies]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [namespaces]
@@ -35,6 +35,9 @@ rules:
   - {{ . }}.gateway.networking.k8s.io
   {{- end }}
   - gatewayparameters.portico.dev
+  - gatewaypolicies.portico.dev
+  - backendpolicies.portico.dev
+  - filterpolicies.portico.dev
   verbs: [list, watch]
 # What is reported.
 - apiGroups: [gateway.networking.k8s.io]
@@ -42,6 +45,9 @@ rules:
   {{- range $reported }}
   - {{ . }}/status
   {{- end }}
+  verbs: [patch]
+- apiGroups: [portico.dev]
+  resources: [gatewaypolicies/status, backendpolicies/status, filterpolicies/status]
   verbs: [patch]
 - apiGroups: [events.k8s.io]
   resources: [events]

@@ -1,6 +1,6 @@
 //! Slim views of Kubernetes' own kinds.
 
-use std::{fmt, net::IpAddr};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
@@ -94,16 +94,21 @@ impl EndpointSlice {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Secret {
-    pub tls_crt: Option<Vec<u8>>,
-    pub tls_key: Option<Vec<u8>>,
-    pub ca_crt: Option<Vec<u8>>,
-}
+pub struct Secret(BTreeMap<String, Vec<u8>>);
 
 impl Secret {
     pub(crate) fn decode(json: &Value) -> Self {
-        let entry = |key| entry(&json["stringData"][key], &json["data"][key]);
-        Self { tls_crt: entry("tls.crt"), tls_key: entry("tls.key"), ca_crt: entry("ca.crt") }
+        let keys =
+            ["data", "stringData"].into_iter().filter_map(|field| json[field].as_object()).flat_map(|map| map.keys());
+        Self(keys.filter_map(|key| Some((key.clone(), entry(&json["stringData"][key], &json["data"][key])?))).collect())
+    }
+
+    pub fn only_entry(&self) -> Option<&[u8]> {
+        self.0.values().next().filter(|_| self.0.len() == 1).map(Vec::as_slice)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&[u8]> {
+        self.0.get(key).map(Vec::as_slice)
     }
 }
 

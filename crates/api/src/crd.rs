@@ -8,42 +8,71 @@ use serde_json::{Value, json};
 use crate::{
     Kind,
     parameters::{GatewayParametersSpec, IntOrString},
+    policy::{Duration, backend::BackendPolicySpec, filter::FilterPolicySpec, gateway::GatewayPolicySpec},
 };
 
 /// The OpenAPI schema of `spec`, for a kind of ours.
 pub fn spec_schema(kind: Kind) -> Option<Value> {
-    (kind == Kind::GatewayParameters).then(schema_of::<GatewayParametersSpec>)
+    Some(match kind {
+        Kind::GatewayParameters => schema_of::<GatewayParametersSpec>(),
+        Kind::GatewayPolicy => schema_of::<GatewayPolicySpec>(),
+        Kind::BackendPolicy => schema_of::<BackendPolicySpec>(),
+        Kind::FilterPolicy => schema_of::<FilterPolicySpec>(),
+        _ => return None,
+    })
 }
 
 pub fn definition(kind: Kind) -> Option<Value> {
     let spec = spec_schema(kind)?;
     let column = |name, kind, path| json!({"name": name, "type": kind, "jsonPath": path});
+    let mut version = json!({
+        "name": kind.versions()[0],
+        "served": true,
+        "storage": true,
+        "schema": {"openAPIV3Schema": {
+            "type": "object",
+            "description": spec["description"],
+            "required": ["spec"],
+            "properties": {"spec": spec},
+        }},
+    });
+    let mut metadata = json!({"name": format!("{}.{}", kind.plural(), kind.group())});
+    let [first, second] = if kind.is_policy() {
+        metadata["labels"] = json!({"gateway.networking.k8s.io/policy": if kind == Kind::BackendPolicy { "Direct" } else { "Inherited" }});
+        version["subresources"] = json!({"status": {}});
+        version["schema"]["openAPIV3Schema"]["properties"]["status"] = policy_status();
+        let reason = ".status.ancestors[0].conditions[?(@.type==\"Accepted\")].reason";
+        [column("Target", "string", ".spec.targetRefs[0].name"), column("Status", "string", reason)]
+    } else {
+        [column("Replicas", "integer", ".spec.deployment.replicas"), column("Service", "string", ".spec.service.type")]
+    };
+    version["additionalPrinterColumns"] = json!([first, second, column("Age", "date", ".metadata.creationTimestamp")]);
+    let names = json!({"kind": kind.name(), "plural": kind.plural(), "categories": ["portico"]});
     Some(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{}", kind.plural(), kind.group())},
-        "spec": {
-            "group": kind.group(),
-            "scope": "Namespaced",
-            "names": {"kind": kind.name(), "plural": kind.plural(), "categories": ["portico"]},
-            "versions": [{
-                "name": kind.versions()[0],
-                "served": true,
-                "storage": true,
-                "additionalPrinterColumns": [
-                    column("Replicas", "integer", ".spec.deployment.replicas"),
-                    column("Service", "string", ".spec.service.type"),
-                    column("Age", "date", ".metadata.creationTimestamp"),
-                ],
-                "schema": {"openAPIV3Schema": {
-                    "type": "object",
-                    "description": spec["description"],
-                    "required": ["spec"],
-                    "properties": {"spec": spec},
-                }},
-            }],
-        },
+        "metadata": metadata,
+        "spec": {"group": kind.group(), "scope": "Namespaced", "names": names, "versions": [version]},
     }))
+}
+
+fn policy_status() -> Value {
+    let object = |texts: &[&str], more: Value| {
+        let mut properties = more;
+        texts.iter().for_each(|name| properties[name] = json!({"type": "string"}));
+        json!({"type": "object", "properties": properties})
+    };
+    let condition = object(
+        &["type", "status", "reason", "message", "lastTransitionTime"],
+        json!({"observedGeneration": {"type": "integer"}}),
+    );
+    let reference = object(&["group", "kind", "namespace", "name", "sectionName"], json!({}));
+    let ancestor = object(
+        &["controllerName"],
+        json!({"ancestorRef": reference, "conditions": {"type": "array", "items": condition}}),
+    );
+    let description = "The policy's state for each Gateway that it affects, or for its target if there is none.";
+    object(&[], json!({"ancestors": {"type": "array", "maxItems": 16, "description": description, "items": ancestor}}))
 }
 
 fn schema_of<T: JsonSchema>() -> Value {
@@ -63,6 +92,8 @@ fn make_structural(schema: &mut Value) {
     if let Some(Value::String(description)) = fields.get_mut("description") {
         *description = description.replace('\n', " ");
     }
+    // The API server prunes unknown fields, and takes no other word on them.
+    fields.retain(|name, value| name != "additionalProperties" || *value != false);
     if fields.get("additionalProperties").is_some_and(|values| *values == true || *values == json!({})) {
         fields.remove("additionalProperties");
         fields.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
@@ -83,5 +114,15 @@ impl JsonSchema for IntOrString {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"x-kubernetes-int-or-string": true})
+    }
+}
+
+impl JsonSchema for Duration {
+    fn schema_name() -> Cow<'static, str> {
+        "Duration".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "pattern": crate::duration::PATTERN})
     }
 }

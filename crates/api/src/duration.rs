@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub const PATTERN: &str = "^([0-9]{1,5}(h|m|s|ms)){1,4}$";
+
 pub fn parse(mut text: &str) -> Option<Duration> {
     let mut total = Duration::ZERO;
     for _ in 0..4 {

@@ -17,6 +17,9 @@ pub enum Kind {
     BackendTlsPolicy,
     ReferenceGrant,
     GatewayParameters,
+    GatewayPolicy,
+    BackendPolicy,
+    FilterPolicy,
     Namespace,
     Service,
     EndpointSlice,
@@ -32,7 +35,7 @@ struct Names {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 16] = [
+    pub const ALL: [Kind; 19] = [
         Kind::GatewayClass,
         Kind::Gateway,
         Kind::ListenerSet,
@@ -44,6 +47,9 @@ impl Kind {
         Kind::BackendTlsPolicy,
         Kind::ReferenceGrant,
         Kind::GatewayParameters,
+        Kind::GatewayPolicy,
+        Kind::BackendPolicy,
+        Kind::FilterPolicy,
         Kind::Namespace,
         Kind::Service,
         Kind::EndpointSlice,
@@ -64,6 +70,9 @@ impl Kind {
             Kind::BackendTlsPolicy => (GROUP, "BackendTLSPolicy", "backendtlspolicies", &["v1", "v1alpha3"]),
             Kind::ReferenceGrant => (GROUP, "ReferenceGrant", "referencegrants", &["v1", "v1beta1"]),
             Kind::GatewayParameters => (PORTICO_GROUP, "GatewayParameters", "gatewayparameters", &["v1alpha1"]),
+            Kind::GatewayPolicy => (PORTICO_GROUP, "GatewayPolicy", "gatewaypolicies", &["v1alpha1"]),
+            Kind::BackendPolicy => (PORTICO_GROUP, "BackendPolicy", "backendpolicies", &["v1alpha1"]),
+            Kind::FilterPolicy => (PORTICO_GROUP, "FilterPolicy", "filterpolicies", &["v1alpha1"]),
             Kind::Namespace => ("", "Namespace", "namespaces", &["v1"]),
             Kind::Service => ("", "Service", "services", &["v1"]),
             Kind::EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslices", &["v1"]),
@@ -113,9 +122,13 @@ impl Kind {
         matches!(self, Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute)
     }
 
+    pub fn is_policy(self) -> bool {
+        matches!(self, Kind::BackendTlsPolicy | Kind::GatewayPolicy | Kind::BackendPolicy | Kind::FilterPolicy)
+    }
+
     /// Whether Portico reports status on objects of this kind.
     pub fn has_status(self) -> bool {
-        self.group() == GROUP && self != Kind::ReferenceGrant
+        self.is_policy() || (self.group() == GROUP && self != Kind::ReferenceGrant)
     }
 }
 

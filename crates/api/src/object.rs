@@ -8,7 +8,9 @@ use crate::{
     core::{ConfigMap, EndpointSlice, Namespace, Secret, Service},
     gateway::{GatewayClassSpec, GatewaySpec, ListenerSetSpec},
     parameters::GatewayParametersSpec,
-    policy::BackendTlsPolicySpec,
+    policy::{
+        backend::BackendPolicySpec, filter::FilterPolicySpec, gateway::GatewayPolicySpec, tls::BackendTlsPolicySpec,
+    },
     reference::ReferenceGrantSpec,
     route::RouteSpec,
 };
@@ -29,6 +31,9 @@ pub enum Object {
     ListenerSet(Resource<ListenerSetSpec>),
     Route(Resource<RouteSpec>),
     BackendTlsPolicy(Resource<BackendTlsPolicySpec>),
+    GatewayPolicy(Box<Resource<GatewayPolicySpec>>),
+    BackendPolicy(Box<Resource<BackendPolicySpec>>),
+    FilterPolicy(Box<Resource<FilterPolicySpec>>),
     ReferenceGrant(ReferenceGrantSpec),
     /// The error says why the spec did not decode.
     GatewayParameters(Result<Box<GatewayParametersSpec>, String>),
@@ -50,6 +55,9 @@ impl Object {
                 Object::Route(resource(json)?)
             }
             Kind::BackendTlsPolicy => Object::BackendTlsPolicy(resource(json)?),
+            Kind::GatewayPolicy => Object::GatewayPolicy(Box::new(resource(json)?)),
+            Kind::BackendPolicy => Object::BackendPolicy(Box::new(resource(json)?)),
+            Kind::FilterPolicy => Object::FilterPolicy(Box::new(resource(json)?)),
             Kind::ReferenceGrant => Object::ReferenceGrant(decode(&json["spec"])?),
             Kind::GatewayParameters => Object::GatewayParameters(decode(&json["spec"])),
             Kind::Namespace => Object::Namespace(decode(&json["metadata"])?),
@@ -66,8 +74,8 @@ pub(crate) fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, String> {
 }
 
 fn resource<Spec: DeserializeOwned>(json: &Value) -> Result<Resource<Spec>, String> {
-    const OWNERSHIP: [&str; 6] =
-        ["controllerName", "gatewayClassName", "parentRef", "parentRefs", "hostnames", "targetRefs"];
+    const OWNERSHIP: [&str; 7] =
+        ["controllerName", "gatewayClassName", "parentRef", "parentRefs", "hostnames", "targetRefs", "gateways"];
     let meta = decode(&json["metadata"])?;
     let spec = &json["spec"];
     match decode(spec) {

@@ -1,35 +1,57 @@
-//! BackendTLSPolicy.
+//! Policies. The comments on the types of Portico's own become the descriptions in their CRDs.
+//!
+//! Those types refuse unknown fields: after a rollback, a policy that lost a field must fail rather than go without it.
 
+pub mod backend;
+pub mod filter;
+pub mod gateway;
+pub mod tls;
+
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Name, reference::Reference};
+use crate::Name;
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BackendTlsPolicySpec {
-    pub target_refs: Vec<Reference>,
-    pub validation: Validation,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Validation {
-    pub ca_certificate_refs: Vec<Reference>,
-    #[serde(rename = "wellKnownCACertificates")]
-    pub well_known_ca_certificates: Option<WellKnownCa>,
-    pub hostname: Name,
-    pub subject_alt_names: Vec<SubjectAltName>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct SubjectAltName {
-    #[serde(rename = "type")]
-    pub kind: SubjectAltNameType,
+/// An object in the policy's own namespace.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TargetRef {
+    /// Empty for a Service.
     #[serde(default)]
-    pub hostname: Name,
-    #[serde(default)]
-    pub uri: Name,
+    pub group: Name,
+    /// The target's kind.
+    pub kind: Name,
+    /// The target's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: Name,
+    /// Narrows the target to one listener, named rule or named port.
+    #[schemars(length(min = 1, max = 253))]
+    pub section_name: Option<Name>,
 }
 
-open_enum!(WellKnownCa { System });
-open_enum!(SubjectAltNameType { Hostname, Uri = "URI" });
+/// An entry of a Secret in the policy's own namespace.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: Name,
+    /// The entry. It may be left out if the Secret has only one.
+    pub key: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Duration {
+    pub millis: u64,
+}
+
+impl TryFrom<String> for Duration {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        crate::duration::parse(&text)
+            .map(|duration| Self { millis: duration.as_millis() as u64 })
+            .ok_or("not a duration")
+    }
+}

@@ -42,7 +42,8 @@ pub struct Options {
     pub service: String,
     pub proxy_image: String,
     pub proxy_pull_policy: String,
-    pub allow_external_names: bool,
+    pub allow_external_addresses: bool,
+    pub cluster_domain: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -99,7 +100,8 @@ impl Controller {
         );
 
         let settings = Settings {
-            allow_external_names: options.allow_external_names,
+            allow_external_addresses: options.allow_external_addresses,
+            cluster_domain: options.cluster_domain.as_str().into(),
             reserved_port: Some(PROXY_ADMIN_PORT),
             ..Settings::default()
         };

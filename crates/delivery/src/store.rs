@@ -114,6 +114,8 @@ impl Store {
         needs.first()?;
         let backends = spec.rules.iter().flat_map(|rule| &rule.action.backends).flat_map(|weighted| &weighted.backend);
         needs.extend(backends.map(|name| route.sibling(Kind::Backend, name)));
+        let policies = spec.rules.iter().flat_map(|rule| &rule.action.policies);
+        needs.extend(policies.map(|name| route.sibling(Kind::Policy, name)));
         let mut progress = Progress::default();
         for pod in pods {
             match [false, true]

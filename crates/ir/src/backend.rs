@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, Der, Name};
+use crate::{Certificate, Der, Name, Session};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -16,6 +16,8 @@ pub struct Backend {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Arc<BackendTls>>,
     pub endpoints: Endpoints,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<Arc<BackendSettings>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -29,15 +31,85 @@ pub enum BackendProtocol {
     Udp,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Endpoints {
+    /// Sorted.
+    pub addresses: Vec<SocketAddr>,
+    /// Hosts and ports that the proxy resolves.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<(Name, u16)>,
+    /// Whether a name may lead to an address for which [`is_local`] holds.
+    pub allow_local: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BackendSettings {
+    pub balancer: Balancer,
+    pub health_check: Option<HealthCheck>,
+    pub ejection: Option<Ejection>,
+    pub capacity: Option<Capacity>,
+    pub timeouts: BackendTimeouts,
+    pub session: Option<Session>,
+}
+
+/// A request timeout of zero is no limit, and hides any less specific one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BackendTimeouts {
+    pub connect_ms: Option<u64>,
+    pub request_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Balancer {
+    #[default]
+    LeastRequest,
+    RoundRobin,
+    Random,
+    HashHeader(Name),
+    HashCookie(Name),
+    HashAddress,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Endpoints {
-    Addresses(Vec<SocketAddr>),
-    /// A name that the proxy resolves. Unless `allow_local`, addresses for which [`is_local`] holds are dropped.
-    Dns {
-        host: Name,
-        port: u16,
-        allow_local: bool,
+#[serde(deny_unknown_fields)]
+pub struct HealthCheck {
+    pub probe: Probe,
+    pub interval_ms: u64,
+    pub timeout_ms: u64,
+    pub healthy_threshold: u32,
+    pub unhealthy_threshold: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Probe {
+    /// With no statuses, any from 200 to 399 passes.
+    Http {
+        path: Name,
+        host: Option<Name>,
+        statuses: Vec<u16>,
     },
+    Grpc {
+        service: Name,
+    },
+    Tcp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ejection {
+    pub errors: u32,
+    pub base_ms: u64,
+    pub max_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Capacity {
+    pub active: u32,
+    pub pending: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

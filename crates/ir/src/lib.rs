@@ -7,9 +7,11 @@ mod backend;
 mod bytes;
 mod filter;
 pub mod hostname;
+pub mod jwks;
 mod listener;
 pub mod path;
 pub mod pattern;
+pub mod policy;
 mod route;
 
 use std::{fmt, sync::Arc};
@@ -29,6 +31,7 @@ pub enum Kind {
     Certificate,
     Listener,
     Backend,
+    Policy,
     Route,
 }
 
@@ -55,11 +58,21 @@ impl fmt::Display for Key {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Resource {
     /// Marks that the Gateway exists, even when it has nothing to serve.
-    Gateway,
+    Gateway(Gateway),
     Certificate(Arc<Certificate>),
     Listener(Arc<Listener>),
     Backend(Arc<Backend>),
+    Policy(Arc<policy::Policy>),
     Route(Arc<Route>),
+}
+
+/// What concerns a proxy's whole process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gateway {
+    pub drain_delay_ms: Option<u64>,
+    pub drain_timeout_ms: Option<u64>,
+    pub log_level: Option<Name>,
 }
 
 /// Changes that take effect together. `None` removes a resource.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Der, Name, Private};
+use crate::{BackendTimeouts, Der, Name, Private, policy::Networks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Transport {
@@ -37,6 +37,39 @@ pub struct Listener {
     pub certificates: Vec<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client_validation: Option<ClientValidation>,
+    #[serde(default)]
+    pub settings: ListenerSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ListenerSettings {
+    /// The same for all the listeners of a port, since a connection comes before its hostname.
+    pub port: PortSettings,
+    /// The least specific first.
+    pub policies: Vec<Name>,
+    pub backend_timeouts: BackendTimeouts,
+    pub requires_tls13: bool,
+    pub strict_paths: bool,
+    /// Its settings could not be worked out, so all that comes to it fails.
+    pub is_broken: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PortSettings {
+    pub header_timeout_ms: Option<u64>,
+    pub idle_timeout_ms: Option<u64>,
+    pub stall_timeout_ms: Option<u64>,
+    pub header_bytes: Option<u32>,
+    pub connections: Option<u32>,
+    pub client_address: Option<(AddressSource, Networks)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AddressSource {
+    ProxyProtocol,
+    ForwardedFor,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -99,6 +99,10 @@ pub struct Action {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub filters: Vec<Filter>,
     pub backends: Vec<WeightedBackend>,
+    /// The least specific first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<Name>,
+    /// Zero is no limit, and hides the defaults of the backend and the listener.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_timeout_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -117,6 +121,8 @@ pub struct WeightedBackend {
     pub backend: Option<Name>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub filters: Vec<Filter>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

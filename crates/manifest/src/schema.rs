@@ -55,6 +55,9 @@ pub(crate) struct Format {
     compiled: OnceLock<Option<Regex>>,
 }
 
+pub(crate) static DURATION: Format =
+    Format::new("duration", "write it like 500ms, 10s or 1h30m", portico_api::duration::PATTERN);
+
 impl Format {
     pub const fn new(noun: &'static str, advice: &'static str, pattern: &'static str) -> Self {
         Self { noun, advice, pattern, compiled: OnceLock::new() }

@@ -50,9 +50,12 @@ pub struct ControllerArgs {
     proxy_image: String,
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"], value_name = "POLICY")]
     proxy_pull_policy: String,
-    /// Let routes use ExternalName Services, with which they can reach any namespace and any outside host.
+    /// Ends the full names of Services in policies.
+    #[arg(long, default_value = "cluster.local", value_name = "DOMAIN")]
+    cluster_domain: String,
+    /// Let routes use ExternalName Services, and policies IP addresses and outside names.
     #[arg(long)]
-    allow_external_names: bool,
+    allow_external_addresses: bool,
     /// Serve /healthz, /readyz and /metrics here.
     #[arg(long, default_value_t = ADMIN, value_name = "ADDR:PORT")]
     admin: SocketAddr,
@@ -66,9 +69,10 @@ pub async fn controller(args: ControllerArgs) -> anyhow::Result<ExitCode> {
         pod_name: args.pod_name,
         advertise: SocketAddr::new(args.pod_ip, args.port),
         service: args.service,
+        cluster_domain: args.cluster_domain,
         proxy_image: args.proxy_image,
         proxy_pull_policy: args.proxy_pull_policy,
-        allow_external_names: args.allow_external_names,
+        allow_external_addresses: args.allow_external_addresses,
     };
     let controller = Controller::start(options, &mut registry).await?;
     let admin = Admin::start(Some(args.admin), registry).await?;
@@ -130,6 +134,7 @@ pub async fn proxy(args: ProxyArgs) -> anyhow::Result<ExitCode> {
             let mut proxy = proxy.lock().await;
             let failures = proxy.apply(std::mem::take(&mut transaction)).await;
             admin.set_resources(proxy.resources());
+            process::follow_log_level(&proxy);
             drop(proxy);
             let Some((port, error)) = failures.first_key_value() else { break };
             tracing::error!(%port, %error, "cannot listen");
@@ -143,8 +148,8 @@ pub async fn proxy(args: ProxyArgs) -> anyhow::Result<ExitCode> {
         tracing::info!("draining");
         is_draining.set(true);
         admin.set_ready(false);
-        proxy.lock().await.begin_drain().await;
-        let _ = tokio::time::timeout(args.drain_delay, signals.next()).await;
+        let delay = process::begin_drain(&*proxy.lock().await, args.drain_delay).await;
+        let _ = tokio::time::timeout(delay, signals.next()).await;
     };
     tokio::select! {
         () = follow => {}

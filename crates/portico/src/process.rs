@@ -1,24 +1,51 @@
 //! What every command needs of its process: logging, a runtime, signals, and an orderly end.
 
-use std::{io::IsTerminal, num::NonZeroUsize, time::Duration};
+use std::{io::IsTerminal, num::NonZeroUsize, sync::OnceLock, time::Duration};
 
 use portico_proxy::Proxy;
 use tokio::{
     runtime::Builder,
     signal::unix::{Signal, SignalKind, signal},
 };
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing::Level;
+use tracing_subscriber::{Registry, filter::Targets, layer::SubscriberExt, reload, util::SubscriberInitExt};
 
 /// More threads mean more connections to each backend, and few gateways need more.
 const DEFAULT_MAX_THREADS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
-pub fn init(level: tracing::Level) {
+/// With the level that the command line gave.
+static LOG_FILTER: OnceLock<(reload::Handle<Targets, Registry>, Level)> = OnceLock::new();
+
+pub fn init(level: Level) {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let is_colourful = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let lines =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(is_colourful).with_target(false);
-    // Libraries' debug output can hold headers and tokens.
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("portico", level)).init();
+    let (filter, handle) = reload::Layer::new(only_ours(level));
+    tracing_subscriber::registry().with(filter).with(lines).init();
+    let _ = LOG_FILTER.set((handle, level));
+}
+
+/// Libraries' debug output can hold headers and tokens.
+fn only_ours(level: Level) -> Targets {
+    Targets::new().with_target("portico", level)
+}
+
+/// A GatewayPolicy's level takes the place of the flag's.
+pub fn follow_log_level(proxy: &Proxy) {
+    if let Some((handle, flag)) = LOG_FILTER.get() {
+        let wanted =
+            only_ours(proxy.process_settings().log_level.and_then(|level| level.parse().ok()).unwrap_or(*flag));
+        if handle.clone_current().as_ref() != Some(&wanted) {
+            let _ = handle.reload(wanted);
+        }
+    }
+}
+
+/// Returns how long to keep accepting: as a GatewayPolicy says, or else `delay`.
+pub async fn begin_drain(proxy: &Proxy, delay: Duration) -> Duration {
+    proxy.begin_drain().await;
+    proxy.process_settings().drain_delay_ms.map_or(delay, Duration::from_millis)
 }
 
 /// Runs a command on the main thread. Its tasks get `workers` more, so that long work there does not hold them up.
@@ -55,6 +82,7 @@ impl Signals {
 
     /// Finishes the work in progress, unless another signal says not to.
     pub async fn stop(&mut self, proxy: &Proxy, timeout: Duration) {
+        let timeout = proxy.process_settings().drain_timeout_ms.map_or(timeout, Duration::from_millis);
         tokio::select! {
             is_clean = proxy.stop(timeout) => if !is_clean {
                 tracing::warn!("closing the connections that outlasted the drain timeout");

@@ -122,10 +122,10 @@ pub async fn serve(
         tokio::select! {
             Some(changes) = edits.recv() => gateway.apply(changes).await,
             () = signals.next() => {
-                let delay = if std::mem::replace(&mut is_draining, true) { Duration::ZERO } else { serving.drain_delay };
-                drained.set(tokio::time::sleep(delay));
                 gateway.admin.set_ready(false);
-                gateway.proxy.begin_drain().await;
+                let delay = process::begin_drain(&gateway.proxy, serving.drain_delay).await;
+                let delay = if std::mem::replace(&mut is_draining, true) { Duration::ZERO } else { delay };
+                drained.set(tokio::time::sleep(delay));
                 if !delay.is_zero() {
                     say("Draining");
                 }
@@ -167,6 +167,7 @@ impl FileGateway {
         let output = self.translator.take_output();
         let failures = self.proxy.apply(output.resources.into_iter().collect()).await;
         self.admin.set_resources(self.proxy.resources());
+        process::follow_log_level(&self.proxy);
 
         for (key, status) in &output.statuses {
             let was_troubled = self.troubled.remove(key);

@@ -1,16 +1,17 @@
 //! Accepts TCP connections, and hands each to the protocol that its listener speaks.
 
-use std::{io, net::SocketAddr, rc::Rc, time::Duration};
+use std::{io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
 
-use portico_ir::{Family, Port};
+use portico_ir::{AddressSource, Family, Port};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::oneshot,
+    sync::{Semaphore, oneshot},
     time::timeout,
 };
 
 use crate::{
-    Stream, http, limits, relay,
+    Stream, http, proxy_protocol, relay,
+    snapshot::PortSettings,
     tls::{self, Opened},
     worker::Worker,
 };
@@ -45,30 +46,57 @@ pub(crate) async fn serve(
     Ok(())
 }
 
-fn dispatch(worker: &Rc<Worker>, port: Port, stream: TcpStream, peer: SocketAddr) {
-    let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-    let owned = worker.clone();
-    match worker.snapshot().family(port) {
-        Some(Family::Http) => worker.spawn_connection(http::serve(owned, port, peer, Stream::Left(stream), None)),
-        Some(Family::Tls) => worker.spawn_connection(serve_tls(owned, port, stream, peer)),
-        Some(Family::Opaque) => {
-            worker.spawn_connection(relay::serve(owned, port, String::new(), Stream::Left(stream), None))
-        }
-        None => {}
-    }
+/// A client's connection, before its protocol.
+pub(crate) struct Accepted {
+    pub worker: Rc<Worker>,
+    pub port: Port,
+    /// What a PROXY header said, if there was one.
+    pub peer: SocketAddr,
+    pub settings: Arc<PortSettings>,
 }
 
-async fn serve_tls(worker: Rc<Worker>, port: Port, stream: TcpStream, peer: SocketAddr) {
-    // Boxed, so that an established connection does not keep the handshake's memory.
-    match Box::pin(timeout(limits::HEADER_TIMEOUT, tls::accept(&worker, port, stream))).await {
-        Ok(Ok(Opened::Https(stream, session))) => http::serve(worker, port, peer, stream, Some(session)).await,
-        Ok(Ok(Opened::Bytes { stream, server_name, hello })) => {
-            Box::pin(relay::serve(worker, port, server_name, stream, hello)).await
+fn dispatch(worker: &Rc<Worker>, port: Port, stream: TcpStream, peer: SocketAddr) {
+    let Some((family, settings)) = worker.snapshot().port(port) else { return };
+    let Ok(seat) = settings.seats.clone().map(Semaphore::try_acquire_owned).transpose() else {
+        return worker.counters.connections_refused.increment();
+    };
+    let accepted = Accepted {
+        worker: worker.clone(),
+        port,
+        peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+        settings,
+    };
+    worker.spawn_connection(async move {
+        connection(accepted, family, stream).await;
+        drop(seat);
+    });
+}
+
+/// The steps before HTTP are boxed, so that an established connection does not keep their memory.
+async fn connection(mut accepted: Accepted, family: Family, mut stream: TcpStream) {
+    let (counters, patience) = (&accepted.worker.counters, accepted.settings.header_timeout);
+    if accepted.settings.believes(AddressSource::ProxyProtocol, accepted.peer.ip()) {
+        match Box::pin(timeout(patience, proxy_protocol::read(&mut stream))).await {
+            Ok(Ok(source)) => accepted.peer = source.unwrap_or(accepted.peer),
+            _ => return counters.connections_refused.increment(),
         }
-        Ok(Err(error)) => {
-            tracing::debug!(%peer, %error, "TLS handshake failed");
-            worker.counters.handshakes_failed.increment();
+    }
+    let opened = match family {
+        Family::Http => Opened::Http(Stream::Left(stream), None),
+        Family::Opaque => Opened::Bytes { stream: Stream::Left(stream), server_name: String::new(), hello: None },
+        Family::Tls => match Box::pin(timeout(patience, tls::accept(&accepted.worker, accepted.port, stream))).await {
+            Ok(Ok(opened)) => opened,
+            Ok(Err(error)) => {
+                tracing::debug!(peer = %accepted.peer, %error, "TLS handshake failed");
+                return counters.handshakes_failed.increment();
+            }
+            Err(_) => return counters.handshakes_failed.increment(),
+        },
+    };
+    match opened {
+        Opened::Http(stream, session) => http::serve(accepted, stream, session).await,
+        Opened::Bytes { stream, server_name, hello } => {
+            Box::pin(relay::serve(accepted, server_name, stream, hello)).await
         }
-        Err(_) => worker.counters.handshakes_failed.increment(),
     }
 }

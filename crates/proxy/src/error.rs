@@ -30,24 +30,35 @@ macro_rules! errors {
 
 const CANCELLED: &str = "1";
 const DEADLINE_EXCEEDED: &str = "4";
+const PERMISSION_DENIED: &str = "7";
 const RESOURCE_EXHAUSTED: &str = "8";
 const UNIMPLEMENTED: &str = "12";
 const INTERNAL: &str = "13";
 const UNAVAILABLE: &str = "14";
+const UNAUTHENTICATED: &str = "16";
 
 errors! {
     AmbiguousFraming = BAD_REQUEST, INTERNAL, "ambiguous_framing";
     InvalidHost = BAD_REQUEST, INTERNAL, "invalid_host";
     InvalidPath = BAD_REQUEST, INTERNAL, "invalid_path";
     RequestAborted = BAD_REQUEST, CANCELLED, "request_aborted";
+    Unauthenticated = UNAUTHORIZED, UNAUTHENTICATED, "unauthenticated";
+    AddressDenied = FORBIDDEN, PERMISSION_DENIED, "address_denied";
+    CrossSite = FORBIDDEN, PERMISSION_DENIED, "cross_site_request";
+    Denied = FORBIDDEN, PERMISSION_DENIED, "denied_by_policy";
     NoRoute = NOT_FOUND, UNIMPLEMENTED, "no_route";
     Connect = METHOD_NOT_ALLOWED, UNIMPLEMENTED, "connect_not_supported";
     ClientTimeout = REQUEST_TIMEOUT, DEADLINE_EXCEEDED, "client_timeout";
     BodyTooLarge = PAYLOAD_TOO_LARGE, RESOURCE_EXHAUSTED, "body_too_large";
     Misdirected = MISDIRECTED_REQUEST, UNAVAILABLE, "misdirected";
+    RateLimited = TOO_MANY_REQUESTS, RESOURCE_EXHAUSTED, "rate_limited";
+    /// The policy's status says why.
+    InvalidPolicy = INTERNAL_SERVER_ERROR, UNAVAILABLE, "invalid_policy";
     /// The route's status says why.
     InvalidRule = INTERNAL_SERVER_ERROR, UNAVAILABLE, "invalid_rule_or_backend";
     NoEndpoints = SERVICE_UNAVAILABLE, UNAVAILABLE, "no_endpoints";
+    Overloaded = SERVICE_UNAVAILABLE, UNAVAILABLE, "overloaded";
+    StoreUnavailable = SERVICE_UNAVAILABLE, UNAVAILABLE, "rate_store_unavailable";
     AuthUnavailable = SERVICE_UNAVAILABLE, UNAVAILABLE, "auth_unavailable";
     ConnectFailed = SERVICE_UNAVAILABLE, UNAVAILABLE, "connect_failed";
     ConnectTimeout = GATEWAY_TIMEOUT, UNAVAILABLE, "connect_timeout";

@@ -6,6 +6,7 @@ mod filters;
 mod handler;
 pub(crate) mod headers;
 mod heads;
+mod policy;
 mod request;
 mod request_body;
 mod response;
@@ -15,6 +16,7 @@ pub(crate) use self::{
     connection::serve,
     filters::Filter,
     headers::is_grpc,
+    policy::{Buckets, Policy, PolicyState},
     request_body::{Chunk, RequestBody},
     session::Session,
 };

@@ -10,6 +10,7 @@ mod framing;
 mod http;
 pub mod limits;
 mod metrics;
+mod proxy_protocol;
 mod relay;
 mod snapshot;
 mod socket;
@@ -55,7 +56,10 @@ pub struct Proxy {
 impl Proxy {
     pub fn start(options: &Options, registry: &mut Registry) -> io::Result<Self> {
         socket::raise_file_limit();
-        let workers = (0..options.threads.get()).map(Handle::spawn).collect::<io::Result<Vec<_>>>()?;
+        let verdicts = Arc::default();
+        let workers = (0..options.threads.get())
+            .map(|index| Handle::spawn(index, Arc::clone(&verdicts)))
+            .collect::<io::Result<Vec<_>>>()?;
         registry.register_collector(Box::new(metrics::Totals(workers.iter().map(Handle::counters).collect())));
         let builder = Builder::new().map_err(io::Error::other)?;
         Ok(Self { bind: options.bind, builder, published: Arc::default(), bound: BTreeSet::new(), workers })
@@ -86,6 +90,15 @@ impl Proxy {
     /// The ports that the config has listeners on.
     pub fn ports(&self) -> impl Iterator<Item = Port> {
         self.published.ports()
+    }
+
+    /// Of several Gateways, the first to set a field decides it.
+    pub fn process_settings(&self) -> ir::Gateway {
+        self.builder.gateways().cloned().fold(ir::Gateway::default(), |first, next| ir::Gateway {
+            drain_delay_ms: first.drain_delay_ms.or(next.drain_delay_ms),
+            drain_timeout_ms: first.drain_timeout_ms.or(next.drain_timeout_ms),
+            log_level: first.log_level.or(next.log_level),
+        })
     }
 
     pub fn resources(&self) -> &Resources {

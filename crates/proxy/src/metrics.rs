@@ -39,6 +39,8 @@ pub(crate) struct Counters {
     pub retries: Count,
     pub mirrors_dropped: Count,
     pub handshakes_failed: Count,
+    pub connections_refused: Count,
+    pub store_failures: Count,
     pub backend_connections: Count,
     pub open_connections: Count,
 }
@@ -72,6 +74,16 @@ impl Collector for Totals {
             ("retries", "Attempts after a request's first", self.sum(|c| &c.retries)),
             ("mirrors_dropped", "Mirrored requests that were not completed", self.sum(|c| &c.mirrors_dropped)),
             ("handshakes_failed", "Clients dropped before TLS was set up", self.sum(|c| &c.handshakes_failed)),
+            (
+                "connections_refused",
+                "Clients past the limit, or with no valid PROXY header",
+                self.sum(|c| &c.connections_refused),
+            ),
+            (
+                "rate_store_failures",
+                "Requests that the rate limit store did not judge",
+                self.sum(|c| &c.store_failures),
+            ),
             ("backend_connections", "Connections opened to backends", self.sum(|c| &c.backend_connections)),
         ] {
             encoder.encode_descriptor(name, help, None, counter)?.encode_counter::<NoLabelSet, _, u64>(&total, None)?;

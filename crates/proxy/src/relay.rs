@@ -5,12 +5,10 @@ use std::{
     future::poll_fn,
     io,
     pin::{Pin, pin},
-    rc::Rc,
     task::{Context, Poll, ready},
 };
 
 use bytes::{Buf, Bytes};
-use portico_ir::Port;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     time::Instant,
@@ -18,31 +16,36 @@ use tokio::{
 
 use crate::{
     Stream,
+    accept::Accepted,
     alarm::Alarm,
     error::Error,
     limits,
     upstream::{self, Lease},
-    worker::Worker,
 };
 
 const BUFFER: usize = 16 << 10;
 
 /// `hello` is the start of a TLS connection that is passed through.
-pub(crate) async fn serve(worker: Rc<Worker>, port: Port, server_name: String, client: Stream, hello: Option<Bytes>) {
-    match Box::pin(connect(&worker, port, &server_name, hello.is_some())).await {
+pub(crate) async fn serve(accepted: Accepted, server_name: String, client: Stream, hello: Option<Bytes>) {
+    match Box::pin(connect(&accepted, &server_name, hello.is_some())).await {
         Ok((backend, _lease)) => run((client, hello.unwrap_or_default()), (backend, Bytes::new())).await,
-        Err(error) => worker.count_error(error),
+        Err(error) => accepted.worker.report(error, accepted.peer.ip()),
     }
 }
 
-async fn connect(worker: &Worker, port: Port, server_name: &str, is_encrypted: bool) -> Result<(Stream, Lease), Error> {
-    let backend = worker.snapshot().stream_backend(port, server_name).ok_or(Error::NoRoute)??.clone();
-    let addresses = worker.upstreams.addresses(&backend).await;
+async fn connect(accepted: &Accepted, server_name: &str, is_encrypted: bool) -> Result<(Stream, Lease), Error> {
+    let (worker, client) = (&accepted.worker, accepted.peer.ip());
+    let snapshot = worker.snapshot();
+    let (listener, rule) = snapshot.admit_stream(accepted.port, server_name, client)?;
+    let backend = snapshot.choose_backend(rule)?;
+    let (addresses, hash) = (worker.upstreams.addresses(backend).await, upstream::hash(backend, None, Some(client)));
+    let patience = backend.connect_timeout(listener.settings.backend_timeouts.connect_ms);
     let mut tried = Vec::new();
     loop {
-        let lease = worker.upstreams.pick(&backend, &addresses, &tried).ok_or(Error::NoEndpoints)?;
+        let turn = backend.wait_for_turn(None).await?;
+        let lease = worker.upstreams.pick(backend, &addresses, &tried, hash).ok_or(Error::NoEndpoints)?.holding(turn);
         let tls = backend.tls.as_deref().filter(|_| !is_encrypted);
-        match upstream::connect(worker, lease.address(), tls).await {
+        match upstream::connect(worker, lease.address(), tls, patience).await {
             Ok(stream) => {
                 lease.succeeded();
                 return Ok((stream, lease));

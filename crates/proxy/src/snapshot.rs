@@ -2,32 +2,46 @@
 
 mod backend;
 mod builder;
+mod lasting;
+mod listener;
 mod matcher;
 mod rule;
 mod table;
 
-use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
+use std::{collections::BTreeMap, hash::BuildHasher, net::IpAddr, sync::Arc};
 
-use portico_ir::{self as ir, Family, Name, Port, hostname};
+use portico_ir::{self as ir, Family, Port, hostname};
 
 pub(crate) use self::{
-    backend::{Backend, Endpoints},
+    backend::{Backend, Capacity},
     builder::Builder,
+    lasting::Lasting,
+    listener::{Listener, PortSettings},
     matcher::Matcher,
     rule::{Rule, WeightedBackend},
 };
-use crate::{error::Error, tls};
+use crate::{error::Error, http::Policy, tls};
 
 type Hasher = foldhash::fast::RandomState;
 type Map<K, V> = imbl::GenericHashMap<K, V, Hasher, imbl::shared_ptr::DefaultSharedPtr>;
 
+/// Keeps "absent" apart from "present but invalid".
+pub(crate) fn optional<T, U>(spec: Option<T>, compile: impl FnOnce(T) -> Option<U>) -> Option<Option<U>> {
+    spec.map_or(Some(None), |spec| compile(spec).map(Some))
+}
+
 /// Stands for the name of a resource within its Gateway, and is quicker to look up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Id([u64; 2]);
+pub(crate) struct Id(pub [u64; 2]);
 
 impl Id {
     pub fn of(gateway: &str, name: &str) -> Self {
         Self::digest(format!("{gateway}\0{name}").as_bytes())
+    }
+
+    /// For state that must start afresh when its settings change.
+    pub fn with(self, settings: impl std::fmt::Debug) -> Self {
+        Self::digest(format!("{self:?}{settings:?}").as_bytes())
     }
 
     pub fn digest(bytes: &[u8]) -> Self {
@@ -36,25 +50,19 @@ impl Id {
     }
 }
 
-pub(crate) struct Listener {
-    pub id: Id,
-    pub port: Port,
-    pub hostname: Name,
-    pub protocol: ir::Protocol,
-    /// `None` on a terminating listener refuses every handshake.
-    pub tls: Option<tls::Terminator>,
-}
-
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     pub version: u64,
     /// With the number of listeners on each.
-    ports: BTreeMap<Port, (Family, usize)>,
+    ports: BTreeMap<Port, (Family, Arc<PortSettings>, usize)>,
     /// By the hash of port and hostname.
     listeners: Map<u64, Arc<Listener>>,
     hasher: foldhash::quality::RandomState,
     certificates: Map<Id, Arc<tls::Certificate>>,
     backends: Map<Id, Arc<Backend>>,
+    /// The backends that have a health check.
+    checked: Map<Id, ()>,
+    policies: Map<Id, Arc<Policy>>,
     routes: table::Table,
 }
 
@@ -64,7 +72,19 @@ impl Snapshot {
     }
 
     pub fn family(&self, port: Port) -> Option<Family> {
-        self.ports.get(&port).map(|(family, _)| *family)
+        self.ports.get(&port).map(|(family, ..)| *family)
+    }
+
+    pub fn port(&self, port: Port) -> Option<(Family, Arc<PortSettings>)> {
+        self.ports.get(&port).map(|(family, settings, _)| (*family, settings.clone()))
+    }
+
+    pub fn checked_backends(&self) -> impl Iterator<Item = Id> {
+        self.checked.keys().copied()
+    }
+
+    pub fn policy(&self, id: Id) -> Result<&Policy, Error> {
+        self.policies.get(&id).map(Arc::as_ref).ok_or(Error::InvalidPolicy)
     }
 
     fn listener_slot(&self, port: Port, hostname: &str) -> u64 {
@@ -96,9 +116,18 @@ impl Snapshot {
         self.routes.find(self.listener(port, server_name)?.id, server_name, "/", |_| true).map(|(rule, _)| rule)
     }
 
-    /// Chooses by weight. `None` when there is no route.
-    pub fn stream_backend(&self, port: Port, server_name: &str) -> Option<Result<&Arc<Backend>, Error>> {
-        let chosen = self.stream_rule(port, server_name)?.choose();
-        Some(chosen.and_then(|chosen| self.backend(chosen.backend?)).ok_or(Error::InvalidRule))
+    /// The rule, if the policies let this client in.
+    pub fn admit_stream(&self, port: Port, server_name: &str, client: IpAddr) -> Result<(&Listener, &Rule), Error> {
+        let (listener, rule) =
+            self.listener(port, server_name).zip(self.stream_rule(port, server_name)).ok_or(Error::NoRoute)?;
+        if listener.settings.is_broken {
+            return Err(Error::InvalidPolicy);
+        }
+        listener.policies.iter().chain(&rule.policies).try_for_each(|id| self.policy(*id)?.admit_address(client))?;
+        Ok((listener, rule))
+    }
+
+    pub fn choose_backend(&self, rule: &Rule) -> Result<&Arc<Backend>, Error> {
+        rule.choose().and_then(|chosen| self.backend(chosen.backend?)).ok_or(Error::InvalidRule)
     }
 }

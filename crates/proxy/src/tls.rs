@@ -17,7 +17,7 @@ use x509_parser::extensions::GeneralName;
 
 pub(crate) use self::{
     accept::{Opened, Session, accept},
-    connector::{Connector, Connectors},
+    connector::Connector,
     terminator::{Certificate, Terminator, Terminators},
 };
 

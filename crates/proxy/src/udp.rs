@@ -18,7 +18,13 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::{error::Error, limits, snapshot::Snapshot, upstream::Lease, worker::Worker};
+use crate::{
+    error::Error,
+    limits,
+    snapshot::Snapshot,
+    upstream::{self, Lease},
+    worker::Worker,
+};
 
 const MAX_DATAGRAM: usize = 65_535;
 
@@ -80,7 +86,7 @@ pub(crate) async fn serve(
                 // A datagram that does not fit the socket's buffer is dropped, as the network would drop it.
                 let _ = socket2::SockRef::from(&session.socket).send(&datagram[..length]);
             }
-            Err(error) => worker.count_error(error),
+            Err(error) => worker.report(error, client.ip().to_canonical()),
         }
     }
 }
@@ -95,15 +101,18 @@ async fn session(
     let known = listener.sessions.borrow().by_client.get(&client).cloned();
     if let Some(session) = known {
         if session.checked.replace(snapshot.version) == snapshot.version
-            || still_serves(worker, &snapshot, port, &session).await
+            || still_serves(worker, &snapshot, (port, client), &session).await
         {
             return Ok(session);
         }
         listener.sessions.borrow_mut().end(session.number);
     }
-    let backend = snapshot.stream_backend(port, "").ok_or(Error::NoRoute)??;
-    let lease =
-        worker.upstreams.pick(backend, &worker.upstreams.addresses(backend).await, &[]).ok_or(Error::NoEndpoints)?;
+    let backend = snapshot.choose_backend(snapshot.admit_stream(port, "", client.ip())?.1)?;
+    let hash = upstream::hash(backend, None, Some(client.ip()));
+    let lease = worker
+        .upstreams
+        .pick(backend, &worker.upstreams.addresses(backend).await, &[], hash)
+        .ok_or(Error::NoEndpoints)?;
     let socket = connect(lease.address()).map_err(|_| Error::ConnectFailed)?;
     let mut sessions = listener.sessions.borrow_mut();
     if let Some(oldest) =
@@ -120,8 +129,13 @@ async fn session(
     Ok(session)
 }
 
-async fn still_serves(worker: &Worker, snapshot: &Arc<Snapshot>, port: Port, session: &Session) -> bool {
-    let backends = snapshot.stream_rule(port, "").into_iter().flat_map(|rule| &rule.backends);
+async fn still_serves(
+    worker: &Worker,
+    snapshot: &Arc<Snapshot>,
+    (port, client): (Port, SocketAddr),
+    session: &Session,
+) -> bool {
+    let backends = snapshot.admit_stream(port, "", client.ip()).into_iter().flat_map(|(_, rule)| &rule.backends);
     for backend in backends.filter_map(|weighted| snapshot.backend(weighted.backend?)) {
         if worker.upstreams.addresses(backend).await.binary_search(&session.lease.address()).is_ok() {
             return true;

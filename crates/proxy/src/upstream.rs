@@ -1,13 +1,16 @@
 //! The way to backends. Pools and health belong to an endpoint and TLS identity, and outlive every snapshot.
 
 mod attempts;
+mod balance;
 mod dns;
 mod endpoint;
 mod exchange;
+mod health;
 mod http1;
 mod http2;
+pub(crate) mod unary;
 
-use std::{cell::RefCell, net::SocketAddr, ops::Deref, rc::Rc};
+use std::{cell::RefCell, net::SocketAddr, ops::Deref, rc::Rc, time::Duration};
 
 use foldhash::HashMap;
 use portico_ir::BackendProtocol;
@@ -16,14 +19,15 @@ use tokio::{net::TcpStream, time::timeout};
 use self::endpoint::Endpoint;
 pub(crate) use self::{
     attempts::{Policy, send},
+    balance::hash,
     endpoint::Lease,
     exchange::{Deadline, Exchange},
+    health::{Prober, Verdicts},
 };
 use crate::{
     Stream,
     error::Error,
-    limits,
-    snapshot::{Backend, Endpoints, Id},
+    snapshot::{Backend, Id},
     socket,
     tls::Connector,
     worker::Worker,
@@ -36,6 +40,9 @@ pub(crate) struct Upstreams {
     endpoints: RefCell<HashMap<EndpointKey, Rc<Endpoint>>>,
     names: dns::Names,
     budgets: attempts::Budgets,
+    /// Where round robin is, by backend.
+    turns: RefCell<HashMap<Id, (usize, bool)>>,
+    pub verdicts: RefCell<Verdicts>,
 }
 
 /// Sorted.
@@ -56,12 +63,21 @@ impl Deref for Addresses<'_> {
 }
 
 impl Upstreams {
+    /// Leaves out those that fail their health check.
     pub async fn addresses<'a>(&self, backend: &'a Backend) -> Addresses<'a> {
-        match &backend.endpoints {
-            Endpoints::Addresses(addresses) => Addresses::Listed(addresses),
-            Endpoints::Dns { host, port, allow_local } => {
-                Addresses::Resolved(self.names.get(host, *port, *allow_local).await)
-            }
+        let all = self.all_addresses(backend).await;
+        match backend.settings().health_check.as_ref().and_then(|_| self.verdicts.borrow().get(&backend.id).cloned()) {
+            Some(failing) => Addresses::Resolved(
+                all.iter().filter(|address| failing.binary_search(address).is_err()).copied().collect(),
+            ),
+            None => all,
+        }
+    }
+
+    async fn all_addresses<'a>(&self, backend: &'a Backend) -> Addresses<'a> {
+        match &backend.query {
+            None => Addresses::Listed(&backend.spec.endpoints.addresses),
+            Some(query) => Addresses::Resolved(self.names.get(*query, &backend.spec).await),
         }
     }
 
@@ -70,42 +86,22 @@ impl Upstreams {
         self.endpoints.borrow_mut().entry(key).or_insert_with(|| Endpoint::new(address).into()).clone()
     }
 
-    /// The less loaded of two random endpoints, passing over those that are failing or were tried while others remain.
-    pub fn pick(&self, backend: &Backend, addresses: &[SocketAddr], tried: &[SocketAddr]) -> Option<Lease> {
-        let count = addresses.len();
-        if count < 2 {
-            return Some(Lease::new(self.endpoint(backend, *addresses.first()?)));
-        }
-        let judge = |at: usize| {
-            let endpoint = self.endpoint(backend, addresses[at % count]);
-            ((tried.contains(&endpoint.address), endpoint.is_failing()), endpoint)
-        };
-        let first = fastrand::usize(..count);
-        let second = first + fastrand::usize(1..count);
-        let pair = [judge(first), judge(second)].into_iter();
-        let (mut faults, mut best) = pair.min_by_key(|(faults, endpoint)| (*faults, endpoint.load()))?;
-        for at in (second + 1..).take(count.min(64)) {
-            if faults == (false, false) {
-                break;
-            }
-            let other = judge(at);
-            if other.0 < faults {
-                (faults, best) = other;
-            }
-        }
-        Some(Lease::new(best))
-    }
-
     /// Closes connections that are stale, and forgets what is no longer used.
     pub fn sweep(&self) {
         self.endpoints.borrow_mut().retain(|_, endpoint| endpoint.sweep());
         self.names.sweep();
         self.budgets.sweep();
+        self.turns.borrow_mut().retain(|_, (_, is_used)| std::mem::take(is_used));
     }
 }
 
-pub(crate) async fn connect(worker: &Worker, address: SocketAddr, tls: Option<&Connector>) -> Result<Stream, Error> {
-    timeout(limits::CONNECT_TIMEOUT, open(worker, address, tls)).await.unwrap_or(Err(Error::ConnectTimeout))
+pub(crate) async fn connect(
+    worker: &Worker,
+    address: SocketAddr,
+    tls: Option<&Connector>,
+    patience: Duration,
+) -> Result<Stream, Error> {
+    timeout(patience, open(worker, address, tls)).await.unwrap_or(Err(Error::ConnectTimeout))
 }
 
 async fn open(worker: &Worker, address: SocketAddr, tls: Option<&Connector>) -> Result<Stream, Error> {

@@ -16,11 +16,19 @@ use portico_ir::{Port, Transport};
 use socket2::Socket;
 use tokio::{
     runtime::LocalOptions,
-    sync::{Notify, mpsc, oneshot},
+    sync::{Notify, mpsc, oneshot, watch},
     task::{JoinHandle, spawn_local},
 };
 
-use crate::{accept, error::Error, metrics::Counters, snapshot::Snapshot, udp, upstream::Upstreams};
+use crate::{
+    accept,
+    error::Error,
+    http::PolicyState,
+    metrics::Counters,
+    snapshot::Snapshot,
+    udp,
+    upstream::{Prober, Upstreams, Verdicts},
+};
 
 const SWEEP: Duration = Duration::from_secs(5);
 
@@ -44,7 +52,8 @@ pub(crate) struct Handle {
 }
 
 impl Handle {
-    pub fn spawn(index: usize) -> io::Result<Self> {
+    /// The first thread also runs the health checks, and tells the others through `verdicts`.
+    pub fn spawn(index: usize, verdicts: Arc<watch::Sender<Verdicts>>) -> io::Result<Self> {
         let (commands, inbox) = mpsc::channel(1);
         let counters = Arc::<Counters>::default();
         let shared = counters.clone();
@@ -53,7 +62,13 @@ impl Handle {
             match tokio::runtime::Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
-                    runtime.block_on(obey(Rc::new(Worker { counters: shared, ..Worker::default() }), inbox));
+                    let worker = Rc::new(Worker { counters: shared, ..Worker::default() });
+                    runtime.block_on(obey(
+                        worker,
+                        inbox,
+                        verdicts.subscribe(),
+                        (index == 0).then(|| Prober::new(verdicts)),
+                    ));
                 }
                 Err(error) => drop(report.send(Err(error))),
             }
@@ -81,6 +96,7 @@ pub(crate) struct Worker {
     snapshot: RefCell<Rc<Arc<Snapshot>>>,
     pub phase: Cell<Phase>,
     pub upstreams: Upstreams,
+    pub policies: PolicyState,
     pub counters: Arc<Counters>,
     pub mirrors: Cell<usize>,
     connections: RefCell<HashMap<u64, Waker>>,
@@ -94,7 +110,8 @@ impl Worker {
         self.snapshot.borrow().clone()
     }
 
-    pub fn count_error(&self, error: Error) {
+    pub fn report(&self, error: Error, client: std::net::IpAddr) {
+        tracing::debug!(%client, reason = error.reason(), "failed");
         self.counters.errors[error as usize].increment();
     }
 
@@ -141,7 +158,12 @@ struct Open {
     task: JoinHandle<()>,
 }
 
-async fn obey(worker: Rc<Worker>, mut inbox: mpsc::Receiver<(Command, oneshot::Sender<()>)>) {
+async fn obey(
+    worker: Rc<Worker>,
+    mut inbox: mpsc::Receiver<(Command, oneshot::Sender<()>)>,
+    mut verdicts: watch::Receiver<Verdicts>,
+    mut prober: Option<Prober>,
+) {
     let mut ports = BTreeMap::<Port, Open>::new();
     let mut sweeps = tokio::time::interval(SWEEP);
     loop {
@@ -149,12 +171,18 @@ async fn obey(worker: Rc<Worker>, mut inbox: mpsc::Receiver<(Command, oneshot::S
             next = inbox.recv() => match next { Some(next) => next, None => return },
             _ = sweeps.tick() => {
                 worker.upstreams.sweep();
+                worker.policies.sweep();
+                continue;
+            }
+            Ok(()) = verdicts.changed() => {
+                worker.upstreams.verdicts.replace(verdicts.borrow_and_update().clone());
                 continue;
             }
         };
         match command {
             Command::Serve(snapshot, opened) => {
                 worker.snapshot.replace(Rc::new(snapshot.clone()));
+                prober.iter_mut().for_each(|prober| prober.follow(&worker));
                 close(&mut ports, |port| snapshot.family(*port).is_none()).await;
                 ports.extend(opened.into_iter().map(|(port, socket)| (port, open(&worker, port, socket))));
             }

@@ -78,3 +78,18 @@ pub fn ca_bundle(name: &str, pem: &str) -> String {
 pub fn created(year: u16, manifest: &str) -> String {
     manifest.replacen("metadata: {", &format!("metadata: {{\"creationTimestamp\": \"{year}-01-01T00:00:00Z\", "), 1)
 }
+
+/// One of Portico's policies. `target` is `Kind/name` or `Kind/name#section`, or empty for none.
+pub fn policy(kind: &str, name: &str, target: &str, fields: &str) -> String {
+    let targets = target.split_once('/').map(|(kind, rest)| {
+        let (name, section) = rest.split_once('#').map_or((rest, None), |(name, section)| (name, Some(section)));
+        json!({"group": if kind == "Service" { "" } else { "gateway.networking.k8s.io" }, "kind": kind, "name": name, "sectionName": section})
+    });
+    let spec = format!("spec: {{targetRefs: {}, {}}}", json!(targets.as_slice()), fields.replace('\n', " "));
+    object("portico.dev/v1alpha1", kind, name, &spec)
+}
+
+/// A Secret with one entry.
+pub fn opaque(name: &str, content: &str) -> String {
+    object("v1", "Secret", name, &format!("stringData: {}", json!({"entry": content})))
+}

@@ -21,8 +21,10 @@ pub use features::SUPPORTED_VERSION;
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub mode: Mode,
-    /// Always allowed in files.
-    pub allow_external_names: bool,
+    /// Whether backends and policies may name IP addresses and outside hosts. Files always may.
+    pub allow_external_addresses: bool,
+    /// Ends the full name of a Service. Empty stands for `cluster.local`.
+    pub cluster_domain: Name,
     /// The admin port, which no listener may take.
     pub reserved_port: Option<u16>,
 }

@@ -4,16 +4,17 @@ mod attachment;
 mod backend;
 mod certificate;
 mod class;
+mod destination;
 mod gateway;
 mod listeners;
 mod objects;
 mod parameters;
 mod parent;
 mod parent_status;
+mod policies;
 mod reference;
 mod route;
 mod rules;
-mod tls_policy;
 
 use std::sync::Arc;
 
@@ -75,7 +76,7 @@ database! {
         parents: ObjectKey => Parent,
         attachables: ObjectKey => Attachable,
         conflicts: ObjectKey => listeners::Conflicts,
-        tls_policies: NamespacedName => tls_policy::TlsPolicy,
+        policies: ObjectKey => policies::Policy,
         attachments: ObjectKey => Attachments,
     }
     indexes {
@@ -90,8 +91,12 @@ database! {
         listener_sets as ListenerSet: NamespacedName => NamespacedName,
         /// By Gateway and Secret.
         certificate_users as CertificateUser: Arc<(NamespacedName, NamespacedName)> => ObjectKey,
-        /// By Service. A member ends with the name of the port that it is limited to.
-        policy_targets as PolicyTarget: NamespacedName => Box<(Seniority, Option<Name>)>,
+        /// By target.
+        policy_targets as PolicyTarget: ObjectKey => Box<policies::Attached>,
+        /// By Gateway and FilterPolicy.
+        policy_users as PolicyUser: Arc<(NamespacedName, NamespacedName)> => ObjectKey,
+        /// By FilterPolicy.
+        policy_gateways as PolicyGateway: NamespacedName => NamespacedName,
         /// The Gateways that reach a Service which some policy targets.
         service_users as ServiceUser: NamespacedName => Arc<BackendKey>,
         route_hosts as RouteHost: Box<HostKey> => Seniority,
@@ -108,16 +113,17 @@ pub(crate) enum Task {
     Slice(ObjectKey),
     KeyPair(ObjectKey),
     CaBundle(ObjectKey),
+    Policy(ObjectKey),
     Class(ObjectKey),
     Gateway(ObjectKey),
     Parent(ObjectKey),
     Listeners(ObjectKey),
     Certificate(Arc<(NamespacedName, NamespacedName)>),
-    TlsPolicy(ObjectKey),
     Attachment(ObjectKey),
     Route(ObjectKey),
+    Filter(Arc<(NamespacedName, NamespacedName)>),
     Backend(Arc<BackendKey>),
-    TlsPolicyStatus(ObjectKey),
+    PolicyStatus(ObjectKey),
     ParentStatus(ObjectKey),
 }
 
@@ -129,7 +135,7 @@ pub(crate) enum Row {
     Gateway(Box<gateway::Gateway>),
     Parent(Parent),
     Conflicts(listeners::Conflicts),
-    TlsPolicy(tls_policy::TlsPolicy),
+    Policy(policies::Policy),
     Attachments(Attachments),
 }
 
@@ -144,7 +150,7 @@ impl Task {
             Kind::GatewayClass => &[Task::Class],
             Kind::Gateway => &[Task::Gateway, Task::Parent, Task::Listeners, Task::ParentStatus],
             Kind::ListenerSet => &[Task::Parent, Task::Listeners, Task::ParentStatus],
-            Kind::BackendTlsPolicy => &[Task::TlsPolicy, Task::TlsPolicyStatus],
+            kind if kind.is_policy() => &[Task::Policy, Task::PolicyStatus],
             kind if kind.is_route() => &[Task::Attachment, Task::Route],
             _ => &[],
         };
@@ -155,6 +161,7 @@ impl Task {
     pub fn rooted_in_link(link: &Link) -> Option<Task> {
         match link {
             Link::CertificateUser(key, _) => Some(Task::Certificate(key.clone())),
+            Link::PolicyUser(key, _) => Some(Task::Filter(key.clone())),
             Link::BackendUser(key, _) => Some(Task::Backend(key.clone())),
             _ => None,
         }
@@ -164,10 +171,12 @@ impl Task {
         use Task::*;
         match self {
             Certificate(key) => db.certificate_users.contains(key),
+            Filter(key) => db.policy_users.contains(key),
             Backend(key) => db.backend_users.contains(key),
             Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Gateway(key) | Parent(key)
-            | Listeners(key) | TlsPolicy(key) | Attachment(key) | Route(key) | TlsPolicyStatus(key)
-            | ParentStatus(key) => db.objects.contains(key),
+            | Listeners(key) | Policy(key) | Attachment(key) | Route(key) | PolicyStatus(key) | ParentStatus(key) => {
+                db.objects.contains(key)
+            }
         }
     }
 
@@ -179,14 +188,15 @@ impl Task {
             Task::Gateway(key) => return gateway::run(cx, key).map(Box::new).map(Row::Gateway),
             Task::Parent(key) => return parent::run(cx, key).map(Row::Parent),
             Task::Listeners(key) => return listeners::run(cx, key).map(Row::Conflicts),
-            Task::TlsPolicy(key) => return tls_policy::run(cx, key).map(Row::TlsPolicy),
+            Task::Policy(key) => return policies::run(cx, key).map(Row::Policy),
             Task::Attachment(key) => return attachment::run(cx, key).map(Row::Attachments),
             Task::Grant(key) => reference::index_grant(cx, key),
             Task::Slice(key) => backend::index_slice(cx, key),
             Task::Certificate(key) => certificate::emit(cx, &key.0, &key.1),
             Task::Route(key) => route::run(cx, key),
             Task::Backend(key) => backend::run(cx, key),
-            Task::TlsPolicyStatus(key) => tls_policy::report(cx, key),
+            Task::Filter(key) => policies::emit_filter(cx, &key.0, &key.1),
+            Task::PolicyStatus(key) => policies::report(cx, key),
             Task::ParentStatus(key) => parent_status::run(cx, key),
         };
         None
@@ -204,7 +214,7 @@ impl Task {
             Task::Class(key) => db.classes.set(key.name.name.clone(), row!(Class).map(|row| *row)),
             Task::Gateway(key) => db.gateways.set(key.name.clone(), row!(Gateway).map(|row| *row)),
             Task::Listeners(key) => db.conflicts.set(key.clone(), row!(Conflicts)),
-            Task::TlsPolicy(key) => db.tls_policies.set(key.name.clone(), row!(TlsPolicy)),
+            Task::Policy(key) => db.policies.set(key.clone(), row!(Policy)),
             Task::Attachment(key) => db.attachments.set(key.clone(), row!(Attachments)),
             Task::Parent(key) => {
                 // Routes read a part of their own, so that a certificate's troubles wake none of them.

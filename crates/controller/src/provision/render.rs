@@ -124,8 +124,8 @@ impl Renderer<'_> {
                     "serviceAccountName": self.name.name,
                     "automountServiceAccountToken": false,
                     "enableServiceLinks": false,
-                    // The proxy's drain delay and drain timeout, with a margin.
-                    "terminationGracePeriodSeconds": 60,
+                    // The longest drain that a policy can ask for, with a margin. The proxy exits when it is done.
+                    "terminationGracePeriodSeconds": 730,
                     "securityContext": {
                         "runAsNonRoot": true,
                         "runAsUser": 65532,

@@ -38,7 +38,7 @@ fn withdrawn(kind: Kind, stored: &Value) -> Option<Value> {
     let claims_traffic =
         |condition: &Value| condition["message"].as_str().is_some_and(|message| message.starts_with(PROGRAMMED));
     match kind {
-        Kind::BackendTlsPolicy => Some(json!({"ancestors": []})),
+        _ if kind.is_policy() => Some(json!({"ancestors": []})),
         _ if kind.is_route() => Some(json!({"parents": []})),
         // Only while its next controller has not written: back to what the CRD starts with.
         Kind::Gateway | Kind::ListenerSet if items(&stored["conditions"]).iter().any(claims_traffic) => {

@@ -10,9 +10,10 @@ use super::{
     gateway::distinct_sections,
     names::{backend_reference, domain, hostname, port, reference_to},
 };
-use crate::schema::{Format, Schema, Violation, choice, formatted, int, items, list, object, text, violation};
+use crate::schema::{
+    DURATION, Format, Schema, Violation, choice, formatted, int, items, list, object, text, violation,
+};
 
-static DURATION: Format = Format::new("duration", "write it like 500ms, 10s or 1h30m", "([0-9]{1,5}(h|m|s|ms)){1,4}");
 static GRPC_SERVICE: Format = Format::new(
     "gRPC service",
     "write the full name, like shop.v1.Cart",

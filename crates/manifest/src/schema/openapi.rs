@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Schema, any, boolean, choice, int, int_or_text, items, list, map, object, text};
+use super::{DURATION, Schema, any, boolean, choice, formatted, int, int_or_text, items, list, map, object, text};
 
 impl Schema {
     pub fn from_openapi(source: &Value) -> Self {
@@ -17,6 +17,7 @@ impl Schema {
             }
             Some("boolean") => boolean(),
             Some("integer") => int(i32::MIN, i32::MAX),
+            Some("string") if source["pattern"] == DURATION.pattern => formatted(&DURATION, 32),
             Some("string") => text(),
             Some("array") => list(Self::from_openapi(&source["items"])),
             Some("object") => match source["properties"].as_object() {

@@ -5,6 +5,7 @@
 mod shared {
     mod owned;
     mod parameters;
+    mod policies;
     mod schemas;
     mod serving;
     mod status;

@@ -10,7 +10,7 @@ use std::{
 
 use portico_testkit::{
     client::{Client, get},
-    manifests::gateway,
+    manifests::*,
     soon,
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -158,6 +158,32 @@ pub async fn program(name: &str, arguments: &[&str]) -> (Option<i32>, String) {
     let output = soon(Command::new(name).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output()).await;
     let output = output.unwrap_or_else(|error| panic!("this test needs {name}: {error}"));
     (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
+}
+
+/// The route `app`, which sends everything to the Service `web`.
+pub fn app(endpoints: &[SocketAddr]) -> String {
+    http_route("app", &format!("{{{}}}", to("web"))) + &service("web", endpoints)
+}
+
+/// Lets a test choose its client address, with `X-Forwarded-For`.
+pub fn trusting_loopback() -> String {
+    policy(
+        "GatewayPolicy",
+        "trust",
+        "Gateway/edge",
+        "clientAddress: {source: XForwardedFor, trustedCIDRs: [127.0.0.1, 10.0.0.0/8]}",
+    )
+}
+
+/// For what no output announces, such as the verdict of a health check.
+pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    let mut pace = tokio::time::interval(std::time::Duration::from_millis(20));
+    soon(async {
+        while !holds().await {
+            pace.tick().await;
+        }
+    })
+    .await;
 }
 
 /// How many of so many requests have each of these outcomes.

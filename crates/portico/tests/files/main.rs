@@ -1,6 +1,6 @@
 //! The real binary in file mode, with real sockets on both sides.
 //!
-//! The ignored tests wait out real timeouts. `cargo xtask e2e --full` runs them.
+//! The ignored tests need more programs or more time. `cargo xtask e2e` runs them, and `--full` those named `long_`.
 #![cfg(test)]
 
 mod backends;
@@ -11,6 +11,14 @@ mod filters;
 mod framing;
 mod grpc;
 mod harness;
+mod policies {
+    mod access;
+    mod backend;
+    mod gateway;
+    mod handling;
+    mod jwt;
+    mod rate_limit;
+}
 mod retries;
 mod routing;
 mod streams;

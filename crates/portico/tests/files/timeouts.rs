@@ -69,7 +69,7 @@ async fn the_connect_timeout_covers_tls_and_http2_and_later_requests_work() {
         http_route("app", &rules.join(", ")),
         service_with("h2", "appProtocol: kubernetes.io/h2c", &[silent_once(plain.address).await]),
         service("tls", &[silent_once(secure.address).await]),
-        crate::tls::policy("tls", "hostname: web.test"),
+        crate::tls::tls_policy("tls", "hostname: web.test"),
         ca_bundle("ca", &ca.pem()),
     ])
     .await;
@@ -85,7 +85,7 @@ async fn the_connect_timeout_covers_tls_and_http2_and_later_requests_work() {
 
 #[tokio::test]
 #[ignore = "takes 80 s"]
-async fn a_response_may_stream_for_longer_than_any_idle_timeout() {
+async fn long_a_response_may_stream_for_longer_than_any_idle_timeout() {
     let (_web, portico) = plain().await;
     let stream = async |is_http2| {
         let mut client = Client::connect(portico.address, is_http2).await.unwrap();
@@ -100,7 +100,7 @@ async fn a_response_may_stream_for_longer_than_any_idle_timeout() {
 
 #[tokio::test]
 #[ignore = "takes 85 s"]
-async fn idle_and_stalled_clients_are_dropped() {
+async fn long_idle_and_stalled_clients_are_dropped() {
     let (_web, portico) = plain().await;
     let until_closed = async |bytes: &[u8]| {
         let (mut stream, mut received) = (TcpStream::connect(portico.address).await.unwrap(), Vec::new());

@@ -21,7 +21,7 @@ fn https(name: &str, secrets: &[&str]) -> String {
 }
 
 /// Trusts the ConfigMap `ca`.
-pub fn policy(service: &str, fields: &str) -> String {
+pub fn tls_policy(service: &str, fields: &str) -> String {
     let validation = format!("validation: {{caCertificateRefs: [{{group: '', kind: ConfigMap, name: ca}}], {fields}}}");
     spec(
         "BackendTLSPolicy",
@@ -215,7 +215,7 @@ async fn backend_tls_is_verified_and_never_falls_back_to_cleartext() {
     let (plain, identity) = (Backend::start("plain").await, secret("me", &clients.issue(&["gateway"])));
     let with = |backend: &Backend, fields: &str, trusted: String, identity: &str| {
         let edge = gateway(HTTP, "tls: {backend: {clientCertificateRef: {name: me}}}");
-        [edge, app(backend), policy("web", fields), ca_bundle("ca", &trusted), identity.to_owned()]
+        [edge, app(backend), tls_policy("web", fields), ca_bundle("ca", &trusted), identity.to_owned()]
     };
     let mut portico = Portico::start(&with(&web, "hostname: web.test", ca.pem(), &identity)).await;
     let mut client = portico.client().await;

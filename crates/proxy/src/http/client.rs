@@ -6,6 +6,7 @@ use std::{
     net::SocketAddr,
     pin::Pin,
     rc::Rc,
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -16,12 +17,13 @@ use portico_ir::Port;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::heads::Heads;
-use crate::{Stream, limits, tls, upstream::Exchange, worker::Worker};
+use crate::{Stream, limits, snapshot::PortSettings, tls, upstream::Exchange, worker::Worker};
 
 pub(super) struct Client {
     pub worker: Rc<Worker>,
     pub port: Port,
     pub peer: SocketAddr,
+    pub settings: Arc<PortSettings>,
     /// The peer's IP address as text.
     pub address: HeaderValue,
     pub tls: Option<Box<tls::Session>>,
@@ -45,16 +47,16 @@ impl Client {
         self.heads.as_ref().is_some_and(|heads| heads.borrow().has_partial_head())
     }
 
-    /// How long the connection may stay as it is now.
-    pub fn patience(&self) -> Duration {
+    /// How long the connection may stay as it is now, and whether it is merely idle.
+    pub fn patience(&self) -> (Duration, bool) {
         if self.is_write_blocked.get() {
-            limits::CLIENT_STALL
+            (self.settings.stall_timeout, false)
         } else if self.in_flight.get() > 0 {
-            limits::STREAM_IDLE
+            (limits::STREAM_IDLE, false)
         } else if self.has_partial_head() || (self.heads.is_some() && !self.has_served.get()) {
-            limits::HEADER_TIMEOUT
+            (self.settings.header_timeout, false)
         } else {
-            limits::CLIENT_IDLE
+            (self.settings.idle_timeout, true)
         }
     }
 }

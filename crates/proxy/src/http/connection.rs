@@ -3,7 +3,6 @@
 use std::{
     cell::Cell,
     future::poll_fn,
-    net::SocketAddr,
     pin::{Pin, pin},
     rc::Rc,
     task::{Poll, ready},
@@ -15,7 +14,6 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use portico_ir::Port;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     time::{Instant, timeout},
@@ -25,25 +23,15 @@ use super::{
     client::{Client, Socket},
     handler,
 };
-use crate::{
-    Stream,
-    alarm::Alarm,
-    limits, relay, tls,
-    worker::{Phase, Worker},
-};
+use crate::{Stream, accept::Accepted, alarm::Alarm, limits, relay, tls, worker::Phase};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 
-pub(crate) async fn serve(
-    worker: Rc<Worker>,
-    port: Port,
-    peer: SocketAddr,
-    mut stream: Stream,
-    tls: Option<Box<tls::Session>>,
-) {
+pub(crate) async fn serve(accepted: Accepted, mut stream: Stream, tls: Option<Box<tls::Session>>) {
+    let Accepted { worker, port, peer, settings } = accepted;
     let (is_http2, unread) = match &tls {
         Some(session) => (session.is_http2, Bytes::new()),
-        None => match timeout(limits::HEADER_TIMEOUT, read_preface(&mut stream)).await {
+        None => match timeout(settings.header_timeout, read_preface(&mut stream)).await {
             Ok(Some(start)) => (start.starts_with(HTTP2_PREFACE), start),
             _ => return,
         },
@@ -53,6 +41,7 @@ pub(crate) async fn serve(
         worker,
         port,
         peer,
+        settings,
         address,
         tls,
         heads: (!is_http2).then(Default::default),
@@ -78,8 +67,8 @@ async fn read_preface(stream: &mut Stream) -> Option<Bytes> {
 async fn serve_http1(client: &Rc<Client>, socket: Socket) {
     let mut connection = http1::Builder::new()
         .header_read_timeout(None)
-        .max_header_size(limits::HEADER_BYTES)
-        .max_buf_size(256 << 10)
+        .max_header_size(client.settings.header_bytes)
+        .max_buf_size(client.settings.header_bytes.max(128 << 10) * 2)
         .serve_connection(TokioIo::new(socket), service_fn(|request| handler::handle(client, request)));
     if drive(client, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await.is_none() {
         return;
@@ -111,7 +100,7 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for LocalExecutor {
 async fn serve_http2(client: &Rc<Client>, socket: Socket) {
     let connection = http2::Builder::new(LocalExecutor)
         .max_concurrent_streams(limits::CLIENT_STREAMS)
-        .max_header_list_size(limits::HEADER_BYTES as u32)
+        .max_header_list_size(client.settings.header_bytes as u32)
         .initial_stream_window_size(256 << 10)
         .initial_connection_window_size(4 << 20)
         .max_send_buf_size(128 << 10)
@@ -145,12 +134,14 @@ async fn drive<C: Future>(
                 (since, checks) = (Instant::now(), 1);
             }
             // HTTP/2 requests end in other tasks, so a long wait is looked at again from time to time.
-            let patience =
-                if is_closing && client.in_flight.get() == 0 { limits::HEADER_TIMEOUT } else { client.patience() };
-            let wait = patience.min(limits::CLIENT_IDLE * checks);
+            let (patience, would_be_idle) = if is_closing && client.in_flight.get() == 0 {
+                (limits::HEADER_TIMEOUT, false)
+            } else {
+                client.patience()
+            };
+            let wait = patience.min(client.settings.idle_timeout * checks);
             ready!(alarm.poll(cx, since + wait));
-            checks += 1;
-            is_idle = patience == limits::CLIENT_IDLE;
+            (checks, is_idle) = (checks + 1, would_be_idle);
             if wait == patience && !is_idle {
                 return Poll::Ready(None);
             }

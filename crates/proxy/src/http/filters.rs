@@ -9,10 +9,11 @@ mod url;
 
 use std::ops::ControlFlow;
 
-use http::{HeaderMap, HeaderValue, request::Parts};
+use http::{HeaderMap, request::Parts};
 use portico_ir as ir;
 use tokio::time::Instant;
 
+pub(super) use self::cors::Origin;
 use self::{
     cors::Cors,
     external_auth::ExternalAuth,
@@ -33,9 +34,9 @@ pub(super) struct Call<'a> {
     /// What the rule's match took of the path.
     pub prefix: &'a str,
     pub deadline: Option<Instant>,
-    /// The request's origin, if a CORS filter allowed it.
-    pub origin: Option<HeaderValue>,
-    /// What an authorization server wants added to the response.
+    /// The real client's.
+    pub address: std::net::IpAddr,
+    /// What policies and authorization servers want added to the response.
     pub response_headers: Option<Box<HeaderMap>>,
 }
 
@@ -84,16 +85,16 @@ impl Filter {
         answer.map_or(ControlFlow::Continue(()), ControlFlow::Break)
     }
 
+    /// Whether this filter will answer the request as a CORS preflight.
+    pub(super) fn answers_preflight(&self, head: &Parts) -> bool {
+        matches!(self.0, Kind::Cors(_)) && cors::is_preflight(head)
+    }
+
     /// Runs on every response of the rule, the proxy's own included.
-    pub(super) fn on_response(&self, call: &mut Call<'_>, headers: &mut HeaderMap) {
+    pub(super) fn on_response(&self, call: &Call<'_>, headers: &mut HeaderMap) {
         match &self.0 {
             Kind::ResponseHeaders(modifier) => modifier.apply(headers, false),
             Kind::Cors(cors) => cors.on_response(call, headers),
-            Kind::ExternalAuth(_) => {
-                for (name, value) in call.response_headers.take().iter().flat_map(|added| added.iter()) {
-                    headers.append(name, value.clone());
-                }
-            }
             _ => {}
         }
     }

@@ -1,6 +1,12 @@
 //! The life of a request: its listener, its rule, its filters and its backend.
 
-use std::{convert::Infallible, net::SocketAddr, ops::ControlFlow, rc::Rc};
+use std::{
+    convert::Infallible,
+    net::{IpAddr, SocketAddr},
+    rc::Rc,
+    sync::LazyLock,
+    time::Duration,
+};
 
 use http::{
     HeaderValue, Method, Request, StatusCode, Version,
@@ -12,10 +18,11 @@ use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::{
-    RequestBody,
+    RequestBody, Session,
     client::{Client, InFlight},
     filters::Call,
     headers::{CLIENT_CERT, is_grpc},
+    policy::Chain,
     request,
     response::{self, Content, Response, ResponseBody},
 };
@@ -44,7 +51,7 @@ pub(super) fn handle(
         };
         body.commit();
         let must_close = outcome.is_err() || client.worker.phase.get() != Phase::Serving;
-        let mut response = outcome.unwrap_or_else(|error| failure(client, &head, error));
+        let mut response = outcome.unwrap_or_else(|error| failure(client, &head, error, client.peer.ip()));
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             switch_protocols(client, &mut response);
         } else if must_close && head.version != Version::HTTP_2 {
@@ -61,62 +68,103 @@ pub(super) fn handle(
     }
 }
 
-fn failure(client: &Client, head: &Parts, error: Error) -> Response {
-    client.worker.count_error(error);
+fn failure(client: &Client, head: &Parts, error: Error, address: IpAddr) -> Response {
+    client.worker.report(error, address);
     response::error(error, is_grpc(&head.headers))
 }
 
 /// An error means that the connection cannot be trusted or used any further.
 async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Result<Response, Error> {
+    // A request with no route still meets the listener's policies.
+    static NO_RULE: LazyLock<Rule> = LazyLock::new(Rule::default);
+
     let authority = request::normalize(head, body.length() != Some(0))?;
     let host = authority.as_ref().map(request::hostname).transpose()?.unwrap_or_default();
+    let address = request::add_forwarded(&mut head.headers, client, authority.as_ref());
     let snapshot = client.worker.snapshot();
     let Some(listener) = snapshot.listener(client.port, &host) else {
-        return Ok(failure(client, head, Error::NoRoute));
+        return Ok(failure(client, head, Error::NoRoute, address));
     };
     admit(client, &snapshot, listener, &host, head)?;
-    request::add_forwarded(&mut head.headers, client, authority.as_ref());
-    let Some((rule, matcher)) = snapshot.route(listener, &host, head) else {
-        return Ok(failure(client, head, Error::NoRoute));
-    };
+    let route = snapshot.route(listener, &host, head);
+    let (rule, prefix) = route.map_or_else(|| (&*NO_RULE, ""), |(rule, matcher)| (rule, &*matcher.literal));
 
-    let deadline = rule.request_timeout.map(|timeout| Instant::now() + timeout);
-    let pinned = match &rule.session {
-        Some(session) => Box::pin(find_pinned(client, &snapshot, rule, session.endpoints(&head.headers))).await,
+    let mut pinned = match &rule.session {
+        Some(session) => {
+            Box::pin(find_pinned(client, &snapshot, &rule.backends, session.endpoints(&head.headers))).await
+        }
         None => None,
     };
     let chosen = pinned.map(|(chosen, _)| chosen).or_else(|| rule.choose());
-    let filters = || rule.filters.iter().chain(chosen.into_iter().flat_map(|chosen| &chosen.filters));
+    let backend = chosen.and_then(|chosen| snapshot.backend(chosen.backend?));
+    let affinity = backend.and_then(|backend| backend.session.as_deref()).filter(|_| rule.session.is_none());
+    if let Some((session, chosen)) = affinity.zip(chosen) {
+        pinned =
+            Box::pin(find_pinned(client, &snapshot, std::slice::from_ref(chosen), session.endpoints(&head.headers)))
+                .await;
+    }
+    let defaults = listener.settings.backend_timeouts;
+    let timeout_ms = rule
+        .request_timeout_ms
+        .or(backend.and_then(|backend| backend.settings().timeouts.request_ms))
+        .or(defaults.request_ms);
+    let deadline = timeout_ms.filter(|millis| *millis > 0).map(|millis| Instant::now() + Duration::from_millis(millis));
     let mut call = Call {
         client,
         snapshot: &snapshot,
         head,
         body,
         host: &host,
-        prefix: &matcher.literal,
+        prefix,
         deadline,
-        origin: None,
+        address,
         response_headers: None,
     };
-    let mut answer = None;
+    let filters = || rule.filters.iter().chain(chosen.into_iter().flat_map(|chosen| &chosen.filters));
+
+    let mut chain = Chain::default();
+    let mut answer = match chain
+        .gather(&snapshot, [&listener.policies, &rule.policies, chosen.map_or(&[], |chosen| &chosen.policies)])
+    {
+        Ok(()) if chain.is_empty() => None,
+        Ok(()) => {
+            let is_preflight = filters().any(|filter| filter.answers_preflight(call.head));
+            Box::pin(chain.admit(&mut call, is_preflight)).await.transpose()
+        }
+        Err(error) => Some(Err(error)),
+    };
     for filter in filters() {
-        if let ControlFlow::Break(outcome) = filter.on_request(&mut call).await {
-            answer = Some(outcome);
-            break;
+        if answer.is_none() {
+            answer = filter.on_request(&mut call).await.break_value();
         }
     }
-    let outcome = match (answer, chosen.and_then(|chosen| snapshot.backend(chosen.backend?))) {
+    let outcome = match (answer.or_else(|| chain.rewrite(&mut call).err().map(Err)), backend) {
         (Some(outcome), _) => outcome,
-        (None, Some(backend)) => forward(&call, rule, backend, pinned.map(|(_, address)| address)).await,
-        (None, None) => Err(Error::InvalidRule),
+        (None, Some(backend)) => {
+            let (retry, pinned) = (rule.retry.as_deref(), pinned.map(|(_, address)| address));
+            let (attempt_timeout, connect_timeout_ms) = (rule.backend_timeout, defaults.connect_ms);
+            let policy = Policy { deadline, attempt_timeout, retry, pinned, client: Some(address), connect_timeout_ms };
+            forward(&call, backend, &policy, rule.session.as_deref().or(affinity)).await
+        }
+        (None, None) => Err(if route.is_some() { Error::InvalidRule } else { Error::NoRoute }),
     };
-    let mut response = outcome.unwrap_or_else(|error| failure(client, call.head, error));
-    filters().for_each(|filter| filter.on_response(&mut call, response.headers_mut()));
+    let mut response = outcome.unwrap_or_else(|error| failure(client, call.head, error, address));
+    for (name, value) in call.response_headers.iter().flat_map(|added| added.iter()) {
+        response.headers_mut().append(name, value.clone());
+    }
+    filters().for_each(|filter| filter.on_response(&call, response.headers_mut()));
+    chain.compress(call.head, &mut response);
     Ok(response)
 }
 
 /// A request must belong to the listener that its connection's handshake was made with.
 fn admit(client: &Client, snapshot: &Snapshot, listener: &Listener, host: &str, head: &mut Parts) -> Result<(), Error> {
+    if listener.settings.is_broken {
+        return Err(Error::InvalidPolicy);
+    }
+    if listener.settings.strict_paths && request::is_ambiguous(head.uri.path()) {
+        return Err(Error::InvalidPath);
+    }
     let Some(session) = &client.tls else {
         // The port may have turned to another protocol since this connection was made.
         return if listener.protocol == portico_ir::Protocol::Http { Ok(()) } else { Err(Error::Misdirected) };
@@ -135,13 +183,11 @@ fn admit(client: &Client, snapshot: &Snapshot, listener: &Listener, host: &str, 
 async fn find_pinned<'a>(
     client: &Client,
     snapshot: &Snapshot,
-    rule: &'a Rule,
+    among: &'a [WeightedBackend],
     named: Vec<SocketAddr>,
 ) -> Option<(&'a WeightedBackend, SocketAddr)> {
     for address in named {
-        for (chosen, backend) in
-            rule.backends.iter().filter_map(|chosen| Some((chosen, snapshot.backend(chosen.backend?)?)))
-        {
+        for (chosen, backend) in among.iter().filter_map(|chosen| Some((chosen, snapshot.backend(chosen.backend?)?))) {
             if client.worker.upstreams.addresses(backend).await.binary_search(&address).is_ok() {
                 return Some((chosen, address));
             }
@@ -152,15 +198,13 @@ async fn find_pinned<'a>(
 
 async fn forward(
     call: &Call<'_>,
-    rule: &Rule,
     backend: &Backend,
-    pinned: Option<SocketAddr>,
+    policy: &Policy<'_>,
+    session: Option<&Session>,
 ) -> Result<Response, Error> {
-    let policy =
-        Policy { deadline: call.deadline, attempt_timeout: rule.backend_timeout, retry: rule.retry.as_deref(), pinned };
-    let mut response = upstream::send(&call.client.worker, backend, call.head, call.body, &policy).await?;
+    let mut response = upstream::send(&call.client.worker, backend, call.head, call.body, policy).await?;
     let address = response.body().address();
-    if let Some(session) = rule.session.as_ref().filter(|_| pinned != Some(address)) {
+    if let Some(session) = session.filter(|_| policy.pinned != Some(address)) {
         session.begin(address, call.client.tls.is_some(), response.headers_mut());
     }
     *response.version_mut() = Version::HTTP_11;

@@ -1,12 +1,16 @@
 //! Brings a request into the one form that matching, filters and the backend all see.
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    net::{IpAddr, SocketAddr},
+};
 
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Uri, Version,
     header::{CONNECTION, COOKIE, Entry, HOST, TE, UPGRADE},
     request::Parts,
 };
+use portico_ir::AddressSource;
 
 use super::{
     client::Client,
@@ -105,7 +109,35 @@ fn remove_hop_by_hop(head: &mut Parts, has_body: bool) -> bool {
     true
 }
 
-pub(super) fn add_forwarded(headers: &mut HeaderMap, client: &Client, authority: Option<&HeaderValue>) {
+/// Whether a backend that decodes or tidies paths could read this one as another.
+pub(super) fn is_ambiguous(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    ["%2f", "%5c", "%00", "\\", "//", "/.;", "/..;", "/.%3b", "/..%3b"].iter().any(|part| path.contains(part))
+}
+
+/// The last address in `X-Forwarded-For` that a trusted peer did not have itself.
+fn forwarded_client(headers: &HeaderMap, client: &Client) -> IpAddr {
+    let mut address = client.peer.ip();
+    for entry in
+        headers.get_all(X_FORWARDED_FOR).iter().rev().flat_map(|list| list.as_bytes().rsplit(|byte| *byte == b','))
+    {
+        let text = str::from_utf8(entry.trim_ascii()).unwrap_or_default();
+        let given = text.parse().or_else(|_| text.parse::<SocketAddr>().map(|with_port| with_port.ip()));
+        match given.ok().filter(|_| client.settings.believes(AddressSource::ForwardedFor, address)) {
+            Some(given) => address = given.to_canonical(),
+            None => break,
+        }
+    }
+    address
+}
+
+/// Returns the client's address.
+pub(super) fn add_forwarded(headers: &mut HeaderMap, client: &Client, authority: Option<&HeaderValue>) -> IpAddr {
+    let is_believed = client.settings.believes(AddressSource::ForwardedFor, client.peer.ip());
+    let address = if is_believed { forwarded_client(headers, client) } else { client.peer.ip() };
+    if !is_believed && client.settings.client_address.is_some() {
+        headers.remove(X_FORWARDED_FOR);
+    }
     match headers.entry(X_FORWARDED_FOR) {
         Entry::Vacant(entry) => drop(entry.insert(client.address.clone())),
         Entry::Occupied(_) => join(headers, X_FORWARDED_FOR, b", ", Some(&client.address)),
@@ -115,10 +147,13 @@ pub(super) fn add_forwarded(headers: &mut HeaderMap, client: &Client, authority:
     } else {
         const { HeaderValue::from_static("http") }
     };
-    headers.insert(X_FORWARDED_PROTO, scheme);
+    if !is_believed || !headers.contains_key(X_FORWARDED_PROTO) {
+        headers.insert(X_FORWARDED_PROTO, scheme);
+    }
     if let Some(authority) = authority {
         headers.insert(X_FORWARDED_HOST, authority.clone());
     }
+    address
 }
 
 /// Makes one value of a header's values and `last`.

@@ -7,6 +7,7 @@ use std::{
     pin::Pin,
     rc::{Rc, Weak},
     task::{Context, Poll, Waker, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -46,6 +47,8 @@ struct Recording {
     weight: usize,
     /// Chunks that have been read are kept up to this weight.
     capacity: usize,
+    /// How many more bytes the client may send.
+    allowance: u64,
     mirrors: Vec<Weak<RefCell<Recording>>>,
 }
 
@@ -55,6 +58,7 @@ enum Source {
     Original(Option<Waker>),
     Ended,
     Failed,
+    TooLarge,
 }
 
 impl RequestBody {
@@ -62,7 +66,8 @@ impl RequestBody {
 
     fn of(source: Source, chunks: VecDeque<Chunk>, capacity: usize, length: Option<u64>) -> Self {
         let weight = chunks.iter().map(Chunk::weight).sum();
-        let recording = Recording { source, chunks, released: 0, weight, capacity, mirrors: Vec::new() };
+        let recording =
+            Recording { source, chunks, released: 0, weight, capacity, allowance: u64::MAX, mirrors: Vec::new() };
         Self { recording: Some(Rc::new(recording.into())), position: 0, length }
     }
 
@@ -74,7 +79,7 @@ impl RequestBody {
         Self::of(Source::Client(incoming, client.clone()), VecDeque::new(), limits::REPLAY_BYTES, length)
     }
 
-    pub(super) fn fixed(data: Bytes) -> Self {
+    pub fn fixed(data: Bytes) -> Self {
         let length = Some(data.len() as u64);
         if data.is_empty() {
             Self::EMPTY
@@ -85,6 +90,20 @@ impl RequestBody {
 
     pub fn length(&self) -> Option<u64> {
         self.length
+    }
+
+    /// Call it before anything is read.
+    pub(super) fn limit(&self, bytes: u64) -> Result<(), Error> {
+        self.recording.iter().for_each(|recording| recording.borrow_mut().allowance = bytes);
+        if self.length.unwrap_or(0) <= bytes { Ok(()) } else { Err(Error::BodyTooLarge) }
+    }
+
+    /// How long its sender may stall.
+    pub fn patience(&self) -> Duration {
+        match self.recording.as_deref().map(RefCell::borrow).as_deref() {
+            Some(Recording { source: Source::Client(_, client), .. }) => client.settings.stall_timeout,
+            _ => limits::CLIENT_STALL,
+        }
     }
 
     pub fn can_rewind(&self) -> bool {
@@ -161,14 +180,20 @@ impl Recording {
                 return Poll::Pending;
             }
             Source::Ended => return Poll::Ready(Ok(false)),
+            Source::TooLarge => return Poll::Ready(Err(Error::BodyTooLarge)),
             Source::Failed => return Poll::Ready(Err(Error::RequestAborted)),
         };
         let frame = ready!(Pin::new(&mut *incoming).poll_frame(cx));
         client.is_active.set(true);
         let is_complete = incoming.is_end_stream();
         match frame.map(|frame| frame.map(|frame| frame.into_data().map_err(|frame| frame.into_trailers()))) {
+            Some(Ok(Ok(data))) if data.len() as u64 > self.allowance => {
+                self.push(None, Some(false));
+                self.source = Source::TooLarge;
+            }
             Some(Ok(Ok(data))) => {
-                self.push((!data.is_empty()).then_some(Chunk::Data(data)), is_complete.then_some(true))
+                self.allowance -= data.len() as u64;
+                self.push((!data.is_empty()).then_some(Chunk::Data(data)), is_complete.then_some(true));
             }
             Some(Ok(Err(trailers))) => {
                 self.push(trailers.ok().map(|trailers| Chunk::Trailers(trailers.into())), Some(true))

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
 use http_body::{Body, Frame, SizeHint};
 
-use super::client::InFlight;
+use super::{client::InFlight, policy::Compressor};
 use crate::{error::Error, upstream::Exchange};
 
 pub(super) type Response = http::Response<Content>;
@@ -17,6 +17,7 @@ pub(super) type Response = http::Response<Content>;
 pub(super) enum Content {
     Fixed(Bytes),
     Backend(Exchange),
+    Compressed(Box<Compressor>),
 }
 
 pub(super) fn empty(status: StatusCode) -> Response {
@@ -51,6 +52,7 @@ impl ResponseBody {
         match &self.content {
             Content::Fixed(data) => Some(data.len() as u64),
             Content::Backend(exchange) => exchange.remaining(),
+            Content::Compressed(_) => None,
         }
     }
 }
@@ -61,19 +63,19 @@ impl Body for ResponseBody {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         let Self { content, request: InFlight(client) } = self.get_mut();
-        let exchange = match content {
+        let (frame, reset) = match content {
             Content::Fixed(data) => {
                 return Poll::Ready((!data.is_empty()).then(|| Ok(Frame::data(std::mem::take(data)))));
             }
-            Content::Backend(exchange) => exchange,
+            Content::Backend(exchange) => (ready!(exchange.poll_frame(cx)), exchange.reset_reason()),
+            Content::Compressed(compressor) => (ready!(compressor.poll_frame(cx)), None),
         };
-        let frame = ready!(exchange.poll_frame(cx));
         client.is_active.set(true);
         Poll::Ready(frame.transpose().map(|frame| {
             frame.map_err(|error| {
-                client.worker.count_error(error);
+                client.worker.report(error, client.peer.ip());
                 // hyper resets the client's stream with the same code.
-                exchange.reset_reason().map_or_else(|| error.into(), |reason| h2::Error::from(reason).into())
+                reset.map_or_else(|| error.into(), |reason| h2::Error::from(reason).into())
             })
         }))
     }

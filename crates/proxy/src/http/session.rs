@@ -7,10 +7,7 @@ use std::{
 
 use aws_lc_rs::aead::{AES_128_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use http::{
-    HeaderMap, HeaderName,
-    header::{COOKIE, SET_COOKIE},
-};
+use http::{HeaderMap, HeaderName, header::SET_COOKIE};
 use portico_ir::{self as ir, Name, SessionCarrier};
 
 /// Of a request's cookies with the session's name, only so many are tried.
@@ -44,10 +41,7 @@ impl Session {
         if self.carrier == SessionCarrier::Header {
             return headers.get(&self.header).and_then(|token| self.open(token.as_bytes())).into_iter().collect();
         }
-        let cookies = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-        let tokens =
-            cookies.filter_map(|cookie| cookie.trim_ascii().strip_prefix(self.name.as_bytes())?.strip_prefix(b"="));
-        tokens.take(MAX_TOKENS).filter_map(|token| self.open(token)).collect()
+        super::headers::cookies(headers, &self.name).take(MAX_TOKENS).filter_map(|token| self.open(token)).collect()
     }
 
     pub(super) fn begin(&self, endpoint: SocketAddr, is_secure: bool, headers: &mut HeaderMap) {

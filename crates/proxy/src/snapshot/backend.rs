@@ -1,39 +1,82 @@
 //! A backend, ready to be connected to.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
-use portico_ir::{self as ir, BackendProtocol, Name};
+use portico_ir::{self as ir, BackendProtocol};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout_at},
+};
 
-use super::Id;
-use crate::tls::{Connector, Connectors};
+use super::{Id, Lasting};
+use crate::{error::Error, http::Session, limits, tls::Connector};
 
 pub(crate) struct Backend {
     pub id: Id,
     pub protocol: BackendProtocol,
     pub tls: Option<Arc<Connector>>,
-    pub endpoints: Endpoints,
+    pub spec: Arc<ir::Backend>,
+    /// Stands for the endpoints, if some are names.
+    pub query: Option<Id>,
+    pub session: Option<Box<Session>>,
+    capacity: Option<Arc<Capacity>>,
 }
 
-pub(crate) enum Endpoints {
-    /// Sorted.
-    Addresses(Box<[SocketAddr]>),
-    Dns {
-        host: Name,
-        port: u16,
-        allow_local: bool,
-    },
+/// Shared by all threads.
+pub(crate) struct Capacity {
+    active: Arc<Semaphore>,
+    pending: Semaphore,
 }
 
 impl Backend {
-    pub fn new(id: Id, spec: &ir::Backend, connectors: &mut Connectors) -> Result<Self, rustls::Error> {
-        let endpoints = match spec.endpoints.clone() {
-            ir::Endpoints::Addresses(mut addresses) => {
-                addresses.sort_unstable();
-                Endpoints::Addresses(addresses.into())
-            }
-            ir::Endpoints::Dns { host, port, allow_local } => Endpoints::Dns { host, port, allow_local },
-        };
-        let tls = spec.tls.as_ref().map(|tls| connectors.get(tls, spec.protocol)).transpose()?;
-        Ok(Self { id, protocol: spec.protocol, tls, endpoints })
+    pub(super) fn new(
+        id: Id,
+        spec: &Arc<ir::Backend>,
+        tls: Option<Arc<Connector>>,
+        capacities: &mut Lasting<Capacity>,
+    ) -> Option<Self> {
+        let query = (!spec.endpoints.names.is_empty()).then(|| id.with(&spec.endpoints));
+        let mut backend =
+            Self { id, protocol: spec.protocol, tls, spec: spec.clone(), query, session: None, capacity: None };
+        if let Some(session) = &backend.settings().session {
+            backend.session = Some(Session::new(session)?.into());
+        }
+        backend.capacity = backend.settings().capacity.map(|limit| {
+            let make = || Capacity {
+                active: Semaphore::new(limit.active as usize).into(),
+                pending: Semaphore::new(limit.pending as usize),
+            };
+            capacities.get(id.with(limit), make)
+        });
+        Some(backend)
+    }
+
+    /// The same backend, for a health check that speaks another protocol.
+    pub fn speaking(&self, protocol: BackendProtocol) -> Self {
+        Self { protocol, tls: self.tls.clone(), spec: self.spec.clone(), session: None, capacity: None, ..*self }
+    }
+
+    pub fn settings(&self) -> &ir::BackendSettings {
+        static DEFAULT: LazyLock<ir::BackendSettings> = LazyLock::new(Default::default);
+        self.spec.settings.as_deref().unwrap_or(&DEFAULT)
+    }
+
+    pub fn connect_timeout(&self, default_ms: Option<u64>) -> Duration {
+        self.settings().timeouts.connect_ms.or(default_ms).map_or(limits::CONNECT_TIMEOUT, Duration::from_millis)
+    }
+
+    /// `None` at once for a backend with no limit.
+    pub async fn wait_for_turn(&self, deadline: Option<Instant>) -> Result<Option<OwnedSemaphorePermit>, Error> {
+        let Some(Capacity { active, pending }) = self.capacity.as_deref() else { return Ok(None) };
+        if let Ok(turn) = active.clone().try_acquire_owned() {
+            return Ok(Some(turn));
+        }
+        let _place = pending.try_acquire().map_err(|_| Error::Overloaded)?;
+        let deadline = deadline.unwrap_or_else(|| Instant::now() + limits::PENDING_TIMEOUT);
+        let turn = Box::pin(timeout_at(deadline, active.clone().acquire_owned())).await;
+        turn.ok().and_then(Result::ok).map(Some).ok_or(Error::Overloaded)
     }
 }

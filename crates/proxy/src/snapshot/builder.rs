@@ -2,20 +2,30 @@
 //!
 //! A resource that does not compile is left out or left closed, so that what refers to it fails.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 use portico_ir::{self as ir, Resource, hostname};
 
-use super::{Backend, Id, Listener, Snapshot, rule::Route};
-use crate::{Resources, tls};
+use tokio::sync::Semaphore;
+
+use super::{Backend, Capacity, Id, Lasting, Listener, PortSettings, Snapshot, rule::Route};
+use crate::{
+    Resources,
+    http::{Buckets, Policy},
+    tls,
+};
 
 pub(crate) struct Builder {
     snapshot: Snapshot,
     resources: Resources,
     routes: HashMap<ir::Key, Arc<Route>>,
     terminators: tls::Terminators,
-    connectors: tls::Connectors,
+    gateways: BTreeMap<ir::Name, ir::Gateway>,
+    connectors: Lasting<tls::Connector>,
+    capacities: Lasting<Capacity>,
+    seats: Lasting<Semaphore>,
+    buckets: Lasting<Buckets>,
 }
 
 impl Builder {
@@ -25,12 +35,20 @@ impl Builder {
             resources: Resources::new(),
             routes: HashMap::default(),
             terminators: tls::Terminators::new()?,
-            connectors: tls::Connectors::default(),
+            gateways: BTreeMap::new(),
+            connectors: Lasting::default(),
+            capacities: Lasting::default(),
+            seats: Lasting::default(),
+            buckets: Lasting::default(),
         })
     }
 
     pub fn resources(&self) -> &Resources {
         &self.resources
+    }
+
+    pub fn gateways(&self) -> impl Iterator<Item = &ir::Gateway> {
+        self.gateways.values()
     }
 
     pub fn apply(&mut self, transaction: ir::Transaction) -> Snapshot {
@@ -53,12 +71,25 @@ impl Builder {
     fn insert(&mut self, key: &ir::Key, resource: &Resource) -> Result<(), rustls::Error> {
         let (snapshot, id) = (&mut self.snapshot, Id::of(&key.gateway, &key.name));
         match resource {
-            Resource::Gateway => {}
+            Resource::Gateway(gateway) => drop(self.gateways.insert(key.gateway.clone(), gateway.clone())),
+            Resource::Policy(policy) => {
+                let policy =
+                    Policy::new(&key.gateway, id, policy, &mut self.buckets).ok_or_else(|| unusable("policy"))?;
+                snapshot.policies.insert(id, policy.into());
+            }
             Resource::Certificate(certificate) => {
                 snapshot.certificates.insert(id, tls::Certificate::new(&key.name, certificate)?.into());
             }
             Resource::Backend(backend) => {
-                snapshot.backends.insert(id, Backend::new(id, backend, &mut self.connectors)?.into());
+                let tls = backend
+                    .tls
+                    .as_ref()
+                    .map(|tls| tls::Connector::shared(tls, backend.protocol, &mut self.connectors))
+                    .transpose()?;
+                let backend =
+                    Backend::new(id, backend, tls, &mut self.capacities).ok_or_else(|| unusable("backend"))?;
+                snapshot.checked.extend(backend.settings().health_check.as_ref().map(|_| (id, ())));
+                snapshot.backends.insert(id, backend.into());
             }
             Resource::Route(route) => {
                 let route = Arc::new(Route::new(key, route));
@@ -70,12 +101,13 @@ impl Builder {
                 let tls =
                     (!spec.certificates.is_empty()).then(|| self.terminators.build(&key.gateway, spec)).transpose();
                 let failure = tls.as_ref().err().cloned();
-                let listener =
-                    Listener { id, port, hostname: spec.hostname.clone(), protocol, tls: tls.ok().flatten() };
+                let listener = Listener::new(&key.gateway, id, spec, tls.ok().flatten());
                 snapshot
                     .listeners
                     .insert(snapshot.listener_slot(port, hostname::index_key(&spec.hostname)), listener.into());
-                snapshot.ports.entry(port).or_insert((protocol.family(), 0)).1 += 1;
+                let count = snapshot.ports.get(&port).map_or(0, |(.., count)| *count) + 1;
+                let settings = PortSettings::new(port, &spec.settings.port, &mut self.seats);
+                snapshot.ports.insert(port, (protocol.family(), settings.into(), count));
                 failure.map_or(Ok(()), Err)?;
             }
         }
@@ -85,16 +117,21 @@ impl Builder {
     fn remove(&mut self, key: &ir::Key, resource: &Resource) {
         let (snapshot, id) = (&mut self.snapshot, Id::of(&key.gateway, &key.name));
         match resource {
-            Resource::Gateway => {}
+            Resource::Gateway(_) => drop(self.gateways.remove(&key.gateway)),
+            Resource::Policy(_) => drop(snapshot.policies.remove(&id)),
             Resource::Certificate(_) => drop(snapshot.certificates.remove(&id)),
-            Resource::Backend(_) => drop(snapshot.backends.remove(&id)),
+            Resource::Backend(_) => drop((snapshot.backends.remove(&id), snapshot.checked.remove(&id))),
             Resource::Route(_) => self.routes.remove(key).iter().for_each(|route| snapshot.routes.remove(route)),
             Resource::Listener(spec) => {
                 let port = spec.protocol.port(spec.port);
                 snapshot.listeners.remove(&snapshot.listener_slot(port, hostname::index_key(&spec.hostname)));
-                snapshot.ports.entry(port).and_modify(|(_, count)| *count -= 1);
-                snapshot.ports.retain(|_, (_, count)| *count > 0);
+                snapshot.ports.entry(port).and_modify(|(.., count)| *count -= 1);
+                snapshot.ports.retain(|_, (.., count)| *count > 0);
             }
         }
     }
+}
+
+fn unusable(what: &str) -> rustls::Error {
+    rustls::Error::General(format!("the {what} has an invalid setting"))
 }

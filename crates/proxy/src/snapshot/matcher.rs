@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName, Method, request::Parts};
 use portico_ir::{self as ir, Name};
 use regex::bytes::Regex;
 
+use super::optional;
 use crate::http::is_grpc;
 
 /// In order of precedence.
@@ -61,11 +62,6 @@ impl Value {
             Value::Regex(regex) => regex.as_str().len() - "^(?:)$".len(),
         }
     }
-}
-
-/// Keeps "absent" apart from "present but invalid".
-fn optional<T, U>(spec: Option<T>, compile: impl FnOnce(T) -> Option<U>) -> Option<Option<U>> {
-    spec.map_or(Some(None), |spec| compile(spec).map(Some))
 }
 
 impl Matcher {

@@ -19,7 +19,8 @@ pub(crate) struct Rule {
     pub filters: Box<[Filter]>,
     pub backends: Box<[WeightedBackend]>,
     total_weight: u64,
-    pub request_timeout: Option<Duration>,
+    pub policies: Box<[Id]>,
+    pub request_timeout_ms: Option<u64>,
     pub backend_timeout: Option<Duration>,
     pub retry: Option<Box<ir::Retry>>,
     pub session: Option<Box<Session>>,
@@ -28,6 +29,7 @@ pub(crate) struct Rule {
 pub(crate) struct WeightedBackend {
     weight: u32,
     pub backend: Option<Id>,
+    pub policies: Box<[Id]>,
     pub filters: Box<[Filter]>,
 }
 
@@ -48,16 +50,23 @@ impl Route {
 impl Rule {
     fn action(gateway: &Name, spec: &ir::Action) -> Option<Self> {
         let filters = |specs: &[ir::Filter]| specs.iter().map(|spec| Filter::new(gateway, spec)).collect::<Option<_>>();
+        let ids = |names: &[Name]| names.iter().map(|name| Id::of(gateway, name)).collect();
         let backend = |spec: &ir::WeightedBackend| {
             let backend = spec.backend.as_ref().map(|name| Id::of(gateway, name));
-            Some(WeightedBackend { weight: spec.weight, backend, filters: filters(&spec.filters)? })
+            Some(WeightedBackend {
+                weight: spec.weight,
+                backend,
+                policies: ids(&spec.policies),
+                filters: filters(&spec.filters)?,
+            })
         };
         Some(Self {
             matchers: Box::default(),
             filters: filters(&spec.filters)?,
             backends: spec.backends.iter().map(backend).collect::<Option<_>>()?,
             total_weight: spec.backends.iter().map(|backend| u64::from(backend.weight)).sum(),
-            request_timeout: spec.request_timeout_ms.map(Duration::from_millis),
+            policies: ids(&spec.policies),
+            request_timeout_ms: spec.request_timeout_ms,
             backend_timeout: spec.backend_timeout_ms.map(Duration::from_millis),
             retry: spec.retry.clone(),
             session: match &spec.session {

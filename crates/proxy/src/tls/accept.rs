@@ -22,7 +22,7 @@ use crate::{
 };
 
 pub(crate) enum Opened {
-    Https(Stream, Box<Session>),
+    Http(Stream, Option<Box<Session>>),
     /// `hello` is what was read from a connection that stays encrypted.
     Bytes {
         stream: Stream,
@@ -51,12 +51,14 @@ pub(crate) async fn accept(worker: &Worker, port: Port, mut stream: TcpStream) -
     let stream = StartHandshake::from_parts(accepted, stream).into_stream(config).await?;
     let connection = stream.get_ref().1;
     let is_http2 = connection.alpn_protocol() == Some(b"h2");
+    let is_tls13 = connection.protocol_version() == Some(rustls::ProtocolVersion::TLSv1_3);
     let chain = connection.peer_certificates().unwrap_or_default().to_vec();
     let stream = Stream::Right(Box::new(stream.into()));
     Ok(match protocol {
-        Protocol::Https => {
-            Opened::Https(stream, Session { server_name, is_http2, chain, verdict: RefCell::default() }.into())
-        }
+        Protocol::Https => Opened::Http(
+            stream,
+            Some(Session { server_name, is_http2, is_tls13, chain, verdict: RefCell::default() }.into()),
+        ),
         _ => Opened::Bytes { stream, server_name, hello: None },
     })
 }
@@ -81,6 +83,7 @@ async fn read_hello(stream: &mut TcpStream) -> io::Result<(Accepted, Vec<u8>)> {
 pub(crate) struct Session {
     pub server_name: String,
     pub is_http2: bool,
+    is_tls13: bool,
     chain: Vec<CertificateDer<'static>>,
     /// The rules that the chain was last checked against, and the `Client-Cert` value if it passed.
     verdict: RefCell<Option<(Id, Option<HeaderValue>)>>,
@@ -92,6 +95,9 @@ impl Session {
     pub fn admit(&self, listener: &Listener) -> Result<Option<HeaderValue>, Error> {
         let terminator =
             listener.tls.as_ref().filter(|_| listener.protocol == Protocol::Https).ok_or(Error::Misdirected)?;
+        if listener.settings.requires_tls13 && !self.is_tls13 {
+            return Err(Error::Misdirected);
+        }
         let Some(validation) = &terminator.validation else { return Ok(None) };
         let mut verdict = self.verdict.borrow_mut();
         verdict.take_if(|(id, _)| *id != validation.id);

@@ -2,10 +2,9 @@
 
 use std::{
     io,
-    sync::{Arc, LazyLock, Weak},
+    sync::{Arc, LazyLock},
 };
 
-use foldhash::HashMap;
 use portico_ir::{self as ir, BackendProtocol, SubjectAltName};
 use rustls::{
     ClientConfig, RootCertStore,
@@ -21,7 +20,10 @@ use rustls::{
 use tokio::net::TcpStream;
 
 use super::{PROVIDER, certified_key, certifies, general, root_store, standard_signatures, subject_alt_names};
-use crate::{Stream, snapshot::Id};
+use crate::{
+    Stream,
+    snapshot::{Id, Lasting},
+};
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut store = RootCertStore::empty();
@@ -37,29 +39,21 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
+    /// Keeps a change of endpoints from building a TLS config anew.
+    pub fn shared(
+        spec: &ir::BackendTls,
+        protocol: BackendProtocol,
+        known: &mut Lasting<Self>,
+    ) -> Result<Arc<Self>, rustls::Error> {
+        let identity = Id::digest(&serde_json::to_vec(&(spec, protocol)).map_err(general)?);
+        known.try_get(identity, || {
+            let server_name = ServerName::try_from(spec.server_name.to_string()).map_err(general)?;
+            Ok(Self { identity, server_name, connector: Arc::new(config(spec, protocol)?).into() })
+        })
+    }
+
     pub async fn connect(&self, stream: TcpStream) -> io::Result<Stream> {
         Ok(Stream::Right(Box::new(self.connector.connect(self.server_name.clone(), stream).await?.into())))
-    }
-}
-
-/// Keeps a change of endpoints from building a TLS config anew.
-#[derive(Default)]
-pub(crate) struct Connectors(HashMap<Id, Weak<Connector>>);
-
-impl Connectors {
-    pub fn get(&mut self, spec: &ir::BackendTls, protocol: BackendProtocol) -> Result<Arc<Connector>, rustls::Error> {
-        let identity = Id::digest(&serde_json::to_vec(&(spec, protocol)).map_err(general)?);
-        if let Some(known) = self.0.get(&identity).and_then(Weak::upgrade) {
-            return Ok(known);
-        }
-        let server_name = ServerName::try_from(spec.server_name.to_string()).map_err(general)?;
-        let connector =
-            Arc::new(Connector { identity, server_name, connector: Arc::new(config(spec, protocol)?).into() });
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, connector| connector.strong_count() > 0);
-        }
-        self.0.insert(identity, Arc::downgrade(&connector));
-        Ok(connector)
     }
 }
 

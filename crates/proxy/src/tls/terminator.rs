@@ -7,10 +7,11 @@ use rustls::{
     DistinguishedName, ServerConfig,
     pki_types::{CertificateDer, UnixTime},
     server::{
-        ClientHello, NoServerSessionStorage, ResolvesServerCertUsingSni, WebPkiClientVerifier,
+        ClientHello, NoServerSessionStorage, ProducesTickets, ResolvesServerCertUsingSni, WebPkiClientVerifier,
         danger::{ClientCertVerified, ClientCertVerifier},
     },
     sign::{CertifiedKey, SingleCertAndKey},
+    version::{TLS12, TLS13},
 };
 
 use super::{PROVIDER, certified_key, certifies, general, root_store, standard_signatures, subject_alt_names};
@@ -57,44 +58,32 @@ impl Terminator {
 
 /// Holds the session ticket keys, which outlive every snapshot.
 pub(crate) struct Terminators {
-    https: Arc<ServerConfig>,
-    bytes: Arc<ServerConfig>,
+    ticketer: Arc<dyn ProducesTickets>,
 }
 
 impl Terminators {
     pub fn new() -> Result<Self, rustls::Error> {
-        let mut https = base_config(WebPkiClientVerifier::no_client_auth())?;
-        https.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?;
-        https.send_tls13_tickets = 1;
-        let mut bytes = https.clone();
-        bytes.alpn_protocols.clear();
-        Ok(Self { https: https.into(), bytes: bytes.into() })
+        Ok(Self { ticketer: rustls::crypto::aws_lc_rs::Ticketer::new()? })
     }
 
     pub fn build(&self, gateway: &str, listener: &ir::Listener) -> Result<Terminator, rustls::Error> {
         let validation = listener.client_validation.as_ref().map(Validation::new).transpose()?.map(Arc::new);
-        let config = match &validation {
-            // This config has no ticket keys, so no session can be resumed past the validation.
-            Some(validation) => base_config(validation.clone())?.into(),
-            None if listener.protocol == ir::Protocol::Https => self.https.clone(),
-            None => self.bytes.clone(),
-        };
-        Ok(Terminator {
-            certificates: listener.certificates.iter().map(|name| Id::of(gateway, name)).collect(),
-            config,
-            validation,
-        })
+        let versions = if listener.settings.requires_tls13 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
+        let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+            .with_protocol_versions(versions)?
+            .with_client_cert_verifier(validation.clone().map_or_else(WebPkiClientVerifier::no_client_auth, |own| own))
+            .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        // Without ticket keys, no session can be resumed past the validation.
+        if validation.is_none() {
+            (config.ticketer, config.send_tls13_tickets) = (self.ticketer.clone(), 1);
+        }
+        if listener.protocol == ir::Protocol::Https {
+            config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+        }
+        let certificates = listener.certificates.iter().map(|name| Id::of(gateway, name)).collect();
+        Ok(Terminator { certificates, config: config.into(), validation })
     }
-}
-
-fn base_config(verifier: Arc<dyn ClientCertVerifier>) -> Result<ServerConfig, rustls::Error> {
-    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(verifier)
-        .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
-    Ok(config)
 }
 
 #[derive(Debug)]

@@ -1,13 +1,17 @@
 //! Sends a request to a backend, again if that is safe or the rule asks for it.
 
-use std::{cell::RefCell, net::SocketAddr, time::Duration};
+use std::{
+    cell::RefCell,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use foldhash::HashMap;
 use http::{Response, request::Parts};
 use portico_ir::Retry;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Deadline, Exchange, Lease};
+use super::{Deadline, Exchange, exchange::Terms};
 use crate::{
     error::Error,
     http::RequestBody,
@@ -23,6 +27,9 @@ pub(crate) struct Policy<'a> {
     pub retry: Option<&'a Retry>,
     /// The endpoint that a session is bound to.
     pub pinned: Option<SocketAddr>,
+    pub client: Option<IpAddr>,
+    /// The listener's default.
+    pub connect_timeout_ms: Option<u64>,
 }
 
 pub(crate) async fn send(
@@ -38,14 +45,17 @@ pub(crate) async fn send(
         upstreams.budgets.deposit(backend.id);
     }
     let (mut tried, mut failovers, mut retries, mut may_reuse) = (Vec::new(), 0, 0, true);
+    let hash = super::hash(backend, Some(&head.headers), policy.client);
     loop {
+        let turn = backend.wait_for_turn(policy.deadline).await?;
         let lease = match policy.pinned.filter(|_| tried.is_empty()) {
-            Some(address) => Lease::new(upstreams.endpoint(backend, address)),
-            None => upstreams.pick(backend, &addresses, &tried).ok_or(Error::NoEndpoints)?,
+            Some(address) => upstreams.lease(backend, address),
+            None => upstreams.pick(backend, &addresses, &tried, hash).ok_or(Error::NoEndpoints)?,
         };
-        let address = lease.address();
+        let (address, lease) = (lease.address(), lease.holding(turn));
         let deadline = Deadline::earlier(policy.deadline, policy.attempt_timeout);
-        let outcome = Exchange::start(worker, backend, lease, (head, body.rewound()), deadline, may_reuse).await;
+        let terms = Terms { deadline, connect_timeout: backend.connect_timeout(policy.connect_timeout_ms), may_reuse };
+        let outcome = Exchange::start(worker, backend, lease, (head, body.rewound()), terms).await;
         let error = outcome.as_ref().err().copied();
         if (error.is_none() && policy.retry.is_none()) || !body.can_rewind() {
             return outcome;

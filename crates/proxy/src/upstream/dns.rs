@@ -4,27 +4,29 @@ use std::{
     cell::{Cell, RefCell},
     net::SocketAddr,
     rc::Rc,
+    sync::Arc,
 };
 
 use foldhash::HashMap;
-use portico_ir::{Name, is_local};
+use portico_ir::{self as ir, is_local};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout},
 };
 
-use crate::limits;
+use crate::{limits, snapshot::Id};
 
 /// Sweeps after which an unused name is dropped.
 const MEMORY: u32 = 60;
 
-type Query = (Name, u16, bool);
-
+/// By a digest of the endpoints.
 #[derive(Default)]
-pub(super) struct Names(RefCell<HashMap<Query, Rc<Record>>>);
+pub(super) struct Names(RefCell<HashMap<Id, Rc<Record>>>);
 
-#[derive(Default)]
 struct Record {
+    backend: Arc<ir::Backend>,
+    /// The last good answer for each name.
+    answers: RefCell<Vec<Rc<[SocketAddr]>>>,
     addresses: RefCell<Option<Rc<[SocketAddr]>>>,
     expiry: Cell<Option<Instant>>,
     is_resolving: Cell<bool>,
@@ -33,13 +35,10 @@ struct Record {
 }
 
 impl Names {
-    pub async fn get(&self, host: &Name, port: u16, allow_local: bool) -> Rc<[SocketAddr]> {
-        let query = (host.clone(), port, allow_local);
-        let record = self.0.borrow_mut().entry(query.clone()).or_default().clone();
+    pub async fn get(&self, query: Id, backend: &Arc<ir::Backend>) -> Rc<[SocketAddr]> {
+        let record = self.0.borrow_mut().entry(query).or_insert_with(|| Record::new(backend).into()).clone();
         record.unused_sweeps.set(0);
-        if record.expiry.get() < Some(Instant::now()) && !record.is_resolving.replace(true) {
-            tokio::task::spawn_local(refresh(record.clone(), query));
-        }
+        record.keep_fresh();
         if record.addresses.borrow().is_none() {
             let _ = Box::pin(timeout(limits::CONNECT_TIMEOUT, record.resolved.notified())).await;
         }
@@ -48,28 +47,44 @@ impl Names {
 
     /// Refreshes too, so that a request after a quiet spell does not go to an old address.
     pub fn sweep(&self) {
-        self.0.borrow_mut().retain(|query, record| {
+        self.0.borrow_mut().retain(|_, record| {
             record.unused_sweeps.update(|count| count + 1);
-            if record.expiry.get() < Some(Instant::now()) && !record.is_resolving.replace(true) {
-                tokio::task::spawn_local(refresh(record.clone(), query.clone()));
-            }
+            record.keep_fresh();
             record.unused_sweeps.get() < MEMORY
         });
     }
 }
 
-/// A failed lookup keeps the last good answer.
-async fn refresh(record: Rc<Record>, (host, port, allow_local): Query) {
-    match tokio::net::lookup_host((&*host, port)).await {
-        Ok(found) => drop(record.addresses.replace(Some(usable(found, allow_local)))),
-        Err(error) => {
-            tracing::warn!(host = ?host, %error, "cannot resolve a backend's name");
-            record.addresses.borrow_mut().get_or_insert_default();
+impl Record {
+    fn new(backend: &Arc<ir::Backend>) -> Self {
+        let answers = vec![Rc::default(); backend.endpoints.names.len()].into();
+        let (addresses, expiry, is_resolving, resolved, unused_sweeps) = Default::default();
+        Self { backend: backend.clone(), answers, addresses, expiry, is_resolving, resolved, unused_sweeps }
+    }
+
+    fn keep_fresh(self: &Rc<Self>) {
+        if self.expiry.get() < Some(Instant::now()) && !self.is_resolving.replace(true) {
+            tokio::task::spawn_local(self.clone().refresh());
         }
     }
-    record.expiry.set(Some(Instant::now() + limits::DNS_REFRESH));
-    record.is_resolving.set(false);
-    record.resolved.notify_waiters();
+
+    async fn refresh(self: Rc<Self>) {
+        let endpoints = &self.backend.endpoints;
+        for (at, (host, port)) in endpoints.names.iter().enumerate() {
+            match tokio::net::lookup_host((&**host, *port)).await {
+                Ok(found) => self.answers.borrow_mut()[at] = usable(found, endpoints.allow_local),
+                Err(error) => tracing::warn!(host = ?host, %error, "cannot resolve a backend's name"),
+            }
+        }
+        let all = usable(
+            self.answers.borrow().iter().flat_map(|answer| answer.iter()).chain(&endpoints.addresses).copied(),
+            true,
+        );
+        self.addresses.replace(Some(all));
+        self.expiry.set(Some(Instant::now() + limits::DNS_REFRESH));
+        self.is_resolving.set(false);
+        self.resolved.notify_waiters();
+    }
 }
 
 fn usable(found: impl Iterator<Item = SocketAddr>, allow_local: bool) -> Rc<[SocketAddr]> {

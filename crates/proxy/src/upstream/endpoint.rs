@@ -7,15 +7,15 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
+use portico_ir::Ejection;
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{http1, http2};
 use crate::alarm::Alarm;
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-/// An endpoint that only answers with errors is quick, and would draw traffic by looking idle.
-const SERVER_ERRORS_IN_A_ROW: u32 = 5;
+/// Without a policy, one failed connection is enough. Errors in answers count too, because an endpoint that gives only
+/// those is quick, and would draw traffic by looking idle.
+const DEFAULT_EJECTION: Ejection = Ejection { errors: 5, base_ms: 250, max_ms: 8000 };
 /// Sweeps that an unused endpoint's health is remembered for.
 const MEMORY: u32 = 3;
 
@@ -24,7 +24,7 @@ pub(super) struct Endpoint {
     load: Cell<u32>,
     /// While it is failing: until when it is passed over, and for how long that was.
     backoff: Cell<Option<(Instant, Duration)>>,
-    server_errors: Cell<u32>,
+    errors: Cell<u32>,
     unused_sweeps: Cell<u32>,
     pub http1: http1::Pool,
     pub http2: http2::Pool,
@@ -38,7 +38,7 @@ impl Endpoint {
             address,
             load: Cell::default(),
             backoff: Cell::default(),
-            server_errors: Cell::default(),
+            errors: Cell::default(),
             unused_sweeps: Cell::default(),
             http1: http1::Pool::default(),
             http2: http2::Pool::default(),
@@ -58,7 +58,9 @@ impl Endpoint {
     pub fn sweep(&self) -> bool {
         self.alarms.take();
         self.unused_sweeps.update(|count| count.saturating_add(1));
-        self.http1.sweep() | self.http2.sweep() | (self.load() > 0 || self.unused_sweeps.get() <= MEMORY)
+        self.http1.sweep()
+            | self.http2.sweep()
+            | (self.load() > 0 || self.unused_sweeps.get() <= MEMORY || self.is_failing())
     }
 }
 
@@ -67,15 +69,23 @@ pub(crate) struct Lease {
     pub(super) endpoint: Rc<Endpoint>,
     /// Whether the endpoint was failing already. Requests that fail together are one failure.
     is_probe: bool,
+    ejection: Option<Ejection>,
+    /// A place under the backend's limit.
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Lease {
-    pub(super) fn new(endpoint: Rc<Endpoint>) -> Self {
+    pub(super) fn new(endpoint: Rc<Endpoint>, ejection: Option<Ejection>) -> Self {
         endpoint.load.update(|load| load + 1);
         endpoint.unused_sweeps.set(0);
         // One request at a time finds out whether it has recovered.
         endpoint.backoff.update(|backoff| backoff.map(|(_, length)| (Instant::now() + length, length)));
-        Self { is_probe: endpoint.backoff.get().is_some(), endpoint }
+        Self { is_probe: endpoint.backoff.get().is_some(), endpoint, ejection, turn: None }
+    }
+
+    pub fn holding(mut self, turn: Option<OwnedSemaphorePermit>) -> Self {
+        self.turn = turn;
+        self
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -84,23 +94,29 @@ impl Lease {
 
     pub fn succeeded(&self) {
         self.endpoint.backoff.set(None);
-        self.endpoint.server_errors.set(0);
+        self.endpoint.errors.set(0);
     }
 
     pub fn failed(&self) {
-        let length =
-            self.endpoint.backoff.get().map_or(FIRST_BACKOFF, |(_, length)| length * if self.is_probe { 2 } else { 1 });
-        let length = length.min(LONGEST_BACKOFF);
-        self.endpoint.backoff.set(Some((Instant::now() + length, length)));
+        self.count_error(if self.ejection.is_some() { 1 } else { DEFAULT_EJECTION.errors });
     }
 
     pub(super) fn answered(&self, status: http::StatusCode) {
-        if !status.is_server_error() {
-            return self.succeeded();
-        }
-        self.endpoint.server_errors.update(|count| count.saturating_add(1));
-        if self.endpoint.server_errors.get() >= SERVER_ERRORS_IN_A_ROW {
-            self.failed();
+        if status.is_server_error() { self.count_error(1) } else { self.succeeded() }
+    }
+
+    fn count_error(&self, weight: u32) {
+        let (Ejection { errors, base_ms, max_ms }, endpoint) =
+            (self.ejection.unwrap_or(DEFAULT_EJECTION), &self.endpoint);
+        endpoint.errors.update(|count| count.saturating_add(weight));
+        if endpoint.errors.get() >= errors {
+            let longer = |(_, length)| length * if self.is_probe { 2 } else { 1 };
+            let length = endpoint
+                .backoff
+                .get()
+                .map_or(Duration::from_millis(base_ms), longer)
+                .min(Duration::from_millis(max_ms));
+            endpoint.backoff.set(Some((Instant::now() + length, length)));
         }
     }
 }

@@ -40,6 +40,12 @@ impl Deadline {
     }
 }
 
+pub(super) struct Terms {
+    pub deadline: Option<Deadline>,
+    pub connect_timeout: Duration,
+    pub may_reuse: bool,
+}
+
 /// What both transports share with the exchange.
 pub(super) struct Upload {
     pub body: RequestBody,
@@ -70,8 +76,7 @@ impl Exchange {
         backend: &Backend,
         lease: Lease,
         (head, body): (&Parts, RequestBody),
-        deadline: Option<Deadline>,
-        may_reuse: bool,
+        Terms { deadline, connect_timeout, may_reuse }: Terms,
     ) -> Result<Response<Self>, Error> {
         let endpoint = &lease.endpoint;
         // A WebSocket handshake needs HTTP/1.1, whatever else the backend speaks.
@@ -84,7 +89,7 @@ impl Exchange {
         let transport = if is_http2 {
             let connection = match endpoint.http2.take() {
                 Some(connection) => connection,
-                None => before(deadline, || endpoint.http2.connect(worker, endpoint.address, backend))
+                None => before(deadline, || endpoint.http2.connect(worker, endpoint.address, backend, connect_timeout))
                     .await
                     .inspect_err(blame)?,
             };
@@ -93,8 +98,10 @@ impl Exchange {
             let mut connection = match may_reuse.then(|| endpoint.http1.take()).flatten() {
                 Some(connection) => connection,
                 None => {
-                    let stream =
-                        before(deadline, || super::connect(worker, endpoint.address, backend.tls.as_deref())).await;
+                    let stream = before(deadline, || {
+                        super::connect(worker, endpoint.address, backend.tls.as_deref(), connect_timeout)
+                    })
+                    .await;
                     http1::Connection::new(stream.inspect_err(blame)?).into()
                 }
             };
@@ -148,7 +155,7 @@ impl Exchange {
         let since = *self.since.get_or_insert_with(Instant::now);
         let deadline = self.deadline.unwrap_or_else(|| match (self.is_grpc, awaits_client) {
             (true, _) => Deadline { at: since + limits::STREAM_IDLE, error: Error::BackendTimeout },
-            (_, true) => Deadline { at: since + limits::CLIENT_STALL, error: Error::ClientTimeout },
+            (_, true) => Deadline { at: since + self.upload.body.patience(), error: Error::ClientTimeout },
             _ => Deadline { at: since + limits::BACKEND_SILENCE, error: Error::BackendTimeout },
         });
         ready!(self.alarm.poll(cx, deadline.at));

@@ -61,6 +61,7 @@ impl Pool {
         worker: &Worker,
         address: SocketAddr,
         backend: &Backend,
+        patience: std::time::Duration,
     ) -> Result<Rc<Connection>, Error> {
         let connect = async {
             let _turn = self.connecting.lock().await;
@@ -72,7 +73,7 @@ impl Pool {
             self.connections.borrow_mut().push(connection.clone());
             Ok(connection)
         };
-        timeout(limits::CONNECT_TIMEOUT, connect).await.unwrap_or(Err(Error::ConnectTimeout))
+        timeout(patience, connect).await.unwrap_or(Err(Error::ConnectTimeout))
     }
 
     pub fn sweep(&self) -> bool {

@@ -14,12 +14,12 @@ use crate::{engine::Cx, pem};
 
 pub(super) fn key_pair(cx: &Cx, key: &ObjectKey) -> Option<Result<Arc<ir::Certificate>, String>> {
     let Object::Secret(secret) = cx.object(key)? else { return None };
-    Some(pem::key_pair(secret.tls_crt.as_deref(), secret.tls_key.as_deref()).map(Arc::new))
+    Some(pem::key_pair(secret.get("tls.crt"), secret.get("tls.key")).map(Arc::new))
 }
 
 pub(super) fn ca_bundle(cx: &Cx, key: &ObjectKey) -> Option<Result<Vec<ir::Der>, String>> {
     match cx.object(key)? {
-        Object::Secret(secret) => Some(pem::ca_bundle(secret.ca_crt.as_deref())),
+        Object::Secret(secret) => Some(pem::ca_bundle(secret.get("ca.crt"))),
         Object::ConfigMap(map) => Some(pem::ca_bundle(map.ca_crt.as_deref())),
         _ => None,
     }

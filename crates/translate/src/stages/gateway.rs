@@ -10,7 +10,7 @@ use portico_api::{
 };
 use portico_ir as ir;
 
-use super::{Link, certificate::resolve_key_pair, parameters};
+use super::{Link, certificate::resolve_key_pair, parameters, policies};
 use crate::{Mode, engine::Cx};
 
 #[derive(PartialEq)]
@@ -31,7 +31,12 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Gateway> {
     if !is_ours {
         return None;
     }
-    cx.emit_resource(&key.name, ir::Kind::Gateway, Name::default(), ir::Resource::Gateway);
+    cx.emit_resource(
+        &key.name,
+        ir::Kind::Gateway,
+        Name::default(),
+        ir::Resource::Gateway(policies::process_settings(cx, key)),
+    );
     if spec.default_scope == DefaultScope::All {
         cx.link(Link::DefaultGateway((), key.name.clone()));
     }

@@ -11,6 +11,7 @@ use portico_ir as ir;
 use super::{
     Link,
     parent::{Claim, Listener, Parent},
+    policies,
 };
 use crate::engine::Cx;
 
@@ -22,7 +23,10 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Conflicts> {
     let conflicts: Conflicts = parent.listeners.iter().map(|listener| find_conflict(cx, parent, listener)).collect();
     for (listener, _) in parent.listeners.iter().zip(&conflicts).filter(|(_, conflict)| conflict.is_none()) {
         let Some((candidate, claim)) = &listener.candidate else { continue };
-        let resource = ir::Resource::Listener(candidate.clone());
+        let port_owner = cx.first(&cx.db.port_claims, &claim.port).unwrap_or(claim).gateway();
+        let settings =
+            policies::listener_settings(cx, key, &parent.gateway, &listener.section, (port_owner, claim.port.1));
+        let resource = ir::Resource::Listener(ir::Listener { settings, ..(**candidate).clone() }.into());
         cx.emit_resource(&parent.gateway, ir::Kind::Listener, listener.section.full_name.clone(), resource);
         cx.link(Link::GatewayPort(parent.gateway.clone(), (claim.port.1, key.clone())));
         for secret in &listener.secrets {

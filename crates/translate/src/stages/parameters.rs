@@ -1,10 +1,10 @@
 //! GatewayParameters: finding them, checking them, and merging a class's with a Gateway's.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::collections::BTreeMap;
 
 use portico_api::{
     Kind, Name, NamespacedName, Object,
-    parameters::{Autoscaler, Deployment, GatewayParametersSpec, IntOrString, MergingMode, Resources, Service},
+    parameters::{Autoscaler, Deployment, GatewayParametersSpec, MergingMode, Resources, Service},
     reference::Reference,
     status::{Problem, Reason},
 };
@@ -40,33 +40,17 @@ fn mistake(spec: &GatewayParametersSpec, is_gateways: bool) -> Option<String> {
         return Some("deployment.image: only the GatewayClass's parameters may set it".into());
     }
     let Resources { requests, limits } = &spec.deployment.resources;
-    if let Some((name, _)) = requests.iter().chain(limits).find(|(_, amount)| !is_quantity(amount)) {
+    if let Some((name, _)) = requests.iter().chain(limits).find(|(_, amount)| amount.quantity().is_none()) {
         return Some(format!("deployment.resources: {name} is not a quantity, such as 100m or 64Mi"));
     }
-    if let Some(range) = spec.service.load_balancer_source_ranges.iter().flatten().find(|range| !is_cidr(range)) {
+    if let Some(range) =
+        spec.service.load_balancer_source_ranges.iter().flatten().find(|range| range.parse::<ipnet::IpNet>().is_err())
+    {
         return Some(format!("service.loadBalancerSourceRanges: {range:?} is not a CIDR, such as 192.0.2.0/24"));
     }
     let budget = spec.pod_disruption_budget.as_ref()?;
     (budget.min_available.is_some() && budget.max_unavailable.is_some())
         .then(|| "podDisruptionBudget: set minAvailable or maxUnavailable, not both".into())
-}
-
-fn is_quantity(amount: &IntOrString) -> bool {
-    const UNITS: [&str; 15] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
-    match amount {
-        IntOrString::Int(amount) => *amount >= 0,
-        IntOrString::String(text) => {
-            let number = UNITS.into_iter().find_map(|unit| text.strip_suffix(unit)).unwrap_or(text);
-            number.parse::<f64>().is_ok_and(|number| number.is_finite() && number >= 0.0)
-        }
-    }
-}
-
-fn is_cidr(text: &str) -> bool {
-    match text.split_once('/').map(|(address, length)| (address.parse::<IpAddr>(), length.parse::<u8>())) {
-        Some((Ok(address), Ok(length))) => length <= if address.is_ipv4() { 32 } else { 128 },
-        _ => false,
-    }
 }
 
 /// Each field comes from the winning side if it is set there. Maps merge by key, and lists are taken whole.

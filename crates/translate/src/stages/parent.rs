@@ -68,6 +68,10 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
+    pub fn gateway(&self) -> &NamespacedName {
+        &self.gateway.1
+    }
+
     pub fn is_sibling_of(&self, other: &Self) -> bool {
         (&self.gateway, &self.listener_set) == (&other.gateway, &other.listener_set)
     }
@@ -148,7 +152,14 @@ impl Owner<'_> {
                 let client_validation = self.secure(cx, spec, protocol, &mut listener);
                 let certificates = listener.secrets.iter().map(|secret| secret.to_string().into()).collect();
                 let hostname = listener.section.hostname.clone();
-                let candidate = ir::Listener { port: spec.port, hostname, protocol, certificates, client_validation };
+                let candidate = ir::Listener {
+                    port: spec.port,
+                    hostname,
+                    protocol,
+                    certificates,
+                    client_validation,
+                    settings: Default::default(),
+                };
                 listener.candidate = Some((candidate.into(), self.claim(cx, spec, protocol).into()));
             }
         }

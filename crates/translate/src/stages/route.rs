@@ -47,6 +47,9 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
             let backend = BackendKey { gateway: gateway.clone(), target: target.clone() };
             cx.link(Link::BackendUser(Arc::new(backend), key.clone()));
         }
+        for policy in &compiled.policies {
+            cx.link(Link::PolicyUser((gateway.clone(), policy.clone()).into(), key.clone()));
+        }
         let attachments = attached.into_iter().map(|listener| listener.ir.clone()).collect();
         let resource = ir::Route { created: created.clone(), attachments, rules: compiled.rules.clone() };
         cx.emit(Emission::Resource(crate::route_key(gateway, key), ir::Resource::Route(resource.into())));

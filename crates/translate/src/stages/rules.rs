@@ -8,14 +8,18 @@ mod matches;
 use std::sync::Arc;
 
 use portico_api::{
-    Kind, Name, ObjectKey, Resource, duration,
+    Kind, Name, NamespacedName, ObjectKey, Resource, duration,
     reference::Reference,
     route::{CookieLifetime, Retry, RouteSpec, Rule, SessionPersistence, SessionType},
     status::{Problem, Reason},
 };
 use portico_ir::{self as ir, BackendProtocol};
 
-use super::backend::{self, Target};
+pub(super) use self::filters::{absolute, settable_header};
+use super::{
+    destination::{self, Target},
+    policies,
+};
 use crate::engine::Cx;
 
 const DEFAULT_RETRY_ATTEMPTS: u64 = 2;
@@ -25,6 +29,7 @@ const DEFAULT_RETRY_BACKOFF_MS: u64 = 25;
 pub(super) struct Compiled {
     pub rules: Arc<[ir::Rule]>,
     pub backends: Vec<Target>,
+    pub policies: Vec<NamespacedName>,
     pub has_valid_rule: bool,
     pub invalid: Option<Problem>,
     pub unresolved: Option<Problem>,
@@ -52,11 +57,13 @@ struct Compiler<'a> {
     key: &'a ObjectKey,
     uid: &'a Name,
     backends: Vec<Target>,
+    policies: Vec<NamespacedName>,
     unresolved: Vec<Problem>,
 }
 
 pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>) -> Compiled {
-    let mut compiler = Compiler { cx, key, uid: &route.meta.uid, backends: Vec::new(), unresolved: Vec::new() };
+    let mut compiler =
+        Compiler { cx, key, uid: &route.meta.uid, backends: Vec::new(), policies: Vec::new(), unresolved: Vec::new() };
     let (mut rules, mut invalid) = (Vec::new(), Vec::new());
     if let Some(cause) = &route.undecodable {
         invalid.push(unsupported(cause));
@@ -79,6 +86,7 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>) -> 
     Compiled {
         rules: rules.into(),
         backends: compiler.backends,
+        policies: compiler.policies,
         has_valid_rule: invalid.is_empty() || invalid.len() < route.spec.rules.len(),
         invalid: Problem::join(invalid),
         unresolved: Problem::join(compiler.unresolved),
@@ -97,34 +105,46 @@ impl Compiler<'_> {
     }
 
     fn backend(&mut self, reference: &Reference, protocol: BackendProtocol, field: &str) -> Option<Name> {
-        let resolved = backend::resolve(self.cx, self.key, reference, protocol);
+        let resolved = destination::resolve(self.cx, self.key, reference, protocol);
         let target = resolved.map_err(|problem| self.unresolved.push(problem.at(field))).ok()?;
         let name = target.name();
         self.backends.push(target);
         Some(name)
     }
 
+    fn policy(&mut self, policy: NamespacedName) -> Name {
+        let name = policy.to_string().into();
+        self.policies.push(policy);
+        name
+    }
+
     fn action(&mut self, rule: &Rule, field: &str) -> Result<ir::Action, Failure> {
         let filters = self.filters(&rule.filters, field);
+        let sections = [None].into_iter().chain(rule.name.as_ref().map(Some));
+        let attached =
+            sections.filter_map(|section| policies::oldest(self.cx, Kind::FilterPolicy, self.key, section, None));
+        let attached: Vec<_> = attached.map(|policy| self.policy(policy.name)).collect();
         let mut backends = Vec::with_capacity(rule.backend_refs.len());
         for (at, reference) in rule.backend_refs.iter().enumerate() {
             let field = format!("{field}.backendRefs[{at}]");
             let backend = self.backend(&reference.backend, self.protocol(), &field);
-            let (backend, filters) = match self.filters(&reference.filters, &field) {
+            let (backend, (filters, policies)) = match self.filters(&reference.filters, &field) {
                 Ok(filters) => (backend, filters),
-                Err(Failure::Unresolved) => (None, Vec::new()),
+                Err(Failure::Unresolved) => (None, Default::default()),
                 Err(invalid) => return Err(invalid),
             };
-            backends.push(ir::WeightedBackend { weight: reference.weight.unwrap_or(1), backend, filters });
+            backends.push(ir::WeightedBackend { weight: reference.weight.unwrap_or(1), backend, filters, policies });
         }
         // A backend that takes no new sessions still keeps its old ones.
         backends.retain(|backend| backend.weight > 0 || rule.session_persistence.is_some());
-        let timeout = |text, name| Ok::<_, Problem>(millis(text, field, name)?.filter(|millis| *millis > 0));
+        let (filters, referenced) = filters?;
         Ok(ir::Action {
-            filters: filters?,
+            filters,
             backends,
-            request_timeout_ms: timeout(&rule.timeouts.request, "timeouts.request")?,
-            backend_timeout_ms: timeout(&rule.timeouts.backend_request, "timeouts.backendRequest")?,
+            policies: [attached, referenced].concat(),
+            request_timeout_ms: millis(&rule.timeouts.request, field, "timeouts.request")?,
+            backend_timeout_ms: millis(&rule.timeouts.backend_request, field, "timeouts.backendRequest")?
+                .filter(|ms| *ms > 0),
             retry: rule.retry.as_deref().map(|spec| retry(spec, field)).transpose()?,
             session: rule.session_persistence.as_deref().map(|spec| self.session(spec, rule, field)).transpose()?,
         })
@@ -140,16 +160,24 @@ impl Compiler<'_> {
         };
         // A named rule keeps its sessions when the rules are reordered.
         let identity = format!("{} {}", self.key, rule.name.as_deref().unwrap_or(field));
-        let generated = || format!("portico-{:08x}", ir::digest(identity.as_bytes()) as u32).into();
-        let name = spec.session_name.clone().filter(|name| !name.is_empty()).unwrap_or_else(generated);
-        if filters::settable_header(&name).is_err() {
-            return Err(invalid("sessionName cannot be the name of a cookie or header"));
-        }
-        let key = ir::Private::new(&ir::digest(format!("{} {identity}", self.uid).as_bytes()).to_be_bytes());
-        let lifetime_ms =
-            millis(&spec.absolute_timeout, field, "sessionPersistence.absoluteTimeout")?.filter(|ms| *ms > 0);
-        Ok(Box::new(ir::Session { carrier, name, lifetime_ms, key }))
+        let lifetime_ms = millis(&spec.absolute_timeout, field, "sessionPersistence.absoluteTimeout")?;
+        let session = session(carrier, spec.session_name.as_ref(), lifetime_ms, (&identity, self.uid));
+        session.map(Box::new).ok_or_else(|| invalid("sessionName cannot be the name of a cookie or header"))
     }
+}
+
+/// `identity` gives the default name, and with the owner's uid the key. `None` for a name that cannot be used.
+pub(super) fn session(
+    carrier: ir::SessionCarrier,
+    name: Option<&Name>,
+    lifetime_ms: Option<u64>,
+    (identity, uid): (&str, &str),
+) -> Option<ir::Session> {
+    let generated = || format!("portico-{:08x}", ir::digest(identity.as_bytes()) as u32).into();
+    let name = name.filter(|name| !name.is_empty()).cloned().unwrap_or_else(generated);
+    settable_header(&name).ok()?;
+    let key = ir::Private::new(&ir::digest(format!("{uid} {identity}").as_bytes()).to_be_bytes());
+    Some(ir::Session { carrier, name, lifetime_ms: lifetime_ms.filter(|ms| *ms > 0), key })
 }
 
 fn millis(text: &Option<Name>, field: &str, name: &str) -> Result<Option<u64>, Problem> {

@@ -16,7 +16,8 @@ fn render(output: &Output) -> Result<String, std::fmt::Error> {
     let mut text = String::new();
     for (key, resource) in output.resources.iter().filter_map(|(key, resource)| Some((key, resource.as_ref()?))) {
         match resource {
-            Resource::Gateway => {}
+            Resource::Gateway(_) => {}
+            Resource::Policy(_) => writeln!(text, "policy {}", key.name)?,
             Resource::Certificate(_) => writeln!(text, "certificate {}", key.name)?,
             Resource::Listener(l) => writeln!(
                 text,
@@ -25,9 +26,10 @@ fn render(output: &Output) -> Result<String, std::fmt::Error> {
             )?,
             Resource::Backend(b) => writeln!(
                 text,
-                "backend {}: {:?} tls={:?}",
+                "backend {}: {:?} {:?} tls={:?}",
                 key.name,
-                b.endpoints,
+                b.endpoints.addresses,
+                b.endpoints.names,
                 b.tls.as_ref().map(|tls| &tls.server_name)
             )?,
             Resource::Route(route) => {
@@ -214,6 +216,61 @@ fn backend_tls() {
             policy(2020, "no-ca", "broken", "junk"),
             ca_bundle("ca", &Ca::new("test").pem()),
             ca_bundle("junk", "junk"),
+        ],
+    );
+}
+
+#[test]
+fn policy_targets() {
+    let on = |year, name, target: &str| created(year, &policy("FilterPolicy", name, target, "csrf: {}"));
+    let referring = |name| {
+        format!(
+            "{{filters: [{{type: ExtensionRef, extensionRef: {{group: portico.dev, kind: FilterPolicy, name: {name}}}}}]}}"
+        )
+    };
+    check(
+        "policy_targets",
+        &[
+            gateway(HTTP, ""),
+            http_route("app", &format!("{{name: admin}}, {}, {}", referring("shared"), referring("absent"))),
+            on(2020, "older", "HTTPRoute/app"),
+            on(2021, "newer", "HTTPRoute/app"),
+            on(2021, "rule", "HTTPRoute/app#admin"),
+            on(2021, "no-rule", "HTTPRoute/app#typo"),
+            on(2021, "no-route", "HTTPRoute/typo"),
+            on(2021, "wrong-kind", "Service/web"),
+            on(2021, "shared", ""),
+        ],
+    );
+}
+
+#[test]
+fn policy_addresses_in_a_cluster() {
+    let replacing = |name: &str, address: &str| {
+        service(name, &[])
+            + &policy(
+                "BackendPolicy",
+                name,
+                &format!("Service/{name}"),
+                &format!("endpoints: [{{address: '{address}', port: 80}}]"),
+            )
+    };
+    let from = "from: [{group: portico.dev, kind: BackendPolicy, namespace: default}]";
+    check(
+        "policy_addresses_in_a_cluster",
+        &[
+            gateway(HTTP, ""),
+            http_route("app", "{backendRefs: [{name: full, port: 80}, {name: ungranted, port: 80}]}"),
+            service("b/open", &["192.0.2.7:8080".parse().unwrap()]),
+            spec("ReferenceGrant", "b/grant", &format!("{from}, to: [{{group: '', kind: Service, name: open}}]")),
+            replacing("full", "open.b.svc.cluster.local"),
+            replacing("short", "open.b"),
+            replacing("ungranted", "closed.b"),
+            replacing("literal", "192.0.2.1"),
+            replacing("outside", "api.example.test"),
+            replacing("link-local", "::ffff:169.254.0.7"),
+            policy("FilterPolicy", "url", "", "opa: {url: 'http://opa.example.test/v1/data/allow'}"),
+            policy("FilterPolicy", "password", "", "opa: {url: 'http://user:hunter2@opa/v1/data/allow'}"),
         ],
     );
 }

@@ -77,7 +77,7 @@ impl Generator {
     fn object(&mut self) -> String {
         let (namespace, short) = (self.namespace(), self.pick(&["p", "q"]));
         let name = &format!("{namespace}/{short}");
-        let manifest = match self.rng.u8(..16) {
+        let manifest = match self.rng.u8(..20) {
             0 => CLASS.replace("portico.dev", self.pick(&["portico.dev", "portico.dev", "portico.dev", "other.test"])),
             1 | 2 => {
                 let more = self.pick(&[
@@ -144,6 +144,27 @@ impl Generator {
                 name,
                 &format!("spec: {{deployment: {{replicas: {}}}}}", self.rng.u8(..3)),
             ),
+            12 => policy(
+                "GatewayPolicy",
+                name,
+                self.pick(&["Gateway/p", "Gateway/q#l1", "Gateway/p#l2"]),
+                self.pick(&["timeouts: {idle: 1s}", "timeouts: {idle: 0s}", "strictPaths: true"]),
+            ),
+            13 => policy(
+                "BackendPolicy",
+                name,
+                self.pick(&["Service/p", "Service/q"]),
+                self.pick(&["endpoints: [{address: q}]", "gateways: [{name: p}]"]),
+            ),
+            14 | 15 => {
+                let target = self.pick(&["Gateway/p", "Gateway/q#l1", "HTTPRoute/p", "ListenerSet/q"]);
+                policy(
+                    "FilterPolicy",
+                    name,
+                    target,
+                    self.pick(&["csrf: {}", "opa: {url: 'http://p/'}", "basicAuth: {secretRef: {name: p}}"]),
+                )
+            }
             _ => self.route(name),
         };
         created(2020 + self.rng.u16(..3), &manifest)
@@ -187,8 +208,8 @@ fn after_each_edit_the_state_equals_a_fresh_run() {
         }
         assert!(translator.is_empty(), "seed {seed}");
     }
-    // Five kinds of resource and nine of status, of which Gateway is both.
-    assert_eq!(kinds_seen.len(), 13, "the generator misses some: {kinds_seen:?}");
+    // Six kinds of resource and twelve of status, of which Gateway is both.
+    assert_eq!(kinds_seen.len(), 17, "the generator misses some: {kinds_seen:?}");
 }
 
 #[test]

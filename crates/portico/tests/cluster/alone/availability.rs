@@ -145,7 +145,7 @@ async fn a_lost_ca_is_replaced_with_no_manual_step() {
 #[tokio::test]
 #[ignore = "long"]
 async fn an_allowed_external_name_follows_dns() {
-    upgrade("--set allowExternalNames=true").await;
+    upgrade("--set allowExternalAddresses=true").await;
     let (space, address) = Space::serving("dns", 1).await;
     let headless =
         |app: &str| object("v1", "Service", "named", &format!("spec: {{clusterIP: None, selector: {{app: {app}}}}}"));

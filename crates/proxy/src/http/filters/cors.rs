@@ -16,14 +16,14 @@ pub(super) struct Cors {
     max_age: HeaderValue,
 }
 
-struct Origin {
+pub(crate) struct Origin {
     scheme: String,
     host: String,
     port: u16,
 }
 
 impl Origin {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let (scheme, authority) = text.split_once("://")?;
         let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
@@ -33,9 +33,15 @@ impl Origin {
         (!host.contains(['/', '@', '?', '#', ' '])).then(|| Self { scheme: scheme.into(), host: host.into(), port })
     }
 
-    fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         (&self.scheme, self.port) == (&other.scheme, other.port) && hostname::covers(&self.host, &other.host)
     }
+}
+
+pub(super) fn is_preflight(head: &http::request::Parts) -> bool {
+    head.method == Method::OPTIONS
+        && head.headers.contains_key(ORIGIN)
+        && head.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
 }
 
 impl Cors {
@@ -52,20 +58,20 @@ impl Cors {
         })
     }
 
-    /// Answers a preflight request.
-    pub fn on_request(&self, call: &mut Call) -> Option<Response> {
-        let request = &call.head.headers;
+    fn allowed_origin<'a>(&self, request: &'a HeaderMap) -> Option<&'a HeaderValue> {
         let origin = request.get(ORIGIN)?;
         let given = origin.to_str().ok().and_then(Origin::parse);
         let allows = |allowed: &Option<Origin>| {
             allowed.as_ref().is_none_or(|allowed| given.as_ref().is_some_and(|given| allowed.covers(given)))
         };
-        call.origin = self.origins.iter().any(allows).then(|| origin.clone());
-        if call.head.method != Method::OPTIONS || !request.contains_key(ACCESS_CONTROL_REQUEST_METHOD) {
-            return None;
-        }
+        self.origins.iter().any(allows).then_some(origin)
+    }
+
+    /// Answers a preflight request.
+    pub fn on_request(&self, call: &Call) -> Option<Response> {
+        let request = is_preflight(call.head).then_some(&call.head.headers)?;
         let mut response = response::empty(StatusCode::NO_CONTENT);
-        if call.origin.is_some() {
+        if self.allowed_origin(request).is_some() {
             let headers = response.headers_mut();
             headers.insert(ACCESS_CONTROL_MAX_AGE, self.max_age.clone());
             for (allowed, asked, name) in [
@@ -88,7 +94,7 @@ impl Cors {
             .iter()
             .for_each(|name| drop(headers.remove(name)));
         headers.append(VARY, ORIGIN.into());
-        let Some(origin) = &call.origin else { return };
+        let Some(origin) = self.allowed_origin(&call.head.headers) else { return };
         let expose = match &self.expose {
             Some(all) if all == "*" && self.credentials => {
                 headers.keys().map(HeaderName::as_str).collect::<Vec<_>>().join(", ").parse().ok()

@@ -1,15 +1,12 @@
 //! ExternalAuth, over HTTP or Envoy's gRPC protocol. Only a clear yes lets a request through.
 
-use std::future::poll_fn;
-
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri,
-    header::{AUTHORIZATION, CONTENT_TYPE, DATE, HOST, SERVER, TE},
+    HeaderMap, HeaderName, HeaderValue, StatusCode,
+    header::{AUTHORIZATION, DATE, HOST, SERVER},
     request::Parts,
 };
 use portico_ir::{self as ir, Name};
-use prost::Message;
 use tokio::time::timeout;
 
 use super::{Call, ext_authz as wire};
@@ -23,7 +20,7 @@ use crate::{
     },
     limits,
     snapshot::Id,
-    upstream::{self, Exchange, Policy},
+    upstream::{self, Exchange, Policy, unary},
 };
 
 /// Sent to an HTTP server whatever the filter lists.
@@ -43,12 +40,6 @@ fn is_end_to_end(name: &HeaderName) -> bool {
     name != HOST && matches!(headers::role(name), Role::EndToEnd | Role::Assertion)
 }
 
-fn new_head(method: Method, uri: Uri, headers: HeaderMap) -> Parts {
-    let mut head = http::Request::new(()).into_parts().0;
-    (head.method, head.uri, head.headers) = (method, uri, headers);
-    head
-}
-
 impl ExternalAuth {
     pub fn new(gateway: &str, spec: &ir::ExternalAuth) -> Option<Self> {
         let names = |names: &[Name]| names.iter().map(|name| name.parse().ok()).collect::<Option<Vec<_>>>();
@@ -66,7 +57,7 @@ impl ExternalAuth {
     pub async fn check(&self, call: &mut Call<'_>) -> Result<Option<Response>, Error> {
         let body = match self.max_body {
             0 => Bytes::new(),
-            limit => timeout(limits::CLIENT_STALL, call.body.peek(limit)).await.unwrap_or(Err(Error::ClientTimeout))?,
+            limit => timeout(call.body.patience(), call.body.peek(limit)).await.unwrap_or(Err(Error::ClientTimeout))?,
         };
         let verdict = match &self.path_prefix {
             Some(prefix) => self.ask_http(call, prefix, body).await,
@@ -96,7 +87,7 @@ impl ExternalAuth {
             .map(|(name, value)| (name.clone(), value.clone()));
         let uri = with_path(&call.head.uri, &format!("{prefix}{}", call.head.uri.path()))?;
         let (answer, mut exchange) =
-            self.send(call, &new_head(call.head.method.clone(), uri, headers.collect()), body).await?.into_parts();
+            self.send(call, &unary::head(call.head.method.clone(), uri, headers.collect()), body).await?.into_parts();
         let text = exchange.collect(limits::AUTH_RESPONSE_BYTES).await?;
         if answer.status != StatusCode::OK {
             // Another kind of success is no clear yes, and must not look like the backend's own answer.
@@ -120,12 +111,8 @@ impl ExternalAuth {
     }
 
     async fn ask_grpc(&self, call: &mut Call<'_>, body: Bytes) -> Result<Option<Response>, Error> {
-        let message = self.check_request(call, body).encode_to_vec();
-        let framed = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
-        let headers = [(CONTENT_TYPE, "application/grpc"), (TE, "trailers")]
-            .map(|(name, value)| (name, HeaderValue::from_static(value)));
-        let head = new_head(Method::POST, Uri::from_static(wire::METHOD), headers.into_iter().collect());
-        let answer = read_message(self.send(call, &head, framed.into()).await?).await?;
+        let (head, message) = unary::grpc_request(wire::METHOD, &self.check_request(call, body));
+        let answer: wire::CheckResponse = unary::grpc_reply(self.send(call, &head, message).await?).await?;
         if answer.status.is_none_or(|status| status.code != 0) || answer.denied_response.is_some() {
             let denied = answer.denied_response.unwrap_or_default();
             let status = denied.status.and_then(|status| StatusCode::from_u16(status.code.try_into().ok()?).ok());
@@ -148,9 +135,7 @@ impl ExternalAuth {
         let (head, peer) = (&*call.head, call.client.peer);
         let names =
             head.headers.keys().filter(|name| self.request_headers.is_empty() || self.request_headers.contains(name));
-        let joined = |name: &HeaderName| {
-            (name.to_string(), head.headers.get_all(name).iter().map(text).collect::<Vec<_>>().join(","))
-        };
+        let joined = |name: &HeaderName| (name.to_string(), headers::joined(&head.headers, name));
         let (body, raw_body) =
             str::from_utf8(&body).map_or((String::new(), body.clone()), |text| (text.into(), Bytes::new()));
         let http = wire::HttpRequest {
@@ -164,27 +149,9 @@ impl ExternalAuth {
             body,
             raw_body,
         };
-        let socket_address = wire::SocketAddress { address: peer.ip().to_string(), port_value: peer.port().into() };
+        let socket_address = wire::SocketAddress { address: call.address.to_string(), port_value: peer.port().into() };
         let source = wire::Peer { address: wire::Address { socket_address } };
         wire::CheckRequest { attributes: wire::AttributeContext { source, request: wire::Request { http } } }
-    }
-}
-
-/// The one message of a call that succeeded.
-async fn read_message(response: http::Response<Exchange>) -> Result<wire::CheckResponse, Error> {
-    let (mut exchange, mut data, mut is_ok) = (response.into_body(), Vec::new(), false);
-    while let Some(frame) =
-        poll_fn(|cx| exchange.poll_frame(cx)).await?.filter(|_| data.len() <= limits::AUTH_RESPONSE_BYTES)
-    {
-        data.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-        is_ok =
-            frame.trailers_ref().and_then(|trailers| trailers.get("grpc-status")).is_some_and(|status| status == "0");
-    }
-    match data.split_first_chunk::<5>() {
-        Some(([0, length @ ..], message)) if is_ok && u32::from_be_bytes(*length) as usize == message.len() => {
-            wire::CheckResponse::decode(message).map_err(|_| Error::InvalidResponse)
-        }
-        _ => Err(Error::InvalidResponse),
     }
 }
 

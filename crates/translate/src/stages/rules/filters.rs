@@ -1,11 +1,12 @@
 //! The filters of a rule or backend. A filter that cannot run fails its requests; only a mirror is left out instead.
 
 use portico_api::{
-    Kind, Name,
+    Kind, Name, NamespacedName,
     filter::{
         AuthProtocol, Cors, ExternalAuth, Filter, FilterType, Header, HeaderModifier, Mirror, PathModifier,
         PathModifierType, Redirect,
     },
+    reference::Reference,
     status::Reason,
 };
 use portico_ir::{self as ir, BackendProtocol};
@@ -20,15 +21,41 @@ const MANAGED_HEADERS: [&str; 7] =
     ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
 
 impl Compiler<'_> {
-    pub(super) fn filters(&mut self, specs: &[Filter], field: &str) -> Result<Vec<ir::Filter>, Failure> {
-        let (mut filters, mut is_complete) = (Vec::new(), true);
+    /// Also returns the policies that `ExtensionRef` filters name.
+    pub(super) fn filters(&mut self, specs: &[Filter], field: &str) -> Result<(Vec<ir::Filter>, Vec<Name>), Failure> {
+        let (mut filters, mut policies, mut is_complete) = (Vec::new(), Vec::new(), true);
         for (at, spec) in specs.iter().enumerate() {
             let field = format!("{field}.filters[{at}]");
+            if let Some(reference) = spec.extension_ref.as_deref().filter(|_| spec.kind == FilterType::ExtensionRef) {
+                policies.push(self.extension(reference, &field));
+                continue;
+            }
             let filter = self.filter(spec, &field).map_err(|cause| unsupported(format!("{field}: {cause}")))?;
             is_complete &= filter.is_some() || spec.kind == FilterType::RequestMirror;
             filters.extend(filter);
         }
-        if is_complete { Ok(filters) } else { Err(Failure::Unresolved) }
+        let policies = policies.into_iter().collect::<Option<_>>().filter(|_| is_complete);
+        policies.map(|policies| (filters, policies)).ok_or(Failure::Unresolved)
+    }
+
+    /// A policy that is missing or invalid is named all the same: it fails in the proxy, and has its status reported.
+    fn extension(&mut self, reference: &Reference, field: &str) -> Option<Name> {
+        if !reference.is(Kind::FilterPolicy) {
+            let kind = reference.qualified_kind(Kind::FilterPolicy);
+            self.unresolved
+                .push(Reason::InvalidKind.because(format!("{field}: {kind} is not a filter that Portico knows")));
+            return None;
+        }
+        let key =
+            NamespacedName::new(self.key.name.namespace.clone(), reference.name.clone()).of_kind(Kind::FilterPolicy);
+        let problem = match self.cx.get(&self.cx.db.policies, &key) {
+            None => Some(Reason::BackendNotFound.because(format!("{key} does not exist"))),
+            Some(policy) => {
+                policy.compiled.is_err().then(|| Reason::UnsupportedValue.because(format!("{key} is invalid")))
+            }
+        };
+        self.unresolved.extend(problem.map(|problem| problem.at(field)));
+        Some(self.policy(key.name))
     }
 
     /// `None` when a reference is unresolved.
@@ -51,12 +78,7 @@ impl Compiler<'_> {
             FilterType::Cors => ir::Filter::Cors(cors(given(&spec.cors)?)),
             FilterType::RequestMirror => return Ok(self.mirror(given(&spec.request_mirror)?, field)),
             FilterType::ExternalAuth => return self.external_auth(given(&spec.external_auth)?, field),
-            FilterType::ExtensionRef => {
-                let kind = given(&spec.extension_ref)?.qualified_kind(Kind::Service);
-                self.unresolved
-                    .push(Reason::InvalidKind.because(format!("{field}: {kind} is not a filter that Portico knows")));
-                return Ok(None);
-            }
+            FilterType::ExtensionRef => return Err("extensionRef is missing".into()),
             FilterType::Unknown(kind) => return Err(format!("unknown type {kind}")),
         }))
     }
@@ -98,7 +120,7 @@ fn header_name(name: &Name) -> Result<Name, String> {
         .map_err(|_| format!("{name:?} is not a header name"))
 }
 
-pub(super) fn settable_header(name: &Name) -> Result<Name, String> {
+pub(crate) fn settable_header(name: &Name) -> Result<Name, String> {
     let name = header_name(name)?;
     if MANAGED_HEADERS.contains(&&*name) {
         Err(format!("the proxy manages the header {name} itself"))
@@ -156,7 +178,7 @@ fn path(spec: &Option<PathModifier>) -> Result<Option<ir::PathModifier>, String>
 }
 
 /// The API puts no limit on these paths' characters, and they end up in a request line.
-fn absolute(path: &str) -> Result<String, String> {
+pub(crate) fn absolute(path: &str) -> Result<String, String> {
     if !path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/%".contains(&byte)) {
         return Err(format!("the path {path:?} has characters that must be percent-encoded"));
     }

@@ -1,0 +1,395 @@
+# Written by `cargo xtask crds`.
+---
+{
+  "apiVersion": "apiextensions.k8s.io/v1",
+  "kind": "CustomResourceDefinition",
+  "metadata": {
+    "labels": {
+      "gateway.networking.k8s.io/policy": "Direct"
+    },
+    "name": "backendpolicies.portico.dev"
+  },
+  "spec": {
+    "group": "portico.dev",
+    "names": {
+      "categories": [
+        "portico"
+      ],
+      "kind": "BackendPolicy",
+      "plural": "backendpolicies"
+    },
+    "scope": "Namespaced",
+    "versions": [
+      {
+        "additionalPrinterColumns": [
+          {
+            "jsonPath": ".spec.targetRefs[0].name",
+            "name": "Target",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".status.ancestors[0].conditions[?(@.type==\"Accepted\")].reason",
+            "name": "Status",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".metadata.creationTimestamp",
+            "name": "Age",
+            "type": "date"
+          }
+        ],
+        "name": "v1alpha1",
+        "schema": {
+          "openAPIV3Schema": {
+            "description": "How traffic reaches a Service. A policy for one port takes the place of a policy for the whole Service.",
+            "properties": {
+              "spec": {
+                "description": "How traffic reaches a Service. A policy for one port takes the place of a policy for the whole Service.",
+                "properties": {
+                  "affinity": {
+                    "description": "Keeps each client on one endpoint.",
+                    "properties": {
+                      "cookie": {
+                        "description": "The proxy sets this cookie.",
+                        "properties": {
+                          "name": {
+                            "description": "The default is made from the policy's name.",
+                            "maxLength": 128,
+                            "type": "string"
+                          },
+                          "ttl": {
+                            "description": "The default is the browser's session.",
+                            "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                            "type": "string"
+                          }
+                        },
+                        "type": "object"
+                      }
+                    },
+                    "required": [
+                      "cookie"
+                    ],
+                    "type": "object"
+                  },
+                  "endpoints": {
+                    "description": "Takes the place of the Service's own endpoints.",
+                    "items": {
+                      "properties": {
+                        "address": {
+                          "description": "A Service (svc, svc.ns, svc.ns.svc or fully qualified), an IP address or a DNS name. End an outside name of two labels with a dot.",
+                          "maxLength": 254,
+                          "minLength": 1,
+                          "type": "string"
+                        },
+                        "port": {
+                          "description": "The default is the port that the route names.",
+                          "maximum": 65535,
+                          "minimum": 1,
+                          "type": "integer"
+                        }
+                      },
+                      "required": [
+                        "address"
+                      ],
+                      "type": "object"
+                    },
+                    "maxItems": 64,
+                    "minItems": 1,
+                    "type": "array"
+                  },
+                  "gateways": {
+                    "description": "Limits the policy to traffic through these Gateways.",
+                    "items": {
+                      "properties": {
+                        "name": {
+                          "description": "The Gateway's name.",
+                          "type": "string"
+                        },
+                        "namespace": {
+                          "description": "The default is the policy's own.",
+                          "type": "string"
+                        }
+                      },
+                      "required": [
+                        "name"
+                      ],
+                      "type": "object"
+                    },
+                    "maxItems": 16,
+                    "type": "array"
+                  },
+                  "healthCheck": {
+                    "description": "Probes each endpoint, and sends nothing to those that fail.",
+                    "properties": {
+                      "grpc": {
+                        "description": "Calls grpc.health.v1.Health/Check.",
+                        "properties": {
+                          "service": {
+                            "description": "The default is the server as a whole.",
+                            "maxLength": 1024,
+                            "type": "string"
+                          }
+                        },
+                        "type": "object"
+                      },
+                      "healthyThreshold": {
+                        "description": "Passes in a row that bring an endpoint back. The default is 2.",
+                        "maximum": 100,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "http": {
+                        "description": "Sends a GET. Give exactly one of http, grpc and tcp.",
+                        "properties": {
+                          "expectedStatuses": {
+                            "description": "The default is 200 to 399.",
+                            "items": {
+                              "maximum": 599,
+                              "minimum": 200,
+                              "type": "integer"
+                            },
+                            "maxItems": 16,
+                            "type": "array"
+                          },
+                          "host": {
+                            "description": "The Host header. The default is the endpoint's address.",
+                            "type": "string"
+                          },
+                          "path": {
+                            "description": "The default is /.",
+                            "type": "string"
+                          }
+                        },
+                        "type": "object"
+                      },
+                      "interval": {
+                        "description": "The default is 5s, and the least is 100ms.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "tcp": {
+                        "description": "Only connects.",
+                        "type": "object"
+                      },
+                      "timeout": {
+                        "description": "The default is 2s.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "unhealthyThreshold": {
+                        "description": "Failures in a row that take an endpoint out. The default is 3.",
+                        "maximum": 100,
+                        "minimum": 1,
+                        "type": "integer"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "limits": {
+                    "description": "Bounds the load that each proxy puts on the backend.",
+                    "properties": {
+                      "connections": {
+                        "description": "Connections in use at once. Each HTTP/2 stream counts as one.",
+                        "maximum": 1000000,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "pendingRequests": {
+                        "description": "Requests that may wait for one. Further ones get 503. The default is 1024.",
+                        "maximum": 100000,
+                        "minimum": 0,
+                        "type": "integer"
+                      }
+                    },
+                    "required": [
+                      "connections"
+                    ],
+                    "type": "object"
+                  },
+                  "loadBalancer": {
+                    "description": "How an endpoint is chosen.",
+                    "properties": {
+                      "cookie": {
+                        "description": "For ConsistentHash: the cookie to hash.",
+                        "type": "string"
+                      },
+                      "header": {
+                        "description": "For ConsistentHash: the header to hash. With neither this nor a cookie, the client's address is hashed.",
+                        "type": "string"
+                      },
+                      "type": {
+                        "description": "Without a policy it is LeastRequest.",
+                        "enum": [
+                          "LeastRequest",
+                          "RoundRobin",
+                          "Random",
+                          "ConsistentHash"
+                        ],
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "type"
+                    ],
+                    "type": "object"
+                  },
+                  "outlierDetection": {
+                    "description": "When an endpoint that fails requests is passed over.",
+                    "properties": {
+                      "baseEjectionTime": {
+                        "description": "It doubles each time that the endpoint fails again. The default is 30s.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "consecutiveErrors": {
+                        "description": "Failed connections, resets and 5xx in a row that eject an endpoint. The default is 5.",
+                        "maximum": 10000,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "maxEjectionTime": {
+                        "description": "The default is 5m.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "targetRefs": {
+                    "description": "Services, or named ports of theirs.",
+                    "items": {
+                      "description": "An object in the policy's own namespace.",
+                      "properties": {
+                        "group": {
+                          "description": "Empty for a Service.",
+                          "type": "string"
+                        },
+                        "kind": {
+                          "description": "The target's kind.",
+                          "type": "string"
+                        },
+                        "name": {
+                          "description": "The target's name.",
+                          "maxLength": 253,
+                          "minLength": 1,
+                          "type": "string"
+                        },
+                        "sectionName": {
+                          "description": "Narrows the target to one listener, named rule or named port.",
+                          "maxLength": 253,
+                          "minLength": 1,
+                          "type": "string"
+                        }
+                      },
+                      "required": [
+                        "kind",
+                        "name"
+                      ],
+                      "type": "object"
+                    },
+                    "maxItems": 16,
+                    "minItems": 1,
+                    "type": "array"
+                  },
+                  "timeouts": {
+                    "description": "They apply where the rule sets none.",
+                    "properties": {
+                      "connect": {
+                        "description": "For each attempt to connect, TLS and HTTP/2 set-up included. The default is 5s.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "request": {
+                        "description": "For a whole request, to its response's last byte. 0s, the default, is no limit.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  }
+                },
+                "required": [
+                  "targetRefs"
+                ],
+                "type": "object"
+              },
+              "status": {
+                "properties": {
+                  "ancestors": {
+                    "description": "The policy's state for each Gateway that it affects, or for its target if there is none.",
+                    "items": {
+                      "properties": {
+                        "ancestorRef": {
+                          "properties": {
+                            "group": {
+                              "type": "string"
+                            },
+                            "kind": {
+                              "type": "string"
+                            },
+                            "name": {
+                              "type": "string"
+                            },
+                            "namespace": {
+                              "type": "string"
+                            },
+                            "sectionName": {
+                              "type": "string"
+                            }
+                          },
+                          "type": "object"
+                        },
+                        "conditions": {
+                          "items": {
+                            "properties": {
+                              "lastTransitionTime": {
+                                "type": "string"
+                              },
+                              "message": {
+                                "type": "string"
+                              },
+                              "observedGeneration": {
+                                "type": "integer"
+                              },
+                              "reason": {
+                                "type": "string"
+                              },
+                              "status": {
+                                "type": "string"
+                              },
+                              "type": {
+                                "type": "string"
+                              }
+                            },
+                            "type": "object"
+                          },
+                          "type": "array"
+                        },
+                        "controllerName": {
+                          "type": "string"
+                        }
+                      },
+                      "type": "object"
+                    },
+                    "maxItems": 16,
+                    "type": "array"
+                  }
+                },
+                "type": "object"
+              }
+            },
+            "required": [
+              "spec"
+            ],
+            "type": "object"
+          }
+        },
+        "served": true,
+        "storage": true,
+        "subresources": {
+          "status": {}
+        }
+      }
+    ]
+  }
+}

@@ -1,0 +1,528 @@
+# Written by `cargo xtask crds`.
+---
+{
+  "apiVersion": "apiextensions.k8s.io/v1",
+  "kind": "CustomResourceDefinition",
+  "metadata": {
+    "labels": {
+      "gateway.networking.k8s.io/policy": "Inherited"
+    },
+    "name": "filterpolicies.portico.dev"
+  },
+  "spec": {
+    "group": "portico.dev",
+    "names": {
+      "categories": [
+        "portico"
+      ],
+      "kind": "FilterPolicy",
+      "plural": "filterpolicies"
+    },
+    "scope": "Namespaced",
+    "versions": [
+      {
+        "additionalPrinterColumns": [
+          {
+            "jsonPath": ".spec.targetRefs[0].name",
+            "name": "Target",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".status.ancestors[0].conditions[?(@.type==\"Accepted\")].reason",
+            "name": "Status",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".metadata.creationTimestamp",
+            "name": "Age",
+            "type": "date"
+          }
+        ],
+        "name": "v1alpha1",
+        "schema": {
+          "openAPIV3Schema": {
+            "description": "Access rules and request handling. The access rules of every level all apply; of the other settings, the most specific level's does.",
+            "properties": {
+              "spec": {
+                "description": "Access rules and request handling. The access rules of every level all apply; of the other settings, the most specific level's does.",
+                "properties": {
+                  "basicAuth": {
+                    "description": "An access rule that requires a password.",
+                    "properties": {
+                      "realm": {
+                        "description": "Browsers show it. The default is \"restricted\".",
+                        "maxLength": 256,
+                        "type": "string"
+                      },
+                      "secretRef": {
+                        "description": "An htpasswd file, with bcrypt, apr1 or SHA-2 hashes.",
+                        "properties": {
+                          "key": {
+                            "description": "The entry. It may be left out if the Secret has only one.",
+                            "type": "string"
+                          },
+                          "name": {
+                            "description": "The Secret's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
+                      },
+                      "userHeader": {
+                        "description": "A header in which the backend gets the user's name.",
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "secretRef"
+                    ],
+                    "type": "object"
+                  },
+                  "bodyLimit": {
+                    "description": "Answers 413 to a larger request body.",
+                    "properties": {
+                      "maxBytes": {
+                        "description": "A number, or a quantity such as 10Mi.",
+                        "x-kubernetes-int-or-string": true
+                      }
+                    },
+                    "required": [
+                      "maxBytes"
+                    ],
+                    "type": "object"
+                  },
+                  "compression": {
+                    "description": "Compresses responses, except gRPC, event streams and ranges.",
+                    "properties": {
+                      "algorithms": {
+                        "description": "In order of preference. The default is zstd, brotli and gzip. An empty list turns compression off.",
+                        "items": {
+                          "enum": [
+                            "gzip",
+                            "brotli",
+                            "zstd"
+                          ],
+                          "type": "string"
+                        },
+                        "maxItems": 3,
+                        "type": "array"
+                      },
+                      "minBytes": {
+                        "description": "A response that is known to be smaller stays as it is. The default is 256.",
+                        "maximum": 1000000000,
+                        "minimum": 0,
+                        "type": "integer"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "csrf": {
+                    "description": "An access rule against requests that another site makes a browser send.",
+                    "properties": {
+                      "allowedOrigins": {
+                        "description": "Other origins that may send unsafe methods, such as https://shop.example or https://*.shop.example.",
+                        "items": {
+                          "type": "string"
+                        },
+                        "maxItems": 64,
+                        "type": "array"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "directResponse": {
+                    "description": "Answers in the backend's place.",
+                    "properties": {
+                      "body": {
+                        "description": "The default is empty.",
+                        "maxLength": 65536,
+                        "type": "string"
+                      },
+                      "contentType": {
+                        "description": "The default is text/plain; charset=utf-8.",
+                        "type": "string"
+                      },
+                      "status": {
+                        "description": "The status code.",
+                        "maximum": 599,
+                        "minimum": 200,
+                        "type": "integer"
+                      }
+                    },
+                    "required": [
+                      "status"
+                    ],
+                    "type": "object"
+                  },
+                  "ipAccess": {
+                    "description": "An access rule by client address. It is the only setting that applies to TCP, TLS and UDP too.",
+                    "properties": {
+                      "allow": {
+                        "description": "CIDRs or addresses. If there are any, all others are refused.",
+                        "items": {
+                          "type": "string"
+                        },
+                        "maxItems": 10000,
+                        "type": "array"
+                      },
+                      "deny": {
+                        "description": "CIDRs or addresses that are refused, even if allowed.",
+                        "items": {
+                          "type": "string"
+                        },
+                        "maxItems": 10000,
+                        "type": "array"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "jwt": {
+                    "description": "An access rule that requires a bearer token.",
+                    "properties": {
+                      "providers": {
+                        "description": "A token from any one of them passes.",
+                        "items": {
+                          "properties": {
+                            "audiences": {
+                              "description": "If there are any, the token's aud must have one of them.",
+                              "items": {
+                                "type": "string"
+                              },
+                              "maxItems": 16,
+                              "type": "array"
+                            },
+                            "claimsToHeaders": {
+                              "description": "Claims that the backend gets.",
+                              "items": {
+                                "properties": {
+                                  "claim": {
+                                    "description": "Dots lead into nested claims.",
+                                    "type": "string"
+                                  },
+                                  "header": {
+                                    "description": "The client's own header of this name is always removed.",
+                                    "type": "string"
+                                  }
+                                },
+                                "required": [
+                                  "claim",
+                                  "header"
+                                ],
+                                "type": "object"
+                              },
+                              "maxItems": 32,
+                              "type": "array"
+                            },
+                            "issuer": {
+                              "description": "The token's iss must be this.",
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "jwks": {
+                              "description": "The keys. Give exactly one source.",
+                              "properties": {
+                                "inline": {
+                                  "description": "A JSON Web Key Set.",
+                                  "maxLength": 65536,
+                                  "type": "string"
+                                },
+                                "secretRef": {
+                                  "description": "A JSON Web Key Set in a Secret.",
+                                  "properties": {
+                                    "key": {
+                                      "description": "The entry. It may be left out if the Secret has only one.",
+                                      "type": "string"
+                                    },
+                                    "name": {
+                                      "description": "The Secret's name.",
+                                      "maxLength": 253,
+                                      "minLength": 1,
+                                      "type": "string"
+                                    }
+                                  },
+                                  "required": [
+                                    "name"
+                                  ],
+                                  "type": "object"
+                                },
+                                "url": {
+                                  "description": "Where to fetch one. It is cached for five minutes, and fetched again for an unknown key.",
+                                  "type": "string"
+                                }
+                              },
+                              "type": "object"
+                            },
+                            "name": {
+                              "description": "Names the provider in messages.",
+                              "type": "string"
+                            }
+                          },
+                          "required": [
+                            "name",
+                            "issuer",
+                            "jwks"
+                          ],
+                          "type": "object"
+                        },
+                        "maxItems": 8,
+                        "minItems": 1,
+                        "type": "array"
+                      }
+                    },
+                    "required": [
+                      "providers"
+                    ],
+                    "type": "object"
+                  },
+                  "opa": {
+                    "description": "An access rule that asks Open Policy Agent.",
+                    "properties": {
+                      "timeout": {
+                        "description": "The default is 1s.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "url": {
+                        "description": "The decision, such as http://opa:8181/v1/data/http/allow.",
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "url"
+                    ],
+                    "type": "object"
+                  },
+                  "rateLimit": {
+                    "description": "Answers 429 past a rate.",
+                    "properties": {
+                      "burst": {
+                        "description": "The bucket's whole capacity. The default is requests.",
+                        "maximum": 1000000000,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "key": {
+                        "description": "What has a bucket of its own: ClientIP (the default), header:NAME, claim:NAME, or None for a single bucket.",
+                        "type": "string"
+                      },
+                      "per": {
+                        "description": "The period.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "requests": {
+                        "description": "How many requests are earned in each period.",
+                        "maximum": 1000000000,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "scope": {
+                        "description": "Local, the default, counts in each proxy. Global counts across them, in the store.",
+                        "enum": [
+                          "Local",
+                          "Global"
+                        ],
+                        "type": "string"
+                      },
+                      "store": {
+                        "description": "Required for the scope Global.",
+                        "properties": {
+                          "onFailure": {
+                            "description": "While the store is down: Local, the default, counts in each proxy; Allow lets all through; Deny answers 503.",
+                            "enum": [
+                              "Local",
+                              "Allow",
+                              "Deny"
+                            ],
+                            "type": "string"
+                          },
+                          "passwordSecretRef": {
+                            "description": "The password.",
+                            "properties": {
+                              "key": {
+                                "description": "The entry. It may be left out if the Secret has only one.",
+                                "type": "string"
+                              },
+                              "name": {
+                                "description": "The Secret's name.",
+                                "maxLength": 253,
+                                "minLength": 1,
+                                "type": "string"
+                              }
+                            },
+                            "required": [
+                              "name"
+                            ],
+                            "type": "object"
+                          },
+                          "timeout": {
+                            "description": "The default is 250ms.",
+                            "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                            "type": "string"
+                          },
+                          "url": {
+                            "description": "A Redis or Valkey server, such as redis://limits:6379/0. Use rediss for TLS.",
+                            "type": "string"
+                          },
+                          "username": {
+                            "description": "The default is the server's default user.",
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "url"
+                        ],
+                        "type": "object"
+                      }
+                    },
+                    "required": [
+                      "requests",
+                      "per"
+                    ],
+                    "type": "object"
+                  },
+                  "regexRewrite": {
+                    "description": "Changes the path that the backend gets.",
+                    "properties": {
+                      "pattern": {
+                        "description": "It must match the whole path. Other paths stay as they are.",
+                        "maxLength": 1024,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "replacement": {
+                        "description": "The new path, with $1 or ${name} for what was captured. The query is kept.",
+                        "maxLength": 1024,
+                        "minLength": 1,
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "pattern",
+                      "replacement"
+                    ],
+                    "type": "object"
+                  },
+                  "targetRefs": {
+                    "description": "Gateways, ListenerSets, listeners, routes or named rules. Not needed for use through an ExtensionRef filter.",
+                    "items": {
+                      "description": "An object in the policy's own namespace.",
+                      "properties": {
+                        "group": {
+                          "description": "Empty for a Service.",
+                          "type": "string"
+                        },
+                        "kind": {
+                          "description": "The target's kind.",
+                          "type": "string"
+                        },
+                        "name": {
+                          "description": "The target's name.",
+                          "maxLength": 253,
+                          "minLength": 1,
+                          "type": "string"
+                        },
+                        "sectionName": {
+                          "description": "Narrows the target to one listener, named rule or named port.",
+                          "maxLength": 253,
+                          "minLength": 1,
+                          "type": "string"
+                        }
+                      },
+                      "required": [
+                        "kind",
+                        "name"
+                      ],
+                      "type": "object"
+                    },
+                    "maxItems": 16,
+                    "type": "array"
+                  }
+                },
+                "type": "object"
+              },
+              "status": {
+                "properties": {
+                  "ancestors": {
+                    "description": "The policy's state for each Gateway that it affects, or for its target if there is none.",
+                    "items": {
+                      "properties": {
+                        "ancestorRef": {
+                          "properties": {
+                            "group": {
+                              "type": "string"
+                            },
+                            "kind": {
+                              "type": "string"
+                            },
+                            "name": {
+                              "type": "string"
+                            },
+                            "namespace": {
+                              "type": "string"
+                            },
+                            "sectionName": {
+                              "type": "string"
+                            }
+                          },
+                          "type": "object"
+                        },
+                        "conditions": {
+                          "items": {
+                            "properties": {
+                              "lastTransitionTime": {
+                                "type": "string"
+                              },
+                              "message": {
+                                "type": "string"
+                              },
+                              "observedGeneration": {
+                                "type": "integer"
+                              },
+                              "reason": {
+                                "type": "string"
+                              },
+                              "status": {
+                                "type": "string"
+                              },
+                              "type": {
+                                "type": "string"
+                              }
+                            },
+                            "type": "object"
+                          },
+                          "type": "array"
+                        },
+                        "controllerName": {
+                          "type": "string"
+                        }
+                      },
+                      "type": "object"
+                    },
+                    "maxItems": 16,
+                    "type": "array"
+                  }
+                },
+                "type": "object"
+              }
+            },
+            "required": [
+              "spec"
+            ],
+            "type": "object"
+          }
+        },
+        "served": true,
+        "storage": true,
+        "subresources": {
+          "status": {}
+        }
+      }
+    ]
+  }
+}

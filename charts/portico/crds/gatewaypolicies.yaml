@@ -1,0 +1,296 @@
+# Written by `cargo xtask crds`.
+---
+{
+  "apiVersion": "apiextensions.k8s.io/v1",
+  "kind": "CustomResourceDefinition",
+  "metadata": {
+    "labels": {
+      "gateway.networking.k8s.io/policy": "Inherited"
+    },
+    "name": "gatewaypolicies.portico.dev"
+  },
+  "spec": {
+    "group": "portico.dev",
+    "names": {
+      "categories": [
+        "portico"
+      ],
+      "kind": "GatewayPolicy",
+      "plural": "gatewaypolicies"
+    },
+    "scope": "Namespaced",
+    "versions": [
+      {
+        "additionalPrinterColumns": [
+          {
+            "jsonPath": ".spec.targetRefs[0].name",
+            "name": "Target",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".status.ancestors[0].conditions[?(@.type==\"Accepted\")].reason",
+            "name": "Status",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".metadata.creationTimestamp",
+            "name": "Age",
+            "type": "date"
+          }
+        ],
+        "name": "v1alpha1",
+        "schema": {
+          "openAPIV3Schema": {
+            "description": "How a Gateway, or one of its listeners, treats its clients. A listener's policy wins field by field.",
+            "properties": {
+              "spec": {
+                "description": "How a Gateway, or one of its listeners, treats its clients. A listener's policy wins field by field.",
+                "properties": {
+                  "backendTimeouts": {
+                    "description": "The defaults for backends whose rule and BackendPolicy set none.",
+                    "properties": {
+                      "connect": {
+                        "description": "For each attempt to connect, TLS and HTTP/2 set-up included. The default is 5s.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "request": {
+                        "description": "For a whole request, to its response's last byte. 0s, the default, is no limit.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "clientAddress": {
+                    "description": "Where the real client address comes from. It holds for the listener's whole port.",
+                    "properties": {
+                      "source": {
+                        "description": "ProxyProtocol takes versions 1 and 2, and requires a header from each trusted peer.",
+                        "enum": [
+                          "ProxyProtocol",
+                          "XForwardedFor"
+                        ],
+                        "type": "string"
+                      },
+                      "trustedCIDRs": {
+                        "description": "The peers that are believed. Any other peer is itself the client.",
+                        "items": {
+                          "type": "string"
+                        },
+                        "maxItems": 256,
+                        "minItems": 1,
+                        "type": "array"
+                      }
+                    },
+                    "required": [
+                      "source",
+                      "trustedCIDRs"
+                    ],
+                    "type": "object"
+                  },
+                  "drain": {
+                    "description": "How a proxy stops. Only for a whole Gateway.",
+                    "properties": {
+                      "delay": {
+                        "description": "How long to keep accepting after the signal to stop. At most 2m.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "timeout": {
+                        "description": "How long to wait after that for the work in progress. At most 10m.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "limits": {
+                    "description": "How much clients may use. It holds for the listener's whole port.",
+                    "properties": {
+                      "connections": {
+                        "description": "Open TCP connections to each proxy. Further ones are closed at once.",
+                        "maximum": 10000000,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "headerBytes": {
+                        "description": "The size of a request's head. The default is 65536.",
+                        "maximum": 1048576,
+                        "minimum": 1024,
+                        "type": "integer"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "logLevel": {
+                    "description": "The proxies' log level. Only for a whole Gateway.",
+                    "enum": [
+                      "error",
+                      "warn",
+                      "info",
+                      "debug"
+                    ],
+                    "type": "string"
+                  },
+                  "strictPaths": {
+                    "description": "Refuses paths that a backend could read otherwise than the Gateway: those with %2F, %5C, %00, a backslash, an empty segment, or a dot segment with parameters.",
+                    "type": "boolean"
+                  },
+                  "targetRefs": {
+                    "description": "Gateways, or listeners of theirs.",
+                    "items": {
+                      "description": "An object in the policy's own namespace.",
+                      "properties": {
+                        "group": {
+                          "description": "Empty for a Service.",
+                          "type": "string"
+                        },
+                        "kind": {
+                          "description": "The target's kind.",
+                          "type": "string"
+                        },
+                        "name": {
+                          "description": "The target's name.",
+                          "maxLength": 253,
+                          "minLength": 1,
+                          "type": "string"
+                        },
+                        "sectionName": {
+                          "description": "Narrows the target to one listener, named rule or named port.",
+                          "maxLength": 253,
+                          "minLength": 1,
+                          "type": "string"
+                        }
+                      },
+                      "required": [
+                        "kind",
+                        "name"
+                      ],
+                      "type": "object"
+                    },
+                    "maxItems": 16,
+                    "minItems": 1,
+                    "type": "array"
+                  },
+                  "timeouts": {
+                    "description": "How long clients may take. It holds for the listener's whole port.",
+                    "properties": {
+                      "header": {
+                        "description": "For a TLS handshake, and for a request's head. The default is 10s.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "idle": {
+                        "description": "Between requests. The default is 75s.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "stall": {
+                        "description": "In the middle of a body, in either direction. The default is 60s.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "tls": {
+                    "description": "TLS towards clients.",
+                    "properties": {
+                      "minVersion": {
+                        "description": "The default is \"1.2\".",
+                        "enum": [
+                          "1.2",
+                          "1.3"
+                        ],
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  }
+                },
+                "required": [
+                  "targetRefs"
+                ],
+                "type": "object"
+              },
+              "status": {
+                "properties": {
+                  "ancestors": {
+                    "description": "The policy's state for each Gateway that it affects, or for its target if there is none.",
+                    "items": {
+                      "properties": {
+                        "ancestorRef": {
+                          "properties": {
+                            "group": {
+                              "type": "string"
+                            },
+                            "kind": {
+                              "type": "string"
+                            },
+                            "name": {
+                              "type": "string"
+                            },
+                            "namespace": {
+                              "type": "string"
+                            },
+                            "sectionName": {
+                              "type": "string"
+                            }
+                          },
+                          "type": "object"
+                        },
+                        "conditions": {
+                          "items": {
+                            "properties": {
+                              "lastTransitionTime": {
+                                "type": "string"
+                              },
+                              "message": {
+                                "type": "string"
+                              },
+                              "observedGeneration": {
+                                "type": "integer"
+                              },
+                              "reason": {
+                                "type": "string"
+                              },
+                              "status": {
+                                "type": "string"
+                              },
+                              "type": {
+                                "type": "string"
+                              }
+                            },
+                            "type": "object"
+                          },
+                          "type": "array"
+                        },
+                        "controllerName": {
+                          "type": "string"
+                        }
+                      },
+                      "type": "object"
+                    },
+                    "maxItems": 16,
+                    "type": "array"
+                  }
+                },
+                "type": "object"
+              }
+            },
+            "required": [
+              "spec"
+            ],
+            "type": "object"
+          }
+        },
+        "served": true,
+        "storage": true,
+        "subresources": {
+          "status": {}
+        }
+      }
+    ]
+  }
+}

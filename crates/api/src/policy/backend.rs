@@ -1,0 +1,164 @@
+//! BackendPolicy.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Duration, TargetRef, gateway::BackendTimeouts};
+use crate::Name;
+
+/// How traffic reaches a Service. A policy for one port takes the place of a policy for the whole Service.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BackendPolicySpec {
+    /// Services, or named ports of theirs.
+    #[schemars(length(min = 1, max = 16))]
+    pub target_refs: Vec<TargetRef>,
+    /// Limits the policy to traffic through these Gateways.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub gateways: Vec<GatewayRef>,
+    /// How an endpoint is chosen.
+    pub load_balancer: Option<LoadBalancer>,
+    /// Probes each endpoint, and sends nothing to those that fail.
+    pub health_check: Option<HealthCheck>,
+    /// When an endpoint that fails requests is passed over.
+    pub outlier_detection: Option<OutlierDetection>,
+    /// Bounds the load that each proxy puts on the backend.
+    pub limits: Option<Limits>,
+    /// They apply where the rule sets none.
+    #[serde(default)]
+    pub timeouts: BackendTimeouts,
+    /// Keeps each client on one endpoint.
+    pub affinity: Option<Affinity>,
+    /// Takes the place of the Service's own endpoints.
+    #[schemars(length(min = 1, max = 64))]
+    pub endpoints: Option<Vec<Endpoint>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GatewayRef {
+    /// The Gateway's name.
+    pub name: Name,
+    /// The default is the policy's own.
+    pub namespace: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LoadBalancer {
+    /// Without a policy it is LeastRequest.
+    #[serde(rename = "type")]
+    pub kind: LoadBalancerType,
+    /// For ConsistentHash: the header to hash. With neither this nor a cookie, the client's address is hashed.
+    pub header: Option<Name>,
+    /// For ConsistentHash: the cookie to hash.
+    pub cookie: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum LoadBalancerType {
+    LeastRequest,
+    RoundRobin,
+    Random,
+    ConsistentHash,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct HealthCheck {
+    /// Sends a GET. Give exactly one of http, grpc and tcp.
+    pub http: Option<HttpCheck>,
+    /// Calls grpc.health.v1.Health/Check.
+    pub grpc: Option<GrpcCheck>,
+    /// Only connects.
+    pub tcp: Option<TcpCheck>,
+    /// The default is 5s, and the least is 100ms.
+    pub interval: Option<Duration>,
+    /// The default is 2s.
+    pub timeout: Option<Duration>,
+    /// Passes in a row that bring an endpoint back. The default is 2.
+    #[schemars(range(min = 1, max = 100))]
+    pub healthy_threshold: Option<u32>,
+    /// Failures in a row that take an endpoint out. The default is 3.
+    #[schemars(range(min = 1, max = 100))]
+    pub unhealthy_threshold: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct HttpCheck {
+    /// The default is /.
+    pub path: Option<Name>,
+    /// The Host header. The default is the endpoint's address.
+    pub host: Option<Name>,
+    /// The default is 200 to 399.
+    #[serde(default)]
+    #[schemars(length(max = 16), inner(range(min = 200, max = 599)))]
+    pub expected_statuses: Vec<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GrpcCheck {
+    /// The default is the server as a whole.
+    #[serde(default)]
+    #[schemars(length(max = 1024))]
+    pub service: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TcpCheck {}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct OutlierDetection {
+    /// Failed connections, resets and 5xx in a row that eject an endpoint. The default is 5.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub consecutive_errors: Option<u32>,
+    /// It doubles each time that the endpoint fails again. The default is 30s.
+    pub base_ejection_time: Option<Duration>,
+    /// The default is 5m.
+    pub max_ejection_time: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Limits {
+    /// Connections in use at once. Each HTTP/2 stream counts as one.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub connections: u32,
+    /// Requests that may wait for one. Further ones get 503. The default is 1024.
+    #[schemars(range(max = 100_000))]
+    pub pending_requests: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Affinity {
+    /// The proxy sets this cookie.
+    pub cookie: AffinityCookie,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AffinityCookie {
+    /// The default is made from the policy's name.
+    #[schemars(length(max = 128))]
+    pub name: Option<Name>,
+    /// The default is the browser's session.
+    pub ttl: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Endpoint {
+    /// A Service (svc, svc.ns, svc.ns.svc or fully qualified), an IP address or a DNS name. End an outside name of
+    /// two labels with a dot.
+    #[schemars(length(min = 1, max = 254))]
+    pub address: Name,
+    /// The default is the port that the route names.
+    #[schemars(range(min = 1))]
+    pub port: Option<u16>,
+}

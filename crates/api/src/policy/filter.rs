@@ -1,0 +1,236 @@
+//! FilterPolicy.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Duration, SecretRef, TargetRef};
+use crate::{Name, parameters::IntOrString};
+
+/// Access rules and request handling. The access rules of every level all apply; of the other settings, the most
+/// specific level's does.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct FilterPolicySpec {
+    /// Gateways, ListenerSets, listeners, routes or named rules. Not needed for use through an ExtensionRef filter.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub target_refs: Vec<TargetRef>,
+    /// An access rule by client address. It is the only setting that applies to TCP, TLS and UDP too.
+    pub ip_access: Option<IpAccess>,
+    /// An access rule against requests that another site makes a browser send.
+    pub csrf: Option<Csrf>,
+    /// An access rule that requires a password.
+    pub basic_auth: Option<BasicAuth>,
+    /// An access rule that requires a bearer token.
+    pub jwt: Option<Jwt>,
+    /// An access rule that asks Open Policy Agent.
+    pub opa: Option<Opa>,
+    /// Answers 429 past a rate.
+    pub rate_limit: Option<RateLimit>,
+    /// Answers 413 to a larger request body.
+    pub body_limit: Option<BodyLimit>,
+    /// Answers in the backend's place.
+    pub direct_response: Option<DirectResponse>,
+    /// Changes the path that the backend gets.
+    pub regex_rewrite: Option<RegexRewrite>,
+    /// Compresses responses, except gRPC, event streams and ranges.
+    pub compression: Option<Compression>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct IpAccess {
+    /// CIDRs or addresses. If there are any, all others are refused.
+    #[serde(default)]
+    #[schemars(length(max = 10_000))]
+    pub allow: Vec<Name>,
+    /// CIDRs or addresses that are refused, even if allowed.
+    #[serde(default)]
+    #[schemars(length(max = 10_000))]
+    pub deny: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Csrf {
+    /// Other origins that may send unsafe methods, such as https://shop.example or https://*.shop.example.
+    #[serde(default)]
+    #[schemars(length(max = 64))]
+    pub allowed_origins: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BasicAuth {
+    /// An htpasswd file, with bcrypt, apr1 or SHA-2 hashes.
+    pub secret_ref: SecretRef,
+    /// Browsers show it. The default is "restricted".
+    #[schemars(length(max = 256))]
+    pub realm: Option<Name>,
+    /// A header in which the backend gets the user's name.
+    pub user_header: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Jwt {
+    /// A token from any one of them passes.
+    #[schemars(length(min = 1, max = 8))]
+    pub providers: Vec<JwtProvider>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct JwtProvider {
+    /// Names the provider in messages.
+    pub name: Name,
+    /// The token's iss must be this.
+    #[schemars(length(min = 1))]
+    pub issuer: Name,
+    /// If there are any, the token's aud must have one of them.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub audiences: Vec<Name>,
+    /// The keys. Give exactly one source.
+    pub jwks: Jwks,
+    /// Claims that the backend gets.
+    #[serde(default)]
+    #[schemars(length(max = 32))]
+    pub claims_to_headers: Vec<ClaimToHeader>,
+}
+
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Jwks {
+    /// A JSON Web Key Set in a Secret.
+    pub secret_ref: Option<SecretRef>,
+    /// A JSON Web Key Set.
+    #[schemars(length(max = 65_536))]
+    pub inline: Option<Name>,
+    /// Where to fetch one. It is cached for five minutes, and fetched again for an unknown key.
+    pub url: Option<Name>,
+}
+
+impl fmt::Debug for Jwks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jwks").finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClaimToHeader {
+    /// Dots lead into nested claims.
+    pub claim: Name,
+    /// The client's own header of this name is always removed.
+    pub header: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Opa {
+    /// The decision, such as http://opa:8181/v1/data/http/allow.
+    pub url: Name,
+    /// The default is 1s.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RateLimit {
+    /// How many requests are earned in each period.
+    #[schemars(range(min = 1, max = 1_000_000_000))]
+    pub requests: u32,
+    /// The period.
+    pub per: Duration,
+    /// The bucket's whole capacity. The default is requests.
+    #[schemars(range(min = 1, max = 1_000_000_000))]
+    pub burst: Option<u32>,
+    /// What has a bucket of its own: ClientIP (the default), header:NAME, claim:NAME, or None for a single bucket.
+    pub key: Option<Name>,
+    /// Local, the default, counts in each proxy. Global counts across them, in the store.
+    pub scope: Option<Scope>,
+    /// Required for the scope Global.
+    pub store: Option<Store>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum Scope {
+    Local,
+    Global,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Store {
+    /// A Redis or Valkey server, such as redis://limits:6379/0. Use rediss for TLS.
+    pub url: Name,
+    /// The default is the server's default user.
+    pub username: Option<Name>,
+    /// The password.
+    pub password_secret_ref: Option<SecretRef>,
+    /// The default is 250ms.
+    pub timeout: Option<Duration>,
+    /// While the store is down: Local, the default, counts in each proxy; Allow lets all through; Deny answers 503.
+    pub on_failure: Option<OnFailure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum OnFailure {
+    Local,
+    Allow,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BodyLimit {
+    /// A number, or a quantity such as 10Mi.
+    pub max_bytes: IntOrString,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct DirectResponse {
+    /// The status code.
+    #[schemars(range(min = 200, max = 599))]
+    pub status: u16,
+    /// The default is empty.
+    #[serde(default)]
+    #[schemars(length(max = 65_536))]
+    pub body: Name,
+    /// The default is text/plain; charset=utf-8.
+    pub content_type: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RegexRewrite {
+    /// It must match the whole path. Other paths stay as they are.
+    #[schemars(length(min = 1, max = 1024))]
+    pub pattern: Name,
+    /// The new path, with $1 or ${name} for what was captured. The query is kept.
+    #[schemars(length(min = 1, max = 1024))]
+    pub replacement: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Compression {
+    /// In order of preference. The default is zstd, brotli and gzip. An empty list turns compression off.
+    #[schemars(length(max = 3))]
+    pub algorithms: Option<Vec<Algorithm>>,
+    /// A response that is known to be smaller stays as it is. The default is 256.
+    #[schemars(range(max = 1_000_000_000))]
+    pub min_bytes: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Algorithm {
+    Gzip,
+    Brotli,
+    Zstd,
+}

@@ -1,0 +1,118 @@
+//! GatewayPolicy.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Duration, TargetRef};
+use crate::Name;
+
+/// How a Gateway, or one of its listeners, treats its clients. A listener's policy wins field by field.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GatewayPolicySpec {
+    /// Gateways, or listeners of theirs.
+    #[schemars(length(min = 1, max = 16))]
+    pub target_refs: Vec<TargetRef>,
+    /// How long clients may take. It holds for the listener's whole port.
+    #[serde(default)]
+    pub timeouts: Timeouts,
+    /// How much clients may use. It holds for the listener's whole port.
+    #[serde(default)]
+    pub limits: Limits,
+    /// Where the real client address comes from. It holds for the listener's whole port.
+    pub client_address: Option<ClientAddress>,
+    /// The defaults for backends whose rule and BackendPolicy set none.
+    #[serde(default)]
+    pub backend_timeouts: BackendTimeouts,
+    /// TLS towards clients.
+    #[serde(default)]
+    pub tls: Tls,
+    /// Refuses paths that a backend could read otherwise than the Gateway: those with %2F, %5C, %00, a backslash,
+    /// an empty segment, or a dot segment with parameters.
+    pub strict_paths: Option<bool>,
+    /// How a proxy stops. Only for a whole Gateway.
+    pub drain: Option<Drain>,
+    /// The proxies' log level. Only for a whole Gateway.
+    pub log_level: Option<LogLevel>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Timeouts {
+    /// For a TLS handshake, and for a request's head. The default is 10s.
+    pub header: Option<Duration>,
+    /// Between requests. The default is 75s.
+    pub idle: Option<Duration>,
+    /// In the middle of a body, in either direction. The default is 60s.
+    pub stall: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Limits {
+    /// The size of a request's head. The default is 65536.
+    #[schemars(range(min = 1024, max = 1_048_576))]
+    pub header_bytes: Option<u32>,
+    /// Open TCP connections to each proxy. Further ones are closed at once.
+    #[schemars(range(min = 1, max = 10_000_000))]
+    pub connections: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClientAddress {
+    /// ProxyProtocol takes versions 1 and 2, and requires a header from each trusted peer.
+    pub source: AddressSource,
+    /// The peers that are believed. Any other peer is itself the client.
+    #[serde(rename = "trustedCIDRs")]
+    #[schemars(length(min = 1, max = 256))]
+    pub trusted_cidrs: Vec<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum AddressSource {
+    ProxyProtocol,
+    XForwardedFor,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BackendTimeouts {
+    /// For each attempt to connect, TLS and HTTP/2 set-up included. The default is 5s.
+    pub connect: Option<Duration>,
+    /// For a whole request, to its response's last byte. 0s, the default, is no limit.
+    pub request: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Tls {
+    /// The default is "1.2".
+    pub min_version: Option<TlsVersion>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum TlsVersion {
+    #[serde(rename = "1.2")]
+    V1_2,
+    #[serde(rename = "1.3")]
+    V1_3,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Drain {
+    /// How long to keep accepting after the signal to stop. At most 2m.
+    pub delay: Option<Duration>,
+    /// How long to wait after that for the work in progress. At most 10m.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}

@@ -1,0 +1,156 @@
+//! FilterPolicy: bearer tokens. They are signed here with aws-lc, not with the library that verifies them.
+
+use std::sync::{Arc, Mutex};
+
+use aws_lc_rs::{
+    hmac,
+    rand::SystemRandom,
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair},
+};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+use portico_testkit::{
+    backend::Backend,
+    client::{get, request},
+    manifests::*,
+    raw,
+};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+
+use crate::harness::{Portico, app, eventually};
+
+struct Signer(&'static str, EcdsaKeyPair);
+
+fn token(header: &Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
+    let signed = format!("{}.{}", BASE64.encode(header.to_string()), BASE64.encode(claims.to_string()));
+    format!("Bearer {signed}.{}", BASE64.encode(sign(signed.as_bytes())))
+}
+
+impl Signer {
+    fn new(id: &'static str) -> Self {
+        Self(id, EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap())
+    }
+
+    fn jwks(&self) -> String {
+        let (x, y) = self.1.public_key().as_ref()[1..].split_at(32);
+        json!({"keys": [{"kty": "Future"}, {"kty": "EC", "crv": "P-256", "kid": self.0, "x": BASE64.encode(x), "y": BASE64.encode(y)}]}).to_string()
+    }
+
+    fn sign(&self, claims: &Value) -> String {
+        token(&json!({"alg": "ES256", "kid": self.0}), claims, |data| {
+            self.1.sign(&SystemRandom::new(), data).unwrap().as_ref().into()
+        })
+    }
+}
+
+#[tokio::test]
+async fn a_token_must_be_right_in_every_way() {
+    let (web, corp, partner) = (Backend::start("web").await, Signer::new("k"), Signer::new("k"));
+    let providers = format!(
+        "{{name: corp, issuer: corp, audiences: [api], jwks: {{secretRef: {{name: keys}}}},
+          claimsToHeaders: [{{claim: sub, header: x-user}}, {{claim: org.teams, header: x-teams}}]}},
+        {{name: partner, issuer: partner, jwks: {{inline: '{}'}}}}",
+        partner.jwks()
+    );
+    let cors =
+        http_route("app", &format!("{{filters: [{{type: CORS, cors: {{allowOrigins: ['*']}}}}], {}}}", to("web")));
+    let guard = policy(
+        "FilterPolicy",
+        "api",
+        "HTTPRoute/app",
+        &format!("jwt: {{providers: [{providers}]}}, rateLimit: {{requests: 2, per: 1h, key: 'claim:sub'}}"),
+    );
+    let portico = Portico::http(&[cors, service("web", &[web.address]), guard, opaque("keys", &corp.jwks())]).await;
+    let mut client = portico.client().await;
+    let mut send = async |token: &str| {
+        client
+            .send(get("/").header("authorization", token).header("x-user", "forged").header("origin", "https://a.test"))
+            .await
+    };
+    let good = json!({"iss": "corp", "aud": ["other", "api"], "sub": "ada", "exp": 9_000_000_000_u64, "org": {"teams": ["a", "b"]}});
+    let with = |name: &str, value: Value| {
+        let mut claims = good.clone();
+        claims[name] = value;
+        claims
+    };
+    let seen = send(&corp.sign(&good)).await.seen();
+    assert_eq!((&*seen.headers["x-user"], &*seen.headers["x-teams"]), ("ada", "a,b"));
+    assert_eq!(send(&partner.sign(&json!({"iss": "partner"}))).await.seen().headers.get("x-user"), None);
+    assert_eq!(send(&corp.sign(&with("sub", "a\r\nx-admin: 1".into()))).await.seen().headers.get("x-user"), None);
+
+    let public = hmac::Key::new(hmac::HMAC_SHA256, corp.1.public_key().as_ref());
+    let wrong = [
+        ("exp", json!(1000)),
+        ("exp", json!("never")),
+        ("nbf", json!(9_000_000_000_u64)),
+        ("aud", json!("other")),
+        ("aud", Value::Null),
+        ("iss", json!("partner")),
+    ];
+    let forged = [
+        partner.sign(&good),
+        token(&json!({"alg": "none"}), &good, |_| Vec::new()),
+        token(&json!({"alg": "HS256", "kid": "k"}), &good, |data| hmac::sign(&public, data).as_ref().into()),
+        "Bearer junk".into(),
+        "Basic YTpi".into(),
+    ];
+    for (at, token) in wrong.map(|(name, value)| corp.sign(&with(name, value))).iter().chain(&forged).enumerate() {
+        let reply = send(token).await;
+        assert!(
+            reply.status == 401
+                && reply.header("www-authenticate").starts_with("Bearer")
+                && reply.header("access-control-allow-origin") == "https://a.test",
+            "{at}"
+        );
+    }
+    assert_eq!(
+        [
+            send(&corp.sign(&good)).await.status,
+            send(&corp.sign(&good)).await.status,
+            send(&corp.sign(&with("sub", "bob".into()))).await.status
+        ],
+        [200, 429, 200]
+    );
+    let preflight =
+        request("OPTIONS", "/").header("origin", "https://a.test").header("access-control-request-method", "GET");
+    assert_eq!(
+        (client.send(preflight).await.status, client.send(request("OPTIONS", "/")).await.status, web.hits()),
+        (204, 401, 5)
+    );
+}
+
+#[tokio::test]
+async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
+    let (web, old, new) = (Backend::start("web").await, Signer::new("old"), Signer::new("new"));
+    let published = Arc::new(Mutex::new((String::new(), 0)));
+    let shared = published.clone();
+    let server = raw::serve(move |mut stream, _| {
+        let shared = shared.clone();
+        async move {
+            raw::read_head(&mut stream).await.filter(|head| head.starts_with("GET /keys?v=1 "))?;
+            shared.lock().unwrap().1 += 1;
+            let response = format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{}", shared.lock().unwrap().0);
+            stream.write_all(response.as_bytes()).await.ok()
+        }
+    });
+    let jwt = format!(
+        "jwt: {{providers: [{{name: corp, issuer: corp, jwks: {{url: 'http://{}/keys?v=1'}}}}]}}",
+        server.await
+    );
+    let portico = Portico::http(&[app(&[web.address]), policy("FilterPolicy", "api", "Gateway/edge", &jwt)]).await;
+    let status = async |signer: &Signer| {
+        portico.client().await.send(get("/").header("authorization", signer.sign(&json!({"iss": "corp"})))).await.status
+    };
+    assert_eq!(status(&old).await, 503);
+    published.lock().unwrap().0 = old.jwks();
+    eventually(async || status(&old).await == 200).await;
+    let fetches = published.lock().unwrap().1;
+    for _ in 0..20 {
+        assert_eq!(status(&old).await, 200);
+    }
+    assert_eq!(published.lock().unwrap().1, fetches);
+
+    published.lock().unwrap().0 = new.jwks();
+    eventually(async || status(&new).await == 200).await;
+    assert_eq!(status(&old).await, 401);
+}

@@ -1,0 +1,59 @@
+//! Listeners, and the settings that all those of a port share.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use portico_ir::{self as ir, AddressSource, Name, Port, policy::Networks};
+use tokio::sync::Semaphore;
+
+use super::{Id, Lasting};
+use crate::{limits, tls};
+
+pub(crate) struct Listener {
+    pub id: Id,
+    pub port: Port,
+    pub hostname: Name,
+    pub protocol: ir::Protocol,
+    /// `None` on a terminating listener refuses every handshake.
+    pub tls: Option<tls::Terminator>,
+    pub policies: Box<[Id]>,
+    pub settings: ir::ListenerSettings,
+}
+
+impl Listener {
+    pub(super) fn new(gateway: &str, id: Id, spec: &ir::Listener, tls: Option<tls::Terminator>) -> Self {
+        let (protocol, settings) = (spec.protocol, spec.settings.clone());
+        let policies = settings.policies.iter().map(|name| Id::of(gateway, name)).collect();
+        Self { id, port: protocol.port(spec.port), hostname: spec.hostname.clone(), protocol, tls, policies, settings }
+    }
+}
+
+/// A connection keeps the settings that it began with.
+pub(crate) struct PortSettings {
+    pub header_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub stall_timeout: Duration,
+    pub header_bytes: usize,
+    /// One for each connection that may be open.
+    pub seats: Option<Arc<Semaphore>>,
+    pub client_address: Option<(AddressSource, Networks)>,
+}
+
+impl PortSettings {
+    pub(super) fn new(port: Port, spec: &ir::PortSettings, seats: &mut Lasting<Semaphore>) -> Self {
+        let or = |millis: Option<u64>, default| millis.map_or(default, |millis| Duration::from_millis(millis.max(1)));
+        Self {
+            header_timeout: or(spec.header_timeout_ms, limits::HEADER_TIMEOUT),
+            idle_timeout: or(spec.idle_timeout_ms, limits::CLIENT_IDLE),
+            stall_timeout: or(spec.stall_timeout_ms, limits::CLIENT_STALL),
+            header_bytes: spec.header_bytes.map_or(limits::HEADER_BYTES, |bytes| bytes as usize),
+            seats: spec
+                .connections
+                .map(|count| seats.get(Id::digest(b"").with((port, count)), || Semaphore::new(count as usize))),
+            client_address: spec.client_address.clone(),
+        }
+    }
+
+    pub fn believes(&self, source: AddressSource, peer: IpAddr) -> bool {
+        self.client_address.as_ref().is_some_and(|(own, trusted)| *own == source && trusted.contains(peer))
+    }
+}

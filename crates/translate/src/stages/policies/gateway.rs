@@ -1,0 +1,165 @@
+//! GatewayPolicy, and all else that policies give a listener.
+
+use portico_api::{
+    Kind, Name, NamespacedName, ObjectKey,
+    policy::{
+        Duration,
+        gateway::{self as api, GatewayPolicySpec, TlsVersion},
+    },
+};
+use portico_ir as ir;
+
+use super::{Compiled, at, networks, oldest, positive};
+use crate::{
+    engine::Cx,
+    stages::{Link, parent::Section},
+};
+
+const MAX_DRAIN_DELAY_MS: u64 = 120_000;
+const MAX_DRAIN_TIMEOUT_MS: u64 = 600_000;
+
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Settings {
+    port: ir::PortSettings,
+    backend_timeouts: ir::BackendTimeouts,
+    requires_tls13: Option<bool>,
+    strict_paths: Option<bool>,
+    process: ir::Gateway,
+}
+
+pub(super) fn backend_timeouts(spec: &api::BackendTimeouts, field: &str) -> Result<ir::BackendTimeouts, String> {
+    let connect_ms = positive(spec.connect, &format!("{field}.connect"))?;
+    Ok(ir::BackendTimeouts { connect_ms, request_ms: spec.request.map(|request| request.millis) })
+}
+
+pub(super) fn compile(spec: &GatewayPolicySpec) -> Result<Compiled, String> {
+    let client_address = |spec: &api::ClientAddress| {
+        let source = match spec.source {
+            api::AddressSource::ProxyProtocol => ir::AddressSource::ProxyProtocol,
+            api::AddressSource::XForwardedFor => ir::AddressSource::ForwardedFor,
+        };
+        networks(&spec.trusted_cidrs, "clientAddress.trustedCIDRs").map(|trusted| (source, trusted))
+    };
+    let at_most = |duration: Option<Duration>, limit: u64, field| match duration.map(|duration| duration.millis) {
+        Some(millis) if millis > limit => at(field, Err(format!("must be at most {}m", limit / 60_000))),
+        millis => Ok(millis),
+    };
+    let drain = spec.drain.clone().unwrap_or_default();
+    let process = ir::Gateway {
+        drain_delay_ms: at_most(drain.delay, MAX_DRAIN_DELAY_MS, "drain.delay")?,
+        drain_timeout_ms: at_most(drain.timeout, MAX_DRAIN_TIMEOUT_MS, "drain.timeout")?,
+        log_level: spec.log_level.map(|level| format!("{level:?}").into()),
+    };
+    if process != ir::Gateway::default() && spec.target_refs.iter().any(|target| target.section_name.is_some()) {
+        return Err("drain and logLevel are for a whole Gateway, and not for a listener".into());
+    }
+    Ok(Compiled::Gateway(Box::new(Settings {
+        port: ir::PortSettings {
+            header_timeout_ms: positive(spec.timeouts.header, "timeouts.header")?,
+            idle_timeout_ms: positive(spec.timeouts.idle, "timeouts.idle")?,
+            stall_timeout_ms: positive(spec.timeouts.stall, "timeouts.stall")?,
+            header_bytes: spec.limits.header_bytes,
+            connections: spec.limits.connections,
+            client_address: spec.client_address.as_ref().map(client_address).transpose()?,
+        },
+        backend_timeouts: backend_timeouts(&spec.backend_timeouts, "backendTimeouts")?,
+        requires_tls13: spec.tls.min_version.map(|version| version == TlsVersion::V1_3),
+        strict_paths: spec.strict_paths,
+        process,
+    })))
+}
+
+/// `None` if the policy is broken.
+fn settings(cx: &Cx, policy: Option<ObjectKey>) -> Option<Settings> {
+    let Some(policy) = policy else { return Some(Settings::default()) };
+    if let Ok(Compiled::Gateway(settings)) = &cx.get(&cx.db.policies, &policy)?.compiled {
+        Some((**settings).clone())
+    } else {
+        None
+    }
+}
+
+fn of_gateway(cx: &Cx, gateway: &ObjectKey, section: Option<&Name>) -> Option<Settings> {
+    settings(cx, oldest(cx, Kind::GatewayPolicy, gateway, section, None))
+}
+
+pub(crate) fn process_settings(cx: &Cx, gateway: &ObjectKey) -> ir::Gateway {
+    of_gateway(cx, gateway, None).unwrap_or_default().process
+}
+
+/// The oldest of the policies on a port's listeners that has settings for the port.
+fn port_policy(cx: &Cx, gateway: &ObjectKey, port: ir::Port) -> Option<ObjectKey> {
+    let attached =
+        cx.members(&cx.db.policy_targets, gateway).iter().filter(|attached| attached.kind == Kind::GatewayPolicy);
+    attached
+        .filter(|attached| attached.section.as_ref().and_then(|name| port_of(cx, gateway, name)) == Some(port))
+        .find_map(|attached| {
+            let policy = attached.seniority.1.of_kind(Kind::GatewayPolicy);
+            let is_in_force =
+                oldest(cx, Kind::GatewayPolicy, gateway, attached.section.as_ref(), None).as_ref() == Some(&policy);
+            (is_in_force && has_port_settings(cx, &policy)).then_some(policy)
+        })
+}
+
+fn port_of(cx: &Cx, gateway: &ObjectKey, listener: &Name) -> Option<ir::Port> {
+    let section = cx.get(&cx.db.attachables, gateway)?.sections.iter().find(|section| section.name == *listener)?;
+    Some(section.protocol?.port(section.port))
+}
+
+fn has_port_settings(cx: &Cx, policy: &ObjectKey) -> bool {
+    settings(cx, Some(policy.clone())).is_some_and(|settings| settings.port != ir::PortSettings::default())
+}
+
+/// The older policy that decides this listener's port, if `policy` wants to as well.
+pub(super) fn port_conflict(cx: &Cx, policy: &ObjectKey, gateway: &ObjectKey, listener: &Name) -> Option<ObjectKey> {
+    let port = (policy.kind == Kind::GatewayPolicy && has_port_settings(cx, policy))
+        .then(|| port_of(cx, gateway, listener))??;
+    port_policy(cx, gateway, port).filter(|winner| winner != policy)
+}
+
+/// `port_owner` is the listener's own Gateway, unless Gateways share their ports.
+pub(crate) fn listener_settings(
+    cx: &Cx,
+    parent: &ObjectKey,
+    gateway: &NamespacedName,
+    section: &Section,
+    (port_owner, port): (&NamespacedName, ir::Port),
+) -> ir::ListenerSettings {
+    let (gateway_key, port_owner) = (gateway.of_kind(Kind::Gateway), port_owner.of_kind(Kind::Gateway));
+    let levels = [(&gateway_key, None), (parent, None), (parent, Some(&section.name))];
+    let mut policies = Vec::new();
+    for policy in
+        levels.into_iter().filter_map(|(target, section)| oldest(cx, Kind::FilterPolicy, target, section, None))
+    {
+        policies.push(policy.name.to_string().into());
+        cx.link(Link::PolicyUser((gateway.clone(), policy.name).into(), parent.clone()));
+    }
+    policies.dedup();
+    let own = oldest(cx, Kind::GatewayPolicy, parent, Some(&section.name), None);
+    let (own, wide) = (
+        settings(cx, own.filter(|own| port_conflict(cx, own, parent, &section.name).is_none())),
+        of_gateway(cx, &gateway_key, None),
+    );
+    let is_broken = own.is_none() || wide.is_none();
+    let (own, wide) = (own.unwrap_or_default(), wide.unwrap_or_default());
+    let [near, far] = [settings(cx, port_policy(cx, &port_owner, port)), of_gateway(cx, &port_owner, None)]
+        .map(|found| found.unwrap_or_default().port);
+    ir::ListenerSettings {
+        port: ir::PortSettings {
+            header_timeout_ms: near.header_timeout_ms.or(far.header_timeout_ms),
+            idle_timeout_ms: near.idle_timeout_ms.or(far.idle_timeout_ms),
+            stall_timeout_ms: near.stall_timeout_ms.or(far.stall_timeout_ms),
+            header_bytes: near.header_bytes.or(far.header_bytes),
+            connections: near.connections.or(far.connections),
+            client_address: near.client_address.or(far.client_address),
+        },
+        policies,
+        backend_timeouts: ir::BackendTimeouts {
+            connect_ms: own.backend_timeouts.connect_ms.or(wide.backend_timeouts.connect_ms),
+            request_ms: own.backend_timeouts.request_ms.or(wide.backend_timeouts.request_ms),
+        },
+        requires_tls13: own.requires_tls13.or(wide.requires_tls13).unwrap_or_default(),
+        strict_paths: own.strict_paths.or(wide.strict_paths).unwrap_or_default(),
+        is_broken,
+    }
+}
