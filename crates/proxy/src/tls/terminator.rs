@@ -71,7 +71,10 @@ impl Terminators {
         let versions = if listener.settings.requires_tls13 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_protocol_versions(versions)?
-            .with_client_cert_verifier(validation.clone().map_or_else(WebPkiClientVerifier::no_client_auth, |own| own))
+            .with_client_cert_verifier(match &validation {
+                Some(validation) => validation.clone(),
+                None => WebPkiClientVerifier::no_client_auth(),
+            })
             .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
         config.session_storage = Arc::new(NoServerSessionStorage {});
         // Without ticket keys, no session can be resumed past the validation.

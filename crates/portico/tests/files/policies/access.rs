@@ -99,7 +99,7 @@ async fn a_broken_policy_fails_its_target_and_nothing_else() {
 async fn addresses_are_checked_on_tcp_too() {
     let greeter = raw::serve(async |mut stream, _| stream.write_all(b"hello").await).await;
     let tcp = gateway(&HTTP.replace("HTTP", "TCP"), "") + &app(&[greeter]).replace("HTTPRoute", "TCPRoute");
-    let mut portico = Portico::start(&[tcp.clone()]).await;
+    let mut portico = Portico::start(std::slice::from_ref(&tcp)).await;
     for (target, rule, expected) in
         [("Gateway/edge", "deny", ""), ("TCPRoute/app", "allow", "hello"), ("TCPRoute/app", "deny", "")]
     {

@@ -158,7 +158,7 @@ async fn the_rule_outranks_the_backends_timeouts_and_those_the_gateways() {
             false,
         ),
     ] {
-        portico.edit_http(&[manifests.clone()]).await;
+        portico.edit_http(std::slice::from_ref(&manifests)).await;
         let outcome = timeout(SOONER, portico.client().await.try_send(get("/").header("x-ticks", 2), Body::empty()))
             .await
             .unwrap();
@@ -170,7 +170,7 @@ async fn the_rule_outranks_the_backends_timeouts_and_those_the_gateways() {
 async fn the_minimum_tls_version_can_be_raised() {
     let https = gateway("{name: https, protocol: HTTPS, port: $PORT, tls: {certificateRefs: [{name: cert}]}}", "")
         + &secret("cert", &Ca::new("test").issue(&["a.test"]));
-    let mut portico = Portico::start(&[https.clone()]).await;
+    let mut portico = Portico::start(std::slice::from_ref(&https)).await;
     let url = format!("https://{}/", portico.address);
     let connects =
         async |version| program("curl", &["-sk", "--noproxy", "*", "--tls-max", version, &url]).await.0 == Some(0);

@@ -35,7 +35,9 @@ static TAKE: LazyLock<Script> = LazyLock::new(|| {
 
 /// By backend and login.
 #[derive(Default)]
-pub(super) struct Stores(RefCell<HashMap<Id, Vec<(ir::Store, Rc<Link>)>>>);
+pub(super) struct Stores(RefCell<HashMap<Id, Vec<Login>>>);
+
+type Login = (ir::Store, Rc<Link>);
 
 #[derive(Default)]
 struct Link {
