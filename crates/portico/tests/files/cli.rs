@@ -80,3 +80,14 @@ async fn the_admin_port_is_read_only_and_out_of_a_routes_reach() {
     assert_eq!(Client::http1(portico.admin).await.send(request("POST", "/config")).await.status, 405);
     assert_eq!((&*portico.admin("/readyz").await, portico.metric("responses_total{class=\"4xx\"}").await), ("ok\n", 1));
 }
+
+#[tokio::test]
+async fn the_policies_in_the_manual_are_accepted() {
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+    for page in ["gateway", "backend", "filter"] {
+        let text = std::fs::read_to_string(format!("{root}/docs/{page}-policy.md")).unwrap();
+        let examples: Vec<_> = text.split("```yaml").skip(1).map(|block| format!("---{}", block.split("```").next().unwrap())).collect();
+        let (code, output) = on_file("check", &examples, &[&format!("{root}/examples/policies/gateway.yaml")]).await;
+        assert!(code == Some(0) && !examples.is_empty() && output.matches("Policy default/").count() == examples.len(), "{output}");
+    }
+}
