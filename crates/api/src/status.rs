@@ -172,6 +172,8 @@ pub struct ParentStatus {
     pub reference: ParentReference,
     /// The parent itself, or the Gateway that a ListenerSet belongs to.
     pub gateway: NamespacedName,
+    /// Those that a route attached to through this parent, by their names in the IR.
+    pub listeners: Box<[Name]>,
     pub conditions: Vec<Condition>,
 }
 

@@ -100,9 +100,6 @@ impl Pipeline {
                 if key.kind.has_status() {
                     self.stored.insert(key.clone(), stored);
                 }
-                if key.kind == Kind::Gateway {
-                    self.observed.insert(key.name.clone());
-                }
                 self.translator.set(key, object.map(|object| *object));
             }
             Event::Referenced { key, object } => {
@@ -143,8 +140,10 @@ impl Pipeline {
         let listeners = output.resources.keys().filter(|key| key.kind == portico_ir::Kind::Listener);
         let changed_listeners = listeners.map(|key| key.gateway.clone()).collect();
         store.publish(output.resources);
+        // Not those that were merely observed: a refusal whose text varies would then be tried again without pause.
+        let edited = self.stored.keys().filter(|key| key.kind == Kind::Gateway).map(|key| key.name.clone());
         self.observed.extend(output.workloads.keys().cloned());
-        provisioner.set_workloads(output.workloads, self.observed.iter());
+        provisioner.set_workloads(output.workloads, edited);
         let mut ready = Vec::new();
         for gateway in self.observed.drain() {
             let (observation, pods) = provisioner.observe(&gateway).unzip();

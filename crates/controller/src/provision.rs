@@ -91,24 +91,33 @@ impl Provisioner {
         Part::WATCHED.map(|part| tasks.spawn(self.clone().watch(watcher.clone(), part))).len()
     }
 
-    /// `touched` are Gateways of any class that may have changed.
-    pub fn set_workloads<'a>(
+    /// `edited` are Gateways of any class that may have changed.
+    pub fn set_workloads(
         &self,
         changes: BTreeMap<NamespacedName, Option<Workload>>,
-        touched: impl Iterator<Item = &'a NamespacedName>,
+        edited: impl Iterator<Item = NamespacedName>,
     ) {
         let mut state = lock(&self.state);
         for (gateway, workload) in changes {
             let name = names::of_objects(&gateway);
-            if workload.as_ref().is_none_or(|workload| workload.plan.is_none()) {
+            let earlier = state.workloads.remove(&name).map(|(_, earlier)| earlier);
+            if let Some(mut workload) = workload {
+                // The listeners go on changing while the parameters are invalid, and the Service must follow them.
+                workload.plan = workload
+                    .plan
+                    .or(earlier.filter(|earlier| earlier.uid == workload.uid).and_then(|earlier| earlier.plan));
+                state.workloads.insert(name.clone(), (gateway, workload));
+            } else {
                 state.refusals.remove(&name);
             }
-            match workload {
-                Some(workload) => state.workloads.insert(name, (gateway, workload)),
-                None => state.workloads.remove(&name),
-            };
+            state.mark(name);
         }
-        touched.for_each(|gateway| state.mark(names::of_objects(gateway)));
+        // One of ours has a new workload if anything matters. Any other may have just left for another class.
+        for name in edited.map(|gateway| names::of_objects(&gateway)) {
+            if !state.workloads.contains_key(&name) {
+                state.mark(name);
+            }
+        }
         if !std::mem::replace(&mut state.has_workloads, true) || !state.dirty.is_empty() {
             self.wake.notify_one();
         }

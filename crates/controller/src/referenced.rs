@@ -27,6 +27,8 @@ const KINDS: [Kind; 2] = [Kind::Secret, Kind::ConfigMap];
 const PARALLEL_READS: usize = 16;
 /// After this many refusals an object counts as missing, so that it holds up nothing else. Reading it goes on.
 const REFUSALS: u32 = 5;
+/// The same for internal errors, which may pass. These take a few minutes.
+const SERVER_ERRORS: u32 = 15;
 const WATCH_SECONDS: u32 = 280;
 
 #[derive(Default)]
@@ -152,9 +154,14 @@ impl Referenced {
                 Err(error) => {
                     tracing::warn!(object = %key, error = backoff::describe(&error), "cannot be read");
                     let count = refusals.entry(key.clone()).or_default();
-                    *count += u32::from(backoff::code(&error).is_some());
+                    let patience = match backoff::code(&error) {
+                        Some(400 | 403) => Some(REFUSALS),
+                        Some(500) => Some(SERVER_ERRORS),
+                        _ => None,
+                    };
+                    *count += u32::from(patience.is_some());
                     let pause = backoff::delay(*count + 1, Duration::from_secs(30));
-                    if *count >= REFUSALS {
+                    if patience.is_some_and(|patience| *count >= patience) {
                         let _ = events.send(Event::Referenced { key: key.clone(), object: None }).await;
                     }
                     pauses.push(async move {

@@ -49,6 +49,8 @@ pub struct Client {
     hashes: RefCell<BTreeMap<Key, Hash>>,
     /// What the leader has yet to hear, while there is a stream to it.
     unreported: RefCell<Option<BTreeSet<Key>>>,
+    undecodable: RefCell<BTreeSet<Key>>,
+    unopened: RefCell<Vec<Key>>,
     applied: Notify,
     leader: watch::Sender<Option<SocketAddr>>,
     connected: Gauge,
@@ -63,6 +65,8 @@ impl Client {
             options,
             hashes: RefCell::default(),
             unreported: RefCell::default(),
+            undecodable: RefCell::default(),
+            unopened: RefCell::default(),
             applied: Notify::new(),
             leader: watch::Sender::new(None),
             connected: Gauge::default(),
@@ -75,12 +79,13 @@ impl Client {
         Ok(client)
     }
 
-    /// Never returns. After each call of `apply`, the proxy has a whole config.
-    pub async fn run(&self, apply: impl AsyncFnMut(Transaction)) {
+    /// Never returns. After each call of `apply`, the proxy has a whole config. It returns the listeners that could not
+    /// be opened, and is called again from time to time while there are any.
+    pub async fn run(&self, apply: impl AsyncFnMut(Transaction) -> Vec<Key>) {
         tokio::join!(self.follow(apply), self.witness());
     }
 
-    async fn follow(&self, mut apply: impl AsyncFnMut(Transaction)) {
+    async fn follow(&self, mut apply: impl AsyncFnMut(Transaction) -> Vec<Key>) {
         let (mut cache, mut stored) = Cache::open(self.options.cache_file.clone());
         let (mut delay, mut last_cause) = (FIRST_RETRY, String::new());
         loop {
@@ -105,7 +110,7 @@ impl Client {
     async fn receive(
         &self,
         cache: &mut Cache,
-        apply: &mut impl AsyncFnMut(Transaction),
+        apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>,
     ) -> Result<std::convert::Infallible, Error> {
         let mut wire = self.connect(&self.options.controller, false).await?;
         let mut changes = Vec::new();
@@ -122,6 +127,11 @@ impl Client {
                 }
                 FromController::Heartbeat { leader } => {
                     self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
+                    if !self.unopened.borrow().is_empty() {
+                        self.unopened.replace(apply(Transaction::new()).await);
+                        self.applied.notify_one();
+                        wire.queue(&self.failing()).await?;
+                    }
                     wire.send(&FromProxy::Heartbeat).await?;
                 }
                 _ => return Err(Error::Unexpected),
@@ -129,10 +139,12 @@ impl Client {
         }
     }
 
-    async fn apply(&self, changes: Vec<Change>, apply: &mut impl AsyncFnMut(Transaction)) -> Vec<Key> {
+    async fn apply(&self, changes: Vec<Change>, apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>) -> Vec<Key> {
         let hashes: Vec<_> =
             changes.iter().map(|change| (change.key.clone(), change.value.as_ref().map(|value| value.0))).collect();
-        apply(changes.into_iter().filter_map(decode).collect()).await;
+        let transaction =
+            changes.into_iter().filter_map(|change| decode(change, &mut self.undecodable.borrow_mut())).collect();
+        self.unopened.replace(apply(transaction).await);
         self.transactions.inc();
         let mut known = self.hashes.borrow_mut();
         let note = |(key, hash): (Key, Option<Hash>)| {
@@ -172,7 +184,12 @@ impl Client {
             let report = keys.iter().map(|key| (key.clone(), self.hashes.borrow().get(key).copied())).collect();
             wire.queue(&FromProxy::Have(report)).await?;
         }
+        wire.queue(&self.failing()).await?;
         wire.send(&FromProxy::Done).await
+    }
+
+    fn failing(&self) -> FromProxy {
+        FromProxy::Failing(self.undecodable.borrow().iter().chain(&*self.unopened.borrow()).cloned().collect())
     }
 
     /// Keeps the leader informed while the config comes from another replica.
@@ -213,11 +230,13 @@ impl Client {
 
 /// Rules fail closed as they decode. Anything else that cannot be decoded is taken away, so that what needs it fails;
 /// except a route, whose requests would then fall to a broader one.
-fn decode(Change { key, value }: Change) -> Option<(Key, Option<ir::Resource>)> {
+fn decode(Change { key, value }: Change, undecodable: &mut BTreeSet<Key>) -> Option<(Key, Option<ir::Resource>)> {
+    undecodable.remove(&key);
     let Some((_, raw)) = value else { return Some((key, None)) };
     let resource = serde_json::from_str(raw.get()).ok();
     if resource.is_none() {
         tracing::error!(resource = %key, "cannot be decoded");
+        undecodable.insert(key.clone());
     }
     (resource.is_some() || key.kind != ir::Kind::Route).then_some((key, resource))
 }

@@ -126,6 +126,7 @@ impl Server {
             tokio::select! {
                 frame = wire.receive() => match frame? {
                     FromProxy::Have(report) => session.have(report).ok_or(Error::Unexpected)?,
+                    FromProxy::Failing(keys) => session.failing(keys).ok_or(Error::Closed)?,
                     FromProxy::Done => {
                         session.done().ok_or(Error::Closed)?;
                         awaits_report = false;

@@ -32,12 +32,17 @@ struct Scope {
 struct Peer {
     /// What the proxy has under each key where we have something else. This is all the backlog that there is.
     differs: BTreeMap<Key, Option<Hash>>,
+    failing: Vec<Key>,
     has_reported: bool,
     stray_bytes: usize,
     wake: Arc<Notify>,
 }
 
 impl Peer {
+    fn lacks(&self, key: &Key) -> bool {
+        self.differs.contains_key(key) || self.failing.binary_search(key).is_ok()
+    }
+
     fn note(&mut self, key: &Key, theirs: Option<Hash>, ours: Option<Hash>) {
         if theirs == ours {
             self.differs.remove(key)
@@ -96,13 +101,13 @@ impl Store {
         std::mem::take(&mut lock(&self.arrivals))
     }
 
-    /// `None` if no listener serves the route.
-    pub fn progress(&self, route: &Key, pods: &[Name]) -> Option<Progress> {
+    /// `None` if none of these listeners serves the route.
+    pub fn progress(&self, route: &Key, listeners: &[Name], pods: &[Name]) -> Option<Progress> {
         let scopes = lock(&self.scopes);
         let scope = scopes.get(&route.gateway)?;
         let (_, Resource::Route(spec)) = scope.resources.get(route)? else { return None };
         let mut needs = Vec::new();
-        for key in spec.attachments.iter().map(|attachment| route.sibling(Kind::Listener, &attachment.listener)) {
+        for key in listeners.iter().map(|listener| route.sibling(Kind::Listener, listener)) {
             if let Some((_, Resource::Listener(listener))) = scope.resources.get(&key)
                 && (!listener.protocol.terminates_tls() || !listener.certificates.is_empty())
             {
@@ -122,8 +127,8 @@ impl Store {
                 .iter()
                 .find_map(|role| scope.peers.get(&(pod.clone(), *role)).filter(|peer| peer.has_reported))
             {
-                Some(peer) if peer.differs.contains_key(route) => progress.behind.push(pod.clone()),
-                Some(peer) if !needs.iter().any(|key| peer.differs.contains_key(key)) => {}
+                Some(peer) if peer.lacks(route) => progress.behind.push(pod.clone()),
+                Some(peer) if !needs.iter().any(|key| peer.lacks(key)) => {}
                 _ => progress.unconfirmed.push(pod.clone()),
             }
         }
@@ -137,9 +142,10 @@ impl Store {
         let (differs, wake) =
             (scope.resources.keys().map(|key| (key.clone(), None)).collect(), Arc::<Notify>::default());
         let key = (identity.pod, is_witness);
-        if let Some(old) =
-            scope.peers.insert(key.clone(), Peer { differs, has_reported: false, stray_bytes: 0, wake: wake.clone() })
-        {
+        if let Some(old) = scope.peers.insert(
+            key.clone(),
+            Peer { differs, failing: Vec::new(), has_reported: false, stray_bytes: 0, wake: wake.clone() },
+        ) {
             old.wake.notify_one();
         }
         Session { store: self, gateway: identity.gateway, key, wake }
@@ -175,6 +181,16 @@ impl Session<'_> {
             peer.stray_bytes <= MAX_STRAY_BYTES
         });
         is_bounded?.then_some(())
+    }
+
+    pub fn failing(&self, mut keys: Vec<Key>) -> Option<()> {
+        self.with(|resources, peer| {
+            keys.retain(|key| resources.contains_key(key));
+            keys.sort_unstable();
+            peer.failing = keys;
+        })?;
+        self.store.reports.send_replace(());
+        Some(())
     }
 
     pub fn done(&self) -> Option<()> {

@@ -32,6 +32,8 @@ pub(crate) enum FromProxy {
     },
     /// What the proxy now runs under these keys.
     Have(Vec<(Key, Option<Hash>)>),
+    /// All the keys that it has but cannot serve, such as a listener whose port is taken.
+    Failing(Vec<Key>),
     /// Ends a report: the first one, or the one that acknowledges a transaction.
     Done,
     Heartbeat,

@@ -46,6 +46,13 @@ pub struct Policy {
     pub compression: Option<Compression>,
 }
 
+impl Policy {
+    /// Whether it has anything but address lists.
+    pub fn needs_http(&self) -> bool {
+        *self != Self { allow: self.allow.clone(), deny: self.deny.clone(), ..Self::default() }
+    }
+}
+
 /// A server that a policy calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

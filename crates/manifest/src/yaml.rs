@@ -162,6 +162,10 @@ fn within_limits(at: Position, depth: usize, expanded: usize) -> Result<(), Mist
 fn syntax_error(at: Position, cause: &str, text: &str) -> Mistake {
     let suggestion = if cause.contains("tab") {
         "indent with spaces"
+    } else if text.contains('\u{a0}') {
+        "replace the no-break spaces in this document with plain ones"
+    } else if text.contains("```") {
+        "remove the Markdown fence around the document"
     } else if text.contains("{{") {
         "if this is a template, render it first"
     } else if cause.contains("anchor") || cause.contains("alias") {

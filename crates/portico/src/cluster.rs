@@ -12,6 +12,7 @@ use std::{
 use portico_api::Kind;
 use portico_controller::{Controller, PROXY_ADMIN_PORT, WaitError};
 use portico_delivery::{Client, ClientOptions};
+use portico_ir::Resource;
 use portico_proxy::Proxy;
 use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
@@ -23,7 +24,6 @@ use crate::{
 };
 
 const ADMIN: SocketAddr = SocketAddr::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), PROXY_ADMIN_PORT);
-const PORT_RETRY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct ControllerArgs {
@@ -128,19 +128,22 @@ pub async fn proxy(args: ProxyArgs) -> anyhow::Result<ExitCode> {
     let client = Client::new(options, &mut registry)?;
     let admin = Admin::start(Some(args.admin), registry).await?;
     let is_draining = Cell::new(false);
-    // A transaction is not acknowledged while a port of it is closed. In a pod that is rare, and passes.
-    let follow = client.run(async |mut transaction| {
-        loop {
-            let mut proxy = proxy.lock().await;
-            let failures = proxy.apply(std::mem::take(&mut transaction)).await;
-            admin.set_resources(proxy.resources());
-            process::follow_log_level(&proxy);
-            drop(proxy);
-            let Some((port, error)) = failures.first_key_value() else { break };
-            tracing::error!(%port, %error, "cannot listen");
-            tokio::time::sleep(PORT_RETRY).await;
-        }
+    let follow = client.run(async |transaction| {
+        let mut proxy = proxy.lock().await;
+        let failures = proxy.apply(transaction).await;
+        admin.set_resources(proxy.resources());
         admin.set_ready(!is_draining.get());
+        process::follow_log_level(&proxy);
+        let mut unopened = Vec::new();
+        for (port, error) in failures {
+            tracing::error!(%port, %error, "cannot listen");
+            let is_on_it =
+                |resource: &Resource| matches!(resource, Resource::Listener(l) if l.protocol.port(l.port) == port);
+            unopened.extend(
+                proxy.resources().iter().filter(|(_, resource)| is_on_it(resource)).map(|(key, _)| key.clone()),
+            );
+        }
+        unopened
     });
     // Config goes on arriving during the delay, since backends may be leaving too.
     let drain = async {

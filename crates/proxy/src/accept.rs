@@ -2,7 +2,7 @@
 
 use std::{io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
 
-use portico_ir::{AddressSource, Family, Port};
+use portico_ir::{Family, Port};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{Semaphore, oneshot},
@@ -75,7 +75,7 @@ fn dispatch(worker: &Rc<Worker>, port: Port, stream: TcpStream, peer: SocketAddr
 /// The steps before HTTP are boxed, so that an established connection does not keep their memory.
 async fn connection(mut accepted: Accepted, family: Family, mut stream: TcpStream) {
     let (counters, patience) = (&accepted.worker.counters, accepted.settings.header_timeout);
-    if accepted.settings.believes(AddressSource::ProxyProtocol, accepted.peer.ip()) {
+    if accepted.settings.proxy_protocol.contains(accepted.peer.ip()) {
         match Box::pin(timeout(patience, proxy_protocol::read(&mut stream))).await {
             Ok(Ok(source)) => accepted.peer = source.unwrap_or(accepted.peer),
             _ => return counters.connections_refused.increment(),

@@ -43,6 +43,8 @@ pub enum Mode {
 pub struct Observation {
     pub addresses: Vec<String>,
     pub has_ready_proxy: bool,
+    /// The Service's, if there is one.
+    pub ports: Option<BTreeSet<ir::Port>>,
     /// Why one of the Gateway's objects could not be written.
     pub refusal: Option<String>,
     /// Why proxy pods cannot be created.
@@ -62,6 +64,7 @@ pub struct Release {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub uid: Name,
+    pub ports: BTreeSet<ir::Port>,
     /// `None` while the Gateway is not accepted: what runs is left as it is.
     pub plan: Option<Plan>,
 }
@@ -71,7 +74,6 @@ pub struct Plan {
     pub class: Name,
     pub labels: Labels,
     pub annotations: Labels,
-    pub ports: BTreeSet<ir::Port>,
     pub addresses: Vec<Name>,
     pub parameters: GatewayParametersSpec,
 }

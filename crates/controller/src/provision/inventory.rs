@@ -1,9 +1,10 @@
 //! What exists in the cluster for one Gateway.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::ApiResource;
 use portico_api::{GROUP, Name};
+use portico_ir::{Port, Transport};
 use portico_translate::Observation;
 use serde_json::{Value, json};
 
@@ -95,6 +96,7 @@ pub(super) struct Inventory {
     /// The digest of what we last applied, and the fingerprint that the object had then.
     pub applied: BTreeMap<Part, (u128, u128)>,
     addresses: Vec<String>,
+    ports: Option<BTreeSet<Port>>,
     pod_failure: Option<String>,
     /// By EndpointSlice. These are the pods that the Service sends traffic to.
     ready_pods: BTreeMap<Name, Vec<Name>>,
@@ -114,7 +116,9 @@ impl Inventory {
             (_, None) => drop(self.objects.remove(&part)),
         }
         match part {
-            Part::Service => self.addresses = object.map(addresses).unwrap_or_default(),
+            Part::Service => {
+                (self.addresses, self.ports) = (object.map(addresses).unwrap_or_default(), object.map(ports))
+            }
             Part::Deployment => self.pod_failure = object.and_then(pod_failure),
             _ => {}
         }
@@ -133,13 +137,30 @@ impl Inventory {
         pods.sort();
         pods.dedup();
         let (addresses, pod_failure) = (self.addresses.clone(), self.pod_failure.clone());
-        (Observation { addresses, has_ready_proxy: !pods.is_empty(), refusal: None, pod_failure }, pods)
+        (
+            Observation {
+                addresses,
+                has_ready_proxy: !pods.is_empty(),
+                ports: self.ports.clone(),
+                refusal: None,
+                pod_failure,
+            },
+            pods,
+        )
     }
 }
 
 fn ready_pods(slice: &Value) -> Vec<Name> {
     let ready = items(&slice["endpoints"]).filter(|endpoint| endpoint["conditions"]["ready"] != false);
     ready.filter_map(|endpoint| endpoint["targetRef"]["name"].as_str()).map(Name::from).collect()
+}
+
+fn ports(service: &Value) -> BTreeSet<Port> {
+    let port = |entry: &Value| {
+        let transport = if entry["protocol"] == "UDP" { Transport::Udp } else { Transport::Tcp };
+        Some(Port { number: entry["port"].as_u64()?.try_into().ok()?, transport })
+    };
+    items(&service["spec"]["ports"]).filter_map(port).collect()
 }
 
 fn addresses(service: &Value) -> Vec<String> {

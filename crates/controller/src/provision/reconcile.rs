@@ -5,7 +5,7 @@ use kube::{
     api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
 };
 use portico_api::{Kind, NamespacedName};
-use portico_translate::Plan;
+use portico_translate::{Plan, Workload};
 use serde_json::{Value, json};
 
 use super::{
@@ -49,8 +49,8 @@ impl Provisioner {
     pub(super) async fn reconcile(&self, name: &NamespacedName) -> bool {
         let workload = lock(&self.state).workloads.get(name).cloned();
         let outcome = match &workload {
-            Some((gateway, workload)) => match &workload.plan {
-                Some(plan) => self.provide(name, gateway, &workload.uid, plan).await,
+            Some((gateway, workload)) => match workload.plan.as_ref().filter(|_| !workload.ports.is_empty()) {
+                Some(plan) => self.provide(name, gateway, workload, plan).await,
                 None => Ok(()),
             },
             None => self.withdraw(name).await,
@@ -89,11 +89,11 @@ impl Provisioner {
         &self,
         name: &NamespacedName,
         gateway: &NamespacedName,
-        uid: &str,
+        Workload { uid, ports, .. }: &Workload,
         plan: &Plan,
     ) -> Result<(), Failure> {
         let roots = self.roots.borrow().clone();
-        let renderer = Renderer { defaults: &self.defaults, roots: &roots, name, gateway, uid, plan };
+        let renderer = Renderer { defaults: &self.defaults, roots: &roots, name, gateway, uid, ports, plan };
         let mut refusal = None;
         for part in Part::GENERATED {
             let outcome = match (renderer.render(part), self.existing(part, name)) {

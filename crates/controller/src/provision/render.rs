@@ -35,6 +35,7 @@ pub(super) struct Renderer<'a> {
     pub name: &'a NamespacedName,
     pub gateway: &'a NamespacedName,
     pub uid: &'a str,
+    pub ports: &'a std::collections::BTreeSet<Port>,
     pub plan: &'a Plan,
 }
 
@@ -100,7 +101,7 @@ impl Renderer<'_> {
         json!({
             "type": kind,
             "selector": self.selector(),
-            "ports": self.plan.ports.iter().map(port).collect::<Value>(),
+            "ports": self.ports.iter().map(port).collect::<Value>(),
             "loadBalancerIP": self.plan.addresses.first().filter(|_| is_balanced),
             "loadBalancerClass": service.load_balancer_class.as_ref().filter(|_| is_balanced),
             "loadBalancerSourceRanges": service.load_balancer_source_ranges.as_ref().filter(|_| is_balanced),

@@ -21,6 +21,9 @@ use crate::backoff;
 /// How long a write waits for lagging proxies, so that an edit costs one write rather than two.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// How long a new leader is given to find out for itself whether provisioning is refused.
+const SETTLING: Duration = Duration::from_secs(10);
+
 #[derive(Clone)]
 pub(crate) struct Stored {
     pub(super) version: &'static str,
@@ -75,6 +78,7 @@ pub(super) struct Board {
     ready: HashMap<Name, Vec<Name>>,
     routes: HashMap<Name, HashSet<ObjectKey>>,
     lagging: HashMap<ObjectKey, Lag>,
+    settled_at: Instant,
 }
 
 fn parents(status: Option<&Status>) -> &[ParentStatus] {
@@ -84,7 +88,7 @@ fn parents(status: Option<&Status>) -> &[ParentStatus] {
 impl Board {
     pub fn new(store: Arc<Store>) -> Self {
         let (entries, queue, timers, ready, routes, lagging) = Default::default();
-        Self { store, entries, queue, timers, ready, routes, lagging }
+        Self { store, entries, queue, timers, ready, routes, lagging, settled_at: Instant::now() }
     }
 
     pub fn set_stored(&mut self, key: ObjectKey, stored: Option<Stored>) {
@@ -142,6 +146,7 @@ impl Board {
         self.entries.values_mut().for_each(|entry| (entry.is_dirty, entry.is_writing) = (true, false));
         self.queue = self.entries.keys().cloned().collect();
         self.lagging.clear();
+        self.settled_at = Instant::now() + SETTLING;
     }
 
     pub fn next_due(&self) -> Option<Instant> {
@@ -174,7 +179,7 @@ impl Board {
         let judge = |parent: &ParentStatus| {
             let route = route_key(&parent.gateway, key);
             let pods = self.ready.get(&route.gateway).map_or(&[][..], Vec::as_slice);
-            live::condition(parent, pods, self.store.progress(&route, pods), was_live(parent))
+            live::condition(parent, pods, self.store.progress(&route, &parent.listeners, pods), was_live(parent))
         };
         parents(wanted).iter().map(judge).collect()
     }
@@ -192,6 +197,13 @@ impl Board {
         let entry = self.entries.get_mut(&key).filter(|entry| !entry.is_writing)?;
         entry.is_dirty = false;
         let (stored, mut wanted) = (entry.stored.clone()?, entry.wanted.clone());
+        let is_refused = |status: &Status| status.conditions().iter().any(|(_, c)| c.reason == Reason::NoResources);
+        if Instant::now() < self.settled_at
+            && (stored.status.contains("\"NoResources\"") || wanted.as_ref().is_some_and(is_refused))
+        {
+            self.schedule(&key, self.settled_at);
+            return None;
+        }
         let before: Value = serde_json::from_str(&stored.status).ok()?;
         let generation = wanted.as_ref().map_or(0, |wanted| wanted.generation);
         let conditions =

@@ -86,8 +86,12 @@ async fn the_policies_in_the_manual_are_accepted() {
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
     for page in ["gateway", "backend", "filter"] {
         let text = std::fs::read_to_string(format!("{root}/docs/{page}-policy.md")).unwrap();
-        let examples: Vec<_> = text.split("```yaml").skip(1).map(|block| format!("---{}", block.split("```").next().unwrap())).collect();
+        let examples: Vec<_> =
+            text.split("```yaml").skip(1).map(|block| format!("---{}", block.split("```").next().unwrap())).collect();
         let (code, output) = on_file("check", &examples, &[&format!("{root}/examples/policies/gateway.yaml")]).await;
-        assert!(code == Some(0) && !examples.is_empty() && output.matches("Policy default/").count() == examples.len(), "{output}");
+        assert!(
+            code == Some(0) && !examples.is_empty() && output.matches("Policy default/").count() == examples.len(),
+            "{output}"
+        );
     }
 }

@@ -93,3 +93,19 @@ async fn timeouts_end_an_attempt_or_the_whole_request() {
     let cut_short = portico.client().await.try_send(get("/").header("x-ticks", 5), Body::empty()).await;
     assert!(cut_short.is_err() || cut_short.is_ok_and(|reply| reply.status == 504));
 }
+
+#[tokio::test]
+async fn an_attempt_that_times_out_while_connecting_moves_on_and_is_remembered() {
+    let (web, silent) =
+        (Backend::start("web").await, raw::serve(async |stream, _| (std::future::pending::<()>().await, stream)).await);
+    let app = http_route("app", &format!("{{timeouts: {{backendRequest: 1s}}, {}}}", to("web")));
+    let ejecting =
+        policy("BackendPolicy", "web", "Service/web", "outlierDetection: {consecutiveErrors: 1, baseEjectionTime: 1h}");
+    let portico =
+        Portico::http(&[app, ejecting, service_with("web", "appProtocol: h2c", &[silent, web.address])]).await;
+    let mut client = portico.client().await;
+    for _ in 0..40 {
+        assert_eq!(client.send(request("POST", "/")).await.outcome(), "web");
+    }
+    assert_eq!(portico.metric("retries_total").await, 1);
+}

@@ -85,9 +85,8 @@ impl Filter {
         answer.map_or(ControlFlow::Continue(()), ControlFlow::Break)
     }
 
-    /// Whether this filter will answer the request as a CORS preflight.
-    pub(super) fn answers_preflight(&self, head: &Parts) -> bool {
-        matches!(self.0, Kind::Cors(_)) && cors::is_preflight(head)
+    pub(super) fn answer_preflight(&self, call: &Call<'_>) -> Option<Response> {
+        if let Kind::Cors(cors) = &self.0 { cors.on_request(call) } else { None }
     }
 
     /// Runs on every response of the rule, the proxy's own included.

@@ -80,11 +80,11 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
 
     let authority = request::normalize(head, body.length() != Some(0))?;
     let host = authority.as_ref().map(request::hostname).transpose()?.unwrap_or_default();
-    let address = request::add_forwarded(&mut head.headers, client, authority.as_ref());
     let snapshot = client.worker.snapshot();
     let Some(listener) = snapshot.listener(client.port, &host) else {
-        return Ok(failure(client, head, Error::NoRoute, address));
+        return Ok(failure(client, head, Error::NoRoute, client.peer.ip()));
     };
+    let address = request::add_forwarded(&mut head.headers, client, &listener.settings.port, authority.as_ref());
     admit(client, &snapshot, listener, &host, head)?;
     let route = snapshot.route(listener, &host, head);
     let (rule, prefix) = route.map_or_else(|| (&*NO_RULE, ""), |(rule, matcher)| (rule, &*matcher.literal));
@@ -128,8 +128,8 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
     {
         Ok(()) if chain.is_empty() => None,
         Ok(()) => {
-            let is_preflight = filters().any(|filter| filter.answers_preflight(call.head));
-            Box::pin(chain.admit(&mut call, is_preflight)).await.transpose()
+            let preflight = filters().find_map(|filter| filter.answer_preflight(&call));
+            Box::pin(chain.admit(&mut call, preflight)).await.transpose()
         }
         Err(error) => Some(Err(error)),
     };

@@ -120,9 +120,9 @@ impl<'a> Chain<'a> {
         self.0.iter().rev().find_map(|policy| setting(policy))
     }
 
-    /// Returns the answer, if the request is to go no further. A browser's preflight carries no credentials, so one
-    /// that a CORS filter will answer is asked for none.
-    pub async fn admit(&self, call: &mut Call<'_>, is_preflight: bool) -> Result<Option<Response>, Error> {
+    /// Returns the answer, if the request is to go no further. A browser's preflight carries no credentials, so it
+    /// gets the CORS filter's answer, `preflight`, before any are asked for.
+    pub async fn admit(&self, call: &mut Call<'_>, preflight: Option<Response>) -> Result<Option<Response>, Error> {
         self.0.iter().flat_map(|policy| &policy.own_headers).for_each(|name| drop(call.head.headers.remove(name)));
         self.0.iter().try_for_each(|policy| policy.admit_address(call.address))?;
         let rate_limit = self.most_specific(|policy| policy.rate_limit.as_ref());
@@ -130,8 +130,8 @@ impl<'a> Chain<'a> {
         if let Some(limit) = rate_limit.filter(|limit| !limit.needs_identity()) {
             limit.check(call, &[]).await?;
         }
-        if is_preflight {
-            return Ok(None);
+        if preflight.is_some() {
+            return Ok(preflight);
         }
         self.0.iter().flat_map(|policy| &policy.csrf).try_for_each(|csrf| csrf.check(call.head))?;
         self.most_specific(|policy| policy.spec.body_limit).map_or(Ok(()), |bytes| call.body.limit(bytes))?;

@@ -10,7 +10,7 @@ use http::{
     header::{CONNECTION, COOKIE, Entry, HOST, TE, UPGRADE},
     request::Parts,
 };
-use portico_ir::AddressSource;
+use portico_ir::{AddressSource, PortSettings, policy::Networks};
 
 use super::{
     client::Client,
@@ -116,14 +116,13 @@ pub(super) fn is_ambiguous(path: &str) -> bool {
 }
 
 /// The last address in `X-Forwarded-For` that a trusted peer did not have itself.
-fn forwarded_client(headers: &HeaderMap, client: &Client) -> IpAddr {
-    let mut address = client.peer.ip();
+fn forwarded_client(headers: &HeaderMap, mut address: IpAddr, trusted: &Networks) -> IpAddr {
     for entry in
         headers.get_all(X_FORWARDED_FOR).iter().rev().flat_map(|list| list.as_bytes().rsplit(|byte| *byte == b','))
     {
         let text = str::from_utf8(entry.trim_ascii()).unwrap_or_default();
         let given = text.parse().or_else(|_| text.parse::<SocketAddr>().map(|with_port| with_port.ip()));
-        match given.ok().filter(|_| client.settings.believes(AddressSource::ForwardedFor, address)) {
+        match given.ok().filter(|_| trusted.contains(address)) {
             Some(given) => address = given.to_canonical(),
             None => break,
         }
@@ -131,11 +130,21 @@ fn forwarded_client(headers: &HeaderMap, client: &Client) -> IpAddr {
     address
 }
 
-/// Returns the client's address.
-pub(super) fn add_forwarded(headers: &mut HeaderMap, client: &Client, authority: Option<&HeaderValue>) -> IpAddr {
-    let is_believed = client.settings.believes(AddressSource::ForwardedFor, client.peer.ip());
-    let address = if is_believed { forwarded_client(headers, client) } else { client.peer.ip() };
-    if !is_believed && client.settings.client_address.is_some() {
+/// Returns the client's address. `port` is as it is now, since a connection can outlive its peer's trust.
+pub(super) fn add_forwarded(
+    headers: &mut HeaderMap,
+    client: &Client,
+    port: &PortSettings,
+    authority: Option<&HeaderValue>,
+) -> IpAddr {
+    let peer = client.peer.ip();
+    let (address, is_believed) = match &port.client_address {
+        Some((AddressSource::ForwardedFor, trusted)) if trusted.contains(peer) => {
+            (forwarded_client(headers, peer, trusted), true)
+        }
+        _ => (peer, false),
+    };
+    if !is_believed && port.client_address.is_some() {
         headers.remove(X_FORWARDED_FOR);
     }
     match headers.entry(X_FORWARDED_FOR) {

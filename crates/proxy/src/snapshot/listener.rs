@@ -1,6 +1,6 @@
 //! Listeners, and the settings that all those of a port share.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use portico_ir::{self as ir, AddressSource, Name, Port, policy::Networks};
 use tokio::sync::Semaphore;
@@ -35,7 +35,8 @@ pub(crate) struct PortSettings {
     pub header_bytes: usize,
     /// One for each connection that may be open.
     pub seats: Option<Arc<Semaphore>>,
-    pub client_address: Option<(AddressSource, Networks)>,
+    /// The peers that begin with a PROXY header.
+    pub proxy_protocol: Networks,
 }
 
 impl PortSettings {
@@ -49,11 +50,10 @@ impl PortSettings {
             seats: spec
                 .connections
                 .map(|count| seats.get(Id::digest(b"").with((port, count)), || Semaphore::new(count as usize))),
-            client_address: spec.client_address.clone(),
+            proxy_protocol: match &spec.client_address {
+                Some((AddressSource::ProxyProtocol, trusted)) => trusted.clone(),
+                _ => Networks::default(),
+            },
         }
-    }
-
-    pub fn believes(&self, source: AddressSource, peer: IpAddr) -> bool {
-        self.client_address.as_ref().is_some_and(|(own, trusted)| *own == source && trusted.contains(peer))
     }
 }

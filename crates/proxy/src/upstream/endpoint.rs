@@ -92,9 +92,12 @@ impl Lease {
         self.endpoint.address
     }
 
+    /// A request that began before an ejection says nothing about the endpoint's state now.
     pub fn succeeded(&self) {
-        self.endpoint.backoff.set(None);
-        self.endpoint.errors.set(0);
+        if self.is_probe || self.endpoint.backoff.get().is_none() {
+            self.endpoint.backoff.set(None);
+            self.endpoint.errors.set(0);
+        }
     }
 
     pub fn failed(&self) {

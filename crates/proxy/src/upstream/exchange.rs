@@ -81,15 +81,17 @@ impl Exchange {
         let endpoint = &lease.endpoint;
         // A WebSocket handshake needs HTTP/1.1, whatever else the backend speaks.
         let is_http2 = backend.protocol == BackendProtocol::Http2 && !head.headers.contains_key(http::header::UPGRADE);
-        let blame = |error: &Error| {
-            if error.is_endpoints_fault() {
-                lease.failed();
-            }
-        };
+        // While connecting, even the rule's own timeout is the endpoint's fault.
+        let blame = |_: &Error| lease.failed();
+        let connect_timeout =
+            deadline.filter(|deadline| deadline.error == Error::BackendTimeout).map_or(connect_timeout, |attempt| {
+                connect_timeout.min(attempt.at.saturating_duration_since(Instant::now()))
+            });
+        let overall = deadline.filter(|deadline| deadline.error == Error::RequestTimeout);
         let transport = if is_http2 {
             let connection = match endpoint.http2.take() {
                 Some(connection) => connection,
-                None => before(deadline, || endpoint.http2.connect(worker, endpoint.address, backend, connect_timeout))
+                None => before(overall, || endpoint.http2.connect(worker, endpoint.address, backend, connect_timeout))
                     .await
                     .inspect_err(blame)?,
             };
@@ -98,7 +100,7 @@ impl Exchange {
             let mut connection = match may_reuse.then(|| endpoint.http1.take()).flatten() {
                 Some(connection) => connection,
                 None => {
-                    let stream = before(deadline, || {
+                    let stream = before(overall, || {
                         super::connect(worker, endpoint.address, backend.tls.as_deref(), connect_timeout)
                     })
                     .await;

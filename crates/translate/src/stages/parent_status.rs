@@ -31,7 +31,14 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
         (Some(_), Err(_)) => Some(Reason::Invalid.because("the Gateway is not accepted")),
         (problem, _) => problem,
     };
-    let listeners = judged.iter().map(|one| listener_status(cx, key, *one, &judged, not_running.is_some())).collect();
+    let exposed = observation.and_then(|seen| seen.ports.as_ref());
+    let is_pending = |(listener, _): &Judged| {
+        not_running.is_some()
+            || exposed
+                .zip(listener.candidate.as_ref())
+                .is_some_and(|(ports, (_, claim))| !ports.contains(&claim.port.1))
+    };
+    let listeners = judged.iter().map(|one| listener_status(cx, key, *one, &judged, is_pending(one))).collect();
     let detail = match key.kind {
         Kind::ListenerSet => {
             let conditions = listener_set_conditions(parent, &judged, row.parameters.is_ok(), not_running.is_some());
@@ -105,16 +112,15 @@ fn emit_workload(
     parameters: Option<&GatewayParametersSpec>,
 ) {
     let spec = &gateway.spec;
-    let ports = cx.members(&cx.db.gateway_ports, &key.name);
-    let plan = parameters.filter(|_| !ports.is_empty()).map(|parameters| Plan {
+    let ports = cx.members(&cx.db.gateway_ports, &key.name).iter().map(|(port, _)| *port).collect();
+    let plan = parameters.map(|parameters| Plan {
         class: spec.gateway_class_name.clone(),
         labels: spec.infrastructure.labels.clone(),
         annotations: spec.infrastructure.annotations.clone(),
-        ports: ports.iter().map(|(port, _)| *port).collect(),
         addresses: requested_addresses(spec).cloned().collect(),
         parameters: parameters.clone(),
     });
-    cx.emit(Emission::Workload(key.name.clone(), Box::new(Workload { uid: gateway.meta.uid.clone(), plan })));
+    cx.emit(Emission::Workload(key.name.clone(), Box::new(Workload { uid: gateway.meta.uid.clone(), ports, plan })));
 }
 
 fn names(judged: &[Judged], include: impl Fn(Judged) -> bool) -> Vec<Name> {
@@ -170,7 +176,9 @@ fn listener_status(
         None if !can_serve(listener) => {
             Some(Reason::Invalid.because("the listener's other conditions say why it cannot serve"))
         }
-        None => is_pending.then(|| Reason::Pending.because("the Gateway is not programmed")),
+        None => {
+            is_pending.then(|| Reason::Pending.because("the Gateway is not programmed, or its Service lacks the port"))
+        }
     };
     let no_conflicts = Reason::NoConflicts.because("No conflicts");
     let mut conditions = vec![

@@ -36,7 +36,8 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
             cx.link(Link::AttachedRoute((parent.clone(), listener.section.clone()), key.clone()));
         }
         let conditions = conditions(refusal.filter(|_| attached.is_empty()).as_ref(), &compiled);
-        parents.push(ParentStatus { reference: reference.clone(), gateway: gateway.clone(), conditions });
+        let listeners = attached.iter().map(|listener| listener.ir.listener.clone()).collect();
+        parents.push(ParentStatus { reference: reference.clone(), gateway: gateway.clone(), listeners, conditions });
         // A route with no valid rule is still served: its requests must fail, not fall to a broader route.
         served.entry(gateway).or_default().extend(attached);
     }

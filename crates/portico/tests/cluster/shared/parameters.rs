@@ -20,6 +20,8 @@ async fn parameters_shape_the_objects_and_invalid_ones_leave_traffic_alone() {
     space.until_event("InvalidParameters", "does not exist").await;
     let refused = space.until_condition("gateway/edge", "Accepted", "False/InvalidParameters").await;
     assert_eq!(condition(&refused, "Programmed"), "True/Programmed");
+    space.apply(&[gateway(&format!("{HTTP}, {{name: added, protocol: HTTP, port: 8080}}"), WITH_PARAMETERS)]).await;
+    answers((address.ip(), 8080).into(), "web").await;
 
     space.apply(&[parameters("horizontalPodAutoscaler: {maxReplicas: 4}, podDisruptionBudget: {minAvailable: 50%}, service: {annotations: {a: b}}")]).await;
     space.until("hpa/edge-portico", |autoscaler| autoscaler["spec"]["maxReplicas"] == 4).await;

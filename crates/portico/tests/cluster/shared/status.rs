@@ -4,7 +4,7 @@ use portico_testkit::manifests::*;
 use serde_json::json;
 
 use crate::{
-    kubectl::{Watch, condition, items},
+    kubectl::{Watch, condition, condition_of, items},
     portico::LIVE,
     space::{HTTP, Space, WITH_PARAMETERS, app, parameters},
 };
@@ -101,4 +101,17 @@ async fn a_quota_refusal_shows_in_programmed_and_in_an_event() {
     space.until_event("NoResources", "a pod is forbidden: exceeded quota").await;
     space.kubectl("delete resourcequota/quota").await;
     space.address().await;
+}
+
+#[tokio::test]
+async fn live_is_judged_for_each_parent() {
+    let (space, _) = Space::serving("parents", 1).await;
+    let listeners =
+        format!("{HTTP}, {{name: https, protocol: HTTPS, port: 443, tls: {{certificateRefs: [{{name: cert}}]}}}}");
+    let both = app("web").replace("{name: edge}", "{name: edge, sectionName: http}, {name: edge, sectionName: https}");
+    space.apply(&[gateway(&listeners, WITH_PARAMETERS), both]).await;
+    let live = |route: &serde_json::Value| [0, 1].map(|at| condition_of(route, &route["status"]["parents"][at], LIVE));
+    space.until("httproute/app", |route| live(route) == ["True/Live", "False/NotAccepted"]).await;
+    space.apply(&[secret("cert", &portico_testkit::pki::Ca::new("test").issue(&["any.test"]))]).await;
+    space.wait_live("httproute/app", "2m").await.unwrap();
 }

@@ -111,6 +111,9 @@ async fn addresses_are_checked_on_tcp_too() {
             .await;
         assert_eq!(raw::exchange(portico.address, "").await, expected);
     }
+    portico.edit(&[tcp, policy("FilterPolicy", "guard", "Gateway/edge#http", "csrf: {}")]).await;
+    portico.has_said("only ipAccess can apply").await;
+    assert_eq!(raw::exchange(portico.address, "").await, "");
 }
 
 #[tokio::test]

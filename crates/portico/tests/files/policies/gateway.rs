@@ -196,3 +196,19 @@ async fn the_log_level_and_the_drain_follow_the_policy() {
     portico.terminate();
     assert!(timeout(SOONER, portico.exits_cleanly()).await.unwrap());
 }
+
+#[tokio::test]
+async fn trust_changes_reach_open_connections_and_a_broken_source_closes_its_port() {
+    let web = Backend::start("web").await;
+    let listeners = format!("{HTTP}, {{name: sibling, protocol: HTTP, port: $PORT, hostname: b.test}}");
+    let base = gateway(&listeners, "")
+        + &app(&[web.address])
+        + &policy("FilterPolicy", "deny", "Gateway/edge", "ipAccess: {deny: [192.0.2.7]}");
+    let mut portico = Portico::start(std::slice::from_ref(&base)).await;
+    let mut client = portico.client().await;
+    for (trusted, expected) in [("10.0.0.0/8", "web"), ("127.0.0.1", "403"), ("typo", "500")] {
+        let source = format!("clientAddress: {{source: XForwardedFor, trustedCIDRs: [{trusted}]}}");
+        portico.edit(&[base.clone(), policy("GatewayPolicy", "own", "Gateway/edge#http", &source)]).await;
+        assert_eq!(client.send(get("b.test/").header("x-forwarded-for", "192.0.2.7")).await.outcome(), expected);
+    }
+}

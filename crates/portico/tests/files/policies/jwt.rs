@@ -52,8 +52,13 @@ async fn a_token_must_be_right_in_every_way() {
         {{name: partner, issuer: partner, jwks: {{inline: '{}'}}}}",
         partner.jwks()
     );
-    let cors =
-        http_route("app", &format!("{{filters: [{{type: CORS, cors: {{allowOrigins: ['*']}}}}], {}}}", to("web")));
+    let cors = http_route(
+        "app",
+        &format!(
+            "{{filters: [{{type: RequestHeaderModifier, requestHeaderModifier: {{remove: [access-control-request-method]}}}}, {{type: CORS, cors: {{allowOrigins: ['*']}}}}], {}}}",
+            to("web")
+        ),
+    );
     let guard = policy(
         "FilterPolicy",
         "api",

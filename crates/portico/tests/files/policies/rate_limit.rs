@@ -91,6 +91,9 @@ async fn two_proxies_share_one_quota_through_redis() {
     let (first, second) = tokio::join!(hammer(&proxies[0]), hammer(&proxies[1]));
     assert!(first + second == 200 && first > 0 && second > 0, "{first} {second}");
 
+    // A connection that the server has closed is no outage.
+    let kill = format!("--no-auth-warning -p {port} --user gateway --pass hunter2 client kill type normal");
+    assert_eq!(crate::harness::program("redis-cli", &kill.split(' ').collect::<Vec<_>>()).await.1.trim(), "2");
     for portico in &mut proxies {
         portico.edit_http(&with("requests: 50, per: 1s, burst: 25")).await;
     }

@@ -38,7 +38,7 @@ impl Origin {
     }
 }
 
-pub(super) fn is_preflight(head: &http::request::Parts) -> bool {
+fn is_preflight(head: &http::request::Parts) -> bool {
     head.method == Method::OPTIONS
         && head.headers.contains_key(ORIGIN)
         && head.headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)

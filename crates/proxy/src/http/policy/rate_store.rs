@@ -12,6 +12,7 @@ use portico_ir::policy as ir;
 use redis::{AsyncConnectionConfig, RedisConnectionInfo, Script, aio::MultiplexedConnection};
 use tokio::{
     sync::Mutex,
+    task::{JoinHandle, spawn_local},
     time::{Instant, timeout},
 };
 
@@ -41,7 +42,7 @@ type Login = (ir::Store, Rc<Link>);
 
 #[derive(Default)]
 struct Link {
-    connection: Mutex<Option<MultiplexedConnection>>,
+    connection: Mutex<Option<(MultiplexedConnection, JoinHandle<()>)>>,
     paused_until: Cell<Option<Instant>>,
     used: Cell<Option<Instant>>,
 }
@@ -100,7 +101,8 @@ impl Link {
     /// To the first endpoint, so that all replicas count in one place.
     async fn connect(&self, worker: &Worker, backend: Id, store: &ir::Store) -> Result<MultiplexedConnection, String> {
         let mut slot = self.connection.lock().await;
-        if let Some(connection) = &*slot {
+        // The driver ends when the server closes the connection, as it does with idle ones.
+        if let Some((connection, _)) = slot.as_ref().filter(|(_, driver)| !driver.is_finished()) {
             return Ok(connection.clone());
         }
         let backend = worker.snapshot().backend(backend).cloned().ok_or("its backend is invalid")?;
@@ -117,7 +119,6 @@ impl Link {
         let connected =
             MultiplexedConnection::new_with_config(&login, stream.map_err(|error| error.reason())?, config).await;
         let (connection, driver) = connected.map_err(|error| error.category().to_owned())?;
-        tokio::task::spawn_local(driver);
-        Ok(slot.insert(connection).clone())
+        Ok(slot.insert((connection, spawn_local(driver))).0.clone())
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use foldhash::HashMap;
 use portico_ir::jwks::{self, Key};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{sync::Notify, time::Instant};
 
 use super::server::Server;
 use crate::{limits, snapshot::Id, worker::Worker};
@@ -26,7 +26,8 @@ pub(super) struct RemoteKeys(RefCell<HashMap<Id, Rc<Entry>>>);
 struct Entry {
     keys: RefCell<Option<(Rc<[Key]>, Instant)>>,
     attempted: Cell<Option<Instant>>,
-    fetching: Mutex<()>,
+    is_fetching: Cell<bool>,
+    fetched: Notify,
 }
 
 impl RemoteKeys {
@@ -34,19 +35,20 @@ impl RemoteKeys {
     pub async fn get(&self, worker: &Rc<Worker>, server: &Server, id: Option<&str>) -> Option<Rc<[Key]>> {
         let entry = self.0.borrow_mut().entry(server.id).or_default().clone();
         let usable = || entry.keys.borrow().clone().filter(|(_, fetched)| fetched.elapsed() < STALE);
-        match usable().filter(|(keys, _)| id.is_none() || keys.iter().any(|key| key.id.as_deref() == id)) {
-            Some((keys, fetched)) => {
-                if fetched.elapsed() > FRESH && entry.fetching.try_lock().is_ok() && entry.is_due() {
-                    let (entry, worker, server) = (entry.clone(), worker.clone(), server.clone());
-                    tokio::task::spawn_local(async move { entry.fetch(&worker, &server).await });
-                }
-                Some(keys)
-            }
-            None => {
-                entry.fetch(worker, server).await;
-                usable().map(|(keys, _)| keys)
-            }
+        // In a task of its own, so that a client which hangs up cannot cancel it for the others.
+        let fetch = || {
+            let (entry, worker, server) = (entry.clone(), worker.clone(), server.clone());
+            tokio::task::spawn_local(async move { entry.fetch(&worker, &server).await })
+        };
+        let known = usable().filter(|(keys, _)| id.is_none() || keys.iter().any(|key| key.id.as_deref() == id));
+        let is_fresh = known.as_ref().is_some_and(|(_, fetched)| fetched.elapsed() < FRESH);
+        if !is_fresh && entry.is_due() && !entry.is_fetching.replace(true) {
+            fetch();
         }
+        if known.is_none() && entry.is_fetching.get() {
+            entry.fetched.notified().await;
+        }
+        usable().map(|(keys, _)| keys)
     }
 
     pub fn sweep(&self) {
@@ -63,17 +65,13 @@ impl Entry {
 
     /// Requests that wait together share one fetch.
     async fn fetch(&self, worker: &Worker, server: &Server) {
-        let _turn = self.fetching.lock().await;
-        if !self.is_due() {
-            return;
-        }
-        // Set beforehand too, for a client that hangs up meanwhile.
-        self.attempted.set(Some(Instant::now()));
         let fetched = server.call(worker, None, limits::CONNECT_TIMEOUT).await.map_err(|error| error.reason());
         match fetched.and_then(|json| jwks::parse(&json)) {
             Ok(keys) => drop(self.keys.replace(Some((keys.into(), Instant::now())))),
             Err(cause) => tracing::warn!(cause, "cannot fetch a key set"),
         }
         self.attempted.set(Some(Instant::now()));
+        self.is_fetching.set(false);
+        self.fetched.notify_waiters();
     }
 }

@@ -59,8 +59,7 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &FilterPolicySpec) -> Resu
     if spec.jwt.is_some() && policy.jwt.is_empty() {
         return at("jwt.providers", Err("there are none"));
     }
-    let by_address = ir::Policy { allow: policy.allow.clone(), deny: policy.deny.clone(), ..ir::Policy::default() };
-    if policy != by_address
+    if policy.needs_http()
         && spec.target_refs.iter().any(|target| matches!(&*target.kind, "TCPRoute" | "TLSRoute" | "UDPRoute"))
     {
         return Err("only ipAccess can apply to a TCPRoute, TLSRoute or UDPRoute".into());

@@ -1,7 +1,7 @@
 //! GatewayPolicy, and all else that policies give a listener.
 
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey,
+    Kind, Name, NamespacedName, Object, ObjectKey,
     policy::{
         Duration,
         gateway::{self as api, GatewayPolicySpec, TlsVersion},
@@ -106,8 +106,14 @@ fn port_of(cx: &Cx, gateway: &ObjectKey, listener: &Name) -> Option<ir::Port> {
     Some(section.protocol?.port(section.port))
 }
 
+/// A broken policy counts too. Its port must then fail, rather than judge clients by their balancer's address.
 fn has_port_settings(cx: &Cx, policy: &ObjectKey) -> bool {
-    settings(cx, Some(policy.clone())).is_some_and(|settings| settings.port != ir::PortSettings::default())
+    let Some(Object::GatewayPolicy(policy)) = cx.object(policy) else { return false };
+    let GatewayPolicySpec { timeouts, limits, client_address, .. } = &policy.spec;
+    policy.undecodable.is_some()
+        || client_address.is_some()
+        || *timeouts != api::Timeouts::default()
+        || *limits != api::Limits::default()
 }
 
 /// The older policy that decides this listener's port, if `policy` wants to as well.
@@ -140,10 +146,9 @@ pub(crate) fn listener_settings(
         settings(cx, own.filter(|own| port_conflict(cx, own, parent, &section.name).is_none())),
         of_gateway(cx, &gateway_key, None),
     );
-    let is_broken = own.is_none() || wide.is_none();
-    let (own, wide) = (own.unwrap_or_default(), wide.unwrap_or_default());
-    let [near, far] = [settings(cx, port_policy(cx, &port_owner, port)), of_gateway(cx, &port_owner, None)]
-        .map(|found| found.unwrap_or_default().port);
+    let levels = [own, wide, settings(cx, port_policy(cx, &port_owner, port)), of_gateway(cx, &port_owner, None)];
+    let is_broken = levels.contains(&None) || needs_http(cx, parent, section).is_some();
+    let [own, wide, Settings { port: near, .. }, Settings { port: far, .. }] = levels.map(Option::unwrap_or_default);
     ir::ListenerSettings {
         port: ir::PortSettings {
             header_timeout_ms: near.header_timeout_ms.or(far.header_timeout_ms),
@@ -162,4 +167,12 @@ pub(crate) fn listener_settings(
         strict_paths: own.strict_paths.or(wide.strict_paths).unwrap_or_default(),
         is_broken,
     }
+}
+
+/// The FilterPolicy on this very listener, if it asks for more than a listener without HTTP can give.
+pub(super) fn needs_http(cx: &Cx, parent: &ObjectKey, section: &Section) -> Option<ObjectKey> {
+    section.protocol.filter(|protocol| !matches!(protocol, ir::Protocol::Http | ir::Protocol::Https))?;
+    let key = oldest(cx, Kind::FilterPolicy, parent, Some(&section.name), None)?;
+    matches!(&cx.get(&cx.db.policies, &key)?.compiled, Ok(Compiled::Filter(policy, _)) if policy.needs_http())
+        .then_some(key)
 }

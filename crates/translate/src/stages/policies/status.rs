@@ -7,7 +7,11 @@ use portico_api::{
     status::{Condition, Detail, ParentStatus, Problem, Reason},
 };
 
-use super::{common, gateway::port_conflict, oldest, target_key};
+use super::{
+    common,
+    gateway::{needs_http, port_conflict},
+    oldest, target_key,
+};
 use crate::engine::Cx;
 
 /// The API's limit on `status.ancestors`.
@@ -30,6 +34,7 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
                 Some(Reason::Invalid.because(format!("a {} cannot have a {} as its target", key.kind, reference.kind))),
             ),
         };
+        let missing = missing.or_else(|| misfit(cx, key, target.as_ref()?, section?));
         gateways.retain(|gateway| policy.gateways.is_empty() || policy.gateways.contains(gateway));
         let problem = |gateway| {
             let target = target.as_ref();
@@ -67,11 +72,18 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
         ParentStatus {
             gateway: reference.target(&key.name.namespace),
             reference,
+            listeners: Box::default(),
             conditions: [accepted].into_iter().chain(resolved).collect(),
         }
     };
     let ancestors: Vec<_> = verdicts.into_iter().take(MAX_ANCESTORS).map(status).collect();
     (!ancestors.is_empty()).then(|| cx.emit_status(key, policy.meta.generation, Detail::Policy { ancestors }))
+}
+
+fn misfit(cx: &Cx, policy: &ObjectKey, parent: &ObjectKey, listener: &Name) -> Option<Problem> {
+    let section = cx.get(&cx.db.attachables, parent)?.sections.iter().find(|section| section.name == *listener)?;
+    let message = format!("only ipAccess can apply to listener {listener}, which is not HTTP or HTTPS");
+    (needs_http(cx, parent, section)? == *policy).then(|| Reason::Invalid.because(message))
 }
 
 fn as_ancestor(policy: &ObjectKey, target: &TargetRef) -> ParentReference {
