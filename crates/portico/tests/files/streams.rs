@@ -141,3 +141,29 @@ async fn https_passthrough_and_termination_share_a_port() {
     let mut client = Client::https(portico.address, "web.test", ca.client(None), true).await.unwrap();
     assert_eq!(client.outcome("pass.test/").await, "421");
 }
+
+#[tokio::test]
+#[ignore = "takes 40 s"]
+async fn long_udp_sessions_are_bounded_and_expire() {
+    let app = route("UDPRoute", "dns", &format!("rules: [{{{}}}]", to("dns")));
+    let backend = service_with("dns", "protocol: UDP", &[name_server([192, 0, 2, 1]).await]);
+    let portico = Portico::start(&[gateway("{name: dns, protocol: UDP, port: $PORT}", ""), app, backend]).await;
+    // Each session has a socket.
+    let open_files = || std::fs::read_dir(format!("/proc/{}/fd", portico.process.id().unwrap())).unwrap().count();
+    let at_rest = open_files();
+    for client in 0..5000_u16 {
+        let [high, low] = client.to_be_bytes();
+        let socket = UdpSocket::bind((std::net::Ipv4Addr::new(127, 1, high, low), 0)).await.unwrap();
+        socket.send_to(&[0; 20], portico.address).await.unwrap();
+        soon(socket.recv(&mut [0; 512])).await.unwrap();
+    }
+    assert!((4000..4200).contains(&(open_files() - at_rest)));
+    let mut pace = tokio::time::interval(std::time::Duration::from_secs(1));
+    for _ in 0..60 {
+        if open_files() <= at_rest {
+            return;
+        }
+        pace.tick().await;
+    }
+    panic!("{} sessions did not expire", open_files() - at_rest);
+}

@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -131,6 +131,24 @@ async fn health_checks_take_an_endpoint_out_and_bring_it_back() {
 }
 
 #[tokio::test]
+async fn a_verdict_takes_so_many_probes_in_a_row() {
+    let probes = Arc::new(AtomicUsize::new(0));
+    let counted = probes.clone();
+    // The first eight probes time out.
+    let flaky = raw::serve(move |stream, earlier| {
+        counted.fetch_add(1, Relaxed);
+        async move { if earlier < 8 { std::future::pending().await } else { moody_http(stream, true).await } }
+    });
+    let flaky = flaky.await;
+    let check = "healthCheck: {http: {}, interval: 100ms, timeout: 400ms, healthyThreshold: 5, unhealthyThreshold: 4}";
+    let mut portico = Portico::http(&[app(&[flaky]), on_web(check)]).await;
+    for (verdict, at_least) in [(format!("failing=[{flaky}]"), 4), ("failing=[]".into(), 13)] {
+        portico.has_said(&verdict).await;
+        assert!(probes.load(Relaxed) >= at_least);
+    }
+}
+
+#[tokio::test]
 async fn an_outlier_is_ejected_after_so_many_errors_and_for_so_long() {
     let good = Backend::start("good").await;
     let bad = raw::serve(async |mut stream, _| {
@@ -207,7 +225,7 @@ async fn endpoints_are_replaced_for_the_named_gateway_and_port_only() {
             "BackendPolicy",
             "web",
             "Service/web#http",
-            &format!("gateways: [{{name: edge}}], endpoints: [{endpoints}]"),
+            &format!("gateways: [{{name: edge}}, {{name: inner, namespace: other}}], endpoints: [{endpoints}]"),
         ),
     ])
     .await;

@@ -5,17 +5,19 @@ use std::sync::{Arc, Mutex};
 use aws_lc_rs::{
     hmac,
     rand::SystemRandom,
-    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair},
+    rsa::KeySize,
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair, RSA_PKCS1_SHA256, RsaKeyPair},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use portico_testkit::{
     backend::Backend,
     client::{get, request},
     manifests::*,
+    pki::Ca,
     raw,
 };
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::{Portico, app, eventually};
 
@@ -158,4 +160,43 @@ async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
     published.lock().unwrap().0 = new.jwks();
     eventually(async || status(&new).await == 200).await;
     assert_eq!(status(&old).await, 401);
+}
+
+#[tokio::test]
+async fn rsa_keys_come_over_verified_tls() {
+    let (web, ca, key) =
+        (Backend::start("web").await, Ca::new("test"), RsaKeyPair::generate(KeySize::Rsa2048).unwrap());
+    let [n, e] =
+        [key.public_key().modulus().big_endian_without_leading_zero(), b"\x01\0\x01"].map(|part| BASE64.encode(part));
+    let response = format!(
+        "HTTP/1.1 200 OK\r\n\r\n{}",
+        json!({"keys": [{"kty": "RSA", "use": "sig", "alg": "RS256", "n": n, "e": e}]})
+    );
+    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(ca.issue(&["id.test"]).server(None)));
+    let server = raw::serve(move |stream, _| {
+        let (handshake, response) = (acceptor.accept(stream), response.clone());
+        async move {
+            let mut stream = handshake.await?;
+            stream.read_u8().await?;
+            stream.write_all(response.as_bytes()).await?;
+            stream.shutdown().await
+        }
+    });
+    let guard = policy(
+        "FilterPolicy",
+        "api",
+        "Gateway/edge",
+        "jwt: {providers: [{name: a, issuer: a, jwks: {url: 'https://id:80/'}}]}",
+    );
+    let untrusted = [app(&[web.address]), guard, service("id", &[server.await])].concat();
+    let bearer = token(&json!({"alg": "RS256"}), &json!({"iss": "a"}), |data| {
+        let mut signature = vec![0; key.public_modulus_len()];
+        key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), data, &mut signature).unwrap();
+        signature
+    });
+    let trust = crate::tls::tls_policy("id", "hostname: id.test") + &ca_bundle("ca", &ca.pem());
+    for (trust, expected) in [(String::new(), 503), (trust, 200)] {
+        let portico = Portico::http(&[untrusted.clone(), trust]).await;
+        assert_eq!(portico.client().await.send(get("/").header("authorization", &bearer)).await.status, expected);
+    }
 }
