@@ -31,3 +31,12 @@ clusterDomain: cluster.local
 # Lets routes use ExternalName Services, and policies IP addresses and outside names. Whoever can create those can then
 # reach any namespace and any outside host. Loopback and link-local addresses stay refused.
 allowExternalAddresses: false
+
+mesh:
+  # Serves routes whose parent is a Service, for pods in namespaces with the label portico.dev/mesh=enabled.
+  enabled: false
+  # The ranges that sidecars capture. The default is those of the cluster's ServiceCIDRs (Kubernetes 1.33 and later).
+  serviceCIDRs: []
+  sidecar:
+    resources:
+      requests: {cpu: 5m, memory: 16Mi}

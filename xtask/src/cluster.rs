@@ -9,8 +9,8 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    image,
-    shell::{Run, command},
+    image::{self, Image},
+    shell::{Artifacts, Run, command, release_build},
 };
 
 const SCRIPT: &str = "tests/cluster/cluster";
@@ -27,6 +27,9 @@ pub struct Args {
     /// Leave the project's cluster running afterwards. Reach it with `tests/cluster/cluster exec`.
     #[arg(long)]
     keep: bool,
+    /// Test a debug build, which compiles sooner.
+    #[arg(long)]
+    debug: bool,
 }
 
 pub struct Cluster<'a>(&'a Args);
@@ -44,11 +47,13 @@ pub fn go(arguments: &str) -> Command {
 impl<'a> Cluster<'a> {
     /// Comes with Gateway API's experimental CRDs and with Portico.
     pub fn start(args: &'a Args) -> Result<Self> {
-        let (portico, crds) = (image::portico()?, gateway_api()?.join("config/crd/experimental"));
+        let binary =
+            if args.debug { Artifacts::for_tests("--test files")?.executable("portico")? } else { release_build()? };
+        let (portico, crds) = (image::portico(&binary)?, gateway_api()?.join("config/crd/experimental"));
         let cluster = Self(args);
         if cluster.is_own() {
             command(SCRIPT).arg("install").run()?;
-            let pause = image::pack(Path::new("/bin/busybox"), &["sleep", "2147483647"], &["localhost/pause:1"])?;
+            let pause = Image::of(Path::new("/bin/busybox"), &["sleep", "2147483647"])?.pack(&["localhost/pause:1"])?;
             command(SCRIPT).arg("up").arg(pause).run()?;
         }
         cluster.load(&portico)?;
@@ -62,6 +67,7 @@ impl<'a> Cluster<'a> {
         cluster
             .command("helm")
             .args(install.split(' '))
+            .arg("--values=tests/cluster/values.yaml")
             .stdout(Stdio::null())
             .run()
             .inspect_err(|_| cluster.show_logs())?;

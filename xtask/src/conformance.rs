@@ -1,4 +1,4 @@
-//! The official suite, unchanged. Which features it tests comes from the GatewayClass's status.
+//! The official suite, unchanged. Which features it tests comes from the status of the GatewayClass and the XMesh.
 
 use std::{
     fs::File,
@@ -10,13 +10,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     cluster::{self, Cluster, go},
-    image,
-    shell::{self, Run},
+    image::Image,
+    shell::{self, Artifacts, Run},
 };
 
-const PROFILES: &str = "GATEWAY-HTTP,GATEWAY-GRPC,GATEWAY-TLS,GATEWAY-TCP,GATEWAY-UDP";
-/// All of the suite's tests but those for meshes.
-const GATEWAY_TESTS: usize = 131;
+const PROFILES: &str = "GATEWAY-HTTP,GATEWAY-GRPC,GATEWAY-TLS,GATEWAY-TCP,GATEWAY-UDP,MESH-HTTP,MESH-GRPC";
+const ALL_TESTS: usize = 153;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,14 +35,21 @@ pub fn run(args: &Args) -> Result<()> {
     go("test -c -o /dev/null").run()?;
     let echo = folder.join("echo-basic");
     go("build -o").arg(&echo).arg("sigs.k8s.io/gateway-api/conformance/echo-basic").run()?;
+    let stand_in = Artifacts::for_tests("")?.executable("mesh-echo")?;
     let cluster = Cluster::start(&args.cluster)?;
     if cluster.is_own() {
         let tags = ["v1.5.1", "v1.6.0-dev.2", "v1.6.0-dev.3"]
             .map(|tag| format!("registry.k8s.io/gateway-api/echo-basic:{tag}"));
-        cluster.load(&image::pack(&echo, &[], &tags.each_ref().map(String::as_str))?)?;
-        cluster.load(&image::pack(&cluster.which("coredns")?, &[], &["registry.k8s.io/coredns/coredns:v1.12.2"])?)?;
+        cluster.load(&Image::of(&echo, &[])?.pack(&tags.each_ref().map(String::as_str))?)?;
+        cluster
+            .load(&Image::of(&cluster.which("coredns")?, &[])?.pack(&["registry.k8s.io/coredns/coredns:v1.12.2"])?)?;
+        let mesh_image = Image::of(&stand_in, &[])?.with_program("/bin/client", &stand_in)?;
+        cluster.load(&mesh_image.pack(&["registry.k8s.io/gateway-api/echo-advanced:v1.5.1"])?)?;
     }
-    cluster.command("kubectl").args(["wait", "gatewayclass/portico", "--for=condition=Accepted"]).run()?;
+    cluster
+        .command("kubectl")
+        .args(["wait", "gatewayclass/portico", "xmesh/portico", "--for=condition=Accepted"])
+        .run()?;
 
     let mut suite = cluster.command("go");
     suite.args("-C tests/conformance test -v -count=1 -timeout=40m -parallel=4 -run=TestConformance -args".split(' '));
@@ -55,6 +61,7 @@ pub fn run(args: &Args) -> Result<()> {
         "--contact=https://portico.dev",
     ]);
     suite.args([concat!("--version=v", env!("CARGO_PKG_VERSION")), "--usable-address", &args.usable_address]);
+    suite.args(["--mesh-name=portico", "--namespace-labels=portico.dev/mesh=enabled"]);
     suite.args(["--conformance-profiles", PROFILES, "--report-output"]).arg(folder.join("report.yaml"));
     suite.args(args.test.iter().map(|test| format!("--run-test={test}")));
     let mut child = suite.stdout(Stdio::piped()).spawn()?;
@@ -66,13 +73,16 @@ pub fn run(args: &Args) -> Result<()> {
         writeln!(log, "{line}")?;
         match line.strip_prefix("    --- ").and_then(|result| result.split_once(": TestConformance/")) {
             Some(("PASS", _)) => passed += 1,
-            Some(("SKIP", test)) if test.starts_with("Mesh") || args.test.is_some() => {}
+            Some(("SKIP", _)) if args.test.is_some() => {}
             Some((verdict, test)) => not_passed.push(format!("{verdict} {test}")),
             None => {}
         }
     }
-    let (status, expected) = (child.wait()?, if args.test.is_some() { 1 } else { GATEWAY_TESTS });
+    let (status, expected) = (child.wait()?, if args.test.is_some() { 1 } else { ALL_TESTS });
     println!("{passed} of {expected} tests passed. The report is {}", folder.join("report.yaml").display());
+    if cluster.is_own() {
+        println!("The mesh tests ran against a stand-in for the image echo-advanced.");
+    }
     if !status.success() {
         cluster.show_logs();
     }

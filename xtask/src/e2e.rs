@@ -20,9 +20,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    // With the features of `cargo test --workspace`, so that nothing is compiled twice.
-    let built = Artifacts::build("test --workspace --locked --no-run --test cluster --test files --test backend")?;
-    let backend = image::pack(&built.executable("test-backend")?, &[], &["localhost/test-backend:dev"])?;
+    let built = Artifacts::for_tests("--test cluster --test files")?;
+    let backend = image::test_backend()?;
     let cluster = Cluster::start(&args.cluster)?;
     cluster.load(&backend)?;
     let suite = |name: &str, selection: &str| {

@@ -11,43 +11,72 @@ use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA256, digest};
 use serde_json::json;
 
-use crate::shell::{self, command};
+use crate::shell::{self, Artifacts, command};
 
-const SYSTEM_ROOTS: &str = "etc/ssl/certs/ca-certificates.crt";
+const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
-pub fn portico() -> Result<PathBuf> {
-    pack(&shell::release_build()?, &[], &["localhost/portico:dev"])
+pub fn portico(binary: &Path) -> Result<PathBuf> {
+    Image::of(binary, &[])?.with_file(SYSTEM_ROOTS)?.pack(&["localhost/portico:dev"])
 }
 
-/// The program is the entry point, under `/bin`.
-pub fn pack(program: &Path, arguments: &[&str], tags: &[&str]) -> Result<PathBuf> {
-    let name = program.file_name().and_then(|name| name.to_str()).context("the program has no name")?;
-    let mut files =
-        BTreeMap::from([(format!("bin/{name}"), fs::read(program).with_context(|| program.display().to_string())?)]);
-    // It fails for a static program, which needs nothing.
-    let linked = command("ldd").arg(program).output()?.stdout;
-    for library in String::from_utf8(linked)?.split_whitespace().filter_map(|word| word.strip_prefix('/')) {
-        files.insert(library.into(), fs::read(Path::new("/").join(library))?);
+pub fn test_backend() -> Result<PathBuf> {
+    Image::of(&Artifacts::for_tests("")?.executable("test-backend")?, &[])?.pack(&["localhost/test-backend:dev"])
+}
+
+pub struct Image {
+    name: String,
+    entry_point: Vec<String>,
+    files: BTreeMap<String, Vec<u8>>,
+}
+
+impl Image {
+    /// The program is the entry point, under `/bin`.
+    pub fn of(program: &Path, arguments: &[&str]) -> Result<Self> {
+        let name = program.file_name().and_then(|name| name.to_str()).context("the program has no name")?;
+        let path = format!("/bin/{name}");
+        let entry_point = [&[&*path], arguments].concat().into_iter().map(String::from).collect();
+        Self { name: name.into(), entry_point, files: BTreeMap::new() }.with_program(&path, program)
     }
-    files.extend(fs::read(Path::new("/").join(SYSTEM_ROOTS)).map(|roots| (SYSTEM_ROOTS.into(), roots)));
-    let layer = archive(Vec::new(), files)?;
-    let hash: String = digest(&SHA256, &layer).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    let entry_point = format!("/bin/{name}");
-    let config = json!({
-        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
-        "os": "linux",
-        "config": {"Entrypoint": ([&[entry_point.as_str()], arguments].concat()), "Env": ["PATH=/bin"]},
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{hash}")]},
-    });
-    let manifest = json!([{"Config": "config.json", "RepoTags": tags, "Layers": ["layer.tar"]}]);
-    let path = shell::output_folder("image")?.join(format!("{name}.tar"));
-    let parts = [
-        ("layer.tar", layer),
-        ("config.json", config.to_string().into()),
-        ("manifest.json", manifest.to_string().into()),
-    ];
-    archive(File::create(&path)?, parts)?;
-    Ok(path)
+
+    pub fn with_program(self, path: &str, program: &Path) -> Result<Self> {
+        let mut image = self.with_data(path, fs::read(program).with_context(|| program.display().to_string())?);
+        // It fails for a static program, which needs nothing.
+        let linked = String::from_utf8(command("ldd").arg(program).output()?.stdout)?;
+        for library in linked.split_whitespace().filter(|word| word.starts_with('/')) {
+            image = image.with_file(library)?;
+        }
+        Ok(image)
+    }
+
+    /// At the path that it has here.
+    pub fn with_file(self, path: &str) -> Result<Self> {
+        Ok(self.with_data(path, fs::read(path).with_context(|| path.to_owned())?))
+    }
+
+    pub fn with_data(mut self, path: &str, data: impl Into<Vec<u8>>) -> Self {
+        self.files.insert(path.trim_start_matches('/').into(), data.into());
+        self
+    }
+
+    pub fn pack(self, tags: &[&str]) -> Result<PathBuf> {
+        let layer = archive(Vec::new(), self.files)?;
+        let hash: String = digest(&SHA256, &layer).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let config = json!({
+            "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+            "os": "linux",
+            "config": {"Entrypoint": self.entry_point, "Env": ["PATH=/bin"]},
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{hash}")]},
+        });
+        let manifest = json!([{"Config": "config.json", "RepoTags": tags, "Layers": ["layer.tar"]}]);
+        let path = shell::output_folder("image")?.join(format!("{}.tar", self.name));
+        let parts = [
+            ("layer.tar", layer),
+            ("config.json", config.to_string().into()),
+            ("manifest.json", manifest.to_string().into()),
+        ];
+        archive(File::create(&path)?, parts)?;
+        Ok(path)
+    }
 }
 
 fn archive<W: Write>(output: W, files: impl IntoIterator<Item = (impl AsRef<Path>, Vec<u8>)>) -> Result<W> {

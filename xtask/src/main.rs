@@ -28,7 +28,7 @@ enum Task {
 fn main() -> Result<()> {
     std::env::set_current_dir(shell::root())?;
     match Task::parse() {
-        Task::Image => image::portico().map(|path| println!("{}", path.display())),
+        Task::Image => image::portico(&shell::release_build()?).map(|path| println!("{}", path.display())),
         Task::E2e(args) => e2e::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Bench(args) => bench::run(&args),

@@ -61,6 +61,11 @@ impl Artifacts {
         Ok(Self(cargo.read()?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
     }
 
+    /// With the features of `cargo test --workspace`, so that nothing is compiled twice. The testkit's programs come too.
+    pub fn for_tests(targets: &str) -> Result<Self> {
+        Self::build(&format!("test --workspace --locked --no-run --test backend {targets}"))
+    }
+
     pub fn executable(&self, name: &str) -> Result<PathBuf> {
         let is_it = |message: &&Value| {
             message["target"]["name"] == name

@@ -20,3 +20,9 @@ labels:
 {{- define "portico.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag }}
 {{- end }}
+
+{{- define "portico.clusterMetadata" -}}
+name: portico
+labels:
+  {{- include "portico.labels" . | nindent 2 }}
+{{- end }}

@@ -13,6 +13,7 @@ spec:
     metadata:
       labels:
         {{- include "portico.labels" . | nindent 8 }}
+        portico.dev/mesh: disabled
       {{- with .Values.controller.podAnnotations }}
       annotations: {{ toJson . }}
       {{- end }}
@@ -38,6 +39,13 @@ spec:
         {{- if .Values.allowExternalAddresses }}
         - --allow-external-addresses
         {{- end }}
+        {{- if .Values.mesh.enabled }}
+        - --mesh
+        - {{ printf "--sidecar-resources=%s" (toJson .Values.mesh.sidecar.resources) | quote }}
+        {{- range .Values.mesh.serviceCIDRs }}
+        - {{ printf "--service-cidr=%s" . | quote }}
+        {{- end }}
+        {{- end }}
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -45,6 +53,9 @@ spec:
         ports:
         - {name: config, containerPort: 18443}
         - {name: admin, containerPort: 19100}
+        {{- if .Values.mesh.enabled }}
+        - {name: webhook, containerPort: 19443}
+        {{- end }}
         startupProbe:
           httpGet: {path: /readyz, port: admin}
           periodSeconds: 1
@@ -97,6 +108,9 @@ spec:
     {{- include "portico.selector" . | nindent 4 }}
   ports:
   - {name: config, port: 18443, targetPort: config}
+  {{- if .Values.mesh.enabled }}
+  - {name: webhook, port: 443, targetPort: webhook}
+  {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -6,15 +6,16 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: portico
-  labels:
-    {{- include "portico.labels" . | nindent 4 }}
+  {{- include "portico.clusterMetadata" . | nindent 2 }}
 rules:
 # What is translated.
 {{- $reported := list "gatewayclasses" "gateways" "listenersets" "httproutes" "grpcroutes" "tlsroutes" "tcproutes" "udproutes" "backendtlspolicies" }}
 - apiGroups: [gateway.networking.k8s.io]
   resources: [referencegrants{{ range $reported }}, {{ . }}{{ end }}]
   verbs: [get, list, watch]
+- apiGroups: [gateway.networking.x-k8s.io]
+  resources: [xmeshes]
+  verbs: [list, watch]
 - apiGroups: [portico.dev]
   resources: [gatewayparameters, gatewaypolicies, backendpolicies, filterpolicies]
   verbs: [list, watch]
@@ -34,6 +35,7 @@ rules:
   {{- range append $reported "referencegrants" }}
   - {{ . }}.gateway.networking.k8s.io
   {{- end }}
+  - xmeshes.gateway.networking.x-k8s.io
   - gatewayparameters.portico.dev
   - gatewaypolicies.portico.dev
   - backendpolicies.portico.dev
@@ -48,6 +50,9 @@ rules:
   verbs: [patch]
 - apiGroups: [portico.dev]
   resources: [gatewaypolicies/status, backendpolicies/status, filterpolicies/status]
+  verbs: [patch]
+- apiGroups: [gateway.networking.x-k8s.io]
+  resources: [xmeshes/status]
   verbs: [patch]
 - apiGroups: [events.k8s.io]
   resources: [events]
@@ -69,13 +74,20 @@ rules:
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
   verbs: [create]
+{{- if .Values.mesh.enabled }}
+- apiGroups: [networking.k8s.io]
+  resources: [servicecidrs]
+  verbs: [list, watch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [portico]
+  verbs: [list, watch, patch]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: portico
-  labels:
-    {{- include "portico.labels" . | nindent 4 }}
+  {{- include "portico.clusterMetadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: portico}
 subjects: [{kind: ServiceAccount, name: portico, namespace: {{ .Release.Namespace | quote }}}]
 ---

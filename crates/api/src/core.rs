@@ -23,6 +23,21 @@ pub struct Service {
     pub ports: Box<[ServicePort]>,
     /// The primary family first.
     pub ip_families: Box<[IpFamily]>,
+    #[serde(rename = "clusterIP")]
+    cluster_ip: Option<Box<str>>,
+    #[serde(rename = "clusterIPs")]
+    cluster_ips: Box<[Box<str>]>,
+}
+
+impl Service {
+    pub fn is_headless(&self) -> bool {
+        self.cluster_ip.as_deref() == Some("None")
+    }
+
+    pub fn cluster_ips(&self) -> impl Iterator<Item = IpAddr> {
+        let only = self.cluster_ip.iter().filter(|_| self.cluster_ips.is_empty());
+        self.cluster_ips.iter().chain(only).filter_map(|text| text.parse().ok())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

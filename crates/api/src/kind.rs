@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{GROUP, PORTICO_GROUP};
+use crate::{EXPERIMENTAL_GROUP, GROUP, PORTICO_GROUP};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -16,6 +16,7 @@ pub enum Kind {
     UdpRoute,
     BackendTlsPolicy,
     ReferenceGrant,
+    XMesh,
     GatewayParameters,
     GatewayPolicy,
     BackendPolicy,
@@ -35,7 +36,7 @@ struct Names {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 19] = [
+    pub const ALL: [Kind; 20] = [
         Kind::GatewayClass,
         Kind::Gateway,
         Kind::ListenerSet,
@@ -46,6 +47,7 @@ impl Kind {
         Kind::UdpRoute,
         Kind::BackendTlsPolicy,
         Kind::ReferenceGrant,
+        Kind::XMesh,
         Kind::GatewayParameters,
         Kind::GatewayPolicy,
         Kind::BackendPolicy,
@@ -69,6 +71,7 @@ impl Kind {
             Kind::UdpRoute => (GROUP, "UDPRoute", "udproutes", &["v1", "v1alpha2"]),
             Kind::BackendTlsPolicy => (GROUP, "BackendTLSPolicy", "backendtlspolicies", &["v1", "v1alpha3"]),
             Kind::ReferenceGrant => (GROUP, "ReferenceGrant", "referencegrants", &["v1", "v1beta1"]),
+            Kind::XMesh => (EXPERIMENTAL_GROUP, "XMesh", "xmeshes", &["v1alpha1"]),
             Kind::GatewayParameters => (PORTICO_GROUP, "GatewayParameters", "gatewayparameters", &["v1alpha1"]),
             Kind::GatewayPolicy => (PORTICO_GROUP, "GatewayPolicy", "gatewaypolicies", &["v1alpha1"]),
             Kind::BackendPolicy => (PORTICO_GROUP, "BackendPolicy", "backendpolicies", &["v1alpha1"]),
@@ -115,7 +118,7 @@ impl Kind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Kind::GatewayClass | Kind::Namespace)
+        !matches!(self, Kind::GatewayClass | Kind::XMesh | Kind::Namespace)
     }
 
     pub fn is_route(self) -> bool {
@@ -128,7 +131,7 @@ impl Kind {
 
     /// Whether Portico reports status on objects of this kind.
     pub fn has_status(self) -> bool {
-        self.is_policy() || (self.group() == GROUP && self != Kind::ReferenceGrant)
+        self.is_policy() || self == Kind::XMesh || (self.group() == GROUP && self != Kind::ReferenceGrant)
     }
 }
 

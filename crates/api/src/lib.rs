@@ -37,6 +37,8 @@ pub use object::{Object, Resource};
 
 /// The API group of Gateway API.
 pub const GROUP: &str = "gateway.networking.k8s.io";
+/// The API group of Gateway API's experimental kinds.
+pub const EXPERIMENTAL_GROUP: &str = "gateway.networking.x-k8s.io";
 /// The API group of Portico's own kinds.
 pub const PORTICO_GROUP: &str = "portico.dev";
 /// The `controllerName` of the GatewayClasses that Portico serves.

@@ -55,4 +55,5 @@ pub struct Meta {
     pub generation: i64,
     /// RFC 3339 in UTC, so that text order is time order. Empty when the object has none.
     pub creation_timestamp: Name,
+    pub deletion_timestamp: Option<Name>,
 }

@@ -48,7 +48,8 @@ impl Object {
     /// The error names the field that could not be read.
     pub fn decode(kind: Kind, json: &Value) -> Result<Object, String> {
         Ok(match kind {
-            Kind::GatewayClass => Object::GatewayClass(resource(json)?),
+            // What Portico reads of the two is the same.
+            Kind::GatewayClass | Kind::XMesh => Object::GatewayClass(resource(json)?),
             Kind::Gateway => Object::Gateway(Box::new(resource(json)?)),
             Kind::ListenerSet => Object::ListenerSet(resource(json)?),
             Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute => {

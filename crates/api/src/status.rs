@@ -170,7 +170,7 @@ pub struct ListenerStatus {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ParentStatus {
     pub reference: ParentReference,
-    /// The parent itself, or the Gateway that a ListenerSet belongs to.
+    /// The parent itself, the Gateway that a ListenerSet belongs to, or a scope of the mesh.
     pub gateway: NamespacedName,
     /// Those that a route attached to through this parent, by their names in the IR.
     pub listeners: Box<[Name]>,

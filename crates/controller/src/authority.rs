@@ -28,6 +28,7 @@ pub(crate) type Roots = watch::Receiver<String>;
 pub(crate) fn start(client: &Client, options: &Options, tasks: &mut JoinSet<()>) -> (Tls, Roots) {
     let (api, name) = (Api::namespaced(client.clone(), &options.namespace), format!("{}-ca", options.name));
     let ((tls, tls_receiver), (roots, roots_receiver)) = (watch::channel(None), watch::channel(String::new()));
+    let service = options.service.split(':').next().unwrap_or_default().to_owned();
     tasks.spawn(async move {
         let (mut issued, mut failures) = (SystemTime::UNIX_EPOCH, 0);
         loop {
@@ -36,7 +37,7 @@ pub(crate) fn start(client: &Client, options: &Options, tasks: &mut JoinSet<()>)
                 let (now, pem) = (SystemTime::now(), authority::roots(&authorities));
                 if *roots.borrow() != pem || now > issued + REISSUE {
                     tls.send_replace(Some(
-                        authority::server_config(&authorities, now).map_err(|error| error.to_string())?,
+                        authority::server_config(&authorities, &service, now).map_err(|error| error.to_string())?,
                     ));
                     roots.send_replace(pem);
                     issued = now;

@@ -4,7 +4,7 @@ use std::{collections::HashSet, pin::pin};
 
 use futures::StreamExt;
 use kube::runtime::watcher::Config;
-use portico_api::{GROUP, Kind, NamespacedName, Object, PORTICO_GROUP};
+use portico_api::{EXPERIMENTAL_GROUP, GROUP, Kind, NamespacedName, Object, PORTICO_GROUP};
 use portico_translate::Release;
 use serde_json::Value;
 use tokio::{
@@ -26,7 +26,7 @@ pub(crate) fn start(watcher: &Watcher, events: &Sender<Event>, tasks: &mut JoinS
 
 async fn follow_kind(watcher: Watcher, kind: Kind, events: Sender<Event>) {
     let mut source = Source { watcher: &watcher, kind, events: &events, known: HashSet::new(), has_listed: false };
-    if ![GROUP, PORTICO_GROUP].contains(&kind.group()) {
+    if ![GROUP, EXPERIMENTAL_GROUP, PORTICO_GROUP].contains(&kind.group()) {
         return source.watch(Some(kind.versions()[0])).await;
     }
     let (sender, mut version) = watch::channel(None);

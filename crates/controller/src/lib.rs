@@ -7,6 +7,7 @@ mod authority;
 mod backoff;
 mod inputs;
 mod lease;
+mod mesh;
 mod pipeline;
 mod provision;
 mod referenced;
@@ -25,7 +26,10 @@ use portico_translate::Settings;
 use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 
-pub use self::wait::{WaitError, wait_until_live};
+pub use self::{
+    mesh::MeshOptions,
+    wait::{WaitError, wait_until_live},
+};
 
 /// Where a proxy pod serves health and metrics. No listener may take it.
 pub const PROXY_ADMIN_PORT: u16 = 19100;
@@ -44,6 +48,7 @@ pub struct Options {
     pub proxy_pull_policy: String,
     pub allow_external_addresses: bool,
     pub cluster_domain: String,
+    pub mesh: Option<MeshOptions>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +57,7 @@ pub enum Error {
     Config(#[from] kube::config::InferConfigError),
     #[error("cannot make a client: {0}")]
     Client(#[from] kube::Error),
-    #[error("cannot listen for proxies: {0}")]
+    #[error("cannot listen: {0}")]
     Listen(#[from] std::io::Error),
     #[error("a task of the controller ended")]
     TaskEnded,
@@ -90,11 +95,16 @@ impl Controller {
         let watcher = watch::Watcher::new(client.clone(), registry);
         let sources = inputs::start(&watcher, &events, &mut tasks);
         let referenced = referenced::start(&watcher, &events, &mut tasks);
+        if let Some(mesh) = &options.mesh {
+            let listener = TcpListener::bind((any, mesh.webhook_port)).await?;
+            mesh::start(&watcher, (&options, mesh), (listener, tls.clone(), roots.clone()), &mut tasks);
+        }
+        let members = Arc::new(mesh::Members::new(options.mesh.is_some()));
         let provisioner = Arc::new(provision::Provisioner::new(client.clone(), &options, roots, events.clone()));
         let sources = sources + provisioner.start(&watcher, lease.leadership(), &mut tasks);
         let writer = Arc::new(status::Writer::new(client.clone(), &options, store.clone(), registry));
         tasks.spawn(writer.clone().run(lease.leadership()));
-        let authenticate = authenticate::by_token_review(client, provisioner.clone());
+        let authenticate = authenticate::by_token_review(client, provisioner.clone(), members.clone());
         tasks.spawn(
             Server::new(store.clone(), authenticate, tls.clone(), lease.other_leader(), registry).serve(listener),
         );
@@ -103,9 +113,10 @@ impl Controller {
             allow_external_addresses: options.allow_external_addresses,
             cluster_domain: options.cluster_domain.as_str().into(),
             reserved_port: Some(PROXY_ADMIN_PORT),
+            mesh: options.mesh.is_some(),
             ..Settings::default()
         };
-        let outputs = pipeline::Outputs { store, writer, provisioner, referenced, tls };
+        let outputs = pipeline::Outputs { store, writer, provisioner, referenced, members, tls };
         Ok(Self { tasks, pipeline: pipeline::Pipeline::new(settings, inbox, sources, outputs, registry), lease })
     }
 

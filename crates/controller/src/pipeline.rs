@@ -16,6 +16,7 @@ use tokio::sync::mpsc::Receiver;
 
 use crate::{
     authority::Tls,
+    mesh::Members,
     provision::Provisioner,
     referenced::Referenced,
     status::{Stored, Writer},
@@ -43,6 +44,7 @@ pub(crate) struct Outputs {
     pub writer: Arc<Writer>,
     pub provisioner: Arc<Provisioner>,
     pub referenced: Arc<Referenced>,
+    pub members: Arc<Members>,
     pub tls: Tls,
 }
 
@@ -97,6 +99,9 @@ impl Pipeline {
     fn take(&mut self, event: Event) {
         match event {
             Event::Object { key, object, stored } => {
+                if key.kind == Kind::Namespace {
+                    self.outputs.members.record(&key.name.name, object.as_deref());
+                }
                 if key.kind.has_status() {
                     self.stored.insert(key.clone(), stored);
                 }
@@ -140,6 +145,7 @@ impl Pipeline {
         let listeners = output.resources.keys().filter(|key| key.kind == portico_ir::Kind::Listener);
         let changed_listeners = listeners.map(|key| key.gateway.clone()).collect();
         store.publish(output.resources);
+        self.outputs.members.open();
         // Not those that were merely observed: a refusal whose text varies would then be tried again without pause.
         let edited = self.stored.keys().filter(|key| key.kind == Kind::Gateway).map(|key| key.name.clone());
         self.observed.extend(output.workloads.keys().cloned());

@@ -1,5 +1,6 @@
 //! Gives each Gateway its proxies, and watches what becomes of them.
 
+mod container;
 mod inventory;
 mod names;
 mod reconcile;
@@ -22,10 +23,8 @@ use tokio::{
     time::sleep,
 };
 
-use self::{
-    inventory::{Inventory, Part},
-    render::Defaults,
-};
+use self::inventory::{Inventory, Part};
+pub(crate) use self::{container::ProxyContainer, names::PROXY_LABEL};
 use crate::{
     Options,
     authority::Roots,
@@ -42,7 +41,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
 pub(crate) struct Provisioner {
     client: Client,
-    defaults: Defaults,
+    container: ProxyContainer,
     roots: Roots,
     events: Sender<Event>,
     state: Mutex<State>,
@@ -76,7 +75,14 @@ impl State {
 
 impl Provisioner {
     pub fn new(client: Client, options: &Options, roots: Roots, events: Sender<Event>) -> Self {
-        Self { client, defaults: Defaults::new(options), roots, events, state: Mutex::default(), wake: Notify::new() }
+        Self {
+            client,
+            container: ProxyContainer::new(options),
+            roots,
+            events,
+            state: Mutex::default(),
+            wake: Notify::new(),
+        }
     }
 
     /// Returns the number of sources that will each report [`Event::Listed`] once.

@@ -76,13 +76,13 @@ pub fn roots(authorities: &[Authority]) -> String {
     authorities.iter().map(|authority| &*authority.certificate).collect()
 }
 
-/// Issues a certificate that is never stored.
-pub fn server_config(authorities: &[Authority], now: SystemTime) -> Result<Arc<ServerConfig>, Error> {
+/// Issues a certificate that is never stored. The API server knows the webhook by the name of its `service`.
+pub fn server_config(authorities: &[Authority], service: &str, now: SystemTime) -> Result<Arc<ServerConfig>, Error> {
     let signer =
         authorities.iter().find(|authority| authority.expiry() > Some(now + HANDOVER_LEAD)).ok_or(Error::Empty)?;
     let issuer = Issuer::from_ca_cert_pem(&signer.certificate, KeyPair::from_pem(&signer.key)?)?;
     let key = KeyPair::generate()?;
-    let mut params = CertificateParams::new([SERVER_NAME.to_owned()])?;
+    let mut params = CertificateParams::new([SERVER_NAME, service].map(String::from))?;
     (params.not_before, params.not_after) = ((now - DAY).into(), (now + HANDOVER_LEAD).into());
     let chain = vec![params.signed_by(&key, &issuer)?.into()];
     let config = ServerConfig::builder_with_provider(default_provider().into())
@@ -134,6 +134,6 @@ mod tests {
         let [one, other] = [(); 2].map(|()| Authority::generate(now).unwrap());
         let renewed = renew(&[Authority { key: other.key, ..one.clone() }], now).unwrap();
         assert!(renewed.len() == 1 && renewed[0].certificate != one.certificate);
-        assert!(server_config(&renewed, now).is_ok());
+        assert!(server_config(&renewed, "portico.test.svc", now).is_ok());
     }
 }

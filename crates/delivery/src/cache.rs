@@ -74,10 +74,12 @@ fn append(log: &File, changes: &[Change]) -> io::Result<()> {
 fn replay(path: &Path) -> Option<Vec<Change>> {
     let mut lines = BufReader::new(File::open(path).ok()?).lines().map_while(Result::ok);
     lines.next().filter(|version| version.parse() == Ok(SCHEMA_VERSION))?;
-    let changes = lines.map_while(|line| serde_json::from_str::<Vec<Change>>(&line).ok()).flatten();
+    let mut transactions = lines.map_while(|line| serde_json::from_str::<Vec<Change>>(&line).ok()).peekable();
+    // An empty config is a config too: a sidecar has one until there is a route.
+    transactions.peek()?;
+    let changes = transactions.flatten();
     let latest: BTreeMap<_, _> = changes.map(|change| (change.key.clone(), change)).collect();
-    let live: Vec<_> = latest.into_values().filter(|change| change.value.is_some()).collect();
-    (!live.is_empty()).then_some(live)
+    Some(latest.into_values().filter(|change| change.value.is_some()).collect())
 }
 
 #[cfg(test)]

@@ -20,6 +20,8 @@ pub use store::{Progress, Store};
 /// The audience of the token with which a proxy proves itself. No API server accepts it.
 pub const AUDIENCE: &str = "portico.dev/config";
 
+/// The same for a sidecar. Any pod can have such a token, so it opens nothing but the mesh.
+pub const MESH_AUDIENCE: &str = "portico.dev/mesh";
 const HEARTBEAT: Duration = Duration::from_secs(3);
 /// A stream that is silent or blocked for this long is replaced.
 const STALL: Duration = Duration::from_secs(12);

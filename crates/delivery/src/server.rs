@@ -28,8 +28,11 @@ const MAX_AGE: Duration = Duration::from_secs(3600);
 
 /// What a verified token says. Nothing that a proxy asks for widens it.
 pub struct Identity {
-    pub gateway: Name,
+    /// The Gateways whose resources it gets. There is at least one.
+    pub scopes: Vec<Name>,
     pub pod: Name,
+    /// A sidecar's scopes may well be empty, whereas a Gateway with no resources is one that we do not know.
+    pub is_sidecar: bool,
 }
 
 /// Turns a token into an identity, or says why not.

@@ -1,20 +1,20 @@
 //! Each Gateway's resources, and how each connected proxy differs from them.
 
+mod session;
+
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use portico_ir::{Key, Kind, Name, Resource};
 use tokio::sync::{Notify, watch};
 
+pub(crate) use self::session::Session;
 use crate::{
     Identity,
     wire::{Hash, hash},
 };
-
-/// How much a proxy may report of keys that we do not have.
-const MAX_STRAY_BYTES: usize = 32 << 20;
 
 pub struct Store {
     scopes: Mutex<HashMap<Name, Scope>>,
@@ -135,93 +135,24 @@ impl Store {
         Some(progress)
     }
 
+    /// The pods that have a stream for this scope.
+    pub fn connected(&self, gateway: &Name) -> Vec<Name> {
+        let scopes = lock(&self.scopes);
+        let peers = scopes.get(gateway).into_iter().flat_map(|scope| &scope.peers);
+        let pods: BTreeSet<_> = peers.filter(|(_, peer)| peer.has_reported).map(|((pod, _), _)| pod.clone()).collect();
+        pods.into_iter().collect()
+    }
+
     /// A pod's new stream takes the place of its old one.
     pub(crate) fn join(&self, identity: Identity, is_witness: bool) -> Session<'_> {
-        let mut scopes = lock(&self.scopes);
-        let scope = scopes.entry(identity.gateway.clone()).or_default();
-        let (differs, wake) =
-            (scope.resources.keys().map(|key| (key.clone(), None)).collect(), Arc::<Notify>::default());
-        let key = (identity.pod, is_witness);
-        if let Some(old) = scope.peers.insert(
-            key.clone(),
-            Peer { differs, failing: Vec::new(), has_reported: false, stray_bytes: 0, wake: wake.clone() },
-        ) {
-            old.wake.notify_one();
+        let (mut scopes, key, wake) =
+            (lock(&self.scopes), (identity.pod.clone(), is_witness), Arc::<Notify>::default());
+        for name in &identity.scopes {
+            let scope = scopes.entry(name.clone()).or_default();
+            let differs = scope.resources.keys().map(|key| (key.clone(), None)).collect();
+            let peer = Peer { differs, failing: Vec::new(), has_reported: false, stray_bytes: 0, wake: wake.clone() };
+            scope.peers.insert(key.clone(), peer).inspect(|old| old.wake.notify_one());
         }
-        Session { store: self, gateway: identity.gateway, key, wake }
-    }
-}
-
-/// One stream's place in the store. Its methods give `None` once it must end.
-pub(crate) struct Session<'a> {
-    store: &'a Store,
-    gateway: Name,
-    key: (Name, bool),
-    pub wake: Arc<Notify>,
-}
-
-pub(crate) type Outstanding = Vec<(Key, Option<(Hash, Resource)>)>;
-
-impl Session<'_> {
-    fn with<T>(&self, work: impl FnOnce(&BTreeMap<Key, (Hash, Resource)>, &mut Peer) -> T) -> Option<T> {
-        let mut scopes = lock(&self.store.scopes);
-        let Scope { resources, peers } = scopes.get_mut(&self.gateway)?;
-        Some(work(resources, peers.get_mut(&self.key).filter(|peer| Arc::ptr_eq(&peer.wake, &self.wake))?))
-    }
-
-    pub fn have(&self, report: Vec<(Key, Option<Hash>)>) -> Option<()> {
-        let is_bounded = self.with(|resources, peer| {
-            for (key, theirs) in report {
-                let ours = resources.get(&key).map(|ours| ours.0);
-                if ours.is_none() && theirs.is_some() {
-                    peer.stray_bytes += key.gateway.len() + key.name.len() + 100;
-                }
-                peer.note(&key, theirs, ours);
-            }
-            peer.stray_bytes <= MAX_STRAY_BYTES
-        });
-        is_bounded?.then_some(())
-    }
-
-    pub fn failing(&self, mut keys: Vec<Key>) -> Option<()> {
-        self.with(|resources, peer| {
-            keys.retain(|key| resources.contains_key(key));
-            keys.sort_unstable();
-            peer.failing = keys;
-        })?;
-        self.store.reports.send_replace(());
-        Some(())
-    }
-
-    pub fn done(&self) -> Option<()> {
-        let is_late =
-            self.with(|_, peer| !std::mem::replace(&mut peer.has_reported, true) && !peer.differs.is_empty())?;
-        let mut arrivals = lock(&self.store.arrivals);
-        if is_late && !arrivals.contains(&self.gateway) {
-            arrivals.push(self.gateway.clone());
-        }
-        self.store.reports.send_replace(());
-        Some(())
-    }
-
-    /// The inner `None` is for a Gateway that we do not know: its proxy is told nothing, rather than to serve nothing.
-    pub fn outstanding(&self) -> Option<Option<Outstanding>> {
-        let marker = Key { gateway: self.gateway.clone(), kind: Kind::Gateway, name: Name::default() };
-        self.with(|resources, peer| {
-            resources
-                .contains_key(&marker)
-                .then(|| peer.differs.keys().map(|key| (key.clone(), resources.get(key).cloned())).collect())
-        })
-    }
-}
-
-impl Drop for Session<'_> {
-    fn drop(&mut self) {
-        let mut scopes = lock(&self.store.scopes);
-        let Some(scope) = scopes.get_mut(&self.gateway) else { return };
-        scope.peers.retain(|_, peer| !Arc::ptr_eq(&peer.wake, &self.wake));
-        if scope.resources.is_empty() && scope.peers.is_empty() {
-            scopes.remove(&self.gateway);
-        }
+        Session { store: self, identity, key, wake }
     }
 }

@@ -24,6 +24,8 @@ pub struct Backend {
 pub enum BackendProtocol {
     Http1,
     Http2,
+    /// The version of HTTP that the client spoke.
+    SameHttp,
     /// Bytes that the proxy decrypted, and may encrypt again.
     Stream,
     /// Bytes that the proxy passes on as they are.

@@ -33,3 +33,8 @@ pub fn parse(json: &[u8]) -> Result<Vec<Key>, &'static str> {
     let keys: Vec<_> = set.keys.iter().filter_map(usable).take(MAX_KEYS).collect();
     if keys.is_empty() { Err("it has no key for signatures") } else { Ok(keys) }
 }
+
+/// Whether knowing the set is enough to sign a token.
+pub fn has_shared_key(json: &[u8]) -> bool {
+    parse(json).is_ok_and(|keys| keys.iter().any(|key| key.key.family() == jsonwebtoken::AlgorithmFamily::Hmac))
+}

@@ -1,6 +1,6 @@
 //! Listeners and their certificates.
 
-use std::fmt;
+use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,20 @@ pub struct Listener {
     pub client_validation: Option<ClientValidation>,
     #[serde(default)]
     pub settings: ListenerSettings,
+    /// Such a listener opens no port. It serves the connections that a sidecar captures.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frontend: Option<Frontend>,
+}
+
+/// A Service's virtual addresses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Frontend {
+    pub addresses: Vec<IpAddr>,
+    /// It takes the place of the producer's frontend for the same address.
+    pub is_consumers: bool,
+    /// Otherwise the first bytes of each connection tell whether it is.
+    pub is_known_http: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -28,7 +28,7 @@ fn build(kind: Kind, version: &str) -> Schema {
         Kind::ConfigMap => return core::config_map(base),
         Kind::Namespace => ignored(),
         Kind::Service => core::service().required(),
-        Kind::GatewayClass => gateway::class().required(),
+        Kind::GatewayClass | Kind::XMesh => gateway::class().required(),
         Kind::Gateway => gateway::gateway().required(),
         Kind::ListenerSet => gateway::listener_set().required(),
         Kind::ReferenceGrant => gateway::reference_grant().required(),

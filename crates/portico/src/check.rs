@@ -38,6 +38,7 @@ pub fn run(args: Args) -> ExitCode {
     reload.diagnostics.iter().for_each(complain);
     let mut translator = Translator::new(Settings {
         mode: Mode::Files { class: args.class, shared_ports: false },
+        mesh: true,
         ..Settings::default()
     });
     for (key, document) in reload.changes {

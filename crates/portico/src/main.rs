@@ -2,11 +2,13 @@
 
 mod admin;
 mod check;
-mod cluster;
+mod controller;
 mod demo;
 mod process;
+mod proxy;
 mod report;
 mod run;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -38,11 +40,13 @@ enum Command {
     /// unreadable or an API server would refuse it.
     Check(check::Args),
     /// Wait until every ready proxy serves a route's current generation.
-    Wait(cluster::WaitArgs),
+    Wait(wait::Args),
     /// Run the controller in a cluster. The Helm chart starts it.
-    Controller(cluster::ControllerArgs),
-    /// Run a Gateway's proxy in a cluster. The controller starts it.
-    Proxy(cluster::ProxyArgs),
+    Controller(controller::Args),
+    /// Run a Gateway's proxy, or a sidecar, in a cluster. The controller starts it.
+    Proxy(proxy::Args),
+    /// Redirect a pod's connections to its sidecar. The webhook adds this step.
+    Capture(proxy::CaptureArgs),
 }
 
 fn main() -> ExitCode {
@@ -52,9 +56,10 @@ fn main() -> ExitCode {
         Command::Check(args) => Ok(check::run(args)),
         Command::Demo(args) => process::block_on(0, demo::run(args)),
         Command::Run(args) => process::block_on(0, run::run(args)),
-        Command::Wait(args) => process::block_on(0, cluster::wait(args)),
-        Command::Proxy(args) => process::block_on(1, cluster::proxy(args)),
-        Command::Controller(args) => process::block_on(2, cluster::controller(args)),
+        Command::Wait(args) => process::block_on(0, wait::run(args)),
+        Command::Proxy(args) => process::block_on(1, proxy::run(args)),
+        Command::Capture(args) => proxy::capture(&args),
+        Command::Controller(args) => process::block_on(2, controller::run(args)),
     };
     outcome.unwrap_or_else(|error| {
         report::complain(format_args!("error: {error}"));

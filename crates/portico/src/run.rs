@@ -93,7 +93,7 @@ pub async fn serve(
 ) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::listen()?;
     let mut registry = Registry::with_prefix("portico_proxy");
-    let options = Options { bind: Some(serving.bind), threads: process::threads(serving.threads) };
+    let options = Options { bind: Some(serving.bind), threads: process::threads(serving.threads), capture: None };
     let settings = Settings {
         mode: Mode::Files { class, shared_ports: true },
         reserved_port: serving.admin.map(|admin| admin.port()),

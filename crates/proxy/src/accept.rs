@@ -2,6 +2,7 @@
 
 use std::{io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
 
+use bytes::BytesMut;
 use portico_ir::{Family, Port};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -10,7 +11,7 @@ use tokio::{
 };
 
 use crate::{
-    Stream, http, proxy_protocol, relay,
+    Stream, capture, http, proxy_protocol, relay,
     snapshot::PortSettings,
     tls::{self, Opened},
     worker::Worker,
@@ -53,6 +54,8 @@ pub(crate) struct Accepted {
     /// What a PROXY header said, if there was one.
     pub peer: SocketAddr,
     pub settings: Arc<PortSettings>,
+    /// The Service that a captured connection was made to. `port` is then that Service's.
+    pub destination: Option<SocketAddr>,
 }
 
 fn dispatch(worker: &Rc<Worker>, port: Port, stream: TcpStream, peer: SocketAddr) {
@@ -65,6 +68,7 @@ fn dispatch(worker: &Rc<Worker>, port: Port, stream: TcpStream, peer: SocketAddr
         port,
         peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
         settings,
+        destination: None,
     };
     worker.spawn_connection(async move {
         connection(accepted, family, stream).await;
@@ -82,6 +86,9 @@ async fn connection(mut accepted: Accepted, family: Family, mut stream: TcpStrea
         }
     }
     let opened = match family {
+        Family::Opaque if accepted.worker.snapshot().is_sidecar => {
+            return Box::pin(capture::serve(accepted, stream)).await;
+        }
         Family::Http => Opened::Http(Stream::Left(stream), None),
         Family::Opaque => Opened::Bytes { stream: Stream::Left(stream), server_name: String::new(), hello: None },
         Family::Tls => match Box::pin(timeout(patience, tls::accept(&accepted.worker, accepted.port, stream))).await {
@@ -94,7 +101,7 @@ async fn connection(mut accepted: Accepted, family: Family, mut stream: TcpStrea
         },
     };
     match opened {
-        Opened::Http(stream, session) => http::serve(accepted, stream, session).await,
+        Opened::Http(stream, session) => http::serve(accepted, (stream, BytesMut::new()), session).await,
         Opened::Bytes { stream, server_name, hello } => {
             Box::pin(relay::serve(accepted, server_name, stream, hello)).await
         }

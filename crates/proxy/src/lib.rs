@@ -5,12 +5,14 @@
 
 mod accept;
 mod alarm;
+mod capture;
 mod error;
 mod framing;
 mod http;
 pub mod limits;
 mod metrics;
 mod proxy_protocol;
+pub mod redirect;
 mod relay;
 mod snapshot;
 mod socket;
@@ -43,6 +45,8 @@ pub struct Options {
     /// `None` is every address, of IPv6 too if the host has it.
     pub bind: Option<IpAddr>,
     pub threads: NonZeroUsize,
+    /// Makes it a sidecar: the port to which its pod's connections to Services are redirected.
+    pub capture: Option<u16>,
 }
 
 pub struct Proxy {
@@ -61,7 +65,7 @@ impl Proxy {
             .map(|index| Handle::spawn(index, Arc::clone(&verdicts)))
             .collect::<io::Result<Vec<_>>>()?;
         registry.register_collector(Box::new(metrics::Totals(workers.iter().map(Handle::counters).collect())));
-        let builder = Builder::new().map_err(io::Error::other)?;
+        let builder = Builder::new(options.capture).map_err(io::Error::other)?;
         Ok(Self { bind: options.bind, builder, published: Arc::default(), bound: BTreeSet::new(), workers })
     }
 

@@ -23,6 +23,8 @@ pub const FAILOVERS: u32 = 3;
 pub const BACKEND_SILENCE: Duration = Duration::from_secs(300);
 /// For a gRPC stream, WebSocket or TCP connection with no traffic.
 pub const STREAM_IDLE: Duration = Duration::from_secs(3600);
+/// For a connection that a sidecar merely passes on. Its ends do not know of a proxy, and may keep it for good.
+pub const PASSTHROUGH_IDLE: Duration = Duration::from_secs(30 * 24 * 3600);
 /// For a request that waits its turn under a backend's limit, when the rule sets no timeout.
 pub const PENDING_TIMEOUT: Duration = Duration::from_secs(30);
 pub const POOL_IDLE: Duration = Duration::from_secs(55);

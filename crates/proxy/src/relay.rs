@@ -6,6 +6,7 @@ use std::{
     io,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::{Buf, Bytes};
@@ -28,7 +29,9 @@ const BUFFER: usize = 16 << 10;
 /// `hello` is the start of a TLS connection that is passed through.
 pub(crate) async fn serve(accepted: Accepted, server_name: String, client: Stream, hello: Option<Bytes>) {
     match Box::pin(connect(&accepted, &server_name, hello.is_some())).await {
-        Ok((backend, _lease)) => run((client, hello.unwrap_or_default()), (backend, Bytes::new())).await,
+        Ok((backend, _lease)) => {
+            run((client, hello.unwrap_or_default()), (backend, Bytes::new()), limits::STREAM_IDLE).await
+        }
         Err(error) => accepted.worker.report(error, accepted.peer.ip()),
     }
 }
@@ -62,7 +65,7 @@ async fn connect(accepted: &Accepted, server_name: &str, is_encrypted: bool) -> 
 }
 
 /// Each side comes with what has been read from it already. Closing one direction leaves the other open.
-pub(crate) async fn run(client: (Stream, Bytes), backend: (Stream, Bytes)) {
+pub(crate) async fn run(client: (Stream, Bytes), backend: (Stream, Bytes), idle: Duration) {
     let active = Cell::new(true);
     let side = |(stream, unread)| Side { stream, unread, active: &active };
     let (mut client, mut backend) = (side(client), side(backend));
@@ -75,7 +78,7 @@ pub(crate) async fn run(client: (Stream, Bytes), backend: (Stream, Bytes)) {
         if active.take() {
             since = Instant::now();
         }
-        alarm.poll(cx, since + limits::STREAM_IDLE)
+        alarm.poll(cx, since + idle)
     })
     .await;
 }

@@ -8,7 +8,12 @@ mod matcher;
 mod rule;
 mod table;
 
-use std::{collections::BTreeMap, hash::BuildHasher, net::IpAddr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    hash::BuildHasher,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use portico_ir::{self as ir, Family, Port, hostname};
 
@@ -53,11 +58,14 @@ impl Id {
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     pub version: u64,
+    pub is_sidecar: bool,
     /// With the number of listeners on each.
     ports: BTreeMap<Port, (Family, Arc<PortSettings>, usize)>,
     /// By the hash of port and hostname.
     listeners: Map<u64, Arc<Listener>>,
     hasher: foldhash::quality::RandomState,
+    /// By address, and by whether the routes are a consumer's.
+    frontends: Map<(SocketAddr, bool), Arc<Listener>>,
     certificates: Map<Id, Arc<tls::Certificate>>,
     backends: Map<Id, Arc<Backend>>,
     /// The backends that have a health check.
@@ -97,6 +105,13 @@ impl Snapshot {
             let listener = self.listeners.get(&self.listener_slot(port, candidate))?;
             (listener.port == port && hostname::index_key(&listener.hostname) == candidate).then_some(&**listener)
         })
+    }
+
+    pub fn frontend(&self, destination: SocketAddr) -> Option<&Listener> {
+        [true, false]
+            .into_iter()
+            .find_map(|is_consumers| self.frontends.get(&(destination, is_consumers)))
+            .map(Arc::as_ref)
     }
 
     pub fn certificate(&self, id: Id) -> Option<&tls::Certificate> {

@@ -28,6 +28,11 @@ pub fn route(kind: &str, name: &str, fields: &str) -> String {
     spec(kind, name, &format!("parentRefs: [{{name: edge}}], {fields}"))
 }
 
+/// A route on a Service. `parent` is its name, and any further fields of the reference.
+pub fn mesh_route(kind: &str, name: &str, parent: &str, rules: &str) -> String {
+    spec(kind, name, &format!("parentRefs: [{{group: '', kind: Service, name: {parent}}}], rules: [{rules}]"))
+}
+
 pub fn http_route(name: &str, rules: &str) -> String {
     route("HTTPRoute", name, &format!("rules: [{rules}]"))
 }
@@ -83,7 +88,10 @@ pub fn created(year: u16, manifest: &str) -> String {
 pub fn policy(kind: &str, name: &str, target: &str, fields: &str) -> String {
     let targets = target.split_once('/').map(|(kind, rest)| {
         let (name, section) = rest.split_once('#').map_or((rest, None), |(name, section)| (name, Some(section)));
-        json!({"group": if kind == "Service" { "" } else { "gateway.networking.k8s.io" }, "kind": kind, "name": name, "sectionName": section})
+        let group = if kind == "Service" { "" } else { "gateway.networking.k8s.io" };
+        let mut target = json!({"group": group, "kind": kind, "name": name});
+        section.iter().for_each(|section| target["sectionName"] = json!(section));
+        target
     });
     let spec = format!("spec: {{targetRefs: {}, {}}}", json!(targets.as_slice()), fields.replace('\n', " "));
     object("portico.dev/v1alpha1", kind, name, &spec)

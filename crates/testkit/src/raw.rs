@@ -13,7 +13,14 @@ use crate::soon;
 pub async fn serve<F: Future<Output: Send> + Send + 'static>(
     script: impl Fn(TcpStream, usize) -> F + Send + 'static,
 ) -> SocketAddr {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    serve_on("127.0.0.1:0", script).await
+}
+
+pub async fn serve_on<F: Future<Output: Send> + Send + 'static>(
+    address: &str,
+    script: impl Fn(TcpStream, usize) -> F + Send + 'static,
+) -> SocketAddr {
+    let listener = TcpListener::bind(address).await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(async move {
         for earlier in 0.. {

@@ -38,6 +38,20 @@ const FEATURES: [(Kind, &str); 9] = [
 const EXPERIMENTAL: [(Kind, &str); 1] =
     [(Kind::HttpRoute, "HTTPRouteRetry HTTPRouteRetryBackendTimeout HTTPRouteRetryConnectionError")];
 
+/// Sorted.
+pub(crate) const MESH: [&str; 10] = [
+    "Mesh",
+    "MeshClusterIPMatching",
+    "MeshConsumerRoute",
+    "MeshHTTPRouteBackendRequestHeaderModification",
+    "MeshHTTPRouteNamedRouteRule",
+    "MeshHTTPRouteQueryParamMatching",
+    "MeshHTTPRouteRedirectPath",
+    "MeshHTTPRouteRedirectPort",
+    "MeshHTTPRouteRewritePath",
+    "MeshHTTPRouteSchemeRedirect",
+];
+
 /// Sorted. Other controllers act on this list, so what the installed CRDs cannot express is left out.
 pub(crate) fn supported(bundle: Option<&Bundle>) -> Vec<&'static str> {
     let has = |kind: &Kind, experimental: bool| {

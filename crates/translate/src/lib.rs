@@ -17,6 +17,7 @@ use portico_ir as ir;
 
 pub use engine::Translator;
 pub use features::SUPPORTED_VERSION;
+pub use stages::mesh::{is_mesh_scope, mesh_scopes};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -27,6 +28,8 @@ pub struct Settings {
     pub cluster_domain: Name,
     /// The admin port, which no listener may take.
     pub reserved_port: Option<u16>,
+    /// Whether routes may have Services as parents.
+    pub mesh: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -7,6 +7,7 @@ mod class;
 mod destination;
 mod gateway;
 mod listeners;
+pub(crate) mod mesh;
 mod objects;
 mod parameters;
 mod parent;
@@ -24,6 +25,7 @@ use portico_ir as ir;
 use self::{
     attachment::{Attachments, HostKey},
     backend::BackendKey,
+    mesh::FrontendKey,
     parent::{Attachable, Claim, Parent, PortKey},
     reference::GrantKey,
 };
@@ -103,6 +105,8 @@ database! {
         /// By parent and listener.
         attached_routes as AttachedRoute: (ObjectKey, Name) => ObjectKey,
         backend_users as BackendUser: Arc<BackendKey> => ObjectKey,
+        frontend_routes as FrontendRoute: Arc<FrontendKey> => ObjectKey,
+        grpc_frontends as GrpcFrontend: Arc<FrontendKey> => NamespacedName,
     }
 }
 
@@ -115,12 +119,14 @@ pub(crate) enum Task {
     CaBundle(ObjectKey),
     Policy(ObjectKey),
     Class(ObjectKey),
+    Mesh(ObjectKey),
     Gateway(ObjectKey),
     Parent(ObjectKey),
     Listeners(ObjectKey),
     Certificate(Arc<(NamespacedName, NamespacedName)>),
     Attachment(ObjectKey),
     Route(ObjectKey),
+    Frontend(Arc<FrontendKey>),
     Filter(Arc<(NamespacedName, NamespacedName)>),
     Backend(Arc<BackendKey>),
     PolicyStatus(ObjectKey),
@@ -148,6 +154,7 @@ impl Task {
             Kind::Secret => &[Task::KeyPair, Task::CaBundle],
             Kind::ConfigMap => &[Task::CaBundle],
             Kind::GatewayClass => &[Task::Class],
+            Kind::XMesh => &[Task::Mesh],
             Kind::Gateway => &[Task::Gateway, Task::Parent, Task::Listeners, Task::ParentStatus],
             Kind::ListenerSet => &[Task::Parent, Task::Listeners, Task::ParentStatus],
             kind if kind.is_policy() => &[Task::Policy, Task::PolicyStatus],
@@ -163,6 +170,7 @@ impl Task {
             Link::CertificateUser(key, _) => Some(Task::Certificate(key.clone())),
             Link::PolicyUser(key, _) => Some(Task::Filter(key.clone())),
             Link::BackendUser(key, _) => Some(Task::Backend(key.clone())),
+            Link::FrontendRoute(key, _) => Some(Task::Frontend(key.clone())),
             _ => None,
         }
     }
@@ -173,10 +181,10 @@ impl Task {
             Certificate(key) => db.certificate_users.contains(key),
             Filter(key) => db.policy_users.contains(key),
             Backend(key) => db.backend_users.contains(key),
-            Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Gateway(key) | Parent(key)
-            | Listeners(key) | Policy(key) | Attachment(key) | Route(key) | PolicyStatus(key) | ParentStatus(key) => {
-                db.objects.contains(key)
-            }
+            Frontend(key) => db.frontend_routes.contains(key),
+            Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Mesh(key) | Gateway(key)
+            | Parent(key) | Listeners(key) | Policy(key) | Attachment(key) | Route(key) | PolicyStatus(key)
+            | ParentStatus(key) => db.objects.contains(key),
         }
     }
 
@@ -194,6 +202,8 @@ impl Task {
             Task::Slice(key) => backend::index_slice(cx, key),
             Task::Certificate(key) => certificate::emit(cx, &key.0, &key.1),
             Task::Route(key) => route::run(cx, key),
+            Task::Mesh(key) => mesh::report(cx, key),
+            Task::Frontend(key) => mesh::emit_frontend(cx, key),
             Task::Backend(key) => backend::run(cx, key),
             Task::Filter(key) => policies::emit_filter(cx, &key.0, &key.1),
             Task::PolicyStatus(key) => policies::report(cx, key),

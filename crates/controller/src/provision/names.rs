@@ -3,7 +3,7 @@
 use portico_api::NamespacedName;
 
 /// Marks an object as ours, and selects a Gateway's pods. Its value is the objects' name.
-pub(super) const PROXY_LABEL: &str = "portico.dev/proxy";
+pub(crate) const PROXY_LABEL: &str = "portico.dev/proxy";
 /// The annotation with the class that an object was made for.
 pub(super) const CLASS: &str = "portico.dev/class";
 

@@ -93,7 +93,7 @@ impl Provisioner {
         plan: &Plan,
     ) -> Result<(), Failure> {
         let roots = self.roots.borrow().clone();
-        let renderer = Renderer { defaults: &self.defaults, roots: &roots, name, gateway, uid, ports, plan };
+        let renderer = Renderer { container: &self.container, roots: &roots, name, gateway, uid, ports, plan };
         let mut refusal = None;
         for part in Part::GENERATED {
             let outcome = match (renderer.render(part), self.existing(part, name)) {

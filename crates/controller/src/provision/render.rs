@@ -7,30 +7,13 @@ use portico_translate::Plan;
 use serde_json::{Value, json};
 
 use super::{
+    ProxyContainer,
     inventory::Part,
     names::{CLASS, PROXY_LABEL, label_value},
 };
-use crate::{Options, PROXY_ADMIN_PORT};
-
-/// The controller's own settings for every proxy.
-pub(super) struct Defaults {
-    image: String,
-    pull_policy: String,
-    controller: String,
-}
-
-impl Defaults {
-    pub fn new(options: &Options) -> Self {
-        Self {
-            image: options.proxy_image.clone(),
-            pull_policy: options.proxy_pull_policy.clone(),
-            controller: options.service.clone(),
-        }
-    }
-}
 
 pub(super) struct Renderer<'a> {
-    pub defaults: &'a Defaults,
+    pub container: &'a ProxyContainer,
     pub roots: &'a str,
     pub name: &'a NamespacedName,
     pub gateway: &'a NamespacedName,
@@ -114,7 +97,6 @@ impl Renderer<'_> {
     fn deployment(&self) -> Value {
         let parameters = &self.plan.parameters;
         let deployment = &parameters.deployment;
-        let token = json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}});
         json!({
             "replicas": deployment.replicas.filter(|_| parameters.horizontal_pod_autoscaler.is_none()),
             "selector": {"matchLabels": self.selector()},
@@ -136,10 +118,7 @@ impl Renderer<'_> {
                         "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
                     },
                     "containers": [self.container()],
-                    "volumes": [
-                        {"name": "token", "projected": {"sources": [token]}},
-                        {"name": "cache", "emptyDir": {"medium": "Memory", "sizeLimit": "256Mi"}},
-                    ],
+                    "volumes": ProxyContainer::volumes(AUDIENCE),
                     "imagePullSecrets": deployment.image_pull_secrets,
                     "nodeSelector": Some(&deployment.node_selector).filter(|all| !all.is_empty()),
                     "tolerations": deployment.tolerations,
@@ -153,33 +132,15 @@ impl Renderer<'_> {
 
     fn container(&self) -> Value {
         let deployment = &self.plan.parameters.deployment;
-        let probe = |path, period, failures| json!({"httpGet": {"path": path, "port": "admin"}, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures});
+        let mut container = self.container.render("proxy", self.roots, &[]);
+        deployment.image.iter().for_each(|image| container["image"] = json!(image));
+        deployment.image_pull_policy.iter().for_each(|policy| container["imagePullPolicy"] = json!(policy));
         let resources = &deployment.resources;
         let mut requests = json!({"cpu": "10m", "memory": "32Mi"});
         resources.requests.iter().for_each(|(name, amount)| requests[name] = json!(amount));
-        json!({
-            "name": "proxy",
-            "image": deployment.image.as_ref().unwrap_or(&self.defaults.image),
-            "imagePullPolicy": deployment.image_pull_policy.map_or(json!(self.defaults.pull_policy), |policy| json!(policy)),
-            "args": [
-                "proxy",
-                format!("--controller={}", self.defaults.controller),
-                "--token-file=/var/run/portico/token/token",
-                "--cache-file=/var/run/portico/cache/config",
-            ],
-            "env": [{"name": "PORTICO_CONTROLLER_CA", "value": self.roots}],
-            "ports": [{"name": "admin", "containerPort": PROXY_ADMIN_PORT, "protocol": "TCP"}],
-            // Quick to see the first config, and in no hurry to restart a proxy that waits for one.
-            "startupProbe": probe("/readyz", 1, 3600),
-            "readinessProbe": probe("/readyz", 10, 3),
-            "livenessProbe": probe("/healthz", 10, 12),
-            "resources": {"requests": requests, "limits": Some(&resources.limits).filter(|all| !all.is_empty())},
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-            "volumeMounts": [
-                {"name": "token", "mountPath": "/var/run/portico/token", "readOnly": true},
-                {"name": "cache", "mountPath": "/var/run/portico/cache"},
-            ],
-        })
+        container["resources"] =
+            json!({"requests": requests, "limits": Some(&resources.limits).filter(|all| !all.is_empty())});
+        container
     }
 
     fn autoscaler(&self) -> Option<Value> {

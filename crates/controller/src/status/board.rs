@@ -11,7 +11,7 @@ use portico_api::{
     status::{Condition, Detail, ParentStatus, Reason, Status},
 };
 use portico_delivery::Store;
-use portico_translate::{gateway_name, route_key};
+use portico_translate::{gateway_name, is_mesh_scope, route_key};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -178,7 +178,9 @@ impl Board {
     ) -> Vec<Condition> {
         let judge = |parent: &ParentStatus| {
             let route = route_key(&parent.gateway, key);
-            let pods = self.ready.get(&route.gateway).map_or(&[][..], Vec::as_slice);
+            // No Service lists the sidecars, so those count that have a stream.
+            let sidecars = is_mesh_scope(&parent.gateway).then(|| self.store.connected(&route.gateway));
+            let pods = sidecars.as_ref().or(self.ready.get(&route.gateway)).map_or(&[][..], Vec::as_slice);
             live::condition(parent, pods, self.store.progress(&route, &parent.listeners, pods), was_live(parent))
         };
         parents(wanted).iter().map(judge).collect()

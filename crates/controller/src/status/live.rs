@@ -18,12 +18,13 @@ pub(super) fn condition(
     progress: Option<Progress>,
     was_live: bool,
 ) -> Condition {
+    let is_mesh = portico_translate::is_mesh_scope(&parent.gateway);
     let is_accepted =
         parent.conditions.iter().any(|condition| condition.kind == ConditionType::Accepted && condition.status);
     let problem = match progress {
         _ if !is_accepted => Some(Reason::NotAccepted.because("the route is not accepted")),
         None => Some(Reason::NotAccepted.because("none of the route's listeners can serve")),
-        _ if ready.is_empty() => {
+        _ if ready.is_empty() && !is_mesh => {
             Some(Reason::NoReadyProxy.because(format!("Gateway {} has no ready proxy", parent.gateway)))
         }
         Some(Progress { mut behind, unconfirmed }) => {
@@ -36,7 +37,12 @@ pub(super) fn condition(
                 .then(|| Reason::ProxiesLagging.because(format!("waiting for {}{more}", behind.join(", "))))
         }
     };
-    Condition::unless(problem.as_ref(), ConditionType::Live, Reason::Live, "Every ready proxy serves this generation")
+    let message = if is_mesh {
+        "Every connected sidecar serves this generation"
+    } else {
+        "Every ready proxy serves this generation"
+    };
+    Condition::unless(problem.as_ref(), ConditionType::Live, Reason::Live, message)
 }
 
 pub(super) fn is_stored_true(status: &Value, parent: &ParentStatus, generation: i64) -> bool {

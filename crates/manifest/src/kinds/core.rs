@@ -41,9 +41,11 @@ pub(super) fn service() -> Schema {
         ("externalName", text().max(254)),
         ("ports", list(port).unique(&["name"]).unique(&["port", "protocol"])),
         ("selector", labels()),
+        ("clusterIP", text()),
+        ("clusterIPs", list(text())),
         ("ipFamilies", list(choice(&["IPv4", "IPv6"]))),
     ])
-    .and_unread("clusterIP clusterIPs externalIPs ipFamilyPolicy sessionAffinity sessionAffinityConfig")
+    .and_unread("externalIPs ipFamilyPolicy sessionAffinity sessionAffinityConfig")
     .and_unread("loadBalancerIP loadBalancerSourceRanges loadBalancerClass allocateLoadBalancerNodePorts")
     .and_unread("externalTrafficPolicy internalTrafficPolicy trafficDistribution healthCheckNodePort")
     .and_unread("publishNotReadyAddresses")

@@ -3,6 +3,7 @@
 
 /// Each has a namespace of its own, so they run side by side.
 mod shared {
+    mod mesh;
     mod owned;
     mod parameters;
     mod policies;
@@ -17,9 +18,11 @@ mod alone {
     mod availability;
     mod crds;
     mod live;
+    mod mesh;
     mod zero_loss;
 }
 
+mod inside;
 mod kubectl;
 mod portico;
 mod space;

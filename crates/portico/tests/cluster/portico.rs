@@ -15,7 +15,7 @@ const CONTROLLERS: &str = "pods -n portico-system -l app.kubernetes.io/name=port
 pub struct Pod {
     pub name: String,
     pub ip: std::net::IpAddr,
-    container: String,
+    pub container: String,
 }
 
 impl Pod {
@@ -60,6 +60,10 @@ pub fn node_state() -> PathBuf {
         .into()
 }
 
+pub fn in_project(path: &str) -> String {
+    format!("{}/{path}", std::env::var("PORTICO_ROOT").unwrap())
+}
+
 pub async fn controllers() -> Vec<Pod> {
     Pod::ready(CONTROLLERS, 2).await
 }
@@ -91,8 +95,8 @@ pub async fn start_controllers() {
 }
 
 pub async fn upgrade(values: &str) {
-    let chart = format!("{}/charts/portico", std::env::var("PORTICO_ROOT").unwrap());
+    let [chart, file] = ["charts/portico", "tests/cluster/values.yaml"].map(in_project);
     let upgrade = format!("helm upgrade portico -n portico-system --reset-values --force-conflicts --wait {values}");
-    crate::kubectl::try_run(&upgrade, &[&chart], "").await.unwrap();
+    crate::kubectl::try_run(&upgrade, &[&chart, "--values", &file], "").await.unwrap();
     leader().await;
 }

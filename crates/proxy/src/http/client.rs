@@ -24,6 +24,8 @@ pub(super) struct Client {
     pub port: Port,
     pub peer: SocketAddr,
     pub settings: Arc<PortSettings>,
+    /// The Service that a captured connection was made to.
+    pub destination: Option<SocketAddr>,
     /// The peer's IP address as text.
     pub address: HeaderValue,
     pub tls: Option<Box<tls::Session>>,

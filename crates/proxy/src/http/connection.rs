@@ -27,11 +27,12 @@ use crate::{Stream, accept::Accepted, alarm::Alarm, limits, relay, tls, worker::
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 
-pub(crate) async fn serve(accepted: Accepted, mut stream: Stream, tls: Option<Box<tls::Session>>) {
-    let Accepted { worker, port, peer, settings } = accepted;
+/// The stream comes with what has been read from it already.
+pub(crate) async fn serve(accepted: Accepted, (mut stream, start): (Stream, BytesMut), tls: Option<Box<tls::Session>>) {
+    let Accepted { worker, port, peer, settings, destination } = accepted;
     let (is_http2, unread) = match &tls {
         Some(session) => (session.is_http2, Bytes::new()),
-        None => match timeout(settings.header_timeout, read_preface(&mut stream)).await {
+        None => match timeout(settings.header_timeout, read_preface(&mut stream, start)).await {
             Ok(Some(start)) => (start.starts_with(HTTP2_PREFACE), start),
             _ => return,
         },
@@ -42,6 +43,7 @@ pub(crate) async fn serve(accepted: Accepted, mut stream: Stream, tls: Option<Bo
         port,
         peer,
         settings,
+        destination,
         address,
         tls,
         heads: (!is_http2).then(Default::default),
@@ -56,8 +58,8 @@ pub(crate) async fn serve(accepted: Accepted, mut stream: Stream, tls: Option<Bo
 }
 
 /// Reads until it is clear whether the client speaks HTTP/2.
-async fn read_preface(stream: &mut Stream) -> Option<Bytes> {
-    let mut start = BytesMut::with_capacity(1024);
+async fn read_preface(stream: &mut Stream, mut start: BytesMut) -> Option<Bytes> {
+    start.reserve(1024);
     while start.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&start) {
         stream.read_buf(&mut start).await.ok().filter(|count| *count > 0)?;
     }
@@ -77,7 +79,7 @@ async fn serve_http1(client: &Rc<Client>, socket: Socket) {
     let mut stream = parts.io.into_inner().stream;
     if let Some(mut exchange) = client.upgraded.take() {
         if let Some(backend) = exchange.detach() {
-            Box::pin(relay::run((stream, parts.read_buf), backend)).await;
+            Box::pin(relay::run((stream, parts.read_buf), backend, limits::STREAM_IDLE)).await;
         }
     } else if client.heads.as_ref().is_some_and(|heads| heads.borrow().has_unread_input()) {
         let discard = async {

@@ -78,13 +78,22 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
     // A request with no route still meets the listener's policies.
     static NO_RULE: LazyLock<Rule> = LazyLock::new(Rule::default);
 
-    let authority = request::normalize(head, body.length() != Some(0))?;
+    let authority = request::normalize(head, body.length() != Some(0), client.destination.is_some())?;
     let host = authority.as_ref().map(request::hostname).transpose()?.unwrap_or_default();
     let snapshot = client.worker.snapshot();
-    let Some(listener) = snapshot.listener(client.port, &host) else {
-        return Ok(failure(client, head, Error::NoRoute, client.peer.ip()));
+    let (listener, address) = match client.destination {
+        Some(destination) => match snapshot.frontend(destination) {
+            Some(listener) => (listener, client.peer.ip()),
+            None => return Box::pin(pass_on(client, destination, head, body)).await,
+        },
+        None => match snapshot.listener(client.port, &host) {
+            Some(listener) => (
+                listener,
+                request::add_forwarded(&mut head.headers, client, &listener.settings.port, authority.as_ref()),
+            ),
+            None => return Ok(failure(client, head, Error::NoRoute, client.peer.ip())),
+        },
     };
-    let address = request::add_forwarded(&mut head.headers, client, &listener.settings.port, authority.as_ref());
     admit(client, &snapshot, listener, &host, head)?;
     let route = snapshot.route(listener, &host, head);
     let (rule, prefix) = route.map_or_else(|| (&*NO_RULE, ""), |(rule, matcher)| (rule, &*matcher.literal));
@@ -155,6 +164,14 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
     filters().for_each(|filter| filter.on_response(&call, response.headers_mut()));
     chain.compress(call.head, &mut response);
     Ok(response)
+}
+
+/// The Service's last route has left since this connection was captured.
+async fn pass_on(client: &Client, service: SocketAddr, head: &Parts, body: &RequestBody) -> Result<Response, Error> {
+    let mut response =
+        upstream::send(&client.worker, &Backend::direct(service), head, body, &Policy::default()).await?;
+    *response.version_mut() = Version::HTTP_11;
+    Ok(response.map(Content::Backend))
 }
 
 /// A request must belong to the listener that its connection's handshake was made with.

@@ -19,7 +19,8 @@ use super::{
 use crate::error::Error;
 
 /// Returns the authority that the client asked for. It is in the `Host` header too, unless HTTP/1.0 gave none.
-pub(super) fn normalize(head: &mut Parts, has_body: bool) -> Result<Option<HeaderValue>, Error> {
+/// A sidecar `is_transparent`: what its own pod says about earlier hops is passed on.
+pub(super) fn normalize(head: &mut Parts, has_body: bool, is_transparent: bool) -> Result<Option<HeaderValue>, Error> {
     if head.method == Method::CONNECT {
         return Err(Error::Connect);
     }
@@ -30,7 +31,7 @@ pub(super) fn normalize(head: &mut Parts, has_body: bool) -> Result<Option<Heade
     if matches!(normal, Cow::Owned(_)) || (head.version != Version::HTTP_2 && head.uri.authority().is_some()) {
         head.uri = with_path(&head.uri, &normal)?;
     }
-    let removed = remove_hop_by_hop(head, has_body);
+    let removed = remove_hop_by_hop(head, has_body, is_transparent);
     if let Some(authority) = authority.as_ref().filter(|_| removed || head.version == Version::HTTP_2) {
         head.headers.insert(HOST, authority.clone());
     }
@@ -84,9 +85,13 @@ pub(super) fn with_path(uri: &Uri, path: &str) -> Result<Uri, Error> {
 }
 
 /// Returns whether any were there.
-fn remove_hop_by_hop(head: &mut Parts, has_body: bool) -> bool {
+fn remove_hop_by_hop(head: &mut Parts, has_body: bool, is_transparent: bool) -> bool {
     let headers = &mut head.headers;
-    let is_unwanted = |name: &&HeaderName| !matches!(headers::role(name), Role::EndToEnd | Role::ContentLength);
+    let is_unwanted = |name: &&HeaderName| match headers::role(name) {
+        Role::EndToEnd | Role::ContentLength => false,
+        Role::Assertion => !is_transparent,
+        _ => true,
+    };
     let Some(first) = headers.keys().position(|name| is_unwanted(&name)) else {
         return head.version == Version::HTTP_10;
     };

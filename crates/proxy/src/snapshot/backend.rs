@@ -1,6 +1,7 @@
 //! A backend, ready to be connected to.
 
 use std::{
+    net::SocketAddr,
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -52,6 +53,14 @@ impl Backend {
             capacities.get(id.with(limit), make)
         });
         Some(backend)
+    }
+
+    /// A Service's own address, for Kubernetes to balance.
+    pub fn direct(address: SocketAddr) -> Self {
+        let (protocol, endpoints) =
+            (BackendProtocol::SameHttp, ir::Endpoints { addresses: vec![address], ..Default::default() });
+        let spec = ir::Backend { protocol, tls: None, endpoints, settings: None }.into();
+        Self { id: Id([0; 2]), protocol, tls: None, spec, query: None, session: None, capacity: None }
     }
 
     /// The same backend, for a health check that speaks another protocol.

@@ -2,7 +2,7 @@
 //!
 //! A resource that does not compile is left out or left closed, so that what refers to it fails.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
 use foldhash::HashMap;
 use portico_ir::{self as ir, Resource, hostname};
@@ -29,9 +29,14 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    pub fn new() -> Result<Self, rustls::Error> {
+    pub fn new(capture: Option<u16>) -> Result<Self, rustls::Error> {
+        let mut snapshot = Snapshot { is_sidecar: capture.is_some(), ..Snapshot::default() };
+        if let Some(port) = capture.map(|number| ir::Protocol::Tcp.port(number)) {
+            let settings = PortSettings::new(port, &ir::PortSettings::default(), &mut Lasting::default());
+            snapshot.ports.insert(port, (ir::Family::Opaque, settings.into(), 1));
+        }
         Ok(Self {
-            snapshot: Snapshot::default(),
+            snapshot,
             resources: Resources::new(),
             routes: HashMap::default(),
             terminators: tls::Terminators::new()?,
@@ -96,6 +101,10 @@ impl Builder {
                 snapshot.routes.insert(&route);
                 self.routes.insert(key.clone(), route);
             }
+            Resource::Listener(spec) if spec.frontend.is_some() => {
+                let listener = Arc::new(Listener::new(&key.gateway, id, spec, None));
+                snapshot.frontends.extend(frontend_slots(spec).map(|slot| (slot, listener.clone())));
+            }
             Resource::Listener(spec) => {
                 let (protocol, port) = (spec.protocol, spec.protocol.port(spec.port));
                 let tls =
@@ -122,6 +131,9 @@ impl Builder {
             Resource::Certificate(_) => drop(snapshot.certificates.remove(&id)),
             Resource::Backend(_) => drop((snapshot.backends.remove(&id), snapshot.checked.remove(&id))),
             Resource::Route(_) => self.routes.remove(key).iter().for_each(|route| snapshot.routes.remove(route)),
+            Resource::Listener(spec) if spec.frontend.is_some() => {
+                frontend_slots(spec).for_each(|slot| drop(snapshot.frontends.remove(&slot)));
+            }
             Resource::Listener(spec) => {
                 let port = spec.protocol.port(spec.port);
                 snapshot.listeners.remove(&snapshot.listener_slot(port, hostname::index_key(&spec.hostname)));
@@ -130,6 +142,12 @@ impl Builder {
             }
         }
     }
+}
+
+fn frontend_slots(spec: &ir::Listener) -> impl Iterator<Item = (SocketAddr, bool)> {
+    spec.frontend.iter().flat_map(|frontend| {
+        frontend.addresses.iter().map(|address| (SocketAddr::new(*address, spec.port), frontend.is_consumers))
+    })
 }
 
 fn unusable(what: &str) -> rustls::Error {

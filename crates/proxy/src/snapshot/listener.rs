@@ -17,13 +17,25 @@ pub(crate) struct Listener {
     pub tls: Option<tls::Terminator>,
     pub policies: Box<[Id]>,
     pub settings: ir::ListenerSettings,
+    /// Whether a captured connection must be looked at before it is taken for HTTP.
+    pub needs_sniffing: bool,
 }
 
 impl Listener {
     pub(super) fn new(gateway: &str, id: Id, spec: &ir::Listener, tls: Option<tls::Terminator>) -> Self {
         let (protocol, settings) = (spec.protocol, spec.settings.clone());
         let policies = settings.policies.iter().map(|name| Id::of(gateway, name)).collect();
-        Self { id, port: protocol.port(spec.port), hostname: spec.hostname.clone(), protocol, tls, policies, settings }
+        let needs_sniffing = spec.frontend.as_ref().is_some_and(|frontend| !frontend.is_known_http);
+        Self {
+            id,
+            port: protocol.port(spec.port),
+            hostname: spec.hostname.clone(),
+            protocol,
+            tls,
+            policies,
+            settings,
+            needs_sniffing,
+        }
     }
 }
 

@@ -80,7 +80,11 @@ impl Exchange {
     ) -> Result<Response<Self>, Error> {
         let endpoint = &lease.endpoint;
         // A WebSocket handshake needs HTTP/1.1, whatever else the backend speaks.
-        let is_http2 = backend.protocol == BackendProtocol::Http2 && !head.headers.contains_key(http::header::UPGRADE);
+        let is_http2 = match backend.protocol {
+            BackendProtocol::Http2 => !head.headers.contains_key(http::header::UPGRADE),
+            BackendProtocol::SameHttp => head.version == http::Version::HTTP_2 && backend.tls.is_none(),
+            _ => false,
+        };
         // While connecting, even the rule's own timeout is the endpoint's fault.
         let blame = |_: &Error| lease.failed();
         let connect_timeout =

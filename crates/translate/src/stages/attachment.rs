@@ -10,7 +10,7 @@ use portico_api::{
 use portico_ir::{self as ir, hostname};
 
 use super::{
-    Link, Seniority,
+    Link, Seniority, mesh,
     parent::{Attachable, Section},
 };
 use crate::engine::Cx;
@@ -32,6 +32,7 @@ pub(crate) struct Attachment {
 #[derive(PartialEq)]
 pub(crate) struct Attached {
     pub section: Name,
+    pub port: u16,
     pub ir: ir::Attachment,
 }
 
@@ -47,6 +48,10 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Attachments> {
         references.extend(defaults.map(ParentReference::to_gateway));
     }
     let attach = |reference: ParentReference| {
+        if Kind::Service.is(&reference.group, &reference.kind) {
+            return (cx.settings.mesh && route.meta.deletion_timestamp.is_none())
+                .then(|| mesh::attach(cx, key, reference));
+        }
         let kind = Kind::find(&reference.group, &reference.kind)
             .filter(|kind| matches!(kind, Kind::Gateway | Kind::ListenerSet))?;
         let parent = reference.target(home).of_kind(kind);
@@ -99,7 +104,7 @@ fn select(
         let hostnames: Vec<_> =
             own.iter().filter(|name| hostname::intersect(name, &section.hostname)).cloned().collect();
         let ir = (!hostnames.is_empty()).then(|| ir::Attachment { listener: section.full_name.clone(), hostnames })?;
-        Some(Attached { section: section.name.clone(), ir })
+        Some(Attached { section: section.name.clone(), port: section.port, ir })
     };
     let attached: Box<[_]> = sections.into_iter().filter_map(attach).collect();
     if attached.is_empty() {

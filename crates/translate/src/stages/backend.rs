@@ -13,6 +13,7 @@ use portico_ir::{self as ir, BackendProtocol};
 use super::{
     Link,
     destination::{Place, Target, service_port},
+    mesh::{self, is_mesh_scope},
     policies::{self, Compiled},
 };
 use crate::engine::Cx;
@@ -54,11 +55,17 @@ pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
             };
             match cx.get(&cx.db.policies, &policy)?.compiled.as_ref().ok()? {
                 Compiled::Tls(own) => {
-                    let client_certificate = cx.get(&cx.db.gateways, &key.gateway)?.client_certificate.clone().ok()?;
+                    let client_certificate = match is_mesh_scope(&key.gateway) {
+                        true => None,
+                        false => cx.get(&cx.db.gateways, &key.gateway)?.client_certificate.clone().ok()?,
+                    };
                     tls = Some(ir::BackendTls { client_certificate, ..own.clone() });
                 }
                 Compiled::Backend(own, endpoints) => {
-                    settings = Some(own.clone());
+                    let settings = settings.insert(own.clone());
+                    if is_mesh_scope(&key.gateway) {
+                        Arc::make_mut(settings).session.iter_mut().for_each(mesh::rekey);
+                    }
                     if let Some(endpoints) = endpoints {
                         sources = endpoints.iter().map(|(place, own)| (place, own.unwrap_or(*port))).collect();
                     }

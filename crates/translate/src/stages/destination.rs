@@ -50,8 +50,7 @@ fn may_go_outside(cx: &Cx) -> bool {
     !cx.in_cluster() || cx.settings.allow_external_addresses
 }
 
-fn find_service<'a>(cx: &Cx<'a>, from: &ObjectKey, reference: &Reference) -> Result<(ObjectKey, &'a Service), Problem> {
-    let key = permitted(cx, from, reference, Kind::Service)?;
+fn find_service<'a>(cx: &Cx<'a>, key: ObjectKey) -> Result<(ObjectKey, &'a Service), Problem> {
     let service =
         cx.service(&key.name).ok_or_else(|| Reason::BackendNotFound.because(format!("{key} does not exist")))?;
     if service.kind == ServiceType::ExternalName && !may_go_outside(cx) {
@@ -61,29 +60,57 @@ fn find_service<'a>(cx: &Cx<'a>, from: &ObjectKey, reference: &Reference) -> Res
     Ok((key, service))
 }
 
+#[derive(PartialEq)]
+pub(super) enum AppProtocol {
+    Unset,
+    Http1,
+    Http2,
+    Tls,
+    Other,
+}
+
+pub(super) fn app_protocol(port: &ServicePort) -> AppProtocol {
+    match port.app_protocol.as_deref().map(str::to_ascii_lowercase).as_deref() {
+        None => AppProtocol::Unset,
+        Some("http" | "grpc-web" | "kubernetes.io/ws") => AppProtocol::Http1,
+        Some("kubernetes.io/h2c" | "h2c" | "http2" | "grpc") => AppProtocol::Http2,
+        Some("https" | "kubernetes.io/wss") => AppProtocol::Tls,
+        Some(_) => AppProtocol::Other,
+    }
+}
+
 /// `protocol` is what the route speaks, unless the port's `appProtocol` says otherwise.
 pub(super) fn resolve(
     cx: &Cx,
     route: &ObjectKey,
     reference: &Reference,
     protocol: BackendProtocol,
+    in_mesh: bool,
 ) -> Result<Target, Problem> {
     if !reference.is(Kind::Service) {
         return Err(
             Reason::InvalidKind.because(format!("{} is not a Service", reference.qualified_kind(Kind::Service)))
         );
     }
-    let (key, service) = find_service(cx, route, reference)?;
+    // A sidecar connects from the client's own pod, so it reaches nothing that the client could not.
+    let key = match in_mesh {
+        true => reference.target(&route.name.namespace).of_kind(Kind::Service),
+        false => permitted(cx, route, reference, Kind::Service)?,
+    };
+    let (key, service) = find_service(cx, key)?;
     let number = reference.port.ok_or_else(|| Reason::UnsupportedValue.because("port is required"))?;
     let port = service_port(service, number, protocol).ok_or_else(|| {
         let transport = if protocol == BackendProtocol::Udp { "UDP" } else { "TCP" };
         Reason::BackendNotFound.because(format!("{key} has no {transport} port {number}"))
     })?;
-    let is_http = matches!(protocol, BackendProtocol::Http1 | BackendProtocol::Http2);
+    let is_http = matches!(protocol, BackendProtocol::Http1 | BackendProtocol::Http2 | BackendProtocol::SameHttp);
     let has_tls = || policies::governing(cx, Kind::BackendTlsPolicy, &key, &port.name, None).is_some();
-    let protocol = match port.app_protocol.as_deref().filter(|_| is_http).map(str::to_ascii_lowercase).as_deref() {
-        Some("kubernetes.io/h2c" | "h2c" | "http2" | "grpc") => BackendProtocol::Http2,
-        Some(name @ ("https" | "kubernetes.io/wss")) if !has_tls() => {
+    let protocol = match app_protocol(&port) {
+        _ if !is_http => protocol,
+        AppProtocol::Http2 => BackendProtocol::Http2,
+        AppProtocol::Http1 if protocol == BackendProtocol::SameHttp => BackendProtocol::Http1,
+        AppProtocol::Tls if !has_tls() => {
+            let name = port.app_protocol.unwrap_or_default();
             let message = format!("port {number} of {key} has appProtocol {name}, which needs a BackendTLSPolicy");
             return Err(Reason::UnsupportedProtocol.because(message));
         }
@@ -128,7 +155,8 @@ pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: 
     if !cx.in_cluster() && short.is_none() && cx.service(&reference.target(&policy.name.namespace)).is_none() {
         return Ok(Place::Host(address.as_str().into()));
     }
-    let (key, service) = find_service(cx, policy, &reference).map_err(|problem| problem.message)?;
+    let found = permitted(cx, policy, &reference, Kind::Service).and_then(|key| find_service(cx, key));
+    let (key, service) = found.map_err(|problem| problem.message)?;
     match port.filter(|port| {
         service.kind != ServiceType::ExternalName && !service.ports.iter().any(|listed| listed.port == *port)
     }) {

@@ -159,6 +159,7 @@ impl Owner<'_> {
                     certificates,
                     client_validation,
                     settings: Default::default(),
+                    frontend: None,
                 };
                 listener.candidate = Some((candidate.into(), self.claim(cx, spec, protocol).into()));
             }

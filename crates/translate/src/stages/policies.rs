@@ -26,6 +26,7 @@ use super::{
     Link, Seniority,
     backend::BackendKey,
     destination::{Place, Target},
+    mesh::is_mesh_scope,
 };
 use crate::engine::Cx;
 
@@ -41,8 +42,11 @@ pub(crate) enum Compiled {
     Gateway(Box<gateway::Settings>),
     /// With the places and ports that replace the Service's endpoints.
     Backend(Arc<ir::BackendSettings>, Option<Vec<(Place, Option<u16>)>>),
-    /// With the servers that it calls.
-    Filter(Arc<ir::policy::Policy>, Vec<Target>),
+    Filter {
+        policy: Arc<ir::policy::Policy>,
+        servers: Vec<Target>,
+        has_secrets: bool,
+    },
 }
 
 /// A policy, as its target sees it. The oldest sorts first.
@@ -163,12 +167,22 @@ pub(super) fn governing(
 pub(super) fn emit_filter(cx: &Cx, gateway: &NamespacedName, name: &NamespacedName) -> Option<()> {
     cx.link(Link::PolicyGateway(name.clone(), gateway.clone()));
     let key = name.of_kind(Kind::FilterPolicy);
-    let Ok(Compiled::Filter(policy, servers)) = &cx.get(&cx.db.policies, &key)?.compiled else { return None };
+    let Ok(Compiled::Filter { policy, servers, has_secrets }) = &cx.get(&cx.db.policies, &key)?.compiled else {
+        return None;
+    };
+    if *has_secrets && is_mesh_scope(gateway) {
+        return None;
+    }
     for target in servers {
         cx.link(Link::BackendUser(BackendKey { gateway: gateway.clone(), target: target.clone() }.into(), key.clone()));
     }
     cx.emit_resource(gateway, ir::Kind::Policy, name.to_string().into(), ir::Resource::Policy(policy.clone()));
     Some(())
+}
+
+pub(super) fn refusal_in_mesh(cx: &Cx, policy: &ObjectKey) -> Option<Problem> {
+    matches!(cx.get(&cx.db.policies, policy)?.compiled, Ok(Compiled::Filter { has_secrets: true, .. }))
+        .then(|| Reason::Invalid.because("it needs a secret, and the sidecars that serve a Service parent hold none"))
 }
 
 /// Puts the field in front of an error.

@@ -1,6 +1,6 @@
 //! Emits a route's IR and its status together, so that the two cannot disagree.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
 use portico_api::{
     NamespacedName, ObjectKey,
@@ -12,6 +12,7 @@ use super::{
     Link,
     attachment::{Attached, Attachment, kind_conflict},
     backend::BackendKey,
+    mesh::{self, is_mesh_scope},
     rules::{self, Compiled},
 };
 use crate::engine::{Cx, Emission};
@@ -20,28 +21,42 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
     let attachments = cx.get(&cx.db.attachments, key)?;
     let route = cx.route(key)?;
     let created = &route.meta.creation_timestamp;
-    let compiled = rules::compile(cx, key, route);
+    let variants = [OnceCell::new(), OnceCell::new()];
+    let compiled_for = |gateway| {
+        let in_mesh = is_mesh_scope(gateway);
+        variants[usize::from(in_mesh)].get_or_init(|| rules::compile(cx, key, route, in_mesh))
+    };
     let mut served = BTreeMap::<&NamespacedName, Vec<&Attached>>::new();
     let mut parents = Vec::with_capacity(attachments.len());
-    for Attachment { reference, parent, gateway, listeners } in attachments {
+    for attachment @ Attachment { reference, parent, gateway, listeners } in attachments {
+        let (compiled, in_mesh) = (compiled_for(gateway), is_mesh_scope(gateway));
         let mut refusal = listeners.as_ref().err().cloned();
         let mut attached = Vec::new();
         for listener in listeners.iter().flatten() {
-            match kind_conflict(cx, key, created, gateway, &listener.ir) {
+            let conflict = match in_mesh {
+                true => mesh::kind_conflict(cx, key, attachment, listener),
+                false => kind_conflict(cx, key, created, gateway, &listener.ir),
+            };
+            match conflict {
                 Some(conflict) => refusal = refusal.or(Some(conflict)),
                 None => attached.push(listener),
             }
         }
         for listener in attached.iter().filter(|_| compiled.has_valid_rule) {
-            cx.link(Link::AttachedRoute((parent.clone(), listener.section.clone()), key.clone()));
+            if in_mesh {
+                mesh::take_over(cx, key, attachment, listener);
+            } else {
+                cx.link(Link::AttachedRoute((parent.clone(), listener.section.clone()), key.clone()));
+            }
         }
-        let conditions = conditions(refusal.filter(|_| attached.is_empty()).as_ref(), &compiled);
+        let conditions = conditions(refusal.filter(|_| attached.is_empty()).as_ref(), compiled);
         let listeners = attached.iter().map(|listener| listener.ir.listener.clone()).collect();
         parents.push(ParentStatus { reference: reference.clone(), gateway: gateway.clone(), listeners, conditions });
         // A route with no valid rule is still served: its requests must fail, not fall to a broader route.
         served.entry(gateway).or_default().extend(attached);
     }
     for (gateway, mut attached) in served.into_iter().filter(|(_, attached)| !attached.is_empty()) {
+        let compiled = compiled_for(gateway);
         attached.sort_by_key(|listener| &listener.ir.listener);
         attached.dedup_by_key(|listener| listener.ir.listener.clone());
         for target in &compiled.backends {

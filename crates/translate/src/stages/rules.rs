@@ -18,7 +18,7 @@ use portico_ir::{self as ir, BackendProtocol};
 pub(super) use self::filters::{absolute, settable_header};
 use super::{
     destination::{self, Target},
-    policies,
+    mesh, policies,
 };
 use crate::engine::Cx;
 
@@ -56,14 +56,22 @@ struct Compiler<'a> {
     cx: &'a Cx<'a>,
     key: &'a ObjectKey,
     uid: &'a Name,
+    in_mesh: bool,
     backends: Vec<Target>,
     policies: Vec<NamespacedName>,
     unresolved: Vec<Problem>,
 }
 
-pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>) -> Compiled {
-    let mut compiler =
-        Compiler { cx, key, uid: &route.meta.uid, backends: Vec::new(), policies: Vec::new(), unresolved: Vec::new() };
+pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_mesh: bool) -> Compiled {
+    let mut compiler = Compiler {
+        cx,
+        key,
+        uid: &route.meta.uid,
+        in_mesh,
+        backends: Vec::new(),
+        policies: Vec::new(),
+        unresolved: Vec::new(),
+    };
     let (mut rules, mut invalid) = (Vec::new(), Vec::new());
     if let Some(cause) = &route.undecodable {
         invalid.push(unsupported(cause));
@@ -100,12 +108,13 @@ impl Compiler<'_> {
             Kind::TlsRoute => BackendProtocol::Stream,
             Kind::TcpRoute => BackendProtocol::Tcp,
             Kind::UdpRoute => BackendProtocol::Udp,
+            _ if self.in_mesh => BackendProtocol::SameHttp,
             _ => BackendProtocol::Http1,
         }
     }
 
     fn backend(&mut self, reference: &Reference, protocol: BackendProtocol, field: &str) -> Option<Name> {
-        let resolved = destination::resolve(self.cx, self.key, reference, protocol);
+        let resolved = destination::resolve(self.cx, self.key, reference, protocol, self.in_mesh);
         let target = resolved.map_err(|problem| self.unresolved.push(problem.at(field))).ok()?;
         let name = target.name();
         self.backends.push(target);
@@ -113,6 +122,12 @@ impl Compiler<'_> {
     }
 
     fn policy(&mut self, policy: NamespacedName) -> Name {
+        if self.in_mesh
+            && let Some(problem) = policies::refusal_in_mesh(self.cx, &policy.of_kind(Kind::FilterPolicy))
+        {
+            self.unresolved
+                .push(Reason::RefNotPermitted.because(problem.message).at(format_args!("FilterPolicy {policy}")));
+        }
         let name = policy.to_string().into();
         self.policies.push(policy);
         name
@@ -161,7 +176,8 @@ impl Compiler<'_> {
         // A named rule keeps its sessions when the rules are reordered.
         let identity = format!("{} {}", self.key, rule.name.as_deref().unwrap_or(field));
         let lifetime_ms = millis(&spec.absolute_timeout, field, "sessionPersistence.absoluteTimeout")?;
-        let session = session(carrier, spec.session_name.as_ref(), lifetime_ms, (&identity, self.uid));
+        let mut session = session(carrier, spec.session_name.as_ref(), lifetime_ms, (&identity, self.uid));
+        session.iter_mut().filter(|_| self.in_mesh).for_each(mesh::rekey);
         session.map(Box::new).ok_or_else(|| invalid("sessionName cannot be the name of a cookie or header"))
     }
 }

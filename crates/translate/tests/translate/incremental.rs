@@ -63,7 +63,11 @@ impl Generator {
             "TLSRoute" => "hostnames: [a.test],",
             _ => self.pick(&["", "hostnames: [a.test],", "hostnames: ['*.test'],", "hostnames: [b.test, a.test],"]),
         };
-        let parent = format!("{{kind: {}, {}}}", self.pick(&["Gateway", "Gateway", "ListenerSet"]), self.reference());
+        let parent = format!(
+            "{{kind: {}, {}}}",
+            self.pick(&["Gateway", "Gateway", "ListenerSet", "Service, group: ''"]),
+            self.reference()
+        );
         let (defaults, backend) = (self.pick(&["None", "All"]), self.reference());
         spec(
             kind,
@@ -178,8 +182,10 @@ fn after_each_edit_the_state_equals_a_fresh_run() {
     let mut kinds_seen = BTreeSet::new();
     for seed in 0..8 {
         let mode = if seed % 2 == 0 { Mode::Cluster } else { Mode::Files { class: None, shared_ports: true } };
-        let (settings, mut generator) =
-            (Settings { mode, ..Settings::default() }, Generator { rng: Rng::with_seed(seed), pairs: pairs.clone() });
+        let (settings, mut generator) = (
+            Settings { mode, mesh: true, ..Settings::default() },
+            Generator { rng: Rng::with_seed(seed), pairs: pairs.clone() },
+        );
         let mut objects = parse(CLASS);
         let (mut translator, mut state, mut wanted) = (load(&settings, &objects), Output::default(), BTreeSet::new());
         let mut check = |translator: &mut Translator, objects: &Objects| {

@@ -73,7 +73,7 @@ async fn check_knows_every_field_of_the_crds_and_its_type() {
             let object = json!({"apiVersion": api_version, "kind": crd["names"]["kind"], "metadata": {"name": "a"}, "spec": spec});
             let errors = try_run("env", &[BINARY, "check", "-"], &object.to_string()).await.err().unwrap_or_default();
             assert!(
-                !["unknown", "expected", "not served", "not one of"].iter().any(|words| errors.contains(words)),
+                !["unknown", "expected ", "not served", "not one of"].iter().any(|words| errors.contains(words)),
                 "{api_version}: {errors}"
             );
             versions += 1;

@@ -64,7 +64,17 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &FilterPolicySpec) -> Resu
     {
         return Err("only ipAccess can apply to a TCPRoute, TLSRoute or UDPRoute".into());
     }
-    Ok(Compiled::Filter(policy.into(), compiler.servers))
+    Ok(Compiled::Filter { policy: policy.into(), servers: compiler.servers, has_secrets: has_secrets(spec) })
+}
+
+fn has_secrets(spec: &FilterPolicySpec) -> bool {
+    let is_secret = |jwks: &api::Jwks| {
+        jwks.secret_ref.is_some()
+            || jwks.inline.as_ref().is_some_and(|json| portico_ir::jwks::has_shared_key(json.as_bytes()))
+    };
+    spec.basic_auth.is_some()
+        || spec.jwt.iter().flat_map(|jwt| &jwt.providers).any(|provider| is_secret(&provider.jwks))
+        || spec.rate_limit.iter().flat_map(|limit| &limit.store).any(|store| store.password_secret_ref.is_some())
 }
 
 impl<'a> Compiler<'a> {

@@ -173,6 +173,6 @@ pub(crate) fn listener_settings(
 pub(super) fn needs_http(cx: &Cx, parent: &ObjectKey, section: &Section) -> Option<ObjectKey> {
     section.protocol.filter(|protocol| !matches!(protocol, ir::Protocol::Http | ir::Protocol::Https))?;
     let key = oldest(cx, Kind::FilterPolicy, parent, Some(&section.name), None)?;
-    matches!(&cx.get(&cx.db.policies, &key)?.compiled, Ok(Compiled::Filter(policy, _)) if policy.needs_http())
+    matches!(&cx.get(&cx.db.policies, &key)?.compiled, Ok(Compiled::Filter { policy, .. }) if policy.needs_http())
         .then_some(key)
 }

@@ -10,9 +10,12 @@ use portico_api::{
 use super::{
     common,
     gateway::{needs_http, port_conflict},
-    oldest, target_key,
+    oldest, refusal_in_mesh, target_key,
 };
-use crate::engine::Cx;
+use crate::{
+    engine::Cx,
+    stages::mesh::{ancestor, is_mesh_scope},
+};
 
 /// The API's limit on `status.ancestors`.
 const MAX_ANCESTORS: usize = 16;
@@ -25,6 +28,7 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
         Some((_, earlier)) => *earlier = earlier.take().or(problem),
         None => verdicts.push((ancestor, problem)),
     };
+    let misplaced = |gateway: &NamespacedName| is_mesh_scope(gateway).then(|| refusal_in_mesh(cx, key)).flatten();
     for reference in policy.targets {
         let (target, section) = (target_key(key, reference), reference.section_name.as_ref());
         let (mut gateways, missing) = match &target {
@@ -45,7 +49,9 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
                 .clone()
                 .or(winner.map(|winner| Reason::Conflicted.because(format!("the older {winner} has the same target"))))
         };
-        gateways.iter().for_each(|gateway| add(ParentReference::to_gateway(gateway), problem(Some(gateway))));
+        gateways
+            .iter()
+            .for_each(|gateway| add(ancestor(gateway), problem(Some(gateway)).or_else(|| misplaced(gateway))));
         // Another controller may be the one to report on a BackendTLSPolicy.
         if gateways.is_empty() && is_ours {
             add(as_ancestor(key, reference), problem(policy.gateways.first()));
@@ -54,7 +60,7 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
     if key.kind == Kind::FilterPolicy {
         cx.members(&cx.db.policy_gateways, &key.name)
             .iter()
-            .for_each(|gateway| add(ParentReference::to_gateway(gateway), None));
+            .for_each(|gateway| add(ancestor(gateway), misplaced(gateway)));
     }
     // Its own mistakes show even while nothing uses it.
     if verdicts.is_empty() && is_ours {

@@ -6,7 +6,7 @@ use tokio::signal::unix::{SignalKind, signal};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> std::io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let backend = Backend::start_on(&std::env::args().nth(1).unwrap_or_default(), "0.0.0.0:8080", None).await;
+    let backend = Backend::start_on(&std::env::args().nth(1).unwrap_or_default(), "[::]:8080", None).await;
     terminate.recv().await;
     backend.stop().await;
     Ok(())

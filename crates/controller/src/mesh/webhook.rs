@@ -1,0 +1,54 @@
+//! Answers the API server's AdmissionReviews.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{Request, Response, header};
+use http_body_util::{BodyExt, Limited};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
+use tokio_rustls::TlsAcceptor;
+
+use super::inject::Injector;
+use crate::authority::Tls;
+
+const MAX_CONNECTIONS: usize = 64;
+/// More than the API server takes for one object.
+const MAX_REVIEW: usize = 4 << 20;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(super) async fn serve(listener: TcpListener, tls: Tls, injector: Arc<Injector>) {
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = room.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            continue;
+        };
+        let (config, injector) = (tls.borrow().clone(), injector.clone());
+        tokio::spawn(timeout(CONNECTION_TIMEOUT, async move {
+            let (stream, _permit) = (TlsAcceptor::from(config?).accept(stream).await.ok()?, permit);
+            let service = service_fn(|request| review(&injector, request));
+            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service).await.ok()
+        }));
+    }
+}
+
+async fn review(
+    injector: &Injector,
+    request: Request<Incoming>,
+) -> Result<Response<String>, Box<dyn std::error::Error + Send + Sync>> {
+    let body = Limited::new(request.into_body(), MAX_REVIEW).collect().await?.to_bytes();
+    let request = &serde_json::from_slice::<Value>(&body)?["request"];
+    let mut response = match injector.patch(&request["object"]) {
+        Ok(None) => json!({"allowed": true}),
+        Ok(Some(patch)) => {
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+        }
+        Err(cause) => json!({"allowed": false, "status": {"code": 503, "message": cause}}),
+    };
+    response["uid"] = request["uid"].clone();
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    Ok(Response::builder().header(header::CONTENT_TYPE, "application/json").body(review.to_string())?)
+}

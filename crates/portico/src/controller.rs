@@ -1,0 +1,96 @@
+//! `portico controller`.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    process::ExitCode,
+};
+
+use ipnet::IpNet;
+use portico_controller::{Controller, MeshOptions};
+use prometheus_client::registry::Registry;
+use serde_json::Value;
+
+use crate::{
+    admin::{ADMIN, Admin},
+    process::Signals,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The namespace of the Lease and of the CA's Secret.
+    #[arg(long, env = "POD_NAMESPACE")]
+    namespace: String,
+    /// Names the Lease and the Secret.
+    #[arg(long, default_value = "portico")]
+    name: String,
+    /// This replica's name in the Lease.
+    #[arg(long, env = "POD_NAME")]
+    pod_name: String,
+    /// The address at which proxies reach this replica.
+    #[arg(long, env = "POD_IP")]
+    pod_ip: IpAddr,
+    /// The port of the config stream.
+    #[arg(long, default_value_t = 18443)]
+    port: u16,
+    /// The Service through which proxies reach any replica.
+    #[arg(long, value_name = "HOST:PORT")]
+    service: String,
+    /// The image that proxies run, unless their class names another.
+    #[arg(long, value_name = "IMAGE")]
+    proxy_image: String,
+    #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"], value_name = "POLICY")]
+    proxy_pull_policy: String,
+    /// Ends the full names of Services in policies.
+    #[arg(long, default_value = "cluster.local", value_name = "DOMAIN")]
+    cluster_domain: String,
+    /// Let routes use ExternalName Services, and policies IP addresses and outside names.
+    #[arg(long)]
+    allow_external_addresses: bool,
+    /// Serve routes whose parent is a Service, and give the pods of enrolled namespaces a sidecar.
+    #[arg(long)]
+    mesh: bool,
+    /// The port of the webhook that adds sidecars.
+    #[arg(long, default_value_t = 19443, value_name = "PORT")]
+    webhook_port: u16,
+    /// A range that sidecars capture. The default is those of the cluster's ServiceCIDRs.
+    #[arg(long = "service-cidr", value_name = "CIDR")]
+    service_ranges: Vec<IpNet>,
+    /// A sidecar's requests and limits.
+    #[arg(long, default_value = "{}", value_parser = parse_json::<Value>, value_name = "JSON")]
+    sidecar_resources: Value,
+    /// Serve /healthz, /readyz and /metrics here.
+    #[arg(long, default_value_t = ADMIN, value_name = "ADDR:PORT")]
+    admin: SocketAddr,
+}
+
+fn parse_json<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_str(text)
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (mut signals, mut registry) = (Signals::listen()?, Registry::with_prefix("portico_controller"));
+    let options = portico_controller::Options {
+        namespace: args.namespace,
+        name: args.name,
+        pod_name: args.pod_name,
+        advertise: SocketAddr::new(args.pod_ip, args.port),
+        service: args.service,
+        cluster_domain: args.cluster_domain,
+        proxy_image: args.proxy_image,
+        proxy_pull_policy: args.proxy_pull_policy,
+        allow_external_addresses: args.allow_external_addresses,
+        mesh: args.mesh.then_some(MeshOptions {
+            webhook_port: args.webhook_port,
+            service_ranges: args.service_ranges,
+            sidecar_resources: args.sidecar_resources,
+        }),
+    };
+    let controller = Controller::start(options, &mut registry).await?;
+    let admin = Admin::start(Some(args.admin), registry).await?;
+    let on_ready = || {
+        tracing::info!("ready");
+        admin.set_ready(true);
+    };
+    controller.run(on_ready, signals.next()).await?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,125 @@
+//! `portico proxy`, and `portico capture`, which prepares a pod for a proxy as its sidecar.
+
+use std::{
+    cell::Cell,
+    net::{IpAddr, SocketAddr},
+    num::NonZeroUsize,
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::anyhow;
+use ipnet::IpNet;
+use portico_delivery::{Client, ClientOptions};
+use portico_ir::Resource;
+use portico_proxy::Proxy;
+use prometheus_client::registry::Registry;
+use tokio::sync::Mutex;
+
+use crate::{
+    admin::{ADMIN, Admin},
+    process::{self, Signals, parse_duration},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the config comes from.
+    #[arg(long, value_name = "HOST:PORT")]
+    controller: String,
+    /// The CAs that the controller's certificate may come from, in PEM.
+    #[arg(long, env = "PORTICO_CONTROLLER_CA", hide_env_values = true, value_name = "PEM")]
+    controller_ca: String,
+    /// Holds the pod's token for the controller.
+    #[arg(long, value_name = "PATH")]
+    token_file: PathBuf,
+    /// Keeps the last config, with its keys, for a restart while no controller is up.
+    #[arg(long, value_name = "PATH")]
+    cache_file: Option<PathBuf>,
+    /// The address to listen on. The default is all.
+    #[arg(long, value_name = "ADDR")]
+    bind: Option<IpAddr>,
+    /// Be a sidecar, which takes the connections that `portico capture` redirects to this port.
+    #[arg(long, value_name = "PORT")]
+    capture_port: Option<u16>,
+    /// Serve /healthz, /readyz, /metrics and /config here.
+    #[arg(long, default_value_t = ADMIN, value_name = "ADDR:PORT")]
+    admin: SocketAddr,
+    /// Traffic threads. The default is one for each CPU that the container may use, up to 8.
+    #[arg(long, env = "PORTICO_THREADS", value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// How long to keep accepting after a signal to stop, while the load balancer catches up.
+    #[arg(long, default_value = "10s", value_parser = parse_duration, value_name = "DURATION")]
+    drain_delay: Duration,
+    /// How long to wait after that for the work in progress.
+    #[arg(long, default_value = "45s", value_parser = parse_duration, value_name = "DURATION")]
+    drain_timeout: Duration,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (mut signals, mut registry) = (Signals::listen()?, Registry::with_prefix("portico_proxy"));
+    let options =
+        portico_proxy::Options { bind: args.bind, threads: process::threads(args.threads), capture: args.capture_port };
+    let proxy = Mutex::new(Proxy::start(&options, &mut registry)?);
+    let options = ClientOptions {
+        controller: args.controller,
+        roots: args.controller_ca,
+        token_file: args.token_file,
+        cache_file: args.cache_file,
+    };
+    let client = Client::new(options, &mut registry)?;
+    let admin = Admin::start(Some(args.admin), registry).await?;
+    let is_draining = Cell::new(false);
+    let follow = client.run(async |transaction| {
+        let mut proxy = proxy.lock().await;
+        let failures = proxy.apply(transaction).await;
+        admin.set_resources(proxy.resources());
+        // A sidecar has one port, and its pod can reach no Service without it.
+        admin.set_ready(!is_draining.get() && (args.capture_port.is_none() || failures.is_empty()));
+        process::follow_log_level(&proxy);
+        let mut unopened = Vec::new();
+        for (port, error) in failures {
+            tracing::error!(%port, %error, "cannot listen");
+            let is_on_it =
+                |resource: &Resource| matches!(resource, Resource::Listener(l) if l.protocol.port(l.port) == port);
+            unopened.extend(
+                proxy.resources().iter().filter(|(_, resource)| is_on_it(resource)).map(|(key, _)| key.clone()),
+            );
+        }
+        unopened
+    });
+    // Config goes on arriving during the delay, since backends may be leaving too.
+    let drain = async {
+        signals.next().await;
+        tracing::info!("draining");
+        is_draining.set(true);
+        admin.set_ready(false);
+        let delay = process::begin_drain(&*proxy.lock().await, args.drain_delay).await;
+        let _ = tokio::time::timeout(delay, signals.next()).await;
+    };
+    tokio::select! {
+        () = follow => {}
+        () = drain => {}
+    }
+    signals.stop(&proxy.into_inner(), args.drain_timeout).await;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(clap::Args)]
+pub struct CaptureArgs {
+    /// The Service ranges.
+    #[arg(required = true, value_name = "CIDR")]
+    ranges: Vec<IpNet>,
+    /// The sidecar's port.
+    #[arg(long)]
+    port: u16,
+    /// The sidecar's user, whose connections are left alone.
+    #[arg(long, value_name = "UID")]
+    exempt_uid: u32,
+}
+
+pub fn capture(args: &CaptureArgs) -> anyhow::Result<ExitCode> {
+    portico_proxy::redirect::install(&args.ranges, args.port, args.exempt_uid)
+        .map_err(|error| anyhow!("cannot load the nftables rules, which takes NET_ADMIN and nft_redir: {error}"))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,85 @@
+//! Stands in for the conformance suite's image `echo-advanced`, where that cannot be pulled. Given a URL it is the
+//! image's `client`, and otherwise its server. It does no routing, and reports only what it saw.
+
+use std::{collections::BTreeMap, net::SocketAddr};
+
+use http::Uri;
+use portico_testkit::{
+    backend::{Backend, Seen},
+    client::{Body, Client, Result, request},
+    grpc,
+    pki::Ca,
+};
+use tokio::signal::unix::{SignalKind, signal};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments.first().filter(|first| first.contains("://")) {
+        Some(url) => call(&url.parse()?, &arguments).await,
+        None => serve(&arguments).await,
+    }
+}
+
+fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
+    arguments.iter().find_map(|argument| argument.strip_prefix(name))
+}
+
+async fn serve(arguments: &[String]) -> Result<()> {
+    let (name, mut backends) = (std::env::var("HOSTNAME")?, Vec::new());
+    let mut terminate = signal(SignalKind::terminate())?;
+    for (_, port) in
+        arguments.iter().filter_map(|flag| flag.split_once('=')).filter(|flag| matches!(flag.0, "--port" | "--grpc"))
+    {
+        let tls = (flag(arguments, "--tls=") == Some(port)).then(|| Ca::new("echo").issue(&["echo"]).server(None));
+        backends.push(Backend::start_on(&name, &format!("[::]:{port}"), tls).await);
+    }
+    terminate.recv().await;
+    Ok(())
+}
+
+async fn call(url: &Uri, arguments: &[String]) -> Result<()> {
+    let host = format!("{}:{}", url.host().ok_or("no host")?, url.port_u16().unwrap_or(80));
+    let address = tokio::net::lookup_host(host).await?.next().ok_or("no address")?;
+    for _ in 0..flag(arguments, "--count=").map_or(Ok(1), str::parse)? {
+        if url.scheme_str() == Some("grpc") {
+            call_grpc(address).await?
+        } else {
+            call_http(address, url, arguments).await?
+        }
+        println!();
+    }
+    Ok(())
+}
+
+async fn call_grpc(address: SocketAddr) -> Result<()> {
+    let answers = grpc::Client::connect(address).await.call("/test.Echo/Echo", &["ping"]).await.concat();
+    let name = answers.strip_suffix(":ping").ok_or(answers.clone())?;
+    println!("StatusCode=200\nHostname={name}");
+    Ok(())
+}
+
+async fn call_http(address: SocketAddr, url: &Uri, arguments: &[String]) -> Result<()> {
+    let mut headers: BTreeMap<_, _> = arguments
+        .windows(2)
+        .filter(|pair| pair[0] == "-H")
+        .filter_map(|pair| pair[1].split_once(':'))
+        .map(|(name, value)| (name.to_ascii_lowercase(), value))
+        .collect();
+    let host = headers.remove("host").or(url.authority().map(|authority| authority.as_str())).unwrap_or_default();
+    let target = format!("{host}{}", url.path_and_query().map_or("/", |target| target.as_str()));
+    let request = request(flag(arguments, "--method=").unwrap_or("GET"), &target);
+    let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+    let reply = Client::connect(address, false).await?.try_send(request, Body::empty()).await?;
+    println!("StatusCode={}", reply.status);
+    if let Ok(seen) = serde_json::from_slice::<Seen>(&reply.body) {
+        println!("Hostname={}\nHost={}\nURL={}\nMethod={}", seen.backend, seen.host, seen.target, seen.method);
+        for (name, values) in &seen.headers {
+            values.split('|').for_each(|value| println!("RequestHeader={name}:{value}"));
+        }
+    }
+    for (name, value) in &reply.headers {
+        println!("ResponseHeader={name}:{}", value.to_str()?);
+    }
+    Ok(())
+}

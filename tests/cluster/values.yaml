@@ -1,0 +1,2 @@
+# The chart's values in the cluster suites.
+mesh: {enabled: true}
