@@ -40,3 +40,25 @@ mesh:
   sidecar:
     resources:
       requests: {cpu: 5m, memory: 16Mi}
+
+tenants:
+  # Serves TenantGateways. It lets the controller write Secrets, routes and namespace labels.
+  enabled: true
+  # They may use any domain, and outrank all others for a hostname. A name may end with *.
+  trustedNamespaces: []
+  # For each tenant. A fifth of them is kept for renewals.
+  maxOrdersPerDay: 250
+  admission:
+    # Refuses hostnames outside a namespace's portico.dev/apex, and guards that label.
+    enabled: true
+    # Namespaces with this prefix are held to the rules even while they have no apex.
+    namespacePrefix: ""
+    # With the platform's domain here, a tenant's Ingress may also use plain names outside it.
+    rootDomain: ""
+
+acme:
+  # What a TenantGateway's issuerName may be. Each has a directory, and may have an email and a caBundle in PEM.
+  # Using one agrees to its terms of service. None is contacted until a TenantGateway asks.
+  issuers:
+    letsencrypt-prod: {directory: "https://acme-v02.api.letsencrypt.org/directory"}
+    letsencrypt-stage: {directory: "https://acme-staging-v02.api.letsencrypt.org/directory"}

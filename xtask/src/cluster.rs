@@ -63,11 +63,14 @@ impl<'a> Cluster<'a> {
             .args(["wait", "crd", "--all", "--for=condition=Established"])
             .stdout(Stdio::null())
             .run()?;
+        let peers =
+            cluster.is_own().then(|| cluster.command("printenv").arg("PORTICO_NODE_STATE").read()).transpose()?;
         let install = "upgrade --install portico charts/portico --namespace portico-system --create-namespace --wait --timeout 3m";
         cluster
             .command("helm")
             .args(install.split(' '))
             .arg("--values=tests/cluster/values.yaml")
+            .args(peers.map(|state| format!("--values={state}/values.yaml")))
             .stdout(Stdio::null())
             .run()
             .inspect_err(|_| cluster.show_logs())?;

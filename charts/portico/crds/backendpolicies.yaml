@@ -16,7 +16,8 @@
         "portico"
       ],
       "kind": "BackendPolicy",
-      "plural": "backendpolicies"
+      "plural": "backendpolicies",
+      "shortNames": []
     },
     "scope": "Namespaced",
     "versions": [

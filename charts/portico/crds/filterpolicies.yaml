@@ -16,7 +16,8 @@
         "portico"
       ],
       "kind": "FilterPolicy",
-      "plural": "filterpolicies"
+      "plural": "filterpolicies",
+      "shortNames": []
     },
     "scope": "Namespaced",
     "versions": [

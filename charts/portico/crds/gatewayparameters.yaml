@@ -13,7 +13,8 @@
         "portico"
       ],
       "kind": "GatewayParameters",
-      "plural": "gatewayparameters"
+      "plural": "gatewayparameters",
+      "shortNames": []
     },
     "scope": "Namespaced",
     "versions": [
@@ -22,7 +23,7 @@
           {
             "jsonPath": ".spec.deployment.replicas",
             "name": "Replicas",
-            "type": "integer"
+            "type": "string"
           },
           {
             "jsonPath": ".spec.service.type",

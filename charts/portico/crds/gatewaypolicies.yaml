@@ -16,7 +16,8 @@
         "portico"
       ],
       "kind": "GatewayPolicy",
-      "plural": "gatewaypolicies"
+      "plural": "gatewaypolicies",
+      "shortNames": []
     },
     "scope": "Namespaced",
     "versions": [

@@ -50,6 +50,10 @@ spec:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        {{- if .Values.tenants.enabled }}
+        - name: PORTICO_TENANTS
+          value: {{ pick .Values.tenants "trustedNamespaces" "maxOrdersPerDay" | merge (dict "issuers" .Values.acme.issuers) | toJson | replace "$" "$$" | quote }}
+        {{- end }}
         ports:
         - {name: config, containerPort: 18443}
         - {name: admin, containerPort: 19100}

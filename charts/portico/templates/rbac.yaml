@@ -17,7 +17,7 @@ rules:
   resources: [xmeshes]
   verbs: [list, watch]
 - apiGroups: [portico.dev]
-  resources: [gatewayparameters, gatewaypolicies, backendpolicies, filterpolicies]
+  resources: [gatewayparameters, gatewaypolicies, backendpolicies, filterpolicies, tenantgateways]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [namespaces]
@@ -40,6 +40,8 @@ rules:
   - gatewaypolicies.portico.dev
   - backendpolicies.portico.dev
   - filterpolicies.portico.dev
+  - tenantgateways.portico.dev
+  - certificates.cert-manager.io
   verbs: [list, watch]
 # What is reported.
 - apiGroups: [gateway.networking.k8s.io]
@@ -74,6 +76,26 @@ rules:
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
   verbs: [create]
+{{- if .Values.tenants.enabled }}
+- apiGroups: [portico.dev]
+  resources: [tenantgateways, tenantgateways/status]
+  verbs: [patch, update]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways, httproutes]
+  verbs: *owned
+- apiGroups: [portico.dev]
+  resources: [filterpolicies]
+  verbs: *owned
+- apiGroups: [cert-manager.io]
+  resources: [certificates]
+  verbs: *owned
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: *owned
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [patch]
+{{- end }}
 {{- if .Values.mesh.enabled }}
 - apiGroups: [networking.k8s.io]
   resources: [servicecidrs]

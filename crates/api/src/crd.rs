@@ -3,13 +3,23 @@
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
     Kind,
     parameters::{GatewayParametersSpec, IntOrString},
     policy::{Duration, backend::BackendPolicySpec, filter::FilterPolicySpec, gateway::GatewayPolicySpec},
+    tenant::{TenantGatewaySpec, TenantGatewayStatus},
 };
+
+pub const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+pub const DNS_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+pub const HOSTNAME: &str = r"^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+
+/// A condition as it is stored, with its times.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredCondition(pub Value);
 
 /// The OpenAPI schema of `spec`, for a kind of ours.
 pub fn spec_schema(kind: Kind) -> Option<Value> {
@@ -18,17 +28,44 @@ pub fn spec_schema(kind: Kind) -> Option<Value> {
         Kind::GatewayPolicy => schema_of::<GatewayPolicySpec>(),
         Kind::BackendPolicy => schema_of::<BackendPolicySpec>(),
         Kind::FilterPolicy => schema_of::<FilterPolicySpec>(),
+        Kind::TenantGateway => schema_of::<TenantGatewaySpec>(),
         _ => return None,
     })
 }
 
+fn status_schema(kind: Kind) -> Option<Value> {
+    Some(match kind {
+        Kind::TenantGateway => schema_of::<TenantGatewayStatus>(),
+        _ if kind.is_policy() => policy_status(),
+        _ => return None,
+    })
+}
+
+/// The short names, and the columns of `kubectl get`.
+fn listing(kind: Kind) -> (&'static [&'static str], Vec<(&'static str, &'static str)>) {
+    const READY: (&str, &str) = ("Ready", ".status.conditions[?(@.type==\"Ready\")].status");
+    const ACCEPTED: &str = ".status.ancestors[0].conditions[?(@.type==\"Accepted\")].reason";
+    match kind {
+        Kind::TenantGateway => (&["tgw"], vec![("Apex", ".spec.apex"), ("Mode", ".spec.certMode"), READY]),
+        Kind::GatewayParameters => {
+            (&[], vec![("Replicas", ".spec.deployment.replicas"), ("Service", ".spec.service.type")])
+        }
+        _ => (&[], vec![("Target", ".spec.targetRefs[0].name"), ("Status", ACCEPTED)]),
+    }
+}
+
 pub fn definition(kind: Kind) -> Option<Value> {
-    let spec = spec_schema(kind)?;
-    let column = |name, kind, path| json!({"name": name, "type": kind, "jsonPath": path});
+    let (mut spec, (short_names, columns)) = (spec_schema(kind)?, listing(kind));
+    if kind == Kind::TenantGateway {
+        spec["properties"]["certMode"]["default"] = "http01".into();
+    }
+    let column =
+        |(name, path)| json!({"name": name, "type": if name == "Age" { "date" } else { "string" }, "jsonPath": path});
     let mut version = json!({
         "name": kind.versions()[0],
         "served": true,
         "storage": true,
+        "additionalPrinterColumns": columns.into_iter().chain([("Age", ".metadata.creationTimestamp")]).map(column).collect::<Value>(),
         "schema": {"openAPIV3Schema": {
             "type": "object",
             "description": spec["description"],
@@ -36,18 +73,16 @@ pub fn definition(kind: Kind) -> Option<Value> {
             "properties": {"spec": spec},
         }},
     });
-    let mut metadata = json!({"name": format!("{}.{}", kind.plural(), kind.group())});
-    let [first, second] = if kind.is_policy() {
-        metadata["labels"] = json!({"gateway.networking.k8s.io/policy": if kind == Kind::BackendPolicy { "Direct" } else { "Inherited" }});
+    if let Some(status) = status_schema(kind) {
         version["subresources"] = json!({"status": {}});
-        version["schema"]["openAPIV3Schema"]["properties"]["status"] = policy_status();
-        let reason = ".status.ancestors[0].conditions[?(@.type==\"Accepted\")].reason";
-        [column("Target", "string", ".spec.targetRefs[0].name"), column("Status", "string", reason)]
-    } else {
-        [column("Replicas", "integer", ".spec.deployment.replicas"), column("Service", "string", ".spec.service.type")]
-    };
-    version["additionalPrinterColumns"] = json!([first, second, column("Age", "date", ".metadata.creationTimestamp")]);
-    let names = json!({"kind": kind.name(), "plural": kind.plural(), "categories": ["portico"]});
+        version["schema"]["openAPIV3Schema"]["properties"]["status"] = status;
+    }
+    let mut metadata = json!({"name": format!("{}.{}", kind.plural(), kind.group())});
+    if kind.is_policy() {
+        metadata["labels"] = json!({"gateway.networking.k8s.io/policy": if kind == Kind::BackendPolicy { "Direct" } else { "Inherited" }});
+    }
+    let names =
+        json!({"kind": kind.name(), "plural": kind.plural(), "shortNames": short_names, "categories": ["portico"]});
     Some(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -56,20 +91,23 @@ pub fn definition(kind: Kind) -> Option<Value> {
     }))
 }
 
-fn policy_status() -> Value {
-    let object = |texts: &[&str], more: Value| {
-        let mut properties = more;
-        texts.iter().for_each(|name| properties[name] = json!({"type": "string"}));
-        json!({"type": "object", "properties": properties})
-    };
-    let condition = object(
+fn object(texts: &[&str], mut properties: Value) -> Value {
+    texts.iter().for_each(|name| properties[name] = json!({"type": "string"}));
+    json!({"type": "object", "properties": properties})
+}
+
+fn condition() -> Value {
+    object(
         &["type", "status", "reason", "message", "lastTransitionTime"],
         json!({"observedGeneration": {"type": "integer"}}),
-    );
+    )
+}
+
+fn policy_status() -> Value {
     let reference = object(&["group", "kind", "namespace", "name", "sectionName"], json!({}));
     let ancestor = object(
         &["controllerName"],
-        json!({"ancestorRef": reference, "conditions": {"type": "array", "items": condition}}),
+        json!({"ancestorRef": reference, "conditions": {"type": "array", "items": condition()}}),
     );
     let description = "The policy's state for each Gateway that it affects, or for its target if there is none.";
     object(&[], json!({"ancestors": {"type": "array", "maxItems": 16, "description": description, "items": ancestor}}))
@@ -124,5 +162,15 @@ impl JsonSchema for Duration {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": "string", "pattern": crate::duration::PATTERN})
+    }
+}
+
+impl JsonSchema for StoredCondition {
+    fn schema_name() -> Cow<'static, str> {
+        "Condition".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        condition().try_into().unwrap_or_default()
     }
 }

@@ -80,6 +80,7 @@ open_enum!(
 pub struct ListenerTls {
     pub mode: TlsMode,
     pub certificate_refs: Vec<Reference>,
+    pub options: Labels,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

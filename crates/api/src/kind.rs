@@ -21,6 +21,11 @@ pub enum Kind {
     GatewayPolicy,
     BackendPolicy,
     FilterPolicy,
+    TenantGateway,
+    Function,
+    Builder,
+    Serving,
+    FunctionGateway,
     Namespace,
     Service,
     EndpointSlice,
@@ -36,7 +41,7 @@ struct Names {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 20] = [
+    pub const ALL: [Kind; 25] = [
         Kind::GatewayClass,
         Kind::Gateway,
         Kind::ListenerSet,
@@ -52,6 +57,11 @@ impl Kind {
         Kind::GatewayPolicy,
         Kind::BackendPolicy,
         Kind::FilterPolicy,
+        Kind::TenantGateway,
+        Kind::Function,
+        Kind::Builder,
+        Kind::Serving,
+        Kind::FunctionGateway,
         Kind::Namespace,
         Kind::Service,
         Kind::EndpointSlice,
@@ -76,6 +86,11 @@ impl Kind {
             Kind::GatewayPolicy => (PORTICO_GROUP, "GatewayPolicy", "gatewaypolicies", &["v1alpha1"]),
             Kind::BackendPolicy => (PORTICO_GROUP, "BackendPolicy", "backendpolicies", &["v1alpha1"]),
             Kind::FilterPolicy => (PORTICO_GROUP, "FilterPolicy", "filterpolicies", &["v1alpha1"]),
+            Kind::TenantGateway => (PORTICO_GROUP, "TenantGateway", "tenantgateways", &["v1alpha1"]),
+            Kind::Function => (PORTICO_GROUP, "Function", "functions", &["v1alpha1"]),
+            Kind::Builder => (PORTICO_GROUP, "Builder", "builders", &["v1alpha1"]),
+            Kind::Serving => (PORTICO_GROUP, "Serving", "servings", &["v1alpha1"]),
+            Kind::FunctionGateway => (PORTICO_GROUP, "FunctionGateway", "functiongateways", &["v1alpha1"]),
             Kind::Namespace => ("", "Namespace", "namespaces", &["v1"]),
             Kind::Service => ("", "Service", "services", &["v1"]),
             Kind::EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslices", &["v1"]),
@@ -129,7 +144,12 @@ impl Kind {
         matches!(self, Kind::BackendTlsPolicy | Kind::GatewayPolicy | Kind::BackendPolicy | Kind::FilterPolicy)
     }
 
-    /// Whether Portico reports status on objects of this kind.
+    /// The others only give rise to objects that are.
+    pub fn is_translated(self) -> bool {
+        !matches!(self, Kind::Function | Kind::Builder | Kind::Serving | Kind::FunctionGateway)
+    }
+
+    /// Whether the translator reports status on objects of this kind.
     pub fn has_status(self) -> bool {
         self.is_policy() || self == Kind::XMesh || (self.group() == GROUP && self != Kind::ReferenceGrant)
     }

@@ -30,6 +30,7 @@ pub mod reference;
 pub mod route;
 pub mod selector;
 pub mod status;
+pub mod tenant;
 
 pub use kind::Kind;
 pub use meta::{Labels, Meta, Name, NamespacedName, ObjectKey};
@@ -43,3 +44,5 @@ pub const EXPERIMENTAL_GROUP: &str = "gateway.networking.x-k8s.io";
 pub const PORTICO_GROUP: &str = "portico.dev";
 /// The `controllerName` of the GatewayClasses that Portico serves.
 pub const CONTROLLER_NAME: &str = "portico.dev/gateway";
+/// The `controllerName` of the entries in which a route learns which of a tenant's hostnames it has.
+pub const TENANT_CONTROLLER_NAME: &str = "portico.dev/tenant-gateway";

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::Kind;
 
@@ -56,4 +56,13 @@ pub struct Meta {
     /// RFC 3339 in UTC, so that text order is time order. Empty when the object has none.
     pub creation_timestamp: Name,
     pub deletion_timestamp: Option<Name>,
+    /// The uid of the owner that controls it.
+    #[serde(rename = "ownerReferences", deserialize_with = "controller")]
+    pub controller: Option<Name>,
+}
+
+fn controller<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Name>, D::Error> {
+    let owners = serde_json::Value::deserialize(deserializer)?;
+    let controller = owners.as_array().into_iter().flatten().find(|owner| owner["controller"] == true);
+    Ok(controller.and_then(|owner| owner["uid"].as_str()).map(Name::from))
 }

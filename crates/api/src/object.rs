@@ -13,6 +13,7 @@ use crate::{
     },
     reference::ReferenceGrantSpec,
     route::RouteSpec,
+    tenant::TenantGateway,
 };
 
 /// An object that gets a status.
@@ -37,6 +38,9 @@ pub enum Object {
     ReferenceGrant(ReferenceGrantSpec),
     /// The error says why the spec did not decode.
     GatewayParameters(Result<Box<GatewayParametersSpec>, String>),
+    TenantGateway(Box<TenantGateway>),
+    /// A kind that the translator does not read.
+    Untranslated,
     Namespace(Namespace),
     Service(Service),
     EndpointSlice(EndpointSlice),
@@ -61,6 +65,11 @@ impl Object {
             Kind::FilterPolicy => Object::FilterPolicy(Box::new(resource(json)?)),
             Kind::ReferenceGrant => Object::ReferenceGrant(decode(&json["spec"])?),
             Kind::GatewayParameters => Object::GatewayParameters(decode(&json["spec"])),
+            Kind::TenantGateway => Object::TenantGateway(Box::new(TenantGateway {
+                resource: resource(json)?,
+                owners: decode(&json["status"]["hostnames"]).unwrap_or_default(),
+            })),
+            Kind::Function | Kind::Builder | Kind::Serving | Kind::FunctionGateway => Object::Untranslated,
             Kind::Namespace => Object::Namespace(decode(&json["metadata"])?),
             Kind::Service => Object::Service(decode(&json["spec"])?),
             Kind::EndpointSlice => Object::EndpointSlice(EndpointSlice::decode(json)?),
@@ -75,8 +84,16 @@ pub(crate) fn decode<T: DeserializeOwned>(json: &Value) -> Result<T, String> {
 }
 
 fn resource<Spec: DeserializeOwned>(json: &Value) -> Result<Resource<Spec>, String> {
-    const OWNERSHIP: [&str; 7] =
-        ["controllerName", "gatewayClassName", "parentRef", "parentRefs", "hostnames", "targetRefs", "gateways"];
+    const OWNERSHIP: [&str; 8] = [
+        "apex",
+        "controllerName",
+        "gatewayClassName",
+        "parentRef",
+        "parentRefs",
+        "hostnames",
+        "targetRefs",
+        "gateways",
+    ];
     let meta = decode(&json["metadata"])?;
     let spec = &json["spec"];
     match decode(spec) {

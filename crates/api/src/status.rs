@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{CONTROLLER_NAME, GROUP, Kind, Name, NamespacedName, reference::ParentReference};
+use crate::{CONTROLLER_NAME, GROUP, Kind, Name, NamespacedName, TENANT_CONTROLLER_NAME, reference::ParentReference};
 
 /// Well below the API's limit of 32,768, because one object can carry hundreds of conditions.
 const MAX_MESSAGE: usize = 2048;
@@ -174,6 +174,8 @@ pub struct ParentStatus {
     pub gateway: NamespacedName,
     /// Those that a route attached to through this parent, by their names in the IR.
     pub listeners: Box<[Name]>,
+    /// Whether the entry is a TenantGateway's verdict on the route's hostnames, rather than the Gateway's.
+    pub is_tenants: bool,
     pub conditions: Vec<Condition>,
 }
 
@@ -219,7 +221,8 @@ impl Status {
         };
         let entries = |field: &str, entries: &[ParentStatus]| -> Value {
             let to_json = |entry: &ParentStatus| {
-                json!({field: entry.reference, "controllerName": CONTROLLER_NAME,
+                let controller = if entry.is_tenants { TENANT_CONTROLLER_NAME } else { CONTROLLER_NAME };
+                json!({field: entry.reference, "controllerName": controller,
                        "conditions": conditions(&entry.conditions)})
             };
             entries.iter().map(to_json).collect()

@@ -4,7 +4,7 @@
 
 mod authenticate;
 mod authority;
-mod backoff;
+
 mod inputs;
 mod lease;
 mod mesh;
@@ -13,15 +13,20 @@ mod provision;
 mod referenced;
 mod status;
 mod wait;
-mod watch;
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, select_all},
+};
 use kube::Client;
 use portico_delivery::{Server, Store};
+use portico_reconcile::{backoff, events::Recorder, lock, watch};
+use portico_tenants::Tenants;
 use portico_translate::Settings;
 use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
@@ -30,6 +35,7 @@ pub use self::{
     mesh::MeshOptions,
     wait::{WaitError, wait_until_live},
 };
+pub use portico_tenants::Options as TenantOptions;
 
 /// Where a proxy pod serves health and metrics. No listener may take it.
 pub const PROXY_ADMIN_PORT: u16 = 19100;
@@ -49,6 +55,7 @@ pub struct Options {
     pub allow_external_addresses: bool,
     pub cluster_domain: String,
     pub mesh: Option<MeshOptions>,
+    pub tenants: Option<TenantOptions>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,12 +77,10 @@ async fn connect() -> Result<Client, Error> {
     Ok(config.try_into()?)
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub struct Controller {
     tasks: JoinSet<()>,
+    /// Their futures borrow in ways that the compiler cannot prove `Send`, so they share the translator's thread.
+    reconcilers: Vec<LocalBoxFuture<'static, ()>>,
     pipeline: pipeline::Pipeline,
     lease: Arc<lease::Lease>,
 }
@@ -102,7 +107,16 @@ impl Controller {
         let members = Arc::new(mesh::Members::new(options.mesh.is_some()));
         let provisioner = Arc::new(provision::Provisioner::new(client.clone(), &options, roots, events.clone()));
         let sources = sources + provisioner.start(&watcher, lease.leadership(), &mut tasks);
-        let writer = Arc::new(status::Writer::new(client.clone(), &options, store.clone(), registry));
+        let mut reconcilers = vec![std::future::pending().boxed_local()];
+        let recorder = Recorder { client: client.clone(), pod_name: options.pod_name.clone() };
+        let tenants = options
+            .tenants
+            .clone()
+            .map(|own| Tenants::new(own, &options.namespace, watcher.clone(), recorder.clone(), registry));
+        if let Some(tenants) = tenants.clone() {
+            reconcilers.push(lease::while_leading(lease.leadership(), move || tenants.clone().lead()).boxed_local());
+        }
+        let writer = Arc::new(status::Writer::new(recorder, store.clone(), registry));
         tasks.spawn(writer.clone().run(lease.leadership()));
         let authenticate = authenticate::by_token_review(client, provisioner.clone(), members.clone());
         tasks.spawn(
@@ -114,10 +128,16 @@ impl Controller {
             cluster_domain: options.cluster_domain.as_str().into(),
             reserved_port: Some(PROXY_ADMIN_PORT),
             mesh: options.mesh.is_some(),
+            trusted_namespaces: options.tenants.map(|tenants| tenants.trusted_namespaces),
             ..Settings::default()
         };
-        let outputs = pipeline::Outputs { store, writer, provisioner, referenced, members, tls };
-        Ok(Self { tasks, pipeline: pipeline::Pipeline::new(settings, inbox, sources, outputs, registry), lease })
+        let outputs = pipeline::Outputs { store, writer, provisioner, referenced, members, tenants, tls };
+        Ok(Self {
+            tasks,
+            reconcilers,
+            pipeline: pipeline::Pipeline::new(settings, inbox, sources, outputs, registry),
+            lease,
+        })
     }
 
     /// Calls `on_ready` once this replica can serve proxies. After `stop`, it hands the Lease over and returns.
@@ -125,6 +145,7 @@ impl Controller {
         let outcome = tokio::select! {
             () = self.pipeline.run(on_ready) => Err(Error::TaskEnded),
             _ = self.tasks.join_next() => Err(Error::TaskEnded),
+            _ = select_all(self.reconcilers) => Err(Error::TaskEnded),
             () = stop => Ok(()),
         };
         self.tasks.shutdown().await;

@@ -45,6 +45,7 @@ pub(crate) struct Outputs {
     pub provisioner: Arc<Provisioner>,
     pub referenced: Arc<Referenced>,
     pub members: Arc<Members>,
+    pub tenants: Option<Arc<portico_tenants::Tenants>>,
     pub tls: Tls,
 }
 
@@ -142,10 +143,16 @@ impl Pipeline {
     fn publish(&mut self) {
         let Outputs { store, writer, provisioner, .. } = &self.outputs;
         let mut output = self.translator.take_output();
-        let listeners = output.resources.keys().filter(|key| key.kind == portico_ir::Kind::Listener);
+        let listeners = output
+            .resources
+            .keys()
+            .filter(|key| matches!(key.kind, portico_ir::Kind::Listener | portico_ir::Kind::Host));
         let changed_listeners = listeners.map(|key| key.gateway.clone()).collect();
         store.publish(output.resources);
         self.outputs.members.open();
+        if let Some(tenants) = &self.outputs.tenants {
+            tenants.set_plans(output.tenants);
+        }
         // Not those that were merely observed: a refusal whose text varies would then be tried again without pause.
         let edited = self.stored.keys().filter(|key| key.kind == Kind::Gateway).map(|key| key.name.clone());
         self.observed.extend(output.workloads.keys().cloned());

@@ -7,20 +7,19 @@ mod reconcile;
 mod render;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     pin::pin,
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::StreamExt;
 use kube::{Client, runtime::watcher::Config};
 use portico_api::{Name, NamespacedName};
+use portico_reconcile::{Next, Queue};
 use portico_translate::{Observation, Workload};
 use tokio::{
-    sync::{Notify, mpsc::Sender, watch},
+    sync::{mpsc::Sender, watch},
     task::JoinSet,
-    time::sleep,
 };
 
 use self::inventory::{Inventory, Part};
@@ -28,7 +27,6 @@ pub(crate) use self::{container::ProxyContainer, names::PROXY_LABEL};
 use crate::{
     Options,
     authority::Roots,
-    backoff,
     lease::while_leading,
     lock,
     pipeline::Event,
@@ -36,8 +34,6 @@ use crate::{
 };
 
 const PARALLEL_GATEWAYS: usize = 4;
-/// No event says that a quota was raised, so a refusal is tried again at least this often.
-const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
 pub(crate) struct Provisioner {
     client: Client,
@@ -45,32 +41,16 @@ pub(crate) struct Provisioner {
     roots: Roots,
     events: Sender<Event>,
     state: Mutex<State>,
-    wake: Notify,
+    has_workloads: watch::Sender<bool>,
+    queue: Queue<NamespacedName>,
 }
 
 /// Keyed by the name that all the objects of one Gateway share.
 #[derive(Default)]
 struct State {
-    /// Until the first translation, every object would look unwanted.
-    has_workloads: bool,
     workloads: HashMap<NamespacedName, (NamespacedName, Workload)>,
     inventories: HashMap<NamespacedName, Inventory>,
     refusals: HashMap<NamespacedName, String>,
-    dirty: BTreeSet<NamespacedName>,
-}
-
-impl State {
-    fn mark(&mut self, name: NamespacedName) {
-        if self.workloads.contains_key(&name) || self.inventories.contains_key(&name) {
-            self.dirty.insert(name)
-        } else {
-            self.dirty.remove(&name)
-        };
-    }
-
-    fn mark_all(&mut self) {
-        self.dirty.extend(self.workloads.keys().chain(self.inventories.keys()).cloned());
-    }
 }
 
 impl Provisioner {
@@ -81,7 +61,8 @@ impl Provisioner {
             roots,
             events,
             state: Mutex::default(),
-            wake: Notify::new(),
+            has_workloads: watch::Sender::new(false),
+            queue: Queue::default(),
         }
     }
 
@@ -116,17 +97,15 @@ impl Provisioner {
             } else {
                 state.refusals.remove(&name);
             }
-            state.mark(name);
+            self.mark(&state, name);
         }
         // One of ours has a new workload if anything matters. Any other may have just left for another class.
         for name in edited.map(|gateway| names::of_objects(&gateway)) {
             if !state.workloads.contains_key(&name) {
-                state.mark(name);
+                self.mark(&state, name);
             }
         }
-        if !std::mem::replace(&mut state.has_workloads, true) || !state.dirty.is_empty() {
-            self.wake.notify_one();
-        }
+        self.has_workloads.send_if_modified(|has| !std::mem::replace(has, true));
     }
 
     /// What runs for a Gateway of ours, and the names of its ready proxies.
@@ -171,10 +150,10 @@ impl Provisioner {
                 if !state.inventories.entry(name.clone()).or_default().record(part, &own_name.name, object.as_ref()) {
                     state.inventories.remove(&name);
                 }
-                state.mark(name.clone());
+                self.mark(&state, name.clone());
                 state.workloads.get(&name).map(|(gateway, _)| gateway.clone())
             };
-            self.wake.notify_one();
+
             if let Some(gateway) = gateway {
                 let _ = self.events.send(Event::Observed(gateway)).await;
             }
@@ -182,38 +161,25 @@ impl Provisioner {
     }
 
     async fn lead(&self) {
+        // Until the first translation, every object would look unwanted.
+        let _ = self.has_workloads.subscribe().wait_for(|has| *has).await;
         let mut roots = self.roots.clone();
-        lock(&self.state).mark_all();
-        let (mut running, mut pauses) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let (mut busy, mut paused, mut failures) =
-            (HashSet::new(), HashSet::new(), HashMap::<NamespacedName, u32>::new());
-        loop {
-            let next: Vec<_> = {
-                let mut state = lock(&self.state);
-                let room = if state.has_workloads { PARALLEL_GATEWAYS - running.len() } else { 0 };
-                state.dirty.extract_if(.., |name| !busy.contains(name)).take(room).collect()
-            };
-            busy.extend(next.iter().cloned());
-            running.extend(next.into_iter().map(async |name| (self.reconcile(&name).await, name)));
-            tokio::select! {
-                Some((is_settled, name)) = running.next() => {
-                    busy.remove(&name);
-                    let count = failures.remove(&name).unwrap_or_default() + 1;
-                    if !is_settled {
-                        failures.insert(name.clone(), count);
-                        pauses.extend(paused.insert(name.clone()).then_some(async move {
-                            sleep(backoff::delay(count, LONGEST_RETRY)).await;
-                            name
-                        }));
-                    }
-                }
-                Some(name) = pauses.next() => {
-                    paused.remove(&name);
-                    lock(&self.state).dirty.insert(name);
-                }
-                Ok(()) = roots.changed() => lock(&self.state).mark_all(),
-                () = self.wake.notified() => {}
+        let follow_roots = async {
+            roots.mark_changed();
+            while roots.changed().await.is_ok() {
+                let state = lock(&self.state);
+                state.workloads.keys().chain(state.inventories.keys()).for_each(|name| self.queue.mark(name.clone()));
             }
+        };
+        let work = |name| async move { if self.reconcile(&name).await { Next::Done } else { Next::Retry } };
+        tokio::join!(follow_roots, self.queue.run(PARALLEL_GATEWAYS, work));
+    }
+
+    fn mark(&self, state: &State, name: NamespacedName) {
+        if state.workloads.contains_key(&name) || state.inventories.contains_key(&name) {
+            self.queue.mark(name)
+        } else {
+            self.queue.forget(&name)
         }
     }
 }

@@ -12,12 +12,10 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use kube::{
-    Client,
-    api::{Patch, PatchParams},
-};
+use kube::api::{Patch, PatchParams};
 use portico_api::{Name, NamespacedName, ObjectKey, status::Status};
 use portico_delivery::Store;
+use portico_reconcile::events::Recorder;
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use serde_json::json;
 use tokio::{
@@ -28,7 +26,6 @@ use tokio::{
 use self::board::{Board, Write};
 pub(crate) use self::{board::Stored, live::LIVE};
 use crate::{
-    Options,
     backoff::{self, bounded},
     lease::while_leading,
     lock,
@@ -38,8 +35,7 @@ use crate::{
 const PARALLEL_WRITES: usize = 8;
 
 pub(crate) struct Writer {
-    client: Client,
-    pod_name: String,
+    recorder: Recorder,
     store: Arc<Store>,
     board: Mutex<Board>,
     wake: Notify,
@@ -48,12 +44,11 @@ pub(crate) struct Writer {
 }
 
 impl Writer {
-    pub fn new(client: Client, options: &Options, store: Arc<Store>, registry: &mut Registry) -> Self {
+    pub fn new(recorder: Recorder, store: Arc<Store>, registry: &mut Registry) -> Self {
         let (writes, failures) = (Counter::default(), Counter::default());
         registry.register("status_writes", "Status patches that succeeded", writes.clone());
         registry.register("status_write_failures", "Status patches that failed, conflicts included", failures.clone());
-        let pod_name = options.pod_name.clone();
-        Self { client, pod_name, board: Board::new(store.clone()).into(), store, wake: Notify::new(), writes, failures }
+        Self { recorder, board: Board::new(store.clone()).into(), store, wake: Notify::new(), writes, failures }
     }
 
     /// `ready` has the ready proxies of each Gateway for which they may have changed.
@@ -98,14 +93,14 @@ impl Writer {
 
     async fn write(&self, write: Write) {
         let Write { key, stored, status, .. } = &write;
-        let api = api(&self.client, &resource_of(key.kind, stored.version), &key.name.namespace);
+        let api = api(&self.recorder.client, &resource_of(key.kind, stored.version), &key.name.namespace);
         let patch = Patch::Merge(json!({"metadata": {"resourceVersion": stored.resource_version}, "status": status}));
         let params = PatchParams { field_manager: Some("portico".into()), ..PatchParams::default() };
         match bounded(api.patch_status(&key.name.name, &params, &patch)).await {
             Ok(object) => {
                 self.writes.inc();
                 lock(&self.board).written(&write, Stored::new(stored.version, &to_json(object)));
-                events::announce(&self.client, &self.pod_name, &write).await;
+                events::announce(&self.recorder, &write).await;
             }
             Err(error) => {
                 self.failures.inc();

@@ -106,10 +106,19 @@ impl Store {
         let scopes = lock(&self.scopes);
         let scope = scopes.get(&route.gateway)?;
         let (_, Resource::Route(spec)) = scope.resources.get(route)? else { return None };
+        let hosts = || {
+            spec.attachments
+                .iter()
+                .flat_map(|attachment| &attachment.hostnames)
+                .map(|name| route.sibling(Kind::Host, name))
+        };
+        let has_certificate = |key: Key| matches!(scope.resources.get(&key), Some((_, Resource::Host(host))) if host.certificate.is_some());
         let mut needs = Vec::new();
         for key in listeners.iter().map(|listener| route.sibling(Kind::Listener, listener)) {
             if let Some((_, Resource::Listener(listener))) = scope.resources.get(&key)
-                && (!listener.protocol.terminates_tls() || !listener.certificates.is_empty())
+                && (!listener.protocol.terminates_tls()
+                    || !listener.certificates.is_empty()
+                    || (listener.has_certificates() && hosts().any(has_certificate)))
             {
                 needs.extend(
                     listener.certificates.iter().map(|name| route.sibling(Kind::Certificate, name)).chain([key]),
@@ -117,6 +126,7 @@ impl Store {
             }
         }
         needs.first()?;
+        needs.extend(hosts());
         let backends = spec.rules.iter().flat_map(|rule| &rule.action.backends).flat_map(|weighted| &weighted.backend);
         needs.extend(backends.map(|name| route.sibling(Kind::Backend, name)));
         let policies = spec.rules.iter().flat_map(|rule| &rule.action.policies);

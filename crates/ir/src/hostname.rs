@@ -11,6 +11,12 @@ pub fn intersect(a: &str, b: &str) -> bool {
     covers(a, b) || covers(b, a)
 }
 
+/// In a certificate, unlike in a route, a wildcard stands for exactly one label.
+pub fn certifies(name: &str, host: &str) -> bool {
+    name == host
+        || name.strip_prefix("*.").is_some_and(|domain| host.split_once('.').is_some_and(|(_, rest)| rest == domain))
+}
+
 /// The form in which a pattern is indexed: a wildcard loses its `*`, so that it is a suffix of its hosts.
 pub fn index_key(pattern: &str) -> &str {
     pattern.strip_prefix('*').unwrap_or(pattern)

@@ -44,6 +44,19 @@ pub struct Listener {
     pub frontend: Option<Frontend>,
 }
 
+impl Listener {
+    pub fn has_certificates(&self) -> bool {
+        !self.certificates.is_empty() || self.settings.has_certificates_by_host
+    }
+}
+
+/// A hostname that someone has claimed. It is the resource's name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub owner: Name,
+    pub certificate: Option<Name>,
+}
+
 /// A Service's virtual addresses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -67,6 +80,12 @@ pub struct ListenerSettings {
     pub strict_paths: bool,
     /// Its settings could not be worked out, so all that comes to it fails.
     pub is_broken: bool,
+    /// Set on a tenant's Gateway, where only a hostname's owner gets its requests. This one has all that are unclaimed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_owner: Option<Name>,
+    /// Its certificates are those of the [`Host`]s.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_certificates_by_host: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

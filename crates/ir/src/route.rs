@@ -12,6 +12,25 @@ pub struct Route {
     pub created: Name,
     pub attachments: Vec<Attachment>,
     pub rules: Arc<[Rule]>,
+    #[serde(default, skip_serializing_if = "Standing::is_open")]
+    pub standing: Standing,
+}
+
+/// Whose requests a route may get.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    #[default]
+    Open,
+    /// Only those for the hostnames of this owner.
+    Owner(Name),
+    /// It answers ACME challenges, so the listener's policies do not hold for it.
+    Challenge,
+}
+
+impl Standing {
+    fn is_open(&self) -> bool {
+        *self == Self::Open
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

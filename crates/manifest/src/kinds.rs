@@ -38,9 +38,7 @@ fn build(kind: Kind, version: &str) -> Schema {
         Kind::TlsRoute => route::tls(version).required(),
         Kind::TcpRoute => route::stream(if version == "v1" { 1 } else { 16 }).required(),
         Kind::UdpRoute => route::stream(1).required(),
-        Kind::GatewayParameters | Kind::GatewayPolicy | Kind::BackendPolicy | Kind::FilterPolicy => {
-            Schema::from_openapi(&crd::spec_schema(kind).unwrap_or_default()).required()
-        }
+        _ => Schema::from_openapi(&crd::spec_schema(kind).unwrap_or_default()).required(),
     };
     base.with([("spec", spec), ("status", ignored())])
 }

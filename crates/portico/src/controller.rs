@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use portico_controller::{Controller, MeshOptions};
+use portico_controller::{Controller, MeshOptions, TenantOptions};
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 
@@ -58,6 +58,9 @@ pub struct Args {
     /// A sidecar's requests and limits.
     #[arg(long, default_value = "{}", value_parser = parse_json::<Value>, value_name = "JSON")]
     sidecar_resources: Value,
+    /// Serve TenantGateways, with these issuers, trustedNamespaces and maxOrdersPerDay.
+    #[arg(long, env = "PORTICO_TENANTS", hide_env_values = true, value_parser = parse_json::<TenantOptions>, value_name = "JSON")]
+    tenants: Option<TenantOptions>,
     /// Serve /healthz, /readyz and /metrics here.
     #[arg(long, default_value_t = ADMIN, value_name = "ADDR:PORT")]
     admin: SocketAddr,
@@ -79,6 +82,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         proxy_image: args.proxy_image,
         proxy_pull_policy: args.proxy_pull_policy,
         allow_external_addresses: args.allow_external_addresses,
+        tenants: args.tenants,
         mesh: args.mesh.then_some(MeshOptions {
             webhook_port: args.webhook_port,
             service_ranges: args.service_ranges,

@@ -21,7 +21,7 @@ pub(crate) use self::{
     backend::{Backend, Capacity},
     builder::Builder,
     lasting::Lasting,
-    listener::{Listener, PortSettings},
+    listener::{Host, Listener, PortSettings},
     matcher::Matcher,
     rule::{Rule, WeightedBackend},
 };
@@ -66,6 +66,8 @@ pub(crate) struct Snapshot {
     hasher: foldhash::quality::RandomState,
     /// By address, and by whether the routes are a consumer's.
     frontends: Map<(SocketAddr, bool), Arc<Listener>>,
+    /// By the hash of Gateway and hostname.
+    hosts: Map<u64, Arc<Host>>,
     certificates: Map<Id, Arc<tls::Certificate>>,
     backends: Map<Id, Arc<Backend>>,
     /// The backends that have a health check.
@@ -107,6 +109,19 @@ impl Snapshot {
         })
     }
 
+    /// The most specific claim on a host.
+    pub fn host(&self, gateway: Id, host: &str) -> Option<&Host> {
+        hostname::candidates(host).find_map(|candidate| {
+            let found = self.hosts.get(&self.hasher.hash_one((gateway, candidate)))?;
+            (found.gateway == gateway && hostname::index_key(&found.hostname) == candidate).then_some(&**found)
+        })
+    }
+
+    fn owner<'a>(&'a self, listener: &'a Listener, host: &str) -> Option<&'a str> {
+        let default = listener.settings.default_owner.as_ref()?;
+        Some(self.host(listener.gateway, host).map_or(default, |host| &host.owner))
+    }
+
     pub fn frontend(&self, destination: SocketAddr) -> Option<&Listener> {
         [true, false]
             .into_iter()
@@ -123,12 +138,17 @@ impl Snapshot {
     }
 
     pub fn route(&self, listener: &Listener, host: &str, request: &http::request::Parts) -> Option<(&Rule, &Matcher)> {
-        self.routes.find(listener.id, host, request.uri.path(), |matcher| matcher.matches(request))
+        self.routes.find(listener.id, (host, self.owner(listener, host)), request.uri.path(), |matcher| {
+            matcher.matches(request)
+        })
     }
 
     /// The rule for a TCP or TLS connection, or a UDP session.
     pub fn stream_rule(&self, port: Port, server_name: &str) -> Option<&Rule> {
-        self.routes.find(self.listener(port, server_name)?.id, server_name, "/", |_| true).map(|(rule, _)| rule)
+        let listener = self.listener(port, server_name)?;
+        self.routes
+            .find(listener.id, (server_name, self.owner(listener, server_name)), "/", |_| true)
+            .map(|(rule, _)| rule)
     }
 
     /// The rule, if the policies let this client in.

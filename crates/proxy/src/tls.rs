@@ -6,7 +6,7 @@ mod terminator;
 
 use std::sync::{Arc, LazyLock};
 
-use portico_ir as ir;
+use portico_ir::{self as ir, hostname::certifies};
 use rustls::{
     RootCertStore,
     crypto::{CryptoProvider, aws_lc_rs},
@@ -45,12 +45,6 @@ fn subject_alt_names(der: &[u8]) -> Vec<ir::SubjectAltName> {
         _ => None,
     });
     names.collect()
-}
-
-/// In a certificate, unlike in a route, a wildcard stands for exactly one label.
-fn certifies(name: &str, host: &str) -> bool {
-    name == host
-        || name.strip_prefix("*.").is_some_and(|domain| host.split_once('.').is_some_and(|(_, rest)| rest == domain))
 }
 
 fn general(error: impl ToString) -> rustls::Error {

@@ -27,6 +27,7 @@ struct Tally {
     is_finished: bool,
 }
 
+#[derive(Default)]
 pub struct Load {
     tally: Arc<watch::Sender<Tally>>,
     clients: JoinSet<()>,
@@ -35,7 +36,7 @@ pub struct Load {
 impl Load {
     /// Two clients keep their connections, and one makes a new one for each request.
     pub fn start(address: SocketAddr) -> Self {
-        let mut load = Self { tally: Arc::default(), clients: JoinSet::new() };
+        let mut load = Self::default();
         load.add(address, None);
         load
     }

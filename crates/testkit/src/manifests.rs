@@ -97,6 +97,11 @@ pub fn policy(kind: &str, name: &str, target: &str, fields: &str) -> String {
     object("portico.dev/v1alpha1", kind, name, &spec)
 }
 
+/// One of Portico's other kinds.
+pub fn own(kind: &str, name: &str, fields: &str) -> String {
+    object("portico.dev/v1alpha1", kind, name, &format!("spec: {{{}}}", fields.replace('\n', " ")))
+}
+
 /// A Secret with one entry.
 pub fn opaque(name: &str, content: &str) -> String {
     object("v1", "Secret", name, &format!("stringData: {}", json!({"entry": content})))

@@ -11,7 +11,7 @@ mod stages;
 use std::collections::{BTreeMap, BTreeSet};
 
 use portico_api::{
-    Kind, Labels, Name, NamespacedName, Object, ObjectKey, parameters::GatewayParametersSpec, status::Status,
+    Kind, Labels, Name, NamespacedName, Object, ObjectKey, parameters::GatewayParametersSpec, status::Status, tenant,
 };
 use portico_ir as ir;
 
@@ -30,6 +30,8 @@ pub struct Settings {
     pub reserved_port: Option<u16>,
     /// Whether routes may have Services as parents.
     pub mesh: bool,
+    /// `None` ignores TenantGateways. A name may end with `*`.
+    pub trusted_namespaces: Option<Vec<Name>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -87,6 +89,7 @@ pub struct Output {
     pub resources: BTreeMap<ir::Key, Option<ir::Resource>>,
     pub statuses: BTreeMap<ObjectKey, Option<Status>>,
     pub workloads: BTreeMap<NamespacedName, Option<Workload>>,
+    pub tenants: BTreeMap<NamespacedName, Option<tenant::plan::Plan>>,
 }
 
 /// The name of a Gateway in the IR.

@@ -1,5 +1,6 @@
 //! Certificates and keys, in the forms that common tools write. Errors never quote the input.
 
+use portico_api::{Name, tenant::plan::Issued};
 use portico_ir::{Certificate, Der, Private};
 use rustls::{
     RootCertStore,
@@ -50,6 +51,19 @@ pub(crate) fn key_pair(certificate: Option<&[u8]>, key: Option<&[u8]>) -> Result
     // A chain that was written root first is turned around.
     chain[..=leaf].reverse();
     Ok(Certificate { chain, key: Private::new(key.secret_der()) })
+}
+
+pub(crate) fn describe(certificate: &Certificate, wanted: &[Name]) -> Result<Issued, String> {
+    let leaf = certificate.chain.first().and_then(|der| x509_parser::parse_x509_certificate(&der.0).ok());
+    let (_, leaf) = leaf.ok_or("the certificate is malformed")?;
+    let names = leaf.subject_alternative_name().ok().flatten().map_or(&[][..], |names| &names.value.general_names);
+    let covers = |host: &str| {
+        names.iter().any(|name| {
+matches!(name, x509_parser::extensions::GeneralName::DNSName(name) if portico_ir::hostname::certifies(&name.to_ascii_lowercase(), host))
+})
+    };
+    let (validity, uncovered) = (leaf.validity(), wanted.iter().filter(|host| !covers(host)).cloned().collect());
+    Ok(Issued { not_before: validity.not_before.timestamp(), not_after: validity.not_after.timestamp(), uncovered })
 }
 
 pub(crate) fn ca_bundle(bytes: Option<&[u8]>) -> Result<Vec<Der>, String> {

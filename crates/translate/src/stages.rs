@@ -16,6 +16,7 @@ mod policies;
 mod reference;
 mod route;
 mod rules;
+mod tenants;
 
 use std::sync::Arc;
 
@@ -80,6 +81,8 @@ database! {
         conflicts: ObjectKey => listeners::Conflicts,
         policies: ObjectKey => policies::Policy,
         attachments: ObjectKey => Attachments,
+        tenants: NamespacedName => tenants::Tenant,
+        hosts: tenants::HostKey => tenants::Host,
     }
     indexes {
         grants as Grant: Box<GrantKey> => Name,
@@ -107,6 +110,13 @@ database! {
         backend_users as BackendUser: Arc<BackendKey> => ObjectKey,
         frontend_routes as FrontendRoute: Arc<FrontendKey> => ObjectKey,
         grpc_frontends as GrpcFrontend: Arc<FrontendKey> => NamespacedName,
+        /// By the value of their gateway label.
+        labelled as Labelled: Name => Name,
+        recorded_owners as RecordedOwner: tenants::HostKey => Name,
+        hostname_claims as HostnameClaim: tenants::HostKey => Box<tenants::Claim>,
+        tenant_hostnames as TenantHostname: NamespacedName => Name,
+        /// The hostnames that a tenant has no room for.
+        crowded_out as CrowdedOut: tenants::HostKey => (),
     }
 }
 
@@ -120,11 +130,15 @@ pub(crate) enum Task {
     Policy(ObjectKey),
     Class(ObjectKey),
     Mesh(ObjectKey),
+    Namespace(ObjectKey),
+    Tenant(ObjectKey),
     Gateway(ObjectKey),
     Parent(ObjectKey),
     Listeners(ObjectKey),
     Certificate(Arc<(NamespacedName, NamespacedName)>),
+    Host(tenants::HostKey),
     Attachment(ObjectKey),
+    TenantPlan(ObjectKey),
     Route(ObjectKey),
     Frontend(Arc<FrontendKey>),
     Filter(Arc<(NamespacedName, NamespacedName)>),
@@ -143,6 +157,8 @@ pub(crate) enum Row {
     Conflicts(listeners::Conflicts),
     Policy(policies::Policy),
     Attachments(Attachments),
+    Tenant(Box<tenants::Tenant>),
+    Host(tenants::Host),
 }
 
 impl Task {
@@ -155,6 +171,8 @@ impl Task {
             Kind::ConfigMap => &[Task::CaBundle],
             Kind::GatewayClass => &[Task::Class],
             Kind::XMesh => &[Task::Mesh],
+            Kind::Namespace => &[Task::Namespace],
+            Kind::TenantGateway => &[Task::Tenant, Task::TenantPlan],
             Kind::Gateway => &[Task::Gateway, Task::Parent, Task::Listeners, Task::ParentStatus],
             Kind::ListenerSet => &[Task::Parent, Task::Listeners, Task::ParentStatus],
             kind if kind.is_policy() => &[Task::Policy, Task::PolicyStatus],
@@ -170,6 +188,7 @@ impl Task {
             Link::CertificateUser(key, _) => Some(Task::Certificate(key.clone())),
             Link::PolicyUser(key, _) => Some(Task::Filter(key.clone())),
             Link::BackendUser(key, _) => Some(Task::Backend(key.clone())),
+            Link::HostnameClaim(key, _) => Some(Task::Host(key.clone())),
             Link::FrontendRoute(key, _) => Some(Task::Frontend(key.clone())),
             _ => None,
         }
@@ -181,10 +200,11 @@ impl Task {
             Certificate(key) => db.certificate_users.contains(key),
             Filter(key) => db.policy_users.contains(key),
             Backend(key) => db.backend_users.contains(key),
+            Host(key) => db.hostname_claims.contains(key),
             Frontend(key) => db.frontend_routes.contains(key),
-            Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Mesh(key) | Gateway(key)
-            | Parent(key) | Listeners(key) | Policy(key) | Attachment(key) | Route(key) | PolicyStatus(key)
-            | ParentStatus(key) => db.objects.contains(key),
+            Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Mesh(key) | Namespace(key)
+            | Tenant(key) | TenantPlan(key) | Gateway(key) | Parent(key) | Listeners(key) | Policy(key)
+            | Attachment(key) | Route(key) | PolicyStatus(key) | ParentStatus(key) => db.objects.contains(key),
         }
     }
 
@@ -198,6 +218,10 @@ impl Task {
             Task::Listeners(key) => return listeners::run(cx, key).map(Row::Conflicts),
             Task::Policy(key) => return policies::run(cx, key).map(Row::Policy),
             Task::Attachment(key) => return attachment::run(cx, key).map(Row::Attachments),
+            Task::Tenant(key) => return tenants::run(cx, key).map(Box::new).map(Row::Tenant),
+            Task::Host(key) => return tenants::settle(cx, key).map(Row::Host),
+            Task::Namespace(key) => tenants::index_namespace(cx, key),
+            Task::TenantPlan(key) => tenants::emit_plan(cx, key),
             Task::Grant(key) => reference::index_grant(cx, key),
             Task::Slice(key) => backend::index_slice(cx, key),
             Task::Certificate(key) => certificate::emit(cx, &key.0, &key.1),
@@ -226,6 +250,8 @@ impl Task {
             Task::Listeners(key) => db.conflicts.set(key.clone(), row!(Conflicts)),
             Task::Policy(key) => db.policies.set(key.clone(), row!(Policy)),
             Task::Attachment(key) => db.attachments.set(key.clone(), row!(Attachments)),
+            Task::Tenant(key) => db.tenants.set(key.name.clone(), row!(Tenant).map(|row| *row)),
+            Task::Host(key) => db.hosts.set(key.clone(), row!(Host)),
             Task::Parent(key) => {
                 // Routes read a part of their own, so that a certificate's troubles wake none of them.
                 let parent = row!(Parent);

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::api::ApiResource;
 use portico_api::{GROUP, Name};
 use portico_ir::{Port, Transport};
+use portico_reconcile::json::fingerprint;
 use portico_translate::Observation;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::names::CLASS;
 use crate::watch::resource;
@@ -56,7 +57,6 @@ pub(super) struct Existing {
     pub owner: Option<(String, String)>,
     pub class: String,
     pub replicas: Option<i64>,
-    /// Covers all that we may have set, and no status.
     pub fingerprint: u128,
 }
 
@@ -66,14 +66,6 @@ impl Existing {
         let is_gateway = |owner: &&Value| {
             owner["controller"] == true && owner["kind"] == "Gateway" && text(&owner["apiVersion"]).starts_with(GROUP)
         };
-        let covered = json!([
-            metadata["uid"],
-            metadata["labels"],
-            metadata["annotations"],
-            metadata["ownerReferences"],
-            object["spec"],
-            object["automountServiceAccountToken"]
-        ]);
         Self {
             uid: text(&metadata["uid"]),
             owner: items(&metadata["ownerReferences"])
@@ -81,7 +73,7 @@ impl Existing {
                 .map(|owner| (text(&owner["name"]), text(&owner["uid"]))),
             class: text(&metadata["annotations"][CLASS]),
             replicas: object["spec"]["replicas"].as_i64(),
-            fingerprint: portico_ir::digest(covered.to_string().as_bytes()),
+            fingerprint: fingerprint(object),
         }
     }
 

@@ -24,11 +24,6 @@ pub(super) fn of_objects(gateway: &NamespacedName) -> NamespacedName {
     NamespacedName::new(gateway.namespace.clone(), if is_valid { plain } else { hashed() })
 }
 
-/// An object's name can be longer than a label's value.
-pub(super) fn label_value(name: &str) -> &str {
-    name[..name.floor_char_boundary(MAX_LABEL)].trim_matches(|c: char| !c.is_ascii_alphanumeric())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

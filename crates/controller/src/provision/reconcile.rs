@@ -5,6 +5,7 @@ use kube::{
     api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
 };
 use portico_api::{Kind, NamespacedName};
+use portico_reconcile::{FIELD_MANAGER, Failure};
 use portico_translate::{Plan, Workload};
 use serde_json::{Value, json};
 
@@ -19,30 +20,6 @@ use crate::{
     pipeline::Event,
     watch::{api, is_object_name, resource_of, to_json},
 };
-
-const FIELD_MANAGER: &str = "portico";
-
-enum Failure {
-    /// It goes into the Gateway's status.
-    Refused(String),
-    /// It says nothing about the Gateway.
-    Transient(kube::Error),
-}
-
-impl From<kube::Error> for Failure {
-    fn from(error: kube::Error) -> Self {
-        let message = backoff::describe(&error);
-        match backoff::code(&error) {
-            Some(400 | 403 | 413 | 422) => Failure::Refused(message),
-            Some(500)
-                if message.contains("webhook") || message.contains("allocate") || message.contains("typed patch") =>
-            {
-                Failure::Refused(message)
-            }
-            _ => Failure::Transient(error),
-        }
-    }
-}
 
 impl Provisioner {
     /// Returns whether there is nothing to try again.

@@ -3,13 +3,14 @@
 use portico_api::{GROUP, Labels, NamespacedName, parameters::ServiceType};
 use portico_delivery::AUDIENCE;
 use portico_ir::{Port, Transport};
+use portico_reconcile::json::{drop_nulls, label_value};
 use portico_translate::Plan;
 use serde_json::{Value, json};
 
 use super::{
     ProxyContainer,
     inventory::Part,
-    names::{CLASS, PROXY_LABEL, label_value},
+    names::{CLASS, PROXY_LABEL},
 };
 
 pub(super) struct Renderer<'a> {
@@ -162,17 +163,5 @@ impl Renderer<'_> {
             "minAvailable": budget.min_available,
             "maxUnavailable": if is_unset { json!(1) } else { json!(budget.max_unavailable) },
         }))
-    }
-}
-
-/// To server-side apply, a null is an opinion about the field.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }

@@ -81,8 +81,9 @@ pub(super) struct Board {
     settled_at: Instant,
 }
 
-fn parents(status: Option<&Status>) -> &[ParentStatus] {
-    if let Some(Status { detail: Detail::Route { parents }, .. }) = status { parents } else { &[] }
+fn parents(status: Option<&Status>) -> impl Iterator<Item = &ParentStatus> {
+    let all = if let Some(Status { detail: Detail::Route { parents }, .. }) = status { &parents[..] } else { &[] };
+    all.iter().filter(|parent| !parent.is_tenants)
 }
 
 impl Board {
@@ -98,7 +99,7 @@ impl Board {
 
     pub fn set_wanted(&mut self, key: ObjectKey, wanted: Option<Status>) {
         let entry = self.entries.entry(key.clone()).or_default();
-        for gateway in parents(entry.wanted.as_ref()).iter().map(|parent| gateway_name(&parent.gateway)) {
+        for gateway in parents(entry.wanted.as_ref()).map(|parent| gateway_name(&parent.gateway)) {
             if self.routes.get_mut(&gateway).is_some_and(|routes| routes.remove(&key) && routes.is_empty()) {
                 self.routes.remove(&gateway);
             }
@@ -183,7 +184,7 @@ impl Board {
             let pods = sidecars.as_ref().or(self.ready.get(&route.gateway)).map_or(&[][..], Vec::as_slice);
             live::condition(parent, pods, self.store.progress(&route, &parent.listeners, pods), was_live(parent))
         };
-        parents(wanted).iter().map(judge).collect()
+        parents(wanted).map(judge).collect()
     }
 
     /// Looks at one object. `None` when none is waiting.
@@ -220,7 +221,11 @@ impl Board {
             }
         }
         if let Some(Status { detail: Detail::Route { parents }, .. }) = &mut wanted {
-            parents.iter_mut().zip(conditions).for_each(|(parent, live)| parent.conditions.push(live));
+            parents
+                .iter_mut()
+                .filter(|parent| !parent.is_tenants)
+                .zip(conditions)
+                .for_each(|(parent, live)| parent.conditions.push(live));
         }
         let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
         let status = merge::patch(key.kind, &before, wanted.as_ref().map(Status::to_json), &now)?;

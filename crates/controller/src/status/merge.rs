@@ -1,15 +1,12 @@
 //! Merges the status that we want into the one that is stored. What belongs to others stays as it is, and where it is.
 
 use portico_api::{
-    CONTROLLER_NAME, Kind,
+    CONTROLLER_NAME, Kind, TENANT_CONTROLLER_NAME,
     status::{ConditionType, PROGRAMMED},
 };
+use portico_reconcile::json::items;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
 
 /// The fields of `status` that must change, if any.
 pub(super) fn patch(kind: Kind, stored: &Value, wanted: Option<Value>, now: &str) -> Option<Value> {
@@ -70,11 +67,12 @@ fn entry(stored: Option<&Value>, wanted: &Value, now: &str) -> Value {
 
 /// A list that has entries of several controllers, and room for `limit`.
 fn shared(stored: &Value, wanted: &Value, reference: &str, limit: usize, now: &str) -> Value {
-    let is_foreign = |old: &Value| old["controllerName"] != CONTROLLER_NAME;
+    let is_foreign =
+        |old: &Value| old["controllerName"] != CONTROLLER_NAME && old["controllerName"] != TENANT_CONTROLLER_NAME;
     let mut merged = in_place(
         stored,
         wanted,
-        |old, new| old[reference] == new[reference],
+        |old, new| old[reference] == new[reference] && old["controllerName"] == new["controllerName"],
         is_foreign,
         |old, new| entry(old, new, now),
     );

@@ -25,9 +25,10 @@ pub(super) fn metadata(kind: Kind) -> Schema {
         ("generation", crate::schema::int(0, i32::MAX).or(1)),
         ("uid", text()),
         ("managedFields", ignored()),
+        ("ownerReferences", any()),
     ])
     .and_unread("generateName resourceVersion selfLink deletionTimestamp deletionGracePeriodSeconds")
-    .and_unread("ownerReferences finalizers")
+    .and_unread("finalizers")
 }
 
 fn any_port() -> Schema {

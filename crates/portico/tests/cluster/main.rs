@@ -10,6 +10,8 @@ mod shared {
     mod schemas;
     mod serving;
     mod status;
+    mod tenant_status;
+    mod tenants;
     mod tokens;
 }
 
@@ -19,6 +21,7 @@ mod alone {
     mod crds;
     mod live;
     mod mesh;
+    mod tenants;
     mod zero_loss;
 }
 
@@ -26,3 +29,4 @@ mod inside;
 mod kubectl;
 mod portico;
 mod space;
+mod tenant;

@@ -132,9 +132,14 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
     let filters = || rule.filters.iter().chain(chosen.into_iter().flat_map(|chosen| &chosen.filters));
 
     let mut chain = Chain::default();
-    let mut answer = match chain
-        .gather(&snapshot, [&listener.policies, &rule.policies, chosen.map_or(&[], |chosen| &chosen.policies)])
-    {
+    let mut answer = match chain.gather(
+        &snapshot,
+        [
+            if rule.is_challenge { &[] } else { &listener.policies },
+            &rule.policies,
+            chosen.map_or(&[], |chosen| &chosen.policies),
+        ],
+    ) {
         Ok(()) if chain.is_empty() => None,
         Ok(()) => {
             let preflight = filters().find_map(|filter| filter.answer_preflight(&call));

@@ -2,14 +2,14 @@
 //!
 //! A resource that does not compile is left out or left closed, so that what refers to it fails.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+use std::{collections::BTreeMap, hash::BuildHasher, net::SocketAddr, sync::Arc};
 
 use foldhash::HashMap;
 use portico_ir::{self as ir, Resource, hostname};
 
 use tokio::sync::Semaphore;
 
-use super::{Backend, Capacity, Id, Lasting, Listener, PortSettings, Snapshot, rule::Route};
+use super::{Backend, Capacity, Host, Id, Lasting, Listener, PortSettings, Snapshot, rule::Route};
 use crate::{
     Resources,
     http::{Buckets, Policy},
@@ -96,6 +96,11 @@ impl Builder {
                 snapshot.checked.extend(backend.settings().health_check.as_ref().map(|_| (id, ())));
                 snapshot.backends.insert(id, backend.into());
             }
+            Resource::Host(host) => {
+                let certificate = host.certificate.as_ref().map(|name| Id::of(&key.gateway, name));
+                let (gateway, hostname, owner) = (Id::of(&key.gateway, ""), key.name.clone(), host.owner.clone());
+                snapshot.hosts.insert(host_slot(snapshot, key), Host { gateway, hostname, owner, certificate }.into());
+            }
             Resource::Route(route) => {
                 let route = Arc::new(Route::new(key, route));
                 snapshot.routes.insert(&route);
@@ -107,8 +112,7 @@ impl Builder {
             }
             Resource::Listener(spec) => {
                 let (protocol, port) = (spec.protocol, spec.protocol.port(spec.port));
-                let tls =
-                    (!spec.certificates.is_empty()).then(|| self.terminators.build(&key.gateway, spec)).transpose();
+                let tls = spec.has_certificates().then(|| self.terminators.build(&key.gateway, spec)).transpose();
                 let failure = tls.as_ref().err().cloned();
                 let listener = Listener::new(&key.gateway, id, spec, tls.ok().flatten());
                 snapshot
@@ -130,6 +134,7 @@ impl Builder {
             Resource::Policy(_) => drop(snapshot.policies.remove(&id)),
             Resource::Certificate(_) => drop(snapshot.certificates.remove(&id)),
             Resource::Backend(_) => drop((snapshot.backends.remove(&id), snapshot.checked.remove(&id))),
+            Resource::Host(_) => drop(snapshot.hosts.remove(&host_slot(snapshot, key))),
             Resource::Route(_) => self.routes.remove(key).iter().for_each(|route| snapshot.routes.remove(route)),
             Resource::Listener(spec) if spec.frontend.is_some() => {
                 frontend_slots(spec).for_each(|slot| drop(snapshot.frontends.remove(&slot)));
@@ -148,6 +153,10 @@ fn frontend_slots(spec: &ir::Listener) -> impl Iterator<Item = (SocketAddr, bool
     spec.frontend.iter().flat_map(|frontend| {
         frontend.addresses.iter().map(|address| (SocketAddr::new(*address, spec.port), frontend.is_consumers))
     })
+}
+
+fn host_slot(snapshot: &Snapshot, key: &ir::Key) -> u64 {
+    snapshot.hasher.hash_one((Id::of(&key.gateway, ""), hostname::index_key(&key.name)))
 }
 
 fn unusable(what: &str) -> rustls::Error {

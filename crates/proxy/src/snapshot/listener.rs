@@ -10,6 +10,7 @@ use crate::{limits, tls};
 
 pub(crate) struct Listener {
     pub id: Id,
+    pub gateway: Id,
     pub port: Port,
     pub hostname: Name,
     pub protocol: ir::Protocol,
@@ -28,6 +29,7 @@ impl Listener {
         let needs_sniffing = spec.frontend.as_ref().is_some_and(|frontend| !frontend.is_known_http);
         Self {
             id,
+            gateway: Id::of(gateway, ""),
             port: protocol.port(spec.port),
             hostname: spec.hostname.clone(),
             protocol,
@@ -37,6 +39,13 @@ impl Listener {
             needs_sniffing,
         }
     }
+}
+
+pub(crate) struct Host {
+    pub gateway: Id,
+    pub hostname: Name,
+    pub owner: Name,
+    pub certificate: Option<Id>,
 }
 
 /// A connection keeps the settings that it began with.

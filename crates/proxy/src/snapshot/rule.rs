@@ -24,6 +24,7 @@ pub(crate) struct Rule {
     pub backend_timeout: Option<Duration>,
     pub retry: Option<Box<ir::Retry>>,
     pub session: Option<Box<Session>>,
+    pub is_challenge: bool,
 }
 
 pub(crate) struct WeightedBackend {
@@ -41,7 +42,11 @@ impl Route {
             if action.is_none() {
                 tracing::error!(route = %key, "a rule is unusable, so it answers 500");
             }
-            Rule { matchers: matchers.unwrap_or_else(|| [Matcher::default()].into()), ..action.unwrap_or_default() }
+            Rule {
+                matchers: matchers.unwrap_or_else(|| [Matcher::default()].into()),
+                is_challenge: spec.standing == ir::Standing::Challenge,
+                ..action.unwrap_or_default()
+            }
         };
         Self { key: key.clone(), spec: spec.clone(), rules: spec.rules.iter().map(compile).collect() }
     }
@@ -69,6 +74,7 @@ impl Rule {
             request_timeout_ms: spec.request_timeout_ms,
             backend_timeout: spec.backend_timeout_ms.map(Duration::from_millis),
             retry: spec.retry.clone(),
+            is_challenge: false,
             session: match &spec.session {
                 Some(session) => Some(Box::new(Session::new(session)?)),
                 None => None,

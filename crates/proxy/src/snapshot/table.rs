@@ -5,7 +5,7 @@
 
 use std::{cmp::Reverse, hash::BuildHasher, sync::Arc};
 
-use portico_ir::{Name, hostname};
+use portico_ir::{Name, Standing, hostname};
 
 use super::{Id, Map, Matcher, Rule, matcher::PathKind, rule::Route};
 
@@ -63,7 +63,7 @@ impl Table {
     pub fn find(
         &self,
         listener: Id,
-        host: &str,
+        (host, owner): (&str, Option<&str>),
         path: &str,
         accepts: impl Fn(&Matcher) -> bool,
     ) -> Option<(&Rule, &Matcher)> {
@@ -79,7 +79,8 @@ impl Table {
                     let (rule, matcher) = entry.get();
                     let is_it = (entry.listener, hostname::index_key(&entry.hostname), matcher.kind, &*matcher.literal)
                         == (listener, host, kind, literal);
-                    (is_it && accepts(matcher)).then_some((rule, matcher))
+                    let may_have_it = !matches!(&entry.route.spec.standing, Standing::Owner(own) if owner.is_some_and(|owner| *owner != **own));
+(is_it && may_have_it && accepts(matcher)).then_some((rule, matcher))
                 })
             })
         })

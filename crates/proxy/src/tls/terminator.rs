@@ -34,6 +34,8 @@ impl Certificate {
 
 pub(crate) struct Terminator {
     certificates: Vec<Id>,
+    /// The Gateway, if it is its hosts that have the certificates.
+    by_host: Option<Id>,
     config: Arc<ServerConfig>,
     pub validation: Option<Arc<Validation>>,
 }
@@ -49,7 +51,11 @@ impl Terminator {
             )
         };
         let mut candidates = self.certificates.iter().rev().filter_map(|id| snapshot.certificate(*id));
-        let chosen = if self.certificates.len() == 1 { candidates.next() } else { candidates.max_by_key(fit) }?;
+        let chosen = match self.by_host {
+            Some(gateway) => snapshot.certificate(snapshot.host(gateway, hello.server_name()?)?.certificate?),
+            None if self.certificates.len() == 1 => candidates.next(),
+            None => candidates.max_by_key(fit),
+        }?;
         let mut config = ServerConfig::clone(&self.config);
         config.cert_resolver = Arc::new(SingleCertAndKey::from(chosen.key.clone()));
         Some(config.into())
@@ -85,7 +91,8 @@ impl Terminators {
             config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         }
         let certificates = listener.certificates.iter().map(|name| Id::of(gateway, name)).collect();
-        Ok(Terminator { certificates, config: config.into(), validation })
+        let by_host = listener.settings.has_certificates_by_host.then(|| Id::of(gateway, ""));
+        Ok(Terminator { certificates, by_host, config: config.into(), validation })
     }
 }
 

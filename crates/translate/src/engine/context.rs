@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, hash::Hash};
 
-use portico_api::{NamespacedName, ObjectKey, status::Status};
+use portico_api::{NamespacedName, ObjectKey, status::Status, tenant};
 use portico_ir as ir;
 
 use super::{Dependency, Index, Record, Table, table::Aspect};
@@ -64,6 +64,7 @@ pub(crate) enum Emission {
     Resource(ir::Key, ir::Resource),
     Status(ObjectKey, Box<Status>),
     Workload(NamespacedName, Box<Workload>),
+    Tenant(NamespacedName, Box<tenant::plan::Plan>),
 }
 
 impl Emission {
@@ -71,7 +72,7 @@ impl Emission {
         match (self, other) {
             (Self::Resource(a, _), Self::Resource(b, _)) => a == b,
             (Self::Status(a, _), Self::Status(b, _)) => a == b,
-            (Self::Workload(a, _), Self::Workload(b, _)) => a == b,
+            (Self::Workload(a, _), Self::Workload(b, _)) | (Self::Tenant(a, _), Self::Tenant(b, _)) => a == b,
             _ => false,
         }
     }
@@ -80,6 +81,7 @@ impl Emission {
         match self {
             Self::Resource(key, value) => drop(output.resources.insert(key.clone(), present.then(|| value.clone()))),
             Self::Status(key, value) => drop(output.statuses.insert(key.clone(), present.then(|| (**value).clone()))),
+            Self::Tenant(key, value) => drop(output.tenants.insert(key.clone(), present.then(|| (**value).clone()))),
             Self::Workload(key, value) => {
                 drop(output.workloads.insert(key.clone(), present.then(|| (**value).clone())))
             }

@@ -12,13 +12,14 @@ use portico_ir::{self as ir, hostname};
 use super::{
     Link, Seniority, mesh,
     parent::{Attachable, Section},
+    tenants::{self, Verdict},
 };
 use crate::engine::Cx;
 
 /// The API's limit on `status.parents`.
 const MAX_PARENTS: usize = 32;
 
-/// One entry for each parent that is ours.
+/// One entry for each parent that is ours, and one for each that is a tenant's.
 pub(crate) type Attachments = Box<[Attachment]>;
 
 #[derive(PartialEq)]
@@ -27,6 +28,9 @@ pub(crate) struct Attachment {
     pub parent: ObjectKey,
     pub gateway: NamespacedName,
     pub listeners: Result<Box<[Attached]>, Problem>,
+    pub standing: ir::Standing,
+    /// It only carries the tenant's verdict, and has no listeners.
+    pub is_tenants: bool,
 }
 
 #[derive(PartialEq)]
@@ -47,6 +51,7 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Attachments> {
         let defaults = cx.members(&cx.db.default_gateways, &()).iter().filter(|gateway| !is_named(gateway));
         references.extend(defaults.map(ParentReference::to_gateway));
     }
+    let mut of_tenants = Vec::new();
     let attach = |reference: ParentReference| {
         if Kind::Service.is(&reference.group, &reference.kind) {
             return (cx.settings.mesh && route.meta.deletion_timestamp.is_none())
@@ -55,25 +60,54 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Attachments> {
         let kind = Kind::find(&reference.group, &reference.kind)
             .filter(|kind| matches!(kind, Kind::Gateway | Kind::ListenerSet))?;
         let parent = reference.target(home).of_kind(kind);
+        let verdict =
+            (kind == Kind::Gateway).then(|| tenants::judge(cx, (key, route), &reference, &parent.name)).flatten();
+        if let Some(Verdict { problem, is_reported: true, .. }) = &verdict {
+            let listeners = problem.clone().map_or(Ok(Box::default()), Err);
+            let (reference, gateway, standing) = (reference.clone(), parent.name.clone(), ir::Standing::Open);
+            of_tenants.push(Attachment {
+                reference,
+                parent: parent.clone(),
+                gateway,
+                listeners,
+                standing,
+                is_tenants: true,
+            });
+        }
         let attachable = cx.get(&cx.db.attachables, &parent)?;
-        let listeners = select(cx, key, &route.spec, &reference, &parent, attachable);
+        let listeners = select(cx, (key, &route.spec), &reference, (&parent, attachable), verdict.as_ref());
+        let standing = match verdict {
+            Some(verdict) => verdict.standing,
+            // A ListenerSet that someone lets into a tenant's Gateway is no way around the owners.
+            None if kind == Kind::ListenerSet && tenants::of_gateway(cx, &attachable.gateway).is_some() => {
+                ir::Standing::Owner(home.clone())
+            }
+            None => ir::Standing::Open,
+        };
         for attached in listeners.iter().flatten() {
             claim_hostnames(cx, key, route, &attachable.gateway, &attached.ir);
         }
-        Some(Attachment { reference, parent, gateway: attachable.gateway.clone(), listeners })
+        Some(Attachment {
+            reference,
+            parent,
+            gateway: attachable.gateway.clone(),
+            listeners,
+            standing,
+            is_tenants: false,
+        })
     };
-    let attachments: Attachments = references.into_iter().filter_map(attach).take(MAX_PARENTS).collect();
+    let ours: Vec<_> = references.into_iter().filter_map(attach).collect();
+    let attachments: Attachments = ours.into_iter().chain(of_tenants).take(MAX_PARENTS).collect();
     (!attachments.is_empty()).then_some(attachments)
 }
 
 /// Narrows the listeners step by step. The step that leaves none gives the reason.
 fn select(
     cx: &Cx,
-    key: &ObjectKey,
-    spec: &RouteSpec,
+    (key, spec): (&ObjectKey, &RouteSpec),
     reference: &ParentReference,
-    parent: &ObjectKey,
-    attachable: &Attachable,
+    (parent, attachable): (&ObjectKey, &Attachable),
+    verdict: Option<&Verdict>,
 ) -> Result<Box<[Attached]>, Problem> {
     if attachable.is_refused {
         return Err(Reason::NoMatchingParent.because(format!("{parent} is not accepted by its Gateway")));
@@ -98,8 +132,13 @@ fn select(
         return Err(Reason::NotAllowedByListeners
             .because(format!("no selected listener allows routes from namespace {namespace}")));
     }
-    let any = [Name::default()];
-    let own = if spec.hostnames.is_empty() { &any } else { &*spec.hostnames };
+    let mut own = if spec.hostnames.is_empty() { vec![Name::default()] } else { spec.hostnames.to_vec() };
+    if let Some(verdict) = verdict {
+        own.retain(|hostname| !verdict.refused.contains(hostname));
+        verdict.problem.clone().filter(|_| own.is_empty()).map_or(Ok(()), Err)?;
+        let is_challenge = verdict.standing == ir::Standing::Challenge;
+        sections.retain(|section| if section.port == 80 { verdict.may_use_port_80 } else { !is_challenge });
+    }
     let attach = |section: &Section| {
         let hostnames: Vec<_> =
             own.iter().filter(|name| hostname::intersect(name, &section.hostname)).cloned().collect();

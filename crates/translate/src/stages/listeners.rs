@@ -11,7 +11,7 @@ use portico_ir as ir;
 use super::{
     Link,
     parent::{Claim, Listener, Parent},
-    policies,
+    policies, tenants,
 };
 use crate::engine::Cx;
 
@@ -26,6 +26,15 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Conflicts> {
         let port_owner = cx.first(&cx.db.port_claims, &claim.port).unwrap_or(claim).gateway();
         let settings =
             policies::listener_settings(cx, key, &parent.gateway, &listener.section, (port_owner, claim.port.1));
+        // A port of its own is for the tenant's namespace alone, whoever has the hostname on the web.
+        let is_contested = matches!(candidate.port, 80 | 443) || key.kind == Kind::ListenerSet;
+        let settings = ir::ListenerSettings {
+            default_owner: tenants::of_gateway(cx, &parent.gateway)
+                .filter(|_| is_contested)
+                .map(|_| parent.gateway.namespace.clone()),
+            has_certificates_by_host: candidate.settings.has_certificates_by_host,
+            ..settings
+        };
         let resource = ir::Resource::Listener(ir::Listener { settings, ..(**candidate).clone() }.into());
         cx.emit_resource(&parent.gateway, ir::Kind::Listener, listener.section.full_name.clone(), resource);
         cx.link(Link::GatewayPort(parent.gateway.clone(), (claim.port.1, key.clone())));
@@ -41,7 +50,7 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Conflicts> {
 
 /// Whether the listener would carry traffic, conflicts aside.
 pub(super) fn can_serve(listener: &Listener) -> bool {
-    let has_keys = |candidate: &ir::Listener| !candidate.protocol.terminates_tls() || !listener.secrets.is_empty();
+    let has_keys = |candidate: &ir::Listener| !candidate.protocol.terminates_tls() || candidate.has_certificates();
     !listener.section.kinds.is_empty() && listener.candidate.as_ref().is_some_and(|(candidate, _)| has_keys(candidate))
 }
 

@@ -62,7 +62,14 @@ pub(super) fn attach(cx: &Cx, route: &ObjectKey, reference: ParentReference) -> 
     let parent = reference.target(home).of_kind(Kind::Service);
     let [producers, consumers] = mesh_scopes(home);
     let gateway = if parent.name.namespace == *home { producers } else { consumers };
-    Attachment { listeners: select_ports(cx, route.kind, &reference, &parent), reference, parent, gateway }
+    Attachment {
+        listeners: select_ports(cx, route.kind, &reference, &parent),
+        reference,
+        parent,
+        gateway,
+        standing: ir::Standing::Open,
+        is_tenants: false,
+    }
 }
 
 fn select_ports(

@@ -6,6 +6,7 @@ use portico_api::{
     GROUP, Kind, Name, NamespacedName, Object, ObjectKey, Resource,
     gateway::{self as api, FromNamespaces, GatewaySpec, Namespaces, Protocol, TlsMode, ValidationMode},
     status::{Problem, Reason},
+    tenant::CERTIFICATES_BY_HOSTNAME,
 };
 use portico_ir as ir;
 
@@ -158,13 +159,22 @@ impl Owner<'_> {
                     protocol,
                     certificates,
                     client_validation,
-                    settings: Default::default(),
+                    settings: ir::ListenerSettings {
+                        has_certificates_by_host: self.is_by_hostname(cx, spec) && listener.unaccepted.is_none(),
+                        ..Default::default()
+                    },
                     frontend: None,
                 };
                 listener.candidate = Some((candidate.into(), self.claim(cx, spec, protocol).into()));
             }
         }
         listener
+    }
+
+    fn is_by_hostname(&self, cx: &Cx, spec: &api::Listener) -> bool {
+        spec.tls.options.contains_key(CERTIFICATES_BY_HOSTNAME)
+            && self.listener_set.is_none()
+            && super::tenants::of_gateway(cx, self.gateway_name).is_some()
     }
 
     /// Any failure leaves the listener without certificates, so that it refuses every handshake.
@@ -185,7 +195,7 @@ impl Owner<'_> {
                 Err(problem) => problems.push(problem.at(format_args!("tls.certificateRefs[{at}]"))),
             }
         }
-        if spec.tls.certificate_refs.is_empty() {
+        if spec.tls.certificate_refs.is_empty() && !self.is_by_hostname(cx, spec) {
             problems.push(Reason::InvalidCertificateRef.because("tls.certificateRefs names no Secret"));
         }
         let validation =

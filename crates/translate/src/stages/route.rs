@@ -26,9 +26,22 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
         let in_mesh = is_mesh_scope(gateway);
         variants[usize::from(in_mesh)].get_or_init(|| rules::compile(cx, key, route, in_mesh))
     };
-    let mut served = BTreeMap::<&NamespacedName, Vec<&Attached>>::new();
+    let mut served = BTreeMap::<&NamespacedName, (&ir::Standing, Vec<&Attached>)>::new();
     let mut parents = Vec::with_capacity(attachments.len());
-    for attachment @ Attachment { reference, parent, gateway, listeners } in attachments {
+    for attachment @ Attachment { reference, parent, gateway, listeners, standing, is_tenants } in attachments {
+        let mut report = |listeners, conditions| {
+            parents.push(ParentStatus {
+                reference: reference.clone(),
+                gateway: gateway.clone(),
+                listeners,
+                is_tenants: *is_tenants,
+                conditions,
+            });
+        };
+        if *is_tenants {
+            report(Box::default(), vec![Condition::accepted(listeners.as_ref().err())]);
+            continue;
+        }
         let (compiled, in_mesh) = (compiled_for(gateway), is_mesh_scope(gateway));
         let mut refusal = listeners.as_ref().err().cloned();
         let mut attached = Vec::new();
@@ -51,11 +64,11 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
         }
         let conditions = conditions(refusal.filter(|_| attached.is_empty()).as_ref(), compiled);
         let listeners = attached.iter().map(|listener| listener.ir.listener.clone()).collect();
-        parents.push(ParentStatus { reference: reference.clone(), gateway: gateway.clone(), listeners, conditions });
+        report(listeners, conditions);
         // A route with no valid rule is still served: its requests must fail, not fall to a broader route.
-        served.entry(gateway).or_default().extend(attached);
+        served.entry(gateway).or_insert((standing, Vec::new())).1.extend(attached);
     }
-    for (gateway, mut attached) in served.into_iter().filter(|(_, attached)| !attached.is_empty()) {
+    for (gateway, (standing, mut attached)) in served.into_iter().filter(|(_, (_, attached))| !attached.is_empty()) {
         let compiled = compiled_for(gateway);
         attached.sort_by_key(|listener| &listener.ir.listener);
         attached.dedup_by_key(|listener| listener.ir.listener.clone());
@@ -67,7 +80,12 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
             cx.link(Link::PolicyUser((gateway.clone(), policy.clone()).into(), key.clone()));
         }
         let attachments = attached.into_iter().map(|listener| listener.ir.clone()).collect();
-        let resource = ir::Route { created: created.clone(), attachments, rules: compiled.rules.clone() };
+        let resource = ir::Route {
+            created: created.clone(),
+            attachments,
+            rules: compiled.rules.clone(),
+            standing: standing.clone(),
+        };
         cx.emit(Emission::Resource(crate::route_key(gateway, key), ir::Resource::Route(resource.into())));
     }
     cx.emit_status(key, route.meta.generation, Detail::Route { parents });

@@ -17,6 +17,7 @@ fn render(output: &Output) -> Result<String, std::fmt::Error> {
     for (key, resource) in output.resources.iter().filter_map(|(key, resource)| Some((key, resource.as_ref()?))) {
         match resource {
             Resource::Gateway(_) => {}
+            Resource::Host(host) => writeln!(text, "host {}: {}", key.name, host.owner)?,
             Resource::Policy(_) => writeln!(text, "policy {}", key.name)?,
             Resource::Certificate(_) => writeln!(text, "certificate {}", key.name)?,
             Resource::Listener(l) => writeln!(

@@ -81,7 +81,7 @@ impl Generator {
     fn object(&mut self) -> String {
         let (namespace, short) = (self.namespace(), self.pick(&["p", "q"]));
         let name = &format!("{namespace}/{short}");
-        let manifest = match self.rng.u8(..20) {
+        let manifest = match self.rng.u8(..23) {
             0 => CLASS.replace("portico.dev", self.pick(&["portico.dev", "portico.dev", "portico.dev", "other.test"])),
             1 | 2 => {
                 let more = self.pick(&[
@@ -128,8 +128,13 @@ impl Generator {
                     ),
                 )
             }
-            9 => object("v1", "Namespace", namespace, "")
-                .replace("metadata: {", &format!("metadata: {{labels: {{team: {}}}, ", self.pick(&["red", "blue"]))),
+            9 => object("v1", "Namespace", namespace, "").replace(
+                "metadata: {",
+                &format!(
+                    "metadata: {{labels: {{portico.dev/apex: test, portico.dev/gateway: a, team: {}}}, ",
+                    self.pick(&["red", "blue"])
+                ),
+            ),
             10 => {
                 let validation =
                     "validation: {hostname: a.test, caCertificateRefs: [{group: '', kind: ConfigMap, name: p}]}";
@@ -169,9 +174,16 @@ impl Generator {
                     self.pick(&["csrf: {}", "opa: {url: 'http://p/'}", "basicAuth: {secretRef: {name: p}}"]),
                 )
             }
+            16 => own(
+                "TenantGateway",
+                name,
+                self.pick(&["apex: test", "apex: a.test, certMode: edge", "apex: test, tlsPassthroughServices: [a]"]),
+            ),
             _ => self.route(name),
         };
-        created(2020 + self.rng.u16(..3), &manifest)
+        // With no uid, this makes a Gateway the one of any TenantGateway of its name.
+        let owner = self.pick(&["metadata: {", "metadata: {ownerReferences: [{controller: true, uid: ''}], "]);
+        created(2020 + self.rng.u16(..3), &manifest.replacen("metadata: {", owner, 1))
     }
 }
 
@@ -183,7 +195,7 @@ fn after_each_edit_the_state_equals_a_fresh_run() {
     for seed in 0..8 {
         let mode = if seed % 2 == 0 { Mode::Cluster } else { Mode::Files { class: None, shared_ports: true } };
         let (settings, mut generator) = (
-            Settings { mode, mesh: true, ..Settings::default() },
+            Settings { mode, mesh: true, ..crate::tenants::settings() },
             Generator { rng: Rng::with_seed(seed), pairs: pairs.clone() },
         );
         let mut objects = parse(CLASS);
@@ -214,8 +226,8 @@ fn after_each_edit_the_state_equals_a_fresh_run() {
         }
         assert!(translator.is_empty(), "seed {seed}");
     }
-    // Six kinds of resource and twelve of status, of which Gateway is both.
-    assert_eq!(kinds_seen.len(), 17, "the generator misses some: {kinds_seen:?}");
+    // Seven kinds of resource and twelve of status, of which Gateway is both.
+    assert_eq!(kinds_seen.len(), 18, "the generator misses some: {kinds_seen:?}");
 }
 
 #[test]

@@ -4,6 +4,7 @@
 mod golden;
 mod incremental;
 mod parameters;
+mod tenants;
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -40,6 +41,7 @@ fn fold(state: &mut Output, changes: Output) {
     apply(&mut state.resources, changes.resources);
     apply(&mut state.statuses, changes.statuses);
     apply(&mut state.workloads, changes.workloads);
+    apply(&mut state.tenants, changes.tenants);
 }
 
 fn translate(settings: &Settings, objects: &Objects) -> Output {

@@ -64,8 +64,10 @@ fn everything(schema: &Value) -> Value {
 async fn check_knows_every_field_of_the_crds_and_its_type() {
     let crds: Value = serde_json::from_str(&run("kubectl get crds -o json").await).unwrap();
     let mut versions = 0;
-    for crd in
-        items(&crds["items"]).iter().map(|crd| &crd["spec"]).filter(|crd| crd["group"] != "gateway.networking.x-k8s.io")
+    for crd in items(&crds["items"])
+        .iter()
+        .map(|crd| &crd["spec"])
+        .filter(|crd| crd["group"] == "gateway.networking.k8s.io" || crd["group"] == "portico.dev")
     {
         for version in items(&crd["versions"]).iter().filter(|version| version["served"] == true) {
             let spec = everything(&version["schema"]["openAPIV3Schema"]["properties"]["spec"]);

@@ -166,6 +166,7 @@ pub(crate) fn listener_settings(
         requires_tls13: own.requires_tls13.or(wide.requires_tls13).unwrap_or_default(),
         strict_paths: own.strict_paths.or(wide.strict_paths).unwrap_or_default(),
         is_broken,
+        ..ir::ListenerSettings::default()
     }
 }
 

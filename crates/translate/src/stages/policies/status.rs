@@ -79,6 +79,7 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
             gateway: reference.target(&key.name.namespace),
             reference,
             listeners: Box::default(),
+            is_tenants: false,
             conditions: [accepted].into_iter().chain(resolved).collect(),
         }
     };
@@ -126,7 +127,15 @@ fn locate(cx: &Cx, target: &ObjectKey, section: Option<&Name>) -> (Vec<Namespace
             let rules = attachments
                 .and(cx.route(target))
                 .map(|route| route.spec.rules.iter().flat_map(|rule| &rule.name).collect());
-            (attachments.into_iter().flatten().map(|attachment| attachment.gateway.clone()).collect(), rules)
+            (
+                attachments
+                    .into_iter()
+                    .flatten()
+                    .filter(|attachment| !attachment.is_tenants)
+                    .map(|attachment| attachment.gateway.clone())
+                    .collect(),
+                rules,
+            )
         }
     };
     gateways.dedup();

@@ -12,28 +12,31 @@ use portico_api::{Kind, NamespacedName};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use serde_json::Value;
 
-use crate::backoff;
+use crate::{
+    backoff,
+    json::{items, text},
+};
 
-pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(3);
+pub const LONGEST_RETRY: Duration = Duration::from_secs(3);
 
-pub(crate) enum Change {
+pub enum Change {
     /// `None` for an object that is gone.
     Object(NamespacedName, Option<Value>),
     /// Every object has been seen.
     Listed,
 }
 
-pub(crate) fn resource(group: &str, version: &str, kind: &str, plural: &str) -> ApiResource {
+pub fn resource(group: &str, version: &str, kind: &str, plural: &str) -> ApiResource {
     let api_version = if group.is_empty() { version.into() } else { format!("{group}/{version}") };
     ApiResource { group: group.into(), version: version.into(), api_version, kind: kind.into(), plural: plural.into() }
 }
 
-pub(crate) fn resource_of(kind: Kind, version: &str) -> ApiResource {
+pub fn resource_of(kind: Kind, version: &str) -> ApiResource {
     resource(kind.group(), version, kind.name(), kind.plural())
 }
 
 /// The namespace is empty for a cluster-scoped kind, or for all namespaces.
-pub(crate) fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
+pub fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
     match namespace {
         "" => Api::all_with(client.clone(), resource),
         _ => Api::namespaced_with(client.clone(), namespace, resource),
@@ -41,16 +44,16 @@ pub(crate) fn api(client: &Client, resource: &ApiResource, namespace: &str) -> A
 }
 
 /// Whether a name from a reference can stand in a URL. No object has any other.
-pub(crate) fn is_object_name(name: &str) -> bool {
+pub fn is_object_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'.'))
 }
 
-pub(crate) fn name_of(metadata: &kube::api::ObjectMeta) -> NamespacedName {
+pub fn name_of(metadata: &kube::api::ObjectMeta) -> NamespacedName {
     NamespacedName::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
 }
 
-pub(crate) fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
+pub fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
     metadata.managed_fields = None;
     if let Value::Object(fields) = &mut data {
         fields.insert("metadata".into(), serde_json::to_value(metadata).unwrap_or_default());
@@ -59,7 +62,7 @@ pub(crate) fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObjec
 }
 
 #[derive(Clone)]
-pub(crate) struct Watcher {
+pub struct Watcher {
     pub client: Client,
     pub errors: Counter,
     pub relists: Counter,
@@ -98,6 +101,59 @@ impl Watcher {
             .flatten()
     }
 
+    /// Across all namespaces. With no resource, all that was known is gone.
+    pub fn changes_if<'a>(
+        &'a self,
+        resource: Option<&'a ApiResource>,
+        config: Config,
+        known: &'a mut HashSet<NamespacedName>,
+    ) -> impl futures::Stream<Item = Change> + use<'a> {
+        match resource {
+            Some(resource) => self.changes(resource, "", config, known).left_stream(),
+            None => {
+                let gone = known.drain().map(|name| Change::Object(name, None));
+                futures::stream::iter(gone.chain([Change::Listed])).chain(futures::stream::pending()).right_stream()
+            }
+        }
+    }
+
+    /// Follows a CRD, and starts `work` afresh whenever `choose` picks another of its served versions, or none.
+    /// `on_crd` gets the CRD first, if a version was picked.
+    pub async fn while_served<Seen: Future<Output = ()>, Work: Future<Output = ()>>(
+        &self,
+        group: &str,
+        plural: &str,
+        choose: impl Fn(&[&str]) -> Option<&'static str>,
+        on_crd: impl Fn(Option<Value>) -> Seen,
+        work: impl Fn(Option<&'static str>) -> Work,
+    ) {
+        let (sender, mut version) = tokio::sync::watch::channel(None);
+        let crds = resource("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
+        let name = NamespacedName::new("", format!("{plural}.{group}"));
+        let follow_crd = self.follow(&crds, &name, |crd| {
+            let served = crd.as_ref().and_then(|crd| choose(&served_versions(crd)));
+            let (seen, sender) = (on_crd(served.and(crd)), &sender);
+            async move {
+                seen.await;
+                sender.send_if_modified(|known| known.replace(served) != Some(served));
+            }
+        });
+        let follow_objects = async {
+            let _ = version.changed().await;
+            loop {
+                let served = version.borrow_and_update().flatten();
+                tokio::select! {
+                () = work(served) => {}
+                _ = version.changed() => {}
+                }
+            }
+        };
+        tokio::select! {
+        () = follow_crd => {}
+        () = follow_objects => {}
+        }
+    }
+
     /// Calls `on_change` with the one object of this name: first after listing, and then whenever it changes.
     pub async fn follow<F: Future<Output = ()>>(
         &self,
@@ -117,6 +173,13 @@ impl Watcher {
             has_reported = true;
         }
     }
+}
+
+fn served_versions(crd: &Value) -> Vec<&str> {
+    let is_established =
+        items(&crd["status"]["conditions"]).iter().any(|c| c["type"] == "Established" && c["status"] == "True");
+    let served = items(&crd["spec"]["versions"]).iter().filter(|version| is_established && version["served"] == true);
+    served.map(|version| text(&version["name"])).collect()
 }
 
 struct Listing<'a> {

@@ -6,22 +6,22 @@ const FIRST: Duration = Duration::from_millis(200);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Doubles with each failure up to `longest`, with jitter.
-pub(crate) fn delay(failures: u32, longest: Duration) -> Duration {
+pub fn delay(failures: u32, longest: Duration) -> Duration {
     (FIRST * (1 << failures.min(16))).min(longest).mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
-pub(crate) async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+pub async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     tokio::time::timeout(REQUEST_TIMEOUT, request)
         .await
         .unwrap_or_else(|elapsed| Err(kube::Error::Service(elapsed.into())))
 }
 
 /// The API server's status code, if it answered.
-pub(crate) fn code(error: &kube::Error) -> Option<u16> {
+pub fn code(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }
 
 /// The error in one line.
-pub(crate) fn describe(error: &kube::Error) -> String {
+pub fn describe(error: &kube::Error) -> String {
     if let kube::Error::Api(status) = error { status.message.clone() } else { error.to_string() }
 }

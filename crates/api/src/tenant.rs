@@ -1,0 +1,221 @@
+//! TenantGateway. The comments on these types become the descriptions in its CRD.
+
+pub mod plan;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Name, Resource,
+    crd::{DNS_LABEL, DNS_NAME, HOSTNAME, StoredCondition},
+    policy::{Duration, SecretRef},
+};
+
+/// On a Namespace: the domain that is delegated to it.
+pub const APEX_LABEL: &str = "portico.dev/apex";
+/// On a Namespace: the namespace whose TenantGateways its routes may use.
+pub const GATEWAY_LABEL: &str = "portico.dev/gateway";
+/// A key of a listener's `tls.options`. The listener then serves each of the tenant's hostnames its own certificate.
+pub const CERTIFICATES_BY_HOSTNAME: &str = "portico.dev/certificates-by-hostname";
+pub const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
+pub const HTTP_LISTENER: &str = "http";
+
+pub fn redirect_name(tenant: &str) -> String {
+    format!("{tenant}-http-redirect")
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TenantGateway {
+    pub resource: Resource<TenantGatewaySpec>,
+    /// As recorded in its status.
+    pub owners: Vec<HostnameOwner>,
+}
+
+/// A Gateway for a delegated domain. A route alone gets a listener, a certificate and a redirect to HTTPS.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "!has(self.certMode) || self.certMode != 'existingSecret' || has(self.wildcardSecretRef)",
+        "message": "the certMode existingSecret needs wildcardSecretRef",
+    },
+    {
+        "rule": "!has(self.certMode) || self.certMode != 'dns01' || has(self.dns01) || has(self.issuerRef)",
+        "message": "the certMode dns01 needs dns01 or issuerRef",
+    },
+    {
+        "rule": "!has(self.tlsPassthroughListeners) || self.tlsPassthroughListeners.all(l, l.hostname == self.apex || l.hostname.endsWith('.' + self.apex))",
+        "message": "the hostnames of tlsPassthroughListeners must be at or below the apex",
+    },
+    {
+        "rule": "!has(self.tlsPassthroughListeners) || !has(self.tlsPassthroughServices) || self.tlsPassthroughListeners.all(l, !(l.name in self.tlsPassthroughServices))",
+        "message": "a name in tlsPassthroughListeners is in tlsPassthroughServices too",
+    },
+]))]
+pub struct TenantGatewaySpec {
+    /// The tenant's domain. It must be at or below the namespace's label portico.dev/apex.
+    #[schemars(length(max = 251), regex(pattern = DNS_NAME))]
+    pub apex: Name,
+    /// http01, the default, gets a certificate for each hostname, and dns01 one with wildcards. With existingSecret
+    /// you supply that one, and with edge TLS ends before the Gateway.
+    #[serde(default)]
+    pub cert_mode: CertMode,
+    /// One of the ACME issuers that the administrator has set up. The default is letsencrypt-prod.
+    #[schemars(length(min = 1, max = 253))]
+    pub issuer_name: Option<Name>,
+    /// Leaves the certificates to this issuer of cert-manager's. issuerName and dns01 are then not read.
+    pub issuer_ref: Option<IssuerRef>,
+    /// How the challenge records get into DNS.
+    pub dns01: Option<Dns01>,
+    /// The TLS Secret for the certMode existingSecret. It is never changed or deleted.
+    pub wildcard_secret_ref: Option<LocalRef>,
+    /// Further namespaces whose routes may attach.
+    #[serde(default)]
+    #[schemars(length(max = 256), inner(length(max = 63), regex(pattern = DNS_LABEL)))]
+    pub attached_namespaces: Vec<Name>,
+    /// Each passes TLS for ENTRY.APEX through, on port 443.
+    #[serde(default)]
+    #[schemars(length(max = 62), inner(length(max = 249), regex(pattern = DNS_NAME)))]
+    pub tls_passthrough_services: Vec<Name>,
+    /// Each passes TLS through on a port of its own, for routes of this namespace.
+    #[serde(default)]
+    #[schemars(length(max = 62), extend(
+        "x-kubernetes-list-type" = "map",
+        "x-kubernetes-list-map-keys" = ["name"],
+        "x-kubernetes-validations" = [{
+            "rule": "self.all(a, a.port != 80 && a.port != 443 && self.exists_one(b, b.port == a.port))",
+            "message": "each needs a port of its own, other than 80 and 443",
+        }],
+    ))]
+    pub tls_passthrough_listeners: Vec<PassthroughListener>,
+    /// The default is portico.
+    #[schemars(length(min = 1, max = 253))]
+    pub gateway_class_name: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum CertMode {
+    #[default]
+    Http01,
+    Dns01,
+    ExistingSecret,
+    Edge,
+}
+
+/// An object in the same namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LocalRef {
+    /// The object's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IssuerRef {
+    /// The issuer's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: Name,
+    /// Issuer, the default, or ClusterIssuer.
+    pub kind: Option<Name>,
+    /// The default is cert-manager.io.
+    pub group: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Dns01 {
+    /// Only rfc2136 is built in. Reach any other provider through issuerRef.
+    pub provider: Option<DnsProvider>,
+    /// Dynamic updates, signed with TSIG.
+    pub rfc2136: Rfc2136,
+    /// How long the zone's other servers need to get an update. The default is 5s, and the most is 5m.
+    pub propagation_delay: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DnsProvider {
+    Rfc2136,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rfc2136 {
+    /// The zone's primary, as HOST:PORT. It is reached over TCP, under the rules for a policy's addresses.
+    #[schemars(length(min = 1, max = 260))]
+    pub nameserver: Name,
+    /// The key's name on the server.
+    #[schemars(length(min = 1, max = 254))]
+    pub tsig_key_name: Name,
+    /// The default is HMACSHA256.
+    pub tsig_algorithm: Option<TsigAlgorithm>,
+    /// The key, in base64 as DNS servers write it.
+    pub tsig_secret_secret_ref: SecretRef,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum TsigAlgorithm {
+    HmacSha256,
+    HmacSha384,
+    HmacSha512,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+pub struct PassthroughListener {
+    /// The listener is named tls-NAME.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub name: Name,
+    /// Not 80 or 443.
+    #[schemars(range(min = 1, max = 65_535))]
+    pub port: u16,
+    /// At or below the apex. It may begin with a wildcard.
+    #[schemars(length(max = 253), regex(pattern = HOSTNAME))]
+    pub hostname: Name,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantGatewayStatus {
+    pub observed_generation: i64,
+    /// One condition, Ready.
+    pub conditions: Vec<StoredCondition>,
+    /// One for each listener of the Gateway.
+    pub listeners: Vec<ListenerStatus>,
+    /// The certificates that the listeners need.
+    pub certificates: Vec<CertificateStatus>,
+    /// Who has which hostname. This is the record that keeps a later claim from taking one.
+    pub hostnames: Vec<HostnameOwner>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ListenerStatus {
+    pub name: Name,
+    pub hostname: Option<Name>,
+    pub ready: bool,
+    /// Pending, NotAccepted, NotProgrammed or CertificateNotReady.
+    pub reason: Option<&'static str>,
+    pub certificate_name: Option<Name>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CertificateStatus {
+    /// Its Secret's.
+    pub name: Name,
+    pub dns_names: Vec<Name>,
+    pub ready: bool,
+    /// Why it is not ready.
+    pub message: Option<String>,
+    pub not_after: Option<String>,
+    /// Why the last attempt to get or renew it failed.
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HostnameOwner {
+    pub hostname: Name,
+    pub namespace: Name,
+}

@@ -1,0 +1,64 @@
+//! What the translator has worked out for a TenantGateway, and the reconciler brings about.
+
+use super::{HostnameOwner, TenantGatewaySpec};
+use crate::Name;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub uid: Name,
+    pub generation: i64,
+    pub spec: TenantGatewaySpec,
+    /// The namespaces that have this one as their gateway label now, whoever set it.
+    pub labelled: Vec<Name>,
+    /// The error is why the spec cannot be followed. What exists is then left as it is.
+    pub layout: Result<Layout, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layout {
+    pub class: Name,
+    pub listeners: Vec<Listener>,
+    pub certificates: Vec<Certificate>,
+    pub owners: Vec<HostnameOwner>,
+    /// The namespaces that should have the gateway label.
+    pub members: Vec<Name>,
+    /// The host and port for DNS updates.
+    pub nameserver: Option<(Name, u16)>,
+    /// What was left out, and why.
+    pub omissions: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listener {
+    pub name: Name,
+    pub port: u16,
+    pub hostname: Option<Name>,
+    pub tls: Tls,
+    /// Otherwise it takes routes from the tenant's own namespace only.
+    pub is_shared: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tls {
+    None,
+    Secret(Name),
+    ByHostname,
+    Passthrough,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Certificate {
+    pub secret: Name,
+    pub dns_names: Vec<Name>,
+    /// What the Secret holds now, or why that is of no use.
+    pub current: Result<Issued, String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Issued {
+    /// In seconds since 1970.
+    pub not_before: i64,
+    pub not_after: i64,
+    /// Those of `dns_names` that it is not valid for.
+    pub uncovered: Vec<Name>,
+}

@@ -1,0 +1,111 @@
+//! One test's tenant, and the name server and ACME servers on the node.
+
+use std::net::{IpAddr, SocketAddr};
+
+use portico_testkit::manifests::*;
+use serde_json::{Value, json};
+
+use crate::{
+    kubectl::{condition_of, eventually, items, try_run},
+    portico::node_state,
+    space::{Space, backend},
+};
+
+pub const TENANT: &str = "tenantgateway/edge";
+
+pub struct Tenant {
+    pub space: Space,
+    pub apex: String,
+}
+
+pub fn tsig_key() -> String {
+    std::fs::read_to_string(node_state().join("knot/key")).unwrap().trim().into()
+}
+
+/// The fields for DNS-01, and the objects that they name.
+pub fn dns01(delay: &str) -> (String, String) {
+    let rfc2136 = "{nameserver: 'dns:80', tsigKeyName: test, tsigSecretSecretRef: {name: tsig}}";
+    let objects = opaque("tsig", &tsig_key()) + &service("dns", &["10.244.0.1:5353".parse().unwrap()]);
+    (format!("certMode: dns01, dns01: {{rfc2136: {rfc2136}, propagationDelay: {delay}}}"), objects)
+}
+
+/// The root of what the ACME server on this port issues.
+pub async fn root(port: u16) -> String {
+    let (ca, url) = (node_state().join("pki/ca.crt"), format!("https://10.244.0.1:{}/roots/0", port + 1000));
+    try_run("curl -sSf --cacert", &[ca.to_str().unwrap(), &url], "").await.unwrap()
+}
+
+/// The tenant's verdict on a route.
+pub fn claim(route: &Value) -> String {
+    let entry =
+        items(&route["status"]["parents"]).iter().find(|entry| entry["controllerName"] == "portico.dev/tenant-gateway");
+    condition_of(route, entry.unwrap_or(&Value::Null), "Accepted")
+}
+
+impl Space {
+    pub async fn label(&self, labels: Value) {
+        self.patch(&format!("namespace/{}", self.0), json!({"metadata": {"labels": labels}})).await;
+    }
+}
+
+impl Tenant {
+    /// With the backend `web`, and no TenantGateway yet.
+    pub async fn new(purpose: &str) -> Self {
+        let space = Space::new(purpose).await;
+        let apex = format!("{}.test", space.0);
+        space.label(json!({"portico.dev/apex": apex})).await;
+        space.apply(&[backend("web", 1)]).await;
+        Self { space, apex }
+    }
+
+    pub async fn set(&self, fields: &str) {
+        let issuer = if fields.contains("issuerName") { "" } else { "issuerName: pebble," };
+        self.space.apply(&[own("TenantGateway", "edge", &format!("apex: {}, {issuer} {fields}", self.apex))]).await;
+    }
+
+    pub fn host(&self, label: &str) -> String {
+        format!("{label}.{}", self.apex)
+    }
+
+    /// Waits for the proxies, and points the apex and all below it at them.
+    pub async fn publish(&self, proxies: usize) -> IpAddr {
+        self.space.until("deployment/edge-portico", |_| true).await;
+        self.space.kubectl(&format!("scale deployment/edge-portico --replicas={proxies}")).await;
+        self.space.proxies(proxies).await;
+        let address = self.space.address().await;
+        self.point(&self.apex, address).await;
+        self.point(&self.host("*"), address).await;
+        eventually("kube-proxy has the Service", async || tokio::net::TcpStream::connect((address, 80)).await.is_ok())
+            .await;
+        address
+    }
+
+    pub async fn point(&self, name: &str, address: IpAddr) {
+        let script = format!("server 10.244.0.1 5353\nzone test.\nadd {name}. 1 A {address}\nsend\n");
+        try_run("knsupdate -y", &[&format!("hmac-sha256:test:{}", tsig_key())], &script).await.unwrap();
+    }
+
+    /// A route to `service`. `labels` are below the apex, and `parent` has further fields of the reference.
+    pub fn route(&self, kind: &str, name: &str, labels: &[&str], parent: &str, service: &str) -> String {
+        let hostnames = json!(labels.iter().map(|label| self.host(label)).collect::<Vec<_>>());
+        let parent = format!("{{name: edge, namespace: {}, {parent}}}", self.space.0);
+        spec(kind, name, &format!("parentRefs: [{parent}], hostnames: {hostnames}, rules: [{{{}}}]", to(service)))
+    }
+
+    pub async fn until_ready(&self, expected: &str) -> Value {
+        self.space.until_condition(TENANT, "Ready", expected).await
+    }
+}
+
+/// What curl makes of a URL, trusting only `root`: the status, the backend and any redirect.
+pub async fn curl(root: &str, address: SocketAddr, url: &str) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, root).unwrap();
+    let (via, format) = (format!("::{address}"), "%{http_code} %header{x-backend}%{redirect_url}");
+    let arguments = ["--cacert", file.path().to_str().unwrap(), "--connect-to", &via, "-w", format, url];
+    try_run("curl -sS -o /dev/null --max-time 2", &arguments, "").await.unwrap_or_else(|error| error)
+}
+
+pub async fn serves(root: &str, address: SocketAddr, url: &str, expected: &str) {
+    eventually(&format!("{url} gives {expected}"), async || curl(root, address, url).await == expected).await;
+}

@@ -1,0 +1,160 @@
+//! When a certificate is ordered: early, with jitter, with back-off after a failure, and within the tenant's cap.
+
+mod client;
+mod order;
+mod rfc2136;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use portico_api::{
+    Kind, Name, NamespacedName,
+    tenant::plan::{Certificate, Issued, Plan},
+};
+use portico_reconcile::{
+    Failure, Next,
+    events::Event,
+    json::{holds, is_deleting},
+};
+
+use self::order::{Attempt, Setback};
+use crate::{Issuer, Term, ledger::Entry, reconcile::is_issued_here};
+
+const DEFAULT_ISSUER: &str = "letsencrypt-prod";
+/// In seconds. Five attempts in the first hour is what a public CA allows for one hostname.
+const PAUSES: [i64; 6] = [5, 30, 180, 1200, 3600, 6 * 3600];
+/// For a failure that cost the CA nothing, such as a missing Secret.
+const LONGEST_CHEAP_PAUSE: i64 = 30;
+/// Time for the translator to see a Secret that was just written.
+const SETTLING: i64 = 10;
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(600);
+
+fn now() -> i64 {
+    Timestamp::now().as_second()
+}
+
+fn at(second: i64) -> Next {
+    Timestamp::from_second(second).map_or(Next::Done, Next::at)
+}
+
+/// After 60 to 66% of its life. The jitter comes from the name, so every leader agrees on it.
+fn renewal_time(secret: &str, issued: &Issued) -> i64 {
+    let share = 600 + (portico_ir::digest(secret.as_bytes()) % 67) as i64;
+    issued.not_before + (issued.not_after - issued.not_before) * share / 1000
+}
+
+impl Term<'_> {
+    pub(crate) fn issuer(&self, plan: &Plan) -> Result<&Issuer, String> {
+        let (name, all) = (plan.spec.issuer_name.as_deref().unwrap_or(DEFAULT_ISSUER), &self.shared.options.issuers);
+        let known = || all.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
+        all.get(name).ok_or_else(|| {
+            format!("spec.issuerName: there is no issuer {name}; the administrator has set up: {}", known())
+        })
+    }
+
+    pub(crate) async fn maintain_certificate(&self, name: NamespacedName, secret: Name) -> Next {
+        let outcome = self.try_to_maintain(&name, &secret).await;
+        outcome
+            .inspect_err(|failure| tracing::warn!(tenant = %name, %secret, %failure, "cannot record an order"))
+            .unwrap_or(Next::Retry)
+    }
+
+    async fn try_to_maintain(&self, name: &NamespacedName, secret: &Name) -> Result<Next, Failure> {
+        let current = self.current(name).filter(|(tenant, plan)| !is_deleting(tenant) && is_issued_here(plan));
+        let Some((tenant, plan)) = current else { return Ok(Next::Done) };
+        let (Ok(layout), Ok(issuer)) = (&plan.layout, self.issuer(&plan)) else { return Ok(Next::Done) };
+        let Some(wanted) = layout.certificates.iter().find(|wanted| wanted.secret == *secret) else {
+            return Ok(Next::Done);
+        };
+        let ledger = self.ledger(&plan.uid).await?;
+        let mut entry = ledger.entry(secret);
+        let request = format!("{:?}", (&issuer.directory, &wanted.dns_names, &layout.nameserver));
+        let request = format!("{:032x}", portico_ir::digest(request.as_bytes()));
+        if entry.request != request {
+            entry = Entry { issuer: entry.issuer, request, ..Entry::default() };
+        }
+        let due = due_time(wanted, &entry, issuer).max(entry.next_attempt);
+        if now() < due {
+            return Ok(at(due));
+        }
+        // With nobody to answer its challenge, an order would only use up the CA's patience.
+        let is_reachable =
+            || self.gateways.get(name).is_some_and(|gateway| holds(&gateway, &gateway["status"], "Programmed"));
+        if layout.nameserver.is_none() && !is_reachable() {
+            return Ok(Next::Done);
+        }
+        let Some(work) = ledger.begin(secret) else { return Ok(Next::After(Duration::from_millis(500))) };
+        let mut attempt =
+            Attempt { term: self, tenant: &tenant, plan: &plan, layout, wanted, issuer, ledger: &ledger, entry };
+        let outcome = tokio::time::timeout(ATTEMPT_TIMEOUT, attempt.run()).await;
+        let outcome = outcome.unwrap_or_else(|_| Err(Setback::Passing("the order took too long".into())));
+        let (is_repeat, entry) = record(attempt.entry, &outcome, issuer);
+        let stored = ledger.set_entry(secret, Some(&entry)).await;
+        drop(work);
+        self.shared.queue.mark(name.clone());
+        if !is_repeat {
+            let (reason, what) =
+                entry.error.as_ref().map_or(("Issued", "a new certificate"), |error| ("OrderFailed", error));
+            let event = Event {
+                is_warning: entry.error.is_some(),
+                reason,
+                action: "Order",
+                note: &format!("{secret}: {what}"),
+            };
+            self.shared.recorder.record(&name.of_kind(Kind::TenantGateway), &plan.uid, event).await;
+        }
+        stored.map(|()| at(entry.next_attempt))
+    }
+}
+
+fn due_time(wanted: &Certificate, entry: &Entry, issuer: &Issuer) -> i64 {
+    let is_other_issuers = entry.issuer.as_ref().is_some_and(|directory| *directory != issuer.directory);
+    match &wanted.current {
+        Ok(issued) if issued.uncovered.is_empty() && !is_other_issuers && entry.order.is_none() => {
+            renewal_time(&wanted.secret, issued)
+        }
+        _ => 0,
+    }
+}
+
+/// Also says whether the outcome is the same failure as before.
+fn record(mut entry: Entry, outcome: &Result<(), Setback>, issuer: &Issuer) -> (bool, Entry) {
+    let Err(setback) = outcome else {
+        let issuer = Some(issuer.directory.clone());
+        return (false, Entry { issuer, request: entry.request, next_attempt: now() + SETTLING, ..Entry::default() });
+    };
+    let pause = PAUSES[(entry.failures as usize).min(PAUSES.len() - 1)];
+    let (pause, cause) = match setback {
+        Setback::Final(cause) => {
+            (entry.order, entry.failures) = (None, entry.failures + 1);
+            (pause, cause)
+        }
+        Setback::Passing(cause) => (if entry.error.is_some() { LONGEST_CHEAP_PAUSE } else { PAUSES[0] }, cause),
+    };
+    entry.next_attempt = now() + pause;
+    (entry.error.replace(cause.clone()).as_ref() == Some(cause), entry)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn renewals_are_early_and_spread_out() {
+        let issued = Issued { not_before: 0, not_after: 90 * 86_400, uncovered: Vec::new() };
+        let days: std::collections::BTreeSet<_> =
+            (0..100).map(|at| renewal_time(&format!("s{at}"), &issued) / 86_400).collect();
+        assert!(days.len() > 3 && days.iter().all(|day| (54..60).contains(day)), "{days:?}");
+    }
+
+    #[test]
+    fn a_hostname_fails_at_most_five_times_in_an_hour() {
+        let issuer = Issuer { directory: String::new(), email: String::new(), ca_bundle: String::new() };
+        let (mut entry, mut elapsed, mut attempts) = (Entry::default(), 0, 0);
+        while elapsed < 3600 {
+            (_, entry) = record(entry, &Err(Setback::Final("refused".into())), &issuer);
+            (elapsed, attempts) = (elapsed + entry.next_attempt - now(), attempts + 1);
+        }
+        assert_eq!(attempts, 5);
+    }
+}

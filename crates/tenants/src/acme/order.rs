@@ -1,0 +1,226 @@
+//! One order, from wherever it stands. Its URL and key are stored first, so a new leader finishes the same order.
+
+use std::time::Duration;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use instant_acme::{
+    AuthorizationStatus, ChallengeStatus, ChallengeType, Identifier, NewOrder, Order, OrderStatus, RetryPolicy,
+};
+use portico_api::{
+    CONTROLLER_NAME, NamespacedName,
+    tenant::plan::{Certificate, Layout, Plan},
+};
+use portico_reconcile::{
+    Failure,
+    json::{controller, holds, items, name_of},
+};
+use rcgen::{CertificateParams, DistinguishedName, KeyPair};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::{client, now, rfc2136::Updater};
+use crate::{
+    Issuer, Term,
+    ledger::{self, Entry, Ledger},
+    render,
+};
+
+const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(120));
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
+const DAY: i64 = 86_400;
+
+pub(super) enum Setback {
+    /// The CA has said no. Another try takes a new order.
+    Final(String),
+    /// The same order can go on later.
+    Passing(String),
+}
+
+impl From<instant_acme::Error> for Setback {
+    fn from(error: instant_acme::Error) -> Self {
+        let is_final = matches!(&error, instant_acme::Error::Api(problem) if problem.status < Some(500))
+            && !is_problem(&error, "badNonce");
+        if is_final { Self::Final(error.to_string()) } else { Self::Passing(error.to_string()) }
+    }
+}
+
+fn is_problem(error: &instant_acme::Error, name: &str) -> bool {
+    matches!(error, instant_acme::Error::Api(problem) if problem.r#type.as_ref().is_some_and(|urn| urn.rsplit(':').next() == Some(name)))
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::Passing(failure.to_string())
+    }
+}
+
+impl From<rcgen::Error> for Setback {
+    fn from(error: rcgen::Error) -> Self {
+        Self::Final(error.to_string())
+    }
+}
+
+pub(super) struct Attempt<'a> {
+    pub term: &'a Term<'a>,
+    pub tenant: &'a Value,
+    pub plan: &'a Plan,
+    pub layout: &'a Layout,
+    pub wanted: &'a Certificate,
+    pub issuer: &'a Issuer,
+    pub ledger: &'a Ledger,
+    pub entry: Entry,
+}
+
+impl Attempt<'_> {
+    pub async fn run(&mut self) -> Result<(), Setback> {
+        let name = NamespacedName::new(name_of(self.tenant).namespace, self.wanted.secret.clone());
+        if self.term.secrets.fetch(&name).await?.is_some_and(|found| controller(&found)["uid"] != *self.plan.uid) {
+            return Err(Setback::Passing(format!("Secret {name} exists, and belongs to someone else")));
+        }
+        let updater = match self.layout.nameserver.as_ref().zip(self.plan.spec.dns01.as_ref()) {
+            Some((server, dns01)) => {
+                Some(Updater::new(&self.term.secrets, &name.namespace, server, dns01).await.map_err(Setback::Passing)?)
+            }
+            None => None,
+        };
+        let (mut order, key) = self.resume_or_place().await?;
+        let mut records = Vec::new();
+        let outcome = self.authorize(&mut order, updater.as_ref(), &mut records).await;
+        // Unless the CA may still come looking for them.
+        if let Some(updater) = updater.filter(|_| !matches!(outcome, Err(Setback::Passing(_)))) {
+            updater.remove(&records).await;
+        }
+        outcome?;
+        if order.state().status == OrderStatus::Ready {
+            let mut request = CertificateParams::new(self.names().collect::<Vec<_>>())?;
+            request.distinguished_name = DistinguishedName::new();
+            order.finalize_csr(request.serialize_request(&KeyPair::from_pem(&key)?)?.der()).await?;
+        }
+        let chain = order.poll_certificate(&POLLING).await?;
+        let data = json!({"tls.crt": BASE64_STANDARD.encode(chain), "tls.key": BASE64_STANDARD.encode(key)});
+        let metadata = render::metadata(self.tenant, &name.name);
+        self.term.secrets.apply(json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data})).await?;
+        Ok(())
+    }
+
+    fn names(&self) -> impl Iterator<Item = String> {
+        self.wanted.dns_names.iter().map(ToString::to_string)
+    }
+
+    async fn resume_or_place(&mut self) -> Result<(Order, String), Setback> {
+        let account = client::account(self.issuer, self.ledger).await?;
+        if let Some(ledger::Order { url, key }) = self.entry.order.clone() {
+            return Ok((account.order(url).await?, key));
+        }
+        self.count_order().await?;
+        let identifiers: Vec<_> = self.names().map(Identifier::Dns).collect();
+        let placed = account.new_order(&NewOrder::new(&identifiers)).await;
+        if placed.as_ref().is_err_and(|error| is_problem(error, "accountDoesNotExist")) {
+            self.ledger.set("account", None).await?;
+        }
+        let (order, key) = (placed?, KeyPair::generate()?.serialize_pem());
+        self.entry.order = Some(ledger::Order { url: order.url().into(), key: key.clone() });
+        self.ledger.set_entry(&self.wanted.secret, Some(&self.entry)).await?;
+        Ok((order, key))
+    }
+
+    async fn count_order(&self) -> Result<(), Setback> {
+        let (_turn, cap) = (self.ledger.turn.lock().await, self.term.shared.options.max_orders_per_day);
+        let mut placed: Vec<i64> = self.ledger.get("placed").unwrap_or_default();
+        placed.retain(|time| now() - time < DAY);
+        // Part of the cap is kept for renewals, so that hostnames which keep failing let no certificate lapse.
+        if placed.len() >= if self.wanted.current.is_ok() { cap } else { cap - cap / 5 } {
+            return Err(Setback::Passing(format!("the tenant is at its cap of {cap} orders a day")));
+        }
+        placed.push(now());
+        Ok(self.ledger.set("placed", Some(json!(placed))).await?)
+    }
+
+    /// `records` gets the DNS names and values that the order has, now or from an earlier attempt.
+    async fn authorize(
+        &self,
+        order: &mut Order,
+        updater: Option<&Updater>,
+        records: &mut Vec<(String, String)>,
+    ) -> Result<(), Setback> {
+        let kind = || if updater.is_some() { ChallengeType::Dns01 } else { ChallengeType::Http01 };
+        let (mut authorizations, mut is_any_pending) = (order.authorizations(), false);
+        while let Some(mut authorization) = authorizations.next().await.transpose()? {
+            let (is_pending, hostname) =
+                (authorization.status == AuthorizationStatus::Pending, authorization.identifier().to_string());
+            let Some(challenge) = authorization.challenge(kind()) else {
+                if is_pending {
+                    return Err(Setback::Final(format!("the CA offers no {:?} challenge for {hostname}", kind())));
+                }
+                continue;
+            };
+            let answer = challenge.key_authorization();
+            is_any_pending |= is_pending;
+            if let Some(updater) = updater {
+                let record = (format!("_acme-challenge.{}.", hostname.trim_start_matches("*.")), answer.dns_value());
+                if is_pending {
+                    updater.add(&record).await.map_err(Setback::Passing)?;
+                }
+                records.push(record);
+            } else if is_pending {
+                self.publish(&hostname, (&challenge.token, answer.as_str())).await?;
+            }
+        }
+        if let Some(updater) = updater.filter(|_| is_any_pending) {
+            sleep(updater.propagation_delay).await;
+        }
+        let mut authorizations = order.authorizations();
+        while let Some(mut authorization) = authorizations.next().await.transpose()? {
+            let is_pending = authorization.status == AuthorizationStatus::Pending;
+            if let Some(mut challenge) =
+                authorization.challenge(kind()).filter(|found| is_pending && found.status == ChallengeStatus::Pending)
+            {
+                challenge.set_ready().await?;
+            }
+        }
+        let polled = match order.state().status {
+            OrderStatus::Pending => order.poll_ready(&POLLING).await,
+            status => Ok(status),
+        };
+        match polled {
+            Ok(OrderStatus::Invalid) | Err(instant_acme::Error::Api(_))
+                if order.state().status == OrderStatus::Invalid =>
+            {
+                Err(Setback::Final(why_invalid(order).await))
+            }
+            other => Ok(other.map(drop)?),
+        }
+    }
+
+    /// Returns once every ready proxy answers the challenge.
+    async fn publish(&self, hostname: &str, challenge: (&str, &str)) -> Result<(), Setback> {
+        let [policy, route] = render::challenge(self.tenant, &self.wanted.secret, hostname, challenge);
+        let name = name_of(&route);
+        let is_live = |route: &Value| {
+            let mut ours =
+                items(&route["status"]["parents"]).iter().filter(|parent| parent["controllerName"] == CONTROLLER_NAME);
+            ours.any(|parent| holds(route, parent, "portico.dev/Live") && holds(route, parent, "ResolvedRefs"))
+        };
+        let deliver = async {
+            // The policy comes first: a route that was live without it would not be judged again.
+            self.term.policies.apply(policy).await?;
+            self.term.policies.until(&name, |policy| !policy["status"].is_null()).await;
+            self.term.routes.apply(route).await?;
+            self.term.routes.until(&name, is_live).await;
+            Ok(())
+        };
+        let late = || Setback::Passing(format!("HTTPRoute {name}, which answers the challenge, has not become live"));
+        timeout(DELIVERY_TIMEOUT, deliver).await.unwrap_or_else(|_| Err(late()))
+    }
+}
+
+/// The cause is in a challenge, and seldom in the order.
+async fn why_invalid(order: &mut Order) -> String {
+    let mut cause = order.state().error.as_ref().map(ToString::to_string);
+    let mut authorizations = order.authorizations();
+    while let Some(Ok(mut authorization)) = authorizations.next().await {
+        let challenges = authorization.refresh().await.into_iter().flat_map(|state| &state.challenges);
+        cause = challenges.filter_map(|challenge| challenge.error.as_ref()).map(ToString::to_string).next().or(cause);
+    }
+    cause.unwrap_or_else(|| "the CA found the order invalid".into())
+}

@@ -1,0 +1,122 @@
+//! TenantGateways: who may claim which hostnames, who has them, and what the tenant's Gateway must look like.
+//!
+//! One verdict gives a route its status and its traffic, and gives the tenant its listeners and certificates.
+
+mod claims;
+mod plan;
+mod spec;
+
+use std::sync::Arc;
+
+use portico_api::{
+    Kind, Name, NamespacedName, Object, ObjectKey,
+    tenant::{APEX_LABEL, GATEWAY_LABEL, TenantGatewaySpec},
+};
+
+pub(crate) use self::claims::{Claim, Host};
+pub(super) use self::{
+    claims::{Verdict, judge, settle},
+    plan::emit_plan,
+};
+use super::Link;
+use crate::engine::Cx;
+
+/// A tenant, and one of its hostnames.
+pub(crate) type HostKey = Arc<(NamespacedName, Name)>;
+
+#[derive(PartialEq)]
+pub(crate) struct Tenant {
+    uid: Name,
+    spec: TenantGatewaySpec,
+    is_our_class: bool,
+    /// A Gateway of its name exists and is not its own. That one is then served like any other.
+    is_displaced: bool,
+}
+
+pub(super) fn index_namespace(cx: &Cx, key: &ObjectKey) -> Option<()> {
+    cx.link(Link::Labelled(label(cx, &key.name.name, GATEWAY_LABEL)?.into(), key.name.name.clone()));
+    Some(())
+}
+
+pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Tenant> {
+    cx.settings.trusted_namespaces.as_ref()?;
+    let Object::TenantGateway(tenant) = cx.object(key)? else { return None };
+    for owner in &tenant.owners {
+        cx.link(Link::RecordedOwner((key.name.clone(), owner.hostname.clone()).into(), owner.namespace.clone()));
+    }
+    let (uid, spec) = (tenant.resource.meta.uid.clone(), tenant.resource.spec.clone());
+    let is_displaced = cx.gateway(&key.name).is_some_and(|gateway| gateway.meta.controller.as_ref() != Some(&uid));
+    Some(Tenant { is_our_class: cx.get(&cx.db.classes, &class_name(&spec)).is_some(), uid, spec, is_displaced })
+}
+
+/// The tenant that a Gateway of this name belongs to, or would.
+pub(super) fn of_gateway<'a>(cx: &Cx<'a>, gateway: &NamespacedName) -> Option<&'a Tenant> {
+    cx.settings.trusted_namespaces.as_ref()?;
+    cx.get(&cx.db.tenants, gateway).filter(|tenant| !tenant.is_displaced)
+}
+
+fn class_name(spec: &TenantGatewaySpec) -> Name {
+    spec.gateway_class_name.clone().unwrap_or_else(|| "portico".into())
+}
+
+fn namespace<'a>(cx: &Cx<'a>, name: &Name) -> Option<&'a portico_api::Labels> {
+    let object = cx.object(&NamespacedName::new("", name.clone()).of_kind(Kind::Namespace))?;
+    if let Object::Namespace(namespace) = object { Some(&namespace.labels) } else { None }
+}
+
+fn label<'a>(cx: &Cx<'a>, name: &Name, key: &str) -> Option<&'a str> {
+    namespace(cx, name)?.get(key).map(String::as_str)
+}
+
+/// `Some("")` delegates nothing.
+fn apex_of(cx: &Cx, namespace: &Name) -> Option<String> {
+    label(cx, namespace, APEX_LABEL).map(str::to_ascii_lowercase)
+}
+
+fn is_trusted(cx: &Cx, namespace: &str) -> bool {
+    let mut patterns = cx.settings.trusted_namespaces.iter().flatten();
+    patterns
+        .any(|pattern| pattern.strip_suffix('*').map_or(**pattern == *namespace, |start| namespace.starts_with(start)))
+}
+
+fn is_at_or_below(hostname: &str, apex: &str) -> bool {
+    !apex.is_empty() && hostname.strip_suffix(apex).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+}
+
+/// Why the tenant's own namespace may not have this apex.
+fn undelegated(cx: &Cx, home: &Name, apex: &str) -> Option<String> {
+    match apex_of(cx, home) {
+        _ if is_trusted(cx, home) => None,
+        Some(delegated) if is_at_or_below(apex, &delegated) => None,
+        Some(delegated) => {
+            Some(format!("{apex} is not at or below {delegated:?}, which is delegated to namespace {home}"))
+        }
+        None => Some(format!("namespace {home} has no label {APEX_LABEL}, so no domain is delegated to it")),
+    }
+}
+
+/// A name for a hostname's listener and Secret: readable, short, and of its own.
+fn tag(hostname: &str) -> String {
+    let first = hostname.split('.').next().unwrap_or_default();
+    format!("{first:.63}-{:08x}", portico_ir::digest(hostname.as_bytes()) >> 96)
+}
+
+fn certificate_name(tenant: &NamespacedName, hostname: &str) -> Name {
+    format!("{}-{}-tls", tenant.name, tag(hostname)).into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_are_compared_by_whole_labels_and_tagged_by_their_digest() {
+        assert!(
+            ["acme.example", "a.acme.example", "*.acme.example"]
+                .iter()
+                .all(|name| super::is_at_or_below(name, "acme.example"))
+        );
+        assert!(
+            !["notacme.example", "example", "*.example"].iter().any(|name| super::is_at_or_below(name, "acme.example"))
+        );
+        assert_eq!(super::tag("shop.acme.example"), "shop-d8122176");
+    }
+}

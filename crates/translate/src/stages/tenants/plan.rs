@@ -1,0 +1,217 @@
+//! A tenant's listeners and certificates.
+
+use std::collections::BTreeSet;
+
+use portico_api::{
+    Name, NamespacedName, Object, ObjectKey,
+    reference::Reference,
+    status::Reason,
+    tenant::{
+        CertMode, GATEWAY_LABEL, HTTP_LISTENER, HostnameOwner,
+        plan::{Certificate, Layout, Listener, Plan, Tls},
+    },
+};
+
+use super::{
+    Host, HostKey, Tenant, apex_of, certificate_name, claims::Purpose, class_name, is_at_or_below, is_trusted, label,
+    namespace, spec, tag,
+};
+use crate::{
+    engine::{Cx, Emission},
+    pem,
+    stages::{Link, certificate::resolve_key_pair},
+};
+
+/// The API's limit on a Gateway's listeners.
+const MAX_LISTENERS: usize = 64;
+/// Each has an entry or two in the tenant's status, which must fit in one object.
+const MAX_HOSTNAMES: usize = 1000;
+/// With the apex's own two names, as many as a public CA puts in one certificate.
+const MAX_CHILD_APEXES: usize = 49;
+
+pub(in crate::stages) fn emit_plan(cx: &Cx, key: &ObjectKey) -> Option<()> {
+    let tenant = cx.get(&cx.db.tenants, &key.name)?;
+    let Object::TenantGateway(object) = cx.object(key)? else { return None };
+    let labelled = cx.members(&cx.db.labelled, &key.name.namespace).to_vec();
+    let layout = match &object.resource.undecodable {
+        Some(cause) => Err(cause.clone()),
+        None if tenant.is_displaced => Err(format!("Gateway {}: it exists, and belongs to someone else", key.name)),
+        None => spec::check(cx, key, tenant)
+            .and_then(|()| Planner { cx, key, tenant, layout: Layout::default() }.plan(&labelled)),
+    };
+    let (uid, generation) = (tenant.uid.clone(), object.resource.meta.generation);
+    cx.emit(Emission::Tenant(
+        key.name.clone(),
+        Plan { uid, generation, spec: tenant.spec.clone(), labelled, layout }.into(),
+    ));
+    Some(())
+}
+
+struct Planner<'a> {
+    cx: &'a Cx<'a>,
+    key: &'a ObjectKey,
+    tenant: &'a Tenant,
+    layout: Layout,
+}
+
+impl<'a> Planner<'a> {
+    fn plan(mut self, labelled: &[Name]) -> Result<Layout, String> {
+        let spec = &self.tenant.spec;
+        (self.layout.class, self.layout.nameserver) = (class_name(spec), spec::nameserver(self.cx, self.key, spec)?);
+        self.choose_members();
+        let mut passthrough = spec::passthrough(spec);
+        if spec.cert_mode != CertMode::Edge {
+            // Another class would serve every route there that names no listener, in the clear.
+            let is_shared = self.tenant.is_our_class;
+            self.layout.listeners.push(Listener {
+                name: HTTP_LISTENER.into(),
+                port: 80,
+                hostname: None,
+                tls: Tls::None,
+                is_shared,
+            });
+        }
+        let fixed =
+            1 + passthrough.len() + if spec.cert_mode == CertMode::Http01 && !self.tenant.is_our_class { 0 } else { 2 };
+        let room = MAX_LISTENERS.checked_sub(fixed).ok_or_else(|| {
+            format!(
+                "a Gateway holds {MAX_LISTENERS} listeners: shorten tlsPassthroughServices or tlsPassthroughListeners"
+            )
+        })?;
+        let is_capped = spec.cert_mode == CertMode::Http01 && !self.tenant.is_our_class;
+        let hosts = self.choose_hosts(if is_capped { room } else { MAX_HOSTNAMES });
+        let terminated: Vec<_> =
+            hosts.iter().filter(|(_, host)| host.purpose == Purpose::Https).map(|(name, _)| name.clone()).collect();
+        // Declaring a passthrough listener takes no hostname from an HTTPRoute. Only a TLSRoute does.
+        passthrough.retain(|listener| {
+            listener.port != 443 || !listener.hostname.as_ref().is_some_and(|name| terminated.contains(name))
+        });
+        match spec.cert_mode {
+            CertMode::Http01 => self.for_each_hostname(&terminated, if is_capped { room } else { room + 2 }),
+            _ => self.for_wildcards(labelled, room),
+        }
+        self.layout.listeners.extend(passthrough);
+        self.layout.owners = hosts
+            .into_iter()
+            .map(|(hostname, host)| HostnameOwner { hostname, namespace: host.owner.clone() })
+            .collect();
+        Ok(self.layout)
+    }
+
+    fn choose_members(&mut self) {
+        let (cx, home, spec) = (self.cx, &self.key.name.namespace, &self.tenant.spec);
+        // One that does not exist yet joins when it does.
+        for name in [home]
+            .into_iter()
+            .chain(&spec.attached_namespaces)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .filter(|name| namespace(cx, name).is_some())
+        {
+            let is_foreign = |apex: &String| name != home && !is_trusted(cx, name) && !is_at_or_below(apex, &spec.apex);
+            if apex_of(cx, name).filter(is_foreign).is_some() {
+                self.layout.omissions.push(format!("the apex of namespace {name} is not at or below {}", spec.apex));
+            } else if label(cx, name, GATEWAY_LABEL).is_some_and(|other| other != &**home) {
+                self.layout.omissions.push(format!("namespace {name} is attached to another tenant"));
+            } else {
+                self.layout.members.push(name.clone());
+            }
+        }
+    }
+
+    /// Sorted. Those on record come first when room is short, so that a newcomer displaces none.
+    fn choose_hosts(&self, room_for_https: usize) -> Vec<(Name, &'a Host)> {
+        let (cx, tenant) = (self.cx, &self.key.name);
+        let keys =
+            cx.members(&cx.db.tenant_hostnames, tenant).iter().map(|name| HostKey::new((tenant.clone(), name.clone())));
+        let mut keys: Vec<_> = keys.collect();
+        keys.sort_by_cached_key(|key| cx.first(&cx.db.recorded_owners, key).is_none());
+        let (mut chosen, mut terminated) = (Vec::new(), 0);
+        for (key, host) in keys.iter().filter_map(|key| Some((key, cx.get(&cx.db.hosts, key)?))) {
+            let is_terminated = host.purpose == Purpose::Https;
+            if chosen.len() == MAX_HOSTNAMES || (is_terminated && terminated == room_for_https) {
+                cx.link(Link::CrowdedOut(key.clone(), ()));
+            } else {
+                terminated += usize::from(is_terminated);
+                chosen.push((key.1.clone(), host));
+            }
+        }
+        chosen.sort_by(|a, b| a.0.cmp(&b.0));
+        chosen
+    }
+
+    fn listen(&mut self, name: String, hostname: String, tls: Tls) {
+        let port = if tls == Tls::None { 80 } else { 443 };
+        self.layout.listeners.push(Listener {
+            name: name.into(),
+            port,
+            hostname: Some(hostname.into()),
+            tls,
+            is_shared: true,
+        });
+    }
+
+    fn for_each_hostname(&mut self, hostnames: &[Name], room: usize) {
+        let apex = &self.tenant.spec.apex;
+        // The rest share one wildcard listener, which cannot take the apex itself.
+        let overflows = hostnames.len() > room;
+        let mut spare = room - usize::from(overflows) - usize::from(hostnames.contains(apex));
+        for hostname in hostnames {
+            let secret = certificate_name(&self.key.name, hostname);
+            if hostname == apex || spare > 0 {
+                spare -= usize::from(hostname != apex);
+                self.listen(format!("https-{}", tag(hostname)), hostname.to_string(), Tls::Secret(secret.clone()));
+            }
+            self.certify(secret, vec![hostname.clone()]);
+        }
+        if overflows {
+            self.listen("https".into(), format!("*.{apex}"), Tls::ByHostname);
+        }
+    }
+
+    fn for_wildcards(&mut self, labelled: &[Name], room: usize) {
+        let (spec, NamespacedName { namespace: home, name }) = (&self.tenant.spec, &self.key.name);
+        let apex = &*spec.apex;
+        let is_child =
+            |child: &String| child != apex && is_at_or_below(child, apex) && spec::is_hostname(&format!("*.{child}"));
+        let children: BTreeSet<_> = labelled
+            .iter()
+            .filter(|other| *other != home)
+            .filter_map(|other| apex_of(self.cx, other))
+            .filter(is_child)
+            .collect();
+        let secret = match (spec.cert_mode, &spec.wildcard_secret_ref) {
+            (CertMode::Edge, _) => None,
+            (CertMode::ExistingSecret, Some(supplied)) => Some(supplied.name.clone()),
+            _ => Some(format!("{name}-gateway-tls").into()),
+        };
+        let (prefix, tls) = secret.clone().map_or(("edge", Tls::None), |secret| ("https", Tls::Secret(secret)));
+        self.listen(prefix.into(), format!("*.{apex}"), tls.clone());
+        self.listen(format!("{prefix}-apex"), apex.into(), tls.clone());
+        let mut names: Vec<Name> = vec![apex.into(), format!("*.{apex}").into()];
+        for (at, child) in children.iter().enumerate() {
+            // Here a wildcard spans any number of labels, so a child with no listener of its own is served all the same.
+            if at < room {
+                self.listen(format!("{prefix}-child-{}", tag(child)), format!("*.{child}"), tls.clone());
+            }
+            if at < MAX_CHILD_APEXES || spec.cert_mode != CertMode::Dns01 {
+                // A CA refuses a name that a wildcard in the same order covers.
+                let is_covered =
+                    child.split_once('.').is_some_and(|(_, parent)| parent == apex || children.contains(parent));
+                names.extend(
+                    (!is_covered).then(|| child.as_str().into()).into_iter().chain([format!("*.{child}").into()]),
+                );
+            } else {
+                self.layout.omissions.push(format!("the certificate has no room for the child apex {child}"));
+            }
+        }
+        secret.into_iter().for_each(|secret| self.certify(secret, names.clone()));
+    }
+
+    fn certify(&mut self, secret: Name, dns_names: Vec<Name>) {
+        let reference = Reference { name: secret.clone(), ..Reference::default() };
+        let found = resolve_key_pair(self.cx, self.key, &reference, Reason::InvalidCertificateRef);
+        let current = found.map_err(|problem| problem.message).and_then(|(_, pair)| pem::describe(&pair, &dns_names));
+        self.layout.certificates.push(Certificate { secret, dns_names, current });
+    }
+}

@@ -1,0 +1,103 @@
+//! What follows from a TenantGateway's spec alone. The CRD checks much of this too, but it may be an older one.
+
+use portico_api::{
+    Name, ObjectKey,
+    tenant::{
+        CertMode, TenantGatewaySpec,
+        plan::{Listener, Tls},
+    },
+};
+use portico_ir::hostname;
+
+use super::{Tenant, is_at_or_below, undelegated};
+use crate::{
+    engine::Cx,
+    stages::destination::{Place, resolve_address},
+};
+
+/// It leaves room in the names of the Secrets, and fits in a label.
+const MAX_NAME: usize = 63;
+
+pub(super) fn is_hostname(text: &str) -> bool {
+    let is_label = |label: &str| {
+        let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        (1..=63).contains(&label.len()) && label.bytes().all(is_allowed) && label.trim_matches('-') == label
+    };
+    text.len() <= 253 && text.strip_prefix("*.").unwrap_or(text).split('.').all(is_label)
+}
+
+pub(super) fn passthrough(spec: &TenantGatewaySpec) -> Vec<Listener> {
+    let listener = |name: &Name, port, hostname| Listener {
+        name: format!("tls-{name}").into(),
+        port,
+        hostname: Some(hostname),
+        tls: Tls::Passthrough,
+        is_shared: port == 443,
+    };
+    let shared =
+        spec.tls_passthrough_services.iter().map(|name| listener(name, 443, format!("{name}.{}", spec.apex).into()));
+    let own = spec.tls_passthrough_listeners.iter().map(|own| listener(&own.name, own.port, own.hostname.clone()));
+    shared.chain(own).filter(|_| spec.cert_mode != CertMode::Edge).collect()
+}
+
+pub(super) fn check(cx: &Cx, key: &ObjectKey, Tenant { spec, is_our_class, .. }: &Tenant) -> Result<(), String> {
+    let fail = |field: &str, cause: String| Err(format!("spec.{field}: {cause}"));
+    if key.name.name.len() > MAX_NAME {
+        return Err(format!("metadata.name: it is longer than {MAX_NAME} characters"));
+    }
+    if !is_hostname(&format!("*.{}", spec.apex)) {
+        return fail("apex", "not a DNS name in lower case".into());
+    }
+    undelegated(cx, &key.name.namespace, &spec.apex).map_or(Ok(()), |cause| fail("apex", cause))?;
+    match (spec.cert_mode, spec.issuer_ref.is_none()) {
+        (CertMode::ExistingSecret, _) if spec.wildcard_secret_ref.is_none() => {
+            return fail("wildcardSecretRef", "the certMode existingSecret needs it".into());
+        }
+        (CertMode::Dns01, true) if spec.dns01.is_none() => return fail("dns01", "the certMode dns01 needs it".into()),
+        (CertMode::Http01, true) if !is_our_class => {
+            return fail(
+                "gatewayClassName",
+                "only a class of Portico's answers HTTP-01; use issuerRef or dns01".into(),
+            );
+        }
+        _ => {}
+    }
+    let (listeners, field) = (passthrough(spec), "tlsPassthroughServices, tlsPassthroughListeners");
+    for (at, Listener { name, port, hostname, .. }) in listeners.iter().enumerate() {
+        let hostname = hostname.as_deref().unwrap_or_default();
+        if !is_hostname(name) || !is_hostname(hostname) || !is_at_or_below(hostname, &spec.apex) {
+            return fail(field, format!("{name} needs a valid name, and a valid hostname at or below the apex"));
+        }
+        let is_own_port = at >= spec.tls_passthrough_services.len();
+        if is_own_port && matches!(port, 0 | 80 | 443) {
+            return fail(field, format!("{name} cannot have port {port}"));
+        }
+        let clashes = |other: &&Listener| {
+            other.name == *name
+                || (is_own_port && other.port == *port)
+                || hostname::intersect(other.hostname.as_deref().unwrap_or_default(), hostname)
+        };
+        if let Some(other) = listeners[..at].iter().find(clashes) {
+            return fail(field, format!("{} and {name} have a name, a port or hostnames in common", other.name));
+        }
+    }
+    Ok(())
+}
+
+/// Where DNS updates go, if we are the ones to send them.
+pub(super) fn nameserver(cx: &Cx, key: &ObjectKey, spec: &TenantGatewaySpec) -> Result<Option<(Name, u16)>, String> {
+    let dns01 = spec.dns01.as_ref().filter(|_| spec.cert_mode == CertMode::Dns01 && spec.issuer_ref.is_none());
+    let Some(text) = dns01.map(|dns01| &*dns01.rfc2136.nameserver) else { return Ok(None) };
+    let resolve = || {
+        let (host, port) = match text.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
+            Some((host, port)) => (host, port.parse().map_err(|_| "write it like HOST:PORT")?),
+            None => (text, 53),
+        };
+        let host = match resolve_address(cx, key, host, Some(port))? {
+            Place::Service(name) => format!("{}.{}.svc", name.name, name.namespace),
+            other => other.to_string(),
+        };
+        Ok(Some((host.into(), port)))
+    };
+    resolve().map_err(|cause: String| format!("spec.dns01.rfc2136.nameserver: {cause}"))
+}

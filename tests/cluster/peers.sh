@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# The servers that Portico talks to in tests, on the node's address. Part of node.sh.
+
+# The zone test., which takes updates signed with the key "test".
+name_server() {
+  mkdir -p knot
+  openssl rand -base64 32 >knot/key
+  printf '%s\n' '@ 60 SOA ns admin 1 60 60 60 1' '@ 60 NS ns' "ns 60 A $NODE_IP" >knot/test.zone
+  cat >knot/knot.conf <<END
+server:
+  listen: $NODE_IP@5353
+  rundir: $STATE/knot
+database:
+  storage: $STATE/knot
+key:
+  - id: test
+    algorithm: hmac-sha256
+    secret: $(cat knot/key)
+acl:
+  - id: update
+    key: test
+    action: update
+zone:
+  - domain: test
+    file: $STATE/knot/test.zone
+    acl: update
+END
+  start knotd -c knot/knot.conf
+}
+
+# An ACME server that really validates: its name, its port, and how many seconds its certificates last.
+certificate_authority() {
+  cat >"$1.json" <<END
+{"pebble": {"listenAddress": "$NODE_IP:$2", "managementListenAddress": "$NODE_IP:$(($2 + 1000))",
+  "certificate": "pki/api.crt", "privateKey": "pki/api.key", "httpPort": 80, "tlsPort": 443,
+  "certificateValidityPeriod": $3}}
+END
+  PEBBLE_VA_NOSLEEP=1 pebble -config "$1.json" -dnsserver "$NODE_IP:5353" >"log/$1" 2>&1 &
+  echo "    $1: {directory: 'https://$NODE_IP:$2/dir', caBundle: \"$(sed -z 's/\n/\\n/g' pki/ca.crt)\"}" >>values.yaml
+}
+
+name_server
+printf '%s\n' 'acme:' '  issuers:' >values.yaml
+certificate_authority pebble 14000 7776000
+certificate_authority brief 14001 30
