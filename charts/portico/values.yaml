@@ -62,3 +62,20 @@ acme:
   issuers:
     letsencrypt-prod: {directory: "https://acme-v02.api.letsencrypt.org/directory"}
     letsencrypt-stage: {directory: "https://acme-staging-v02.api.letsencrypt.org/directory"}
+
+functions:
+  # Runs Functions. It lets the controller create Jobs, routes and Gateways, and watch pods.
+  enabled: true
+  # The FunctionGateway for functions that name none, as {name: fn, namespace: platform}.
+  defaultGateway: {}
+  builds:
+    # A build runs its author's commands as root with SYS_ADMIN, which is close to owning the node.
+    enabled: false
+    # For the strategy "dockerfile".
+    gitImage: docker.io/alpine/git:v2.49.1
+    buildahImage: quay.io/buildah/stable:v1.41
+    # Registries that are reached without TLS, as HOST:PORT.
+    insecureRegistries: []
+    resources: {}
+    # Further pod templates, by name.
+    strategies: {}

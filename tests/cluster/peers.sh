@@ -39,6 +39,14 @@ END
   echo "    $1: {directory: 'https://$NODE_IP:$2/dir', caBundle: \"$(sed -z 's/\n/\\n/g' pki/ca.crt)\"}" >>values.yaml
 }
 
+source_and_images() {
+  mkdir -p git
+  start git daemon --export-all --listen="$NODE_IP" --base-path="$STATE/git"
+  echo "{version: 0.1, storage: {filesystem: {rootdirectory: $STATE/registry}}, http: {addr: '$NODE_IP:5000'}}" >registry.yaml
+  start docker-registry serve registry.yaml
+}
+
+source_and_images
 name_server
 printf '%s\n' 'acme:' '  issuers:' >values.yaml
 certificate_authority pebble 14000 7776000

@@ -24,6 +24,9 @@ pub fn run(args: &Args) -> Result<()> {
     let backend = image::test_backend()?;
     let cluster = Cluster::start(&args.cluster)?;
     cluster.load(&backend)?;
+    if cluster.is_own() {
+        cluster.load(&image::builder()?)?;
+    }
     let suite = |name: &str, selection: &str| {
         let mut tests = cluster.command(built.executable(name)?);
         tests.env("GATEWAY_API", cluster::gateway_api()?).env("PORTICO_ROOT", crate::shell::root());

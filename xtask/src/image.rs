@@ -20,7 +20,26 @@ pub fn portico(binary: &Path) -> Result<PathBuf> {
 }
 
 pub fn test_backend() -> Result<PathBuf> {
-    Image::of(&Artifacts::for_tests("")?.executable("test-backend")?, &[])?.pack(&["localhost/test-backend:dev"])
+    Image::of(&Artifacts::for_tests("")?.executable("test-backend")?, &[])?
+        .with_file("/bin/busybox")?
+        .pack(&["localhost/test-backend:dev"])
+}
+
+/// For both steps of the strategy `dockerfile`, from this machine's git and buildah.
+pub fn builder() -> Result<PathBuf> {
+    let mut image =
+        Image::of(Path::new("/usr/bin/buildah"), &[])?.with_program("/bin/git", Path::new("/usr/bin/git"))?;
+    for applet in ["sh", "awk", "cat", "grep"] {
+        image = image.with_data(&format!("/bin/{applet}"), fs::read("/bin/busybox")?);
+    }
+    let policy = json!({"default": [{"type": "insecureAcceptAnything"}]}).to_string();
+    let files = [
+        ("/etc/containers/policy.json", &*policy),
+        ("/etc/passwd", "root:x:0:0::/:/bin/sh\n"),
+        ("/tmp/.keep", ""),
+        ("/var/tmp/.keep", ""),
+    ];
+    files.into_iter().fold(image, |image, (path, text)| image.with_data(path, text)).pack(&["localhost/builder:dev"])
 }
 
 pub struct Image {

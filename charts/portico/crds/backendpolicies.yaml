@@ -256,6 +256,58 @@
                     },
                     "type": "object"
                   },
+                  "scaleToZero": {
+                    "description": "Scales the Service's Deployment with its traffic through Portico, and holds requests while it has no pod.",
+                    "properties": {
+                      "deployment": {
+                        "description": "The default is the Service's name.",
+                        "maxLength": 253,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "idleTimeout": {
+                        "description": "How long there must be no request before the last pod goes. The default is 5m.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "maxConcurrency": {
+                        "description": "The most requests that one pod gets at once. Each proxy has an equal share, of at least one.",
+                        "maximum": 1000000,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "maxPendingRequests": {
+                        "description": "How many requests each proxy holds. Further ones get 503. The default is 1000.",
+                        "maximum": 100000,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "maxReplicas": {
+                        "description": "The default is 10.",
+                        "maximum": 1000,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "minReplicas": {
+                        "description": "The default is 0.",
+                        "maximum": 1000,
+                        "minimum": 0,
+                        "type": "integer"
+                      },
+                      "startTimeout": {
+                        "description": "How long a request is held before it gets 504. The default is 1m.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "targetConcurrency": {
+                        "description": "How many requests at once call for one pod. The default is 100, or maxConcurrency if that is less.",
+                        "maximum": 1000000,
+                        "minimum": 1,
+                        "type": "integer"
+                      }
+                    },
+                    "type": "object"
+                  },
                   "targetRefs": {
                     "description": "Services, or named ports of theirs.",
                     "items": {

@@ -54,6 +54,10 @@ spec:
         - name: PORTICO_TENANTS
           value: {{ pick .Values.tenants "trustedNamespaces" "maxOrdersPerDay" | merge (dict "issuers" .Values.acme.issuers) | toJson | replace "$" "$$" | quote }}
         {{- end }}
+        {{- if .Values.functions.enabled }}
+        - name: PORTICO_FUNCTIONS
+          value: {{ include "portico.functions" . | replace "$" "$$" | quote }}
+        {{- end }}
         ports:
         - {name: config, containerPort: 18443}
         - {name: admin, containerPort: 19100}

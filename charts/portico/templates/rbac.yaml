@@ -41,7 +41,12 @@ rules:
   - backendpolicies.portico.dev
   - filterpolicies.portico.dev
   - tenantgateways.portico.dev
+  - functions.portico.dev
+  - builders.portico.dev
+  - servings.portico.dev
+  - functiongateways.portico.dev
   - certificates.cert-manager.io
+  - components.dapr.io
   verbs: [list, watch]
 # What is reported.
 - apiGroups: [gateway.networking.k8s.io]
@@ -72,6 +77,10 @@ rules:
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: *owned
+# What a BackendPolicy scales.
+- apiGroups: [apps]
+  resources: [deployments/scale]
+  verbs: [get, patch]
 # How proxies are recognised.
 - apiGroups: [authentication.k8s.io]
   resources: [tokenreviews]
@@ -95,6 +104,29 @@ rules:
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [patch]
+{{- end }}
+{{- if .Values.functions.enabled }}
+- apiGroups: [portico.dev]
+  resources: [functions, functiongateways]
+  verbs: [list, watch, patch]
+- apiGroups: [portico.dev]
+  resources: [functions/status, functiongateways/status, builders/status, servings/status]
+  verbs: [update]
+- apiGroups: [portico.dev]
+  resources: [builders, servings, backendpolicies]
+  verbs: *owned
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways, httproutes]
+  verbs: *owned
+- apiGroups: [dapr.io]
+  resources: [components]
+  verbs: *owned
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: *owned
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
 {{- end }}
 {{- if .Values.mesh.enabled }}
 - apiGroups: [networking.k8s.io]

@@ -8,6 +8,11 @@ use serde_json::{Value, json};
 
 use crate::{
     Kind,
+    function::{
+        BuilderSpec, FunctionSpec, ServingSpec,
+        gateway::{FunctionGatewaySpec, FunctionGatewayStatus},
+        status::{BuilderStatus, FunctionStatus, ServingStatus},
+    },
     parameters::{GatewayParametersSpec, IntOrString},
     policy::{Duration, backend::BackendPolicySpec, filter::FilterPolicySpec, gateway::GatewayPolicySpec},
     tenant::{TenantGatewaySpec, TenantGatewayStatus},
@@ -21,6 +26,10 @@ pub const HOSTNAME: &str = r"^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredCondition(pub Value);
 
+/// A field that other products have and Portico does not. Left undeclared, it could be pruned in silence.
+#[derive(Clone, Debug, Deserialize)]
+pub struct LeftOut<T = serde_json::Map<String, Value>>(pub T);
+
 /// The OpenAPI schema of `spec`, for a kind of ours.
 pub fn spec_schema(kind: Kind) -> Option<Value> {
     Some(match kind {
@@ -29,6 +38,10 @@ pub fn spec_schema(kind: Kind) -> Option<Value> {
         Kind::BackendPolicy => schema_of::<BackendPolicySpec>(),
         Kind::FilterPolicy => schema_of::<FilterPolicySpec>(),
         Kind::TenantGateway => schema_of::<TenantGatewaySpec>(),
+        Kind::Function => schema_of::<FunctionSpec>(),
+        Kind::Builder => schema_of::<BuilderSpec>(),
+        Kind::Serving => schema_of::<ServingSpec>(),
+        Kind::FunctionGateway => schema_of::<FunctionGatewaySpec>(),
         _ => return None,
     })
 }
@@ -36,6 +49,10 @@ pub fn spec_schema(kind: Kind) -> Option<Value> {
 fn status_schema(kind: Kind) -> Option<Value> {
     Some(match kind {
         Kind::TenantGateway => schema_of::<TenantGatewayStatus>(),
+        Kind::Function => schema_of::<FunctionStatus>(),
+        Kind::Builder => schema_of::<BuilderStatus>(),
+        Kind::Serving => schema_of::<ServingStatus>(),
+        Kind::FunctionGateway => schema_of::<FunctionGatewayStatus>(),
         _ if kind.is_policy() => policy_status(),
         _ => return None,
     })
@@ -47,6 +64,24 @@ fn listing(kind: Kind) -> (&'static [&'static str], Vec<(&'static str, &'static 
     const ACCEPTED: &str = ".status.ancestors[0].conditions[?(@.type==\"Accepted\")].reason";
     match kind {
         Kind::TenantGateway => (&["tgw"], vec![("Apex", ".spec.apex"), ("Mode", ".spec.certMode"), READY]),
+        Kind::Function => (
+            &["fn"],
+            vec![
+                ("Build", ".status.build.state"),
+                ("Serving", ".status.serving.state"),
+                ("URL", ".status.addresses[0].value"),
+            ],
+        ),
+        Kind::Builder => (
+            &["fb"],
+            vec![("State", ".status.state"), ("Reason", ".status.reason"), ("Duration", ".status.buildDuration")],
+        ),
+        Kind::Serving => {
+            (&[], vec![("State", ".status.state"), ("Reason", ".status.reason"), ("Image", ".spec.image")])
+        }
+        Kind::FunctionGateway => {
+            (&[], vec![("Domain", ".spec.domain"), ("Address", ".status.addresses[0].value"), READY])
+        }
         Kind::GatewayParameters => {
             (&[], vec![("Replicas", ".spec.deployment.replicas"), ("Service", ".spec.service.type")])
         }
@@ -56,8 +91,13 @@ fn listing(kind: Kind) -> (&'static [&'static str], Vec<(&'static str, &'static 
 
 pub fn definition(kind: Kind) -> Option<Value> {
     let (mut spec, (short_names, columns)) = (spec_schema(kind)?, listing(kind));
-    if kind == Kind::TenantGateway {
-        spec["properties"]["certMode"]["default"] = "http01".into();
+    match kind {
+        Kind::TenantGateway => spec["properties"]["certMode"]["default"] = "http01".into(),
+        Kind::Serving => {
+            spec["x-kubernetes-validations"] =
+                json!([{"rule": "self == oldSelf", "message": "a Serving cannot be changed"}])
+        }
+        _ => {}
     }
     let column =
         |(name, path)| json!({"name": name, "type": if name == "Age" { "date" } else { "string" }, "jsonPath": path});
@@ -73,6 +113,12 @@ pub fn definition(kind: Kind) -> Option<Value> {
             "properties": {"spec": spec},
         }},
     });
+    // A Service gets its name.
+    if matches!(kind, Kind::Function | Kind::Serving) {
+        let name = json!({"type": "string", "maxLength": 63, "pattern": "^[a-z]([-a-z0-9]*[a-z0-9])?$"});
+        version["schema"]["openAPIV3Schema"]["properties"]["metadata"] =
+            json!({"type": "object", "properties": {"name": name}});
+    }
     if let Some(status) = status_schema(kind) {
         version["subresources"] = json!({"status": {}});
         version["schema"]["openAPIV3Schema"]["properties"]["status"] = status;
@@ -172,5 +218,20 @@ impl JsonSchema for StoredCondition {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         condition().try_into().unwrap_or_default()
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for LeftOut<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("LeftOut{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut schema = T::json_schema(generator);
+        schema.insert(
+            "x-kubernetes-validations".into(),
+            json!([{"rule": "false", "message": "Portico does not support this field"}]),
+        );
+        schema
     }
 }

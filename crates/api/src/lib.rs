@@ -20,6 +20,7 @@ pub mod core;
 pub mod crd;
 pub mod duration;
 pub mod filter;
+pub mod function;
 pub mod gateway;
 mod kind;
 mod meta;
@@ -46,3 +47,5 @@ pub const PORTICO_GROUP: &str = "portico.dev";
 pub const CONTROLLER_NAME: &str = "portico.dev/gateway";
 /// The `controllerName` of the entries in which a route learns which of a tenant's hostnames it has.
 pub const TENANT_CONTROLLER_NAME: &str = "portico.dev/tenant-gateway";
+/// A listener on this port is left out of its Gateway's Service, so no load balancer leads to it.
+pub const INTERNAL_PORT: u16 = 19080;

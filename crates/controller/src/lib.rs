@@ -11,6 +11,7 @@ mod mesh;
 mod pipeline;
 mod provision;
 mod referenced;
+mod scaler;
 mod status;
 mod wait;
 
@@ -24,7 +25,10 @@ use futures::{
     future::{LocalBoxFuture, select_all},
 };
 use kube::Client;
+use portico_api::NamespacedName;
 use portico_delivery::{Server, Store};
+use portico_functions::Functions;
+pub use portico_functions::Options as FunctionOptions;
 use portico_reconcile::{backoff, events::Recorder, lock, watch};
 use portico_tenants::Tenants;
 use portico_translate::Settings;
@@ -56,6 +60,7 @@ pub struct Options {
     pub cluster_domain: String,
     pub mesh: Option<MeshOptions>,
     pub tenants: Option<TenantOptions>,
+    pub functions: Option<FunctionOptions>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -116,6 +121,23 @@ impl Controller {
         if let Some(tenants) = tenants.clone() {
             reconcilers.push(lease::while_leading(lease.leadership(), move || tenants.clone().lead()).boxed_local());
         }
+        let scaler = Arc::new(scaler::Scaler::new(recorder.clone(), store.clone()));
+        let leading = scaler.clone();
+        tasks.spawn(lease::while_leading(lease.leadership(), move || leading.clone().lead()));
+        if let Some(own) = options.functions.clone() {
+            let store = store.clone();
+            let has_requests =
+                Box::new(move |deployment: &_| store.load(&NamespacedName::to_string(deployment)).requests > 0);
+            let functions = Arc::new(Functions {
+                options: own,
+                namespace: options.namespace.clone(),
+                cluster_domain: options.cluster_domain.clone(),
+                watcher: watcher.clone(),
+                recorder: recorder.clone(),
+                has_requests,
+            });
+            reconcilers.push(lease::while_leading(lease.leadership(), move || functions.clone().lead()).boxed_local());
+        }
         let writer = Arc::new(status::Writer::new(recorder, store.clone(), registry));
         tasks.spawn(writer.clone().run(lease.leadership()));
         let authenticate = authenticate::by_token_review(client, provisioner.clone(), members.clone());
@@ -131,7 +153,7 @@ impl Controller {
             trusted_namespaces: options.tenants.map(|tenants| tenants.trusted_namespaces),
             ..Settings::default()
         };
-        let outputs = pipeline::Outputs { store, writer, provisioner, referenced, members, tenants, tls };
+        let outputs = pipeline::Outputs { store, writer, provisioner, referenced, members, tenants, scaler, tls };
         Ok(Self {
             tasks,
             reconcilers,

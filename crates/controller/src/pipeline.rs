@@ -46,6 +46,7 @@ pub(crate) struct Outputs {
     pub referenced: Arc<Referenced>,
     pub members: Arc<Members>,
     pub tenants: Option<Arc<portico_tenants::Tenants>>,
+    pub scaler: Arc<crate::scaler::Scaler>,
     pub tls: Tls,
 }
 
@@ -150,6 +151,7 @@ impl Pipeline {
         let changed_listeners = listeners.map(|key| key.gateway.clone()).collect();
         store.publish(output.resources);
         self.outputs.members.open();
+        self.outputs.scaler.set_rules(output.scalers);
         if let Some(tenants) = &self.outputs.tenants {
             tenants.set_plans(output.tenants);
         }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use portico_ir::{self as ir, Key, SCHEMA_VERSION, Transaction};
+use portico_ir::{self as ir, Demand, Directive, Key, SCHEMA_VERSION, Transaction};
 use prometheus_client::{
     metrics::{counter::Counter, gauge::Gauge},
     registry::Registry,
@@ -41,6 +41,8 @@ pub struct ClientOptions {
     pub token_file: PathBuf,
     /// Where the config is kept across restarts. It holds keys, so it belongs in memory.
     pub cache_file: Option<PathBuf>,
+    pub demand: watch::Receiver<Vec<Demand>>,
+    pub directives: watch::Sender<Vec<Directive>>,
 }
 
 pub struct Client {
@@ -113,9 +115,9 @@ impl Client {
         apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>,
     ) -> Result<std::convert::Infallible, Error> {
         let mut wire = self.connect(&self.options.controller, false).await?;
-        let mut changes = Vec::new();
+        let (mut changes, mut demand) = (Vec::new(), self.demand());
         loop {
-            match wire.receive().await? {
+            match self.next_frame(&mut wire, &mut demand).await? {
                 FromController::Change(change) => changes.push(change),
                 FromController::Commit => {
                     cache.record(&changes, self.transactions.get() == 0);
@@ -135,6 +137,32 @@ impl Client {
                     wire.send(&FromProxy::Heartbeat).await?;
                 }
                 _ => return Err(Error::Unexpected),
+            }
+        }
+    }
+
+    fn demand(&self) -> watch::Receiver<Vec<Demand>> {
+        let mut demand = self.options.demand.clone();
+        demand.mark_changed();
+        demand
+    }
+
+    /// Meanwhile it carries on the exchange about scaling, since either stream may be the one to the leader.
+    async fn next_frame(
+        &self,
+        wire: &mut Wire,
+        demand: &mut watch::Receiver<Vec<Demand>>,
+    ) -> Result<FromController, Error> {
+        loop {
+            tokio::select! {
+                frame = wire.receive() => match frame? {
+                    FromController::Directives(directives) => drop(self.options.directives.send_replace(directives)),
+                    frame => return Ok(frame),
+                },
+                Ok(()) = demand.changed() => {
+                    let report = demand.borrow_and_update().clone();
+                    wire.send(&FromProxy::Demand(report)).await?;
+                }
             }
         }
     }
@@ -212,10 +240,10 @@ impl Client {
     }
 
     async fn testify(&self, leader: SocketAddr) -> Result<std::convert::Infallible, Error> {
-        let mut wire = self.connect(leader, true).await?;
+        let (mut wire, mut demand) = (self.connect(leader, true).await?, self.demand());
         loop {
             tokio::select! {
-                heartbeat = wire.receive::<FromController>() => {
+                heartbeat = self.next_frame(&mut wire, &mut demand) => {
                     heartbeat?;
                     wire.send(&FromProxy::Heartbeat).await?;
                 }

@@ -124,6 +124,7 @@ impl Server {
         let (mut leader, mut heartbeats) = (self.leader.clone(), interval(HEARTBEAT));
         let expiry = Instant::now() + MAX_AGE.mul_f64(0.75 + fastrand::f64() / 4.0);
         let (mut awaits_report, mut has_committed) = (true, false);
+        let (mut scaling, mut directed) = (self.store.scaling_changes(), Vec::new());
         while Instant::now() < expiry {
             let mut is_due = false;
             tokio::select! {
@@ -135,10 +136,17 @@ impl Server {
                         awaits_report = false;
                     }
                     FromProxy::Heartbeat => {}
+                    FromProxy::Demand(report) => session.demand(report).ok_or(Error::Closed)?,
                     FromProxy::Hello { .. } => return Err(Error::Unexpected),
                 },
                 () = session.wake.notified() => session.have(Vec::new()).ok_or(Error::Closed)?,
                 _ = heartbeats.tick() => is_due = true,
+                Ok(()) = scaling.changed() => {
+                    if let Some(directives) = session.directives().filter(|directives| *directives != directed) {
+                        wire.send(&FromController::Directives(directives.clone())).await?;
+                        directed = directives;
+                    }
+                }
                 Ok(()) = leader.changed() => is_due = true,
             }
             if is_due {

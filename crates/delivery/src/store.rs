@@ -1,5 +1,6 @@
 //! Each Gateway's resources, and how each connected proxy differs from them.
 
+mod scaling;
 mod session;
 
 use std::{
@@ -10,6 +11,7 @@ use std::{
 use portico_ir::{Key, Kind, Name, Resource};
 use tokio::sync::{Notify, watch};
 
+pub use self::scaling::Load;
 pub(crate) use self::session::Session;
 use crate::{
     Identity,
@@ -20,6 +22,7 @@ pub struct Store {
     scopes: Mutex<HashMap<Name, Scope>>,
     reports: watch::Sender<()>,
     arrivals: Mutex<Vec<Name>>,
+    scaling: scaling::Scaling,
 }
 
 #[derive(Default)]
@@ -35,6 +38,8 @@ struct Peer {
     failing: Vec<Key>,
     has_reported: bool,
     stray_bytes: usize,
+    /// By workload.
+    demand: HashMap<Name, portico_ir::Demand>,
     wake: Arc<Notify>,
 }
 
@@ -63,7 +68,12 @@ pub struct Progress {
 
 impl Default for Store {
     fn default() -> Self {
-        Self { scopes: Mutex::default(), reports: watch::Sender::new(()), arrivals: Mutex::default() }
+        Self {
+            scopes: Mutex::default(),
+            reports: watch::Sender::new(()),
+            arrivals: Mutex::default(),
+            scaling: Default::default(),
+        }
     }
 }
 
@@ -81,6 +91,7 @@ impl Store {
                 Some(new) => scope.resources.insert(key.clone(), new),
                 None => scope.resources.remove(&key),
             };
+            self.scaling.record(&key, old.as_ref().map(|old| &old.1), scope.resources.get(&key).map(|new| &new.1));
             for peer in scope.peers.values_mut() {
                 peer.note(&key, peer.differs.get(&key).copied().unwrap_or(old.as_ref().map(|old| old.0)), ours);
                 peer.wake.notify_one();
@@ -160,9 +171,17 @@ impl Store {
         for name in &identity.scopes {
             let scope = scopes.entry(name.clone()).or_default();
             let differs = scope.resources.keys().map(|key| (key.clone(), None)).collect();
-            let peer = Peer { differs, failing: Vec::new(), has_reported: false, stray_bytes: 0, wake: wake.clone() };
+            let peer = Peer {
+                differs,
+                failing: Vec::new(),
+                has_reported: false,
+                stray_bytes: 0,
+                demand: HashMap::new(),
+                wake: wake.clone(),
+            };
             scope.peers.insert(key.clone(), peer).inspect(|old| old.wake.notify_one());
         }
+        self.scaling.peers_changed();
         Session { store: self, identity, key, wake }
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
-use portico_ir::{Key, Resource};
+use portico_ir::{Demand, Directive, Key, Resource};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{
@@ -37,6 +37,8 @@ pub(crate) enum FromProxy {
     /// Ends a report: the first one, or the one that acknowledges a transaction.
     Done,
     Heartbeat,
+    /// Takes the place of the last such report.
+    Demand(Vec<Demand>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +49,8 @@ pub(crate) enum FromController {
     Refused(String),
     Change(Change),
     Commit,
+    /// Only the leader sends these.
+    Directives(Vec<Directive>),
     /// Names the leader, if that is another replica.
     Heartbeat {
         leader: Option<SocketAddr>,

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, Der, Name, Session};
+use crate::{Certificate, Der, Name, Scaling, Session};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,6 +54,8 @@ pub struct BackendSettings {
     pub capacity: Option<Capacity>,
     pub timeouts: BackendTimeouts,
     pub session: Option<Session>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scaling: Option<Scaling>,
 }
 
 /// A request timeout of zero is no limit, and hides any less specific one.

@@ -13,12 +13,13 @@ pub mod path;
 pub mod pattern;
 pub mod policy;
 mod route;
+mod scaling;
 
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{backend::*, bytes::*, filter::*, listener::*, route::*};
+pub use self::{backend::*, bytes::*, filter::*, listener::*, route::*, scaling::*};
 
 /// Raised when a change to these types would make an older proxy misread a newer controller.
 pub const SCHEMA_VERSION: u32 = 1;
@@ -66,6 +67,12 @@ pub enum Resource {
     Backend(Arc<Backend>),
     Policy(Arc<policy::Policy>),
     Route(Arc<Route>),
+}
+
+impl Resource {
+    pub fn scaling(&self) -> Option<&Scaling> {
+        if let Resource::Backend(backend) = self { backend.settings.as_ref()?.scaling.as_ref() } else { None }
+    }
 }
 
 /// What concerns a proxy's whole process.

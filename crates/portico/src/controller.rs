@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use portico_controller::{Controller, MeshOptions, TenantOptions};
+use portico_controller::{Controller, FunctionOptions, MeshOptions, TenantOptions};
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 
@@ -61,6 +61,9 @@ pub struct Args {
     /// Serve TenantGateways, with these issuers, trustedNamespaces and maxOrdersPerDay.
     #[arg(long, env = "PORTICO_TENANTS", hide_env_values = true, value_parser = parse_json::<TenantOptions>, value_name = "JSON")]
     tenants: Option<TenantOptions>,
+    /// Run Functions, with this defaultGateway and these build strategies.
+    #[arg(long, env = "PORTICO_FUNCTIONS", hide_env_values = true, value_parser = parse_json::<FunctionOptions>, value_name = "JSON")]
+    functions: Option<FunctionOptions>,
     /// Serve /healthz, /readyz and /metrics here.
     #[arg(long, default_value_t = ADMIN, value_name = "ADDR:PORT")]
     admin: SocketAddr,
@@ -83,6 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         proxy_pull_policy: args.proxy_pull_policy,
         allow_external_addresses: args.allow_external_addresses,
         tenants: args.tenants,
+        functions: args.functions,
         mesh: args.mesh.then_some(MeshOptions {
             webhook_port: args.webhook_port,
             service_ranges: args.service_ranges,

@@ -42,7 +42,7 @@ enum Command {
     /// Wait until every ready proxy serves a route's current generation.
     Wait(wait::Args),
     /// Run the controller in a cluster. The Helm chart starts it.
-    Controller(controller::Args),
+    Controller(Box<controller::Args>),
     /// Run a Gateway's proxy, or a sidecar, in a cluster. The controller starts it.
     Proxy(proxy::Args),
     /// Redirect a pod's connections to its sidecar. The webhook adds this step.
@@ -59,7 +59,7 @@ fn main() -> ExitCode {
         Command::Wait(args) => process::block_on(0, wait::run(args)),
         Command::Proxy(args) => process::block_on(1, proxy::run(args)),
         Command::Capture(args) => proxy::capture(&args),
-        Command::Controller(args) => process::block_on(2, controller::run(args)),
+        Command::Controller(args) => process::block_on(2, controller::run(*args)),
     };
     outcome.unwrap_or_else(|error| {
         report::complain(format_args!("error: {error}"));

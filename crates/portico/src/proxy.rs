@@ -15,7 +15,7 @@ use portico_delivery::{Client, ClientOptions};
 use portico_ir::Resource;
 use portico_proxy::Proxy;
 use prometheus_client::registry::Registry;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use crate::{
     admin::{ADMIN, Admin},
@@ -61,11 +61,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options =
         portico_proxy::Options { bind: args.bind, threads: process::threads(args.threads), capture: args.capture_port };
     let proxy = Mutex::new(Proxy::start(&options, &mut registry)?);
+    let (gates, (report, demand), (directives, directed)) =
+        (proxy.lock().await.gates(), watch::channel(Vec::new()), watch::channel(Vec::new()));
+    tokio::spawn(async move { gates.exchange(directed, report).await });
     let options = ClientOptions {
         controller: args.controller,
         roots: args.controller_ca,
         token_file: args.token_file,
         cache_file: args.cache_file,
+        demand,
+        directives,
     };
     let client = Client::new(options, &mut registry)?;
     let admin = Admin::start(Some(args.admin), registry).await?;

@@ -58,6 +58,8 @@ errors! {
     InvalidRule = INTERNAL_SERVER_ERROR, UNAVAILABLE, "invalid_rule_or_backend";
     NoEndpoints = SERVICE_UNAVAILABLE, UNAVAILABLE, "no_endpoints";
     Overloaded = SERVICE_UNAVAILABLE, UNAVAILABLE, "overloaded";
+    QueueFull = SERVICE_UNAVAILABLE, UNAVAILABLE, "queue_full";
+    StartTimeout = GATEWAY_TIMEOUT, UNAVAILABLE, "start_timeout";
     StoreUnavailable = SERVICE_UNAVAILABLE, UNAVAILABLE, "rate_store_unavailable";
     AuthUnavailable = SERVICE_UNAVAILABLE, UNAVAILABLE, "auth_unavailable";
     ConnectFailed = SERVICE_UNAVAILABLE, UNAVAILABLE, "connect_failed";

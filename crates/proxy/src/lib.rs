@@ -8,6 +8,7 @@ mod alarm;
 mod capture;
 mod error;
 mod framing;
+mod gate;
 mod http;
 pub mod limits;
 mod metrics;
@@ -33,6 +34,7 @@ use std::{
 use portico_ir::{self as ir, Port};
 use prometheus_client::registry::Registry;
 
+pub use crate::gate::Gates;
 use crate::{
     snapshot::{Builder, Snapshot},
     worker::{Command, Handle, Phase},
@@ -71,6 +73,10 @@ impl Proxy {
 
     /// Returns once every thread serves the new config. A port that could not be opened is tried again by the next call.
     pub async fn apply(&mut self, transaction: ir::Transaction) -> BTreeMap<Port, io::Error> {
+        let touched: Vec<_> = transaction
+            .iter()
+            .filter_map(|(_, resource)| Some(resource.as_ref()?.scaling()?.workload.clone()))
+            .collect();
         let snapshot = Arc::new(self.builder.apply(transaction));
         self.bound.retain(|port| snapshot.family(*port).is_some());
         let mut opened: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
@@ -86,6 +92,7 @@ impl Proxy {
         }
         let commands = opened.into_iter().map(|opened| Command::Serve(snapshot.clone(), opened));
         futures::future::join_all(self.workers.iter().zip(commands).map(|(worker, command)| worker.run(command))).await;
+        self.builder.gates.release(&touched);
         // The old snapshot was held until now, so that this thread is the one to free it.
         self.published = snapshot;
         failures
@@ -103,6 +110,10 @@ impl Proxy {
             drain_timeout_ms: first.drain_timeout_ms.or(next.drain_timeout_ms),
             log_level: first.log_level.or(next.log_level),
         })
+    }
+
+    pub fn gates(&self) -> Arc<Gates> {
+        self.builder.gates.clone()
     }
 
     pub fn resources(&self) -> &Resources {

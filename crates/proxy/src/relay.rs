@@ -4,6 +4,7 @@ use std::{
     cell::Cell,
     future::poll_fn,
     io,
+    net::SocketAddr,
     pin::{Pin, pin},
     task::{Context, Poll, ready},
     time::Duration,
@@ -20,7 +21,9 @@ use crate::{
     accept::Accepted,
     alarm::Alarm,
     error::Error,
+    gate::Gate,
     limits,
+    snapshot::Backend,
     upstream::{self, Lease},
 };
 
@@ -41,12 +44,38 @@ async fn connect(accepted: &Accepted, server_name: &str, is_encrypted: bool) -> 
     let snapshot = worker.snapshot();
     let (listener, rule) = snapshot.admit_stream(accepted.port, server_name, client)?;
     let backend = snapshot.choose_backend(rule)?;
+    let (mut backend, connect_ms) = (backend.clone(), listener.settings.backend_timeouts.connect_ms);
+    let Some(mut ticket) = backend.gate.as_ref().map(Gate::enter) else {
+        return dial(accepted, (&backend, None), connect_ms, is_encrypted).await;
+    };
+    loop {
+        let only;
+        (backend, only) = ticket.wait(worker, backend, None, None).await?;
+        match dial(accepted, (&backend, only), connect_ms, is_encrypted).await {
+            Ok((stream, mut lease)) => {
+                lease.ticket = Some(ticket.into());
+                return Ok((stream, lease));
+            }
+            Err(Error::ConnectFailed | Error::ConnectTimeout) => ticket.refused(&backend, only),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+async fn dial(
+    accepted: &Accepted,
+    (backend, only): (&Backend, Option<SocketAddr>),
+    connect_ms: Option<u64>,
+    is_encrypted: bool,
+) -> Result<(Stream, Lease), Error> {
+    let (worker, client) = (&accepted.worker, accepted.peer.ip());
     let (addresses, hash) = (worker.upstreams.addresses(backend).await, upstream::hash(backend, None, Some(client)));
-    let patience = backend.connect_timeout(listener.settings.backend_timeouts.connect_ms);
+    let patience = backend.connect_timeout(connect_ms);
+    let addresses = if only.is_some() { only.as_slice() } else { &addresses };
     let mut tried = Vec::new();
     loop {
         let turn = backend.wait_for_turn(None).await?;
-        let lease = worker.upstreams.pick(backend, &addresses, &tried, hash).ok_or(Error::NoEndpoints)?.holding(turn);
+        let lease = worker.upstreams.pick(backend, addresses, &tried, hash).ok_or(Error::NoEndpoints)?.holding(turn);
         let tls = backend.tls.as_deref().filter(|_| !is_encrypted);
         match upstream::connect(worker, lease.address(), tls, patience).await {
             Ok(stream) => {

@@ -99,12 +99,15 @@ impl Objects {
 
     /// Those of the owner's namespace that it controls.
     pub fn children(&self, owner: &Value) -> Vec<Arc<Value>> {
-        let (namespace, entries) = (name_of(owner).namespace, lock(&self.entries));
-        let local = entries
-            .range(NamespacedName::new(namespace.clone(), "")..)
-            .take_while(|(name, _)| name.namespace == namespace);
+        self.select(&name_of(owner).namespace, |object| controller(object)["uid"] == owner["metadata"]["uid"])
+    }
+
+    pub fn select(&self, namespace: &str, holds: impl Fn(&Value) -> bool) -> Vec<Arc<Value>> {
+        let entries = lock(&self.entries);
+        let local =
+            entries.range(NamespacedName::new(namespace, "")..).take_while(|(name, _)| *name.namespace == *namespace);
         let local = local.map(|(_, entry)| &entry.object);
-        local.filter(|object| controller(object)["uid"] == owner["metadata"]["uid"]).cloned().collect()
+        local.filter(|object| holds(object)).cloned().collect()
     }
 
     pub async fn until(&self, name: &NamespacedName, holds: impl Fn(&Value) -> bool) {

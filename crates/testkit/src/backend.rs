@@ -4,6 +4,7 @@
 //! - `x-delay-first`: no answer ever, for its first so many requests.
 //! - `x-respond`: a `name=value` header to add.
 //! - `x-echo`: the request's body and trailers, as they arrive.
+//! - `x-sleep`: the answer comes after so many milliseconds.
 //! - `x-ticks`: so many lines, one a second.
 
 use std::{
@@ -50,11 +51,18 @@ pub struct Seen {
     pub trailers: BTreeMap<String, String>,
     pub body: String,
     pub peer_port: u16,
+    /// Tells this backend from others of its name.
+    pub instance: u64,
+    /// How many requests it had before this one, and how many were sleeping along with it.
+    pub earlier: usize,
+    pub sleeping: usize,
 }
 
 struct State {
     name: String,
+    instance: u64,
     hits: AtomicUsize,
+    sleeping: AtomicUsize,
     last: watch::Sender<Option<Seen>>,
 }
 
@@ -76,7 +84,13 @@ impl Backend {
 
     pub async fn start_on(name: &str, address: &str, tls: Option<ServerConfig>) -> Self {
         let listener = TcpListener::bind(address).await.unwrap();
-        let state = Arc::new(State { name: name.into(), hits: 0.into(), last: watch::Sender::new(None) });
+        let state = Arc::new(State {
+            name: name.into(),
+            instance: fastrand::u64(..),
+            hits: 0.into(),
+            sleeping: 0.into(),
+            last: watch::Sender::new(None),
+        });
         let (stopping, stopped) = watch::channel(());
         Self {
             address: listener.local_addr().unwrap(),
@@ -155,6 +169,12 @@ async fn respond(
     if earlier < number("x-delay-first") {
         return std::future::pending().await;
     }
+    let mut sleeping = 0;
+    if number("x-sleep") > 0 {
+        sleeping = state.sleeping.fetch_add(1, Relaxed) + 1;
+        tokio::time::sleep(Duration::from_millis(number("x-sleep") as u64)).await;
+        state.sleeping.fetch_sub(1, Relaxed);
+    }
     let mut response = Response::builder().header("x-backend", &state.name);
     if let Some((name, value)) = headers.get("x-respond").and_then(|pair| pair.split_once('=')) {
         response = response.header(name, value);
@@ -185,6 +205,9 @@ async fn respond(
             trailers: body.trailers().map(flatten).unwrap_or_default(),
             body: String::from_utf8_lossy(&body.to_bytes()).into(),
             peer_port: peer.port(),
+            instance: state.instance,
+            earlier,
+            sleeping,
             headers,
         };
         let json = serde_json::to_vec(&seen).unwrap();

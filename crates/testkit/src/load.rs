@@ -43,14 +43,19 @@ impl Load {
 
     /// With `tls`, the server's name is `any.test`.
     pub fn add(&mut self, address: SocketAddr, tls: Option<ClientConfig>) {
+        self.add_for("/", address, tls);
+    }
+
+    pub fn add_for(&mut self, target: &str, address: SocketAddr, tls: Option<ClientConfig>) {
         for keeps_alive in [true, true, false] {
             let (tally, tls, started) = (self.tally.clone(), tls.clone(), Instant::now());
+            let target = target.to_owned();
             self.clients.spawn(async move {
                 let (mut connection, mut pace) = (None, tokio::time::interval(PACE));
                 pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
                 while !tally.borrow().is_finished && started.elapsed() < LONGEST {
                     pace.tick().await;
-                    let outcome = timeout(PATIENCE, request(address, tls.as_ref(), &mut connection)).await;
+                    let outcome = timeout(PATIENCE, request((address, &target), tls.as_ref(), &mut connection)).await;
                     connection.take_if(|_| !keeps_alive);
                     let failure = outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).err();
                     tally.send_modify(|tally| {
@@ -91,13 +96,17 @@ impl Load {
     }
 }
 
-async fn request(address: SocketAddr, tls: Option<&ClientConfig>, connection: &mut Option<Client>) -> Result<()> {
+async fn request(
+    (address, target): (SocketAddr, &str),
+    tls: Option<&ClientConfig>,
+    connection: &mut Option<Client>,
+) -> Result<()> {
     let mut client = match (connection.take(), tls) {
         (Some(client), _) => client,
         (None, Some(config)) => Client::https(address, "any.test", config.clone(), false).await?,
         (None, None) => Client::connect(address, false).await?,
     };
-    let reply = client.try_send(get("/"), Body::empty()).await?;
+    let reply = client.try_send(get(target), Body::empty()).await?;
     *connection = (reply.header("connection") != "close").then_some(client);
     if reply.status == 200 { Ok(()) } else { Err(format!("{} {:?}", reply.status, reply.body).into()) }
 }

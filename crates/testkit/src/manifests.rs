@@ -102,6 +102,20 @@ pub fn own(kind: &str, name: &str, fields: &str) -> String {
     object("portico.dev/v1alpha1", kind, name, &format!("spec: {{{}}}", fields.replace('\n', " ")))
 }
 
+/// A CRD that stores anything. It takes another product's place only so far as to show what is rendered for it.
+pub fn any_crd(group: &str, version: &str, kind: &str) -> String {
+    let (plural, schema) =
+        (format!("{}s", kind.to_lowercase()), json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+    let version = json!({"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+    let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
+    object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        &format!("{plural}.{group}"),
+        &format!("spec: {spec}"),
+    )
+}
+
 /// A Secret with one entry.
 pub fn opaque(name: &str, content: &str) -> String {
     object("v1", "Secret", name, &format!("stringData: {}", json!({"entry": content})))

@@ -83,12 +83,25 @@ pub struct Plan {
     pub parameters: GatewayParametersSpec,
 }
 
+/// How a Deployment is scaled.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scaler {
+    /// The BackendPolicy that says so, and its uid.
+    pub policy: (ObjectKey, Name),
+    pub min_replicas: u32,
+    pub max_replicas: u32,
+    pub target_concurrency: u32,
+    pub idle_timeout: std::time::Duration,
+}
+
 /// What changed since it was last taken. `None` means that the thing is gone, or no longer ours.
 #[derive(Debug, Default, PartialEq)]
 pub struct Output {
     pub resources: BTreeMap<ir::Key, Option<ir::Resource>>,
     pub statuses: BTreeMap<ObjectKey, Option<Status>>,
     pub workloads: BTreeMap<NamespacedName, Option<Workload>>,
+    /// By Deployment.
+    pub scalers: BTreeMap<NamespacedName, Option<Scaler>>,
     pub tenants: BTreeMap<NamespacedName, Option<tenant::plan::Plan>>,
 }
 

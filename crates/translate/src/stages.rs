@@ -110,6 +110,8 @@ database! {
         backend_users as BackendUser: Arc<BackendKey> => ObjectKey,
         frontend_routes as FrontendRoute: Arc<FrontendKey> => ObjectKey,
         grpc_frontends as GrpcFrontend: Arc<FrontendKey> => NamespacedName,
+        /// By Deployment.
+        scaling_policies as ScalingPolicy: NamespacedName => Seniority,
         /// By the value of their gateway label.
         labelled as Labelled: Name => Name,
         recorded_owners as RecordedOwner: tenants::HostKey => Name,
@@ -144,6 +146,7 @@ pub(crate) enum Task {
     Filter(Arc<(NamespacedName, NamespacedName)>),
     Backend(Arc<BackendKey>),
     PolicyStatus(ObjectKey),
+    Scaler(NamespacedName),
     ParentStatus(ObjectKey),
 }
 
@@ -189,6 +192,7 @@ impl Task {
             Link::PolicyUser(key, _) => Some(Task::Filter(key.clone())),
             Link::BackendUser(key, _) => Some(Task::Backend(key.clone())),
             Link::HostnameClaim(key, _) => Some(Task::Host(key.clone())),
+            Link::ScalingPolicy(key, _) => Some(Task::Scaler(key.clone())),
             Link::FrontendRoute(key, _) => Some(Task::Frontend(key.clone())),
             _ => None,
         }
@@ -201,6 +205,7 @@ impl Task {
             Filter(key) => db.policy_users.contains(key),
             Backend(key) => db.backend_users.contains(key),
             Host(key) => db.hostname_claims.contains(key),
+            Scaler(key) => db.scaling_policies.contains(key),
             Frontend(key) => db.frontend_routes.contains(key),
             Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Mesh(key) | Namespace(key)
             | Tenant(key) | TenantPlan(key) | Gateway(key) | Parent(key) | Listeners(key) | Policy(key)
@@ -222,6 +227,7 @@ impl Task {
             Task::Host(key) => return tenants::settle(cx, key).map(Row::Host),
             Task::Namespace(key) => tenants::index_namespace(cx, key),
             Task::TenantPlan(key) => tenants::emit_plan(cx, key),
+            Task::Scaler(key) => policies::emit_scaler(cx, key),
             Task::Grant(key) => reference::index_grant(cx, key),
             Task::Slice(key) => backend::index_slice(cx, key),
             Task::Certificate(key) => certificate::emit(cx, &key.0, &key.1),

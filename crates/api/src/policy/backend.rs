@@ -33,6 +33,42 @@ pub struct BackendPolicySpec {
     /// Takes the place of the Service's own endpoints.
     #[schemars(length(min = 1, max = 64))]
     pub endpoints: Option<Vec<Endpoint>>,
+    /// Scales the Service's Deployment with its traffic through Portico, and holds requests while it has no pod.
+    pub scale_to_zero: Option<ScaleToZero>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ScaleToZero {
+    /// The default is the Service's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub deployment: Option<Name>,
+    #[serde(flatten)]
+    pub options: ScaleOptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ScaleOptions {
+    /// The default is 0.
+    #[schemars(range(max = 1000))]
+    pub min_replicas: Option<u32>,
+    /// The default is 10.
+    #[schemars(range(min = 1, max = 1000))]
+    pub max_replicas: Option<u32>,
+    /// How many requests at once call for one pod. The default is 100, or maxConcurrency if that is less.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub target_concurrency: Option<u32>,
+    /// The most requests that one pod gets at once. Each proxy has an equal share, of at least one.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub max_concurrency: Option<u32>,
+    /// How long there must be no request before the last pod goes. The default is 5m.
+    pub idle_timeout: Option<Duration>,
+    /// How many requests each proxy holds. Further ones get 503. The default is 1000.
+    #[schemars(range(min = 1, max = 100_000))]
+    pub max_pending_requests: Option<u32>,
+    /// How long a request is held before it gets 504. The default is 1m.
+    pub start_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -23,7 +23,7 @@ type Outstanding = Vec<(Key, Option<(Hash, Resource)>)>;
 
 impl Session<'_> {
     /// Visits each of the stream's scopes, with its position, under one lock.
-    fn each(&self, mut work: impl FnMut(usize, &BTreeMap<Key, (Hash, Resource)>, &mut Peer)) -> Option<()> {
+    pub(super) fn each(&self, mut work: impl FnMut(usize, &BTreeMap<Key, (Hash, Resource)>, &mut Peer)) -> Option<()> {
         let mut scopes = lock(&self.store.scopes);
         for (at, name) in self.identity.scopes.iter().enumerate() {
             let Scope { resources, peers } = scopes.get_mut(name)?;
@@ -96,6 +96,7 @@ impl Drop for Session<'_> {
                 scopes.remove(name);
             }
         }
+        self.store.scaling.peers_changed();
         // A route may have been waiting for this very sidecar.
         self.store.reports.send_replace(());
     }

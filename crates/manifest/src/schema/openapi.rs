@@ -21,7 +21,12 @@ impl Schema {
             Some("string") => text(),
             Some("array") => list(Self::from_openapi(&source["items"])),
             Some("object") => match source["properties"].as_object() {
-                Some(properties) => object(properties.iter().map(|(name, p)| (name.as_str(), property(name, p)))),
+                Some(properties) => object(
+                    properties
+                        .iter()
+                        .filter(|(_, p)| p["x-kubernetes-validations"][0]["rule"] != "false")
+                        .map(|(name, p)| (name.as_str(), property(name, p))),
+                ),
                 None => map(None, Self::from_openapi(&source["additionalProperties"])),
             },
             _ => any(),

@@ -20,7 +20,7 @@ impl Inside {
     pub async fn new_space(purpose: &str) -> (Space, Self) {
         let space = Space::new(purpose).await;
         let labels = json!({"portico.dev/mesh": "enabled", "pod-security.kubernetes.io/enforce": "privileged"});
-        space.patch(&format!("namespace/{}", space.0), json!({"metadata": {"labels": labels}})).await;
+        space.label(labels).await;
         // The API server learns of the label a moment later.
         let trial = format!("kubectl -n {} run trial --image=none --dry-run=server -o yaml", space.0);
         eventually("pods get a sidecar", async || {

@@ -3,10 +3,13 @@
 
 /// Each has a namespace of its own, so they run side by side.
 mod shared {
+    mod builds;
+    mod functions;
     mod mesh;
     mod owned;
     mod parameters;
     mod policies;
+    mod scaling;
     mod schemas;
     mod serving;
     mod status;
@@ -19,12 +22,14 @@ mod shared {
 mod alone {
     mod availability;
     mod crds;
+    mod functions;
     mod live;
     mod mesh;
     mod tenants;
     mod zero_loss;
 }
 
+mod function;
 mod inside;
 mod kubectl;
 mod portico;

@@ -120,6 +120,21 @@ impl Space {
         Pod::ready(&format!("pods -n {} -l gateway.networking.k8s.io/gateway-name=edge", self.0), count).await
     }
 
+    /// For a Gateway that Portico made itself. Returns its address, once that can be reached.
+    pub async fn scale_proxies(&self, count: usize) -> IpAddr {
+        self.until("deployment/edge-portico", |_| true).await;
+        self.kubectl(&format!("scale deployment/edge-portico --replicas={count}")).await;
+        self.proxies(count).await;
+        let address = self.address().await;
+        eventually("kube-proxy has the Service", async || tokio::net::TcpStream::connect((address, 80)).await.is_ok())
+            .await;
+        address
+    }
+
+    pub async fn label(&self, labels: Value) {
+        self.patch(&format!("namespace/{}", self.0), json!({"metadata": {"labels": labels}})).await;
+    }
+
     pub async fn wait_live(&self, route: &str, timeout: &str) -> Result<String, String> {
         try_run("env", &[BINARY, "wait", route, "-n", &self.0, "--timeout", timeout], "").await
     }

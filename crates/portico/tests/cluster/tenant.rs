@@ -42,12 +42,6 @@ pub fn claim(route: &Value) -> String {
     condition_of(route, entry.unwrap_or(&Value::Null), "Accepted")
 }
 
-impl Space {
-    pub async fn label(&self, labels: Value) {
-        self.patch(&format!("namespace/{}", self.0), json!({"metadata": {"labels": labels}})).await;
-    }
-}
-
 impl Tenant {
     /// With the backend `web`, and no TenantGateway yet.
     pub async fn new(purpose: &str) -> Self {
@@ -69,14 +63,9 @@ impl Tenant {
 
     /// Waits for the proxies, and points the apex and all below it at them.
     pub async fn publish(&self, proxies: usize) -> IpAddr {
-        self.space.until("deployment/edge-portico", |_| true).await;
-        self.space.kubectl(&format!("scale deployment/edge-portico --replicas={proxies}")).await;
-        self.space.proxies(proxies).await;
-        let address = self.space.address().await;
+        let address = self.space.scale_proxies(proxies).await;
         self.point(&self.apex, address).await;
         self.point(&self.host("*"), address).await;
-        eventually("kube-proxy has the Service", async || tokio::net::TcpStream::connect((address, 80)).await.is_ok())
-            .await;
         address
     }
 

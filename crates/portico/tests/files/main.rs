@@ -18,6 +18,7 @@ mod policies {
     mod handling;
     mod jwt;
     mod rate_limit;
+    mod scaling;
 }
 mod retries;
 mod routing;

@@ -6,7 +6,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
+use http::{
+    HeaderValue, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
 use http_body::{Body, Frame, SizeHint};
 
 use super::{client::InFlight, policy::Compressor};
@@ -31,6 +34,9 @@ pub(super) fn error(error: Error, is_grpc: bool) -> Response {
     let as_grpc = is_grpc && error != Error::Misdirected;
     let mut response = empty(if as_grpc { StatusCode::OK } else { error.status() });
     let headers = response.headers_mut();
+    if error == Error::QueueFull {
+        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
     if as_grpc {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         headers.insert("grpc-status", HeaderValue::from_static(error.grpc_code()));

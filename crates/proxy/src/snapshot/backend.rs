@@ -2,7 +2,7 @@
 
 use std::{
     net::SocketAddr,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, atomic::AtomicU32},
     time::Duration,
 };
 
@@ -13,7 +13,13 @@ use tokio::{
 };
 
 use super::{Id, Lasting};
-use crate::{error::Error, http::Session, limits, tls::Connector};
+use crate::{
+    error::Error,
+    gate::{Gate, Gates},
+    http::Session,
+    limits,
+    tls::Connector,
+};
 
 pub(crate) struct Backend {
     pub id: Id,
@@ -24,6 +30,9 @@ pub(crate) struct Backend {
     pub query: Option<Id>,
     pub session: Option<Box<Session>>,
     capacity: Option<Arc<Capacity>>,
+    pub gate: Option<Arc<Gate>>,
+    /// How many requests each of the addresses has, if that is capped.
+    pub seats: Box<[Arc<AtomicU32>]>,
 }
 
 /// Shared by all threads.
@@ -40,8 +49,17 @@ impl Backend {
         capacities: &mut Lasting<Capacity>,
     ) -> Option<Self> {
         let query = (!spec.endpoints.names.is_empty()).then(|| id.with(&spec.endpoints));
-        let mut backend =
-            Self { id, protocol: spec.protocol, tls, spec: spec.clone(), query, session: None, capacity: None };
+        let mut backend = Self {
+            id,
+            protocol: spec.protocol,
+            tls,
+            spec: spec.clone(),
+            query,
+            session: None,
+            capacity: None,
+            gate: None,
+            seats: Box::default(),
+        };
         if let Some(session) = &backend.settings().session {
             backend.session = Some(Session::new(session)?.into());
         }
@@ -55,17 +73,45 @@ impl Backend {
         Some(backend)
     }
 
+    pub(super) fn open_gate(&mut self, gates: &Gates, seats: &mut Lasting<AtomicU32>) {
+        let Some(scaling) = self.settings().scaling.clone() else { return };
+        let seat =
+            |address: &SocketAddr| seats.get(Id::digest(scaling.workload.as_bytes()).with(address), AtomicU32::default);
+        self.seats =
+            self.spec.endpoints.addresses.iter().filter(|_| scaling.max_concurrency.is_some()).map(seat).collect();
+        self.gate = Some(gates.get(&scaling.workload));
+    }
+
     /// A Service's own address, for Kubernetes to balance.
     pub fn direct(address: SocketAddr) -> Self {
         let (protocol, endpoints) =
             (BackendProtocol::SameHttp, ir::Endpoints { addresses: vec![address], ..Default::default() });
         let spec = ir::Backend { protocol, tls: None, endpoints, settings: None }.into();
-        Self { id: Id([0; 2]), protocol, tls: None, spec, query: None, session: None, capacity: None }
+        Self {
+            id: Id([0; 2]),
+            protocol,
+            tls: None,
+            spec,
+            query: None,
+            session: None,
+            capacity: None,
+            gate: None,
+            seats: Box::default(),
+        }
     }
 
     /// The same backend, for a health check that speaks another protocol.
     pub fn speaking(&self, protocol: BackendProtocol) -> Self {
-        Self { protocol, tls: self.tls.clone(), spec: self.spec.clone(), session: None, capacity: None, ..*self }
+        Self {
+            protocol,
+            tls: self.tls.clone(),
+            spec: self.spec.clone(),
+            session: None,
+            capacity: None,
+            gate: None,
+            seats: Box::default(),
+            ..*self
+        }
     }
 
     pub fn settings(&self) -> &ir::BackendSettings {

@@ -2,7 +2,12 @@
 //!
 //! A resource that does not compile is left out or left closed, so that what refers to it fails.
 
-use std::{collections::BTreeMap, hash::BuildHasher, net::SocketAddr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    hash::BuildHasher,
+    net::SocketAddr,
+    sync::{Arc, atomic::AtomicU32},
+};
 
 use foldhash::HashMap;
 use portico_ir::{self as ir, Resource, hostname};
@@ -11,7 +16,7 @@ use tokio::sync::Semaphore;
 
 use super::{Backend, Capacity, Host, Id, Lasting, Listener, PortSettings, Snapshot, rule::Route};
 use crate::{
-    Resources,
+    Gates, Resources,
     http::{Buckets, Policy},
     tls,
 };
@@ -26,6 +31,8 @@ pub(crate) struct Builder {
     capacities: Lasting<Capacity>,
     seats: Lasting<Semaphore>,
     buckets: Lasting<Buckets>,
+    pub gates: Arc<Gates>,
+    endpoint_seats: Lasting<AtomicU32>,
 }
 
 impl Builder {
@@ -45,6 +52,8 @@ impl Builder {
             capacities: Lasting::default(),
             seats: Lasting::default(),
             buckets: Lasting::default(),
+            gates: Arc::default(),
+            endpoint_seats: Lasting::default(),
         })
     }
 
@@ -91,8 +100,9 @@ impl Builder {
                     .as_ref()
                     .map(|tls| tls::Connector::shared(tls, backend.protocol, &mut self.connectors))
                     .transpose()?;
-                let backend =
+                let mut backend =
                     Backend::new(id, backend, tls, &mut self.capacities).ok_or_else(|| unusable("backend"))?;
+                backend.open_gate(&self.gates, &mut self.endpoint_seats);
                 snapshot.checked.extend(backend.settings().health_check.as_ref().map(|_| (id, ())));
                 snapshot.backends.insert(id, backend.into());
             }

@@ -11,9 +11,10 @@ use http::{Response, request::Parts};
 use portico_ir::Retry;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Deadline, Exchange, exchange::Terms};
+use super::{Addresses, Deadline, Exchange, exchange::Terms};
 use crate::{
     error::Error,
+    gate::Ticket,
     http::RequestBody,
     limits,
     snapshot::{Backend, Id},
@@ -39,8 +40,49 @@ pub(crate) async fn send(
     body: &RequestBody,
     policy: &Policy<'_>,
 ) -> Result<Response<Exchange>, Error> {
+    match &backend.gate {
+        None => attempt(worker, (backend, None), head, body, policy).await,
+        Some(gate) => Box::pin(send_when_ready(worker, (backend.id, gate.enter()), head, body, policy)).await,
+    }
+}
+
+/// A pod that has just started, or is just stopping, may refuse. The request then goes back to waiting.
+async fn send_when_ready(
+    worker: &Worker,
+    (id, mut ticket): (Id, Ticket),
+    head: &Parts,
+    body: &RequestBody,
+    policy: &Policy<'_>,
+) -> Result<Response<Exchange>, Error> {
+    let mut backend = worker.snapshot().backend(id).cloned().ok_or(Error::InvalidRule)?;
+    loop {
+        let only;
+        (backend, only) = ticket.wait(worker, backend, policy.pinned, policy.deadline).await?;
+        match attempt(worker, (&backend, only), head, body, policy).await {
+            Ok(mut response) => {
+                response.body_mut().lease.ticket = Some(ticket.into());
+                return Ok(response);
+            }
+            Err(error) if error.is_unprocessed() && error != Error::BackendTls && body.can_rewind() => {
+                ticket.refused(&backend, only)
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+async fn attempt(
+    worker: &Worker,
+    (backend, only): (&Backend, Option<SocketAddr>),
+    head: &Parts,
+    body: &RequestBody,
+    policy: &Policy<'_>,
+) -> Result<Response<Exchange>, Error> {
     let upstreams = &worker.upstreams;
-    let addresses = upstreams.addresses(backend).await;
+    let addresses = match &only {
+        Some(only) => Addresses::Listed(std::slice::from_ref(only)),
+        None => upstreams.addresses(backend).await,
+    };
     if policy.retry.is_some() {
         upstreams.budgets.deposit(backend.id);
     }
@@ -48,7 +90,7 @@ pub(crate) async fn send(
     let hash = super::hash(backend, Some(&head.headers), policy.client);
     loop {
         let turn = backend.wait_for_turn(policy.deadline).await?;
-        let lease = match policy.pinned.filter(|_| tried.is_empty()) {
+        let lease = match policy.pinned.filter(|_| tried.is_empty() && only.is_none()) {
             Some(address) => upstreams.lease(backend, address),
             None => upstreams.pick(backend, &addresses, &tried, hash).ok_or(Error::NoEndpoints)?,
         };

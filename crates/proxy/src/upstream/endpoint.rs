@@ -11,7 +11,7 @@ use portico_ir::Ejection;
 use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{http1, http2};
-use crate::alarm::Alarm;
+use crate::{alarm::Alarm, gate::Ticket};
 
 /// Without a policy, one failed connection is enough. Errors in answers count too, because an endpoint that gives only
 /// those is quick, and would draw traffic by looking idle.
@@ -72,6 +72,7 @@ pub(crate) struct Lease {
     ejection: Option<Ejection>,
     /// A place under the backend's limit.
     turn: Option<OwnedSemaphorePermit>,
+    pub ticket: Option<Box<Ticket>>,
 }
 
 impl Lease {
@@ -80,7 +81,7 @@ impl Lease {
         endpoint.unused_sweeps.set(0);
         // One request at a time finds out whether it has recovered.
         endpoint.backoff.update(|backoff| backoff.map(|(_, length)| (Instant::now() + length, length)));
-        Self { is_probe: endpoint.backoff.get().is_some(), endpoint, ejection, turn: None }
+        Self { is_probe: endpoint.backoff.get().is_some(), endpoint, ejection, turn: None, ticket: None }
     }
 
     pub fn holding(mut self, turn: Option<OwnedSemaphorePermit>) -> Self {

@@ -63,7 +63,7 @@ enum Transport {
 pub(crate) struct Exchange {
     transport: Transport,
     upload: Upload,
-    lease: Lease,
+    pub(super) lease: Lease,
     alarm: Alarm,
     deadline: Option<Deadline>,
     since: Option<Instant>,

@@ -7,7 +7,7 @@ use portico_ir as ir;
 
 use super::{Dependency, Index, Record, Table, table::Aspect};
 use crate::{
-    Output, Settings, Workload,
+    Output, Scaler, Settings, Workload,
     stages::{Db, Link},
 };
 
@@ -64,6 +64,7 @@ pub(crate) enum Emission {
     Resource(ir::Key, ir::Resource),
     Status(ObjectKey, Box<Status>),
     Workload(NamespacedName, Box<Workload>),
+    Scaler(NamespacedName, Box<Scaler>),
     Tenant(NamespacedName, Box<tenant::plan::Plan>),
 }
 
@@ -72,7 +73,9 @@ impl Emission {
         match (self, other) {
             (Self::Resource(a, _), Self::Resource(b, _)) => a == b,
             (Self::Status(a, _), Self::Status(b, _)) => a == b,
-            (Self::Workload(a, _), Self::Workload(b, _)) | (Self::Tenant(a, _), Self::Tenant(b, _)) => a == b,
+            (Self::Workload(a, _), Self::Workload(b, _))
+            | (Self::Scaler(a, _), Self::Scaler(b, _))
+            | (Self::Tenant(a, _), Self::Tenant(b, _)) => a == b,
             _ => false,
         }
     }
@@ -82,6 +85,7 @@ impl Emission {
             Self::Resource(key, value) => drop(output.resources.insert(key.clone(), present.then(|| value.clone()))),
             Self::Status(key, value) => drop(output.statuses.insert(key.clone(), present.then(|| (**value).clone()))),
             Self::Tenant(key, value) => drop(output.tenants.insert(key.clone(), present.then(|| (**value).clone()))),
+            Self::Scaler(key, value) => drop(output.scalers.insert(key.clone(), present.then(|| (**value).clone()))),
             Self::Workload(key, value) => {
                 drop(output.workloads.insert(key.clone(), present.then(|| (**value).clone())))
             }

@@ -75,7 +75,9 @@ pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
         }
     }
     let mut endpoints = ir::Endpoints { allow_local: !cx.in_cluster(), ..ir::Endpoints::default() };
-    sources.into_iter().for_each(|(place, port)| _ = add_endpoints(cx, place, port, *protocol, &mut endpoints));
+    // Where requests can be held, waiting for a new pod is better than using one that is stopping.
+    let only_ready = settings.as_ref().is_some_and(|settings| settings.scaling.is_some());
+    sources.into_iter().for_each(|source| _ = add_endpoints(cx, source, *protocol, only_ready, &mut endpoints));
     endpoints.addresses.sort_unstable();
     endpoints.addresses.dedup();
     let backend = ir::Backend { protocol: *protocol, tls: tls.map(Arc::new), endpoints, settings };
@@ -85,9 +87,9 @@ pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
 
 fn add_endpoints(
     cx: &Cx,
-    place: &Place,
-    port: u16,
+    (place, port): (&Place, u16),
     protocol: BackendProtocol,
+    only_ready: bool,
     endpoints: &mut ir::Endpoints,
 ) -> Option<()> {
     match place {
@@ -97,15 +99,19 @@ fn add_endpoints(
             service if service.kind == ServiceType::ExternalName => {
                 endpoints.names.push((service.external_name.clone(), port))
             }
-            service => {
-                endpoints.addresses.extend(addresses(cx, name, service, &service_port(service, port, protocol)?.name))
-            }
+            service => endpoints.addresses.extend(addresses(
+                cx,
+                name,
+                service,
+                &service_port(service, port, protocol)?.name,
+                only_ready,
+            )),
         },
     }
     Some(())
 }
 
-fn addresses(cx: &Cx, name: &NamespacedName, service: &Service, port_name: &Name) -> Vec<SocketAddr> {
+fn addresses(cx: &Cx, name: &NamespacedName, service: &Service, port_name: &Name, only_ready: bool) -> Vec<SocketAddr> {
     let mut all: Vec<(&Endpoint, u16)> = Vec::new();
     for slice in cx.members(&cx.db.slices, name) {
         let key = NamespacedName::new(name.namespace.clone(), slice.clone()).of_kind(Kind::EndpointSlice);
@@ -116,7 +122,7 @@ fn addresses(cx: &Cx, name: &NamespacedName, service: &Service, port_name: &Name
         }
     }
     all.retain(|(endpoint, _)| {
-        (endpoint.ready || endpoint.serving) && !(cx.in_cluster() && ir::is_local(endpoint.address))
+        (endpoint.ready || (endpoint.serving && !only_ready)) && !(cx.in_cluster() && ir::is_local(endpoint.address))
     });
     // A dual-stack pod is listed twice. Terminating endpoints are a last resort.
     let is_primary = |endpoint: &Endpoint| {

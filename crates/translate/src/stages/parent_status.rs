@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use portico_api::{
-    Kind, Name, ObjectKey, Resource,
+    INTERNAL_PORT, Kind, Name, ObjectKey, Resource,
     gateway::GatewaySpec,
     parameters::GatewayParametersSpec,
     status::{Condition, ConditionType, Detail, ListenerStatus, PROGRAMMED, Problem, Reason},
@@ -34,9 +34,9 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
     let exposed = observation.and_then(|seen| seen.ports.as_ref());
     let is_pending = |(listener, _): &Judged| {
         not_running.is_some()
-            || exposed
-                .zip(listener.candidate.as_ref())
-                .is_some_and(|(ports, (_, claim))| !ports.contains(&claim.port.1))
+            || exposed.zip(listener.candidate.as_ref()).is_some_and(|(ports, (_, claim))| {
+                !ports.contains(&claim.port.1) && claim.port.1.number != INTERNAL_PORT
+            })
     };
     let listeners = judged.iter().map(|one| listener_status(cx, key, *one, &judged, is_pending(one))).collect();
     let detail = match key.kind {
@@ -112,7 +112,12 @@ fn emit_workload(
     parameters: Option<&GatewayParametersSpec>,
 ) {
     let spec = &gateway.spec;
-    let ports = cx.members(&cx.db.gateway_ports, &key.name).iter().map(|(port, _)| *port).collect();
+    let ports = cx
+        .members(&cx.db.gateway_ports, &key.name)
+        .iter()
+        .map(|(port, _)| *port)
+        .filter(|port| port.number != INTERNAL_PORT)
+        .collect();
     let plan = parameters.map(|parameters| Plan {
         class: spec.gateway_class_name.clone(),
         labels: spec.infrastructure.labels.clone(),

@@ -5,6 +5,7 @@
 mod backend;
 mod filter;
 mod gateway;
+mod scaling;
 mod status;
 mod tls;
 
@@ -20,6 +21,7 @@ use portico_ir::{self as ir, policy::Networks};
 
 pub(super) use self::{
     gateway::{listener_settings, process_settings},
+    scaling::emit_scaler,
     status::report,
 };
 use super::{

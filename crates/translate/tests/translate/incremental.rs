@@ -163,7 +163,7 @@ impl Generator {
                 "BackendPolicy",
                 name,
                 self.pick(&["Service/p", "Service/q"]),
-                self.pick(&["endpoints: [{address: q}]", "gateways: [{name: p}]"]),
+                self.pick(&["endpoints: [{address: q}]", "gateways: [{name: p}]", "scaleToZero: {deployment: p}"]),
             ),
             14 | 15 => {
                 let target = self.pick(&["Gateway/p", "Gateway/q#l1", "HTTPRoute/p", "ListenerSet/q"]);

@@ -42,6 +42,7 @@ fn fold(state: &mut Output, changes: Output) {
     apply(&mut state.statuses, changes.statuses);
     apply(&mut state.workloads, changes.workloads);
     apply(&mut state.tenants, changes.tenants);
+    apply(&mut state.scalers, changes.scalers);
 }
 
 fn translate(settings: &Settings, objects: &Objects) -> Output {

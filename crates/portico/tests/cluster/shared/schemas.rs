@@ -49,7 +49,11 @@ async fn check_refuses_the_upstream_examples_that_the_api_server_refuses() {
 /// A value that has every field of the schema, and its first choice wherever there is one.
 fn everything(schema: &Value) -> Value {
     match (text(&schema["type"]), schema["properties"].as_object()) {
-        (_, Some(fields)) => fields.iter().map(|(name, field)| (name.clone(), everything(field))).collect(),
+        (_, Some(fields)) => fields
+            .iter()
+            .filter(|(_, field)| field["x-kubernetes-validations"][0]["rule"] != "false")
+            .map(|(name, field)| (name.clone(), everything(field)))
+            .collect(),
         ("array", _) if schema["items"]["enum"].is_array() => schema["items"]["enum"].clone(),
         ("array", _) => json!([everything(&schema["items"])]),
         _ if schema["enum"].is_array() => schema["enum"][0].clone(),

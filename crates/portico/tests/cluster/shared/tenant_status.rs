@@ -44,17 +44,7 @@ async fn ready_follows_another_class_through_each_reason() {
     space.apply(&[tenant.route("HTTPRoute", "app", &["shop"], "", "web")]).await;
     tenant.set(&fields).await;
     fails_with("no CRD for this kind").await;
-    // It takes cert-manager's place only so far as to store what is rendered.
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
-    let crd = json!({"group": "cert-manager.io", "scope": "Namespaced", "names": {"kind": "Certificate", "plural": "certificates"}, "versions": [version]});
-    space
-        .apply(&[object(
-            "apiextensions.k8s.io/v1",
-            "CustomResourceDefinition",
-            "certificates.cert-manager.io",
-            &format!("spec: {crd}"),
-        )])
-        .await;
+    space.apply(&[any_crd("cert-manager.io", "v1", "Certificate")]).await;
     // A missing class is not judged, and neither is one that lists no features.
     let status = tenant.until_ready("False/GatewayNotAccepted").await["status"].take();
     assert_eq!(status["listeners"][0]["reason"], "Pending");

@@ -42,6 +42,7 @@ pub(super) fn compile(
         capacity: spec.limits.as_ref().map(capacity),
         timeouts: backend_timeouts(&spec.timeouts, "timeouts")?,
         session: spec.affinity.as_ref().map(affinity).transpose()?,
+        scaling: super::scaling::compile(key, spec)?,
     };
     let endpoint = |(index, endpoint): (usize, &api::Endpoint)| {
         at(&format!("endpoints[{index}]"), resolve_address(cx, key, &endpoint.address, endpoint.port))

@@ -72,6 +72,9 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
         };
         verdicts.push((as_ancestor(key, &own), None));
     }
+    if row.compiled.is_ok() && verdicts.iter().all(|(_, problem)| problem.is_none()) {
+        super::scaling::take_charge(cx, key);
+    }
     let status = |(reference, problem): (ParentReference, Option<Problem>)| {
         let accepted = Condition::accepted(problem.as_ref().or(row.compiled.as_ref().err()));
         let resolved = (!is_ours).then(|| Condition::resolved_refs(row.unresolved.as_ref()));

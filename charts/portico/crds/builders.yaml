@@ -1,0 +1,301 @@
+# Written by `cargo xtask crds`.
+---
+{
+  "apiVersion": "apiextensions.k8s.io/v1",
+  "kind": "CustomResourceDefinition",
+  "metadata": {
+    "name": "builders.portico.dev"
+  },
+  "spec": {
+    "group": "portico.dev",
+    "names": {
+      "categories": [
+        "portico"
+      ],
+      "kind": "Builder",
+      "plural": "builders",
+      "shortNames": [
+        "fb"
+      ]
+    },
+    "scope": "Namespaced",
+    "versions": [
+      {
+        "additionalPrinterColumns": [
+          {
+            "jsonPath": ".status.state",
+            "name": "State",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".status.reason",
+            "name": "Reason",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".status.buildDuration",
+            "name": "Duration",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".metadata.creationTimestamp",
+            "name": "Age",
+            "type": "date"
+          }
+        ],
+        "name": "v1alpha1",
+        "schema": {
+          "openAPIV3Schema": {
+            "description": "One build of an image. A Function makes these.",
+            "properties": {
+              "spec": {
+                "description": "One build of an image. A Function makes these.",
+                "properties": {
+                  "builder": {
+                    "description": "Not supported: the image that builds is the strategy's.",
+                    "type": "string",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "Portico does not support this field",
+                        "rule": "false"
+                      }
+                    ]
+                  },
+                  "builderMaxAge": {
+                    "description": "The age at which a finished Builder is deleted. 0s, the default, is no limit.",
+                    "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                    "type": "string"
+                  },
+                  "dockerfile": {
+                    "description": "Its path, from sourceSubPath.",
+                    "maxLength": 1024,
+                    "minLength": 1,
+                    "type": "string"
+                  },
+                  "env": {
+                    "additionalProperties": {
+                      "type": "string"
+                    },
+                    "description": "Variables for the build. A Dockerfile gets them as ARGs.",
+                    "type": "object"
+                  },
+                  "failedBuildsHistoryLimit": {
+                    "description": "How many other finished Builders are kept. The default is 1.",
+                    "maximum": 100,
+                    "minimum": 0,
+                    "type": "integer"
+                  },
+                  "image": {
+                    "description": "Where a build pushes to, and what is run.",
+                    "maxLength": 512,
+                    "minLength": 1,
+                    "type": "string"
+                  },
+                  "imageCredentials": {
+                    "description": "A Secret of the type kubernetes.io/dockerconfigjson, for both.",
+                    "properties": {
+                      "name": {
+                        "description": "The object's name.",
+                        "maxLength": 253,
+                        "minLength": 1,
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "name"
+                    ],
+                    "type": "object"
+                  },
+                  "shipwright": {
+                    "description": "Not supported: use strategy.",
+                    "type": "object",
+                    "x-kubernetes-preserve-unknown-fields": true,
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "Portico does not support this field",
+                        "rule": "false"
+                      }
+                    ]
+                  },
+                  "srcRepo": {
+                    "description": "The source. New commits on a branch start no build.",
+                    "properties": {
+                      "bundleContainer": {
+                        "description": "Not supported: the source must be in Git.",
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": true,
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "Portico does not support this field",
+                            "rule": "false"
+                          }
+                        ]
+                      },
+                      "credentials": {
+                        "description": "A Secret with username and password, or with ssh-privatekey and known_hosts.",
+                        "properties": {
+                          "name": {
+                            "description": "The object's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
+                      },
+                      "revision": {
+                        "description": "A branch, tag or commit. The default is the repository's HEAD.",
+                        "maxLength": 255,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "sourceSubPath": {
+                        "description": "The folder to build in.",
+                        "maxLength": 1024,
+                        "type": "string"
+                      },
+                      "url": {
+                        "description": "A Git URL with the scheme https, http, ssh or git, or of the form USER@HOST:PATH.",
+                        "maxLength": 2048,
+                        "minLength": 1,
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "url"
+                    ],
+                    "type": "object"
+                  },
+                  "state": {
+                    "description": "Cancelled asks it to stop.",
+                    "enum": [
+                      "Cancelled"
+                    ],
+                    "type": "string"
+                  },
+                  "strategy": {
+                    "description": "One of those that the administrator has set up. The default is dockerfile.",
+                    "maxLength": 63,
+                    "minLength": 1,
+                    "type": "string"
+                  },
+                  "successfulBuildsHistoryLimit": {
+                    "description": "How many Builders that succeeded are kept. The default is 0.",
+                    "maximum": 100,
+                    "minimum": 0,
+                    "type": "integer"
+                  },
+                  "timeout": {
+                    "description": "Counted from the Builder's creation. There is none by default.",
+                    "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                    "type": "string"
+                  }
+                },
+                "required": [
+                  "image",
+                  "srcRepo"
+                ],
+                "type": "object",
+                "x-kubernetes-validations": [
+                  {
+                    "message": "give dockerfile or strategy",
+                    "rule": "has(self.dockerfile) || has(self.strategy)"
+                  }
+                ]
+              },
+              "status": {
+                "properties": {
+                  "buildDuration": {
+                    "type": "string"
+                  },
+                  "message": {
+                    "type": "string"
+                  },
+                  "output": {
+                    "properties": {
+                      "digest": {
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "digest"
+                    ],
+                    "type": "object"
+                  },
+                  "phase": {
+                    "type": "string"
+                  },
+                  "reason": {
+                    "type": "string"
+                  },
+                  "resourceRef": {
+                    "additionalProperties": {
+                      "type": "string"
+                    },
+                    "type": "object"
+                  },
+                  "sources": {
+                    "items": {
+                      "properties": {
+                        "git": {
+                          "properties": {
+                            "branchName": {
+                              "type": "string"
+                            },
+                            "commitAuthor": {
+                              "type": "string"
+                            },
+                            "commitSha": {
+                              "type": "string"
+                            }
+                          },
+                          "type": "object"
+                        },
+                        "name": {
+                          "type": "string"
+                        }
+                      },
+                      "required": [
+                        "name",
+                        "git"
+                      ],
+                      "type": "object"
+                    },
+                    "type": "array"
+                  },
+                  "state": {
+                    "enum": [
+                      "Created",
+                      "Skipped",
+                      "Building",
+                      "Succeeded",
+                      "Canceled",
+                      "Starting",
+                      "Running",
+                      "Failed",
+                      "Timeout"
+                    ],
+                    "type": "string"
+                  }
+                },
+                "type": "object"
+              }
+            },
+            "required": [
+              "spec"
+            ],
+            "type": "object"
+          }
+        },
+        "served": true,
+        "storage": true,
+        "subresources": {
+          "status": {}
+        }
+      }
+    ]
+  }
+}

@@ -1,0 +1,876 @@
+# Written by `cargo xtask crds`.
+---
+{
+  "apiVersion": "apiextensions.k8s.io/v1",
+  "kind": "CustomResourceDefinition",
+  "metadata": {
+    "name": "functions.portico.dev"
+  },
+  "spec": {
+    "group": "portico.dev",
+    "names": {
+      "categories": [
+        "portico"
+      ],
+      "kind": "Function",
+      "plural": "functions",
+      "shortNames": [
+        "fn"
+      ]
+    },
+    "scope": "Namespaced",
+    "versions": [
+      {
+        "additionalPrinterColumns": [
+          {
+            "jsonPath": ".status.build.state",
+            "name": "Build",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".status.serving.state",
+            "name": "Serving",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".status.addresses[0].value",
+            "name": "URL",
+            "type": "string"
+          },
+          {
+            "jsonPath": ".metadata.creationTimestamp",
+            "name": "Age",
+            "type": "date"
+          }
+        ],
+        "name": "v1alpha1",
+        "schema": {
+          "openAPIV3Schema": {
+            "description": "Source or an image, run behind a Gateway and scaled with its traffic, down to zero.",
+            "properties": {
+              "metadata": {
+                "properties": {
+                  "name": {
+                    "maxLength": 63,
+                    "pattern": "^[a-z]([-a-z0-9]*[a-z0-9])?$",
+                    "type": "string"
+                  }
+                },
+                "type": "object"
+              },
+              "spec": {
+                "description": "Source or an image, run behind a Gateway and scaled with its traffic, down to zero.",
+                "properties": {
+                  "build": {
+                    "description": "How the image is built. Without it, the image runs as it is.",
+                    "properties": {
+                      "builder": {
+                        "description": "Not supported: the image that builds is the strategy's.",
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "Portico does not support this field",
+                            "rule": "false"
+                          }
+                        ]
+                      },
+                      "builderMaxAge": {
+                        "description": "The age at which a finished Builder is deleted. 0s, the default, is no limit.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "dockerfile": {
+                        "description": "Its path, from sourceSubPath.",
+                        "maxLength": 1024,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "env": {
+                        "additionalProperties": {
+                          "type": "string"
+                        },
+                        "description": "Variables for the build. A Dockerfile gets them as ARGs.",
+                        "type": "object"
+                      },
+                      "failedBuildsHistoryLimit": {
+                        "description": "How many other finished Builders are kept. The default is 1.",
+                        "maximum": 100,
+                        "minimum": 0,
+                        "type": "integer"
+                      },
+                      "shipwright": {
+                        "description": "Not supported: use strategy.",
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": true,
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "Portico does not support this field",
+                            "rule": "false"
+                          }
+                        ]
+                      },
+                      "srcRepo": {
+                        "description": "The source. New commits on a branch start no build.",
+                        "properties": {
+                          "bundleContainer": {
+                            "description": "Not supported: the source must be in Git.",
+                            "type": "object",
+                            "x-kubernetes-preserve-unknown-fields": true,
+                            "x-kubernetes-validations": [
+                              {
+                                "message": "Portico does not support this field",
+                                "rule": "false"
+                              }
+                            ]
+                          },
+                          "credentials": {
+                            "description": "A Secret with username and password, or with ssh-privatekey and known_hosts.",
+                            "properties": {
+                              "name": {
+                                "description": "The object's name.",
+                                "maxLength": 253,
+                                "minLength": 1,
+                                "type": "string"
+                              }
+                            },
+                            "required": [
+                              "name"
+                            ],
+                            "type": "object"
+                          },
+                          "revision": {
+                            "description": "A branch, tag or commit. The default is the repository's HEAD.",
+                            "maxLength": 255,
+                            "minLength": 1,
+                            "type": "string"
+                          },
+                          "sourceSubPath": {
+                            "description": "The folder to build in.",
+                            "maxLength": 1024,
+                            "type": "string"
+                          },
+                          "url": {
+                            "description": "A Git URL with the scheme https, http, ssh or git, or of the form USER@HOST:PATH.",
+                            "maxLength": 2048,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "url"
+                        ],
+                        "type": "object"
+                      },
+                      "strategy": {
+                        "description": "One of those that the administrator has set up. The default is dockerfile.",
+                        "maxLength": 63,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "successfulBuildsHistoryLimit": {
+                        "description": "How many Builders that succeeded are kept. The default is 0.",
+                        "maximum": 100,
+                        "minimum": 0,
+                        "type": "integer"
+                      },
+                      "timeout": {
+                        "description": "Counted from the Builder's creation. There is none by default.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "srcRepo"
+                    ],
+                    "type": "object",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "give dockerfile or strategy",
+                        "rule": "has(self.dockerfile) || has(self.strategy)"
+                      }
+                    ]
+                  },
+                  "image": {
+                    "description": "Where a build pushes to, and what is run.",
+                    "maxLength": 512,
+                    "minLength": 1,
+                    "type": "string"
+                  },
+                  "imageCredentials": {
+                    "description": "A Secret of the type kubernetes.io/dockerconfigjson, for both.",
+                    "properties": {
+                      "name": {
+                        "description": "The object's name.",
+                        "maxLength": 253,
+                        "minLength": 1,
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "name"
+                    ],
+                    "type": "object"
+                  },
+                  "serving": {
+                    "description": "How the image is run. An empty one is a complete HTTP function.",
+                    "properties": {
+                      "annotations": {
+                        "additionalProperties": {
+                          "type": "string"
+                        },
+                        "description": "For the pods.",
+                        "type": "object"
+                      },
+                      "bindings": {
+                        "additionalProperties": {
+                          "type": "object",
+                          "x-kubernetes-preserve-unknown-fields": true
+                        },
+                        "description": "Dapr bindings to create, by name.",
+                        "type": "object"
+                      },
+                      "hooks": {
+                        "description": "Not supported.",
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": true,
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "Portico does not support this field",
+                            "rule": "false"
+                          }
+                        ]
+                      },
+                      "labels": {
+                        "additionalProperties": {
+                          "type": "string"
+                        },
+                        "description": "For the pods.",
+                        "type": "object"
+                      },
+                      "outputs": {
+                        "description": "Where results go, through Dapr.",
+                        "items": {
+                          "properties": {
+                            "dapr": {
+                              "description": "The component.",
+                              "properties": {
+                                "inputName": {
+                                  "description": "What the function calls this input. The default is name.",
+                                  "type": "string"
+                                },
+                                "metadata": {
+                                  "additionalProperties": {
+                                    "type": "string"
+                                  },
+                                  "description": "For an output.",
+                                  "type": "object"
+                                },
+                                "name": {
+                                  "description": "A key of bindings or pubsub, or a Component that exists.",
+                                  "type": "string"
+                                },
+                                "operation": {
+                                  "description": "For an output binding.",
+                                  "type": "string"
+                                },
+                                "outputName": {
+                                  "description": "What the function calls this output. The default is name.",
+                                  "type": "string"
+                                },
+                                "topic": {
+                                  "description": "For pub/sub.",
+                                  "type": "string"
+                                },
+                                "type": {
+                                  "description": "Such as bindings.cron. It is needed only for a Component that exists.",
+                                  "type": "string"
+                                }
+                              },
+                              "required": [
+                                "name"
+                              ],
+                              "type": "object"
+                            }
+                          },
+                          "required": [
+                            "dapr"
+                          ],
+                          "type": "object"
+                        },
+                        "maxItems": 64,
+                        "type": "array"
+                      },
+                      "params": {
+                        "additionalProperties": {
+                          "type": "string"
+                        },
+                        "description": "Environment variables.",
+                        "type": "object"
+                      },
+                      "pubsub": {
+                        "additionalProperties": {
+                          "type": "object",
+                          "x-kubernetes-preserve-unknown-fields": true
+                        },
+                        "description": "Dapr pub/sub components to create, by name.",
+                        "type": "object"
+                      },
+                      "scaleOptions": {
+                        "description": "The bounds and targets of scaling.",
+                        "properties": {
+                          "idleTimeout": {
+                            "description": "How long there must be no request before the last pod goes. The default is 5m.",
+                            "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                            "type": "string"
+                          },
+                          "keda": {
+                            "description": "Not supported: Portico does the scaling.",
+                            "type": "object",
+                            "x-kubernetes-preserve-unknown-fields": true,
+                            "x-kubernetes-validations": [
+                              {
+                                "message": "Portico does not support this field",
+                                "rule": "false"
+                              }
+                            ]
+                          },
+                          "knative": {
+                            "description": "Not supported: Portico does the scaling.",
+                            "type": "object",
+                            "x-kubernetes-preserve-unknown-fields": true,
+                            "x-kubernetes-validations": [
+                              {
+                                "message": "Portico does not support this field",
+                                "rule": "false"
+                              }
+                            ]
+                          },
+                          "maxConcurrency": {
+                            "description": "The most requests that one pod gets at once. Each proxy has an equal share, of at least one.",
+                            "maximum": 1000000,
+                            "minimum": 1,
+                            "type": "integer"
+                          },
+                          "maxPendingRequests": {
+                            "description": "How many requests each proxy holds. Further ones get 503. The default is 1000.",
+                            "maximum": 100000,
+                            "minimum": 1,
+                            "type": "integer"
+                          },
+                          "maxReplicas": {
+                            "description": "The default is 10.",
+                            "maximum": 1000,
+                            "minimum": 1,
+                            "type": "integer"
+                          },
+                          "minReplicas": {
+                            "description": "The default is 0.",
+                            "maximum": 1000,
+                            "minimum": 0,
+                            "type": "integer"
+                          },
+                          "startTimeout": {
+                            "description": "How long a request is held before it gets 504. The default is 1m.",
+                            "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                            "type": "string"
+                          },
+                          "targetConcurrency": {
+                            "description": "How many requests at once call for one pod. The default is 100, or maxConcurrency if that is less.",
+                            "maximum": 1000000,
+                            "minimum": 1,
+                            "type": "integer"
+                          }
+                        },
+                        "type": "object",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "minReplicas must be at most maxReplicas",
+                            "rule": "!has(self.minReplicas) || self.minReplicas <= (has(self.maxReplicas) ? self.maxReplicas : 10)"
+                          }
+                        ]
+                      },
+                      "states": {
+                        "additionalProperties": {
+                          "properties": {
+                            "spec": {
+                              "description": "As in a Dapr Component.",
+                              "type": "object",
+                              "x-kubernetes-preserve-unknown-fields": true
+                            }
+                          },
+                          "type": "object"
+                        },
+                        "description": "Dapr state stores, by name. One with no spec exists already.",
+                        "type": "object"
+                      },
+                      "template": {
+                        "description": "A pod's spec, of which only safe fields are admitted. The container named function gets the image.",
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": true
+                      },
+                      "timeout": {
+                        "description": "How long the first pod may take to become ready. There is no limit by default.",
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string"
+                      },
+                      "tracing": {
+                        "description": "Not supported.",
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": true,
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "Portico does not support this field",
+                            "rule": "false"
+                          }
+                        ]
+                      },
+                      "triggers": {
+                        "description": "What calls the function. With no Dapr trigger, HTTP does.",
+                        "properties": {
+                          "dapr": {
+                            "description": "Dapr components whose events call the function.",
+                            "items": {
+                              "properties": {
+                                "inputName": {
+                                  "description": "What the function calls this input. The default is name.",
+                                  "type": "string"
+                                },
+                                "metadata": {
+                                  "additionalProperties": {
+                                    "type": "string"
+                                  },
+                                  "description": "For an output.",
+                                  "type": "object"
+                                },
+                                "name": {
+                                  "description": "A key of bindings or pubsub, or a Component that exists.",
+                                  "type": "string"
+                                },
+                                "operation": {
+                                  "description": "For an output binding.",
+                                  "type": "string"
+                                },
+                                "outputName": {
+                                  "description": "What the function calls this output. The default is name.",
+                                  "type": "string"
+                                },
+                                "topic": {
+                                  "description": "For pub/sub.",
+                                  "type": "string"
+                                },
+                                "type": {
+                                  "description": "Such as bindings.cron. It is needed only for a Component that exists.",
+                                  "type": "string"
+                                }
+                              },
+                              "required": [
+                                "name"
+                              ],
+                              "type": "object"
+                            },
+                            "maxItems": 64,
+                            "type": "array"
+                          },
+                          "http": {
+                            "description": "Requests through a FunctionGateway.",
+                            "properties": {
+                              "engine": {
+                                "description": "Not supported: Portico is the engine.",
+                                "type": "string",
+                                "x-kubernetes-validations": [
+                                  {
+                                    "message": "Portico does not support this field",
+                                    "rule": "false"
+                                  }
+                                ]
+                              },
+                              "port": {
+                                "description": "The container's. The default is 8080.",
+                                "maximum": 65535,
+                                "minimum": 1,
+                                "type": "integer"
+                              },
+                              "route": {
+                                "description": "A change here needs no rollout.",
+                                "properties": {
+                                  "gatewayRef": {
+                                    "description": "A FunctionGateway. The default is the administrator's choice.",
+                                    "properties": {
+                                      "name": {
+                                        "description": "The object's name.",
+                                        "maxLength": 253,
+                                        "minLength": 1,
+                                        "type": "string"
+                                      },
+                                      "namespace": {
+                                        "description": "The object's namespace.",
+                                        "maxLength": 63,
+                                        "minLength": 1,
+                                        "type": "string"
+                                      }
+                                    },
+                                    "required": [
+                                      "name",
+                                      "namespace"
+                                    ],
+                                    "type": "object"
+                                  },
+                                  "hostnames": {
+                                    "description": "The default comes from the FunctionGateway's hostTemplate.",
+                                    "items": {
+                                      "maxLength": 253,
+                                      "pattern": "^(\\*\\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$",
+                                      "type": "string"
+                                    },
+                                    "maxItems": 15,
+                                    "type": "array"
+                                  },
+                                  "rules": {
+                                    "description": "As in an HTTPRoute. Their backendRefs are replaced.",
+                                    "items": {
+                                      "type": "object",
+                                      "x-kubernetes-preserve-unknown-fields": true
+                                    },
+                                    "maxItems": 16,
+                                    "type": "array"
+                                  }
+                                },
+                                "type": "object"
+                              }
+                            },
+                            "type": "object"
+                          },
+                          "inputs": {
+                            "description": "Dapr components that the function may read.",
+                            "items": {
+                              "properties": {
+                                "dapr": {
+                                  "description": "The component.",
+                                  "properties": {
+                                    "inputName": {
+                                      "description": "What the function calls this input. The default is name.",
+                                      "type": "string"
+                                    },
+                                    "metadata": {
+                                      "additionalProperties": {
+                                        "type": "string"
+                                      },
+                                      "description": "For an output.",
+                                      "type": "object"
+                                    },
+                                    "name": {
+                                      "description": "A key of bindings or pubsub, or a Component that exists.",
+                                      "type": "string"
+                                    },
+                                    "operation": {
+                                      "description": "For an output binding.",
+                                      "type": "string"
+                                    },
+                                    "outputName": {
+                                      "description": "What the function calls this output. The default is name.",
+                                      "type": "string"
+                                    },
+                                    "topic": {
+                                      "description": "For pub/sub.",
+                                      "type": "string"
+                                    },
+                                    "type": {
+                                      "description": "Such as bindings.cron. It is needed only for a Component that exists.",
+                                      "type": "string"
+                                    }
+                                  },
+                                  "required": [
+                                    "name"
+                                  ],
+                                  "type": "object"
+                                }
+                              },
+                              "required": [
+                                "dapr"
+                              ],
+                              "type": "object"
+                            },
+                            "maxItems": 64,
+                            "type": "array"
+                          }
+                        },
+                        "type": "object"
+                      },
+                      "workloadType": {
+                        "description": "Only Deployment.",
+                        "enum": [
+                          "Deployment"
+                        ],
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "version": {
+                    "description": "A change causes a rollout. The default is latest.",
+                    "maxLength": 63,
+                    "type": "string"
+                  },
+                  "workloadRuntime": {
+                    "description": "Only OCIContainer.",
+                    "enum": [
+                      "OCIContainer"
+                    ],
+                    "type": "string"
+                  }
+                },
+                "required": [
+                  "image"
+                ],
+                "type": "object",
+                "x-kubernetes-validations": [
+                  {
+                    "message": "give build, serving or both",
+                    "rule": "has(self.build) || has(self.serving)"
+                  }
+                ]
+              },
+              "status": {
+                "properties": {
+                  "addresses": {
+                    "description": "Only those that every ready proxy answers.",
+                    "items": {
+                      "properties": {
+                        "type": {
+                          "description": "Internal or External.",
+                          "type": "string"
+                        },
+                        "value": {
+                          "type": "string"
+                        }
+                      },
+                      "required": [
+                        "type",
+                        "value"
+                      ],
+                      "type": "object"
+                    },
+                    "type": "array"
+                  },
+                  "build": {
+                    "properties": {
+                      "buildDuration": {
+                        "type": "string"
+                      },
+                      "drainingResourceRef": {
+                        "description": "The Serving that had the traffic before, until its requests are done.",
+                        "type": "string"
+                      },
+                      "drainingSince": {
+                        "description": "When the proxies stopped sending it new ones.",
+                        "type": "string"
+                      },
+                      "lastSuccessfulResourceRef": {
+                        "description": "For serving, the one that has the traffic.",
+                        "type": "string"
+                      },
+                      "message": {
+                        "type": "string"
+                      },
+                      "reason": {
+                        "type": "string"
+                      },
+                      "resourceHash": {
+                        "description": "Of the part of the spec that it was made for.",
+                        "type": "string"
+                      },
+                      "resourceRef": {
+                        "description": "The current Builder or Serving.",
+                        "type": "string"
+                      },
+                      "service": {
+                        "description": "That one's Service.",
+                        "type": "string"
+                      },
+                      "state": {
+                        "enum": [
+                          "Created",
+                          "Skipped",
+                          "Building",
+                          "Succeeded",
+                          "Canceled",
+                          "Starting",
+                          "Running",
+                          "Failed",
+                          "Timeout"
+                        ],
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "observedGeneration": {
+                    "type": "integer"
+                  },
+                  "revision": {
+                    "description": "From the last build that succeeded.",
+                    "properties": {
+                      "imageDigest": {
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "imageDigest"
+                    ],
+                    "type": "object"
+                  },
+                  "route": {
+                    "properties": {
+                      "conditions": {
+                        "items": {
+                          "properties": {
+                            "lastTransitionTime": {
+                              "type": "string"
+                            },
+                            "message": {
+                              "type": "string"
+                            },
+                            "observedGeneration": {
+                              "type": "integer"
+                            },
+                            "reason": {
+                              "type": "string"
+                            },
+                            "status": {
+                              "type": "string"
+                            },
+                            "type": {
+                              "type": "string"
+                            }
+                          },
+                          "type": "object"
+                        },
+                        "type": "array"
+                      },
+                      "hosts": {
+                        "items": {
+                          "type": "string"
+                        },
+                        "type": "array"
+                      },
+                      "paths": {
+                        "items": {
+                          "properties": {
+                            "type": {
+                              "type": "string"
+                            },
+                            "value": {
+                              "type": "string"
+                            }
+                          },
+                          "required": [
+                            "type",
+                            "value"
+                          ],
+                          "type": "object"
+                        },
+                        "type": "array"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "serving": {
+                    "properties": {
+                      "buildDuration": {
+                        "type": "string"
+                      },
+                      "drainingResourceRef": {
+                        "description": "The Serving that had the traffic before, until its requests are done.",
+                        "type": "string"
+                      },
+                      "drainingSince": {
+                        "description": "When the proxies stopped sending it new ones.",
+                        "type": "string"
+                      },
+                      "lastSuccessfulResourceRef": {
+                        "description": "For serving, the one that has the traffic.",
+                        "type": "string"
+                      },
+                      "message": {
+                        "type": "string"
+                      },
+                      "reason": {
+                        "type": "string"
+                      },
+                      "resourceHash": {
+                        "description": "Of the part of the spec that it was made for.",
+                        "type": "string"
+                      },
+                      "resourceRef": {
+                        "description": "The current Builder or Serving.",
+                        "type": "string"
+                      },
+                      "service": {
+                        "description": "That one's Service.",
+                        "type": "string"
+                      },
+                      "state": {
+                        "enum": [
+                          "Created",
+                          "Skipped",
+                          "Building",
+                          "Succeeded",
+                          "Canceled",
+                          "Starting",
+                          "Running",
+                          "Failed",
+                          "Timeout"
+                        ],
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "sources": {
+                    "items": {
+                      "properties": {
+                        "git": {
+                          "properties": {
+                            "branchName": {
+                              "type": "string"
+                            },
+                            "commitAuthor": {
+                              "type": "string"
+                            },
+                            "commitSha": {
+                              "type": "string"
+                            }
+                          },
+                          "type": "object"
+                        },
+                        "name": {
+                          "type": "string"
+                        }
+                      },
+                      "required": [
+                        "name",
+                        "git"
+                      ],
+                      "type": "object"
+                    },
+                    "type": "array"
+                  }
+                },
+                "type": "object"
+              }
+            },
+            "required": [
+              "spec"
+            ],
+            "type": "object"
+          }
+        },
+        "served": true,
+        "storage": true,
+        "subresources": {
+          "status": {}
+        }
+      }
+    ]
+  }
+}
