@@ -1,60 +1,75 @@
-//! Portico against other proxies, in interleaved rounds of one run.
-//!
-//! The proxy under test has one core to itself. The load generator and the backend share the other.
+//! The benchmarks. They print Markdown, which `docs/performance.md` takes its figures from.
 
+mod chart;
+mod check;
 mod contenders;
 mod load;
+mod requests;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use self::{
-    contenders::{Contender, Tools},
-    load::Sample,
+use self::load::Workload;
+use crate::{
+    cluster::{self, Cluster},
+    image,
+    shell::{Artifacts, Run},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(value_enum, default_value = "requests")]
+    suites: Vec<Suite>,
+    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// The length of one measurement.
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 1)]
     seconds: u16,
+    /// Of `requests`, measure only these.
+    #[arg(long, value_enum, value_delimiter = ',')]
+    only: Vec<Workload>,
+    #[command(flatten)]
+    cluster: cluster::Args,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum Suite {
+    /// CPU per request, latency and memory per connection, against nginx, HAProxy and Traefik.
+    Requests,
+    /// `portico check` on 5,000 and 50,000 routes.
+    Check,
+    /// A sidecar's memory and latency. This and the rest start a cluster, and need root.
+    Sidecar,
+    /// The time to wake a function.
+    Wake,
+    /// 5,000 routes, against Traefik.
+    Routes,
+    /// 2,500 ListenerSets and 40,000 routes.
+    Large,
+    /// Twenty minutes of traffic and changes.
+    Soak,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    ensure!(std::thread::available_parallelism()?.get() >= 2, "the benchmark needs two cores");
-    let tools = Tools::install()?;
-    let backend = Contender::backend(&tools)?;
-    let all = [
-        Contender::portico(&tools, backend.port)?,
-        Contender::nginx(&tools, "nginx", backend.port)?,
-        Contender::haproxy(&tools, backend.port)?,
-        Contender::nginx(&tools, "nginx again", backend.port)?,
-    ];
-    all.iter().try_for_each(|contender| load::measure(contender, 1).map(drop))?;
-    let mut samples: [Vec<Sample>; 4] = Default::default();
-    for round in 0..usize::from(args.rounds) {
-        eprintln!("round {} of {}", round + 1, args.rounds);
-        // The order turns, so that none always follows the same other.
-        for at in (0..all.len()).map(|at| (at + round) % all.len()) {
-            samples[at].push(load::measure(&all[at], args.seconds)?);
+    let mut cluster = None;
+    for suite in &args.suites {
+        match suite {
+            Suite::Requests => requests::run(args)?,
+            Suite::Check => check::run()?,
+            _ => {
+                let program = Artifacts::for_tests("--bench measure")?.executable("measure")?;
+                let tools = contenders::Tools::install()?;
+                let cluster = match &mut cluster {
+                    Some(cluster) => cluster,
+                    None => cluster.insert(Cluster::start(&args.cluster)?),
+                };
+                cluster.load(&image::test_backend()?)?;
+                cluster
+                    .command(program)
+                    .arg(format!("{suite:?}"))
+                    .env("TRAEFIK", tools.program("bin/traefik"))
+                    .run()?;
+            }
         }
-    }
-    let cpu = |samples: &[Sample]| quartiles(samples.iter().map(|sample| sample.cpu_micros))[1];
-    let best = if cpu(&samples[1]) <= cpu(&samples[2]) { 1 } else { 2 };
-    println!("{}\n", tools.versions()?);
-    println!("| Proxy | CPU per request | Against {} (quartiles) | Requests per second | p99 |", all[best].name);
-    println!("| --- | --- | --- | --- | --- |");
-    for (contender, own) in all.iter().zip(&samples) {
-        let [low, ratio, high] =
-            quartiles(own.iter().zip(&samples[best]).map(|(own, best)| own.cpu_micros / best.cpu_micros));
-        let median = |field: fn(&Sample) -> f64| quartiles(own.iter().map(field))[1];
-        let (rate, p99) = (median(|sample| sample.per_second), median(|sample| sample.p99_millis));
-        println!(
-            "| {} | {:.1} µs | {ratio:.2} ({low:.2} to {high:.2}) | {rate:.0} | {p99:.1} ms |",
-            contender.name,
-            cpu(own)
-        );
     }
     Ok(())
 }
@@ -63,4 +78,17 @@ fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     [1, 2, 3].map(|quarter| values[((values.len() - 1) * quarter + 2) / 4])
+}
+
+/// Routes with a host or path, a Service and an EndpointSlice each.
+fn many_routes(count: usize, is_by_host: bool, backend: u16) -> String {
+    use portico_testkit::manifests::{route, service, to};
+    let one = |at: usize| {
+        let name = format!("r{at}");
+        let (host, path) = if is_by_host { (&*name, "") } else { ("one", &*name) };
+        let fields =
+            format!("hostnames: [{host}.test], rules: [{{matches: [{{path: {{value: /{path}}}}}], {}}}]", to(&name));
+        route("HTTPRoute", &name, &fields) + &service(&name, &[([127, 0, 0, 1], backend).into()])
+    };
+    (0..count).map(one).collect()
 }

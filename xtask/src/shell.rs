@@ -69,7 +69,8 @@ impl Artifacts {
     pub fn executable(&self, name: &str) -> Result<PathBuf> {
         let is_it = |message: &&Value| {
             message["target"]["name"] == name
-                && (message["profile"]["test"] == false || message["target"]["kind"][0] == "test")
+                && (message["profile"]["test"] == false
+                    || message["target"]["kind"][0] != "bin" && message["target"]["kind"][0] != "lib")
         };
         let found = self.0.iter().filter(is_it).find_map(|message| message["executable"].as_str());
         found.map(PathBuf::from).with_context(|| format!("cargo built no {name}"))

@@ -11,7 +11,10 @@ use std::{
 use portico_api::{Kind, NamespacedName, Object, ObjectKey};
 use portico_delivery::Store;
 use portico_translate::{Bundle, Release, Settings, Translator};
-use prometheus_client::{metrics::counter::Counter, registry::Registry};
+use prometheus_client::{
+    metrics::{counter::Counter, gauge::Gauge},
+    registry::Registry,
+};
 use tokio::sync::mpsc::Receiver;
 
 use crate::{
@@ -61,6 +64,7 @@ pub(crate) struct Pipeline {
     stored: HashMap<ObjectKey, Option<Stored>>,
     observed: HashSet<NamespacedName>,
     task_runs: Counter,
+    rows: Gauge,
 }
 
 impl Pipeline {
@@ -73,6 +77,8 @@ impl Pipeline {
     ) -> Self {
         let task_runs = Counter::default();
         registry.register("translator_runs", "Rows that the translator has computed", task_runs.clone());
+        let rows = Gauge::default();
+        registry.register("translator_rows", "Rows that the translator holds", rows.clone());
         Self {
             translator: Translator::new(settings),
             inbox,
@@ -83,6 +89,7 @@ impl Pipeline {
             stored: HashMap::new(),
             observed: HashSet::new(),
             task_runs,
+            rows,
         }
     }
 
@@ -168,6 +175,7 @@ impl Pipeline {
         // An observation changes status and nothing else.
         output.statuses.extend(self.translator.take_output().statuses);
         writer.update(std::mem::take(&mut self.stored), output.statuses, ready, changed_listeners);
+        self.rows.set(self.translator.rows() as i64);
         self.task_runs.inc_by(self.translator.runs() - self.task_runs.get());
     }
 }

@@ -144,6 +144,14 @@ impl Term<'_> {
     async fn merge_listeners(&self, object: &Value, gateway: &Value, listeners: Vec<Value>) -> Result<(), Failure> {
         let (name, spec) = (name_of(gateway), (!listeners.is_empty()).then(|| json!({"listeners": listeners})));
         let metadata = json!({"name": name.name, "uid": gateway["metadata"]["uid"]});
+        // Giving it a hostname is no conflict to the API server, but would take every other host from it.
+        let is_ours =
+            |name: &Value| spec.iter().flat_map(|spec| items(&spec["listeners"])).any(|own| own["name"] == *name);
+        if let Some(theirs) =
+            items(&gateway["spec"]["listeners"]).iter().find(|one| one["hostname"].is_null() && is_ours(&one["name"]))
+        {
+            return Err(Failure::Refused(format!("Gateway {name} has a listener {} already", text(&theirs["name"]))));
+        }
         let mut patch =
             json!({"apiVersion": format!("{GROUP}/v1"), "kind": "Gateway", "metadata": metadata, "spec": spec});
         drop_nulls(&mut patch);

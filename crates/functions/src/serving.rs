@@ -23,6 +23,9 @@ use serde_json::{Value, json};
 pub(crate) use self::dapr::is_called_over_http;
 use crate::{SERVING_LABEL, Term, deadline, pods, spec, status};
 
+/// An annotation: how many pods the Serving before this one had.
+pub(crate) const INITIAL_REPLICAS: &str = "portico.dev/initial-replicas";
+
 impl Term<'_> {
     pub(crate) async fn reconcile_serving(&self, serving: Arc<Value>) -> Result<Next, Failure> {
         let mut status: ServingStatus = status(&serving);
@@ -94,8 +97,15 @@ impl Term<'_> {
         };
         self.components.sync(serving, dapr.components.clone()).await?;
         self.services.apply(render::service(serving, spec)).await?;
-        let deployment = self.deployments.apply(render::deployment(serving, spec, &dapr)).await?;
-        let is_ready = deployment["status"]["readyReplicas"].as_u64() > Some(0);
+        let mut deployment = self.deployments.apply(render::deployment(serving, spec, &dapr)).await?;
+        let initial =
+            if has_run || spec.serving.http().is_none() { 1 } else { render::initial_replicas(serving, spec) };
+        if initial > 1 && deployment["spec"]["replicas"].as_u64() < Some(initial) {
+            deployment = self.deployments.patch(&deployment, json!({"spec": {"replicas": initial}})).await?;
+        }
+        let (trouble, ready) = (self.trouble(serving, &deployment), deployment["status"]["readyReplicas"].as_u64());
+        // It takes the traffic with as many pods as its predecessor had, or with those that can be had.
+        let is_ready = ready >= Some(if trouble.is_some() { 1 } else { initial });
         // It is scaled only once it has run, or a slow start could be taken for idleness.
         let policy = match render::policy(serving, spec).filter(|_| is_ready || has_run) {
             Some(policy) => Some(self.policies.apply(policy).await?),
@@ -114,6 +124,14 @@ impl Term<'_> {
                 _ => {}
             }
         }
+        Ok(trouble.filter(|_| !is_ready).unwrap_or(Progress::of(if is_ready || has_run {
+            State::Running
+        } else {
+            State::Starting
+        })))
+    }
+
+    fn trouble(&self, serving: &Value, deployment: &Value) -> Option<Progress> {
         let mut pods = self.pods_of(serving, SERVING_LABEL, &name_of(serving).name);
         pods.retain(|pod| !is_deleting(pod));
         let refusal = items(&deployment["status"]["conditions"])
@@ -123,12 +141,15 @@ impl Term<'_> {
         let refusal = refusal
             .map(|condition| text(&condition["message"]))
             .map(|message| message.split_once("\" ").map_or(message, |(_, cause)| cause));
-        let trouble = pods::stuck(&pods)
-            .or(refusal.map(|cause| Progress::because(State::Failed, "PodNotCreated", format!("a pod {cause}"))));
-        Ok(trouble.filter(|_| !is_ready).unwrap_or(Progress::of(if is_ready || has_run {
-            State::Running
-        } else {
-            State::Starting
-        })))
+        let is = |holder: &'_ Value, reason: &str| {
+            items(&holder["status"]["conditions"])
+                .iter()
+                .find(|c| c["reason"] == reason)
+                .map(|found| Progress::because(State::Failed, reason, text(&found["message"])))
+        };
+        pods::stuck(&pods)
+            .or(refusal.map(|cause| Progress::because(State::Failed, "PodNotCreated", format!("a pod {cause}"))))
+            .or_else(|| pods.iter().find_map(|pod| is(pod, "Unschedulable")))
+            .or_else(|| is(deployment, "ProgressDeadlineExceeded"))
     }
 }

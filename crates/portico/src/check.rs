@@ -52,7 +52,7 @@ pub fn run(args: Args) -> ExitCode {
 
     let mut output = BufWriter::new(std::io::stdout().lock());
     let _ = match args.output {
-        Format::Text => print_text(&mut output, &objects, problems, manifests.has_errors()),
+        Format::Text => print_text(&mut output, &objects, problems, &manifests),
         Format::Json => print_json(&mut output, &objects),
     };
     ExitCode::from(if manifests.has_errors() { 2 } else { u8::from(problems > 0) })
@@ -62,7 +62,7 @@ fn print_text(
     output: &mut impl Write,
     objects: &[(&Document, Option<&Status>)],
     problems: usize,
-    has_errors: bool,
+    manifests: &Manifests,
 ) -> std::io::Result<()> {
     for (document, status) in objects {
         writeln!(
@@ -71,9 +71,9 @@ fn print_text(
             status.map_or_else(|| report::describe_unserved(document), |status| report::describe(document, status))
         )?;
     }
-    match (has_errors, objects.len(), problems) {
+    match (manifests.has_errors(), objects.len(), problems) {
         (true, ..) => writeln!(output, "The manifests have errors. Objects with errors are left out of the status."),
-        (_, 0, _) => writeln!(output, "No Gateway API objects were found."),
+        _ if manifests.objects().is_empty() => writeln!(output, "No Gateway API objects were found."),
         (_, _, 0) => writeln!(output, "Nothing to fix."),
         (_, all, _) => writeln!(output, "Problems in {problems} of {all} objects."),
     }

@@ -81,13 +81,15 @@ impl Signals {
     }
 
     /// Finishes the work in progress, unless another signal says not to.
-    pub async fn stop(&mut self, proxy: &Proxy, timeout: Duration) {
-        let timeout = proxy.process_settings().drain_timeout_ms.map_or(timeout, Duration::from_millis);
-        tokio::select! {
-            is_clean = proxy.stop(timeout) => if !is_clean {
-                tracing::warn!("closing the connections that outlasted the drain timeout");
-            },
-            () = self.next() => {}
+    pub fn stop(&mut self, proxy: &Proxy, timeout: Duration) -> impl Future<Output = ()> + use<'_> {
+        let stopped = proxy.stop(proxy.process_settings().drain_timeout_ms.map_or(timeout, Duration::from_millis));
+        async move {
+            tokio::select! {
+                is_clean = stopped => if !is_clean {
+                    tracing::warn!("closing the connections that outlasted the drain timeout");
+                },
+                () = self.next() => {}
+            }
         }
     }
 }

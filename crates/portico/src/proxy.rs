@@ -93,7 +93,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         unopened
     });
-    // Config goes on arriving during the delay, since backends may be leaving too.
+    // The stream stays to the end: backends may be leaving too, and the scaler must know of the requests that are left.
     let drain = async {
         signals.next().await;
         tracing::info!("draining");
@@ -101,12 +101,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         admin.set_ready(false);
         let delay = process::begin_drain(&*proxy.lock().await, args.drain_delay).await;
         let _ = tokio::time::timeout(delay, signals.next()).await;
+        let stopped = signals.stop(&*proxy.lock().await, args.drain_timeout);
+        stopped.await;
     };
     tokio::select! {
         () = follow => {}
         () = drain => {}
     }
-    signals.stop(&proxy.into_inner(), args.drain_timeout).await;
+
     Ok(ExitCode::SUCCESS)
 }
 

@@ -18,13 +18,19 @@ use tokio::{
     time::{Instant, interval, timeout_at},
 };
 
-use crate::{error::Error, snapshot::Backend, worker::Worker};
+use crate::{
+    error::Error,
+    snapshot::{Backend, Id, Lasting},
+    worker::Worker,
+};
 
 const REPORTS: Duration = Duration::from_secs(1);
 /// A leader that parks a workload and then dies must not keep it closed.
 const LONGEST_PARKING: Duration = Duration::from_secs(10);
 /// How long a request keeps away from an endpoint that it could not connect to.
 const PAUSE: Duration = Duration::from_millis(100);
+/// A proxy that has left the count may only be reconnecting, and still be using its share.
+const RECONNECTING: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Gates {
@@ -41,6 +47,10 @@ pub(crate) struct Gate {
     proxies: AtomicU32,
     is_parked: AtomicBool,
     room: Notify,
+    /// Held requests take turns, in order of arrival. A port with no endpoints must not hold up the workload's others.
+    lines: Mutex<Lasting<tokio::sync::Mutex<()>>>,
+    /// When the scaler last counted at least `proxies`.
+    counted_at: Mutex<Option<Instant>>,
     urgent: Arc<Notify>,
 }
 
@@ -88,7 +98,19 @@ impl Gates {
 }
 
 impl Gate {
-    fn follow(&self, proxies: u32, is_parked: bool) {
+    fn line(&self, backend: Id) -> Arc<tokio::sync::Mutex<()>> {
+        self.lines.lock().unwrap_or_else(PoisonError::into_inner).get(backend, Default::default)
+    }
+
+    fn follow(&self, counted: u32, is_parked: bool) {
+        let (mut counted_at, known) =
+            (self.counted_at.lock().unwrap_or_else(PoisonError::into_inner), self.proxies.load(SeqCst));
+        let proxies = if counted < known && counted_at.is_some_and(|at| at.elapsed() < RECONNECTING) {
+            known
+        } else {
+            *counted_at = Some(Instant::now());
+            counted
+        };
         if (self.proxies.swap(proxies, SeqCst), self.is_parked.swap(is_parked, SeqCst)) != (proxies, is_parked) {
             self.room.notify_waiters();
         }
@@ -132,9 +154,7 @@ impl Ticket {
         pinned: Option<SocketAddr>,
         deadline: Option<Instant>,
     ) -> Result<(Arc<Backend>, Option<SocketAddr>), Error> {
-        let (gate, mut held) = (self.gate.clone(), None);
-        // Those that wait already go first. Behind them, a request tries only when it is woken.
-        let mut may_try = gate.held.load(SeqCst) == 0;
+        let (gate, mut place) = (self.gate.clone(), None);
         loop {
             backend = worker.snapshot().backend(backend.id).cloned().unwrap_or(backend);
             let Some(scaling) = &backend.settings().scaling else { return Ok((backend, None)) };
@@ -142,35 +162,29 @@ impl Ticket {
             let (limit, error) = deadline
                 .filter(|at| *at < expiry)
                 .map_or((expiry, Error::StartTimeout), |at| (at, Error::RequestTimeout));
-            let mut room = std::pin::pin!(gate.room.notified());
-            if held.is_some() {
-                room.as_mut().enable();
-            }
-            if let Some(address) = may_try.then(|| self.sit(worker, &backend, pinned)).flatten() {
-                // There may be room for the next one too.
-                if held.is_some() && gate.held.load(SeqCst) > 1 {
-                    gate.room.notify_one();
-                }
-                return Ok((backend, address));
-            }
-            if held.is_none() {
-                let (earlier, place) = (gate.held.fetch_add(1, SeqCst), Held(&gate.held));
-                if earlier >= scaling.max_pending {
-                    return Err(Error::QueueFull);
-                }
-                if earlier == 0 && (backend.spec.endpoints.addresses.is_empty() || gate.is_parked.load(SeqCst)) {
-                    gate.urgent.notify_one();
-                }
-                // Room may have come up before we were counted, with nobody to tell.
-                (held, may_try) = (Some(place), earlier == 0);
-                continue;
-            }
-            // Those ahead may all have left without taking the room that there was.
-            let patience = Instant::now() + if std::mem::replace(&mut may_try, true) { REPORTS } else { PAUSE };
-            let pause_ends = self.refused.iter().map(|(_, until)| *until).min().unwrap_or(patience);
-            if timeout_at(limit.min(pause_ends), room).await.is_err() && Instant::now() >= limit {
+            if (place.is_some() || !self.refused.is_empty()) && Instant::now() >= limit {
                 return Err(error);
             }
+            let room = gate.room.notified();
+            // Those that wait already go first.
+            if let Some(address) =
+                (place.is_some() || gate.held.load(SeqCst) == 0).then(|| self.sit(worker, &backend, pinned)).flatten()
+            {
+                return Ok((backend, address));
+            }
+            if place.is_some() {
+                let pause_ends = self.refused.iter().map(|(_, until)| *until).min().unwrap_or(Instant::now() + REPORTS);
+                let _ = timeout_at(limit.min(pause_ends), room).await;
+                continue;
+            }
+            let (earlier, held) = (gate.held.fetch_add(1, SeqCst), Held(&gate.held));
+            if earlier >= scaling.max_pending {
+                return Err(Error::QueueFull);
+            }
+            if earlier == 0 && (backend.spec.endpoints.addresses.is_empty() || gate.is_parked.load(SeqCst)) {
+                gate.urgent.notify_one();
+            }
+            place = Some((held, timeout_at(limit, gate.line(backend.id).lock_owned()).await.map_err(|_| error)?));
         }
     }
 
@@ -224,7 +238,7 @@ impl Ticket {
     fn leave_seat(&mut self) {
         if self.seat.take().inspect(|taken| _ = taken.fetch_sub(1, SeqCst)).is_some() && self.gate.held.load(SeqCst) > 0
         {
-            self.gate.room.notify_one();
+            self.gate.room.notify_waiters();
         }
     }
 }

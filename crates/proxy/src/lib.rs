@@ -31,6 +31,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use portico_ir::{self as ir, Port};
 use prometheus_client::registry::Registry;
 
@@ -126,12 +127,14 @@ impl Proxy {
     }
 
     /// Stops accepting, and waits for the work in progress. Returns whether it ended in time.
-    pub async fn stop(&self, timeout: Duration) -> bool {
-        tokio::time::timeout(timeout, self.enter(Phase::Closing)).await.is_ok()
+    /// Config can still be applied meanwhile.
+    pub fn stop(&self, timeout: Duration) -> impl Future<Output = bool> + use<> {
+        tokio::time::timeout(timeout, self.enter(Phase::Closing)).map(|outcome| outcome.is_ok())
     }
 
-    async fn enter(&self, phase: Phase) {
-        futures::future::join_all(self.workers.iter().map(|worker| worker.run(Command::Enter(phase)))).await;
+    fn enter(&self, phase: Phase) -> impl Future + use<> {
+        let enter = move |worker: Handle| async move { worker.run(Command::Enter(phase)).await };
+        futures::future::join_all(self.workers.iter().cloned().map(enter))
     }
 }
 

@@ -86,6 +86,11 @@ impl Upstreams {
         self.endpoints.borrow_mut().entry(key).or_insert_with(|| Endpoint::new(address).into()).clone()
     }
 
+    /// Whether any of these, which are sorted, has had a request lately.
+    fn has_used(&self, addresses: &[SocketAddr]) -> bool {
+        self.endpoints.borrow().keys().any(|(address, ..)| addresses.binary_search(address).is_ok())
+    }
+
     /// Closes connections that are stale, and forgets what is no longer used.
     pub fn sweep(&self) {
         self.endpoints.borrow_mut().retain(|_, endpoint| endpoint.sweep());

@@ -46,6 +46,7 @@ pub(crate) enum Command {
     Enter(Phase),
 }
 
+#[derive(Clone)]
 pub(crate) struct Handle {
     commands: mpsc::Sender<(Command, oneshot::Sender<()>)>,
     counters: Arc<Counters>,
@@ -184,16 +185,27 @@ async fn obey(
                 worker.snapshot.replace(Rc::new(snapshot.clone()));
                 prober.iter_mut().for_each(|prober| prober.follow(&worker));
                 close(&mut ports, |port| snapshot.family(*port).is_none()).await;
-                ports.extend(opened.into_iter().map(|(port, socket)| (port, open(&worker, port, socket))));
+                ports.extend(
+                    opened
+                        .into_iter()
+                        .filter(|_| worker.phase.get() != Phase::Closing)
+                        .map(|(port, socket)| (port, open(&worker, port, socket))),
+                );
             }
             Command::Enter(phase) => {
                 worker.phase.set(phase);
                 worker.connections.borrow().values().for_each(Waker::wake_by_ref);
                 if phase == Phase::Closing {
                     close(&mut ports, |port| port.transport == Transport::Tcp).await;
-                    while !worker.connections.borrow().is_empty() {
-                        worker.all_closed.notified().await;
-                    }
+                    // New endpoints must still reach the requests that are left.
+                    let worker = worker.clone();
+                    spawn_local(async move {
+                        while !worker.connections.borrow().is_empty() {
+                            worker.all_closed.notified().await;
+                        }
+                        let _ = done.send(());
+                    });
+                    continue;
                 }
             }
         }

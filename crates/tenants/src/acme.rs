@@ -25,6 +25,7 @@ const DEFAULT_ISSUER: &str = "letsencrypt-prod";
 const PAUSES: [i64; 6] = [5, 30, 180, 1200, 3600, 6 * 3600];
 /// For a failure that cost the CA nothing, such as a missing Secret.
 const LONGEST_CHEAP_PAUSE: i64 = 30;
+const CAPPED_PAUSE: i64 = 900;
 /// Time for the translator to see a Secret that was just written.
 const SETTLING: i64 = 10;
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -84,6 +85,8 @@ impl Term<'_> {
             return Ok(Next::Done);
         }
         let Some(work) = ledger.begin(secret) else { return Ok(Next::After(Duration::from_millis(500))) };
+        let narrowed = without_newcomers(wanted, &entry);
+        let wanted = narrowed.as_ref().unwrap_or(wanted);
         let mut attempt =
             Attempt { term: self, tenant: &tenant, plan: &plan, layout, wanted, issuer, ledger: &ledger, entry };
         let outcome = tokio::time::timeout(ATTEMPT_TIMEOUT, attempt.run()).await;
@@ -117,6 +120,17 @@ fn due_time(wanted: &Certificate, entry: &Entry, issuer: &Issuer) -> i64 {
     }
 }
 
+/// A new name that keeps failing, such as a child apex in another zone, must not let the other names lapse.
+fn without_newcomers(wanted: &Certificate, entry: &Entry) -> Option<Certificate> {
+    let issued = wanted
+        .current
+        .as_ref()
+        .ok()
+        .filter(|issued| entry.failures > 0 && now() >= renewal_time(&wanted.secret, issued))?;
+    let dns_names: Vec<_> = wanted.dns_names.iter().filter(|name| !issued.uncovered.contains(name)).cloned().collect();
+    (!dns_names.is_empty()).then(|| Certificate { dns_names, ..wanted.clone() })
+}
+
 /// Also says whether the outcome is the same failure as before.
 fn record(mut entry: Entry, outcome: &Result<(), Setback>, issuer: &Issuer) -> (bool, Entry) {
     let Err(setback) = outcome else {
@@ -129,6 +143,7 @@ fn record(mut entry: Entry, outcome: &Result<(), Setback>, issuer: &Issuer) -> (
             (entry.order, entry.failures) = (None, entry.failures + 1);
             (pause, cause)
         }
+        Setback::Capped(cause) => (CAPPED_PAUSE, cause),
         Setback::Passing(cause) => (if entry.error.is_some() { LONGEST_CHEAP_PAUSE } else { PAUSES[0] }, cause),
     };
     entry.next_attempt = now() + pause;
@@ -145,6 +160,17 @@ mod tests {
         let days: std::collections::BTreeSet<_> =
             (0..100).map(|at| renewal_time(&format!("s{at}"), &issued) / 86_400).collect();
         assert!(days.len() > 3 && days.iter().all(|day| (54..60).contains(day)), "{days:?}");
+    }
+
+    #[test]
+    fn a_failing_newcomer_is_left_out_once_renewal_is_due() {
+        let names = |age: i64, failures| {
+            let current =
+                Ok(Issued { not_before: now() - age, not_after: now() - age + 1000, uncovered: vec!["new".into()] });
+            let wanted = Certificate { secret: "s".into(), dns_names: vec!["old".into(), "new".into()], current };
+            without_newcomers(&wanted, &Entry { failures, ..Entry::default() }).map(|narrowed| narrowed.dns_names)
+        };
+        assert_eq!([names(100, 1), names(700, 0), names(700, 1)], [None, None, Some(vec!["old".into()])]);
     }
 
     #[test]

@@ -52,15 +52,14 @@ pub struct Issuer {
     pub ca_bundle: String,
 }
 
-type Plans = Arc<Mutex<BTreeMap<NamespacedName, Arc<Plan>>>>;
-
 pub struct Tenants {
     options: Options,
     /// The controller's own, which holds the ledgers.
     namespace: Name,
     watcher: Watcher,
     recorder: Recorder,
-    plans: Plans,
+    plans: Mutex<BTreeMap<NamespacedName, Arc<Plan>>>,
+    expiries: metrics::Expiries,
     has_plans: watch::Sender<bool>,
     queue: Queue<NamespacedName>,
 }
@@ -73,16 +72,27 @@ impl Tenants {
         recorder: Recorder,
         registry: &mut Registry,
     ) -> Arc<Self> {
-        let (plans, has_plans) = (Plans::default(), watch::Sender::new(false));
-        registry.register_collector(Box::new(metrics::Expiries(plans.clone())));
-        Self { options, namespace: namespace.into(), watcher, recorder, plans, has_plans, queue: Queue::default() }
-            .into()
+        let (plans, expiries, has_plans) = (Mutex::default(), metrics::Expiries::default(), watch::Sender::new(false));
+        registry.register_collector(Box::new(expiries.clone()));
+        Self {
+            options,
+            namespace: namespace.into(),
+            watcher,
+            recorder,
+            plans,
+            expiries,
+            has_plans,
+            queue: Queue::default(),
+        }
+        .into()
     }
 
     pub fn set_plans(&self, changes: BTreeMap<NamespacedName, Option<Plan>>) {
         for (name, plan) in changes {
+            let plan = plan.map(Arc::new);
+            self.expiries.follow(&name, plan.as_ref());
             if let Some(plan) = plan {
-                lock(&self.plans).insert(name.clone(), plan.into());
+                lock(&self.plans).insert(name.clone(), plan);
                 self.queue.mark(name);
                 self.has_plans.send_replace(true);
             } else {

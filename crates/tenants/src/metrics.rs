@@ -1,14 +1,28 @@
 //! When each tenant's certificates expire. A series goes with its certificate.
 
-use std::fmt;
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Mutex},
+};
 
+use portico_api::{NamespacedName, tenant::plan::Plan};
 use portico_reconcile::lock;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 
-use crate::Plans;
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Expiries(Arc<Mutex<BTreeMap<NamespacedName, Arc<Plan>>>>);
 
-#[derive(Debug)]
-pub(crate) struct Expiries(pub Plans);
+impl Expiries {
+    /// A mistake in the spec stops the renewals, so the last good plan stays for an alert to see.
+    pub fn follow(&self, tenant: &NamespacedName, plan: Option<&Arc<Plan>>) {
+        match plan {
+            Some(plan) if plan.layout.is_err() => {}
+            Some(plan) => drop(lock(&self.0).insert(tenant.clone(), plan.clone())),
+            None => drop(lock(&self.0).remove(tenant)),
+        }
+    }
+}
 
 impl Collector for Expiries {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {

@@ -76,17 +76,18 @@ impl Term<'_> {
         layout: &Layout,
         ledger: &Ledger,
     ) -> Result<(), Failure> {
-        self.gateways.apply(render::gateway(tenant, layout)).await?;
         let is_issued = matches!(plan.spec.cert_mode, CertMode::Http01 | CertMode::Dns01);
         let delegated = plan.spec.issuer_ref.iter().filter(|_| is_issued).flat_map(|issuer| {
             layout.certificates.iter().map(move |certificate| render::certificate(tenant, certificate, issuer))
         });
+        // Renewals go on even while the Gateway cannot be written.
         if is_issued_here(plan) {
             layout
                 .certificates
                 .iter()
                 .for_each(|certificate| self.orders.mark((name_of(tenant), certificate.secret.clone())));
         }
+        self.gateways.apply(render::gateway(tenant, layout)).await?;
         let outcomes = [
             self.provide_routes(tenant, plan, ledger).await,
             self.certificates.sync(tenant, delegated.collect()).await,
@@ -143,7 +144,7 @@ impl Term<'_> {
     /// Each tenant is a field manager of its own. So a label that someone else set too stays when we give it up, and
     /// one with another value is never overwritten.
     async fn label_namespaces(&self, tenant: &Value, plan: &Plan, members: &[Name]) -> Result<(), Failure> {
-        let NamespacedName { namespace: home, name } = name_of(tenant);
+        let home = name_of(tenant).namespace;
         let (api, mut outcome) = (api(&self.shared.watcher.client, &resource_of(Kind::Namespace, "v1"), ""), Ok(()));
         lock(&self.labels)
             .retain(|(uid, namespace), is_set| *uid != plan.uid || *is_set || plan.labelled.contains(namespace));
@@ -161,7 +162,7 @@ impl Term<'_> {
                 object["metadata"]["labels"] = json!({GATEWAY_LABEL: home});
                 object["metadata"]["annotations"] = json!({ATTACHED_BY: home});
             }
-            let params = PatchParams::apply(&format!("portico-tenant-{name}"));
+            let params = PatchParams::apply(&format!("portico-tenant-{}", plan.uid));
             match bounded(api.patch(namespace, &params, &Patch::Apply(object))).await {
                 // For a namespace that is gone, this would be a creation, which we may not do.
                 Err(error) if is_wanted || !matches!(backoff::code(&error), Some(403 | 404)) => {

@@ -65,6 +65,11 @@ impl Translator {
         self.runs
     }
 
+    /// How many tasks it holds the results of.
+    pub fn rows(&self) -> usize {
+        self.records.len()
+    }
+
     /// Whether nothing at all is stored.
     pub fn is_empty(&self) -> bool {
         self.records.is_empty() && self.readers.is_empty() && self.db.is_empty()

@@ -4,7 +4,7 @@ use portico_api::{
     CONTROLLER_NAME,
     crd::StoredCondition,
     function::{
-        Route, Serving,
+        Route, Serving, ServingSpec,
         gateway::Protocol,
         status::{Address, PathStatus, RouteStatus},
     },
@@ -32,7 +32,15 @@ impl Pass<'_> {
         let Some((serving, active)) = self.spec.serving.clone().zip(stage.last_successful_resource_ref) else {
             return self.withdraw(Vec::new()).await;
         };
-        let Some(http) = serving.http() else { return self.withdraw(vec![self.dapr_service(&serving, &active)]).await };
+        // The triggers are those of the Serving that runs, since its successor may never do so.
+        let running =
+            self.term.servings.get(&self.local(&active)).and_then(|found| crate::spec::<ServingSpec>(&found).ok());
+        let running = running.map_or_else(|| serving.clone(), |spec| spec.serving);
+        let http = match (running.http(), serving.http()) {
+            (None, _) => return self.withdraw(vec![self.dapr_service(&running, &active)]).await,
+            (Some(_), None) => return Ok(true),
+            (Some(_), Some(http)) => http,
+        };
         // With no weight, the old one stays known to the proxies, which go on reporting its requests.
         let backends = [(Some(active), 1), (stage.draining_resource_ref, 0)];
         let backends: Value = backends
@@ -48,17 +56,25 @@ impl Pass<'_> {
         };
         // A route from before stays as it is, so that a mistake loses no traffic.
         let has_route = !self.term.routes.children(self.function).is_empty();
+        self.refuse(reason, &cause);
+        Ok(!has_route)
+    }
+
+    fn refuse(&mut self, reason: &str, cause: &str) {
         let holder = json!({"metadata": self.function["metadata"], "status": self.function["status"]["route"]});
-        let conditions = vec![StoredCondition(condition(&holder, "Accepted", false, reason, &cause))];
+        let conditions = vec![StoredCondition(condition(&holder, "Accepted", false, reason, cause))];
         (self.status.route, self.next) = (Some(RouteStatus { conditions, ..RouteStatus::default() }), Next::Retry);
         self.status.addresses.clear();
-        Ok(!has_route)
     }
 
     async fn withdraw(&mut self, services: Vec<Value>) -> Result<bool, Failure> {
         (self.status.route, self.status.addresses) = (None, Vec::new());
         self.term.routes.sync(self.function, Vec::new()).await?;
-        self.provide_service(services).await.map(|()| true)
+        match self.provide_service(services).await {
+            Err(Failure::Refused(cause)) => self.refuse("CreationFailure", &cause),
+            outcome => outcome?,
+        }
+        Ok(true)
     }
 
     /// Whether a Service has a cluster IP is fixed when it is made.
@@ -87,7 +103,13 @@ impl Pass<'_> {
             named.ok_or("there is no gatewayRef, and the administrator has not set functions.defaultGateway")?.target();
         let gateway =
             self.term.function_gateways.get(&name).ok_or_else(|| format!("FunctionGateway {name} does not exist"))?;
-        self.term.outlet(&gateway).map_err(|cause| format!("FunctionGateway {name}: {cause}"))
+        let ready = current_condition(&gateway, &gateway["status"], "Ready");
+        // A route must not attach to listeners that merely have the names of this one's.
+        let outlet = match text(&ready["reason"]) {
+            "Ready" | "Pending" => self.term.outlet(&gateway),
+            _ => Err(ready["message"].as_str().unwrap_or("waiting for its status").into()),
+        };
+        outlet.map_err(|cause| format!("FunctionGateway {name}: {cause}"))
     }
 
     async fn route(&mut self, spec: &Route, outlet: &Outlet, backends: Value) -> Result<bool, Failure> {

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use portico_api::function::status::{Progress, ServingStatus, Stage, State};
 use portico_reconcile::{
     Failure, Next,
-    json::{is_deleting, stamp, text},
+    json::{is_deleting, name_of, stamp, text},
 };
 use serde_json::{Value, json};
 
 use super::{Pass, hash_of};
-use crate::status;
+use crate::{serving::INITIAL_REPLICAS, status};
 
 const HASH: &str = "portico.dev/spec-hash";
 /// Longer than a proxy takes to report a request, and a new leader to hear from every proxy.
@@ -70,6 +70,9 @@ impl Pass<'_> {
                     .map(|(key, value)| (key, value.clone()))
                     .collect();
                 metadata["annotations"][HASH] = hash.into();
+                let predecessor = active.as_ref().and_then(|active| self.term.deployments.get(&name_of(active)));
+                metadata["annotations"][INITIAL_REPLICAS] =
+                    json!(predecessor.map(|old| old["spec"]["replicas"].to_string()));
                 match servings.apply(json!({"metadata": metadata, "spec": spec})).await {
                     Err(Failure::Refused(cause)) => {
                         (stage.progress, self.next) =

@@ -4,7 +4,7 @@ use portico_api::{Kind, function::ServingSpec};
 use portico_reconcile::json::{child_of, items, label_value, text};
 use serde_json::{Value, json};
 
-use super::dapr::Dapr;
+use super::{INITIAL_REPLICAS, dapr::Dapr};
 use crate::{
     FUNCTION_LABEL, SERVING_LABEL, function_name,
     pods::{merge, variable},
@@ -34,6 +34,11 @@ pub(super) fn service(serving: &Value, spec: &ServingSpec) -> Value {
 /// Events pass no Gateway, so a function that has Dapr triggers keeps a pod.
 fn least_replicas(spec: &ServingSpec) -> u32 {
     spec.serving.scale_options.options.min_replicas.unwrap_or(0).max((!spec.serving.triggers.dapr.is_empty()).into())
+}
+
+pub(super) fn initial_replicas(serving: &Value, spec: &ServingSpec) -> u64 {
+    let inherited: u32 = text(&serving["metadata"]["annotations"][INITIAL_REPLICAS]).parse().unwrap_or(1);
+    inherited.min(spec.serving.scale_options.options.max_replicas.unwrap_or(10)).max(least_replicas(spec)).max(1).into()
 }
 
 pub(super) fn policy(serving: &Value, spec: &ServingSpec) -> Option<Value> {

@@ -8,8 +8,8 @@ use serde_json::json;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::{
-    kubectl::{eventually, run, text},
-    portico::{Pod, fetch, node_state},
+    kubectl::{eventually, text},
+    portico::{Pod, fetch},
     space::{Space, backend},
 };
 
@@ -33,9 +33,7 @@ impl Inside {
     }
 
     pub async fn of(pod: &Pod) -> Self {
-        node_state();
-        let tasks = run("ctr -n k8s.io tasks list").await;
-        let pid = tasks.lines().find_map(|line| line.strip_prefix(&pod.container)?.split_whitespace().next()).unwrap();
+        let pid = pod.pid().await;
         let network = File::open(format!("/proc/{pid}/ns/net")).unwrap();
         let enter = move || move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
         Self(Builder::new_multi_thread().worker_threads(1).on_thread_start(enter).enable_all().build().ok())

@@ -25,10 +25,12 @@ mod alone {
     mod functions;
     mod live;
     mod mesh;
+    mod scale;
     mod tenants;
     mod zero_loss;
 }
 
+mod api;
 mod function;
 mod inside;
 mod kubectl;

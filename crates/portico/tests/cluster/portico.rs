@@ -42,10 +42,30 @@ impl Pod {
         run(&format!("ctr -n k8s.io tasks kill --signal {signal} {}", self.container)).await;
     }
 
+    pub async fn pid(&self) -> u32 {
+        node_state();
+        let tasks = run("ctr -n k8s.io tasks list").await;
+        tasks
+            .lines()
+            .find_map(|line| line.strip_prefix(&self.container)?.split_whitespace().next()?.parse().ok())
+            .unwrap()
+    }
+
+    /// `field` is one of the sizes in `/proc/PID/status`.
+    pub async fn mebibytes(&self, field: &str) -> f64 {
+        mebibytes(self.pid().await, field)
+    }
+
     pub async fn metric(&self, name: &str) -> Option<u64> {
         let metrics = fetch((self.ip, 19100).into(), "/metrics").await?.1;
         metrics.lines().find_map(|line| line.strip_prefix(&format!("portico_{name} ")))?.parse().ok()
     }
+}
+
+pub fn mebibytes(pid: u32, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok()).unwrap()
+        / 1024.0
 }
 
 /// The outcome and the body of one request, if there was an answer.

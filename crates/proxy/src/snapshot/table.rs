@@ -55,7 +55,15 @@ impl Entry {
     }
 
     fn rank(&self) -> impl Ord {
-        (self.get().1.rank(), &self.route.spec.created, &self.route.key, self.rule, self.matcher)
+        // On a tenant's Gateway, only the redirect is open to all hosts, and it gives way.
+        (
+            self.get().1.rank(),
+            self.route.spec.standing == Standing::Open,
+            &self.route.spec.created,
+            &self.route.key,
+            self.rule,
+            self.matcher,
+        )
     }
 }
 

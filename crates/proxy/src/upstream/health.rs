@@ -61,7 +61,11 @@ async fn watch_backend(worker: Rc<Worker>, id: Id, check: HealthCheck, verdicts:
         worker.snapshot().backend(id).cloned().map(|backend| backend.speaking(protocol(&check, &backend)))
     {
         let next = Instant::now() + Duration::from_millis(check.interval_ms);
-        let addresses = worker.upstreams.all_addresses(&backend).await.to_vec();
+        let mut addresses = worker.upstreams.all_addresses(&backend).await.to_vec();
+        // Every sidecar has every producer's backends, and calls few of them.
+        if worker.snapshot().is_sidecar && !worker.upstreams.has_used(&addresses) {
+            addresses.clear();
+        }
         let run = async |address| {
             (
                 address,

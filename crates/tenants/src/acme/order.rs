@@ -34,6 +34,8 @@ pub(super) enum Setback {
     Final(String),
     /// The same order can go on later.
     Passing(String),
+    /// The tenant may place no more orders for now.
+    Capped(String),
 }
 
 impl From<instant_acme::Error> for Setback {
@@ -108,15 +110,21 @@ impl Attempt<'_> {
     }
 
     async fn resume_or_place(&mut self) -> Result<(Order, String), Setback> {
-        let account = client::account(self.issuer, self.ledger).await?;
         if let Some(ledger::Order { url, key }) = self.entry.order.clone() {
-            return Ok((account.order(url).await?, key));
+            return Ok((client::account(self.issuer, self.ledger).await?.order(url).await?, key));
         }
-        self.count_order().await?;
+        self.recent_orders()?;
+        let account = client::account(self.issuer, self.ledger).await?;
+        self.edit_count(|_| self.recent_orders().map(|placed| [placed, vec![now()]].concat())).await?;
         let identifiers: Vec<_> = self.names().map(Identifier::Dns).collect();
         let placed = account.new_order(&NewOrder::new(&identifiers)).await;
         if placed.as_ref().is_err_and(|error| is_problem(error, "accountDoesNotExist")) {
             self.ledger.set("account", None).await?;
+        }
+        let placed = placed.map_err(Setback::from);
+        // An outage at the CA must not use up the cap.
+        if matches!(placed, Err(Setback::Passing(_))) {
+            self.edit_count(|placed| Ok(placed[..placed.len().saturating_sub(1)].into())).await?;
         }
         let (order, key) = (placed?, KeyPair::generate()?.serialize_pem());
         self.entry.order = Some(ledger::Order { url: order.url().into(), key: key.clone() });
@@ -124,16 +132,22 @@ impl Attempt<'_> {
         Ok((order, key))
     }
 
-    async fn count_order(&self) -> Result<(), Setback> {
-        let (_turn, cap) = (self.ledger.turn.lock().await, self.term.shared.options.max_orders_per_day);
+    async fn edit_count(&self, edit: impl FnOnce(Vec<i64>) -> Result<Vec<i64>, Setback>) -> Result<(), Setback> {
+        let _turn = self.ledger.turn.lock().await;
+        let placed = edit(self.ledger.get("placed").unwrap_or_default())?;
+        Ok(self.ledger.set("placed", Some(json!(placed))).await?)
+    }
+
+    /// When those of the last day were placed, if there is room for one more.
+    fn recent_orders(&self) -> Result<Vec<i64>, Setback> {
+        let cap = self.term.shared.options.max_orders_per_day;
         let mut placed: Vec<i64> = self.ledger.get("placed").unwrap_or_default();
         placed.retain(|time| now() - time < DAY);
         // Part of the cap is kept for renewals, so that hostnames which keep failing let no certificate lapse.
         if placed.len() >= if self.wanted.current.is_ok() { cap } else { cap - cap / 5 } {
-            return Err(Setback::Passing(format!("the tenant is at its cap of {cap} orders a day")));
+            return Err(Setback::Capped(format!("the tenant is at its cap of {cap} orders a day")));
         }
-        placed.push(now());
-        Ok(self.ledger.set("placed", Some(json!(placed))).await?)
+        Ok(placed)
     }
 
     /// `records` gets the DNS names and values that the order has, now or from an earlier attempt.

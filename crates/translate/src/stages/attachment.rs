@@ -1,7 +1,7 @@
 //! Which listeners a route attaches to, and under which hostnames. All route kinds take this one path.
 
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey, Resource,
+    INTERNAL_PORT, Kind, Name, NamespacedName, ObjectKey, Resource,
     gateway::{DefaultScope, FromNamespaces},
     reference::ParentReference,
     route::RouteSpec,
@@ -140,8 +140,11 @@ fn select(
         sections.retain(|section| if section.port == 80 { verdict.may_use_port_80 } else { !is_challenge });
     }
     let attach = |section: &Section| {
+        // Every namespace may attach to that port, and each has only its own `NAME.NAMESPACE.svc` names there.
+        let is_own =
+            |name: &&Name| section.port != INTERNAL_PORT || name.split('.').skip(1).take(2).eq([&**namespace, "svc"]);
         let hostnames: Vec<_> =
-            own.iter().filter(|name| hostname::intersect(name, &section.hostname)).cloned().collect();
+            own.iter().filter(|name| hostname::intersect(name, &section.hostname)).filter(is_own).cloned().collect();
         let ir = (!hostnames.is_empty()).then(|| ir::Attachment { listener: section.full_name.clone(), hostnames })?;
         Some(Attached { section: section.name.clone(), port: section.port, ir })
     };

@@ -153,3 +153,36 @@ fn mistakes_that_the_crd_may_have_let_through_are_found() {
         assert!(layout(&run(fields, "", &[])).is_err_and(|cause| cause.contains(words)), "{fields}");
     }
 }
+
+#[test]
+fn of_two_hostnames_with_one_tag_the_second_is_refused() {
+    let routes = [("one", "a.x82014.acme.example"), ("two", "a.x196327.acme.example")].map(|(name, host)| {
+        claim(2020, "HTTPRoute", &format!("platform-a/{name}"), host, "")
+            .replace("namespace: acme", "namespace: platform-a")
+    });
+    let tenant = own("TenantGateway", "platform-a/edge", "apex: acme.example");
+    let output =
+        translate(&settings(), &parse(&[CLASS, &namespace("platform-a", ""), &tenant, &routes.concat()].concat()));
+    assert_eq!(owners(&output), ["a.x196327.acme.example=platform-a"]);
+    assert_eq!(verdict(&output, "platform-a", "one"), "NoMatchingListenerHostname");
+}
+
+#[test]
+fn a_route_with_the_redirects_name_gets_no_favours() {
+    let routes = [
+        claim(2020, "HTTPRoute", "b/app", "shop.acme.test", "sectionName: http"),
+        claim(2021, "HTTPRoute", "acme/edge-http-redirect", "shop.acme.test", "sectionName: http"),
+    ];
+    assert_eq!(verdict(&run("", "", &routes), "acme", "edge-http-redirect"), "HostnameConflict");
+}
+
+#[test]
+fn a_hostname_that_the_wildcard_certificate_would_not_cover_is_refused() {
+    let routes = [("eu/near", "a.eu.acme.test"), ("acme/deep", "a.us.acme.test")]
+        .map(|(name, host)| claim(2020, "HTTPRoute", name, host, ""));
+    let output = run("certMode: dns01, issuerRef: {name: corp}", "", &routes);
+    assert_eq!(
+        [verdict(&output, "eu", "near"), verdict(&output, "acme", "deep")],
+        ["Accepted", "NoMatchingListenerHostname"]
+    );
+}

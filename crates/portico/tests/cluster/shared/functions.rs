@@ -47,6 +47,7 @@ async fn a_new_revision_loses_no_request_and_a_broken_one_takes_none() {
         (&*format!("image: '{BACKEND}'"), "template: {hostPID: true}", "Failed", "template.hostPID"),
         ("image: '10.244.0.1:5000/missing:1'", "", "Failed", "missing:1"),
         ("image: 'localhost/pause:1'", "timeout: 2s", "Timeout", "no pod was ready"),
+        (&*format!("image: '{BACKEND}'"), "template: {nodeSelector: {absent: label}}", "Failed", "node"),
         (&*format!("image: '{BACKEND}'"), "outputs: [{dapr: {name: a, type: bindings.http}}]", "Failed", "Dapr"),
     ] {
         functions.set(fields, serving).await;
@@ -54,7 +55,7 @@ async fn a_new_revision_loses_no_request_and_a_broken_one_takes_none() {
         space.until_event(&format!("Serving{state}"), words).await;
         assert_eq!(functions.post(0).await.outcome(), "two");
     }
-    println!("a rollout and four broken ones: none of {} requests failed", load.finish().await);
+    println!("a rollout and five broken ones: none of {} requests failed", load.finish().await);
 
     // Going back, and an edit of the route alone, replace nothing.
     let second = functions.published().await;

@@ -2,8 +2,9 @@
 
 use portico_api::{
     Kind, Name, NamespacedName, ObjectKey, Resource,
+    filter::Filter,
     reference::ParentReference,
-    route::{PathMatchType, RouteSpec, Rule},
+    route::{Match, PathMatchType, RouteSpec, Rule},
     status::{Problem, Reason},
     tenant::{CHALLENGE_PATH, CertMode, GATEWAY_LABEL, HTTP_LISTENER, redirect_name},
 };
@@ -63,9 +64,12 @@ pub(in crate::stages) fn settle(cx: &Cx, key: &HostKey) -> Option<Host> {
     cx.link(Link::TenantHostname(name.clone(), hostname.clone()));
     if tenant.is_our_class {
         let secret = NamespacedName::new(name.namespace.clone(), certificate_name(name, hostname));
-        let is_issued = tenant.spec.cert_mode == CertMode::Http01
-            && purpose == Purpose::Https
-            && cx.get(&cx.db.key_pairs, &secret).is_some_and(Result::is_ok);
+        let has_own = tenant.spec.cert_mode == CertMode::Http01 && purpose == Purpose::Https;
+        // The plan asks for it too, but there is no plan while the spec has a mistake.
+        if has_own {
+            cx.link(Link::Wanted(secret.of_kind(Kind::Secret), name.of_kind(Kind::TenantGateway)));
+        }
+        let is_issued = has_own && cx.get(&cx.db.key_pairs, &secret).is_some_and(Result::is_ok);
         if is_issued {
             cx.link(Link::CertificateUser((name.clone(), secret.clone()).into(), name.of_kind(Kind::TenantGateway)));
         }
@@ -92,9 +96,8 @@ pub(in crate::stages) fn judge(
         problem: None,
         is_reported: true,
     };
-    let is_redirect =
-        *key.name.name == redirect_name(&gateway.name) && route.meta.controller.as_ref() == Some(&tenant.uid);
-    if key.kind == Kind::HttpRoute && is_home && is_redirect {
+    let is_named = is_home && *key.name.name == redirect_name(&gateway.name) && section == Some(HTTP_LISTENER);
+    if key.kind == Kind::HttpRoute && is_named && is_redirect(&route.spec, tenant) {
         return Some(Verdict { standing: Standing::Open, is_reported: false, ..verdict });
     }
     if key.kind == Kind::HttpRoute && (is_home || is_trusted(cx, namespace)) && is_challenge(&route.spec) {
@@ -102,7 +105,7 @@ pub(in crate::stages) fn judge(
     }
     let apex = &tenant.spec.apex;
     let own_apex = apex_of(cx, namespace).filter(|_| !is_home && !is_trusted(cx, namespace));
-    let outsider = if !is_home && label(cx, namespace, GATEWAY_LABEL) != Some(&gateway.namespace) {
+    let outsider = if label(cx, namespace, GATEWAY_LABEL).map_or(!is_home, |home| home != &*gateway.namespace) {
         Some(format!("namespace {namespace} is not attached to the TenantGateway"))
     } else if !matches!(key.kind, Kind::HttpRoute | Kind::TlsRoute) {
         Some(format!("a TenantGateway takes no {}", key.kind))
@@ -132,6 +135,26 @@ pub(in crate::stages) fn judge(
         list.dedup();
     }
     Some(Verdict { problem: Problem::join(lost.into_iter().chain(others)), ..verdict })
+}
+
+/// It is told by what it does, since the tenant's own team could give any route its name and owner.
+fn is_redirect(spec: &RouteSpec, tenant: &Tenant) -> bool {
+    let ([rule], apex) = (&*spec.rules, &tenant.spec.apex) else { return false };
+    let [Filter { request_redirect: Some(to), .. }] = &*rule.filters else { return false };
+    let is_everything = |found: &Match| {
+        found.path.kind == PathMatchType::PathPrefix
+            && found.path.value.as_deref().is_none_or(|path| path == "/")
+            && found.method.is_none()
+            && found.headers.is_empty()
+            && found.query_params.is_empty()
+    };
+    tenant.spec.cert_mode != CertMode::Edge
+        && *spec.hostnames == [apex.clone(), format!("*.{apex}").into()]
+        && rule.matches.iter().all(is_everything)
+        && to.scheme.as_deref() == Some("https")
+        && to.hostname.is_none()
+        && to.path.is_none()
+        && to.port.is_none()
 }
 
 /// Such a route is how any ACME client answers a challenge. It can take no other request.
@@ -186,12 +209,25 @@ impl Claimant<'_> {
             _ if asks_for_80 && self.selects(80, |name| name == HTTP_LISTENER) => Purpose::Http,
             CertMode::Http01 if hostname.starts_with('*') => return no_listener("HTTP-01 cannot issue a wildcard"),
             CertMode::Http01 if self.selects(443, |name| name == format!("https-{}", tag(hostname))) => Purpose::Https,
+            CertMode::Dns01 if !self.is_certified(hostname) => {
+                return no_listener("a wildcard certificate covers only one label below an apex");
+            }
             CertMode::Dns01 | CertMode::ExistingSecret if self.selects(443, |name| is_wildcards("https", name)) => {
                 Purpose::Https
             }
             _ => return no_listener("the sectionName or port is not that of its listener"),
         };
         self.contest(hostname, purpose)
+    }
+
+    fn is_certified(&self, hostname: &str) -> bool {
+        let covers = |apex: &str| hostname == apex || hostname::certifies(&format!("*.{apex}"), hostname);
+        let members = || self.cx.members(&self.cx.db.labelled, &self.gateway.namespace).iter();
+        covers(&self.tenant.spec.apex)
+            || members()
+                .filter(|name| **name != self.gateway.namespace)
+                .filter_map(|name| apex_of(self.cx, name))
+                .any(|child| is_at_or_below(&child, &self.tenant.spec.apex) && covers(&child))
     }
 
     fn claim_passthrough(&self, hostname: &Name) -> Result<(), Problem> {
@@ -234,7 +270,7 @@ impl Claimant<'_> {
                 conflict("a TLSRoute passes it through".into())
             }
             _ if cx.first(&cx.db.crowded_out, &key).is_some() => {
-                Err(Reason::NoMatchingListenerHostname.because("the TenantGateway has no room for more hostnames"))
+                Err(Reason::NoMatchingListenerHostname.because("the TenantGateway has no room for this hostname"))
             }
             _ => Ok(()),
         }

@@ -13,8 +13,8 @@ use portico_api::{
 };
 
 use super::{
-    Host, HostKey, Tenant, apex_of, certificate_name, claims::Purpose, class_name, is_at_or_below, is_trusted, label,
-    namespace, spec, tag,
+    Host, HostKey, Tenant, apex_of, certificate_name, claims::Purpose, class_name, is_at_or_below, label, namespace,
+    spec, tag,
 };
 use crate::{
     engine::{Cx, Emission},
@@ -108,7 +108,7 @@ impl<'a> Planner<'a> {
             .into_iter()
             .filter(|name| namespace(cx, name).is_some())
         {
-            let is_foreign = |apex: &String| name != home && !is_trusted(cx, name) && !is_at_or_below(apex, &spec.apex);
+            let is_foreign = |apex: &String| name != home && !is_at_or_below(apex, &spec.apex);
             if apex_of(cx, name).filter(is_foreign).is_some() {
                 self.layout.omissions.push(format!("the apex of namespace {name} is not at or below {}", spec.apex));
             } else if label(cx, name, GATEWAY_LABEL).is_some_and(|other| other != &**home) {
@@ -126,10 +126,13 @@ impl<'a> Planner<'a> {
             cx.members(&cx.db.tenant_hostnames, tenant).iter().map(|name| HostKey::new((tenant.clone(), name.clone())));
         let mut keys: Vec<_> = keys.collect();
         keys.sort_by_cached_key(|key| cx.first(&cx.db.recorded_owners, key).is_none());
-        let (mut chosen, mut terminated) = (Vec::new(), 0);
+        let (mut chosen, mut terminated, mut tags) = (Vec::new(), 0, BTreeSet::new());
         for (key, host) in keys.iter().filter_map(|key| Some((key, cx.get(&cx.db.hosts, key)?))) {
             let is_terminated = host.purpose == Purpose::Https;
-            if chosen.len() == MAX_HOSTNAMES || (is_terminated && terminated == room_for_https) {
+            // A tag is short enough for someone to find two hostnames that share one.
+            if chosen.len() == MAX_HOSTNAMES
+                || (is_terminated && (terminated == room_for_https || !tags.insert(tag(&key.1))))
+            {
                 cx.link(Link::CrowdedOut(key.clone(), ()));
             } else {
                 terminated += usize::from(is_terminated);

@@ -1,0 +1,118 @@
+//! Portico against other proxies, in interleaved rounds of one run.
+//!
+//! The proxy under test has one core to itself. The load generator and the backend share the other.
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use super::{
+    Args, chart,
+    contenders::{Contender, Tools},
+    load::{self, Sample, Workload},
+    many_routes, quartiles,
+};
+
+const ROUTES: usize = 5000;
+
+pub fn run(args: &Args) -> Result<()> {
+    ensure!(std::thread::available_parallelism()?.get() >= 2, "the benchmark needs two cores");
+    let tools = Tools::install()?;
+    let backend = Contender::backend(&tools)?;
+    let start = || -> Result<_> {
+        Ok([
+            Contender::portico(&tools, &backend, None)?,
+            Contender::nginx(&tools, &backend, "nginx")?,
+            Contender::haproxy(&tools, &backend)?,
+            Contender::traefik(&tools, &backend)?,
+            Contender::nginx(&tools, &backend, "nginx again")?,
+        ])
+    };
+    let all = start()?;
+    let is_chosen = |workload: &Workload| args.only.is_empty() || args.only.contains(workload);
+    println!("{}\n", tools.versions()?);
+    println!("| Workload | Portico | nginx | HAProxy | Traefik | Portico's ratio | nginx against itself |");
+    println!("| --- | --- | --- | --- | --- | --- | --- |");
+    let mut bars = Vec::new();
+    for workload in Workload::value_variants().iter().copied().filter(is_chosen) {
+        if let Workload::ByHost | Workload::ByPath = workload {
+            let many = Contender::portico(
+                &tools,
+                &backend,
+                Some(many_routes(ROUTES, workload == Workload::ByHost, backend.ports.plain)),
+            )?;
+            let samples = rounds(args, &tools, &[&many, &all[0]], workload, 0.0)?;
+            let ratio = spread(&samples[0], &samples[1], |sample| sample.cpu_micros);
+            println!(
+                "| {} | {:.1} µs | | | | {ratio} of one route | |",
+                workload.title(),
+                median(&samples[0], |sample| sample.cpu_micros)
+            );
+        } else if workload == Workload::Idle {
+            // New processes, which have no freed memory to use again.
+            let sizes = start()?[..4]
+                .iter()
+                .map(|contender| Ok(format!("{:.1} KiB", load::idle_kibibytes(contender)?)))
+                .collect::<Result<Vec<_>>>()?;
+            println!("| {} | {} | | |", workload.title(), sizes.join(" | "));
+        } else {
+            let rate = if workload == Workload::Latency {
+                load::measure(&tools, &all[1], Workload::Http1, 3, 0.0)?.per_second / 2.0
+            } else {
+                0.0
+            };
+            let samples = rounds(args, &tools, &all.each_ref(), workload, rate)?;
+            let figure = if workload == Workload::Latency {
+                |sample: &Sample| sample.p99_micros
+            } else {
+                |sample: &Sample| sample.cpu_micros
+            };
+            let medians: Vec<_> = samples[..4].iter().map(|own| median(own, figure)).collect();
+            let best = if medians[1] <= medians[2] { 1 } else { 2 };
+            let cells: Vec<_> =
+                medians.iter().map(|value| format!("{value:.*} µs", usize::from(*value < 100.0))).collect();
+            let (ratio, noise) =
+                (spread(&samples[0], &samples[best], figure), spread(&samples[4], &samples[1], figure));
+            let title =
+                if rate > 0.0 { format!("{} ({rate:.0} a second)", workload.title()) } else { workload.title().into() };
+            println!("| {title} | {} | {ratio} | {noise} |", cells.join(" | "));
+            bars.push((
+                workload.title(),
+                all.iter()
+                    .zip(&samples)
+                    .take(4)
+                    .map(|(own, its)| (own.name, ratios(its, &samples[best], figure)))
+                    .collect(),
+            ));
+        }
+    }
+    let path = tools.folder.join("performance.svg");
+    std::fs::write(&path, chart::draw(&bars)?)?;
+    eprintln!("The chart is {}", path.display());
+    Ok(())
+}
+
+fn rounds(args: &Args, tools: &Tools, all: &[&Contender], workload: Workload, rate: f64) -> Result<Vec<Vec<Sample>>> {
+    all.iter().try_for_each(|contender| load::measure(tools, contender, workload, 1, rate).map(drop))?;
+    let mut samples: Vec<_> = all.iter().map(|_| Vec::new()).collect();
+    for round in 0..usize::from(args.rounds) {
+        // The order turns, so that none always follows the same other.
+        for at in (0..all.len()).map(|at| (at + round) % all.len()) {
+            samples[at].push(load::measure(tools, all[at], workload, args.seconds, rate)?);
+        }
+    }
+    Ok(samples)
+}
+
+fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
+    quartiles(samples.iter().map(figure))[1]
+}
+
+/// Round by round, since the machine's speed drifts.
+fn ratios(own: &[Sample], other: &[Sample], figure: fn(&Sample) -> f64) -> [f64; 3] {
+    quartiles(own.iter().zip(other).map(|(own, other)| figure(own) / figure(other)))
+}
+
+fn spread(own: &[Sample], other: &[Sample], figure: fn(&Sample) -> f64) -> String {
+    let [low, ratio, high] = ratios(own, other, figure);
+    format!("{ratio:.2} ({low:.2} to {high:.2})")
+}
