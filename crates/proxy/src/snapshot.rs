@@ -4,6 +4,7 @@ mod backend;
 mod builder;
 mod lasting;
 mod listener;
+mod map;
 mod matcher;
 mod rule;
 mod table;
@@ -17,6 +18,7 @@ use std::{
 
 use portico_ir::{self as ir, Family, Port, hostname};
 
+use self::map::Map;
 pub(crate) use self::{
     backend::{Backend, Capacity},
     builder::Builder,
@@ -26,9 +28,6 @@ pub(crate) use self::{
     rule::{Rule, WeightedBackend},
 };
 use crate::{error::Error, http::Policy, tls};
-
-type Hasher = foldhash::fast::RandomState;
-type Map<K, V> = imbl::GenericHashMap<K, V, Hasher, imbl::shared_ptr::DefaultSharedPtr>;
 
 /// Keeps "absent" apart from "present but invalid".
 pub(crate) fn optional<T, U>(spec: Option<T>, compile: impl FnOnce(T) -> Option<U>) -> Option<Option<U>> {
@@ -137,7 +136,8 @@ impl Snapshot {
         self.backends.get(&id)
     }
 
-    pub fn route(&self, listener: &Listener, host: &str, request: &http::request::Parts) -> Option<(&Rule, &Matcher)> {
+    /// With what its match took of the path.
+    pub fn route(&self, listener: &Listener, host: &str, request: &http::request::Parts) -> Option<(&Rule, &str)> {
         self.routes.find(listener.id, (host, self.owner(listener, host)), request.uri.path(), |matcher| {
             matcher.matches(request)
         })

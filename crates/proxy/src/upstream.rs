@@ -76,7 +76,7 @@ impl Upstreams {
 
     async fn all_addresses<'a>(&self, backend: &'a Backend) -> Addresses<'a> {
         match &backend.query {
-            None => Addresses::Listed(&backend.spec.endpoints.addresses),
+            None => Addresses::Listed(&backend.addresses),
             Some(query) => Addresses::Resolved(self.names.get(*query, &backend.spec).await),
         }
     }

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     io::{self, IoSlice},
+    mem::MaybeUninit,
     net::SocketAddr,
     pin::Pin,
     rc::Rc,
@@ -14,10 +15,13 @@ use std::{
 use bytes::Bytes;
 use http::HeaderValue;
 use portico_ir::Port;
+use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::heads::Heads;
 use crate::{Stream, limits, snapshot::PortSettings, tls, upstream::Exchange, worker::Worker};
+
+const SMALL_WRITE: usize = 2048;
 
 pub(super) struct Client {
     pub worker: Rc<Worker>,
@@ -89,6 +93,15 @@ pub(super) struct Socket {
 }
 
 impl Socket {
+    /// Waits for input with no buffer. Returns whether any came.
+    pub fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        let mut space = [MaybeUninit::uninit(); 8192];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        let outcome = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer));
+        self.unread = Bytes::copy_from_slice(buffer.filled());
+        Poll::Ready(outcome.is_ok() && !self.unread.is_empty())
+    }
+
     fn note<T>(&self, written: Poll<T>) -> Poll<T> {
         if self.client.is_write_blocked.replace(written.is_pending()) != written.is_pending() {
             self.client.is_active.set(true);
@@ -130,6 +143,12 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // For the kernel, `send` is cheaper than `writev` by more than a small copy costs.
+        if data.iter().map(|part| part.len()).sum::<usize>() <= SMALL_WRITE {
+            let mut joined = SmallVec::<[u8; SMALL_WRITE]>::new();
+            data.iter().for_each(|part| joined.extend_from_slice(part));
+            return self.poll_write(cx, &joined);
+        }
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, data);
         self.note(written)
     }
@@ -144,6 +163,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        let closed = Pin::new(&mut self.stream).poll_shutdown(cx);
+        self.note(closed)
     }
 }

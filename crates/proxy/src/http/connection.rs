@@ -6,6 +6,7 @@ use std::{
     pin::{Pin, pin},
     rc::Rc,
     task::{Poll, ready},
+    time::Duration,
 };
 
 use bytes::{Bytes, BytesMut};
@@ -15,7 +16,7 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncReadExt, AsyncWrite, AsyncWriteExt},
     time::{Instant, timeout},
 };
 
@@ -26,6 +27,7 @@ use super::{
 use crate::{Stream, accept::Accepted, alarm::Alarm, limits, relay, tls, worker::Phase};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
+const REST: Duration = Duration::from_millis(100);
 
 /// The stream comes with what has been read from it already.
 pub(crate) async fn serve(accepted: Accepted, (mut stream, start): (Stream, BytesMut), tls: Option<Box<tls::Session>>) {
@@ -66,17 +68,36 @@ async fn read_preface(stream: &mut Stream, mut start: BytesMut) -> Option<Bytes>
     Some(start.freeze())
 }
 
-async fn serve_http1(client: &Rc<Client>, socket: Socket) {
+/// While the connection rests, it has none of hyper's buffers, which are most of its memory.
+async fn serve_http1(client: &Rc<Client>, mut socket: Socket) {
+    while let Some(resting) = Box::pin(serve_requests(client, socket)).await {
+        socket = resting;
+        client.heads.iter().for_each(|heads| drop(heads.take()));
+        let is_closing = Cell::new(false);
+        let input = poll_fn(|cx| match is_closing.get() {
+            true => Pin::new(&mut socket).poll_shutdown(cx).map(|_| false),
+            false => socket.poll_input(cx),
+        });
+        if !matches!(drive(client, pin!(input), |_| is_closing.set(true), None).await, Outcome::Ended(true)) {
+            return;
+        }
+    }
+}
+
+/// Returns the socket if the client has paused between requests.
+async fn serve_requests(client: &Rc<Client>, socket: Socket) -> Option<Socket> {
     let mut connection = http1::Builder::new()
         .header_read_timeout(None)
         .max_header_size(client.settings.header_bytes)
         .max_buf_size(client.settings.header_bytes.max(128 << 10) * 2)
         .serve_connection(TokioIo::new(socket), service_fn(|request| handler::handle(client, request)));
-    if drive(client, Pin::new(&mut connection), http1::Connection::graceful_shutdown).await.is_none() {
-        return;
-    }
+    let outcome = drive(client, Pin::new(&mut connection), http1::Connection::graceful_shutdown, Some(REST)).await;
     let parts = connection.into_parts();
-    let mut stream = parts.io.into_inner().stream;
+    let mut stream = match outcome {
+        Outcome::Ended(_) => parts.io.into_inner().stream,
+        Outcome::Resting => return Some(parts.io.into_inner()),
+        Outcome::TimedOut => return None,
+    };
     if let Some(mut exchange) = client.upgraded.take() {
         if let Some(backend) = exchange.detach() {
             Box::pin(relay::run((stream, parts.read_buf), backend, limits::STREAM_IDLE)).await;
@@ -88,6 +109,7 @@ async fn serve_http1(client: &Rc<Client>, socket: Socket) {
         };
         let _ = Box::pin(timeout(limits::LINGER, discard)).await;
     }
+    None
 }
 
 #[derive(Clone)]
@@ -107,21 +129,28 @@ async fn serve_http2(client: &Rc<Client>, socket: Socket) {
         .initial_connection_window_size(4 << 20)
         .max_send_buf_size(128 << 10)
         .serve_connection(TokioIo::new(socket), service_fn(|request| handler::handle(client, request)));
-    drive(client, pin!(connection), http2::Connection::graceful_shutdown).await;
+    drive(client, pin!(connection), http2::Connection::graceful_shutdown, None).await;
 }
 
-/// Runs a connection to its end, or returns `None` if the client ran out of time.
+enum Outcome<T> {
+    Ended(T),
+    Resting,
+    TimedOut,
+}
+
+/// Runs a connection to its end, or until it has been idle for `rest`.
 async fn drive<C: Future>(
     client: &Client,
     mut connection: Pin<&mut C>,
     close: impl Fn(Pin<&mut C>),
-) -> Option<C::Output> {
+    rest: Option<Duration>,
+) -> Outcome<C::Output> {
     let (mut alarm, mut since, mut checks) = (Alarm::default(), Instant::now(), 1);
     let (mut is_closing, mut is_idle) = (false, false);
     poll_fn(|cx| {
         loop {
             if let Poll::Ready(output) = connection.as_mut().poll(cx) {
-                return Poll::Ready(Some(output));
+                return Poll::Ready(Outcome::Ended(output));
             }
             // Closing an idle HTTP/1.1 connection races with the client's next request, so that comes last.
             let from = if client.heads.is_some() { Phase::Closing } else { Phase::Draining };
@@ -141,11 +170,15 @@ async fn drive<C: Future>(
             } else {
                 client.patience()
             };
+            let has_unread_input = || client.heads.as_ref().is_some_and(|heads| heads.borrow().has_unread_input());
+            if let Some(rest) = rest.filter(|rest| would_be_idle && *rest < patience && !has_unread_input()) {
+                return alarm.poll(cx, since + rest).map(|()| Outcome::Resting);
+            }
             let wait = patience.min(client.settings.idle_timeout * checks);
             ready!(alarm.poll(cx, since + wait));
             (checks, is_idle) = (checks + 1, would_be_idle);
             if wait == patience && !is_idle {
-                return Poll::Ready(None);
+                return Poll::Ready(Outcome::TimedOut);
             }
         }
     })

@@ -96,7 +96,7 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
     };
     admit(client, &snapshot, listener, &host, head)?;
     let route = snapshot.route(listener, &host, head);
-    let (rule, prefix) = route.map_or_else(|| (&*NO_RULE, ""), |(rule, matcher)| (rule, &*matcher.literal));
+    let (rule, prefix) = route.unwrap_or_else(|| (&*NO_RULE, ""));
 
     let mut pinned = match &rule.session {
         Some(session) => {

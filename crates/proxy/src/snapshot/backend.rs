@@ -7,6 +7,7 @@ use std::{
 };
 
 use portico_ir::{self as ir, BackendProtocol};
+use smallvec::SmallVec;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout_at},
@@ -26,6 +27,9 @@ pub(crate) struct Backend {
     pub protocol: BackendProtocol,
     pub tls: Option<Arc<Connector>>,
     pub spec: Arc<ir::Backend>,
+    /// These two are copied from the spec, which saves a request two cache misses.
+    pub addresses: SmallVec<[SocketAddr; 1]>,
+    settings: Option<Arc<ir::BackendSettings>>,
     /// Stands for the endpoints, if some are names.
     pub query: Option<Id>,
     pub session: Option<Box<Session>>,
@@ -48,18 +52,7 @@ impl Backend {
         tls: Option<Arc<Connector>>,
         capacities: &mut Lasting<Capacity>,
     ) -> Option<Self> {
-        let query = (!spec.endpoints.names.is_empty()).then(|| id.with(&spec.endpoints));
-        let mut backend = Self {
-            id,
-            protocol: spec.protocol,
-            tls,
-            spec: spec.clone(),
-            query,
-            session: None,
-            capacity: None,
-            gate: None,
-            seats: Box::default(),
-        };
+        let mut backend = Self::plain(id, spec.clone(), tls);
         if let Some(session) = &backend.settings().session {
             backend.session = Some(Session::new(session)?.into());
         }
@@ -86,37 +79,33 @@ impl Backend {
     pub fn direct(address: SocketAddr) -> Self {
         let (protocol, endpoints) =
             (BackendProtocol::SameHttp, ir::Endpoints { addresses: vec![address], ..Default::default() });
-        let spec = ir::Backend { protocol, tls: None, endpoints, settings: None }.into();
-        Self {
-            id: Id([0; 2]),
-            protocol,
-            tls: None,
-            spec,
-            query: None,
-            session: None,
-            capacity: None,
-            gate: None,
-            seats: Box::default(),
-        }
+        Self::plain(Id([0; 2]), ir::Backend { protocol, tls: None, endpoints, settings: None }.into(), None)
     }
 
     /// The same backend, for a health check that speaks another protocol.
     pub fn speaking(&self, protocol: BackendProtocol) -> Self {
+        Self { protocol, ..Self::plain(self.id, self.spec.clone(), self.tls.clone()) }
+    }
+
+    fn plain(id: Id, spec: Arc<ir::Backend>, tls: Option<Arc<Connector>>) -> Self {
         Self {
-            protocol,
-            tls: self.tls.clone(),
-            spec: self.spec.clone(),
+            id,
+            protocol: spec.protocol,
+            tls,
+            addresses: spec.endpoints.addresses[..].into(),
+            settings: spec.settings.clone(),
+            query: (!spec.endpoints.names.is_empty()).then(|| id.with(&spec.endpoints)),
+            spec,
             session: None,
             capacity: None,
             gate: None,
             seats: Box::default(),
-            ..*self
         }
     }
 
     pub fn settings(&self) -> &ir::BackendSettings {
         static DEFAULT: LazyLock<ir::BackendSettings> = LazyLock::new(Default::default);
-        self.spec.settings.as_deref().unwrap_or(&DEFAULT)
+        self.settings.as_deref().unwrap_or(&DEFAULT)
     }
 
     pub fn connect_timeout(&self, default_ms: Option<u64>) -> Duration {

@@ -103,7 +103,9 @@ impl Builder {
                 let mut backend =
                     Backend::new(id, backend, tls, &mut self.capacities).ok_or_else(|| unusable("backend"))?;
                 backend.open_gate(&self.gates, &mut self.endpoint_seats);
-                snapshot.checked.extend(backend.settings().health_check.as_ref().map(|_| (id, ())));
+                if backend.settings().health_check.is_some() {
+                    snapshot.checked.insert(id, ());
+                }
                 snapshot.backends.insert(id, backend.into());
             }
             Resource::Host(host) => {
@@ -118,7 +120,7 @@ impl Builder {
             }
             Resource::Listener(spec) if spec.frontend.is_some() => {
                 let listener = Arc::new(Listener::new(&key.gateway, id, spec, None));
-                snapshot.frontends.extend(frontend_slots(spec).map(|slot| (slot, listener.clone())));
+                frontend_slots(spec).for_each(|slot| snapshot.frontends.insert(slot, listener.clone()));
             }
             Resource::Listener(spec) => {
                 let (protocol, port) = (spec.protocol, spec.protocol.port(spec.port));

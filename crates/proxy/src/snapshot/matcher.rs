@@ -91,6 +91,10 @@ impl Matcher {
         Some(Self { kind, literal, tests: (!is_plain).then(|| tests.into()) })
     }
 
+    pub(super) fn is_plain(&self) -> bool {
+        self.tests.is_none()
+    }
+
     /// Among matches of one kind and literal, the least ranks first.
     pub(super) fn rank(&self) -> impl Ord {
         Reverse(self.tests.as_ref().map(|tests| {

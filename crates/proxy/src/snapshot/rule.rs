@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use portico_ir::{self as ir, Name};
+use smallvec::SmallVec;
 
 use super::{Id, Matcher};
 use crate::http::{Filter, Session};
@@ -10,14 +11,14 @@ use crate::http::{Filter, Session};
 pub(super) struct Route {
     pub key: ir::Key,
     pub spec: Arc<ir::Route>,
-    pub rules: Box<[Rule]>,
+    pub rules: Box<[Arc<Rule>]>,
 }
 
 #[derive(Default)]
 pub(crate) struct Rule {
     pub(super) matchers: Box<[Matcher]>,
     pub filters: Box<[Filter]>,
-    pub backends: Box<[WeightedBackend]>,
+    pub backends: SmallVec<[WeightedBackend; 1]>,
     total_weight: u64,
     pub policies: Box<[Id]>,
     pub request_timeout_ms: Option<u64>,
@@ -48,7 +49,7 @@ impl Route {
                 ..action.unwrap_or_default()
             }
         };
-        Self { key: key.clone(), spec: spec.clone(), rules: spec.rules.iter().map(compile).collect() }
+        Self { key: key.clone(), spec: spec.clone(), rules: spec.rules.iter().map(compile).map(Arc::new).collect() }
     }
 }
 

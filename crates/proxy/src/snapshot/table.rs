@@ -6,6 +6,7 @@
 use std::{cmp::Reverse, hash::BuildHasher, sync::Arc};
 
 use portico_ir::{Name, Standing, hostname};
+use smallvec::SmallVec;
 
 use super::{Id, Map, Matcher, Rule, matcher::PathKind, rule::Route};
 
@@ -13,20 +14,27 @@ use super::{Id, Map, Matcher, Rule, matcher::PathKind, rule::Route};
 pub(super) struct Table {
     hasher: foldhash::quality::RandomState,
     /// For a listener and hostname: the kinds and lengths of its literals, in order of precedence, each with a count.
-    probes: Map<u64, Arc<Vec<(Probe, u32)>>>,
+    probes: Map<u64, List<(Probe, u32)>>,
     /// For a listener, hostname, kind and literal: the matches, in order of precedence.
-    entries: Map<u64, Arc<Vec<Entry>>>,
+    entries: Map<u64, List<Entry>>,
 }
 
-type Probe = (PathKind, Reverse<usize>);
+type List<T> = SmallVec<[T; 1]>;
+type Probe = (PathKind, Reverse<u32>);
 
+/// It repeats what a lookup needs, since with thousands of routes each pointer that is followed misses the cache.
 #[derive(Clone)]
 struct Entry {
     route: Arc<Route>,
-    rule: u32,
-    matcher: u32,
+    rule: Arc<Rule>,
+    /// The indices of the rule, and of the match in it.
+    position: (u16, u16),
     listener: Id,
     hostname: Name,
+    kind: PathKind,
+    literal: Name,
+    /// Whether the hostname and the literal are all that it asks for.
+    is_plain: bool,
 }
 
 impl Entry {
@@ -36,34 +44,33 @@ impl Entry {
             attachment.hostnames.iter().map(move |hostname| (listener, hostname))
         });
         hosts.flat_map(move |(listener, hostname)| {
-            let places = (0..)
-                .zip(&route.rules)
-                .flat_map(|(rule, spec)| (0..spec.matchers.len() as u32).map(move |at| (rule, at)));
-            places.map(move |(rule, matcher)| Entry {
-                route: route.clone(),
-                rule,
-                matcher,
-                listener,
-                hostname: hostname.clone(),
+            (0..=u16::MAX).zip(&route.rules).flat_map(move |(index, rule)| {
+                (0..=u16::MAX).zip(&rule.matchers).map(move |(at, matcher)| Entry {
+                    route: route.clone(),
+                    rule: rule.clone(),
+                    position: (index, at),
+                    listener,
+                    hostname: hostname.clone(),
+                    kind: matcher.kind,
+                    literal: matcher.literal.clone(),
+                    is_plain: matcher.is_plain(),
+                })
             })
         })
     }
 
-    fn get(&self) -> (&Rule, &Matcher) {
-        let rule = &self.route.rules[self.rule as usize];
-        (rule, &rule.matchers[self.matcher as usize])
+    fn matcher(&self) -> &Matcher {
+        &self.rule.matchers[usize::from(self.position.1)]
+    }
+
+    fn is_for(&self, owner: Option<&str>) -> bool {
+        owner.is_none_or(|owner| !matches!(&self.route.spec.standing, Standing::Owner(own) if *owner != **own))
     }
 
     fn rank(&self) -> impl Ord {
+        let Route { key, spec, .. } = &*self.route;
         // On a tenant's Gateway, only the redirect is open to all hosts, and it gives way.
-        (
-            self.get().1.rank(),
-            self.route.spec.standing == Standing::Open,
-            &self.route.spec.created,
-            &self.route.key,
-            self.rule,
-            self.matcher,
-        )
+        (self.matcher().rank(), spec.standing == Standing::Open, &spec.created, key, self.position)
     }
 }
 
@@ -74,30 +81,30 @@ impl Table {
         (host, owner): (&str, Option<&str>),
         path: &str,
         accepts: impl Fn(&Matcher) -> bool,
-    ) -> Option<(&Rule, &Matcher)> {
+    ) -> Option<(&Rule, &str)> {
         hostname::candidates(host).find_map(|host| {
             let host_slot = self.hasher.hash_one((listener, host));
             self.probes.get(&host_slot)?.iter().find_map(|&((kind, Reverse(length)), _)| {
-                let literal = match path.split_at_checked(length)? {
+                let literal = match path.split_at_checked(length as usize)? {
                     (literal, "") => literal,
                     (literal, rest) if kind != PathKind::Exact && rest.starts_with('/') => literal,
                     _ => return None,
                 };
-                self.entries.get(&self.hasher.hash_one((host_slot, kind, literal)))?.iter().find_map(|entry| {
-                    let (rule, matcher) = entry.get();
-                    let is_it = (entry.listener, hostname::index_key(&entry.hostname), matcher.kind, &*matcher.literal)
-                        == (listener, host, kind, literal);
-                    let may_have_it = !matches!(&entry.route.spec.standing, Standing::Owner(own) if owner.is_some_and(|owner| *owner != **own));
-(is_it && may_have_it && accepts(matcher)).then_some((rule, matcher))
-                })
+                let found =
+                    self.entries.get(&self.hasher.hash_one((host_slot, kind, literal)))?.iter().find(|entry| {
+                        (entry.listener, hostname::index_key(&entry.hostname), entry.kind, &*entry.literal)
+                            == (listener, host, kind, literal)
+                            && entry.is_for(owner)
+                            && (entry.is_plain || accepts(entry.matcher()))
+                    })?;
+                Some((&*found.rule, &*found.literal))
             })
         })
     }
 
-    fn place(&self, entry: &Entry) -> (u64, Probe, u64) {
-        let Matcher { kind, literal, .. } = entry.get().1;
-        let host_slot = self.hasher.hash_one((entry.listener, hostname::index_key(&entry.hostname)));
-        (host_slot, (*kind, Reverse(literal.len())), self.hasher.hash_one((host_slot, *kind, &**literal)))
+    fn place(&self, Entry { listener, hostname, kind, literal, .. }: &Entry) -> (u64, Probe, u64) {
+        let host_slot = self.hasher.hash_one((*listener, hostname::index_key(hostname)));
+        (host_slot, (*kind, Reverse(literal.len() as u32)), self.hasher.hash_one((host_slot, *kind, &**literal)))
     }
 
     pub fn insert(&mut self, route: &Arc<Route>) {
@@ -125,9 +132,9 @@ impl Table {
     }
 }
 
-/// Copies the list only if an older snapshot shares it, and drops it once it is empty.
-fn edit<T: Clone>(map: &mut Map<u64, Arc<Vec<T>>>, slot: u64, change: impl FnOnce(&mut Vec<T>)) {
-    let list = Arc::make_mut(map.entry(slot).or_insert_with(|| Vec::with_capacity(1).into()));
+/// Drops the list once it is empty.
+fn edit<T: Clone>(map: &mut Map<u64, List<T>>, slot: u64, change: impl FnOnce(&mut List<T>)) {
+    let list = map.shard_mut(&slot).entry(slot).or_default();
     change(list);
     if list.is_empty() {
         map.remove(&slot);
