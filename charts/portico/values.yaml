@@ -79,3 +79,12 @@ functions:
     resources: {}
     # Further pod templates, by name.
     strategies: {}
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs. The first scrapes the controller and every Gateway's proxies.
+  podMonitor: {enabled: false, interval: 30s}
+  alerts: {enabled: false}
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: {enabled: false}
+  # On all three, for your Prometheus to select them by.
+  labels: {}

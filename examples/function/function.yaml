@@ -1,3 +1,5 @@
+# For the namespace `default`. With no DNS for the domain, take the address from `kubectl get gateway fn`, and:
+#   curl http://ADDRESS/ -H "host: hello.default.fn.example.net"
 apiVersion: portico.dev/v1alpha1
 kind: FunctionGateway
 metadata: {name: fn}

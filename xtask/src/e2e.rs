@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use crate::{
     cluster::{self, Cluster},
-    image,
-    shell::{Artifacts, Run},
+    dist, image,
+    shell::{self, Artifacts, Run, command},
 };
 
 #[derive(clap::Args)]
@@ -22,6 +22,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let built = Artifacts::for_tests("--test cluster --test files")?;
     let backend = image::test_backend()?;
+    let receiver = shell::output_folder("tools")?.join("otlp");
+    command("go -C tests/otlp build -o").arg(&receiver).run()?;
     let cluster = Cluster::start(&args.cluster)?;
     cluster.load(&backend)?;
     if cluster.is_own() {
@@ -29,7 +31,10 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let suite = |name: &str, selection: &str| {
         let mut tests = cluster.command(built.executable(name)?);
-        tests.env("GATEWAY_API", cluster::gateway_api()?).env("PORTICO_ROOT", crate::shell::root());
+        tests
+            .env("GATEWAY_API", cluster::gateway_api()?)
+            .env("PORTICO_ROOT", shell::root())
+            .env("OTLP_RECEIVER", &receiver);
         tests.args(selection.split_whitespace()).args(&args.filters).run().inspect_err(|_| cluster.show_logs())
     };
     suite("cluster", "--test-threads=3 --skip alone::")?;
@@ -38,6 +43,9 @@ pub fn run(args: &Args) -> Result<()> {
     suite("files", if args.full { "--ignored --test-threads=8" } else { "--ignored --skip long_" })?;
     if args.full {
         suite("cluster", "--ignored --test-threads=1")?;
+    }
+    if args.full && args.filters.is_empty() {
+        dist::try_out()?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod bench;
 mod cluster;
 mod conformance;
+mod dist;
 mod e2e;
 mod image;
 mod shell;
@@ -15,6 +16,8 @@ use portico_api::{Kind, crd};
 enum Task {
     /// Pack a release build into target/image/portico.tar, tagged localhost/portico:dev.
     Image,
+    /// Pack a release build, the chart, completions and the manual into target/dist.
+    Dist,
     /// Run Portico's own tests on a real cluster.
     E2e(e2e::Args),
     /// Run the official Gateway API conformance suite on a real cluster.
@@ -29,6 +32,7 @@ fn main() -> Result<()> {
     std::env::set_current_dir(shell::root())?;
     match Task::parse() {
         Task::Image => image::portico(&shell::release_build()?).map(|path| println!("{}", path.display())),
+        Task::Dist => dist::tarball().map(|path| println!("{}", path.display())),
         Task::E2e(args) => e2e::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Bench(args) => bench::run(&args),

@@ -27,6 +27,16 @@ pub fn command(words: &str) -> Command {
     command
 }
 
+pub fn cargo(arguments: &str) -> Command {
+    let mut cargo = command(&format!("cargo {arguments}"));
+    // Build scripts watch the variables that cargo set for this program, and would run again.
+    let is_inherited = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)) {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
 pub trait Run {
     fn run(&mut self) -> Result<()>;
     fn read(&mut self) -> Result<String>;
@@ -52,12 +62,7 @@ pub struct Artifacts(Vec<Value>);
 
 impl Artifacts {
     pub fn build(arguments: &str) -> Result<Self> {
-        let mut cargo = command(&format!("cargo {arguments} --message-format json-render-diagnostics"));
-        // Build scripts watch the variables that cargo set for this program, and would run again.
-        let is_inherited = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)) {
-            cargo.env_remove(name);
-        }
+        let mut cargo = cargo(&format!("{arguments} --message-format json-render-diagnostics"));
         Ok(Self(cargo.read()?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
     }
 

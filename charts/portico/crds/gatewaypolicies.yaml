@@ -47,6 +47,20 @@
               "spec": {
                 "description": "How a Gateway, or one of its listeners, treats its clients. A listener's policy wins field by field.",
                 "properties": {
+                  "accessLog": {
+                    "description": "A line on standard output for each request, and for each TCP or TLS connection. Only for a whole Gateway.",
+                    "properties": {
+                      "format": {
+                        "description": "The default is JSON.",
+                        "enum": [
+                          "JSON",
+                          "Text"
+                        ],
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
                   "backendTimeouts": {
                     "description": "The defaults for backends whose rule and BackendPolicy set none.",
                     "properties": {
@@ -207,6 +221,37 @@
                         "type": "string"
                       }
                     },
+                    "type": "object"
+                  },
+                  "tracing": {
+                    "description": "An OpenTelemetry span for each sampled request. Only for a whole Gateway.",
+                    "properties": {
+                      "followCaller": {
+                        "description": "Whether a caller's traceparent decides on sampling. The default is true.",
+                        "type": "boolean"
+                      },
+                      "sampleOneIn": {
+                        "description": "One request in so many is sampled. The default is 1.",
+                        "maximum": 1000000000,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "serviceName": {
+                        "description": "The spans' service.name. The default is the Gateway's NAME.NAMESPACE.",
+                        "maxLength": 253,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "url": {
+                        "description": "An OTLP/HTTP receiver, such as http://collector:4318. With no path, /v1/traces is used.",
+                        "maxLength": 2048,
+                        "minLength": 1,
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "url"
+                    ],
                     "type": "object"
                   }
                 },

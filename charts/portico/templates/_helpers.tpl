@@ -26,3 +26,10 @@ name: portico
 labels:
   {{- include "portico.labels" . | nindent 2 }}
 {{- end }}
+
+{{- define "portico.monitoringMetadata" -}}
+{{ include "portico.metadata" . }}
+  {{- with .Values.monitoring.labels }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use portico_ir::names::{share, shared};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -43,6 +44,7 @@ impl Service {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServicePort {
+    #[serde(deserialize_with = "shared")]
     pub name: Name,
     pub port: u16,
     pub protocol: PortProtocol,
@@ -93,7 +95,11 @@ impl EndpointSlice {
         }
 
         let slice: Slice = decode(json)?;
-        let ports = slice.ports.into_iter().flatten().filter_map(|p| Some((p.name.unwrap_or_default(), p.port?)));
+        let ports = slice
+            .ports
+            .into_iter()
+            .flatten()
+            .filter_map(|p| Some((share(p.name.as_deref().unwrap_or_default()), p.port?)));
         // Kubernetes gives no meaning to any address but the first, nor to FQDN slices.
         let endpoints = slice.endpoints.into_iter().flatten().filter_map(|Entry { addresses, conditions }| {
             let ready = conditions.ready.unwrap_or(true);

@@ -54,6 +54,7 @@ pub struct Meta {
     pub uid: Name,
     pub generation: i64,
     /// RFC 3339 in UTC, so that text order is time order. Empty when the object has none.
+    #[serde(deserialize_with = "portico_ir::names::shared")]
     pub creation_timestamp: Name,
     pub deletion_timestamp: Option<Name>,
     /// The uid of the owner that controls it.

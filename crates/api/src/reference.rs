@@ -1,5 +1,6 @@
 //! References between objects, and the grants that let them cross namespaces.
 
+use portico_ir::names::{share, shared, shared_option};
 use serde::{Deserialize, Serialize};
 
 use crate::{GROUP, Kind, Name, NamespacedName};
@@ -9,7 +10,9 @@ use crate::{GROUP, Kind, Name, NamespacedName};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Reference {
+    #[serde(deserialize_with = "shared")]
     pub group: Name,
+    #[serde(deserialize_with = "shared_option")]
     pub kind: Option<Name>,
     pub namespace: Option<Name>,
     pub name: Name,
@@ -37,10 +40,13 @@ impl Reference {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ParentReference {
+    #[serde(deserialize_with = "shared")]
     pub group: Name,
+    #[serde(deserialize_with = "shared")]
     pub kind: Name,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "shared_option", skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Name>,
+    #[serde(deserialize_with = "shared")]
     pub name: Name,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub section_name: Option<Name>,
@@ -50,7 +56,7 @@ pub struct ParentReference {
 
 impl Default for ParentReference {
     fn default() -> Self {
-        let (group, kind) = (GROUP.into(), Kind::Gateway.name().into());
+        let (group, kind) = (share(GROUP), share(Kind::Gateway.name()));
         Self { group, kind, namespace: None, name: Name::default(), section_name: None, port: None }
     }
 }

@@ -44,6 +44,7 @@ pub struct Match {
 pub struct PathMatch {
     #[serde(rename = "type")]
     pub kind: PathMatchType,
+    #[serde(deserialize_with = "portico_ir::names::shared_option")]
     pub value: Option<Name>,
 }
 

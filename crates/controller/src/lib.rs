@@ -13,6 +13,7 @@ mod provision;
 mod referenced;
 mod scaler;
 mod status;
+mod survey;
 mod wait;
 
 use std::{
@@ -37,6 +38,7 @@ use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 
 pub use self::{
     mesh::MeshOptions,
+    survey::Survey,
     wait::{WaitError, wait_until_live},
 };
 pub use portico_tenants::Options as TenantOptions;

@@ -155,7 +155,7 @@ impl Pipeline {
             .resources
             .keys()
             .filter(|key| matches!(key.kind, portico_ir::Kind::Listener | portico_ir::Kind::Host));
-        let changed_listeners = listeners.map(|key| key.gateway.clone()).collect();
+        let changed_listeners = listeners.cloned().collect();
         store.publish(output.resources);
         self.outputs.members.open();
         self.outputs.scaler.set_rules(output.scalers);

@@ -4,9 +4,10 @@ mod board;
 mod events;
 mod live;
 mod merge;
+mod stored;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -24,7 +25,7 @@ use tokio::{
 };
 
 use self::board::{Board, Write};
-pub(crate) use self::{board::Stored, live::LIVE};
+pub(crate) use self::{live::LIVE, stored::Stored};
 use crate::{
     backoff::{self, bounded},
     lease::while_leading,
@@ -55,16 +56,18 @@ impl Writer {
     pub fn update(
         &self,
         stored: HashMap<ObjectKey, Option<Stored>>,
-        wanted: BTreeMap<ObjectKey, Option<Status>>,
+        wanted: BTreeMap<ObjectKey, Option<Arc<Status>>>,
         ready: Vec<(NamespacedName, Vec<Name>)>,
-        changed_listeners: HashSet<Name>,
+        changed_listeners: Vec<portico_ir::Key>,
     ) {
         let mut board = lock(&self.board);
         stored.into_iter().for_each(|(key, stored)| board.set_stored(key, stored));
         wanted.into_iter().for_each(|(key, wanted)| board.set_wanted(key, wanted));
         ready.into_iter().for_each(|(gateway, pods)| board.set_ready(&gateway, pods));
         // A listener can start or stop a route's traffic, and change nothing else about the route.
-        changed_listeners.iter().for_each(|gateway| board.mark_routes(gateway));
+        changed_listeners.iter().for_each(|key| {
+            board.mark_routes(&key.gateway, (key.kind == portico_ir::Kind::Listener).then_some(&key.name))
+        });
         self.wake.notify_one();
     }
 

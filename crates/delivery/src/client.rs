@@ -88,21 +88,24 @@ impl Client {
     }
 
     async fn follow(&self, mut apply: impl AsyncFnMut(Transaction) -> Vec<Key>) {
-        let (mut cache, mut stored) = Cache::open(self.options.cache_file.clone());
+        let mut cache = Cache::new(self.options.cache_file.clone());
         let (mut delay, mut last_cause) = (FIRST_RETRY, String::new());
         loop {
             let (started, before) = (Instant::now(), self.transactions.get());
             let Err(error) = self.receive(&mut cache, &mut apply).await;
             self.connected.set(0);
+            cache.abandon();
             self.stalls.inc_by(matches!(error, Error::Stalled).into());
             if self.transactions.get() > before || last_cause != error.to_string() {
                 last_cause = error.to_string();
                 tracing::warn!(controller = self.options.controller, %error, "no config stream; trying again");
             }
             // The stored config may be old, so it is used only when no controller has a better one.
-            if let Some(changes) = stored.take().filter(|_| self.transactions.get() == 0) {
+            if let Some(changes) = (self.transactions.get() == 0).then(|| cache.stored()).flatten() {
                 tracing::info!("serving the stored config");
-                self.apply(changes, &mut apply).await;
+                let mut arrived = Arrived::default();
+                changes.into_iter().for_each(|change| arrived.add(change));
+                self.apply(arrived, &mut apply).await;
             }
             delay = if started.elapsed() > LONGEST_RETRY * 2 { FIRST_RETRY } else { (delay * 2).min(LONGEST_RETRY) };
             sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
@@ -115,13 +118,17 @@ impl Client {
         apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>,
     ) -> Result<std::convert::Infallible, Error> {
         let mut wire = self.connect(&self.options.controller, false).await?;
-        let (mut changes, mut demand) = (Vec::new(), self.demand());
+        let (mut arrived, mut demand) = (Arrived::default(), self.demand());
+        let running = || (self.transactions.get() > 0).then(|| self.hashes.borrow());
         loop {
             match self.next_frame(&mut wire, &mut demand).await? {
-                FromController::Change(change) => changes.push(change),
+                FromController::Change(change) => {
+                    cache.stage(&change, running().as_deref());
+                    arrived.add(change);
+                }
                 FromController::Commit => {
-                    cache.record(&changes, self.transactions.get() == 0);
-                    let keys = self.apply(std::mem::take(&mut changes), apply).await;
+                    cache.commit(running().as_deref());
+                    let keys = self.apply(std::mem::take(&mut arrived), apply).await;
                     self.report(&mut wire, keys).await?;
                     if self.connected.set(1) == 0 {
                         tracing::info!("in step with the controller");
@@ -167,22 +174,24 @@ impl Client {
         }
     }
 
-    async fn apply(&self, changes: Vec<Change>, apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>) -> Vec<Key> {
-        let hashes: Vec<_> =
-            changes.iter().map(|change| (change.key.clone(), change.value.as_ref().map(|value| value.0))).collect();
-        let transaction =
-            changes.into_iter().filter_map(|change| decode(change, &mut self.undecodable.borrow_mut())).collect();
+    async fn apply(
+        &self,
+        Arrived { transaction, hashes, undecodable }: Arrived,
+        apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>,
+    ) -> Vec<Key> {
         self.unopened.replace(apply(transaction).await);
         self.transactions.inc();
-        let mut known = self.hashes.borrow_mut();
+        let (mut known, mut failing) = (self.hashes.borrow_mut(), self.undecodable.borrow_mut());
         let note = |(key, hash): (Key, Option<Hash>)| {
             match hash {
                 Some(hash) => known.insert(key.clone(), hash),
                 None => known.remove(&key),
             };
+            failing.remove(&key);
             key
         };
         let keys: Vec<_> = hashes.into_iter().map(note).collect();
+        failing.extend(undecodable);
         self.unreported.borrow_mut().iter_mut().for_each(|unreported| unreported.extend(keys.iter().cloned()));
         self.applied.notify_one();
         keys
@@ -256,15 +265,26 @@ impl Client {
     }
 }
 
-/// Rules fail closed as they decode. Anything else that cannot be decoded is taken away, so that what needs it fails;
-/// except a route, whose requests would then fall to a broader one.
-fn decode(Change { key, value }: Change, undecodable: &mut BTreeSet<Key>) -> Option<(Key, Option<ir::Resource>)> {
-    undecodable.remove(&key);
-    let Some((_, raw)) = value else { return Some((key, None)) };
-    let resource = serde_json::from_str(raw.get()).ok();
-    if resource.is_none() {
-        tracing::error!(resource = %key, "cannot be decoded");
-        undecodable.insert(key.clone());
+/// A transaction so far.
+#[derive(Default)]
+struct Arrived {
+    transaction: Transaction,
+    hashes: Vec<(Key, Option<Hash>)>,
+    undecodable: Vec<Key>,
+}
+
+impl Arrived {
+    /// Rules fail closed as they decode. Anything else that cannot be decoded is taken away, so that what needs it fails;
+    /// except a route, whose requests would then fall to a broader one.
+    fn add(&mut self, Change { key, value }: Change) {
+        self.hashes.push((key.clone(), value.as_ref().map(|value| value.0)));
+        let resource = value.map(|(_, raw)| serde_json::from_str(raw.get())).transpose();
+        if resource.is_err() {
+            tracing::error!(resource = %key, "cannot be decoded");
+            self.undecodable.push(key.clone());
+        }
+        if resource.is_ok() || key.kind != ir::Kind::Route {
+            self.transaction.push((key, resource.ok().flatten()));
+        }
     }
-    (resource.is_some() || key.kind != ir::Kind::Route).then_some((key, resource))
 }

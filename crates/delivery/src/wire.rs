@@ -101,3 +101,23 @@ impl Wire {
         serde_json::from_slice(&frame.ok_or(Error::Closed)??).map_err(|error| Error::Decode(error.column()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reads_and_writes_alike<Frame: Serialize + DeserializeOwned>(file: &str) {
+        for release in portico_testkit::surface::releases() {
+            for line in std::fs::read_to_string(release.join(file)).unwrap().lines() {
+                assert_eq!(serde_json::to_string(&serde_json::from_str::<Frame>(line).unwrap()).unwrap(), line);
+            }
+        }
+    }
+
+    #[test]
+    fn the_frames_of_each_release_are_still_spoken() {
+        reads_and_writes_alike::<FromProxy>("from-proxy.jsonl");
+        reads_and_writes_alike::<FromController>("from-controller.jsonl");
+        assert_eq!(portico_ir::SCHEMA_VERSION, 1, "the server must go on accepting the version before");
+    }
+}

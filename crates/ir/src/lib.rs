@@ -9,6 +9,7 @@ mod filter;
 pub mod hostname;
 pub mod jwks;
 mod listener;
+pub mod names;
 pub mod path;
 pub mod pattern;
 pub mod policy;
@@ -40,12 +41,20 @@ pub enum Kind {
 /// Names one resource. Names are unique within their Gateway, which is also the unit of delivery.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
+    #[serde(deserialize_with = "names::shared")]
     pub gateway: Name,
     pub kind: Kind,
     pub name: Name,
 }
 
 impl Key {
+    /// A route's namespace, name and kind.
+    pub fn route(&self) -> [&str; 3] {
+        let (name, kind) = self.name.split_once(' ').unwrap_or((&self.name, ""));
+        let (namespace, name) = name.split_once('/').unwrap_or(("", name));
+        [namespace, name, kind]
+    }
+
     pub fn sibling(&self, kind: Kind, name: &Name) -> Key {
         Key { gateway: self.gateway.clone(), kind, name: name.clone() }
     }
@@ -60,7 +69,7 @@ impl fmt::Display for Key {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Resource {
     /// Marks that the Gateway exists, even when it has nothing to serve.
-    Gateway(Gateway),
+    Gateway(Arc<Gateway>),
     Certificate(Arc<Certificate>),
     Listener(Arc<Listener>),
     Host(Arc<Host>),
@@ -82,6 +91,24 @@ pub struct Gateway {
     pub drain_delay_ms: Option<u64>,
     pub drain_timeout_ms: Option<u64>,
     pub log_level: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access_log: Option<LogFormat>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracing: Option<Arc<Tracing>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LogFormat {
+    Json,
+    Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tracing {
+    pub url: policy::Url,
+    pub service_name: Name,
+    pub sample_one_in: u32,
+    pub follows_caller: bool,
 }
 
 /// Changes that take effect together. `None` removes a resource.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
-use crate::{Filter, Name, Private};
+use crate::{Filter, Name, Private, names::shared};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     /// Between equal matches, the older route wins, and then the one whose name sorts first.
+    #[serde(deserialize_with = "shared")]
     pub created: Name,
     pub attachments: Vec<Attachment>,
     pub rules: Arc<[Rule]>,
@@ -35,6 +36,7 @@ impl Standing {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attachment {
+    #[serde(deserialize_with = "shared")]
     pub listener: Name,
     /// The route's own hostnames that the listener admits. An empty name stands for any host.
     pub hostnames: Vec<Name>,
@@ -44,12 +46,19 @@ pub struct Attachment {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "UndecodedRule")]
 pub struct Rule {
+    /// Its place in the route as written, where some rules may be invalid.
+    pub index: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<Name>,
     pub matches: Vec<Match>,
     pub action: Action,
 }
 
 #[derive(Deserialize)]
 struct UndecodedRule {
+    #[serde(default)]
+    index: u16,
+    name: Option<Name>,
     #[serde(deserialize_with = "decodable")]
     matches: Option<Vec<Match>>,
     #[serde(deserialize_with = "decodable")]
@@ -62,9 +71,12 @@ fn decodable<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) ->
 
 impl From<UndecodedRule> for Rule {
     fn from(rule: UndecodedRule) -> Self {
-        match rule.matches {
-            Some(matches) => Rule { matches, action: rule.action.unwrap_or_default() },
-            None => Rule { matches: vec![Match::default()], action: Action::default() },
+        let action = rule.action.filter(|_| rule.matches.is_some()).unwrap_or_default();
+        Rule {
+            index: rule.index,
+            name: rule.name,
+            matches: rule.matches.unwrap_or_else(|| vec![Match::default()]),
+            action,
         }
     }
 }
@@ -88,7 +100,7 @@ pub struct Match {
 pub enum PathMatch {
     Exact(Name),
     /// Whole segments, with no trailing slash: the empty prefix matches every path.
-    Prefix(Name),
+    Prefix(#[serde(deserialize_with = "shared")] Name),
     Regex(Name),
 }
 
@@ -185,6 +197,6 @@ mod tests {
         assert_eq!((&rule.matches[0].path, &rule.action), (&PathMatch::Prefix("/admin".into()), &Action::default()));
 
         let rule = decode(json!({"matches": [{"new": 1}], "action": {"backends": backends}}));
-        assert_eq!(rule, Rule { matches: vec![Match::default()], action: Action::default() });
+        assert_eq!((rule.matches, rule.action), (vec![Match::default()], Action::default()));
     }
 }

@@ -1,14 +1,17 @@
 //! `portico check`.
 
 use std::{
+    collections::BTreeMap,
     io::{BufWriter, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
 use portico_api::{Name, status::Status};
-use portico_manifest::{Document, Manifests};
-use portico_translate::{Mode, Settings, Translator};
+use portico_ir::{Key, Resource};
+use portico_manifest::{Diagnostic, Document, Manifests, Severity};
+use portico_proxy::inspect::Inspector;
+use portico_translate::{Mode, Output, Settings, Translator};
 use serde_json::Value;
 
 use crate::report::{self, complain};
@@ -44,10 +47,12 @@ pub fn run(args: Args) -> ExitCode {
     for (key, document) in reload.changes {
         translator.set(key, document.map(|document| document.object.clone()));
     }
-    let statuses = translator.take_output().statuses;
+    let Output { statuses, resources, .. } = translator.take_output();
+    drop(translator);
+    warn_of_dead_rules(resources, &manifests);
     let documents = manifests.objects().values().filter(|document| document.key.kind.has_status());
     let objects: Vec<_> =
-        documents.map(|document| (&**document, statuses.get(&document.key).and_then(Option::as_ref))).collect();
+        documents.map(|document| (&**document, statuses.get(&document.key).and_then(Option::as_deref))).collect();
     let problems = objects.iter().filter(|(_, status)| status.is_some_and(report::has_problem)).count();
 
     let mut output = BufWriter::new(std::io::stdout().lock());
@@ -56,6 +61,22 @@ pub fn run(args: Args) -> ExitCode {
         Format::Json => print_json(&mut output, &objects),
     };
     ExitCode::from(if manifests.has_errors() { 2 } else { u8::from(problems > 0) })
+}
+
+fn warn_of_dead_rules(resources: BTreeMap<Key, Option<Resource>>, manifests: &Manifests) {
+    let routes = resources
+        .into_iter()
+        .filter_map(|(key, resource)| Some((key, resource.filter(|one| matches!(one, Resource::Route(_)))?)));
+    for (rule, cause) in Inspector::new(routes).iter().flat_map(Inspector::dead_rules) {
+        let Some(document) = manifests.objects().get(&portico_inspect::object_of(&rule.route)) else { continue };
+        complain(Diagnostic {
+            place: document.place.clone(),
+            severity: Severity::Warning,
+            subject: format!("{}: spec.rules[{}]", document.key, rule.rule.index),
+            message: format!("can never match, because {cause}"),
+            suggestion: "remove it, or change its matches".into(),
+        });
+    }
 }
 
 fn print_text(

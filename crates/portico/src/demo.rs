@@ -18,7 +18,7 @@ use crate::{
     run::{Serving, serve},
 };
 
-const MANIFESTS: &str = include_str!("demo.yaml");
+const MANIFESTS: &str = include_str!("../../../examples/demo/gateway.yaml");
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -8,11 +8,13 @@ mod process;
 mod proxy;
 mod report;
 mod run;
+mod source;
+mod tools;
 mod wait;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -39,6 +41,16 @@ enum Command {
     /// Exits with 0 if there is nothing to fix, with 1 if a condition reports a problem, and with 2 if a file is
     /// unreadable or an API server would refuse it.
     Check(check::Args),
+    /// Show where a request goes, and why.
+    Explain(tools::ExplainArgs),
+    /// List example requests, and the conditions, that a change affects.
+    ///
+    /// Exits with 0 if there are none, with 1 if there are some, and with 2 if something cannot be read.
+    Diff(tools::DiffArgs),
+    /// Draw Gateways, listeners, routes and backends as a tree, with their problems.
+    Status(tools::StatusArgs),
+    /// Print a script that completes commands in a shell.
+    Completions { shell: clap_complete::Shell },
     /// Wait until every ready proxy serves a route's current generation.
     Wait(wait::Args),
     /// Run the controller in a cluster. The Helm chart starts it.
@@ -54,6 +66,15 @@ fn main() -> ExitCode {
     process::init(cli.log_level);
     let outcome = match cli.command {
         Command::Check(args) => Ok(check::run(args)),
+        Command::Explain(args) => tools::explain(args),
+        Command::Diff(args) => tools::diff(args),
+        Command::Status(args) => tools::status(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "portico", &mut script);
+            report::say(String::from_utf8_lossy(&script).trim_end());
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Demo(args) => process::block_on(0, demo::run(args)),
         Command::Run(args) => process::block_on(0, run::run(args)),
         Command::Wait(args) => process::block_on(0, wait::run(args)),
@@ -61,6 +82,7 @@ fn main() -> ExitCode {
         Command::Capture(args) => proxy::capture(&args),
         Command::Controller(args) => process::block_on(2, controller::run(*args)),
     };
+    process::flush_log();
     outcome.unwrap_or_else(|error| {
         report::complain(format_args!("error: {error}"));
         ExitCode::from(2)

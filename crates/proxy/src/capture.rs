@@ -83,7 +83,7 @@ async fn sniff(client: &mut TcpStream, start: &mut BytesMut) -> bool {
 }
 
 /// `None` while it could still become one. HTTP/2's preface begins with such a line too.
-fn is_request_line(start: &[u8]) -> Option<bool> {
+pub(crate) fn is_request_line(start: &[u8]) -> Option<bool> {
     let line = memchr::memchr(b'\n', start).map(|end| start[..end].trim_ascii_end());
     let mut parts = line.unwrap_or(start).splitn(3, |byte| *byte == b' ');
     let (method, target) = (parts.next()?, parts.next().unwrap_or_default());

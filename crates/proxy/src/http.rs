@@ -5,8 +5,9 @@ mod connection;
 mod filters;
 mod handler;
 pub(crate) mod headers;
-mod heads;
+pub(crate) mod heads;
 mod policy;
+mod preview;
 mod request;
 mod request_body;
 mod response;
@@ -16,7 +17,8 @@ pub(crate) use self::{
     connection::serve,
     filters::Filter,
     headers::is_grpc,
-    policy::{Buckets, Policy, PolicyState},
+    policy::{Buckets, Policy, PolicyState, Server},
+    preview::preview,
     request_body::{Chunk, RequestBody},
     session::Session,
 };

@@ -8,10 +8,14 @@ mod alarm;
 mod capture;
 mod error;
 mod framing;
+#[doc(hidden)]
+pub mod fuzz;
 mod gate;
 mod http;
+pub mod inspect;
 pub mod limits;
 mod metrics;
+mod observe;
 mod proxy_protocol;
 pub mod redirect;
 mod relay;
@@ -35,7 +39,7 @@ use futures::FutureExt;
 use portico_ir::{self as ir, Port};
 use prometheus_client::registry::Registry;
 
-pub use crate::gate::Gates;
+pub use crate::{gate::Gates, observe::Pipe};
 use crate::{
     snapshot::{Builder, Snapshot},
     worker::{Command, Handle, Phase},
@@ -65,10 +69,11 @@ impl Proxy {
         socket::raise_file_limit();
         let verdicts = Arc::default();
         let workers = (0..options.threads.get())
-            .map(|index| Handle::spawn(index, Arc::clone(&verdicts)))
+            .map(|index| Handle::spawn((index, options.threads.get()), Arc::clone(&verdicts)))
             .collect::<io::Result<Vec<_>>>()?;
         registry.register_collector(Box::new(metrics::Totals(workers.iter().map(Handle::counters).collect())));
         let builder = Builder::new(options.capture).map_err(io::Error::other)?;
+        registry.register_collector(Box::new(builder.route_counters.clone()));
         Ok(Self { bind: options.bind, builder, published: Arc::default(), bound: BTreeSet::new(), workers })
     }
 
@@ -110,6 +115,7 @@ impl Proxy {
             drain_delay_ms: first.drain_delay_ms.or(next.drain_delay_ms),
             drain_timeout_ms: first.drain_timeout_ms.or(next.drain_timeout_ms),
             log_level: first.log_level.or(next.log_level),
+            ..first
         })
     }
 
@@ -129,7 +135,10 @@ impl Proxy {
     /// Stops accepting, and waits for the work in progress. Returns whether it ended in time.
     /// Config can still be applied meanwhile.
     pub fn stop(&self, timeout: Duration) -> impl Future<Output = bool> + use<> {
-        tokio::time::timeout(timeout, self.enter(Phase::Closing)).map(|outcome| outcome.is_ok())
+        tokio::time::timeout(timeout, self.enter(Phase::Closing)).map(|outcome| {
+            observe::flush();
+            outcome.is_ok()
+        })
     }
 
     fn enter(&self, phase: Phase) -> impl Future + use<> {

@@ -1,11 +1,14 @@
 //! Counters that each thread keeps for itself, and that are added up when scraped.
 
+mod routes;
+
 use std::{
     fmt,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use prometheus_client::{
@@ -14,7 +17,11 @@ use prometheus_client::{
     metrics::MetricType,
 };
 
+pub(crate) use self::routes::{RouteCounters, Routes};
 use crate::error::Error;
+
+/// The upper bounds of the histogram's buckets, in milliseconds.
+const BUCKETS: [u32; 13] = [1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000];
 
 /// It has one writer, so it needs no atomic addition.
 #[derive(Debug, Default)]
@@ -22,7 +29,15 @@ pub(crate) struct Count(AtomicU64);
 
 impl Count {
     pub fn increment(&self) {
-        self.set(self.0.load(Relaxed) + 1);
+        self.add(1);
+    }
+
+    pub fn add(&self, amount: u64) {
+        self.set(self.get() + amount);
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
     }
 
     pub fn set(&self, value: u64) {
@@ -34,7 +49,9 @@ impl Count {
 #[repr(align(128))]
 pub(crate) struct Counters {
     /// By the status code's first digit.
-    pub responses: [Count; 10],
+    responses: [Count; 10],
+    response_times: [Count; BUCKETS.len() + 1],
+    response_micros: Count,
     pub errors: [Count; Error::ALL.len()],
     pub retries: Count,
     pub mirrors_dropped: Count,
@@ -43,6 +60,17 @@ pub(crate) struct Counters {
     pub store_failures: Count,
     pub backend_connections: Count,
     pub open_connections: Count,
+    pub log_lines_dropped: Count,
+    pub spans_dropped: Count,
+}
+
+impl Counters {
+    pub fn responded(&self, status: http::StatusCode, time: Duration) {
+        let micros = time.as_micros() as u64;
+        self.responses[usize::from(status.as_u16() / 100)].increment();
+        self.response_times[BUCKETS.iter().take_while(|bound| u64::from(**bound) * 1000 < micros).count()].increment();
+        self.response_micros.add(micros);
+    }
 }
 
 #[derive(Debug)]
@@ -50,7 +78,7 @@ pub(crate) struct Totals(pub Vec<Arc<Counters>>);
 
 impl Totals {
     fn sum(&self, count: impl Fn(&Counters) -> &Count) -> u64 {
-        self.0.iter().map(|counters| count(counters).0.load(Relaxed)).sum()
+        self.0.iter().map(|counters| count(counters).get()).sum()
     }
 }
 
@@ -70,7 +98,26 @@ impl Collector for Totals {
             let total = self.sum(|counters| &counters.errors[*error as usize]);
             family.encode_family(&[("reason", error.reason())])?.encode_counter::<NoLabelSet, _, u64>(&total, None)?;
         }
+        let bounds = BUCKETS.iter().map(|millis| f64::from(*millis) / 1000.0).chain([f64::MAX]);
+        let buckets: Vec<_> =
+            bounds.enumerate().map(|(at, bound)| (bound, self.sum(|c| &c.response_times[at]))).collect();
+        let (seconds, count) =
+            (self.sum(|c| &c.response_micros) as f64 / 1e6, buckets.iter().map(|(_, count)| count).sum());
+        encoder
+            .encode_descriptor(
+                "response_seconds",
+                "From a request's head to its response's",
+                None,
+                MetricType::Histogram,
+            )?
+            .encode_histogram::<NoLabelSet>(seconds, count, &buckets, None)?;
         for (name, help, total) in [
+            (
+                "access_log_dropped",
+                "Lines that found no room, because their reader was behind",
+                self.sum(|c| &c.log_lines_dropped),
+            ),
+            ("spans_dropped", "Spans that did not reach the collector", self.sum(|c| &c.spans_dropped)),
             ("retries", "Attempts after a request's first", self.sum(|c| &c.retries)),
             ("mirrors_dropped", "Mirrored requests that were not completed", self.sum(|c| &c.mirrors_dropped)),
             ("handshakes_failed", "Clients dropped before TLS was set up", self.sum(|c| &c.handshakes_failed)),

@@ -23,6 +23,7 @@ use crate::{
     error::Error,
     gate::Gate,
     limits,
+    observe::{Record, Trail},
     snapshot::Backend,
     upstream::{self, Lease},
 };
@@ -31,27 +32,41 @@ const BUFFER: usize = 16 << 10;
 
 /// `hello` is the start of a TLS connection that is passed through.
 pub(crate) async fn serve(accepted: Accepted, server_name: String, client: Stream, hello: Option<Bytes>) {
-    match Box::pin(connect(&accepted, &server_name, hello.is_some())).await {
+    let mut record =
+        Record::of_connection(&accepted.worker, accepted.peer.ip(), accepted.port.number, server_name.as_bytes());
+    match Box::pin(connect(&accepted, &server_name, hello.is_some(), record.as_deref_mut())).await {
         Ok((backend, _lease)) => {
             run((client, hello.unwrap_or_default()), (backend, Bytes::new()), limits::STREAM_IDLE).await
         }
-        Err(error) => accepted.worker.report(error, accepted.peer.ip()),
+        Err(error) => {
+            record.iter_mut().for_each(|record| record.error = Some(error));
+            accepted.worker.report(error, accepted.peer.ip())
+        }
     }
 }
 
-async fn connect(accepted: &Accepted, server_name: &str, is_encrypted: bool) -> Result<(Stream, Lease), Error> {
+async fn connect(
+    accepted: &Accepted,
+    server_name: &str,
+    is_encrypted: bool,
+    record: Option<&mut Record>,
+) -> Result<(Stream, Lease), Error> {
     let (worker, client) = (&accepted.worker, accepted.peer.ip());
     let snapshot = worker.snapshot();
     let (listener, rule) = snapshot.admit_stream(accepted.port, server_name, client)?;
+    let trail = record.map(|record| {
+        record.routed(rule, client);
+        &record.trail
+    });
     let backend = snapshot.choose_backend(rule)?;
     let (mut backend, connect_ms) = (backend.clone(), listener.settings.backend_timeouts.connect_ms);
     let Some(mut ticket) = backend.gate.as_ref().map(Gate::enter) else {
-        return dial(accepted, (&backend, None), connect_ms, is_encrypted).await;
+        return dial(accepted, (&backend, None), connect_ms, is_encrypted, trail).await;
     };
     loop {
         let only;
         (backend, only) = ticket.wait(worker, backend, None, None).await?;
-        match dial(accepted, (&backend, only), connect_ms, is_encrypted).await {
+        match dial(accepted, (&backend, only), connect_ms, is_encrypted, trail).await {
             Ok((stream, mut lease)) => {
                 lease.ticket = Some(ticket.into());
                 return Ok((stream, lease));
@@ -67,6 +82,7 @@ async fn dial(
     (backend, only): (&Backend, Option<SocketAddr>),
     connect_ms: Option<u64>,
     is_encrypted: bool,
+    trail: Option<&Trail>,
 ) -> Result<(Stream, Lease), Error> {
     let (worker, client) = (&accepted.worker, accepted.peer.ip());
     let (addresses, hash) = (worker.upstreams.addresses(backend).await, upstream::hash(backend, None, Some(client)));
@@ -76,6 +92,7 @@ async fn dial(
     loop {
         let turn = backend.wait_for_turn(None).await?;
         let lease = worker.upstreams.pick(backend, addresses, &tried, hash).ok_or(Error::NoEndpoints)?.holding(turn);
+        trail.inspect(|trail| trail.attempt(lease.address()));
         let tls = backend.tls.as_deref().filter(|_| !is_encrypted);
         match upstream::connect(worker, lease.address(), tls, patience).await {
             Ok(stream) => {

@@ -27,7 +27,7 @@ pub(crate) use self::{
     matcher::Matcher,
     rule::{Rule, WeightedBackend},
 };
-use crate::{error::Error, http::Policy, tls};
+use crate::{error::Error, http::Policy, inspect::Contender, observe::Observers, tls};
 
 /// Keeps "absent" apart from "present but invalid".
 pub(crate) fn optional<T, U>(spec: Option<T>, compile: impl FnOnce(T) -> Option<U>) -> Option<Option<U>> {
@@ -58,6 +58,7 @@ impl Id {
 pub(crate) struct Snapshot {
     pub version: u64,
     pub is_sidecar: bool,
+    pub observers: Option<Arc<Observers>>,
     /// With the number of listeners on each.
     ports: BTreeMap<Port, (Family, Arc<PortSettings>, usize)>,
     /// By the hash of port and hostname.
@@ -137,14 +138,28 @@ impl Snapshot {
     }
 
     /// With what its match took of the path.
-    pub fn route(&self, listener: &Listener, host: &str, request: &http::request::Parts) -> Option<(&Rule, &str)> {
+    pub fn route(&self, listener: &Listener, host: &str, request: &http::request::Parts) -> Option<(&Arc<Rule>, &str)> {
         self.routes.find(listener.id, (host, self.owner(listener, host)), request.uri.path(), |matcher| {
-            matcher.matches(request)
+            matcher.mismatch(request).is_none()
         })
     }
 
+    /// Every match on the port whose hostname covers the host.
+    pub fn contest(&self, listener: &Listener, host: &str, request: &http::request::Parts) -> Vec<Contender> {
+        let is_on_port = |id| {
+            self.listeners
+                .values()
+                .any(|other| other.id == id && other.port == listener.port && hostname::covers(&other.hostname, host))
+        };
+        self.routes.contest((listener.id, is_on_port), (host, self.owner(listener, host)), request)
+    }
+
+    pub fn dead_rules(&self) -> Vec<(Contender, String)> {
+        self.routes.dead_rules()
+    }
+
     /// The rule for a TCP or TLS connection, or a UDP session.
-    pub fn stream_rule(&self, port: Port, server_name: &str) -> Option<&Rule> {
+    pub fn stream_rule(&self, port: Port, server_name: &str) -> Option<&Arc<Rule>> {
         let listener = self.listener(port, server_name)?;
         self.routes
             .find(listener.id, (server_name, self.owner(listener, server_name)), "/", |_| true)
@@ -152,7 +167,12 @@ impl Snapshot {
     }
 
     /// The rule, if the policies let this client in.
-    pub fn admit_stream(&self, port: Port, server_name: &str, client: IpAddr) -> Result<(&Listener, &Rule), Error> {
+    pub fn admit_stream(
+        &self,
+        port: Port,
+        server_name: &str,
+        client: IpAddr,
+    ) -> Result<(&Listener, &Arc<Rule>), Error> {
         let (listener, rule) =
             self.listener(port, server_name).zip(self.stream_rule(port, server_name)).ok_or(Error::NoRoute)?;
         if listener.settings.is_broken {

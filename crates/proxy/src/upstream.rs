@@ -6,7 +6,7 @@ mod dns;
 mod endpoint;
 mod exchange;
 mod health;
-mod http1;
+pub(crate) mod http1;
 mod http2;
 pub(crate) mod unary;
 

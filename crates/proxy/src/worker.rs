@@ -19,12 +19,14 @@ use tokio::{
     sync::{Notify, mpsc, oneshot, watch},
     task::{JoinHandle, spawn_local},
 };
+use tokio_util::task::TaskTracker;
 
 use crate::{
     accept,
     error::Error,
     http::PolicyState,
     metrics::Counters,
+    observe::Exporter,
     snapshot::Snapshot,
     udp,
     upstream::{Prober, Upstreams, Verdicts},
@@ -54,7 +56,7 @@ pub(crate) struct Handle {
 
 impl Handle {
     /// The first thread also runs the health checks, and tells the others through `verdicts`.
-    pub fn spawn(index: usize, verdicts: Arc<watch::Sender<Verdicts>>) -> io::Result<Self> {
+    pub fn spawn((index, count): (usize, usize), verdicts: Arc<watch::Sender<Verdicts>>) -> io::Result<Self> {
         let (commands, inbox) = mpsc::channel(1);
         let counters = Arc::<Counters>::default();
         let shared = counters.clone();
@@ -63,7 +65,7 @@ impl Handle {
             match tokio::runtime::Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
-                    let worker = Rc::new(Worker { counters: shared, ..Worker::default() });
+                    let worker = Rc::new(Worker { counters: shared, place: (index, count), ..Worker::default() });
                     runtime.block_on(obey(
                         worker,
                         inbox,
@@ -100,6 +102,10 @@ pub(crate) struct Worker {
     pub policies: PolicyState,
     pub counters: Arc<Counters>,
     pub mirrors: Cell<usize>,
+    pub exporter: Exporter,
+    /// Its place among the threads, and their number.
+    pub place: (usize, usize),
+    chores: TaskTracker,
     connections: RefCell<HashMap<u64, Waker>>,
     next_connection: Cell<u64>,
     all_closed: Notify,
@@ -114,6 +120,11 @@ impl Worker {
     pub fn report(&self, error: Error, client: std::net::IpAddr) {
         tracing::debug!(%client, reason = error.reason(), "failed");
         self.counters.errors[error as usize].increment();
+    }
+
+    /// Runs work that a stop waits for, after the connections.
+    pub fn spawn_chore(&self, chore: impl Future<Output = ()> + 'static) {
+        self.chores.spawn_local(chore);
     }
 
     /// Runs a client's connection. Its task is woken when the phase changes, and a stop waits for it.
@@ -203,6 +214,8 @@ async fn obey(
                         while !worker.connections.borrow().is_empty() {
                             worker.all_closed.notified().await;
                         }
+                        worker.chores.close();
+                        worker.chores.wait().await;
                         let _ = done.send(());
                     });
                     continue;

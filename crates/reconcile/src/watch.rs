@@ -50,7 +50,10 @@ pub fn is_object_name(name: &str) -> bool {
 }
 
 pub fn name_of(metadata: &kube::api::ObjectMeta) -> NamespacedName {
-    NamespacedName::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
+    NamespacedName::new(
+        portico_ir::names::share(metadata.namespace.as_deref().unwrap_or_default()),
+        metadata.name.as_deref().unwrap_or_default(),
+    )
 }
 
 pub fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {

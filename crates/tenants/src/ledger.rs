@@ -149,3 +149,21 @@ impl Ledger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ledger_of_each_release_opens_whole() {
+        for release in portico_testkit::surface::releases() {
+            let secret: Value =
+                serde_json::from_slice(&std::fs::read(release.join("acme-ledger.json")).unwrap()).unwrap();
+            let entries = parse(&secret);
+            let entry = &entries[&format!("{ENTRY}edge-tls")];
+            assert_eq!((&json!(Entry::deserialize(entry).unwrap()), &secret["type"]), (entry, &FORMAT.into()));
+            assert!(<(String, instant_acme::AccountCredentials)>::deserialize(&entries["account"]).is_ok());
+            assert_eq!(Vec::<i64>::deserialize(&entries["placed"]).unwrap().len(), 1);
+        }
+    }
+}

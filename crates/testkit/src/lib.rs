@@ -8,6 +8,7 @@ pub mod load;
 pub mod manifests;
 pub mod pki;
 pub mod raw;
+pub mod surface;
 
 use std::time::Duration;
 

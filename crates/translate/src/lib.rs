@@ -8,7 +8,10 @@ mod features;
 mod pem;
 mod stages;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use portico_api::{
     Kind, Labels, Name, NamespacedName, Object, ObjectKey, parameters::GatewayParametersSpec, status::Status, tenant,
@@ -98,7 +101,7 @@ pub struct Scaler {
 #[derive(Debug, Default, PartialEq)]
 pub struct Output {
     pub resources: BTreeMap<ir::Key, Option<ir::Resource>>,
-    pub statuses: BTreeMap<ObjectKey, Option<Status>>,
+    pub statuses: BTreeMap<ObjectKey, Option<Arc<Status>>>,
     pub workloads: BTreeMap<NamespacedName, Option<Workload>>,
     /// By Deployment.
     pub scalers: BTreeMap<NamespacedName, Option<Scaler>>,
@@ -107,7 +110,7 @@ pub struct Output {
 
 /// The name of a Gateway in the IR.
 pub fn gateway_name(gateway: &NamespacedName) -> Name {
-    gateway.to_string().into()
+    ir::names::share(&gateway.to_string())
 }
 
 /// Where a route stands in the IR of one Gateway. The name sorts as the specification's tie-break does.

@@ -34,6 +34,10 @@ pub struct GatewayPolicySpec {
     pub drain: Option<Drain>,
     /// The proxies' log level. Only for a whole Gateway.
     pub log_level: Option<LogLevel>,
+    /// A line on standard output for each request, and for each TCP or TLS connection. Only for a whole Gateway.
+    pub access_log: Option<AccessLog>,
+    /// An OpenTelemetry span for each sampled request. Only for a whole Gateway.
+    pub tracing: Option<Tracing>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -115,4 +119,34 @@ pub enum LogLevel {
     Warn,
     Info,
     Debug,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AccessLog {
+    /// The default is JSON.
+    pub format: Option<LogFormat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum LogFormat {
+    #[serde(rename = "JSON")]
+    Json,
+    Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Tracing {
+    /// An OTLP/HTTP receiver, such as http://collector:4318. With no path, /v1/traces is used.
+    #[schemars(length(min = 1, max = 2048))]
+    pub url: Name,
+    /// The spans' service.name. The default is the Gateway's NAME.NAMESPACE.
+    #[schemars(length(min = 1, max = 253))]
+    pub service_name: Option<Name>,
+    /// One request in so many is sampled. The default is 1.
+    #[schemars(range(min = 1, max = 1_000_000_000))]
+    pub sample_one_in: Option<u32>,
+    /// Whether a caller's traceparent decides on sampling. The default is true.
+    pub follow_caller: Option<bool>,
 }

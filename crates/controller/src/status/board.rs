@@ -1,7 +1,7 @@
 //! For each object, the status that it has and the one that it should have. The latest value wins.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -15,7 +15,7 @@ use portico_translate::{gateway_name, is_mesh_scope, route_key};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{live, merge};
+use super::{Stored, live, merge};
 use crate::backoff;
 
 /// How long a write waits for lagging proxies, so that an edit costs one write rather than two.
@@ -23,27 +23,6 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// How long a new leader is given to find out for itself whether provisioning is refused.
 const SETTLING: Duration = Duration::from_secs(10);
-
-#[derive(Clone)]
-pub(crate) struct Stored {
-    pub(super) version: &'static str,
-    pub(super) uid: Box<str>,
-    pub(super) resource_version: Box<str>,
-    /// As JSON text, which is far smaller than a tree.
-    status: Box<str>,
-}
-
-impl Stored {
-    pub fn new(version: &'static str, object: &Value) -> Self {
-        let field = |name| object["metadata"][name].as_str().unwrap_or_default().into();
-        Self {
-            version,
-            uid: field("uid"),
-            resource_version: field("resourceVersion"),
-            status: object["status"].to_string().into(),
-        }
-    }
-}
 
 pub(super) struct Write {
     pub key: ObjectKey,
@@ -57,7 +36,7 @@ pub(super) struct Write {
 #[derive(Default)]
 struct Entry {
     stored: Option<Stored>,
-    wanted: Option<Status>,
+    wanted: Option<Arc<Status>>,
     is_dirty: bool,
     is_writing: bool,
     failures: u32,
@@ -76,7 +55,8 @@ pub(super) struct Board {
     queue: VecDeque<ObjectKey>,
     timers: BTreeSet<(Instant, ObjectKey)>,
     ready: HashMap<Name, Vec<Name>>,
-    routes: HashMap<Name, HashSet<ObjectKey>>,
+    /// By Gateway and listener. A route that is attached to none stands under the empty name.
+    routes: BTreeMap<(Name, Name), BTreeSet<ObjectKey>>,
     lagging: HashMap<ObjectKey, Lag>,
     settled_at: Instant,
 }
@@ -84,6 +64,13 @@ pub(super) struct Board {
 fn parents(status: Option<&Status>) -> impl Iterator<Item = &ParentStatus> {
     let all = if let Some(Status { detail: Detail::Route { parents }, .. }) = status { &parents[..] } else { &[] };
     all.iter().filter(|parent| !parent.is_tenants)
+}
+
+fn places(status: Option<&Status>) -> impl Iterator<Item = (Name, Name)> {
+    parents(status).flat_map(|parent| {
+        let listeners = parent.listeners.iter().cloned().chain(parent.listeners.is_empty().then(Name::default));
+        listeners.map(|listener| (gateway_name(&parent.gateway), listener))
+    })
 }
 
 impl Board {
@@ -97,16 +84,14 @@ impl Board {
         self.mark(&key);
     }
 
-    pub fn set_wanted(&mut self, key: ObjectKey, wanted: Option<Status>) {
+    pub fn set_wanted(&mut self, key: ObjectKey, wanted: Option<Arc<Status>>) {
         let entry = self.entries.entry(key.clone()).or_default();
-        for gateway in parents(entry.wanted.as_ref()).map(|parent| gateway_name(&parent.gateway)) {
-            if self.routes.get_mut(&gateway).is_some_and(|routes| routes.remove(&key) && routes.is_empty()) {
-                self.routes.remove(&gateway);
+        for place in places(entry.wanted.as_deref()) {
+            if self.routes.get_mut(&place).is_some_and(|routes| routes.remove(&key) && routes.is_empty()) {
+                self.routes.remove(&place);
             }
         }
-        for parent in parents(wanted.as_ref()) {
-            self.routes.entry(gateway_name(&parent.gateway)).or_default().insert(key.clone());
-        }
+        places(wanted.as_deref()).for_each(|place| _ = self.routes.entry(place).or_default().insert(key.clone()));
         entry.wanted = wanted;
         self.mark(&key);
     }
@@ -119,12 +104,16 @@ impl Board {
             } else {
                 self.ready.insert(gateway.clone(), pods)
             };
-            self.mark_routes(&gateway);
+            self.mark_routes(&gateway, None);
         }
     }
 
-    pub fn mark_routes(&mut self, gateway: &Name) {
-        self.routes.get(gateway).cloned().into_iter().flatten().for_each(|key| self.mark(&key));
+    /// Those on one listener, or on any.
+    pub fn mark_routes(&mut self, gateway: &Name, listener: Option<&Name>) {
+        let following = self.routes.range((gateway.clone(), listener.cloned().unwrap_or_default())..);
+        let own =
+            following.take_while(|(place, _)| place.0 == *gateway && listener.is_none_or(|name| place.1 == *name));
+        own.flat_map(|(_, routes)| routes).cloned().collect::<Vec<_>>().iter().for_each(|key| self.mark(key));
     }
 
     fn mark(&mut self, key: &ObjectKey) {
@@ -162,9 +151,9 @@ impl Board {
     }
 
     pub fn recheck_lagging(&mut self) {
-        self.store.take_arrivals().iter().for_each(|gateway| self.mark_routes(gateway));
+        self.store.take_arrivals().iter().for_each(|gateway| self.mark_routes(gateway, None));
         let has_moved = |(key, lag): &(&ObjectKey, &Lag)| {
-            let wanted = self.entries.get(key).and_then(|entry| entry.wanted.as_ref());
+            let wanted = self.entries.get(key).and_then(|entry| entry.wanted.as_deref());
             self.liveness(key, wanted, |_| false) != lag.conditions
         };
         let moved: Vec<_> = self.lagging.iter().filter(has_moved).map(|(key, _)| key.clone()).collect();
@@ -199,15 +188,16 @@ impl Board {
     fn plan(&mut self, key: ObjectKey) -> Option<Write> {
         let entry = self.entries.get_mut(&key).filter(|entry| !entry.is_writing)?;
         entry.is_dirty = false;
-        let (stored, mut wanted) = (entry.stored.clone()?, entry.wanted.clone());
+        let (stored, mut wanted) = (entry.stored.clone()?, entry.wanted.as_deref().cloned());
+        let text = stored.status()?;
         let is_refused = |status: &Status| status.conditions().iter().any(|(_, c)| c.reason == Reason::NoResources);
         if Instant::now() < self.settled_at
-            && (stored.status.contains("\"NoResources\"") || wanted.as_ref().is_some_and(is_refused))
+            && (text.contains("\"NoResources\"") || wanted.as_ref().is_some_and(is_refused))
         {
             self.schedule(&key, self.settled_at);
             return None;
         }
-        let before: Value = serde_json::from_str(&stored.status).ok()?;
+        let before: Value = serde_json::from_str(&text).ok()?;
         let generation = wanted.as_ref().map_or(0, |wanted| wanted.generation);
         let conditions =
             self.liveness(&key, wanted.as_ref(), |parent| live::is_stored_true(&before, parent, generation));

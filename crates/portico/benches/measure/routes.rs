@@ -109,7 +109,7 @@ pub async fn five_thousand() {
         "Portico, a new route with none before: {}",
         rig.probe((rig.proxy.ip, 80).into(), "edge", "early", 200).await
     );
-    let parents = json!([{"name": "edge"}, {"name": "traefik"}]);
+    let parents = json!([{"name": "edge"}]);
     let app = |at: usize, backend| application(&format!("r{at}"), parents.clone(), backend);
     Api::in_bulk(&rig.space.0, true, 4800, |at| app(at, rig.backend.address)).await;
     rig.settle().await;
@@ -138,18 +138,43 @@ pub async fn five_thousand() {
     rig.space
         .apply(&[class, spec("Gateway", "traefik", &format!("gatewayClassName: traefik, listeners: [{listener}]"))])
         .await;
-    let flags = "--global.checkNewVersion=false --providers.kubernetesGateway.qps=500 --providers.kubernetesGateway.burst=1000 --providers.providersThrottleDuration=0";
     let mut command = tokio::process::Command::new(std::env::var("TRAEFIK").unwrap());
-    command.args(flags.split(' ')).arg(format!("--entryPoints.web.address=127.0.0.1:{TRAEFIK_PORT}"));
-    let (traefik, address) =
-        (command.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap(), ([127, 0, 0, 1], TRAEFIK_PORT).into());
+    command.args([
+        "--global.checkNewVersion=false",
+        "--providers.kubernetesGateway",
+        "--providers.providersThrottleDuration=0",
+    ]);
+    command.arg(format!("--entryPoints.web.address=127.0.0.1:{TRAEFIK_PORT}")).stdout(Stdio::null()).kill_on_drop(true);
+    // It writes five statuses a second, and serves nothing until all are written. So one of its own is copied to all.
+    let (first_run, name) = (command.spawn().unwrap(), "httproute/sample");
+    rig.space
+        .apply(&[spec(
+            "HTTPRoute",
+            "sample",
+            "parentRefs: [{name: traefik}], hostnames: [sample.test], rules: [{backendRefs: [{name: r0, port: 80}]}]",
+        )])
+        .await;
+    let mut status = rig.space.until(name, |route| route["status"]["parents"][0].is_object()).await["status"].take();
+    drop(first_run);
+    status["parents"][0]["conditions"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|one| one["observedGeneration"] = 2.into());
+    let mut api = Api::new(&rig.space.0).await;
+    for at in 0..4800 {
+        let mut route = application(&format!("r{at}"), json!([{"name": "traefik"}]), rig.backend.address).remove(2);
+        api.update(&route).await;
+        route["status"] = status.clone();
+        api.update_status(&route).await;
+    }
+    let (traefik, address) = (command.spawn().unwrap(), ([127, 0, 0, 1], TRAEFIK_PORT).into());
     let serves = async {
         while fetch(address, "r4799.test/").await.is_none_or(|reply| reply.0 != "node") {
             sleep(Duration::from_millis(500)).await;
         }
     };
     timeout(PATIENCE, serves).await.expect("Traefik did not serve the routes");
-    // Its first new route waits for the status of all the others.
     rig.probe(address, "traefik", "first", 1).await;
     println!("Traefik, a new route at 5,000: {}", rig.probe(address, "traefik", "theirs", 30).await);
     println!("Traefik, peak memory: {:.0} MiB", mebibytes(traefik.id().unwrap(), "VmHWM"));

@@ -46,6 +46,12 @@ impl Api {
             .await;
     }
 
+    #[allow(dead_code, reason = "only the benchmarks use it")]
+    pub async fn update_status(&mut self, object: &Value) {
+        let rest = format!("/{}/status", object["metadata"]["name"].as_str().unwrap());
+        self.call("PATCH", object, &rest, object.to_string()).await;
+    }
+
     pub async fn delete(&mut self, object: &Value) {
         self.call("DELETE", object, &format!("/{}", object["metadata"]["name"].as_str().unwrap()), String::new()).await;
     }

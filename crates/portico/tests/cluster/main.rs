@@ -4,8 +4,10 @@
 /// Each has a namespace of its own, so they run side by side.
 mod shared {
     mod builds;
+    mod examples;
     mod functions;
     mod mesh;
+    mod monitoring;
     mod owned;
     mod parameters;
     mod policies;

@@ -117,3 +117,17 @@ async fn a_stopping_proxy_keeps_accepting_and_then_finishes_its_work() {
     assert_eq!(soon(Reply::read(in_progress)).await.unwrap().body, "late");
     assert!(portico.exits_cleanly().await);
 }
+
+#[tokio::test]
+async fn a_connection_that_has_rested_goes_on() {
+    let web = Backend::start("web").await;
+    let idle = policy("GatewayPolicy", "idle", "Gateway/edge", "timeouts: {idle: 2s}");
+    let portico = Portico::http(&[app("web", &web), idle]).await;
+    let (mut resting, mut clock) = (portico.client().await, portico.client().await);
+    for body in ["a".into(), "b".repeat(100_000)] {
+        assert_eq!(resting.send_body(request("POST", "/"), body.clone()).await.seen().body, body);
+        // The first connection is idle for as long as this request takes.
+        clock.send(get("/").header("x-sleep", 250)).await;
+    }
+    crate::harness::eventually(async || portico.metric("open_connections").await == 0).await;
+}

@@ -1,17 +1,16 @@
 //! `demo`, `check`, the admin port, and what `run` does when it cannot start.
 
 use portico_testkit::{
+    backend::Backend,
     client::{Client, get, request},
     manifests::*,
 };
 use serde_json::Value;
 
-use crate::harness::{BINARY, HTTP, Portico, program};
+use crate::harness::{BINARY, HTTP, Portico, ROOT, on_files, program};
 
 async fn on_file(command: &str, manifests: &[String], flags: &[&str]) -> (Option<i32>, String) {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, manifests.concat().replace("$PORT", "8080")).unwrap();
-    program(BINARY, &[&[command, file.path().to_str().unwrap()], flags].concat()).await
+    on_files(command, &[manifests], flags).await
 }
 
 #[tokio::test]
@@ -50,10 +49,8 @@ async fn check_tells_fine_from_troubled_from_refused() {
 
 #[tokio::test]
 async fn the_examples_have_nothing_to_fix() {
-    let folders: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect();
+    let folders: Vec<_> =
+        std::fs::read_dir(format!("{ROOT}/examples")).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!folders.is_empty());
     for folder in folders {
         let (code, output) = program(BINARY, &["check", folder.to_str().unwrap()]).await;
@@ -83,15 +80,35 @@ async fn the_admin_port_is_read_only_and_out_of_a_routes_reach() {
 
 #[tokio::test]
 async fn the_policies_in_the_manual_are_accepted() {
-    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
     for page in ["gateway", "backend", "filter"] {
-        let text = std::fs::read_to_string(format!("{root}/docs/{page}-policy.md")).unwrap();
+        let text = std::fs::read_to_string(format!("{ROOT}/docs/{page}-policy.md")).unwrap();
         let examples: Vec<_> =
             text.split("```yaml").skip(1).map(|block| format!("---{}", block.split("```").next().unwrap())).collect();
-        let (code, output) = on_file("check", &examples, &[&format!("{root}/examples/policies/gateway.yaml")]).await;
+        let (code, output) = on_file("check", &examples, &[&format!("{ROOT}/examples/policies/gateway.yaml")]).await;
         assert!(
             code == Some(0) && !examples.is_empty() && output.matches("Policy default/").count() == examples.len(),
             "{output}"
         );
     }
+}
+
+#[tokio::test]
+async fn the_local_example_serves_two_programs() {
+    let (site, api) = (Backend::start("site").await, Backend::start("api").await);
+    let mut example = std::fs::read_to_string(format!("{ROOT}/examples/local/gateway.yaml"))
+        .unwrap()
+        .replace("port: 8080", "port: $PORT");
+    for (port, backend) in [(9001, &site), (9002, &api)] {
+        example = example.replace(&format!("port: {port}}}"), &format!("port: {}}}", backend.address.port()));
+    }
+    let portico = Portico::start(&[example]).await;
+    let mut client = portico.client().await;
+    let seen = client.send(get("/api/users")).await.seen();
+    assert_eq!((&*client.outcome("/").await, &*seen.backend, &*seen.target), ("site", "api", "/users"));
+}
+
+#[tokio::test]
+async fn bash_completes_a_flag() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(portico explain --ur); COMP_CWORD=2; _portico portico --ur explain; echo $COMPREPLY"#;
+    assert_eq!(program("bash", &["-c", script, BINARY]).await.1, "--url\n");
 }

@@ -202,3 +202,13 @@ pub async fn tally<const N: usize>(
     }
     counts
 }
+
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+/// Runs a command with a file for each set of manifests, in which `$PORT` is 8080.
+pub async fn on_files(command: &str, sets: &[&[String]], flags: &[&str]) -> (Option<i32>, String) {
+    let files: Vec<_> = sets.iter().map(|_| tempfile::NamedTempFile::new().unwrap()).collect();
+    files.iter().zip(sets).for_each(|(file, set)| fs::write(file, set.concat().replace("$PORT", "8080")).unwrap());
+    let paths: Vec<_> = files.iter().map(|file| file.path().to_str().unwrap()).collect();
+    program(BINARY, &[&[command], &paths[..], flags].concat()).await
+}

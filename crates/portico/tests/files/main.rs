@@ -6,11 +6,13 @@
 mod backends;
 mod changes;
 mod cli;
+mod compatibility;
 mod external_auth;
 mod filters;
 mod framing;
 mod grpc;
 mod harness;
+mod observability;
 mod policies {
     mod access;
     mod backend;
@@ -25,3 +27,5 @@ mod routing;
 mod streams;
 mod timeouts;
 mod tls;
+mod tools;
+mod tools_agree;

@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::heads::Heads;
-use crate::{Stream, limits, snapshot::PortSettings, tls, upstream::Exchange, worker::Worker};
+use crate::{Stream, accept::Accepted, limits, snapshot::PortSettings, tls, upstream::Exchange, worker::Worker};
 
 const SMALL_WRITE: usize = 2048;
 
@@ -45,6 +45,28 @@ pub(super) struct Client {
 }
 
 impl Client {
+    pub fn new(
+        Accepted { worker, port, peer, settings, destination }: Accepted,
+        tls: Option<Box<tls::Session>>,
+        is_http2: bool,
+    ) -> Option<Self> {
+        Some(Self {
+            worker,
+            port,
+            peer,
+            settings,
+            destination,
+            address: peer.ip().to_string().parse().ok()?,
+            tls,
+            heads: (!is_http2).then(Default::default),
+            in_flight: Cell::default(),
+            has_served: Cell::default(),
+            is_active: Cell::default(),
+            is_write_blocked: Cell::default(),
+            upgraded: Cell::default(),
+        })
+    }
+
     pub fn scheme(&self) -> &'static str {
         if self.tls.is_some() { "https" } else { "http" }
     }

@@ -31,30 +31,14 @@ const REST: Duration = Duration::from_millis(100);
 
 /// The stream comes with what has been read from it already.
 pub(crate) async fn serve(accepted: Accepted, (mut stream, start): (Stream, BytesMut), tls: Option<Box<tls::Session>>) {
-    let Accepted { worker, port, peer, settings, destination } = accepted;
     let (is_http2, unread) = match &tls {
         Some(session) => (session.is_http2, Bytes::new()),
-        None => match timeout(settings.header_timeout, read_preface(&mut stream, start)).await {
+        None => match timeout(accepted.settings.header_timeout, read_preface(&mut stream, start)).await {
             Ok(Some(start)) => (start.starts_with(HTTP2_PREFACE), start),
             _ => return,
         },
     };
-    let Ok(address) = peer.ip().to_string().parse() else { return };
-    let client = Rc::new(Client {
-        worker,
-        port,
-        peer,
-        settings,
-        destination,
-        address,
-        tls,
-        heads: (!is_http2).then(Default::default),
-        in_flight: Cell::default(),
-        has_served: Cell::default(),
-        is_active: Cell::default(),
-        is_write_blocked: Cell::default(),
-        upgraded: Cell::default(),
-    });
+    let Some(client) = Client::new(accepted, tls, is_http2).map(Rc::new) else { return };
     let socket = Socket { stream, unread, client: client.clone() };
     if is_http2 { Box::pin(serve_http2(&client, socket)).await } else { serve_http1(&client, socket).await }
 }

@@ -85,6 +85,10 @@ impl Filter {
         answer.map_or(ControlFlow::Continue(()), ControlFlow::Break)
     }
 
+    pub(super) fn calls_a_server(&self) -> bool {
+        matches!(self.0, Kind::Mirror(_) | Kind::ExternalAuth(_))
+    }
+
     pub(super) fn answer_preflight(&self, call: &Call<'_>) -> Option<Response> {
         if let Kind::Cors(cors) = &self.0 { cors.on_request(call) } else { None }
     }

@@ -4,7 +4,7 @@ use std::{
     convert::Infallible,
     net::{IpAddr, SocketAddr},
     rc::Rc,
-    sync::LazyLock,
+    sync::{Arc, LazyLock},
     time::Duration,
 };
 
@@ -28,6 +28,7 @@ use super::{
 };
 use crate::{
     error::Error,
+    observe::Record,
     snapshot::{Backend, Listener, Rule, Snapshot, WeightedBackend},
     upstream::{self, Policy},
     worker::Phase,
@@ -37,7 +38,7 @@ pub(super) fn handle(
     client: &Rc<Client>,
     request: Request<Incoming>,
 ) -> impl Future<Output = Result<http::Response<ResponseBody>, Infallible>> + use<> {
-    let in_flight = InFlight::new(client);
+    let (in_flight, began) = (InFlight::new(client), Instant::now());
     let (mut head, incoming) = request.into_parts();
     // Done at once, before hyper reads any further.
     let framing =
@@ -45,13 +46,16 @@ pub(super) fn handle(
     let body = RequestBody::new(incoming, client);
     async move {
         let client = &in_flight.0;
+        let mut record =
+            Record::of_request(&client.worker, (client.peer.ip(), client.port.number), client.scheme(), &head);
         let outcome = match framing {
             Some(Err(_)) => Err(Error::AmbiguousFraming),
-            _ => respond(client, &mut head, &body).await,
+            _ => respond(client, (&mut head, &body), began, &mut record).await,
         };
         body.commit();
         let must_close = outcome.is_err() || client.worker.phase.get() != Phase::Serving;
-        let mut response = outcome.unwrap_or_else(|error| failure(client, &head, error, client.peer.ip()));
+        let mut response =
+            outcome.unwrap_or_else(|error| failure(client, &head, (error, client.peer.ip()), &mut record));
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             switch_protocols(client, &mut response);
         } else if must_close && head.version != Version::HTTP_2 {
@@ -63,20 +67,32 @@ pub(super) fn handle(
             let length = std::mem::take(data).len();
             response.headers_mut().insert(CONTENT_LENGTH, length.into());
         }
-        client.worker.counters.responses[usize::from(response.status().as_u16() / 100)].increment();
-        Ok(response.map(|content| ResponseBody { content, request: in_flight }))
+        client.worker.counters.responded(response.status(), began.elapsed());
+        record.iter_mut().for_each(|record| record.answered(&mut response));
+        Ok(response.map(|content| ResponseBody { content, request: in_flight, record }))
     }
 }
 
-fn failure(client: &Client, head: &Parts, error: Error, address: IpAddr) -> Response {
+fn failure(
+    client: &Client,
+    head: &Parts,
+    (error, address): (Error, IpAddr),
+    record: &mut Option<Box<Record>>,
+) -> Response {
+    record.iter_mut().for_each(|record| record.error = Some(error));
     client.worker.report(error, address);
     response::error(error, is_grpc(&head.headers))
 }
 
 /// An error means that the connection cannot be trusted or used any further.
-async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Result<Response, Error> {
+async fn respond(
+    client: &Client,
+    (head, body): (&mut Parts, &RequestBody),
+    began: Instant,
+    record: &mut Option<Box<Record>>,
+) -> Result<Response, Error> {
     // A request with no route still meets the listener's policies.
-    static NO_RULE: LazyLock<Rule> = LazyLock::new(Rule::default);
+    static NO_RULE: LazyLock<Arc<Rule>> = LazyLock::new(Arc::default);
 
     let authority = request::normalize(head, body.length() != Some(0), client.destination.is_some())?;
     let host = authority.as_ref().map(request::hostname).transpose()?.unwrap_or_default();
@@ -91,13 +107,17 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
                 listener,
                 request::add_forwarded(&mut head.headers, client, &listener.settings.port, authority.as_ref()),
             ),
-            None => return Ok(failure(client, head, Error::NoRoute, client.peer.ip())),
+            None => return Ok(failure(client, head, (Error::NoRoute, client.peer.ip()), record)),
         },
     };
     admit(client, &snapshot, listener, &host, head)?;
     let route = snapshot.route(listener, &host, head);
     let (rule, prefix) = route.unwrap_or_else(|| (&*NO_RULE, ""));
 
+    if let Some(record) = record {
+        record.routed(rule, address);
+        record.stamp(head);
+    }
     let mut pinned = match &rule.session {
         Some(session) => {
             Box::pin(find_pinned(client, &snapshot, &rule.backends, session.endpoints(&head.headers))).await
@@ -117,7 +137,7 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
         .request_timeout_ms
         .or(backend.and_then(|backend| backend.settings().timeouts.request_ms))
         .or(defaults.request_ms);
-    let deadline = timeout_ms.filter(|millis| *millis > 0).map(|millis| Instant::now() + Duration::from_millis(millis));
+    let deadline = timeout_ms.filter(|millis| *millis > 0).map(|millis| began + Duration::from_millis(millis));
     let mut call = Call {
         client,
         snapshot: &snapshot,
@@ -132,14 +152,7 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
     let filters = || rule.filters.iter().chain(chosen.into_iter().flat_map(|chosen| &chosen.filters));
 
     let mut chain = Chain::default();
-    let mut answer = match chain.gather(
-        &snapshot,
-        [
-            if rule.is_challenge { &[] } else { &listener.policies },
-            &rule.policies,
-            chosen.map_or(&[], |chosen| &chosen.policies),
-        ],
-    ) {
+    let mut answer = match chain.gather(&snapshot, listener, rule, chosen) {
         Ok(()) if chain.is_empty() => None,
         Ok(()) => {
             let preflight = filters().find_map(|filter| filter.answer_preflight(&call));
@@ -157,17 +170,28 @@ async fn respond(client: &Client, head: &mut Parts, body: &RequestBody) -> Resul
         (None, Some(backend)) => {
             let (retry, pinned) = (rule.retry.as_deref(), pinned.map(|(_, address)| address));
             let (attempt_timeout, connect_timeout_ms) = (rule.backend_timeout, defaults.connect_ms);
-            let policy = Policy { deadline, attempt_timeout, retry, pinned, client: Some(address), connect_timeout_ms };
+            let policy = Policy {
+                deadline,
+                attempt_timeout,
+                retry,
+                pinned,
+                client: Some(address),
+                connect_timeout_ms,
+                trail: record.as_ref().map(|record| &record.trail),
+            };
             forward(&call, backend, &policy, rule.session.as_deref().or(affinity)).await
         }
         (None, None) => Err(if route.is_some() { Error::InvalidRule } else { Error::NoRoute }),
     };
-    let mut response = outcome.unwrap_or_else(|error| failure(client, call.head, error, address));
+    let mut response = outcome.unwrap_or_else(|error| failure(client, call.head, (error, address), record));
     for (name, value) in call.response_headers.iter().flat_map(|added| added.iter()) {
         response.headers_mut().append(name, value.clone());
     }
     filters().for_each(|filter| filter.on_response(&call, response.headers_mut()));
     chain.compress(call.head, &mut response);
+    if let Some(origin) = &rule.origin {
+        origin.route.responded(client.worker.place, response.status(), began.elapsed());
+    }
     Ok(response)
 }
 
@@ -179,14 +203,19 @@ async fn pass_on(client: &Client, service: SocketAddr, head: &Parts, body: &Requ
     Ok(response.map(Content::Backend))
 }
 
-/// A request must belong to the listener that its connection's handshake was made with.
-fn admit(client: &Client, snapshot: &Snapshot, listener: &Listener, host: &str, head: &mut Parts) -> Result<(), Error> {
+pub(super) fn check_settings(listener: &Listener, head: &Parts) -> Result<(), Error> {
     if listener.settings.is_broken {
         return Err(Error::InvalidPolicy);
     }
     if listener.settings.strict_paths && request::is_ambiguous(head.uri.path()) {
         return Err(Error::InvalidPath);
     }
+    Ok(())
+}
+
+/// A request must belong to the listener that its connection's handshake was made with.
+fn admit(client: &Client, snapshot: &Snapshot, listener: &Listener, host: &str, head: &mut Parts) -> Result<(), Error> {
+    check_settings(listener, head)?;
     let Some(session) = &client.tls else {
         // The port may have turned to another protocol since this connection was made.
         return if listener.protocol == portico_ir::Protocol::Http { Ok(()) } else { Err(Error::Misdirected) };

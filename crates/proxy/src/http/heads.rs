@@ -9,7 +9,7 @@ use http::{HeaderMap, header::TRANSFER_ENCODING};
 use crate::framing::{Chunked, Framing, Malformed, Step};
 
 #[derive(Default)]
-pub(super) struct Heads {
+pub(crate) struct Heads {
     /// What has arrived of requests that hyper has not handed over yet.
     pending: BytesMut,
     body: Option<Framing>,

@@ -22,9 +22,9 @@ use http::{
 use portico_ir::policy as ir;
 use regex::bytes::Regex;
 
-pub(crate) use self::buckets::Buckets;
 pub(super) use self::compression::Compressor;
 use self::{basic_auth::BasicAuth, csrf::Csrf, jwt::Jwt, opa::Opa, rate_limit::RateLimit};
+pub(crate) use self::{buckets::Buckets, server::Server};
 use super::{
     filters::Call,
     request::with_path,
@@ -32,7 +32,7 @@ use super::{
 };
 use crate::{
     error::Error,
-    snapshot::{Id, Lasting, Snapshot, optional},
+    snapshot::{Id, Lasting, Listener, Rule, Snapshot, WeightedBackend, optional},
 };
 
 /// What one thread remembers for policies.
@@ -103,7 +103,18 @@ impl Policy {
 pub(super) struct Chain<'a>(Vec<&'a Policy>);
 
 impl<'a> Chain<'a> {
-    pub fn gather(&mut self, snapshot: &'a Snapshot, levels: [&[Id]; 3]) -> Result<(), Error> {
+    pub fn gather(
+        &mut self,
+        snapshot: &'a Snapshot,
+        listener: &Listener,
+        rule: &Rule,
+        chosen: Option<&WeightedBackend>,
+    ) -> Result<(), Error> {
+        let levels = [
+            if rule.is_challenge { &[] } else { &*listener.policies },
+            &rule.policies,
+            chosen.map_or(&[], |chosen| &chosen.policies),
+        ];
         for id in levels.into_iter().flatten() {
             let policy = snapshot.policy(*id)?;
             self.0.retain(|earlier| !std::ptr::eq(*earlier, policy));
@@ -123,8 +134,7 @@ impl<'a> Chain<'a> {
     /// Returns the answer, if the request is to go no further. A browser's preflight carries no credentials, so it
     /// gets the CORS filter's answer, `preflight`, before any are asked for.
     pub async fn admit(&self, call: &mut Call<'_>, preflight: Option<Response>) -> Result<Option<Response>, Error> {
-        self.0.iter().flat_map(|policy| &policy.own_headers).for_each(|name| drop(call.head.headers.remove(name)));
-        self.0.iter().try_for_each(|policy| policy.admit_address(call.address))?;
+        self.check_address(call)?;
         let rate_limit = self.most_specific(|policy| policy.rate_limit.as_ref());
         // A limit that needs no identity comes first, so that it slows down guessing too.
         if let Some(limit) = rate_limit.filter(|limit| !limit.needs_identity()) {
@@ -133,7 +143,7 @@ impl<'a> Chain<'a> {
         if preflight.is_some() {
             return Ok(preflight);
         }
-        self.0.iter().flat_map(|policy| &policy.csrf).try_for_each(|csrf| csrf.check(call.head))?;
+        self.check_origin(call)?;
         self.most_specific(|policy| policy.spec.body_limit).map_or(Ok(()), |bytes| call.body.limit(bytes))?;
         let mut claims = Vec::new();
         for policy in &self.0 {
@@ -150,12 +160,34 @@ impl<'a> Chain<'a> {
         for opa in self.0.iter().flat_map(|policy| &policy.opa) {
             opa.check(call, claims.last()).await?;
         }
-        Ok(self.most_specific(|policy| policy.direct_response.clone()).map(|(status, content_type, body)| {
+        Ok(self.direct_response())
+    }
+
+    /// [`Self::admit`], with every check passed that needs a server, a credential or a count.
+    pub fn preview(&self, call: &mut Call<'_>, preflight: Option<Response>) -> Result<Option<Response>, Error> {
+        self.check_address(call)?;
+        if preflight.is_none() {
+            self.check_origin(call)?;
+        }
+        Ok(preflight.or_else(|| self.direct_response()))
+    }
+
+    fn check_address(&self, call: &mut Call<'_>) -> Result<(), Error> {
+        self.0.iter().flat_map(|policy| &policy.own_headers).for_each(|name| drop(call.head.headers.remove(name)));
+        self.0.iter().try_for_each(|policy| policy.admit_address(call.address))
+    }
+
+    fn check_origin(&self, call: &Call<'_>) -> Result<(), Error> {
+        self.0.iter().flat_map(|policy| &policy.csrf).try_for_each(|csrf| csrf.check(call.head))
+    }
+
+    fn direct_response(&self) -> Option<Response> {
+        self.most_specific(|policy| policy.direct_response.clone()).map(|(status, content_type, body)| {
             let mut response = Response::new(Content::Fixed(body));
             *response.status_mut() = status;
             response.headers_mut().insert(CONTENT_TYPE, content_type);
             response
-        }))
+        })
     }
 
     pub fn rewrite(&self, call: &mut Call<'_>) -> Result<(), Error> {

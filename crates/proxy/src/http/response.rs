@@ -13,7 +13,7 @@ use http::{
 use http_body::{Body, Frame, SizeHint};
 
 use super::{client::InFlight, policy::Compressor};
-use crate::{error::Error, upstream::Exchange};
+use crate::{error::Error, observe::Record, upstream::Exchange};
 
 pub(super) type Response = http::Response<Content>;
 
@@ -51,6 +51,7 @@ pub(super) fn error(error: Error, is_grpc: bool) -> Response {
 pub(super) struct ResponseBody {
     pub content: Content,
     pub request: InFlight,
+    pub record: Option<Box<Record>>,
 }
 
 impl ResponseBody {
@@ -68,15 +69,18 @@ impl Body for ResponseBody {
     type Error = Box<dyn std::error::Error + Send + Sync>;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        let Self { content, request: InFlight(client) } = self.get_mut();
+        let Self { content, request: InFlight(client), record } = self.get_mut();
         let (frame, reset) = match content {
-            Content::Fixed(data) => {
-                return Poll::Ready((!data.is_empty()).then(|| Ok(Frame::data(std::mem::take(data)))));
-            }
+            Content::Fixed(data) => (Ok((!data.is_empty()).then(|| Frame::data(std::mem::take(data)))), None),
             Content::Backend(exchange) => (ready!(exchange.poll_frame(cx)), exchange.reset_reason()),
             Content::Compressed(compressor) => (ready!(compressor.poll_frame(cx)), None),
         };
         client.is_active.set(true);
+        match (record, &frame) {
+            (Some(record), Ok(Some(frame))) => record.sent(frame.data_ref().map_or(0, Bytes::len)),
+            (Some(record), Err(error)) => record.error = Some(*error),
+            _ => {}
+        }
         Poll::Ready(frame.transpose().map(|frame| {
             frame.map_err(|error| {
                 client.worker.report(error, client.peer.ip());

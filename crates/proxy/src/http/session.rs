@@ -37,7 +37,7 @@ impl Session {
     }
 
     /// The endpoints that the request's unexpired tokens name.
-    pub(super) fn endpoints(&self, headers: &HeaderMap) -> Vec<SocketAddr> {
+    pub fn endpoints(&self, headers: &HeaderMap) -> Vec<SocketAddr> {
         if self.carrier == SessionCarrier::Header {
             return headers.get(&self.header).and_then(|token| self.open(token.as_bytes())).into_iter().collect();
         }

@@ -18,6 +18,8 @@ use super::{Backend, Capacity, Host, Id, Lasting, Listener, PortSettings, Snapsh
 use crate::{
     Gates, Resources,
     http::{Buckets, Policy},
+    metrics::Routes,
+    observe::Observers,
     tls,
 };
 
@@ -26,12 +28,13 @@ pub(crate) struct Builder {
     resources: Resources,
     routes: HashMap<ir::Key, Arc<Route>>,
     terminators: tls::Terminators,
-    gateways: BTreeMap<ir::Name, ir::Gateway>,
+    gateways: BTreeMap<ir::Name, Arc<ir::Gateway>>,
     connectors: Lasting<tls::Connector>,
     capacities: Lasting<Capacity>,
     seats: Lasting<Semaphore>,
     buckets: Lasting<Buckets>,
     pub gates: Arc<Gates>,
+    pub route_counters: Routes,
     endpoint_seats: Lasting<AtomicU32>,
 }
 
@@ -53,6 +56,7 @@ impl Builder {
             seats: Lasting::default(),
             buckets: Lasting::default(),
             gates: Arc::default(),
+            route_counters: Routes::default(),
             endpoint_seats: Lasting::default(),
         })
     }
@@ -62,14 +66,19 @@ impl Builder {
     }
 
     pub fn gateways(&self) -> impl Iterator<Item = &ir::Gateway> {
-        self.gateways.values()
+        self.gateways.values().map(Arc::as_ref)
     }
 
     pub fn apply(&mut self, transaction: ir::Transaction) -> Snapshot {
         // All removals come first, since a port or hostname may pass from one listener to another.
-        for (key, _) in &transaction {
+        let mut has_gateways = false;
+        for (key, new) in &transaction {
+            has_gateways |= key.kind == ir::Kind::Gateway;
             if let Some(old) = self.resources.remove(key) {
                 self.remove(key, &old);
+            }
+            if new.is_none() {
+                self.routes.remove(key);
             }
         }
         for (key, resource) in transaction.into_iter().filter_map(|(key, resource)| Some((key, resource?))) {
@@ -77,6 +86,9 @@ impl Builder {
                 tracing::error!(resource = %key, %error, "unusable, so what needs it fails");
             }
             self.resources.insert(key, resource);
+        }
+        if has_gateways {
+            self.snapshot.observers = Observers::of(self.gateways.iter());
         }
         self.snapshot.version += 1;
         self.snapshot.clone()
@@ -114,19 +126,21 @@ impl Builder {
                 snapshot.hosts.insert(host_slot(snapshot, key), Host { gateway, hostname, owner, certificate }.into());
             }
             Resource::Route(route) => {
-                let route = Arc::new(Route::new(key, route));
+                let counters =
+                    self.routes.get(key).map_or_else(|| self.route_counters.counters(key), |old| old.counters.clone());
+                let route = Arc::new(Route::new(counters, route));
                 snapshot.routes.insert(&route);
                 self.routes.insert(key.clone(), route);
             }
             Resource::Listener(spec) if spec.frontend.is_some() => {
-                let listener = Arc::new(Listener::new(&key.gateway, id, spec, None));
+                let listener = Arc::new(Listener::new(key, id, spec, None));
                 frontend_slots(spec).for_each(|slot| snapshot.frontends.insert(slot, listener.clone()));
             }
             Resource::Listener(spec) => {
                 let (protocol, port) = (spec.protocol, spec.protocol.port(spec.port));
                 let tls = spec.has_certificates().then(|| self.terminators.build(&key.gateway, spec)).transpose();
                 let failure = tls.as_ref().err().cloned();
-                let listener = Listener::new(&key.gateway, id, spec, tls.ok().flatten());
+                let listener = Listener::new(key, id, spec, tls.ok().flatten());
                 snapshot
                     .listeners
                     .insert(snapshot.listener_slot(port, hostname::index_key(&spec.hostname)), listener.into());
@@ -147,7 +161,7 @@ impl Builder {
             Resource::Certificate(_) => drop(snapshot.certificates.remove(&id)),
             Resource::Backend(_) => drop((snapshot.backends.remove(&id), snapshot.checked.remove(&id))),
             Resource::Host(_) => drop(snapshot.hosts.remove(&host_slot(snapshot, key))),
-            Resource::Route(_) => self.routes.remove(key).iter().for_each(|route| snapshot.routes.remove(route)),
+            Resource::Route(_) => self.routes.get(key).iter().for_each(|route| snapshot.routes.remove(route)),
             Resource::Listener(spec) if spec.frontend.is_some() => {
                 frontend_slots(spec).for_each(|slot| drop(snapshot.frontends.remove(&slot)));
             }

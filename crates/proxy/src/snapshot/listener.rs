@@ -9,6 +9,7 @@ use super::{Id, Lasting};
 use crate::{limits, tls};
 
 pub(crate) struct Listener {
+    pub key: ir::Key,
     pub id: Id,
     pub gateway: Id,
     pub port: Port,
@@ -23,11 +24,13 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(super) fn new(gateway: &str, id: Id, spec: &ir::Listener, tls: Option<tls::Terminator>) -> Self {
+    pub(super) fn new(key: &ir::Key, id: Id, spec: &ir::Listener, tls: Option<tls::Terminator>) -> Self {
+        let gateway = &key.gateway;
         let (protocol, settings) = (spec.protocol, spec.settings.clone());
         let policies = settings.policies.iter().map(|name| Id::of(gateway, name)).collect();
         let needs_sniffing = spec.frontend.as_ref().is_some_and(|frontend| !frontend.is_known_http);
         Self {
+            key: key.clone(),
             id,
             gateway: Id::of(gateway, ""),
             port: protocol.port(spec.port),

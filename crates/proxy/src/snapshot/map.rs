@@ -37,6 +37,10 @@ impl<K: Clone + Eq + Hash, V: Clone> Map<K, V> {
         self.shards.iter().flat_map(|shard| shard.keys())
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &V> {
+        self.shards.iter().flat_map(|shard| shard.values())
+    }
+
     /// The part that has `key`, or would.
     pub fn shard_mut(&mut self, key: &K) -> &mut HashMap<K, V> {
         let place = self.place(key);

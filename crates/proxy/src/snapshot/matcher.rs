@@ -109,28 +109,42 @@ impl Matcher {
         }))
     }
 
-    /// The table has compared the literal already.
-    pub(super) fn matches(&self, request: &Parts) -> bool {
-        let Some(tests) = &self.tests else { return true };
+    /// The first test that the request fails. The table has compared the literal already.
+    pub(super) fn mismatch(&self, request: &Parts) -> Option<Mismatch<'_>> {
+        let tests = self.tests.as_ref()?;
         let parameter = |name: &str| {
             let mut all = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
             all.find(|(key, _)| key == name).map(|(_, value)| value)
         };
-        tests.method.as_ref().is_none_or(|method| *method == request.method)
-            && tests.headers.iter().all(|(name, value)| header_matches(&request.headers, name, value))
-            && tests
-                .query
-                .iter()
-                .all(|(name, value)| parameter(name).is_some_and(|given| value.matches(given.as_bytes())))
-            && tests.path.as_ref().is_none_or(|regex| regex.is_match(request.uri.path().as_bytes()))
-            && tests.grpc.as_ref().is_none_or(|parts| {
-                let given = request.uri.path().trim_start_matches('/').split_once('/').map_or(["", ""], <[_; 2]>::from);
-                let fits = |(part, given): (&Option<Value>, &str)| {
-                    part.as_ref().is_none_or(|part| part.matches(given.as_bytes()))
-                };
-                is_grpc(&request.headers) && parts.iter().zip(given).all(fits)
+        let is_call = |parts: &[Option<Value>; 2]| {
+            let given = request.uri.path().trim_start_matches('/').split_once('/').map_or(["", ""], <[_; 2]>::from);
+            let fits =
+                |(part, given): (&Option<Value>, &str)| part.as_ref().is_none_or(|part| part.matches(given.as_bytes()));
+            is_grpc(&request.headers) && parts.iter().zip(given).all(fits)
+        };
+        let lacks_header = |(name, value): &&(HeaderName, Value)| !header_matches(&request.headers, name, value);
+        let lacks_parameter =
+            |(name, value): &&(Name, Value)| !parameter(name).is_some_and(|given| value.matches(given.as_bytes()));
+        (tests.method.as_ref().filter(|method| **method != request.method).map(|_| Mismatch::Method))
+            .or_else(|| tests.headers.iter().find(lacks_header).map(|(name, _)| Mismatch::Header(name)))
+            .or_else(|| tests.query.iter().find(lacks_parameter).map(|(name, _)| Mismatch::Parameter(name)))
+            .or_else(|| {
+                tests
+                    .path
+                    .as_ref()
+                    .filter(|regex| !regex.is_match(request.uri.path().as_bytes()))
+                    .map(|_| Mismatch::Path)
             })
+            .or_else(|| tests.grpc.as_ref().filter(|parts| !is_call(parts)).map(|_| Mismatch::Call))
     }
+}
+
+pub(super) enum Mismatch<'a> {
+    Path,
+    Method,
+    Header(&'a HeaderName),
+    Parameter(&'a str),
+    Call,
 }
 
 /// A repeated header is compared as one value with commas (RFC 9110, section 5.3).

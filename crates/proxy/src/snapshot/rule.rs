@@ -6,10 +6,14 @@ use portico_ir::{self as ir, Name};
 use smallvec::SmallVec;
 
 use super::{Id, Matcher};
-use crate::http::{Filter, Session};
+use crate::{
+    http::{Filter, Session},
+    metrics::RouteCounters,
+};
 
 pub(super) struct Route {
-    pub key: ir::Key,
+    /// They outlive an edit, and have the route's key.
+    pub counters: Arc<RouteCounters>,
     pub spec: Arc<ir::Route>,
     pub rules: Box<[Arc<Rule>]>,
 }
@@ -26,6 +30,14 @@ pub(crate) struct Rule {
     pub retry: Option<Box<ir::Retry>>,
     pub session: Option<Box<Session>>,
     pub is_challenge: bool,
+    /// `None` for the stand-in that a request with no route gets.
+    pub origin: Option<Origin>,
+}
+
+pub(crate) struct Origin {
+    pub route: Arc<RouteCounters>,
+    pub index: u16,
+    pub name: Option<Name>,
 }
 
 pub(crate) struct WeightedBackend {
@@ -36,7 +48,8 @@ pub(crate) struct WeightedBackend {
 }
 
 impl Route {
-    pub fn new(key: &ir::Key, spec: &Arc<ir::Route>) -> Self {
+    pub fn new(counters: Arc<RouteCounters>, spec: &Arc<ir::Route>) -> Self {
+        let key = &counters.key;
         let compile = |rule: &ir::Rule| {
             let matchers: Option<Box<[_]>> = rule.matches.iter().map(Matcher::new).collect();
             let action = matchers.as_ref().and_then(|_| Rule::action(&key.gateway, &rule.action));
@@ -46,10 +59,11 @@ impl Route {
             Rule {
                 matchers: matchers.unwrap_or_else(|| [Matcher::default()].into()),
                 is_challenge: spec.standing == ir::Standing::Challenge,
+                origin: Some(Origin { route: counters.clone(), index: rule.index, name: rule.name.clone() }),
                 ..action.unwrap_or_default()
             }
         };
-        Self { key: key.clone(), spec: spec.clone(), rules: spec.rules.iter().map(compile).map(Arc::new).collect() }
+        Self { rules: spec.rules.iter().map(compile).map(Arc::new).collect(), spec: spec.clone(), counters }
     }
 }
 
@@ -76,6 +90,7 @@ impl Rule {
             backend_timeout: spec.backend_timeout_ms.map(Duration::from_millis),
             retry: spec.retry.clone(),
             is_challenge: false,
+            origin: None,
             session: match &spec.session {
                 Some(session) => Some(Box::new(Session::new(session)?)),
                 None => None,

@@ -3,6 +3,8 @@
 //! The maps are flat and keyed by hashes, which keeps lookups free of allocation and edits small. Each entry is
 //! compared in full, so a collision cannot misroute.
 
+mod contest;
+
 use std::{cmp::Reverse, hash::BuildHasher, sync::Arc};
 
 use portico_ir::{Name, Standing, hostname};
@@ -40,7 +42,7 @@ struct Entry {
 impl Entry {
     fn all(route: &Arc<Route>) -> impl Iterator<Item = Entry> {
         let hosts = route.spec.attachments.iter().flat_map(|attachment| {
-            let listener = Id::of(&route.key.gateway, &attachment.listener);
+            let listener = Id::of(&route.counters.key.gateway, &attachment.listener);
             attachment.hostnames.iter().map(move |hostname| (listener, hostname))
         });
         hosts.flat_map(move |(listener, hostname)| {
@@ -68,9 +70,9 @@ impl Entry {
     }
 
     fn rank(&self) -> impl Ord {
-        let Route { key, spec, .. } = &*self.route;
+        let Route { counters, spec, .. } = &*self.route;
         // On a tenant's Gateway, only the redirect is open to all hosts, and it gives way.
-        (self.matcher().rank(), spec.standing == Standing::Open, &spec.created, key, self.position)
+        (self.matcher().rank(), spec.standing == Standing::Open, &spec.created, &counters.key, self.position)
     }
 }
 
@@ -81,15 +83,11 @@ impl Table {
         (host, owner): (&str, Option<&str>),
         path: &str,
         accepts: impl Fn(&Matcher) -> bool,
-    ) -> Option<(&Rule, &str)> {
+    ) -> Option<(&Arc<Rule>, &str)> {
         hostname::candidates(host).find_map(|host| {
             let host_slot = self.hasher.hash_one((listener, host));
             self.probes.get(&host_slot)?.iter().find_map(|&((kind, Reverse(length)), _)| {
-                let literal = match path.split_at_checked(length as usize)? {
-                    (literal, "") => literal,
-                    (literal, rest) if kind != PathKind::Exact && rest.starts_with('/') => literal,
-                    _ => return None,
-                };
+                let literal = beginning(path, kind, length as usize)?;
                 let found =
                     self.entries.get(&self.hasher.hash_one((host_slot, kind, literal)))?.iter().find(|entry| {
                         (entry.listener, hostname::index_key(&entry.hostname), entry.kind, &*entry.literal)
@@ -97,7 +95,7 @@ impl Table {
                             && entry.is_for(owner)
                             && (entry.is_plain || accepts(entry.matcher()))
                     })?;
-                Some((&*found.rule, &*found.literal))
+                Some((&found.rule, &*found.literal))
             })
         })
     }
@@ -130,6 +128,12 @@ impl Table {
             edit(&mut self.entries, slot, |entries| entries.retain(|known| !Arc::ptr_eq(&known.route, route)));
         }
     }
+}
+
+/// So much of the path, if a match of this kind may end there.
+fn beginning(path: &str, kind: PathKind, length: usize) -> Option<&str> {
+    let (literal, rest) = path.split_at_checked(length)?;
+    (rest.is_empty() || (kind != PathKind::Exact && rest.starts_with('/'))).then_some(literal)
 }
 
 /// Drops the list once it is empty.

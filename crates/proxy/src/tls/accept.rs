@@ -90,6 +90,17 @@ pub(crate) struct Session {
 }
 
 impl Session {
+    /// For a request that is only thought of.
+    pub fn imagined() -> Self {
+        Self {
+            server_name: String::new(),
+            is_http2: false,
+            is_tls13: true,
+            chain: Vec::new(),
+            verdict: RefCell::default(),
+        }
+    }
+
     /// Checked for each request, since a connection can outlive the rules that it was made under. Returns the
     /// certificate if it is trusted, in the form of RFC 9440.
     pub fn admit(&self, listener: &Listener) -> Result<Option<HeaderValue>, Error> {

@@ -17,6 +17,7 @@ use crate::{
     gate::Ticket,
     http::RequestBody,
     limits,
+    observe::Trail,
     snapshot::{Backend, Id},
     worker::Worker,
 };
@@ -31,6 +32,7 @@ pub(crate) struct Policy<'a> {
     pub client: Option<IpAddr>,
     /// The listener's default.
     pub connect_timeout_ms: Option<u64>,
+    pub trail: Option<&'a Trail>,
 }
 
 pub(crate) async fn send(
@@ -95,6 +97,7 @@ async fn attempt(
             None => upstreams.pick(backend, &addresses, &tried, hash).ok_or(Error::NoEndpoints)?,
         };
         let (address, lease) = (lease.address(), lease.holding(turn));
+        policy.trail.inspect(|trail| trail.attempt(address));
         let deadline = Deadline::earlier(policy.deadline, policy.attempt_timeout);
         let terms = Terms { deadline, connect_timeout: backend.connect_timeout(policy.connect_timeout_ms), may_reuse };
         let outcome = Exchange::start(worker, backend, lease, (head, body.rewound()), terms).await;

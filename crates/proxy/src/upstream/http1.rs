@@ -1,6 +1,6 @@
 //! HTTP/1.1 towards a backend, driven by the request's own task. That saves hyper's client a wake-up each way.
 
-mod head;
+pub(crate) mod head;
 
 use std::{
     cell::RefCell,

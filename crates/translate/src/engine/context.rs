@@ -1,6 +1,6 @@
 //! A task's view of the tables. It records every key that is read, misses included.
 
-use std::{cell::RefCell, hash::Hash};
+use std::{cell::RefCell, hash::Hash, sync::Arc};
 
 use portico_api::{NamespacedName, ObjectKey, status::Status, tenant};
 use portico_ir as ir;
@@ -62,7 +62,7 @@ impl<'a> Cx<'a> {
 #[derive(PartialEq)]
 pub(crate) enum Emission {
     Resource(ir::Key, ir::Resource),
-    Status(ObjectKey, Box<Status>),
+    Status(ObjectKey, Arc<Status>),
     Workload(NamespacedName, Box<Workload>),
     Scaler(NamespacedName, Box<Scaler>),
     Tenant(NamespacedName, Box<tenant::plan::Plan>),
@@ -83,7 +83,7 @@ impl Emission {
     pub(super) fn publish(&self, output: &mut Output, present: bool) {
         match self {
             Self::Resource(key, value) => drop(output.resources.insert(key.clone(), present.then(|| value.clone()))),
-            Self::Status(key, value) => drop(output.statuses.insert(key.clone(), present.then(|| (**value).clone()))),
+            Self::Status(key, value) => drop(output.statuses.insert(key.clone(), present.then(|| value.clone()))),
             Self::Tenant(key, value) => drop(output.tenants.insert(key.clone(), present.then(|| (**value).clone()))),
             Self::Scaler(key, value) => drop(output.scalers.insert(key.clone(), present.then(|| (**value).clone()))),
             Self::Workload(key, value) => {

@@ -35,7 +35,7 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Gateway> {
         &key.name,
         ir::Kind::Gateway,
         Name::default(),
-        ir::Resource::Gateway(policies::process_settings(cx, key)),
+        ir::Resource::Gateway(policies::process_settings(cx, key).into()),
     );
     if spec.default_scope == DefaultScope::All {
         cx.link(Link::DefaultGateway((), key.name.clone()));

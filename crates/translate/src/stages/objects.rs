@@ -58,6 +58,6 @@ impl<'a> Cx<'a> {
     }
 
     pub(super) fn emit_status(&self, key: &ObjectKey, generation: i64, detail: Detail) {
-        self.emit(Emission::Status(key.clone(), Box::new(Status { generation, detail })));
+        self.emit(Emission::Status(key.clone(), Status { generation, detail }.into()));
     }
 }

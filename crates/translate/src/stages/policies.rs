@@ -130,7 +130,7 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Policy> {
     let compiled = match object {
         _ if undecodable.is_some() => Err(undecodable.cloned().unwrap_or_default()),
         Object::BackendTlsPolicy(policy) => return Some(tls::compile(cx, key, &policy.spec.validation)),
-        Object::GatewayPolicy(policy) => gateway::compile(&policy.spec),
+        Object::GatewayPolicy(policy) => return Some(gateway::compile(cx, key, &policy.spec)),
         Object::BackendPolicy(policy) => backend::compile(cx, key, policy),
         Object::FilterPolicy(policy) => filter::compile(cx, key, &policy.spec),
         _ => return None,

@@ -75,16 +75,21 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_
     let (mut rules, mut invalid) = (Vec::new(), Vec::new());
     if let Some(cause) = &route.undecodable {
         invalid.push(unsupported(cause));
-        rules.push(ir::Rule { matches: vec![ir::Match::default()], action: ir::Action::default() });
+        rules.push(ir::Rule {
+            index: 0,
+            name: None,
+            matches: vec![ir::Match::default()],
+            action: ir::Action::default(),
+        });
     }
     for (at, rule) in route.spec.rules.iter().enumerate() {
         let field = format!("spec.rules[{at}]");
-        let action = compiler.action(rule, &field);
+        let (index, name, action) = (at as u16, rule.name.clone(), compiler.action(rule, &field));
         match (matches::compile(key.kind, rule, &field), action) {
             (Err(problem), _) => invalid.push(problem),
-            (Ok(matches), Ok(action)) => rules.push(ir::Rule { matches, action }),
+            (Ok(matches), Ok(action)) => rules.push(ir::Rule { index, name, matches, action }),
             (Ok(matches), Err(failure)) => {
-                rules.push(ir::Rule { matches, action: ir::Action::default() });
+                rules.push(ir::Rule { index, name, matches, action: ir::Action::default() });
                 if let Failure::Invalid(problem) = failure {
                     invalid.push(problem);
                 }

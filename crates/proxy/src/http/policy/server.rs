@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(super) struct Server {
+pub(crate) struct Server {
     pub id: Id,
     backend: Id,
     authority: HeaderValue,

@@ -43,7 +43,7 @@ pub(super) fn encode_field(name: &HeaderName, value: &HeaderValue, output: &mut 
     output.extend_from_slice(b"\r\n");
 }
 
-pub(super) struct Head {
+pub(crate) struct Head {
     /// Without hop-by-hop headers.
     pub response: Response<()>,
     pub framing: Framing,
@@ -51,7 +51,7 @@ pub(super) struct Head {
 }
 
 /// Takes one head off `input`, if all of it is there. Values stay in `input`'s buffer.
-pub(super) fn parse(input: &mut Bytes, is_head: bool) -> Result<Option<Head>, Error> {
+pub(crate) fn parse(input: &mut Bytes, is_head: bool) -> Result<Option<Head>, Error> {
     if input.is_empty() {
         return Ok(None);
     }
@@ -139,7 +139,7 @@ fn number(digits: &[u8]) -> Option<u64> {
     digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
 }
 
-pub(super) fn trailers(section: &[u8]) -> Result<HeaderMap, Error> {
+pub(crate) fn trailers(section: &[u8]) -> Result<HeaderMap, Error> {
     let mut slots = vec![httparse::EMPTY_HEADER; limits::RESPONSE_HEADERS];
     let Ok(httparse::Status::Complete((_, fields))) = httparse::parse_headers(section, &mut slots) else {
         return Err(Error::InvalidResponse);

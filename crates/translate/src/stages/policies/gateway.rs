@@ -1,18 +1,26 @@
 //! GatewayPolicy, and all else that policies give a listener.
 
+use std::sync::Arc;
+
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey,
     policy::{
         Duration,
         gateway::{self as api, GatewayPolicySpec, TlsVersion},
     },
+    status::Reason,
 };
 use portico_ir as ir;
 
-use super::{Compiled, at, networks, oldest, positive};
+use super::{Compiled, Policy, at, networks, oldest, positive};
 use crate::{
     engine::Cx,
-    stages::{Link, parent::Section},
+    stages::{
+        Link,
+        backend::BackendKey,
+        destination::{Target, resolve_url},
+        parent::Section,
+    },
 };
 
 const MAX_DRAIN_DELAY_MS: u64 = 120_000;
@@ -25,6 +33,7 @@ pub(crate) struct Settings {
     requires_tls13: Option<bool>,
     strict_paths: Option<bool>,
     process: ir::Gateway,
+    collector: Option<Target>,
 }
 
 pub(super) fn backend_timeouts(spec: &api::BackendTimeouts, field: &str) -> Result<ir::BackendTimeouts, String> {
@@ -32,7 +41,29 @@ pub(super) fn backend_timeouts(spec: &api::BackendTimeouts, field: &str) -> Resu
     Ok(ir::BackendTimeouts { connect_ms, request_ms: spec.request.map(|request| request.millis) })
 }
 
-pub(super) fn compile(spec: &GatewayPolicySpec) -> Result<Compiled, String> {
+/// A collector that cannot be found turns tracing off. Unlike the other fields, it guards nothing.
+pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &GatewayPolicySpec) -> Policy {
+    let tracing = spec.tracing.as_ref().map(|spec| at("tracing.url", tracing(cx, key, spec))).transpose();
+    let unresolved = tracing.as_ref().err().map(|cause| Reason::BackendNotFound.because(cause));
+    Policy {
+        compiled: compile_with(spec, tracing.ok().flatten()).map_err(|cause| Reason::Invalid.because(cause)),
+        unresolved,
+    }
+}
+
+fn tracing(cx: &Cx, key: &ObjectKey, spec: &api::Tracing) -> Result<(Target, ir::Tracing), String> {
+    let (target, mut url) =
+        resolve_url(cx, key, &spec.url, [("http", 80), ("https", 443)], ir::BackendProtocol::Http1)?;
+    if &*url.path == "/" {
+        url.path = "/v1/traces".into();
+    }
+    let (service_name, sample_one_in) =
+        (spec.service_name.clone().unwrap_or_default(), spec.sample_one_in.unwrap_or(1));
+    Ok((target, ir::Tracing { url, service_name, sample_one_in, follows_caller: spec.follow_caller.unwrap_or(true) }))
+}
+
+fn compile_with(spec: &GatewayPolicySpec, tracing: Option<(Target, ir::Tracing)>) -> Result<Compiled, String> {
+    let (collector, tracing) = tracing.unzip();
     let client_address = |spec: &api::ClientAddress| {
         let source = match spec.source {
             api::AddressSource::ProxyProtocol => ir::AddressSource::ProxyProtocol,
@@ -49,9 +80,14 @@ pub(super) fn compile(spec: &GatewayPolicySpec) -> Result<Compiled, String> {
         drain_delay_ms: at_most(drain.delay, MAX_DRAIN_DELAY_MS, "drain.delay")?,
         drain_timeout_ms: at_most(drain.timeout, MAX_DRAIN_TIMEOUT_MS, "drain.timeout")?,
         log_level: spec.log_level.map(|level| format!("{level:?}").into()),
+        access_log: spec.access_log.as_ref().map(|log| match log.format {
+            Some(api::LogFormat::Text) => ir::LogFormat::Text,
+            _ => ir::LogFormat::Json,
+        }),
+        tracing: tracing.map(Arc::new),
     };
     if process != ir::Gateway::default() && spec.target_refs.iter().any(|target| target.section_name.is_some()) {
-        return Err("drain and logLevel are for a whole Gateway, and not for a listener".into());
+        return Err("drain, logLevel, accessLog and tracing are for a whole Gateway, and not for a listener".into());
     }
     Ok(Compiled::Gateway(Box::new(Settings {
         port: ir::PortSettings {
@@ -66,6 +102,7 @@ pub(super) fn compile(spec: &GatewayPolicySpec) -> Result<Compiled, String> {
         requires_tls13: spec.tls.min_version.map(|version| version == TlsVersion::V1_3),
         strict_paths: spec.strict_paths,
         process,
+        collector,
     })))
 }
 
@@ -84,7 +121,14 @@ fn of_gateway(cx: &Cx, gateway: &ObjectKey, section: Option<&Name>) -> Option<Se
 }
 
 pub(crate) fn process_settings(cx: &Cx, gateway: &ObjectKey) -> ir::Gateway {
-    of_gateway(cx, gateway, None).unwrap_or_default().process
+    let Settings { mut process, collector, .. } = of_gateway(cx, gateway, None).unwrap_or_default();
+    if let Some(target) = collector {
+        cx.link(Link::BackendUser(BackendKey { gateway: gateway.name.clone(), target }.into(), gateway.clone()));
+    }
+    if let Some(tracing) = process.tracing.as_mut().filter(|tracing| tracing.service_name.is_empty()) {
+        Arc::make_mut(tracing).service_name = format!("{}.{}", gateway.name.name, gateway.name.namespace).into();
+    }
+    process
 }
 
 /// The oldest of the policies on a port's listeners that has settings for the port.

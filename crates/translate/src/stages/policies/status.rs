@@ -77,7 +77,8 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
     }
     let status = |(reference, problem): (ParentReference, Option<Problem>)| {
         let accepted = Condition::accepted(problem.as_ref().or(row.compiled.as_ref().err()));
-        let resolved = (!is_ours).then(|| Condition::resolved_refs(row.unresolved.as_ref()));
+        let resolved =
+            (!is_ours || row.unresolved.is_some()).then(|| Condition::resolved_refs(row.unresolved.as_ref()));
         ParentStatus {
             gateway: reference.target(&key.name.namespace),
             reference,

@@ -1,0 +1,46 @@
+//! What the API server has of an object's status. One is kept for every route, so it is packed.
+
+use std::cell::RefCell;
+
+use serde_json::Value;
+use zstd::bulk::{Compressor, Decompressor};
+
+/// The words of a healthy route's status. Any other status packs less well, and is none the worse for it.
+const DICTIONARY: &[u8] = br#"{"parents":[{"conditions":[{"lastTransitionTime":"2026-01-01T00:00:00Z","message":"Accepted by Portico","observedGeneration":1,"reason":"Accepted","status":"True","type":"Accepted"},{"lastTransitionTime":"2026-01-01T00:00:00Z","message":"All references are resolved","observedGeneration":1,"reason":"ResolvedRefs","status":"True","type":"ResolvedRefs"},{"lastTransitionTime":"2026-01-01T00:00:00Z","message":"Every ready proxy serves this generation","observedGeneration":1,"reason":"Live","status":"True","type":"portico.dev/Live"}],"controllerName":"portico.dev/gateway","parentRef":{"group":"gateway.networking.k8s.io","kind":"Gateway","name":"","namespace":"","sectionName":""}}]}"#;
+
+thread_local! {
+    static PACKER: RefCell<Option<Compressor<'static>>> = Compressor::with_dictionary(1, DICTIONARY).ok().into();
+    static UNPACKER: RefCell<Option<Decompressor<'static>>> = Decompressor::with_dictionary(DICTIONARY).ok().into();
+}
+
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub(super) version: &'static str,
+    pub(super) uid: Box<str>,
+    pub(super) resource_version: Box<str>,
+    /// With its length as text.
+    status: (Box<[u8]>, usize),
+}
+
+impl Stored {
+    pub fn new(version: &'static str, object: &Value) -> Self {
+        let (field, text) =
+            (|name| object["metadata"][name].as_str().unwrap_or_default().into(), object["status"].to_string());
+        let packed =
+            PACKER.with_borrow_mut(|packer| packer.as_mut()?.compress(text.as_bytes()).ok()).unwrap_or_default();
+        Self {
+            version,
+            uid: field("uid"),
+            resource_version: field("resourceVersion"),
+            status: (packed[..].into(), text.len()),
+        }
+    }
+
+    /// In JSON.
+    pub(super) fn status(&self) -> Option<String> {
+        String::from_utf8(
+            UNPACKER.with_borrow_mut(|unpacker| unpacker.as_mut()?.decompress(&self.status.0, self.status.1).ok())?,
+        )
+        .ok()
+    }
+}

@@ -1,0 +1,269 @@
+//! Why a request goes where it does.
+
+mod text;
+
+use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header::HOST};
+use portico_api::{Kind, Name, NamespacedName, Object};
+use portico_ir::{self as ir, Port, Transport, hostname};
+pub use portico_proxy::inspect::Probe;
+use portico_proxy::inspect::{Contender, Fate, Preview};
+use serde::Serialize;
+
+use crate::{
+    World,
+    steps::{self, Step},
+    world::{Config, endpoints, object_of},
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub gateway: Option<Name>,
+    /// They have a listener for the request too.
+    pub other_gateways: Vec<Name>,
+    pub listener: Option<Name>,
+    pub route: Option<Match>,
+    pub rivals: Vec<Match>,
+    pub steps: Vec<Step>,
+    pub backends: Vec<Backend>,
+    /// One for each of `backends`, or else just one. None if no connection can be made.
+    pub outcomes: Vec<Outcome>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Match {
+    pub kind: &'static str,
+    pub namespace: Name,
+    pub name: Name,
+    pub rule: u16,
+    pub rule_name: Option<Name>,
+    pub hostname: Name,
+    #[serde(rename = "match")]
+    pub matched: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_because: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Backend {
+    pub name: Name,
+    pub namespace: Name,
+    pub port: Option<u16>,
+    pub weight: u32,
+}
+
+/// A backend gets `request`, unless the proxy answers with `status`.
+#[derive(Default, Serialize)]
+pub struct Outcome {
+    /// The backend's own, which come after the rule's.
+    pub filters: Vec<Step>,
+    pub endpoints: Vec<String>,
+    pub request: Option<Request>,
+    pub status: Option<u16>,
+    /// Why the proxy fails the request.
+    pub reason: Option<&'static str>,
+    /// Those of the proxy's own answer.
+    pub headers: BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+pub struct Request {
+    pub method: String,
+    /// With the query.
+    pub path: String,
+    pub headers: BTreeMap<String, String>,
+}
+
+pub fn probe(
+    url: &str,
+    method: Method,
+    headers: impl IntoIterator<Item = (HeaderName, HeaderValue)>,
+    client: IpAddr,
+) -> Result<Probe, String> {
+    let url: Uri = url.parse().map_err(|error| format!("not a URL: {error}"))?;
+    let (transport, is_secure, usual_port) = match url.scheme_str() {
+        Some("http") => (Transport::Tcp, false, Some(80)),
+        Some("https" | "tls") => (Transport::Tcp, true, Some(443)),
+        Some("tcp") => (Transport::Tcp, false, None),
+        Some("udp") => (Transport::Udp, false, None),
+        _ => return Err("the URL must begin with http://, https://, tls://, tcp:// or udp://".into()),
+    };
+    let (authority, host) =
+        (url.authority().map_or("", |authority| authority.as_str()), url.host().unwrap_or_default());
+    let number = if authority.ends_with(host) { usual_port } else { url.port_u16() }
+        .ok_or("the URL needs a port from 1 to 65535")?;
+    let mut head = http::Request::new(()).into_parts().0;
+    let target = format!("{}{}", url.path(), url.query().map(|query| format!("?{query}")).unwrap_or_default());
+    (head.method, head.uri, head.headers) =
+        (method, target.parse().map_err(|_| "not a path")?, headers.into_iter().collect());
+    let authority = authority.rsplit('@').next().unwrap_or_default().parse().map_err(|_| "not a host")?;
+    head.headers.entry(HOST).or_insert(authority);
+    Ok(Probe {
+        port: Port { number, transport },
+        is_secure,
+        host: host.trim_end_matches('.').to_ascii_lowercase(),
+        client,
+        head,
+    })
+}
+
+/// Of the Gateways that would take the request, it picks as `portico run` does: by hostname, and then by age.
+/// `from` is the caller's namespace, for a host such as `web.shop.svc`.
+pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> Result<Explanation, String> {
+    let is_asked =
+        |name: &str| only.is_none_or(|only| name == only || name.split_once('/').is_some_and(|(_, name)| name == only));
+    if let Some(only) = only.filter(|_| !world.configs.keys().any(|name| is_asked(name))) {
+        return Err(format!("there is no Gateway {only}"));
+    }
+    let mut candidates = Vec::new();
+    // A sidecar follows its own namespace's routes on a port, and else the producer's.
+    let scopes = portico_translate::mesh_scopes(from).map(|scope| portico_translate::gateway_name(&scope));
+    let mesh = scopes.each_ref().map(|name| Some((name, world.configs.get(name)?.with_mesh_ports()?)));
+    let in_mesh = mesh.iter().flatten().map(|(name, config)| (*name, config)).filter(|_| probe.host.ends_with(".svc"));
+    for (name, config) in world.configs.iter().chain(in_mesh).filter(|(name, _)| is_asked(name)) {
+        if config.listeners().any(|(_, listener)| listener.protocol.port(listener.port) == probe.port) {
+            let preview = config.inspector()?.preview(probe, true);
+            let listener = preview.listener.as_ref().and_then(|key| config.listener(key));
+            let specificity = listener.map(|listener| hostname::index_key(&listener.hostname).len());
+            candidates.push(((Reverse(specificity), *name != scopes[1], created(world, name), name), config, preview));
+        }
+    }
+    candidates.sort_by_key(|(rank, ..)| *rank);
+    let others = candidates.iter().skip(1).filter(|(.., preview)| preview.listener.is_some());
+    let other_gateways = others.map(|((.., name), ..)| (*name).clone()).collect();
+    let Some(((.., name), config, preview)) = candidates.first() else { return Ok(Explanation::default()) };
+    let mut explanation =
+        Explanation { gateway: Some((*name).clone()), other_gateways, ..Explanation::of(world, config, preview) };
+    // A sidecar adds none of these.
+    for request in
+        explanation.outcomes.iter_mut().flat_map(|outcome| &mut outcome.request).filter(|_| scopes.contains(name))
+    {
+        request.headers.retain(|name, _| !name.starts_with("x-forwarded-") || probe.head.headers.contains_key(name));
+    }
+    Ok(explanation)
+}
+
+fn created<'a>(world: &'a World, gateway: &str) -> Option<&'a Name> {
+    let (namespace, name) = gateway.split_once('/')?;
+    let item = world.items.get(&NamespacedName::new(namespace, name).of_kind(Kind::Gateway))?;
+    if let Object::Gateway(gateway) = &item.object { Some(&gateway.meta.creation_timestamp) } else { None }
+}
+
+/// The FilterPolicies of a request, the least specific first.
+pub(crate) fn policies<'a>(
+    config: &'a Config,
+    preview: &'a Preview,
+    chosen: Option<&'a ir::WeightedBackend>,
+) -> Vec<(&'a Name, Option<&'a ir::policy::Policy>)> {
+    let (Some(key), rule) = (&preview.listener, preview.rule.as_ref().and_then(|rule| config.rule(rule))) else {
+        return Vec::new();
+    };
+    let is_challenge = rule.is_some_and(|(route, _)| route.standing == ir::Standing::Challenge);
+    let of_listener = config.listener(key).filter(|_| !is_challenge).map(|listener| &listener.settings.policies);
+    let levels = [of_listener, rule.map(|(_, rule)| &rule.action.policies), chosen.map(|chosen| &chosen.policies)];
+    let mut all: Vec<(&Name, _)> = Vec::new();
+    for name in levels.into_iter().flatten().flatten() {
+        all.retain(|(earlier, _)| *earlier != name);
+        all.push((name, config.policy(key, name)));
+    }
+    all
+}
+
+impl Explanation {
+    pub(crate) fn of(world: &World, config: &Config, preview: &Preview) -> Self {
+        let no_action = ir::Action::default();
+        let action =
+            preview.rule.as_ref().and_then(|rule| config.rule(rule)).map_or(&no_action, |(_, rule)| &rule.action);
+        let written = preview.rule.iter().flat_map(|(route, index)| {
+            let route = object_of(route);
+            let references =
+                world.rules(&route).get(usize::from(*index)).into_iter().flat_map(|rule| &rule.backend_refs);
+            references.map(move |one| {
+                let NamespacedName { namespace, name } = one.backend.target(&route.name.namespace);
+                Backend { name, namespace, port: one.backend.port, weight: one.weight.unwrap_or(1) }
+            })
+        });
+        let mut outcomes: Vec<_> = preview.fates.iter().map(Outcome::of).collect();
+        for (outcome, chosen) in outcomes.iter_mut().zip(&action.backends) {
+            let own = chosen
+                .policies
+                .iter()
+                .zip(preview.listener.iter().cycle())
+                .map(|(name, near)| (name, config.policy(near, name)));
+            outcome.filters =
+                steps::of_rule(&own.collect::<Vec<_>>(), &chosen.filters.iter().collect::<Vec<_>>(), &no_action);
+            let backend = preview
+                .listener
+                .as_ref()
+                .zip(chosen.backend.as_ref())
+                .and_then(|(near, name)| config.backend(near, name));
+            outcome.endpoints = backend.map(endpoints).unwrap_or_default();
+        }
+        let (winner, rivals): (Vec<_>, Vec<_>) =
+            preview.contenders.iter().map(Match::of).partition(|one| one.lost_because.is_none());
+        let has_share = |backend: &Backend| backend.weight > 0 || action.session.is_some();
+        Self {
+            listener: preview.listener.as_ref().map(|key| key.name.clone()),
+            route: winner.into_iter().next(),
+            rivals,
+            steps: steps::of_rule(&policies(config, preview, None), &action.filters.iter().collect::<Vec<_>>(), action),
+            backends: written
+                .filter(has_share)
+                .take(if outcomes.len() == action.backends.len() { usize::MAX } else { 0 })
+                .collect(),
+            outcomes,
+            ..Self::default()
+        }
+    }
+}
+
+impl Match {
+    fn of(Contender { route, rule, matched, hostname, loss }: &Contender) -> Self {
+        let portico_api::ObjectKey { kind, name: NamespacedName { namespace, name } } = object_of(route);
+        Self {
+            kind: kind.name(),
+            namespace,
+            name,
+            rule: rule.index,
+            rule_name: rule.name.clone(),
+            hostname: hostname.clone(),
+            matched: steps::describe_match(matched),
+            lost_because: loss.clone(),
+        }
+    }
+}
+
+impl Outcome {
+    fn of(fate: &Fate) -> Self {
+        let flat = |headers: &HeaderMap| {
+            let joined = |name| {
+                headers
+                    .get_all(name)
+                    .iter()
+                    .map(|value| String::from_utf8_lossy(value.as_bytes()))
+                    .collect::<Vec<_>>()
+                    .join(",")
+            };
+            headers.keys().map(|name| (name.to_string(), joined(name))).collect()
+        };
+        match fate {
+            Fate::Forwarded(head) => {
+                let request = head.as_ref().map(|head| Request {
+                    method: head.method.to_string(),
+                    path: head.uri.to_string(),
+                    headers: flat(&head.headers),
+                });
+                Self { request, ..Self::default() }
+            }
+            Fate::Answered { status, headers } => {
+                Self { status: Some(status.as_u16()), headers: flat(headers), ..Self::default() }
+            }
+            Fate::Failed { status, reason } => {
+                Self { status: Some(status.as_u16()), reason: Some(reason), ..Self::default() }
+            }
+        }
+    }
+}

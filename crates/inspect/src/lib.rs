@@ -1,0 +1,15 @@
+//! Answers about a config: where a request goes, what a change does, and what is wrong.
+//!
+//! Nothing here matches a request. The translator and the proxy's own code do, so the answers cannot drift from them.
+
+pub mod diff;
+pub mod explain;
+mod steps;
+mod style;
+pub mod tree;
+mod world;
+
+pub use self::{
+    style::Style,
+    world::{Item, World, object_of},
+};

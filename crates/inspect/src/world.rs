@@ -1,0 +1,130 @@
+//! Some objects, and all that the translator makes of them.
+
+use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
+
+use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, route::Rule, status::Status};
+use portico_ir::{self as ir, Key, Resource};
+use portico_proxy::inspect::Inspector;
+use portico_translate::{Settings, Translator};
+use serde_json::Value;
+
+pub struct Item {
+    pub object: Object,
+    /// What the cluster has. Files have none.
+    pub status: Option<Value>,
+}
+
+pub struct World {
+    pub(crate) items: BTreeMap<ObjectKey, Item>,
+    pub(crate) statuses: BTreeMap<ObjectKey, Arc<Status>>,
+    /// By Gateway, or scope of the mesh.
+    pub(crate) configs: BTreeMap<Name, Config>,
+}
+
+#[derive(Default)]
+pub(crate) struct Config {
+    pub resources: BTreeMap<Key, Resource>,
+    inspector: OnceCell<Result<Inspector, String>>,
+}
+
+impl World {
+    pub fn new(settings: Settings, items: BTreeMap<ObjectKey, Item>) -> Self {
+        let mut translator = Translator::new(settings);
+        items.iter().for_each(|(key, item)| translator.set(key.clone(), Some(item.object.clone())));
+        let (output, mut configs) = (translator.take_output(), BTreeMap::<Name, Config>::new());
+        for (key, resource) in output.resources.into_iter().filter_map(|(key, resource)| Some((key, resource?))) {
+            configs.entry(key.gateway.clone()).or_default().resources.insert(key, resource);
+        }
+        let statuses = output.statuses.into_iter().filter_map(|(key, status)| Some((key, status?))).collect();
+        Self { items, statuses, configs }
+    }
+
+    pub(crate) fn rules(&self, route: &ObjectKey) -> &[Rule] {
+        match self.items.get(route).map(|item| &item.object) {
+            Some(Object::Route(route)) => &route.spec.rules,
+            _ => &[],
+        }
+    }
+}
+
+pub fn object_of(route: &Key) -> ObjectKey {
+    let [namespace, name, kind] = route.route();
+    NamespacedName::new(namespace, name).of_kind(Kind::find(portico_api::GROUP, kind).unwrap_or(Kind::HttpRoute))
+}
+
+impl Config {
+    pub fn inspector(&self) -> Result<&Inspector, String> {
+        self.inspector
+            .get_or_init(|| Inspector::new(self.resources.clone()).map_err(|error| error.to_string()))
+            .as_ref()
+            .map_err(String::clone)
+    }
+
+    /// A scope of the mesh as if it were a Gateway, on which each Service has the hostname `NAME.NAMESPACE.svc`.
+    pub fn with_mesh_ports(&self) -> Option<Self> {
+        let is_frontend =
+            |resource: &Resource| matches!(resource, Resource::Listener(listener) if listener.frontend.is_some());
+        let open = |(key, resource): (&Key, &Resource)| match (
+            resource,
+            key.name.split(['/', ':']).collect::<Vec<_>>().as_slice(),
+        ) {
+            (Resource::Listener(listener), [namespace, name, _]) => {
+                let hostname = format!("{name}.{namespace}.svc").into();
+                (
+                    key.clone(),
+                    Resource::Listener(ir::Listener { hostname, frontend: None, ..(**listener).clone() }.into()),
+                )
+            }
+            _ => (key.clone(), resource.clone()),
+        };
+        self.resources
+            .values()
+            .any(is_frontend)
+            .then(|| Self { resources: self.resources.iter().map(open).collect(), ..Self::default() })
+    }
+
+    /// Those that open a port.
+    pub fn listeners(&self) -> impl Iterator<Item = (&Key, &ir::Listener)> {
+        self.resources.iter().filter_map(|(key, resource)| match resource {
+            Resource::Listener(listener) if listener.frontend.is_none() => Some((key, &**listener)),
+            _ => None,
+        })
+    }
+
+    pub fn routes(&self) -> impl Iterator<Item = (&Key, &ir::Route)> {
+        self.resources.iter().filter_map(|(key, resource)| {
+            if let Resource::Route(route) = resource { Some((key, &**route)) } else { None }
+        })
+    }
+
+    pub fn listener(&self, key: &Key) -> Option<&ir::Listener> {
+        if let Resource::Listener(listener) = self.resources.get(key)? { Some(listener) } else { None }
+    }
+
+    pub fn rule(&self, (key, index): &(Key, u16)) -> Option<(&ir::Route, &ir::Rule)> {
+        let Resource::Route(route) = self.resources.get(key)? else { return None };
+        Some((route, route.rules.iter().find(|rule| rule.index == *index)?))
+    }
+
+    /// `near` is any key of this Gateway.
+    pub fn backend(&self, near: &Key, name: &Name) -> Option<&ir::Backend> {
+        if let Resource::Backend(backend) = self.resources.get(&near.sibling(ir::Kind::Backend, name))? {
+            Some(backend)
+        } else {
+            None
+        }
+    }
+
+    pub fn policy(&self, near: &Key, name: &Name) -> Option<&ir::policy::Policy> {
+        if let Resource::Policy(policy) = self.resources.get(&near.sibling(ir::Kind::Policy, name))? {
+            Some(policy)
+        } else {
+            None
+        }
+    }
+}
+
+pub(crate) fn endpoints(backend: &ir::Backend) -> Vec<String> {
+    let names = backend.endpoints.names.iter().map(|(host, port)| format!("{host}:{port}"));
+    backend.endpoints.addresses.iter().map(ToString::to_string).chain(names).collect()
+}

@@ -1,0 +1,63 @@
+//! The public names that `tests/compatibility` holds each release to, one to a line.
+
+use std::{collections::BTreeSet, fs, path::PathBuf};
+
+use serde_json::Value;
+
+pub type Surface = BTreeSet<String>;
+
+/// A folder for each release.
+pub fn releases() -> Vec<PathBuf> {
+    let folders = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/compatibility")).unwrap();
+    let folders: Vec<_> = folders.map(|entry| entry.unwrap().path()).collect();
+    assert!(!folders.is_empty());
+    folders
+}
+
+/// Fails unless `now` has every line of each release's file `name`. With `PORTICO_RECORD` set to a release's folder, that
+/// one's file is written first.
+pub fn hold_to_releases(name: &str, now: &Surface) {
+    for release in releases() {
+        if std::env::var_os("PORTICO_RECORD").is_some_and(|recorded| release.ends_with(recorded)) {
+            fs::write(release.join(name), now.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+        }
+        let then = fs::read_to_string(release.join(name)).unwrap();
+        let lost: Vec<_> = then.lines().filter(|line| !now.contains(*line)).collect();
+        assert!(lost.is_empty() && !then.is_empty(), "{} had these: {lost:#?}", release.display());
+    }
+}
+
+/// The path and type of each field that has a value.
+pub fn shape(path: &str, value: &Value) -> Surface {
+    match value {
+        Value::Null => Surface::new(),
+        Value::Object(fields) if !fields.is_empty() => {
+            fields.iter().flat_map(|(name, field)| shape(&format!("{path}.{name}"), field)).collect()
+        }
+        Value::Array(items) if !items.is_empty() => {
+            items.iter().flat_map(|item| shape(&format!("{path}[]"), item)).collect()
+        }
+        Value::Object(_) | Value::Array(_) => [path.to_owned()].into(),
+        Value::Bool(_) => [format!("{path} boolean")].into(),
+        Value::Number(_) => [format!("{path} number")].into(),
+        Value::String(_) => [format!("{path} string")].into(),
+    }
+}
+
+/// Each metric's type, and each of its series with its labels' names.
+pub fn metrics(text: &str) -> Surface {
+    let series = |line: &str| {
+        let (name, labels) = line.split(' ').next()?.split_once('{').unwrap_or((line.split(' ').next()?, ""));
+        let labels = labels.split(',').filter_map(|pair| pair.split_once('=')).map(|(label, _)| format!(" {label}"));
+        Some(format!("{name}{}", labels.collect::<String>()))
+    };
+    text.lines()
+        .filter_map(|line| {
+            if line.starts_with('#') {
+                line.strip_prefix("# ").filter(|rest| rest.starts_with("TYPE")).map(String::from)
+            } else {
+                series(line)
+            }
+        })
+        .collect()
+}
