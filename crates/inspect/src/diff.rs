@@ -1,5 +1,6 @@
 //! What a change does: example requests whose outcome differs, and the conditions that do.
 
+mod aspects;
 mod examples;
 mod witnesses;
 
@@ -7,16 +8,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use portico_api::Name;
 use portico_ir as ir;
-use portico_proxy::inspect::{Preview, Probe};
+use portico_proxy::inspect::Probe;
 use serde::Serialize;
-use serde_json::{Value, json};
 
-use self::examples::{Example, Examples};
+use self::{
+    aspects::{aspects, differences},
+    examples::{Example, Examples},
+};
 use crate::{
     Style, World,
-    explain::{self, Backend, Explanation},
-    world::{Config, object_of},
+    explain::{Backend, Explanation},
+    world::{Config, mesh_namespace, object_of},
 };
+
+const ALSO_SHOWN: usize = 4;
 
 #[derive(Default, Serialize)]
 pub struct Diff {
@@ -31,8 +36,12 @@ pub struct RequestChange {
     pub gateway: Name,
     #[serde(flatten)]
     pub example: Example,
+    /// Further URLs at which the same happens.
+    pub also: BTreeSet<String>,
     /// Which parts of the outcome differ.
     pub changed: Vec<&'static str>,
+    /// The values that differ, where the summaries do not show them.
+    pub details: Vec<String>,
     pub old: Side,
     pub new: Side,
 }
@@ -66,8 +75,15 @@ pub fn diff(old: &World, new: &World) -> Result<Diff, String> {
     let (mut diff, none) = (Diff { conditions: conditions(old, new), ..Diff::default() }, Config::default());
     for gateway in old.configs.keys().chain(new.configs.keys()).collect::<BTreeSet<_>>() {
         let configs = [old, new].map(|world| world.configs.get(gateway).unwrap_or(&none));
-        if configs[0].resources != configs[1].resources {
-            diff.compare(gateway, [old, new], configs)?;
+        if let [Some(old), Some(new)] = [old, new].map(|world| world.gateway(gateway).map(|gateway| &gateway.spec))
+            && (&old.gateway_class_name, &old.addresses) != (&new.gateway_class_name, &new.addresses)
+        {
+            diff.notes.push(format!("Gateway {gateway}: its class or addresses change."));
+        }
+        match mesh_namespace(gateway) {
+            _ if configs[0].resources == configs[1].resources => {}
+            Some(namespace) => diff.compare(gateway, [old, new], [&old.sidecar(namespace), &new.sidecar(namespace)])?,
+            None => diff.compare(gateway, [old, new], configs)?,
         }
     }
     Ok(diff)
@@ -79,32 +95,41 @@ impl Diff {
     }
 
     fn compare(&mut self, gateway: &Name, worlds: [&World; 2], configs: [&Config; 2]) -> Result<(), String> {
-        let opened = configs.map(Config::with_mesh_ports);
-        let configs = [0, 1].map(|at| opened[at].as_ref().unwrap_or(configs[at]));
-        let (inspectors, mut seen) = ([configs[0].inspector()?, configs[1].inspector()?], BTreeSet::new());
+        let (inspectors, mut seen) = ([configs[0].inspector()?, configs[1].inspector()?], BTreeMap::new());
         let is_complete = Examples::new(configs).for_each(|example: Example, probe: &Probe| {
-            let previews = inspectors.each_ref().map(|inspector| inspector.preview(probe, false));
+            let previews = inspectors.map(|inspector| inspector.preview(probe, false));
             let [old, new] = [0, 1].map(|at| Explanation::of(worlds[at], configs[at], &previews[at]));
             let [before, after] =
                 [(0, &old), (1, &new)].map(|(at, explanation)| aspects(configs[at], &previews[at], explanation));
-            let changed: Vec<_> = before
-                .iter()
-                .zip(&after)
-                .filter(|(before, after)| before != after)
-                .map(|((name, _), _)| *name)
-                .collect();
-            let places = previews
-                .each_ref()
-                .map(|preview| (preview.rule.clone(), preview.listener.clone().filter(|_| preview.rule.is_none())));
-            // One example stands for all that go the same two ways.
-            if !changed.is_empty() && seen.insert(places) {
-                let [old, new] = [(old, &previews[0]), (new, &previews[1])].map(|(explanation, preview)| Side {
-                    route: preview.rule.as_ref().map(|(route, index)| format!("{} rules[{index}]", object_of(route))),
-                    summary: explanation.summary(),
-                    backends: explanation.backends,
-                });
-                self.requests.push(RequestChange { gateway: gateway.clone(), example, changed, old, new });
+            let differing: Vec<_> = before.iter().zip(&after).filter(|(before, after)| before != after).collect();
+            // A consumer's scope has the producers' routes too, and those are reported once.
+            if differing.is_empty()
+                || !previews.iter().flat_map(|preview| &preview.listener).any(|key| key.gateway == *gateway)
+            {
+                return;
             }
+            let changed: Vec<_> = differing.iter().map(|((name, _), _)| *name).collect();
+            let places = previews.each_ref().map(|preview| (preview.rule.clone(), preview.listener.clone()));
+            let at = *seen.entry((places, changed.clone())).or_insert(self.requests.len());
+            if let Some(first) = self.requests.get_mut(at) {
+                return first.also.extend((first.example.url != example.url).then_some(example.url));
+            }
+            let [old, new] = [(old, &previews[0]), (new, &previews[1])].map(|(explanation, preview)| Side {
+                route: preview.rule.as_ref().map(|(route, index)| format!("{} rules[{index}]", object_of(route))),
+                summary: explanation.summary(),
+                backends: explanation.backends,
+            });
+            let unsaid = differing.iter().filter(|_| old.summary == new.summary);
+            let details = unsaid.flat_map(|((name, before), (_, after))| differences(name, before, after)).collect();
+            self.requests.push(RequestChange {
+                gateway: gateway.clone(),
+                example,
+                also: BTreeSet::new(),
+                changed,
+                details,
+                old,
+                new,
+            });
         });
         let key = ir::Key { gateway: gateway.clone(), kind: ir::Kind::Gateway, name: Name::default() };
         if configs[0].resources.get(&key).zip(configs[1].resources.get(&key)).is_some_and(|(old, new)| old != new) {
@@ -118,7 +143,7 @@ impl Diff {
 
     pub fn text(&self, style: Style) -> String {
         let mut blocks = Vec::new();
-        for RequestChange { gateway, example, changed, old, new } in &self.requests {
+        for RequestChange { gateway, example, also, changed, details, old, new } in &self.requests {
             let headers: String =
                 example.headers.iter().map(|(name, value)| format!(" -H '{name}: {value}'")).collect();
             let [old, new] = [('-', old), ('+', new)].map(|(sign, Side { route, summary, .. })| {
@@ -128,7 +153,13 @@ impl Diff {
                 format!("{} {}{headers}", example.method, example.url),
                 format!("  on {gateway}; changed: {}", changed.join(", ")),
             );
-            blocks.push([style.strong(request), style.faint(note), style.bad(old), style.good(new)].join("\n"));
+            let mut lines = vec![style.strong(request), style.faint(note), style.bad(old), style.good(new)];
+            lines.extend(details.iter().map(|detail| style.plain(format!("    {detail}"))));
+            lines.extend(also.iter().take(ALSO_SHOWN).map(|url| style.faint(format!("  also at {url}"))));
+            lines.extend(
+                (also.len() > ALSO_SHOWN).then(|| style.faint(format!("  and at {} more", also.len() - ALSO_SHOWN))),
+            );
+            blocks.push(lines.join("\n"));
         }
         for ConditionChange { object, place, kind, old, new } in &self.conditions {
             let [old, new] = [('-', old), ('+', new)].map(|(sign, state)| match state {
@@ -144,94 +175,6 @@ impl Diff {
         blocks.extend(self.notes.iter().map(|note| style.plain(note)));
         if blocks.is_empty() { "No request or condition changes.".into() } else { blocks.join("\n\n") }
     }
-}
-
-/// All that decides what a client and a backend see, free of names and of orders that mean nothing.
-fn aspects(config: &Config, preview: &Preview, explanation: &Explanation) -> [(&'static str, Value); 7] {
-    let no_action = ir::Action::default();
-    let action = preview.rule.as_ref().and_then(|rule| config.rule(rule)).map_or(&no_action, |(_, rule)| &rule.action);
-    let divisor = action.backends.iter().map(|chosen| u64::from(chosen.weight)).fold(0, greatest_common_divisor).max(1);
-    let each = |part: &dyn Fn(usize, Option<&ir::WeightedBackend>) -> Value| {
-        let parts = (0..explanation.outcomes.len())
-            .map(|at| (at, action.backends.get(at)))
-            .map(|(at, chosen)| (part(at, chosen), chosen.map(|chosen| &chosen.backend)));
-        let parts: Vec<_> = parts.map(|(part, backend)| (tidy(part), backend)).collect();
-        // What all backends have alike is no change when only the backends change.
-        match parts.iter().all(|(part, _)| *part == parts[0].0) {
-            true => json!(parts.first().map(|(part, _)| part)),
-            false => json!(parts.iter().map(|part| json!(part).to_string()).collect::<BTreeSet<_>>()),
-        }
-    };
-    let mut shares = BTreeMap::<String, u64>::new();
-    for chosen in &action.backends {
-        *shares.entry(json!([chosen.backend, tidy(json!(chosen.filters))]).to_string()).or_default() +=
-            u64::from(chosen.weight) / divisor;
-    }
-    let backend =
-        |chosen: Option<&ir::WeightedBackend>| config.backend(preview.listener.as_ref()?, chosen?.backend.as_ref()?);
-    let listener = preview.listener.as_ref().and_then(|key| config.listener(key)).filter(|_| preview.rule.is_some());
-    let listener = listener.map(|own| {
-        json!([
-            own.protocol,
-            own.certificates,
-            own.client_validation,
-            ir::ListenerSettings { policies: Vec::new(), ..own.settings.clone() }
-        ])
-    });
-    let outcome = |at: usize| &explanation.outcomes[at];
-    [
-        ("backends", json!(shares)),
-        ("response", each(&|at, _| json!([outcome(at).status, outcome(at).reason, outcome(at).headers]))),
-        ("request", each(&|at, _| json!(outcome(at).request))),
-        ("endpoints", each(&|_, chosen| json!(backend(chosen).map(|backend| &backend.endpoints)))),
-        (
-            "filters",
-            each(&|_, chosen| {
-                json!(
-                    action
-                        .filters
-                        .iter()
-                        .chain(chosen.into_iter().flat_map(|chosen| &chosen.filters))
-                        .collect::<Vec<_>>()
-                )
-            }),
-        ),
-        (
-            "policies",
-            each(&|_, chosen| {
-                json!([
-                    explain::policies(config, preview, chosen)
-                        .into_iter()
-                        .map(|(_, policy)| policy)
-                        .collect::<Vec<_>>(),
-                    backend(chosen).map(|backend| (&backend.tls, &backend.settings))
-                ])
-            }),
-        ),
-        (
-            "settings",
-            tidy(json!([listener, action.request_timeout_ms, action.backend_timeout_ms, action.retry, action.session])),
-        ),
-    ]
-}
-
-fn greatest_common_divisor(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
-}
-
-/// Sorts the lists of headers, origins and the like.
-fn tidy(mut value: Value) -> Value {
-    const SETS: [&str; 9] =
-        ["set", "add", "remove", "origins", "methods", "headers", "expose", "codes", "request_headers"];
-    match &mut value {
-        Value::Array(items) => items.iter_mut().for_each(|item| *item = tidy(item.take())),
-        Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| match field {
-            Value::Array(items) if SETS.contains(&&**name) => items.sort_by_cached_key(Value::to_string),
-            _ => *field = tidy(field.take()),
-        }),
-        _ => {}
-    }
-    value
 }
 
 /// Messages are not compared, since they name places in lists. Nor is a healthy object's coming or going a change.

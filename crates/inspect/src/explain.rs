@@ -5,7 +5,7 @@ mod text;
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header::HOST};
-use portico_api::{Kind, Name, NamespacedName, Object};
+use portico_api::{Name, NamespacedName};
 use portico_ir::{self as ir, Port, Transport, hostname};
 pub use portico_proxy::inspect::Probe;
 use portico_proxy::inspect::{Contender, Fate, Preview};
@@ -30,6 +30,8 @@ pub struct Explanation {
     pub backends: Vec<Backend>,
     /// One for each of `backends`, or else just one. None if no connection can be made.
     pub outcomes: Vec<Outcome>,
+    /// It is a call to a Service that no mesh route governs.
+    pub passes_through: bool,
 }
 
 #[derive(Serialize)]
@@ -118,38 +120,35 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
     if let Some(only) = only.filter(|_| !world.configs.keys().any(|name| is_asked(name))) {
         return Err(format!("there is no Gateway {only}"));
     }
+    if let ([name, namespace, "svc", ..], None) = (&probe.host.split('.').collect::<Vec<_>>()[..], only) {
+        return in_mesh(world, probe, format!("{name}.{namespace}.svc"), from);
+    }
     let mut candidates = Vec::new();
-    // A sidecar follows its own namespace's routes on a port, and else the producer's.
-    let scopes = portico_translate::mesh_scopes(from).map(|scope| portico_translate::gateway_name(&scope));
-    let mesh = scopes.each_ref().map(|name| Some((name, world.configs.get(name)?.with_mesh_ports()?)));
-    let in_mesh = mesh.iter().flatten().map(|(name, config)| (*name, config)).filter(|_| probe.host.ends_with(".svc"));
-    for (name, config) in world.configs.iter().chain(in_mesh).filter(|(name, _)| is_asked(name)) {
+    for (name, config) in world.configs.iter().filter(|(name, _)| is_asked(name)) {
         if config.listeners().any(|(_, listener)| listener.protocol.port(listener.port) == probe.port) {
             let preview = config.inspector()?.preview(probe, true);
             let listener = preview.listener.as_ref().and_then(|key| config.listener(key));
             let specificity = listener.map(|listener| hostname::index_key(&listener.hostname).len());
-            candidates.push(((Reverse(specificity), *name != scopes[1], created(world, name), name), config, preview));
+            let created = world.gateway(name).map(|gateway| &gateway.meta.creation_timestamp);
+            candidates.push(((Reverse(specificity), created, name), config, preview));
         }
     }
     candidates.sort_by_key(|(rank, ..)| *rank);
     let others = candidates.iter().skip(1).filter(|(.., preview)| preview.listener.is_some());
     let other_gateways = others.map(|((.., name), ..)| (*name).clone()).collect();
     let Some(((.., name), config, preview)) = candidates.first() else { return Ok(Explanation::default()) };
-    let mut explanation =
-        Explanation { gateway: Some((*name).clone()), other_gateways, ..Explanation::of(world, config, preview) };
-    // A sidecar adds none of these.
-    for request in
-        explanation.outcomes.iter_mut().flat_map(|outcome| &mut outcome.request).filter(|_| scopes.contains(name))
-    {
-        request.headers.retain(|name, _| !name.starts_with("x-forwarded-") || probe.head.headers.contains_key(name));
-    }
-    Ok(explanation)
+    Ok(Explanation { gateway: Some((*name).clone()), other_gateways, ..Explanation::of(world, config, preview) })
 }
 
-fn created<'a>(world: &'a World, gateway: &str) -> Option<&'a Name> {
-    let (namespace, name) = gateway.split_once('/')?;
-    let item = world.items.get(&NamespacedName::new(namespace, name).of_kind(Kind::Gateway))?;
-    if let Object::Gateway(gateway) = &item.object { Some(&gateway.meta.creation_timestamp) } else { None }
+fn in_mesh(world: &World, probe: &Probe, service: String, from: &str) -> Result<Explanation, String> {
+    let (config, mut probe) = (world.sidecar(from), probe.clone());
+    // A sidecar goes by the address that was called, whatever the header says.
+    probe.head.headers.insert(HOST, service.parse().map_err(|_| "not a host")?);
+    let preview = config.inspector()?.preview(&probe, true);
+    Ok(Explanation {
+        gateway: preview.listener.as_ref().map(|key| key.gateway.clone()),
+        ..Explanation::of(world, &config, &preview)
+    })
 }
 
 /// The FilterPolicies of a request, the least specific first.
@@ -174,6 +173,9 @@ pub(crate) fn policies<'a>(
 
 impl Explanation {
     pub(crate) fn of(world: &World, config: &Config, preview: &Preview) -> Self {
+        if config.is_mesh && preview.listener.is_none() {
+            return Self { passes_through: true, ..Self::default() };
+        }
         let no_action = ir::Action::default();
         let action =
             preview.rule.as_ref().and_then(|rule| config.rule(rule)).map_or(&no_action, |(_, rule)| &rule.action);
@@ -187,6 +189,11 @@ impl Explanation {
             })
         });
         let mut outcomes: Vec<_> = preview.fates.iter().map(Outcome::of).collect();
+        for request in outcomes.iter_mut().flat_map(|outcome| &mut outcome.request).filter(|_| config.is_mesh) {
+            request
+                .headers
+                .retain(|name, _| !matches!(&**name, "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto"));
+        }
         for (outcome, chosen) in outcomes.iter_mut().zip(&action.backends) {
             let own = chosen
                 .policies

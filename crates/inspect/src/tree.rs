@@ -192,13 +192,21 @@ fn route(world: &World, key: &ObjectKey, parent: &ParentStatus) -> Node {
         .collect();
     let mut backends = BTreeMap::<(NamespacedName, u16), Node>::new();
     for (at, rule) in world.rules(key).iter().enumerate() {
-        for (place, reference) in rule.backend_refs.iter().enumerate() {
-            let (service, port) =
-                (reference.backend.target(&key.name.namespace), reference.backend.port.unwrap_or_default());
+        let helpers = rule.filters.iter().enumerate().filter_map(|(place, filter)| {
+            let auth = filter.external_auth.as_ref().map(|auth| &auth.backend_ref);
+            Some((
+                format!("filters[{place}]"),
+                auth.or(filter.request_mirror.as_ref().map(|mirror| &mirror.backend_ref))?,
+            ))
+        });
+        let own =
+            rule.backend_refs.iter().enumerate().map(|(place, one)| (format!("backendRefs[{place}]: "), &one.backend));
+        for (field, reference) in own.chain(helpers) {
+            let (service, port) = (reference.target(&key.name.namespace), reference.port.unwrap_or_default());
             let node = backends
                 .entry((service.clone(), port))
                 .or_insert_with(|| backend(world, &route_key(&parent.gateway, key), format!("{service}:{port}")));
-            move_cause(&mut found, &format!("spec.rules[{at}].backendRefs[{place}]: "), node);
+            move_cause(&mut found, &format!("spec.rules[{at}].{field}"), node);
         }
     }
     let hostnames = match world.items.get(key).map(|item| &item.object) {

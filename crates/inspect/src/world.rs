@@ -2,10 +2,10 @@
 
 use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
-use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, route::Rule, status::Status};
+use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, gateway::GatewaySpec, route::Rule, status::Status};
 use portico_ir::{self as ir, Key, Resource};
 use portico_proxy::inspect::Inspector;
-use portico_translate::{Settings, Translator};
+use portico_translate::{Settings, Translator, gateway_name, is_mesh_scope, mesh_scopes};
 use serde_json::Value;
 
 pub struct Item {
@@ -24,6 +24,7 @@ pub struct World {
 #[derive(Default)]
 pub(crate) struct Config {
     pub resources: BTreeMap<Key, Resource>,
+    pub is_mesh: bool,
     inspector: OnceCell<Result<Inspector, String>>,
 }
 
@@ -39,31 +40,10 @@ impl World {
         Self { items, statuses, configs }
     }
 
-    pub(crate) fn rules(&self, route: &ObjectKey) -> &[Rule] {
-        match self.items.get(route).map(|item| &item.object) {
-            Some(Object::Route(route)) => &route.spec.rules,
-            _ => &[],
-        }
-    }
-}
-
-pub fn object_of(route: &Key) -> ObjectKey {
-    let [namespace, name, kind] = route.route();
-    NamespacedName::new(namespace, name).of_kind(Kind::find(portico_api::GROUP, kind).unwrap_or(Kind::HttpRoute))
-}
-
-impl Config {
-    pub fn inspector(&self) -> Result<&Inspector, String> {
-        self.inspector
-            .get_or_init(|| Inspector::new(self.resources.clone()).map_err(|error| error.to_string()))
-            .as_ref()
-            .map_err(String::clone)
-    }
-
-    /// A scope of the mesh as if it were a Gateway, on which each Service has the hostname `NAME.NAMESPACE.svc`.
-    pub fn with_mesh_ports(&self) -> Option<Self> {
-        let is_frontend =
-            |resource: &Resource| matches!(resource, Resource::Listener(listener) if listener.frontend.is_some());
+    /// What a namespace's sidecars run, as a Gateway on which each Service has the hostname `NAME.NAMESPACE.svc`.
+    /// The consumer's listeners sort last, and so take the place of the producer's.
+    pub(crate) fn sidecar(&self, namespace: &str) -> Config {
+        let scopes = mesh_scopes(namespace).map(|scope| self.configs.get(&gateway_name(&scope)));
         let open = |(key, resource): (&Key, &Resource)| match (
             resource,
             key.name.split(['/', ':']).collect::<Vec<_>>().as_slice(),
@@ -77,10 +57,44 @@ impl Config {
             }
             _ => (key.clone(), resource.clone()),
         };
-        self.resources
-            .values()
-            .any(is_frontend)
-            .then(|| Self { resources: self.resources.iter().map(open).collect(), ..Self::default() })
+        Config {
+            resources: scopes.into_iter().flatten().flat_map(|scope| &scope.resources).map(open).collect(),
+            is_mesh: true,
+            ..Config::default()
+        }
+    }
+
+    pub(crate) fn gateway(&self, name: &str) -> Option<&portico_api::Resource<GatewaySpec>> {
+        let (namespace, name) = name.split_once('/')?;
+        let item = self.items.get(&NamespacedName::new(namespace, name).of_kind(Kind::Gateway))?;
+        if let Object::Gateway(gateway) = &item.object { Some(gateway) } else { None }
+    }
+
+    pub(crate) fn rules(&self, route: &ObjectKey) -> &[Rule] {
+        match self.items.get(route).map(|item| &item.object) {
+            Some(Object::Route(route)) => &route.spec.rules,
+            _ => &[],
+        }
+    }
+}
+
+/// The namespace of a scope of the mesh, which is empty for the producers'. `None` for a Gateway.
+pub(crate) fn mesh_namespace(scope: &str) -> Option<&str> {
+    let (namespace, name) = scope.split_once('/').unwrap_or(("", scope));
+    is_mesh_scope(&NamespacedName::new(namespace, name)).then_some(namespace)
+}
+
+pub fn object_of(route: &Key) -> ObjectKey {
+    let [namespace, name, kind] = route.route();
+    NamespacedName::new(namespace, name).of_kind(Kind::find(portico_api::GROUP, kind).unwrap_or(Kind::HttpRoute))
+}
+
+impl Config {
+    pub fn inspector(&self) -> Result<&Inspector, String> {
+        self.inspector
+            .get_or_init(|| Inspector::new(self.resources.clone()).map_err(|error| error.to_string()))
+            .as_ref()
+            .map_err(String::clone)
     }
 
     /// Those that open a port.

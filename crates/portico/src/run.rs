@@ -110,7 +110,7 @@ pub async fn serve(
     };
     gateway.apply(first).await;
     if gateway.ports.is_empty() {
-        say("No listeners yet. Waiting for a Gateway.");
+        gateway.say("No listeners yet. Waiting for a Gateway.");
     } else if !gateway.ports.values().any(|is_open| *is_open) {
         return Err(anyhow!("no listener's port could be opened"));
     }
@@ -127,13 +127,13 @@ pub async fn serve(
                 let delay = if std::mem::replace(&mut is_draining, true) { Duration::ZERO } else { delay };
                 drained.set(tokio::time::sleep(delay));
                 if !delay.is_zero() {
-                    say("Draining");
+                    gateway.say("Draining");
                 }
             }
             () = &mut drained, if is_draining => break,
         }
     }
-    say("Finishing the requests in progress");
+    gateway.say("Finishing the requests in progress");
     signals.stop(&gateway.proxy, serving.drain_timeout).await;
     Ok(ExitCode::SUCCESS)
 }
@@ -151,6 +151,11 @@ struct FileGateway {
 }
 
 impl FileGateway {
+    /// An access log has standard output to itself.
+    fn say(&self, line: impl std::fmt::Display) {
+        if self.proxy.process_settings().access_log.is_some() { complain(line) } else { say(line) }
+    }
+
     async fn apply(&mut self, changes: Changes) {
         if changes.is_empty() && self.ports.values().all(|is_open| *is_open) {
             return;
@@ -176,7 +181,7 @@ impl FileGateway {
                 self.troubled.insert(key.clone());
             }
             if was_troubled || self.troubled.contains(key) {
-                say(report::describe(document, status));
+                self.say(report::describe(document, status));
             }
         }
         let is_unserved =
@@ -185,10 +190,14 @@ impl FileGateway {
             .iter()
             .filter(is_unserved)
             .filter_map(|key| self.documents.get(key))
-            .for_each(|route| say(report::describe_unserved(route)));
+            .for_each(|route| self.say(report::describe_unserved(route)));
         self.report_ports(&failures);
         if !is_first && !edited.is_empty() {
-            say(format_args!("Applied changes to {} object{}", edited.len(), if edited.len() == 1 { "" } else { "s" }));
+            self.say(format_args!(
+                "Applied changes to {} object{}",
+                edited.len(),
+                if edited.len() == 1 { "" } else { "s" }
+            ));
         }
     }
 
@@ -198,7 +207,7 @@ impl FileGateway {
             let address = format!("{} ({:?})", SocketAddr::new(self.bind, port.number), port.transport).to_uppercase();
             match failures.get(port) {
                 Some(error) => complain(format_args!("error: cannot listen on {address}: {error}")),
-                None => say(format_args!("Listening on {address}")),
+                None => self.say(format_args!("Listening on {address}")),
             }
         }
         self.ports = ports;

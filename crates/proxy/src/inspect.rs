@@ -22,6 +22,7 @@ pub struct Inspector {
 }
 
 /// A request, or the start of a connection.
+#[derive(Clone)]
 pub struct Probe {
     pub port: Port,
     pub is_secure: bool,
@@ -119,7 +120,7 @@ impl Inspector {
                     settings,
                     destination: None,
                 };
-                crate::http::preview(snapshot, (accepted, *is_secure), head.clone(), note)
+                crate::http::preview(snapshot, (accepted, is_secure.then_some(host)), head.clone(), note)
             }
             _ => {
                 let rule = snapshot.stream_rule(*port, server_name).map(|rule| &**rule);

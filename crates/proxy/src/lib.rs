@@ -115,7 +115,8 @@ impl Proxy {
             drain_delay_ms: first.drain_delay_ms.or(next.drain_delay_ms),
             drain_timeout_ms: first.drain_timeout_ms.or(next.drain_timeout_ms),
             log_level: first.log_level.or(next.log_level),
-            ..first
+            access_log: first.access_log.or(next.access_log),
+            tracing: first.tracing.or(next.tracing),
         })
     }
 

@@ -49,7 +49,7 @@ impl Count {
 #[repr(align(128))]
 pub(crate) struct Counters {
     /// By the status code's first digit.
-    responses: [Count; 10],
+    responses: [Count; 6],
     response_times: [Count; BUCKETS.len() + 1],
     response_micros: Count,
     pub errors: [Count; Error::ALL.len()],
@@ -67,7 +67,7 @@ pub(crate) struct Counters {
 impl Counters {
     pub fn responded(&self, status: http::StatusCode, time: Duration) {
         let micros = time.as_micros() as u64;
-        self.responses[usize::from(status.as_u16() / 100)].increment();
+        self.responses[usize::from(status.as_u16() / 100).min(5)].increment();
         self.response_times[BUCKETS.iter().take_while(|bound| u64::from(**bound) * 1000 < micros).count()].increment();
         self.response_micros.add(micros);
     }

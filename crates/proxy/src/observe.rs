@@ -67,11 +67,11 @@ pub(crate) struct Record {
     worker: Rc<Worker>,
     observers: Arc<Observers>,
     began: (SystemTime, Instant),
-    client: IpAddr,
+    pub client: IpAddr,
     port: u16,
     host: String,
     http: Option<Http>,
-    rule: Option<Arc<Rule>>,
+    pub rule: Option<Arc<Rule>>,
     pub trail: Trail,
     pub error: Option<Error>,
 }
@@ -119,7 +119,10 @@ impl Record {
     ) -> Option<Box<Self>> {
         let mut record = Self::of_connection(worker, client, port, b"")?;
         let header = |name| head.headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
-        record.host = text(head.uri.authority().map_or(header(HOST), |authority| authority.host().as_bytes()));
+        record.host =
+            text(head.uri.authority().map_or(header(HOST), |authority| {
+                authority.as_str().rsplit('@').next().unwrap_or_default().as_bytes()
+            }));
         let is_id = |id: &&HeaderValue| (1..=128).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic);
         let id = head
             .headers
@@ -139,10 +142,6 @@ impl Record {
             bytes: 0,
         });
         Some(record)
-    }
-
-    pub fn routed(&mut self, rule: &Arc<Rule>, client: IpAddr) {
-        (self.rule, self.client) = (Some(rule.clone()), client);
     }
 
     /// Gives the request its ID and its trace context.

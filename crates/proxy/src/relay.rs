@@ -55,7 +55,7 @@ async fn connect(
     let snapshot = worker.snapshot();
     let (listener, rule) = snapshot.admit_stream(accepted.port, server_name, client)?;
     let trail = record.map(|record| {
-        record.routed(rule, client);
+        record.rule = Some(rule.clone());
         &record.trail
     });
     let backend = snapshot.choose_backend(rule)?;

@@ -217,7 +217,7 @@ impl Board {
                 .zip(conditions)
                 .for_each(|(parent, live)| parent.conditions.push(live));
         }
-        let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+        let now = portico_reconcile::json::stamp(jiff::Timestamp::now());
         let status = merge::patch(key.kind, &before, wanted.as_ref().map(Status::to_json), &now)?;
         self.entries.get_mut(&key)?.is_writing = true;
         Some(Write { key, stored, before, status, wanted })

@@ -7,6 +7,9 @@ const RIVALS_SHOWN: usize = 12;
 
 impl Explanation {
     pub fn text(&self, style: Style) -> String {
+        if self.passes_through {
+            return "No mesh route governs this port, so the call goes to the Service as it is.".into();
+        }
         let Some(gateway) = self.gateway.as_ref().filter(|_| !self.outcomes.is_empty()) else {
             return style.bad("No listener takes this port, protocol and host, so the connection fails.");
         };
@@ -83,7 +86,7 @@ impl Explanation {
             .enumerate()
             .map(one)
             .reduce(|all, next| all + "; " + &next)
-            .unwrap_or("no connection".into())
+            .unwrap_or(if self.passes_through { "the Service itself" } else { "no connection" }.into())
     }
 
     fn with_share(&self, Backend { name, namespace, port, weight }: &Backend) -> String {

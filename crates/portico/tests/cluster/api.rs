@@ -46,7 +46,6 @@ impl Api {
             .await;
     }
 
-    #[allow(dead_code, reason = "only the benchmarks use it")]
     pub async fn update_status(&mut self, object: &Value) {
         let rest = format!("/{}/status", object["metadata"]["name"].as_str().unwrap());
         self.call("PATCH", object, &rest, object.to_string()).await;

@@ -32,6 +32,7 @@ mod alone {
     mod zero_loss;
 }
 
+#[expect(dead_code, reason = "the benchmarks use the rest")]
 mod api;
 mod function;
 mod inside;

@@ -129,5 +129,13 @@ async fn a_connection_that_has_rested_goes_on() {
         // The first connection is idle for as long as this request takes.
         clock.send(get("/").header("x-sleep", 250)).await;
     }
-    crate::harness::eventually(async || portico.metric("open_connections").await == 0).await;
+    // Empty lines do not keep it open.
+    let mut blank = tokio::net::TcpStream::connect(portico.address).await.unwrap();
+    tokio::io::AsyncWriteExt::write_all(&mut blank, b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").await.unwrap();
+    portico_testkit::raw::read_head(&mut blank).await.unwrap();
+    crate::harness::eventually(async || {
+        let _ = blank.try_write(b"\r\n");
+        portico.metric("open_connections").await == 0
+    })
+    .await;
 }

@@ -102,7 +102,7 @@ async fn pipes_that_nobody_reads_stall_no_request() {
     let mut command = Command::new(BINARY);
     command.arg("run").arg(file.path()).args(["--threads=1", &format!("--admin=127.0.0.1:{admin}")]);
     let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    soon(BufReader::new(process.stdout.as_mut().unwrap()).lines().next_line()).await.unwrap();
+    soon(BufReader::new(process.stderr.as_mut().unwrap()).lines().next_line()).await.unwrap();
     let mut client = Client::http1(([127, 0, 0, 1], port).into()).await;
     for _ in 0..6000 {
         assert_eq!(client.outcome("/").await, "404");

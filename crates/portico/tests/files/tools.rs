@@ -76,7 +76,7 @@ async fn explain_follows_streams_and_mesh_routes() {
     for (flags, backend) in [
         ("https://db.test/", "db"),
         ("udp://any:53", "dns"),
-        ("http://web.default.svc/", "next"),
+        ("http://web.default.svc.cluster.local/", "next"),
         ("http://web.default.svc/ --from team", "mine"),
     ] {
         assert_eq!(explain(&manifests, &format!("--url {flags}")).await["backends"][0]["name"], backend);
@@ -149,4 +149,32 @@ async fn check_warns_of_rules_that_can_never_match() {
     let warned: Vec<_> =
         output.lines().filter_map(|line| line.split_once(": can never match")?.0.rsplit(' ').next()).collect();
     assert_eq!((code, warned), (Some(0), vec!["spec.rules[1]", "spec.rules[4]", "spec.rules[6]"]), "{output}");
+}
+
+#[tokio::test]
+async fn diff_sees_the_servers_on_the_way_and_prints_no_secret() {
+    let with = |endpoint: &str, hash: &str| {
+        let mirror = "filters: [{type: RequestMirror, requestMirror: {backendRef: {name: copy, port: 80}}}]";
+        [
+            gateway(HTTP, ""),
+            http_route("app", &format!("{{{mirror}, {}}}", to("web"))),
+            service("copy", &[endpoint.parse().unwrap()]),
+            opaque("users", &format!("a:$apr1$saltsalt${}", hash.repeat(22))),
+            policy("FilterPolicy", "login", "HTTPRoute/app", "basicAuth: {secretRef: {name: users}}"),
+        ]
+    };
+    let (code, output) = on_files("diff", &[&with("10.0.0.1:80", "."), &with("10.0.0.2:80", "/")], &[]).await;
+    assert!(code == Some(1) && output.contains(r#"endpoints: "10.0.0.1:80" -> "10.0.0.2:80""#), "{output}");
+    assert!(output.contains(r#"users: "redacted" -> "redacted""#), "{output}");
+}
+
+#[tokio::test]
+async fn explain_knows_a_misdirected_request() {
+    let listener = |name| {
+        format!(
+            "{{name: {name}, protocol: HTTPS, port: 443, hostname: {name}.test, tls: {{certificateRefs: [{{name: tls}}]}}}}"
+        )
+    };
+    let manifests = [gateway(&format!("{}, {}", listener("a"), listener("b")), "")];
+    assert_eq!(explain(&manifests, "--url https://a.test/ -H host:b.test").await["outcomes"][0]["status"], 421);
 }

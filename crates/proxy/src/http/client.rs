@@ -75,6 +75,10 @@ impl Client {
         self.heads.as_ref().is_some_and(|heads| heads.borrow().has_partial_head())
     }
 
+    pub fn has_unread_input(&self) -> bool {
+        self.heads.as_ref().is_some_and(|heads| heads.borrow().has_unread_input())
+    }
+
     /// How long the connection may stay as it is now, and whether it is merely idle.
     pub fn patience(&self) -> (Duration, bool) {
         if self.is_write_blocked.get() {
@@ -118,10 +122,17 @@ impl Socket {
     /// Waits for input with no buffer. Returns whether any came.
     pub fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let mut space = [MaybeUninit::uninit(); 8192];
-        let mut buffer = ReadBuf::uninit(&mut space);
-        let outcome = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer));
-        self.unread = Bytes::copy_from_slice(buffer.filled());
-        Poll::Ready(outcome.is_ok() && !self.unread.is_empty())
+        loop {
+            let mut buffer = ReadBuf::uninit(&mut space);
+            if ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer)).is_err() || buffer.filled().is_empty() {
+                return Poll::Ready(false);
+            }
+            // Empty lines may come before a request, and must not restart the idle timeout.
+            if buffer.filled().iter().any(|byte| !matches!(byte, b'\r' | b'\n')) {
+                self.unread = Bytes::copy_from_slice(buffer.filled());
+                return Poll::Ready(true);
+            }
+        }
     }
 
     fn note<T>(&self, written: Poll<T>) -> Poll<T> {

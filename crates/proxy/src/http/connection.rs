@@ -86,7 +86,7 @@ async fn serve_requests(client: &Rc<Client>, socket: Socket) -> Option<Socket> {
         if let Some(backend) = exchange.detach() {
             Box::pin(relay::run((stream, parts.read_buf), backend, limits::STREAM_IDLE)).await;
         }
-    } else if client.heads.as_ref().is_some_and(|heads| heads.borrow().has_unread_input()) {
+    } else if client.has_unread_input() {
         let discard = async {
             stream.shutdown().await?;
             tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
@@ -154,8 +154,8 @@ async fn drive<C: Future>(
             } else {
                 client.patience()
             };
-            let has_unread_input = || client.heads.as_ref().is_some_and(|heads| heads.borrow().has_unread_input());
-            if let Some(rest) = rest.filter(|rest| would_be_idle && *rest < patience && !has_unread_input()) {
+
+            if let Some(rest) = rest.filter(|rest| would_be_idle && *rest < patience && !client.has_unread_input()) {
                 return alarm.poll(cx, since + rest).map(|()| Outcome::Resting);
             }
             let wait = patience.min(client.settings.idle_timeout * checks);

@@ -110,12 +110,18 @@ async fn respond(
             None => return Ok(failure(client, head, (Error::NoRoute, client.peer.ip()), record)),
         },
     };
+    record.iter_mut().for_each(|record| record.client = address);
     admit(client, &snapshot, listener, &host, head)?;
+    if let Some(session) = &client.tls
+        && let Some(certificate) = session.admit(listener)?
+    {
+        head.headers.insert(CLIENT_CERT, certificate);
+    }
     let route = snapshot.route(listener, &host, head);
     let (rule, prefix) = route.unwrap_or_else(|| (&*NO_RULE, ""));
 
     if let Some(record) = record {
-        record.routed(rule, address);
+        record.rule = Some(rule.clone());
         record.stamp(head);
     }
     let mut pinned = match &rule.session {
@@ -203,32 +209,29 @@ async fn pass_on(client: &Client, service: SocketAddr, head: &Parts, body: &Requ
     Ok(response.map(Content::Backend))
 }
 
-pub(super) fn check_settings(listener: &Listener, head: &Parts) -> Result<(), Error> {
+/// A request must belong to the listener that its connection's handshake was made with.
+pub(super) fn admit(
+    client: &Client,
+    snapshot: &Snapshot,
+    listener: &Listener,
+    host: &str,
+    head: &Parts,
+) -> Result<(), Error> {
     if listener.settings.is_broken {
         return Err(Error::InvalidPolicy);
     }
     if listener.settings.strict_paths && request::is_ambiguous(head.uri.path()) {
         return Err(Error::InvalidPath);
     }
-    Ok(())
-}
-
-/// A request must belong to the listener that its connection's handshake was made with.
-fn admit(client: &Client, snapshot: &Snapshot, listener: &Listener, host: &str, head: &mut Parts) -> Result<(), Error> {
-    check_settings(listener, head)?;
-    let Some(session) = &client.tls else {
+    let belongs = match &client.tls {
         // The port may have turned to another protocol since this connection was made.
-        return if listener.protocol == portico_ir::Protocol::Http { Ok(()) } else { Err(Error::Misdirected) };
+        None => listener.protocol == portico_ir::Protocol::Http,
+        Some(session) => {
+            session.server_name == host
+                || snapshot.listener(client.port, &session.server_name).is_some_and(|own| own.id == listener.id)
+        }
     };
-    if session.server_name != host
-        && snapshot.listener(client.port, &session.server_name).is_none_or(|own| own.id != listener.id)
-    {
-        return Err(Error::Misdirected);
-    }
-    if let Some(certificate) = session.admit(listener)? {
-        head.headers.insert(CLIENT_CERT, certificate);
-    }
-    Ok(())
+    if belongs { Ok(()) } else { Err(Error::Misdirected) }
 }
 
 async fn find_pinned<'a>(

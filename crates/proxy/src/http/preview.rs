@@ -3,9 +3,7 @@
 use futures::FutureExt;
 use http::request::Parts;
 
-use super::{
-    RequestBody, client::Client, filters::Call, handler::check_settings, policy::Chain, request, response::Response,
-};
+use super::{RequestBody, client::Client, filters::Call, handler::admit, policy::Chain, request, response::Response};
 use crate::{
     accept::Accepted,
     error::Error,
@@ -17,19 +15,19 @@ use crate::{
 /// What comes of it for each of its rule's backends, or for none. `on_listener` sees the request as matches do.
 pub(crate) fn preview<'a>(
     snapshot: &'a Snapshot,
-    (accepted, is_secure): (Accepted, bool),
+    (accepted, server_name): (Accepted, Option<&str>),
     mut head: Parts,
     on_listener: impl FnOnce(&'a Listener, &str, &Parts, Option<&'a Rule>),
 ) -> Result<Vec<Fate>, Error> {
-    let client =
-        Client::new(accepted, is_secure.then(|| tls::Session::imagined().into()), false).ok_or(Error::InvalidHost)?;
+    let client = Client::new(accepted, server_name.map(|name| tls::Session::imagined(name).into()), false)
+        .ok_or(Error::InvalidHost)?;
     let authority = request::normalize(&mut head, false, false)?;
     let host = authority.as_ref().map(request::hostname).transpose()?.unwrap_or_default();
     let listener = snapshot.listener(client.port, &host).ok_or(Error::NoRoute)?;
     let address = request::add_forwarded(&mut head.headers, &client, &listener.settings.port, authority.as_ref());
     let (route, no_rule) = (snapshot.route(listener, &host, &head), Rule::default());
     on_listener(listener, &host, &head, route.map(|(rule, _)| &**rule));
-    check_settings(listener, &head)?;
+    admit(&client, snapshot, listener, &host, &head)?;
     let (rule, prefix) = route.map_or((&no_rule, ""), |(rule, prefix)| (rule, prefix));
     let fate = |chosen: Option<&WeightedBackend>| {
         let mut head = head.clone();

@@ -90,6 +90,7 @@ fn encode(record: &Record) -> Option<Value> {
         Method::DELETE,
         Method::OPTIONS,
         Method::TRACE,
+        Method::CONNECT,
     ];
     let method = known.contains(&http.method).then(|| http.method.as_str());
     let start = record.began.0.duration_since(SystemTime::UNIX_EPOCH).ok()?;
@@ -100,7 +101,7 @@ fn encode(record: &Record) -> Option<Value> {
         "http.response.status_code": status,
         "url.scheme": http.scheme,
         "url.path": http.path,
-        "server.address": record.host,
+        "server.address": record.host.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).map_or(&*record.host, |(host, _)| host),
         "server.port": record.port,
         "client.address": record.client,
         "user_agent.original": Some(&http.user_agent).filter(|agent| !agent.is_empty()),

@@ -91,9 +91,9 @@ pub(crate) struct Session {
 
 impl Session {
     /// For a request that is only thought of.
-    pub fn imagined() -> Self {
+    pub fn imagined(server_name: &str) -> Self {
         Self {
-            server_name: String::new(),
+            server_name: server_name.into(),
             is_http2: false,
             is_tls13: true,
             chain: Vec::new(),
