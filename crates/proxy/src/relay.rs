@@ -1,16 +1,17 @@
 //! Carries bytes between a client and a backend: TCPRoute, TLSRoute and upgraded HTTP connections.
 
 use std::{
-    cell::Cell,
+    cell::RefCell,
     future::poll_fn,
     io,
+    mem::take,
     net::SocketAddr,
-    pin::{Pin, pin},
+    pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     time::Instant,
@@ -28,7 +29,10 @@ use crate::{
     upstream::{self, Lease},
 };
 
-const BUFFER: usize = 16 << 10;
+thread_local! {
+    /// All of a thread's connections pass through it, so it stays in the cache.
+    static SPACE: RefCell<Box<[u8]>> = RefCell::new(vec![0; 64 << 10].into());
+}
 
 /// `hello` is the start of a TLS connection that is passed through.
 pub(crate) async fn serve(accepted: Accepted, server_name: String, client: Stream, hello: Option<Bytes>) {
@@ -112,56 +116,78 @@ async fn dial(
 
 /// Each side comes with what has been read from it already. Closing one direction leaves the other open.
 pub(crate) async fn run(client: (Stream, Bytes), backend: (Stream, Bytes), idle: Duration) {
-    let active = Cell::new(true);
-    let side = |(stream, unread)| Side { stream, unread, active: &active };
-    let (mut client, mut backend) = (side(client), side(backend));
-    let mut copy = pin!(tokio::io::copy_bidirectional_with_sizes(&mut client, &mut backend, BUFFER, BUFFER));
+    let [(mut client, mut up), (mut backend, mut down)] =
+        [client, backend].map(|(stream, unsent)| (stream, Flow { unsent, state: State::Open, has_moved: false }));
     let (mut alarm, mut since) = (Alarm::default(), Instant::now());
     poll_fn(|cx| {
-        if copy.as_mut().poll(cx).is_ready() {
-            return Poll::Ready(());
-        }
-        if active.take() {
-            since = Instant::now();
+        match (up.poll(cx, &mut client, &mut backend), down.poll(cx, &mut backend, &mut client)) {
+            (Poll::Ready(_), Poll::Ready(_)) | (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => {
+                return Poll::Ready(());
+            }
+            _ if take(&mut up.has_moved) | take(&mut down.has_moved) => since = Instant::now(),
+            _ => {}
         }
         alarm.poll(cx, since + idle)
     })
     .await;
 }
 
-struct Side<'a> {
-    stream: Stream,
-    unread: Bytes,
-    active: &'a Cell<bool>,
+/// One direction. Unlike with tokio's `copy`, it has no buffer of its own unless the receiver lags.
+struct Flow {
+    unsent: Bytes,
+    state: State,
+    has_moved: bool,
 }
 
-impl AsyncRead for Side<'_> {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if !self.unread.is_empty() {
-            let count = self.unread.len().min(buffer.remaining());
-            buffer.put_slice(&self.unread[..count]);
-            self.unread.advance(count);
-            return Poll::Ready(Ok(()));
+#[derive(PartialEq)]
+enum State {
+    Open,
+    Closing,
+    Closed,
+}
+
+impl Flow {
+    fn poll(&mut self, cx: &mut Context<'_>, from: &mut Stream, to: &mut Stream) -> Poll<io::Result<()>> {
+        while self.state == State::Open {
+            if !self.unsent.is_empty() {
+                let count = ready!(poll_send(cx, to, &self.unsent))?;
+                (self.unsent, self.has_moved) = (self.unsent.slice(count..), true);
+            } else if SPACE.with_borrow_mut(|space| self.poll_pass(cx, from, to, space))?.is_pending() {
+                ready!(Pin::new(to).poll_flush(cx))?;
+                return Poll::Pending;
+            }
         }
-        let result = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
-        self.active.set(true);
+        if self.state == State::Closing {
+            ready!(Pin::new(to).poll_shutdown(cx))?;
+            self.state = State::Closed;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_pass(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut Stream,
+        to: &mut Stream,
+        space: &mut [u8],
+    ) -> Poll<io::Result<()>> {
+        let mut buffer = ReadBuf::new(space);
         // Many TLS peers half-close without a close_notify.
-        Poll::Ready(
-            result.or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) }),
-        )
+        ready!(Pin::new(from).poll_read(cx, &mut buffer))
+            .or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) })?;
+        self.has_moved = true;
+        match buffer.filled() {
+            [] => self.state = State::Closing,
+            data => {
+                let count = if let Poll::Ready(count) = poll_send(cx, to, data)? { count } else { 0 };
+                self.unsent = Bytes::copy_from_slice(&data[count..]);
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Side<'_> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, data)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
-    }
+fn poll_send(cx: &mut Context<'_>, to: &mut Stream, data: &[u8]) -> Poll<io::Result<usize>> {
+    let count = ready!(Pin::new(to).poll_write(cx, data))?;
+    Poll::Ready(if count == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(count) })
 }

@@ -1,5 +1,6 @@
 //! TCPRoute, UDPRoute and TLSRoute.
 
+use futures::FutureExt;
 use portico_testkit::{
     backend::Backend,
     client::{self, Client},
@@ -47,6 +48,39 @@ async fn tcp_is_shared_by_weight_and_may_be_half_closed() {
         answers.insert(answer);
     }
     assert_eq!(Vec::from_iter(answers), ["a 100000", "b 100000"]);
+}
+
+#[tokio::test]
+async fn streams_whose_receivers_lag_keep_their_own_bytes_in_order() {
+    let ca = Ca::new("test");
+    let echo = raw::serve(|mut stream, _| async move {
+        let (mut from, mut to) = stream.split();
+        tokio::io::copy(&mut from, &mut to).await.map(drop)
+    });
+    let portico = Portico::start(&[
+        gateway("{name: tls, protocol: TLS, port: $PORT, tls: {mode: Terminate, certificateRefs: [{name: tls}]}}", ""),
+        route("TLSRoute", "app", &format!("hostnames: [any.test], rules: [{{{}}}]", to("echo"))),
+        secret("tls", &ca.issue(&["any.test"])),
+        service("echo", &[echo.await]),
+    ])
+    .await;
+    let converse = async |seed| {
+        let (mut sent, mut received) = (vec![0; 16 << 20], Vec::new());
+        fastrand::Rng::with_seed(seed).fill(&mut sent);
+        let mut stream = client::tls(portico.address, "any.test", ca.client(None)).await.unwrap();
+        // Nothing is read until no more can be written, so the buffers on the way fill.
+        let mut rest = &sent[..];
+        while let Some(count) =
+            tokio::task::unconstrained(stream.write(rest)).now_or_never().filter(|_| !rest.is_empty())
+        {
+            rest = &rest[count.unwrap()..];
+        }
+        let (mut from, mut to) = tokio::io::split(stream);
+        let finish = async { to.write_all(rest).await.and(to.shutdown().await) };
+        tokio::try_join!(finish, from.read_to_end(&mut received)).unwrap();
+        received == sent
+    };
+    assert_eq!(soon(async { tokio::join!(converse(1), converse(2), converse(3)) }).await, (true, true, true));
 }
 
 /// Answers every DNS query with one address.
