@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     net::SocketAddr,
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
@@ -32,6 +33,9 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const KEYS_PER_FRAME: usize = 1000;
 
+/// Those that one transaction changed.
+type Keys = Arc<Vec<Key>>;
+
 pub struct ClientOptions {
     /// A host and port.
     pub controller: String,
@@ -49,8 +53,8 @@ pub struct Client {
     options: ClientOptions,
     connector: TlsConnector,
     hashes: RefCell<BTreeMap<Key, Hash>>,
-    /// What the leader has yet to hear, while there is a stream to it.
-    unreported: RefCell<Option<BTreeSet<Key>>>,
+    /// What the leader has yet to hear, while there is a stream to it. A stream that stalls is ended.
+    unreported: RefCell<Option<Vec<Keys>>>,
     undecodable: RefCell<BTreeSet<Key>>,
     unopened: RefCell<Vec<Key>>,
     applied: Notify,
@@ -129,7 +133,7 @@ impl Client {
                 FromController::Commit => {
                     cache.commit(running().as_deref());
                     let keys = self.apply(std::mem::take(&mut arrived), apply).await;
-                    self.report(&mut wire, keys).await?;
+                    self.report(&mut wire, &[keys]).await?;
                     if self.connected.set(1) == 0 {
                         tracing::info!("in step with the controller");
                     }
@@ -176,23 +180,24 @@ impl Client {
 
     async fn apply(
         &self,
-        Arrived { transaction, hashes, undecodable }: Arrived,
+        Arrived { transaction, hashes, removed, undecodable }: Arrived,
         apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>,
-    ) -> Vec<Key> {
+    ) -> Keys {
+        // This frees the list before memory peaks, and gives a map half the size of one that is filled in order.
+        let hashes = BTreeMap::from_iter(hashes);
         self.unopened.replace(apply(transaction).await);
         self.transactions.inc();
         let (mut known, mut failing) = (self.hashes.borrow_mut(), self.undecodable.borrow_mut());
-        let note = |(key, hash): (Key, Option<Hash>)| {
-            match hash {
-                Some(hash) => known.insert(key.clone(), hash),
-                None => known.remove(&key),
-            };
-            failing.remove(&key);
-            key
-        };
-        let keys: Vec<_> = hashes.into_iter().map(note).collect();
+        removed.iter().for_each(|key| _ = known.remove(key));
+        let keys = Keys::new(hashes.keys().cloned().chain(removed).collect());
+        if known.is_empty() {
+            *known = hashes;
+        } else {
+            known.extend(hashes);
+        }
+        keys.iter().for_each(|key| _ = failing.remove(key));
         failing.extend(undecodable);
-        self.unreported.borrow_mut().iter_mut().for_each(|unreported| unreported.extend(keys.iter().cloned()));
+        self.unreported.borrow_mut().iter_mut().for_each(|unreported| unreported.push(keys.clone()));
         self.applied.notify_one();
         keys
     }
@@ -209,15 +214,15 @@ impl Client {
             _ => return Err(Error::Unexpected),
         }
         if is_witness {
-            self.unreported.replace(Some(BTreeSet::new()));
+            self.unreported.replace(Some(Vec::new()));
         }
-        let keys = self.hashes.borrow().keys().cloned().collect();
-        self.report(&mut wire, keys).await?;
+        let keys = Keys::new(self.hashes.borrow().keys().cloned().collect());
+        self.report(&mut wire, &[keys]).await?;
         Ok(wire)
     }
 
-    async fn report(&self, wire: &mut Wire, keys: Vec<Key>) -> Result<(), Error> {
-        for keys in keys.chunks(KEYS_PER_FRAME) {
+    async fn report(&self, wire: &mut Wire, transactions: &[Keys]) -> Result<(), Error> {
+        for keys in transactions.iter().flat_map(|keys| keys.chunks(KEYS_PER_FRAME)) {
             let report = keys.iter().map(|key| (key.clone(), self.hashes.borrow().get(key).copied())).collect();
             wire.queue(&FromProxy::Have(report)).await?;
         }
@@ -257,8 +262,8 @@ impl Client {
                     wire.send(&FromProxy::Heartbeat).await?;
                 }
                 () = self.applied.notified() => {
-                    let keys = self.unreported.replace(Some(BTreeSet::new())).into_iter().flatten().collect();
-                    self.report(&mut wire, keys).await?;
+                    let transactions = self.unreported.replace(Some(Vec::new())).unwrap_or_default();
+                    self.report(&mut wire, &transactions).await?;
                 }
             }
         }
@@ -269,7 +274,8 @@ impl Client {
 #[derive(Default)]
 struct Arrived {
     transaction: Transaction,
-    hashes: Vec<(Key, Option<Hash>)>,
+    hashes: Vec<(Key, Hash)>,
+    removed: Vec<Key>,
     undecodable: Vec<Key>,
 }
 
@@ -277,7 +283,10 @@ impl Arrived {
     /// Rules fail closed as they decode. Anything else that cannot be decoded is taken away, so that what needs it fails;
     /// except a route, whose requests would then fall to a broader one.
     fn add(&mut self, Change { key, value }: Change) {
-        self.hashes.push((key.clone(), value.as_ref().map(|value| value.0)));
+        match &value {
+            Some((hash, _)) => self.hashes.push((key.clone(), *hash)),
+            None => self.removed.push(key.clone()),
+        }
         let resource = value.map(|(_, raw)| serde_json::from_str(raw.get())).transpose();
         if resource.is_err() {
             tracing::error!(resource = %key, "cannot be decoded");

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, Der, Name, Scaling, Session};
+use crate::{Certificate, Der, Name, Scaling, Session, compact};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -37,6 +37,7 @@ pub enum BackendProtocol {
 #[serde(default, deny_unknown_fields)]
 pub struct Endpoints {
     /// Sorted.
+    #[serde(deserialize_with = "compact")]
     pub addresses: Vec<SocketAddr>,
     /// Hosts and ports that the proxy resolves.
     #[serde(skip_serializing_if = "Vec::is_empty")]

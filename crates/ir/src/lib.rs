@@ -18,7 +18,7 @@ mod scaling;
 
 use std::{fmt, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::{backend::*, bytes::*, filter::*, listener::*, route::*, scaling::*};
 
@@ -109,6 +109,11 @@ pub struct Tracing {
     pub service_name: Name,
     pub sample_one_in: u32,
     pub follows_caller: bool,
+}
+
+/// For `deserialize_with`. Most lists have one item, and would be kept with room for four.
+fn compact<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    Box::<[T]>::deserialize(deserializer).map(Vec::from)
 }
 
 /// Changes that take effect together. `None` removes a resource.

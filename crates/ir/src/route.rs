@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
-use crate::{Filter, Name, Private, names::shared};
+use crate::{Filter, Name, Private, compact, names::shared};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     /// Between equal matches, the older route wins, and then the one whose name sorts first.
     #[serde(deserialize_with = "shared")]
     pub created: Name,
+    #[serde(deserialize_with = "compact")]
     pub attachments: Vec<Attachment>,
     pub rules: Arc<[Rule]>,
     #[serde(default, skip_serializing_if = "Standing::is_open")]
@@ -39,6 +40,7 @@ pub struct Attachment {
     #[serde(deserialize_with = "shared")]
     pub listener: Name,
     /// The route's own hostnames that the listener admits. An empty name stands for any host.
+    #[serde(deserialize_with = "compact")]
     pub hostnames: Vec<Name>,
 }
 

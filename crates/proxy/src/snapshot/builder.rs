@@ -26,7 +26,7 @@ use crate::{
 pub(crate) struct Builder {
     snapshot: Snapshot,
     resources: Resources,
-    routes: HashMap<ir::Key, Arc<Route>>,
+    routes: HashMap<Id, Arc<Route>>,
     terminators: tls::Terminators,
     gateways: BTreeMap<ir::Name, Arc<ir::Gateway>>,
     connectors: Lasting<tls::Connector>,
@@ -77,16 +77,18 @@ impl Builder {
             if let Some(old) = self.resources.remove(key) {
                 self.remove(key, &old);
             }
-            if new.is_none() {
-                self.routes.remove(key);
+            if new.is_none() && key.kind == ir::Kind::Route {
+                self.routes.remove(&Id::of(&key.gateway, &key.name));
             }
         }
-        for (key, resource) in transaction.into_iter().filter_map(|(key, resource)| Some((key, resource?))) {
-            if let Err(error) = self.insert(&key, &resource) {
+        // This frees the list before memory peaks.
+        let added: Resources = transaction.into_iter().filter_map(|(key, resource)| Some((key, resource?))).collect();
+        for (key, resource) in &added {
+            if let Err(error) = self.insert(key, resource) {
                 tracing::error!(resource = %key, %error, "unusable, so what needs it fails");
             }
-            self.resources.insert(key, resource);
         }
+        self.resources = std::mem::take(&mut self.resources).union(added);
         if has_gateways {
             self.snapshot.observers = Observers::of(self.gateways.iter());
         }
@@ -127,10 +129,10 @@ impl Builder {
             }
             Resource::Route(route) => {
                 let counters =
-                    self.routes.get(key).map_or_else(|| self.route_counters.counters(key), |old| old.counters.clone());
+                    self.routes.get(&id).map_or_else(|| self.route_counters.counters(key), |old| old.counters.clone());
                 let route = Arc::new(Route::new(counters, route));
                 snapshot.routes.insert(&route);
-                self.routes.insert(key.clone(), route);
+                self.routes.insert(id, route);
             }
             Resource::Listener(spec) if spec.frontend.is_some() => {
                 let listener = Arc::new(Listener::new(key, id, spec, None));
@@ -161,7 +163,7 @@ impl Builder {
             Resource::Certificate(_) => drop(snapshot.certificates.remove(&id)),
             Resource::Backend(_) => drop((snapshot.backends.remove(&id), snapshot.checked.remove(&id))),
             Resource::Host(_) => drop(snapshot.hosts.remove(&host_slot(snapshot, key))),
-            Resource::Route(_) => self.routes.get(key).iter().for_each(|route| snapshot.routes.remove(route)),
+            Resource::Route(_) => self.routes.get(&id).iter().for_each(|route| snapshot.routes.remove(route)),
             Resource::Listener(spec) if spec.frontend.is_some() => {
                 frontend_slots(spec).for_each(|slot| drop(snapshot.frontends.remove(&slot)));
             }
