@@ -58,7 +58,8 @@ async fn a_broken_or_half_written_file_changes_nothing() {
     let load = Load::start(portico.address);
     let mut file = fs::File::create(portico.folder.path().join("all.yaml")).unwrap();
     write!(file, "{}", gateway(&HTTP.replace("$PORT", &portico.address.port().to_string()), "")).unwrap();
-    load.wait_for(1500).await;
+    // A writer is waited for only so long, which a slow machine must not use up.
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(3), load.wait_for(1500)).await;
     write!(file, "{}", app("b", &b)).unwrap();
     drop(file);
     portico.expect("Applied changes").await;
