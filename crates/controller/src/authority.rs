@@ -57,10 +57,7 @@ pub(crate) fn start(client: &Client, options: &Options, tasks: &mut JoinSet<()>)
 async fn load(api: &Api<Secret>, name: &str) -> Result<Vec<Authority>, String> {
     let describe = |error| backoff::describe(&error);
     let mut secret = bounded(api.get_opt(name)).await.map_err(describe)?.unwrap_or_default();
-    let data = secret.data.take().unwrap_or_default();
-    let text = |key: String| String::from_utf8(data.get(&key)?.0.clone()).ok();
-    let slot = |slot| Some(Authority { certificate: text(format!("{slot}.crt"))?, key: text(format!("{slot}.key"))? });
-    let stored: Vec<_> = SLOTS.into_iter().filter_map(slot).collect();
+    let stored = stored(&secret);
     let wanted = authority::renew(&stored, SystemTime::now()).map_err(|error| error.to_string())?;
     if wanted != stored {
         let entries = SLOTS.iter().zip(&wanted).flat_map(|(slot, Authority { certificate, key })| {
@@ -77,4 +74,25 @@ async fn load(api: &Api<Secret>, name: &str) -> Result<Vec<Authority>, String> {
         tracing::info!(secret = name, "stored a new CA");
     }
     Ok(wanted)
+}
+
+fn stored(secret: &Secret) -> Vec<Authority> {
+    let text = |key: String| String::from_utf8(secret.data.as_ref()?.get(&key)?.0.clone()).ok();
+    let slot = |slot| Some(Authority { certificate: text(format!("{slot}.crt"))?, key: text(format!("{slot}.key"))? });
+    SLOTS.into_iter().filter_map(slot).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ca_of_each_release_is_kept_and_signs() {
+        for release in portico_testkit::surface::releases() {
+            let secret: Secret = serde_json::from_slice(&std::fs::read(release.join("ca.json")).unwrap()).unwrap();
+            let (stored, then) = (stored(&secret), secret.metadata.creation_timestamp.unwrap().0.into());
+            assert!(authority::renew(&stored, then).unwrap() == stored);
+            authority::server_config(&stored, "portico.portico-system.svc", then).unwrap();
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::api::ApiResource;
 use portico_api::{GROUP, Name};
 use portico_ir::{Port, Transport};
-use portico_reconcile::json::fingerprint;
+use portico_reconcile::json::{fingerprint, items};
 use portico_translate::Observation;
 use serde_json::Value;
 
@@ -69,6 +69,7 @@ impl Existing {
         Self {
             uid: text(&metadata["uid"]),
             owner: items(&metadata["ownerReferences"])
+                .iter()
                 .find(is_gateway)
                 .map(|owner| (text(&owner["name"]), text(&owner["uid"]))),
             class: text(&metadata["annotations"][CLASS]),
@@ -92,10 +93,6 @@ pub(super) struct Inventory {
     pod_failure: Option<String>,
     /// By EndpointSlice. These are the pods that the Service sends traffic to.
     ready_pods: BTreeMap<Name, Vec<Name>>,
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 impl Inventory {
@@ -143,7 +140,7 @@ impl Inventory {
 }
 
 fn ready_pods(slice: &Value) -> Vec<Name> {
-    let ready = items(&slice["endpoints"]).filter(|endpoint| endpoint["conditions"]["ready"] != false);
+    let ready = items(&slice["endpoints"]).iter().filter(|endpoint| endpoint["conditions"]["ready"] != false);
     ready.filter_map(|endpoint| endpoint["targetRef"]["name"].as_str()).map(Name::from).collect()
 }
 
@@ -152,16 +149,17 @@ fn ports(service: &Value) -> BTreeSet<Port> {
         let transport = if entry["protocol"] == "UDP" { Transport::Udp } else { Transport::Tcp };
         Some(Port { number: entry["port"].as_u64()?.try_into().ok()?, transport })
     };
-    items(&service["spec"]["ports"]).filter_map(port).collect()
+    items(&service["spec"]["ports"]).iter().filter_map(port).collect()
 }
 
 fn addresses(service: &Value) -> Vec<String> {
     let found: Vec<_> = match service["spec"]["type"].as_str() {
         Some("LoadBalancer") => {
-            let ingress = items(&service["status"]["loadBalancer"]["ingress"]);
+            let ingress = items(&service["status"]["loadBalancer"]["ingress"]).iter();
             ingress.filter_map(|entry| entry["ip"].as_str().or(entry["hostname"].as_str())).collect()
         }
         _ => items(&service["spec"]["clusterIPs"])
+            .iter()
             .filter_map(Value::as_str)
             .filter(|address| *address != "None")
             .collect(),
@@ -170,8 +168,9 @@ fn addresses(service: &Value) -> Vec<String> {
 }
 
 fn pod_failure(deployment: &Value) -> Option<String> {
-    let failure =
-        items(&deployment["status"]["conditions"]).find(|c| c["type"] == "ReplicaFailure" && c["status"] == "True")?;
+    let failure = items(&deployment["status"]["conditions"])
+        .iter()
+        .find(|c| c["type"] == "ReplicaFailure" && c["status"] == "True")?;
     // The message begins with a pod's random name, which would make each attempt a change of status.
     let message = failure["message"].as_str()?;
     Some(
