@@ -21,6 +21,7 @@ pub mod redirect;
 mod relay;
 mod snapshot;
 mod socket;
+mod splice;
 mod tls;
 mod udp;
 mod upstream;

@@ -32,6 +32,10 @@ pub const POOL_IDLE: Duration = Duration::from_secs(55);
 pub const POOL_SIZE: usize = 1024;
 pub const DNS_REFRESH: Duration = Duration::from_secs(5);
 
+/// For spliced bodies, on one thread. Further bodies are copied.
+pub const PIPES: usize = 8;
+pub const PIPE_BYTES: usize = 1 << 20;
+
 /// How much of a request's body is kept for a second attempt.
 pub const REPLAY_BYTES: usize = 64 << 10;
 /// How far a mirror may fall behind before it is abandoned.

@@ -17,7 +17,7 @@ use prometheus_client::{
     metrics::MetricType,
 };
 
-pub(crate) use self::routes::{RouteCounters, Routes};
+pub(crate) use self::routes::{OfThread, RouteCounters, Routes};
 use crate::error::Error;
 
 /// The upper bounds of the histogram's buckets, in milliseconds.

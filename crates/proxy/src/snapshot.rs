@@ -3,6 +3,7 @@
 mod backend;
 mod builder;
 mod lasting;
+mod lengths;
 mod listener;
 mod map;
 mod matcher;
@@ -18,7 +19,6 @@ use std::{
 
 use portico_ir::{self as ir, Family, Port, hostname};
 
-use self::map::Map;
 pub(crate) use self::{
     backend::{Backend, Capacity},
     builder::Builder,
@@ -27,6 +27,7 @@ pub(crate) use self::{
     matcher::Matcher,
     rule::{Rule, WeightedBackend},
 };
+use self::{lengths::Lengths, map::Map};
 use crate::{error::Error, http::Policy, inspect::Contender, observe::Observers, tls};
 
 /// Keeps "absent" apart from "present but invalid".
@@ -63,6 +64,7 @@ pub(crate) struct Snapshot {
     ports: BTreeMap<Port, (Family, Arc<PortSettings>, usize)>,
     /// By the hash of port and hostname.
     listeners: Map<u64, Arc<Listener>>,
+    listener_lengths: Lengths,
     hasher: foldhash::quality::RandomState,
     /// By address, and by whether the routes are a consumer's.
     frontends: Map<(SocketAddr, bool), Arc<Listener>>,
@@ -103,7 +105,7 @@ impl Snapshot {
 
     /// The most specific listener for a host. Only its routes are ever consulted.
     pub fn listener(&self, port: Port, host: &str) -> Option<&Listener> {
-        hostname::candidates(host).find_map(|candidate| {
+        self.listener_lengths.candidates(host).find_map(|candidate| {
             let listener = self.listeners.get(&self.listener_slot(port, candidate))?;
             (listener.port == port && hostname::index_key(&listener.hostname) == candidate).then_some(&**listener)
         })

@@ -28,6 +28,7 @@ use crate::{
     metrics::Counters,
     observe::Exporter,
     snapshot::Snapshot,
+    splice::Pipes,
     udp,
     upstream::{Prober, Upstreams, Verdicts},
 };
@@ -100,6 +101,7 @@ pub(crate) struct Worker {
     pub phase: Cell<Phase>,
     pub upstreams: Upstreams,
     pub policies: PolicyState,
+    pub pipes: Pipes,
     pub counters: Arc<Counters>,
     pub mirrors: Cell<usize>,
     pub exporter: Exporter,
@@ -184,6 +186,7 @@ async fn obey(
             _ = sweeps.tick() => {
                 worker.upstreams.sweep();
                 worker.policies.sweep();
+                worker.pipes.sweep();
                 continue;
             }
             Ok(()) = verdicts.changed() => {

@@ -1,20 +1,16 @@
 //! The life of a request: its listener, its rule, its filters and its backend.
 
 use std::{
-    convert::Infallible,
     net::{IpAddr, SocketAddr},
-    rc::Rc,
     sync::{Arc, LazyLock},
     time::Duration,
 };
 
 use http::{
-    HeaderValue, Method, Request, StatusCode, Version,
+    HeaderValue, Method, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH, UPGRADE},
     request::Parts,
 };
-use http_body::Body;
-use hyper::body::Incoming;
 use tokio::time::Instant;
 
 use super::{
@@ -28,49 +24,45 @@ use super::{
 };
 use crate::{
     error::Error,
+    metrics::OfThread,
     observe::Record,
     snapshot::{Backend, Listener, Rule, Snapshot, WeightedBackend},
     upstream::{self, Policy},
     worker::Phase,
 };
 
-pub(super) fn handle(
-    client: &Rc<Client>,
-    request: Request<Incoming>,
-) -> impl Future<Output = Result<http::Response<ResponseBody>, Infallible>> + use<> {
-    let (in_flight, began) = (InFlight::new(client), Instant::now());
-    let (mut head, incoming) = request.into_parts();
-    // Done at once, before hyper reads any further.
-    let framing =
-        client.heads.as_ref().map(|heads| heads.borrow_mut().next_request(&head.headers, incoming.size_hint().exact()));
-    let body = RequestBody::new(incoming, client);
-    async move {
-        let client = &in_flight.0;
-        let mut record =
-            Record::of_request(&client.worker, (client.peer.ip(), client.port.number), client.scheme(), &head);
-        let outcome = match framing {
-            Some(Err(_)) => Err(Error::AmbiguousFraming),
-            _ => respond(client, (&mut head, &body), began, &mut record).await,
-        };
-        body.commit();
-        let must_close = outcome.is_err() || client.worker.phase.get() != Phase::Serving;
-        let mut response =
-            outcome.unwrap_or_else(|error| failure(client, &head, (error, client.peer.ip()), &mut record));
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            switch_protocols(client, &mut response);
-        } else if must_close && head.version != Version::HTTP_2 {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        if head.method == Method::HEAD
-            && let Content::Fixed(data) = response.body_mut()
-        {
-            let length = std::mem::take(data).len();
-            response.headers_mut().insert(CONTENT_LENGTH, length.into());
-        }
-        client.worker.counters.responded(response.status(), began.elapsed());
-        record.iter_mut().for_each(|record| record.answered(&mut response));
-        Ok(response.map(|content| ResponseBody { content, request: in_flight, record }))
+/// `body` is an error if the request's framing is.
+pub(super) async fn handle(
+    request: InFlight,
+    head: &mut Parts,
+    body: Result<RequestBody, Error>,
+) -> http::Response<ResponseBody> {
+    let (client, began) = (&*request.0, Instant::now());
+    let mut record = Record::of_request(&client.worker, (client.peer.ip(), client.port.number), client.scheme(), head);
+    let (snapshot, mut route_counters) = (client.worker.snapshot(), None);
+    let outcome = match &body {
+        Ok(body) => respond((client, &snapshot), (head, body), began, (&mut record, &mut route_counters)).await,
+        Err(error) => Err(*error),
+    };
+    body.into_iter().for_each(RequestBody::commit);
+    let must_close = outcome.is_err() || client.worker.phase.get() != Phase::Serving;
+    let mut response = outcome.unwrap_or_else(|error| failure(client, head, (error, client.peer.ip()), &mut record));
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        switch_protocols(client, &mut response);
+    } else if must_close && head.version != Version::HTTP_2 {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
+    if head.method == Method::HEAD
+        && let Content::Fixed(data) = response.body_mut()
+    {
+        let length = std::mem::take(data).len();
+        response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    }
+    let time = began.elapsed();
+    client.worker.counters.responded(response.status(), time);
+    route_counters.inspect(|counters| counters.responded(response.status(), time));
+    record.iter_mut().for_each(|record| record.answered(&mut response));
+    response.map(|content| ResponseBody { content, request, record })
 }
 
 fn failure(
@@ -85,18 +77,17 @@ fn failure(
 }
 
 /// An error means that the connection cannot be trusted or used any further.
-async fn respond(
-    client: &Client,
+async fn respond<'a>(
+    (client, snapshot): (&Client, &'a Snapshot),
     (head, body): (&mut Parts, &RequestBody),
     began: Instant,
-    record: &mut Option<Box<Record>>,
+    (record, route_counters): (&mut Option<Box<Record>>, &mut Option<&'a OfThread>),
 ) -> Result<Response, Error> {
     // A request with no route still meets the listener's policies.
     static NO_RULE: LazyLock<Arc<Rule>> = LazyLock::new(Arc::default);
 
     let authority = request::normalize(head, body.length() != Some(0), client.destination.is_some())?;
     let host = authority.as_ref().map(request::hostname).transpose()?.unwrap_or_default();
-    let snapshot = client.worker.snapshot();
     let (listener, address) = match client.destination {
         Some(destination) => match snapshot.frontend(destination) {
             Some(listener) => (listener, client.peer.ip()),
@@ -111,7 +102,7 @@ async fn respond(
         },
     };
     record.iter_mut().for_each(|record| record.client = address);
-    admit(client, &snapshot, listener, &host, head)?;
+    admit(client, snapshot, listener, &host, head)?;
     if let Some(session) = &client.tls
         && let Some(certificate) = session.admit(listener)?
     {
@@ -119,14 +110,14 @@ async fn respond(
     }
     let route = snapshot.route(listener, &host, head);
     let (rule, prefix) = route.unwrap_or_else(|| (&*NO_RULE, ""));
-
+    *route_counters = rule.origin.as_ref().and_then(|origin| origin.route.of_thread(client.worker.place));
     if let Some(record) = record {
         record.rule = Some(rule.clone());
         record.stamp(head);
     }
     let mut pinned = match &rule.session {
         Some(session) => {
-            Box::pin(find_pinned(client, &snapshot, &rule.backends, session.endpoints(&head.headers))).await
+            Box::pin(find_pinned(client, snapshot, &rule.backends, session.endpoints(&head.headers))).await
         }
         None => None,
     };
@@ -135,7 +126,7 @@ async fn respond(
     let affinity = backend.and_then(|backend| backend.session.as_deref()).filter(|_| rule.session.is_none());
     if let Some((session, chosen)) = affinity.zip(chosen) {
         pinned =
-            Box::pin(find_pinned(client, &snapshot, std::slice::from_ref(chosen), session.endpoints(&head.headers)))
+            Box::pin(find_pinned(client, snapshot, std::slice::from_ref(chosen), session.endpoints(&head.headers)))
                 .await;
     }
     let defaults = listener.settings.backend_timeouts;
@@ -144,21 +135,12 @@ async fn respond(
         .or(backend.and_then(|backend| backend.settings().timeouts.request_ms))
         .or(defaults.request_ms);
     let deadline = timeout_ms.filter(|millis| *millis > 0).map(|millis| began + Duration::from_millis(millis));
-    let mut call = Call {
-        client,
-        snapshot: &snapshot,
-        head,
-        body,
-        host: &host,
-        prefix,
-        deadline,
-        address,
-        response_headers: None,
-    };
+    let mut call =
+        Call { client, snapshot, head, body, host: &host, prefix, deadline, address, response_headers: None };
     let filters = || rule.filters.iter().chain(chosen.into_iter().flat_map(|chosen| &chosen.filters));
 
     let mut chain = Chain::default();
-    let mut answer = match chain.gather(&snapshot, listener, rule, chosen) {
+    let mut answer = match chain.gather(snapshot, listener, rule, chosen) {
         Ok(()) if chain.is_empty() => None,
         Ok(()) => {
             let preflight = filters().find_map(|filter| filter.answer_preflight(&call));
@@ -195,9 +177,6 @@ async fn respond(
     }
     filters().for_each(|filter| filter.on_response(&call, response.headers_mut()));
     chain.compress(call.head, &mut response);
-    if let Some(origin) = &rule.origin {
-        origin.route.responded(client.worker.place, response.status(), began.elapsed());
-    }
     Ok(response)
 }
 
@@ -268,7 +247,7 @@ async fn forward(
 /// The connection's task takes over once hyper has written the response.
 fn switch_protocols(client: &Client, response: &mut Response) {
     if let Content::Backend(exchange) = std::mem::replace(response.body_mut(), Content::Fixed(bytes::Bytes::new())) {
-        client.upgraded.set(Some(exchange.into()));
+        client.upgraded.set(Some(exchange));
     }
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
     response.headers_mut().entry(UPGRADE).or_insert(HeaderValue::from_static("websocket"));

@@ -12,8 +12,7 @@ use std::{
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http_body::Body;
-use hyper::body::Incoming;
+use http_body::{Body, Frame};
 
 use super::client::Client;
 use crate::{error::Error, limits};
@@ -29,6 +28,41 @@ impl Chunk {
     /// Tiny chunks count for more, because each can keep a whole read buffer alive.
     fn weight(&self) -> usize {
         if let Chunk::Data(data) = self { data.len().max(64) } else { 0 }
+    }
+}
+
+/// A body as it comes from the client.
+pub(super) enum Incoming {
+    Http1(hyper::body::Incoming),
+    Http2(h2::RecvStream),
+}
+
+impl Incoming {
+    /// Whether the client has ended it, and all of it has been read.
+    fn is_complete(&self) -> bool {
+        match self {
+            Self::Http1(body) => body.is_end_stream(),
+            Self::Http2(stream) => stream.is_end_stream(),
+        }
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        let stream = match self {
+            Self::Http1(body) => {
+                return Pin::new(body).poll_frame(cx).map(|frame| frame.transpose().map_err(|_| Error::RequestAborted));
+            }
+            Self::Http2(stream) => stream,
+        };
+        if let Some(data) = ready!(stream.poll_data(cx)).transpose().map_err(|_| Error::RequestAborted)? {
+            let _ = stream.flow_control().release_capacity(data.len());
+            return Poll::Ready(Ok(Some(Frame::data(data))));
+        }
+        Poll::Ready(match ready!(stream.poll_trailers(cx)) {
+            Ok(Some(trailers)) => Ok(Some(Frame::trailers(trailers))),
+            // Some resets look like the stream's end.
+            Ok(None) if stream.is_end_stream() => Ok(None),
+            _ => Err(Error::RequestAborted),
+        })
     }
 }
 
@@ -71,11 +105,10 @@ impl RequestBody {
         Self { recording: Some(Rc::new(recording.into())), position: 0, length }
     }
 
-    pub(super) fn new(incoming: Incoming, client: &Rc<Client>) -> Self {
-        if incoming.is_end_stream() {
+    pub(super) fn new(incoming: Incoming, length: Option<u64>, client: &Rc<Client>) -> Self {
+        if incoming.is_complete() {
             return Self::EMPTY;
         }
-        let length = incoming.size_hint().exact();
         Self::of(Source::Client(incoming, client.clone()), VecDeque::new(), limits::REPLAY_BYTES, length)
     }
 
@@ -183,9 +216,9 @@ impl Recording {
             Source::TooLarge => return Poll::Ready(Err(Error::BodyTooLarge)),
             Source::Failed => return Poll::Ready(Err(Error::RequestAborted)),
         };
-        let frame = ready!(Pin::new(&mut *incoming).poll_frame(cx));
+        let frame = ready!(incoming.poll_frame(cx)).transpose();
         client.is_active.set(true);
-        let is_complete = incoming.is_end_stream();
+        let is_complete = incoming.is_complete();
         match frame.map(|frame| frame.map(|frame| frame.into_data().map_err(|frame| frame.into_trailers()))) {
             Some(Ok(Ok(data))) if data.len() as u64 > self.allowance => {
                 self.push(None, Some(false));
@@ -198,9 +231,8 @@ impl Recording {
             Some(Ok(Err(trailers))) => {
                 self.push(trailers.ok().map(|trailers| Chunk::Trailers(trailers.into())), Some(true))
             }
-            // hyper reports some resets of an HTTP/2 stream as its end.
-            None if is_complete || client.heads.is_some() => self.push(None, Some(true)),
-            _ => self.push(None, Some(false)),
+            None => self.push(None, Some(true)),
+            Some(Err(_)) => self.push(None, Some(false)),
         }
         Poll::Ready(Ok(true))
     }

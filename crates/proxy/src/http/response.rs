@@ -1,25 +1,26 @@
 //! Responses: those that the proxy makes itself, and the body type that carries every response.
 
-use std::{
-    pin::Pin,
-    task::{Context, Poll, ready},
-};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::{
     HeaderValue, StatusCode,
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
-use http_body::{Body, Frame, SizeHint};
+use http_body::Frame;
 
-use super::{client::InFlight, policy::Compressor};
+use super::{
+    bypass::Bypass,
+    client::{Client, InFlight},
+    policy::Compressor,
+};
 use crate::{error::Error, observe::Record, upstream::Exchange};
 
 pub(super) type Response = http::Response<Content>;
 
 pub(super) enum Content {
     Fixed(Bytes),
-    Backend(Exchange),
+    Backend(Box<Exchange>),
     Compressed(Box<Compressor>),
 }
 
@@ -55,46 +56,49 @@ pub(super) struct ResponseBody {
 }
 
 impl ResponseBody {
-    fn remaining(&self) -> Option<u64> {
+    pub fn remaining(&self) -> Option<u64> {
         match &self.content {
             Content::Fixed(data) => Some(data.len() as u64),
             Content::Backend(exchange) => exchange.remaining(),
             Content::Compressed(_) => None,
         }
     }
-}
 
-impl Body for ResponseBody {
-    type Data = Bytes;
-    type Error = Box<dyn std::error::Error + Send + Sync>;
+    /// The code with which an HTTP/2 backend reset the stream.
+    pub fn reset_reason(&self) -> Option<h2::Reason> {
+        if let Content::Backend(exchange) = &self.content { exchange.reset_reason() } else { None }
+    }
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        let Self { content, request: InFlight(client), record } = self.get_mut();
-        let (frame, reset) = match content {
-            Content::Fixed(data) => (Ok((!data.is_empty()).then(|| Frame::data(std::mem::take(data)))), None),
-            Content::Backend(exchange) => (ready!(exchange.poll_frame(cx)), exchange.reset_reason()),
-            Content::Compressed(compressor) => (ready!(compressor.poll_frame(cx)), None),
+    pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+        let Self { content, request: InFlight(client), record } = self;
+        let frame = match content {
+            Content::Fixed(data) => Ok((!data.is_empty()).then(|| Frame::data(std::mem::take(data)))),
+            Content::Backend(exchange) => ready!(poll_backend(cx, exchange, client)),
+            Content::Compressed(compressor) => ready!(compressor.poll_frame(cx)),
         };
         client.is_active.set(true);
-        match (record, &frame) {
-            (Some(record), Ok(Some(frame))) => record.sent(frame.data_ref().map_or(0, Bytes::len)),
-            (Some(record), Err(error)) => record.error = Some(*error),
-            _ => {}
+        client.bypass.iter().for_each(Bypass::buffered);
+        match &frame {
+            Ok(Some(frame)) => record.iter_mut().for_each(|record| record.sent(frame.data_ref().map_or(0, Bytes::len))),
+            Ok(None) => {}
+            Err(error) => {
+                record.iter_mut().for_each(|record| record.error = Some(*error));
+                client.worker.report(*error, client.peer.ip());
+            }
         }
-        Poll::Ready(frame.transpose().map(|frame| {
-            frame.map_err(|error| {
-                client.worker.report(error, client.peer.ip());
-                // hyper resets the client's stream with the same code.
-                reset.map_or_else(|| error.into(), |reason| h2::Error::from(reason).into())
-            })
-        }))
+        Poll::Ready(frame)
     }
+}
 
-    fn is_end_stream(&self) -> bool {
-        self.remaining() == Some(0)
+fn poll_backend(
+    cx: &mut Context<'_>,
+    exchange: &mut Exchange,
+    client: &Client,
+) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
+    if let Some(bypass) = client.bypass.as_ref().filter(|_| exchange.is_spliceable())
+        && let Some(blanks) = ready!(bypass.poll_blanks(cx, exchange, &client.worker.pipes))?
+    {
+        return Poll::Ready(Ok(Some(Frame::data(blanks))));
     }
-
-    fn size_hint(&self) -> SizeHint {
-        self.remaining().map_or_else(SizeHint::default, SizeHint::with_exact)
-    }
+    exchange.poll_frame(cx)
 }

@@ -1,4 +1,4 @@
-//! Each route's responses. A route has series from its first response until it is removed.
+//! Each route's responses. A route has series from its first request until it is removed.
 
 use std::{
     collections::BTreeMap,
@@ -16,7 +16,7 @@ use prometheus_client::{
 
 use super::Count;
 
-/// The routes that have had a response.
+/// The routes that have had a request.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Routes(Arc<Mutex<Vec<Weak<RouteCounters>>>>);
 
@@ -29,7 +29,7 @@ pub(crate) struct RouteCounters {
 
 #[derive(Debug, Default)]
 #[repr(align(64))]
-struct OfThread {
+pub(crate) struct OfThread {
     /// From 1xx to 5xx.
     responses: [Count; 5],
     micros: Count,
@@ -42,7 +42,8 @@ impl Routes {
 }
 
 impl RouteCounters {
-    pub fn responded(self: &Arc<Self>, (thread, threads): (usize, usize), status: http::StatusCode, time: Duration) {
+    /// Ask when the rule is found: this cache miss then overlaps those of finding the backend.
+    pub fn of_thread<'a>(self: &'a Arc<Self>, (thread, threads): (usize, usize)) -> Option<&'a OfThread> {
         let enlist = || {
             let mut all = self.all.0.lock().unwrap_or_else(PoisonError::into_inner);
             if all.len() == all.capacity() {
@@ -51,10 +52,14 @@ impl RouteCounters {
             all.push(Arc::downgrade(self));
             (0..threads).map(|_| OfThread::default()).collect()
         };
-        if let Some(own) = self.threads.get_or_init(enlist).get(thread) {
-            own.responses[usize::from(status.as_u16() / 100).min(5) - 1].increment();
-            own.micros.add(time.as_micros() as u64);
-        }
+        self.threads.get_or_init(enlist).get(thread).inspect(|own| _ = std::hint::black_box(own.micros.get()))
+    }
+}
+
+impl OfThread {
+    pub fn responded(&self, status: http::StatusCode, time: Duration) {
+        self.responses[usize::from(status.as_u16() / 100).min(5) - 1].increment();
+        self.micros.add(time.as_micros() as u64);
     }
 }
 

@@ -146,6 +146,7 @@ impl Builder {
                 snapshot
                     .listeners
                     .insert(snapshot.listener_slot(port, hostname::index_key(&spec.hostname)), listener.into());
+                snapshot.listener_lengths.add(&spec.hostname);
                 let count = snapshot.ports.get(&port).map_or(0, |(.., count)| *count) + 1;
                 let settings = PortSettings::new(port, &spec.settings.port, &mut self.seats);
                 snapshot.ports.insert(port, (protocol.family(), settings.into(), count));

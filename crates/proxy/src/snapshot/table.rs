@@ -7,14 +7,16 @@ mod contest;
 
 use std::{cmp::Reverse, hash::BuildHasher, sync::Arc};
 
-use portico_ir::{Name, Standing, hostname};
+use portico_ir::{Standing, hostname};
 use smallvec::SmallVec;
+use smol_str::SmolStr;
 
-use super::{Id, Map, Matcher, Rule, matcher::PathKind, rule::Route};
+use super::{Id, Lengths, Map, Matcher, Rule, matcher::PathKind, rule::Route};
 
 #[derive(Clone, Default)]
 pub(super) struct Table {
     hasher: foldhash::quality::RandomState,
+    lengths: Lengths,
     /// For a listener and hostname: the kinds and lengths of its literals, in order of precedence, each with a count.
     probes: Map<u64, List<(Probe, u32)>>,
     /// For a listener, hostname, kind and literal: the matches, in order of precedence.
@@ -24,6 +26,9 @@ pub(super) struct Table {
 type List<T> = SmallVec<[T; 1]>;
 type Probe = (PathKind, Reverse<u32>);
 
+/// The prefix `/`. Every path has it, so it is tried last, and is not listed.
+const ROOT: Probe = (PathKind::Prefix, Reverse(0));
+
 /// It repeats what a lookup needs, since with thousands of routes each pointer that is followed misses the cache.
 #[derive(Clone)]
 struct Entry {
@@ -32,9 +37,9 @@ struct Entry {
     /// The indices of the rule, and of the match in it.
     position: (u16, u16),
     listener: Id,
-    hostname: Name,
+    hostname: SmolStr,
     kind: PathKind,
-    literal: Name,
+    literal: SmolStr,
     /// Whether the hostname and the literal are all that it asks for.
     is_plain: bool,
 }
@@ -52,9 +57,9 @@ impl Entry {
                     rule: rule.clone(),
                     position: (index, at),
                     listener,
-                    hostname: hostname.clone(),
+                    hostname: hostname.clone().into(),
                     kind: matcher.kind,
-                    literal: matcher.literal.clone(),
+                    literal: matcher.literal.clone().into(),
                     is_plain: matcher.is_plain(),
                 })
             })
@@ -84,9 +89,10 @@ impl Table {
         path: &str,
         accepts: impl Fn(&Matcher) -> bool,
     ) -> Option<(&Arc<Rule>, &str)> {
-        hostname::candidates(host).find_map(|host| {
+        self.lengths.candidates(host).find_map(|host| {
             let host_slot = self.hasher.hash_one((listener, host));
-            self.probes.get(&host_slot)?.iter().find_map(|&((kind, Reverse(length)), _)| {
+            let listed = self.probes.get(&host_slot).map_or(&[][..], |probes| probes);
+            listed.iter().map(|(probe, _)| *probe).chain([ROOT]).find_map(|(kind, Reverse(length))| {
                 let literal = beginning(path, kind, length as usize)?;
                 let found =
                     self.entries.get(&self.hasher.hash_one((host_slot, kind, literal)))?.iter().find(|entry| {
@@ -108,7 +114,9 @@ impl Table {
     pub fn insert(&mut self, route: &Arc<Route>) {
         for entry in Entry::all(route) {
             let (host_slot, probe, slot) = self.place(&entry);
+            self.lengths.add(&entry.hostname);
             edit(&mut self.probes, host_slot, |probes| match probes.binary_search_by_key(&probe, |known| known.0) {
+                _ if probe == ROOT => {}
                 Ok(at) => probes[at].1 += 1,
                 Err(at) => probes.insert(at, (probe, 1)),
             });

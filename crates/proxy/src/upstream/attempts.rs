@@ -41,7 +41,7 @@ pub(crate) async fn send(
     head: &Parts,
     body: &RequestBody,
     policy: &Policy<'_>,
-) -> Result<Response<Exchange>, Error> {
+) -> Result<Response<Box<Exchange>>, Error> {
     match &backend.gate {
         None => attempt(worker, (backend, None), head, body, policy).await,
         Some(gate) => Box::pin(send_when_ready(worker, (backend.id, gate.enter()), head, body, policy)).await,
@@ -55,7 +55,7 @@ async fn send_when_ready(
     head: &Parts,
     body: &RequestBody,
     policy: &Policy<'_>,
-) -> Result<Response<Exchange>, Error> {
+) -> Result<Response<Box<Exchange>>, Error> {
     let mut backend = worker.snapshot().backend(id).cloned().ok_or(Error::InvalidRule)?;
     loop {
         let only;
@@ -79,7 +79,7 @@ async fn attempt(
     head: &Parts,
     body: &RequestBody,
     policy: &Policy<'_>,
-) -> Result<Response<Exchange>, Error> {
+) -> Result<Response<Box<Exchange>>, Error> {
     let upstreams = &worker.upstreams;
     let addresses = match &only {
         Some(only) => Addresses::Listed(std::slice::from_ref(only)),
@@ -136,7 +136,7 @@ async fn attempt(
 }
 
 /// A request that is not idempotent goes again only if a listed status says so, or no backend saw it.
-fn is_retriable(retry: &Retry, head: &Parts, outcome: &Result<Response<Exchange>, Error>) -> bool {
+fn is_retriable(retry: &Retry, head: &Parts, outcome: &Result<Response<Box<Exchange>>, Error>) -> bool {
     match outcome {
         Ok(response) => retry.codes.contains(&response.status().as_u16()),
         Err(Error::BackendClosedIdle | Error::BackendReset | Error::BackendTimeout) => head.method.is_idempotent(),

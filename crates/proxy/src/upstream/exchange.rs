@@ -23,6 +23,7 @@ use crate::{
     http::{RequestBody, is_grpc},
     limits,
     snapshot::Backend,
+    splice::Pipe,
     worker::Worker,
 };
 
@@ -77,7 +78,7 @@ impl Exchange {
         lease: Lease,
         (head, body): (&Parts, RequestBody),
         Terms { deadline, connect_timeout, may_reuse }: Terms,
-    ) -> Result<Response<Self>, Error> {
+    ) -> Result<Response<Box<Self>>, Error> {
         let endpoint = &lease.endpoint;
         // A WebSocket handshake needs HTTP/1.1, whatever else the backend speaks.
         let is_http2 = match backend.protocol {
@@ -116,7 +117,8 @@ impl Exchange {
         };
         let alarm = endpoint.alarms.borrow_mut().pop().unwrap_or_default();
         let upload = Upload { body, progressed: false, awaits_client: false };
-        let mut exchange = Self {
+        // Boxed, since it is moved at each step of the way back.
+        let mut exchange = Box::new(Self {
             transport,
             upload,
             lease,
@@ -124,7 +126,7 @@ impl Exchange {
             deadline,
             since: None,
             is_grpc: is_http2 && is_grpc(&head.headers),
-        };
+        });
         let response = poll_fn(|cx| exchange.poll_head(cx)).await;
         match &response {
             Ok(response) => exchange.lease.answered(response.status()),
@@ -144,16 +146,30 @@ impl Exchange {
     }
 
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
-        // A backend that always has more to send never lets the alarm be polled.
-        if let Some(deadline) = self.deadline.filter(|deadline| deadline.at <= Instant::now()) {
-            return Poll::Ready(Err(deadline.error));
-        }
+        self.check_deadline()?;
         let polled = match &mut self.transport {
             Transport::Http1(connection) => connection.poll_frame(cx, &mut self.upload),
             Transport::Http2(stream) => stream.poll_frame(cx, &mut self.upload),
             Transport::Detached => Poll::Ready(Ok(None)),
         };
         if polled.is_ready() { polled } else { self.poll_timeout(cx, false).map(Err) }
+    }
+
+    pub fn is_spliceable(&self) -> bool {
+        matches!(&self.transport, Transport::Http1(connection) if connection.is_spliceable())
+    }
+
+    /// Moves the next bytes of a body that [`Self::is_spliceable`] into an empty pipe, and returns their number.
+    pub fn poll_splice(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> Poll<Result<usize, Error>> {
+        self.check_deadline()?;
+        let Transport::Http1(connection) = &mut self.transport else { return Poll::Ready(Ok(0)) };
+        let polled = connection.poll_splice(cx, pipe, &mut self.upload);
+        if polled.is_ready() { polled.map(Ok) } else { self.poll_timeout(cx, false).map(Err) }
+    }
+
+    /// A backend that always has more to send never lets the alarm be polled.
+    fn check_deadline(&self) -> Result<(), Error> {
+        self.deadline.filter(|deadline| deadline.at <= Instant::now()).map_or(Ok(()), |deadline| Err(deadline.error))
     }
 
     fn poll_timeout(&mut self, cx: &mut Context<'_>, awaits_client: bool) -> Poll<Error> {

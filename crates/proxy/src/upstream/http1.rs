@@ -26,12 +26,15 @@ use crate::{
     framing::{Framing, Step},
     http::{Chunk, RequestBody},
     limits,
+    splice::Pipe,
 };
 
 const SMALL_READ: usize = 4 << 10;
 const LARGE_READ: usize = 128 << 10;
 /// Data up to this size is copied next to its framing, and larger data is written from where it is.
 const COPY_LIMIT: usize = 4 << 10;
+/// Less than this is cheaper to copy than to splice.
+const SMALLEST_SPLICE: u64 = 32 << 10;
 const MAX_INFORMATIONAL: u8 = 16;
 
 /// The most recently used connection comes first, so that spare ones go idle and close.
@@ -200,6 +203,24 @@ impl Connection {
             }
         }
         Poll::Ready(Ok(None))
+    }
+
+    /// Whether all that is left of the exchange is a long run of cleartext with no framing.
+    pub fn is_spliceable(&self) -> bool {
+        matches!((&self.stream, &self.receiving), (Stream::Left(_), Some(Framing::Length(SMALLEST_SPLICE..))))
+            && self.unread.is_empty()
+            && self.sending == Sending::Done
+    }
+
+    /// Returns how many bytes went into the pipe. If none did, [`Self::poll_frame`] finds out why.
+    pub fn poll_splice(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe, upload: &mut Upload) -> Poll<usize> {
+        let (Stream::Left(stream), Some(Framing::Length(left))) = (&self.stream, &mut self.receiving) else {
+            return Poll::Ready(0);
+        };
+        let count = ready!(pipe.poll_fill(cx, stream, *left)).unwrap_or(0);
+        *left -= count as u64;
+        upload.progressed = true;
+        Poll::Ready(count)
     }
 
     /// Appends to `unread`, and returns how many bytes came.

@@ -27,7 +27,7 @@ pub(crate) fn grpc_request(method: &'static str, message: &impl Message) -> (Par
 }
 
 /// The one message of a call that succeeded.
-pub(crate) async fn grpc_reply<M: Message + Default>(response: Response<Exchange>) -> Result<M, Error> {
+pub(crate) async fn grpc_reply<M: Message + Default>(response: Response<Box<Exchange>>) -> Result<M, Error> {
     let (mut exchange, mut data, mut is_ok) = (response.into_body(), Vec::new(), false);
     while let Some(frame) =
         poll_fn(|cx| exchange.poll_frame(cx)).await?.filter(|_| data.len() <= limits::AUTH_RESPONSE_BYTES)

@@ -68,7 +68,7 @@ impl ExternalAuth {
         })
     }
 
-    async fn send(&self, call: &Call<'_>, head: &Parts, body: Bytes) -> Result<http::Response<Exchange>, Error> {
+    async fn send(&self, call: &Call<'_>, head: &Parts, body: Bytes) -> Result<http::Response<Box<Exchange>>, Error> {
         let backend = call.snapshot.backend(self.backend).ok_or(Error::InvalidRule)?;
         let policy =
             Policy { deadline: call.deadline, attempt_timeout: Some(limits::AUTH_TIMEOUT), ..Policy::default() };

@@ -141,7 +141,7 @@ impl Encoder {
 }
 
 pub(crate) struct Compressor {
-    exchange: Exchange,
+    exchange: Box<Exchange>,
     /// `None` once all the data is out.
     encoder: Option<Encoder>,
     is_flushed: bool,

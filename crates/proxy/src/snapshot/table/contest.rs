@@ -23,7 +23,7 @@ impl Entry {
             route: self.route.counters.key.clone(),
             rule,
             matched: self.spec().clone(),
-            hostname: self.hostname.clone(),
+            hostname: self.hostname.clone().into(),
             loss,
         }
     }
