@@ -1,18 +1,24 @@
 //! One measurement: the load of wrk or h2load, and what the proxy spent on it.
 
 use std::{
+    collections::VecDeque,
     fs,
     io::{Read, Write},
     net::TcpStream,
+    process::{Child, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::contenders::{Contender, LOAD_CORE, Ports, Tools};
-use crate::shell::{Run, command};
+use crate::shell::command;
 
 const CONNECTIONS: u16 = 64;
 const IDLE_CONNECTIONS: usize = 10_000;
+/// Between a generator's turns. After much longer, a proxy would take its connections for idle.
+const PAUSE: Duration = Duration::from_millis(80);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Workload {
@@ -45,6 +51,36 @@ impl Workload {
             Self::Idle => "Memory for an idle connection",
         }
     }
+
+    /// Whether the generator sets the rate.
+    pub fn is_paced(self) -> bool {
+        matches!(self, Self::Handshakes | Self::Latency)
+    }
+
+    fn generator(self, Ports { plain, tls, grpc, tcp }: Ports, seconds: u16, rate: f64) -> String {
+        let (wrk, h2load) = (format!("wrk -t1 -d{seconds}s -c{CONNECTIONS}"), format!("h2load -D{seconds}"));
+        match self {
+            Self::Http1 | Self::Idle => format!("{wrk} http://127.0.0.1:{plain}/"),
+            Self::Tls => format!("{wrk} https://127.0.0.1:{tls}/"),
+            Self::Tcp => format!("{wrk} http://127.0.0.1:{tcp}/"),
+            Self::Large => format!("{wrk} -c8 http://127.0.0.1:{plain}/large"),
+            Self::ByHost => format!("{wrk} -s routes.lua http://127.0.0.1:{plain}/ host"),
+            Self::ByPath => format!("{wrk} -s routes.lua http://127.0.0.1:{plain}/ path"),
+            Self::Http2 => format!("{h2load} -c8 -m8 https://127.0.0.1:{tls}/"),
+            Self::Grpc => format!(
+                "{h2load} -c8 -m8 -d message -H content-type:application/grpc -H te:trailers http://127.0.0.1:{grpc}/a.B/C"
+            ),
+            // Unlike wrk, it resumes no session.
+            Self::Handshakes => format!(
+                "h2load --h1 -n{0} -c{0} -r10 --rate-period=10ms https://127.0.0.1:{tls}/",
+                800 * u32::from(seconds)
+            ),
+            Self::Latency => format!(
+                "{h2load} --h1 -c{CONNECTIONS} --rps={:.0} --log-file=latencies http://127.0.0.1:{plain}/",
+                rate / f64::from(CONNECTIONS)
+            ),
+        }
+    }
 }
 
 pub struct Sample {
@@ -54,47 +90,86 @@ pub struct Sample {
     pub p99_micros: f64,
 }
 
-/// `rate` is for [`Workload::Latency`], in requests a second.
-pub fn measure(tools: &Tools, contender: &Contender, workload: Workload, seconds: u16, rate: f64) -> Result<Sample> {
-    let Ports { plain, tls, grpc, tcp } = contender.ports;
-    let (wrk, h2load) = (format!("wrk -t1 -d{seconds}s -c{CONNECTIONS}"), format!("h2load -D{seconds}"));
-    let generator = match workload {
-        Workload::Http1 | Workload::Idle => format!("{wrk} http://127.0.0.1:{plain}/"),
-        Workload::Tls => format!("{wrk} https://127.0.0.1:{tls}/"),
-        Workload::Tcp => format!("{wrk} http://127.0.0.1:{tcp}/"),
-        Workload::Large => format!("{wrk} -c8 http://127.0.0.1:{plain}/large"),
-        Workload::ByHost => format!("{wrk} -s routes.lua http://127.0.0.1:{plain}/ host"),
-        Workload::ByPath => format!("{wrk} -s routes.lua http://127.0.0.1:{plain}/ path"),
-        Workload::Http2 => format!("{h2load} -c8 -m8 https://127.0.0.1:{tls}/"),
-        Workload::Grpc => format!(
-            "{h2load} -c8 -m8 -d message -H content-type:application/grpc -H te:trailers http://127.0.0.1:{grpc}/a.B/C"
-        ),
-        // Unlike wrk, it resumes no session.
-        Workload::Handshakes => format!(
-            "h2load --h1 -n{0} -c{0} -r10 --rate-period=10ms https://127.0.0.1:{tls}/",
-            800 * u32::from(seconds)
-        ),
-        Workload::Latency => {
-            fs::write(tools.folder.join("latencies"), "")?;
-            format!(
-                "{h2load} --h1 -c{CONNECTIONS} --rps={:.0} --log-file=latencies http://127.0.0.1:{plain}/",
-                rate / f64::from(CONNECTIONS)
-            )
+/// Gives each contender `seconds` of load. `rate` is for [`Workload::Latency`], in requests a second.
+pub fn measure(tools: &Tools, all: &[&Contender], workload: Workload, seconds: u16, rate: f64) -> Result<Vec<Sample>> {
+    // A paced generator would make up for a pause with a burst.
+    if workload.is_paced() || all.len() == 1 {
+        return all.iter().map(|one| Load::start(tools, one, workload, seconds, rate)?.finish(seconds)).collect();
+    }
+    let start = |one| Load::start(tools, one, workload, seconds * all.len() as u16, rate);
+    let mut loads = all.iter().copied().map(start).collect::<Result<Vec<_>>>()?;
+    take_turns(&mut loads)?;
+    loads.into_iter().map(|load| load.finish(seconds)).collect()
+}
+
+/// Lets one generator run at a time. A machine's speed drifts within a second, and short turns share that out evenly.
+fn take_turns(loads: &mut [Load]) -> Result<()> {
+    let turn = PAUSE / (loads.len() as u32 - 1);
+    loads.iter().try_for_each(|load| load.signal(Signal::STOP))?;
+    let mut left: VecDeque<_> = loads.iter_mut().collect();
+    while let Some(load) = left.pop_front() {
+        load.signal(Signal::CONT)?;
+        std::thread::sleep(turn);
+        if load.generator.try_wait()?.is_none() {
+            load.signal(Signal::STOP)?;
+            left.push_back(load);
         }
-    };
-    let before = cpu_nanos(contender.pid())?;
-    let report = command(&format!("taskset -c {LOAD_CORE} {generator}")).current_dir(&tools.folder).read()?;
-    let spent = cpu_nanos(contender.pid())? - before;
-    let word = |marker: &str, at: usize| report.lines().find(|line| line.contains(marker))?.split_whitespace().nth(at);
-    let (requests, is_clean) = match generator.starts_with("wrk") {
-        true => (word("requests in", 0), !report.contains("Non-2xx") && !report.contains("Socket errors")),
-        false => (word("requests:", 7), report.contains(" 0 failed, 0 errored") && report.contains(" 0 4xx, 0 5xx")),
-    };
-    let requests: f64 = requests.context("no request count")?.parse()?;
-    ensure!(is_clean && requests > 0.0, "{} failed requests:\n{report}", contender.name);
-    let p99_micros =
-        if workload == Workload::Latency { p99(&fs::read_to_string(tools.folder.join("latencies"))?)? } else { 0.0 };
-    Ok(Sample { cpu_micros: spent as f64 / 1000.0 / requests, per_second: requests / f64::from(seconds), p99_micros })
+    }
+    Ok(())
+}
+
+struct Load<'a> {
+    tools: &'a Tools,
+    contender: &'a Contender,
+    workload: Workload,
+    generator: Child,
+    cpu_before: u64,
+}
+
+impl<'a> Load<'a> {
+    fn start(tools: &'a Tools, contender: &'a Contender, workload: Workload, seconds: u16, rate: f64) -> Result<Self> {
+        fs::write(tools.folder.join("latencies"), "")?;
+        let cpu_before = cpu_nanos(contender.pid())?;
+        let mut generator =
+            command(&format!("taskset -c {LOAD_CORE} {}", workload.generator(contender.ports, seconds, rate)));
+        let generator = generator.current_dir(&tools.folder).stdout(Stdio::piped()).spawn()?;
+        Ok(Self { tools, contender, workload, generator, cpu_before })
+    }
+
+    fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.generator), signal)?)
+    }
+
+    fn finish(mut self, seconds: u16) -> Result<Sample> {
+        let report = std::io::read_to_string(self.generator.stdout.take().context("no report")?)?;
+        ensure!(self.generator.wait()?.success(), "the load generator failed:\n{report}");
+        let spent = cpu_nanos(self.contender.pid())? - self.cpu_before;
+        let word =
+            |marker: &str, at: usize| report.lines().find(|line| line.contains(marker))?.split_whitespace().nth(at);
+        let (requests, is_clean) = match word("requests in", 0) {
+            Some(count) => (Some(count), !report.contains("Non-2xx") && !report.contains("Socket errors")),
+            None => (word("requests:", 7), report.contains(" 0 failed, 0 errored") && report.contains(" 0 4xx, 0 5xx")),
+        };
+        let requests: f64 = requests.context("no request count")?.parse()?;
+        ensure!(is_clean && requests > 0.0, "{} failed requests:\n{report}", self.contender.name);
+        let p99_micros = match self.workload {
+            Workload::Latency => p99(&fs::read_to_string(self.tools.folder.join("latencies"))?)?,
+            _ => 0.0,
+        };
+        Ok(Sample {
+            cpu_micros: spent as f64 / 1000.0 / requests,
+            per_second: requests / f64::from(seconds),
+            p99_micros,
+        })
+    }
+}
+
+/// A stopped generator would never end by itself.
+impl Drop for Load<'_> {
+    fn drop(&mut self) {
+        let _ = self.generator.kill();
+        let _ = self.generator.wait();
+    }
 }
 
 /// The first tenth is left out, since it has the connections' set-up.

@@ -32,7 +32,7 @@ pub fn run(args: &Args) -> Result<()> {
     println!("{}\n", tools.versions()?);
     println!("| Workload | Portico | nginx | HAProxy | Traefik | Portico's ratio | nginx against itself |");
     println!("| --- | --- | --- | --- | --- | --- | --- |");
-    let mut bars = Vec::new();
+    let (mut bars, mut rates) = (Vec::new(), String::new());
     for workload in Workload::value_variants().iter().copied().filter(is_chosen) {
         if let Workload::ByHost | Workload::ByPath = workload {
             let many = Contender::portico(
@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<()> {
             println!("| {} | {} | | |", workload.title(), sizes.join(" | "));
         } else {
             let rate = if workload == Workload::Latency {
-                load::measure(&tools, &all[1], Workload::Http1, 3, 0.0)?.per_second / 2.0
+                load::measure(&tools, &[&all[1]], Workload::Http1, 3, 0.0)?[0].per_second / 2.0
             } else {
                 0.0
             };
@@ -75,6 +75,11 @@ pub fn run(args: &Args) -> Result<()> {
             let title =
                 if rate > 0.0 { format!("{} ({rate:.0} a second)", workload.title()) } else { workload.title().into() };
             println!("| {title} | {} | {ratio} | {noise} |", cells.join(" | "));
+            if !workload.is_paced() {
+                let cells: Vec<_> =
+                    samples[..4].iter().map(|own| format!("{:.0}", median(own, |sample| sample.per_second))).collect();
+                rates += &format!("| {title} | {} |\n", cells.join(" | "));
+            }
             bars.push((
                 workload.title(),
                 all.iter()
@@ -85,6 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
             ));
         }
     }
+    println!("\n| Requests a second | Portico | nginx | HAProxy | Traefik |\n| --- | --- | --- | --- | --- |\n{rates}");
     let path = tools.folder.join("performance.svg");
     std::fs::write(&path, chart::draw(&bars)?)?;
     eprintln!("The chart is {}", path.display());
@@ -92,12 +98,17 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn rounds(args: &Args, tools: &Tools, all: &[&Contender], workload: Workload, rate: f64) -> Result<Vec<Vec<Sample>>> {
-    all.iter().try_for_each(|contender| load::measure(tools, contender, workload, 1, rate).map(drop))?;
+    load::measure(tools, all, workload, 1, rate)?;
     let mut samples: Vec<_> = all.iter().map(|_| Vec::new()).collect();
     for round in 0..usize::from(args.rounds) {
-        // The order turns, so that none always follows the same other.
-        for at in (0..all.len()).map(|at| (at + round) % all.len()) {
-            samples[at].push(load::measure(tools, all[at], workload, args.seconds, rate)?);
+        // The order changes, so that none always follows the same other.
+        let mut order: Vec<_> = (0..all.len()).map(|at| (at + round / 2) % all.len()).collect();
+        if round % 2 == 1 {
+            order.reverse();
+        }
+        let ordered: Vec<_> = order.iter().map(|at| all[*at]).collect();
+        for (at, sample) in order.into_iter().zip(load::measure(tools, &ordered, workload, args.seconds, rate)?) {
+            samples[at].push(sample);
         }
     }
     Ok(samples)

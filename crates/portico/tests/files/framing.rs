@@ -303,3 +303,40 @@ async fn an_http2_flood_ends_only_its_own_connection() {
     assert!(web.hits() < 500);
     assert_eq!(portico.client().await.outcome("/").await, "web");
 }
+
+#[tokio::test]
+async fn the_proxys_own_replies_have_a_date_and_a_length_in_either_version() {
+    let portico = Portico::http(&[]).await;
+    for is_http2 in [false, true] {
+        let mut client = Client::connect(portico.address, is_http2).await.unwrap();
+        let (whole, head) = (client.send(get("/")).await, client.send(request("HEAD", "/")).await);
+        assert!(whole.header("date").ends_with(" GMT") && !whole.body.is_empty() && head.body.is_empty());
+        assert_eq!([&whole, &head].map(|reply| reply.header("content-length").parse()), [Ok(whole.body.len()), Ok(whole.body.len())]);
+    }
+}
+
+#[tokio::test]
+async fn a_cancelled_stream_frees_its_backend_before_or_after_the_head() {
+    for reply in ["", "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nhalf"] {
+        let (tell, mut events) = tokio::sync::mpsc::channel(2);
+        let backend = raw::serve(move |mut stream, _| {
+            let tell = tell.clone();
+            async move {
+                raw::read_head(&mut stream).await;
+                stream.write_all(reply.as_bytes()).await.unwrap();
+                tell.send("asked").await.unwrap();
+                raw::read_head(&mut stream).await;
+                tell.send("closed").await.unwrap();
+            }
+        });
+        let portico = in_front_of(backend.await, "").await;
+        let (mut sender, connection) =
+            h2::client::handshake(tokio::net::TcpStream::connect(portico.address).await.unwrap()).await.unwrap();
+        tokio::spawn(connection);
+        let (mut response, mut stream) = sender.send_request(get("/").body(()).unwrap(), true).unwrap();
+        assert_eq!(soon(events.recv()).await, Some("asked"));
+        let _head = if reply.is_empty() { None } else { Some(soon(&mut response).await.unwrap()) };
+        stream.send_reset(h2::Reason::CANCEL);
+        assert_eq!(soon(events.recv()).await, Some("closed"));
+    }
+}

@@ -24,6 +24,7 @@ mod policies {
 }
 mod retries;
 mod routing;
+mod splicing;
 mod streams;
 mod timeouts;
 mod tls;
