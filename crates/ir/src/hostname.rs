@@ -24,8 +24,10 @@ pub fn index_key(pattern: &str) -> &str {
 
 /// The [`index_key`]s of all the patterns that match `host`, the most specific first.
 pub fn candidates(host: &str) -> impl Iterator<Item = &str> {
-    let suffixes = host.bytes().enumerate().skip(1).filter(|(_, byte)| *byte == b'.').map(|(at, _)| &host[at..]);
-    (!host.is_empty()).then_some(host).into_iter().chain(suffixes).chain([""])
+    std::iter::successors(Some(host), |name| {
+        let (_, rest) = name.as_bytes().split_first()?;
+        Some(rest.iter().position(|byte| *byte == b'.').map_or("", |dot| &name[dot + 1..]))
+    })
 }
 
 #[cfg(test)]

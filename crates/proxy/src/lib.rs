@@ -6,6 +6,7 @@
 mod accept;
 mod alarm;
 mod capture;
+mod clock;
 mod error;
 mod framing;
 #[doc(hidden)]

@@ -12,15 +12,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    time::Instant,
-};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::{
     Stream,
     accept::Accepted,
     alarm::Alarm,
+    clock::roughly_now,
     error::Error,
     gate::Gate,
     limits,
@@ -118,13 +116,13 @@ async fn dial(
 pub(crate) async fn run(client: (Stream, Bytes), backend: (Stream, Bytes), idle: Duration) {
     let [(mut client, mut up), (mut backend, mut down)] =
         [client, backend].map(|(stream, unsent)| (stream, Flow { unsent, state: State::Open, has_moved: false }));
-    let (mut alarm, mut since) = (Alarm::default(), Instant::now());
+    let (mut alarm, mut since) = (Alarm::default(), roughly_now());
     poll_fn(|cx| {
         match (up.poll(cx, &mut client, &mut backend), down.poll(cx, &mut backend, &mut client)) {
             (Poll::Ready(_), Poll::Ready(_)) | (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => {
                 return Poll::Ready(());
             }
-            _ if take(&mut up.has_moved) | take(&mut down.has_moved) => since = Instant::now(),
+            _ if take(&mut up.has_moved) | take(&mut down.has_moved) => since = roughly_now(),
             _ => {}
         }
         alarm.poll(cx, since + idle)

@@ -311,7 +311,10 @@ async fn the_proxys_own_replies_have_a_date_and_a_length_in_either_version() {
         let mut client = Client::connect(portico.address, is_http2).await.unwrap();
         let (whole, head) = (client.send(get("/")).await, client.send(request("HEAD", "/")).await);
         assert!(whole.header("date").ends_with(" GMT") && !whole.body.is_empty() && head.body.is_empty());
-        assert_eq!([&whole, &head].map(|reply| reply.header("content-length").parse()), [Ok(whole.body.len()), Ok(whole.body.len())]);
+        assert_eq!(
+            [&whole, &head].map(|reply| reply.header("content-length").parse()),
+            [Ok(whole.body.len()), Ok(whole.body.len())]
+        );
     }
 }
 

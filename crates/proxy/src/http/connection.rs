@@ -9,13 +9,10 @@ use std::{
 };
 
 use bytes::{Bytes, BytesMut};
-use tokio::{
-    io::AsyncReadExt,
-    time::{Instant, timeout},
-};
+use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::{client::Client, http1, http2, socket::Socket};
-use crate::{Stream, accept::Accepted, alarm::Alarm, limits, tls, worker::Phase};
+use crate::{Stream, accept::Accepted, alarm::Alarm, clock::roughly_now, limits, tls, worker::Phase};
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 
@@ -55,7 +52,7 @@ pub(super) async fn drive<C: Future>(
     close: impl Fn(Pin<&mut C>),
     rest: Option<Duration>,
 ) -> Outcome<C::Output> {
-    let (mut alarm, mut since, mut checks) = (Alarm::default(), Instant::now(), 1);
+    let (mut alarm, mut since, mut checks) = (Alarm::default(), roughly_now(), 1);
     let (mut is_closing, mut is_idle) = (false, false);
     poll_fn(|cx| {
         loop {
@@ -72,7 +69,7 @@ pub(super) async fn drive<C: Future>(
                 continue;
             }
             if client.is_active.take() {
-                (since, checks) = (Instant::now(), 1);
+                (since, checks) = (roughly_now(), 1);
             }
             // HTTP/2 requests end in other tasks, so a long wait is looked at again from time to time.
             let (patience, would_be_idle) = if is_closing && client.in_flight.get() == 0 {

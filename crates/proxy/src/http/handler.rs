@@ -110,7 +110,6 @@ async fn respond<'a>(
     }
     let route = snapshot.route(listener, &host, head);
     let (rule, prefix) = route.unwrap_or_else(|| (&*NO_RULE, ""));
-    *route_counters = rule.origin.as_ref().and_then(|origin| origin.route.of_thread(client.worker.place));
     if let Some(record) = record {
         record.rule = Some(rule.clone());
         record.stamp(head);
@@ -123,6 +122,8 @@ async fn respond<'a>(
     };
     let chosen = pinned.map(|(chosen, _)| chosen).or_else(|| rule.choose());
     let backend = chosen.and_then(|chosen| snapshot.backend(chosen.backend?));
+    // With thousands of routes this misses the cache, and so does the backend. Side by side, the two waits overlap.
+    *route_counters = rule.counters(client.worker.place).inspect(|counters| counters.prefetch());
     let affinity = backend.and_then(|backend| backend.session.as_deref()).filter(|_| rule.session.is_none());
     if let Some((session, chosen)) = affinity.zip(chosen) {
         pinned =

@@ -59,8 +59,8 @@ fn authority(head: &mut Parts) -> Result<Option<HeaderValue>, Error> {
 /// The host as routes name it: in lower case, with no port or final dot.
 pub(super) fn hostname(authority: &HeaderValue) -> Result<Cow<'_, str>, Error> {
     let text = authority.to_str().map_err(|_| Error::InvalidHost)?;
-    let (host, port) =
-        text.split_at(text.rfind([':', ']']).filter(|at| text.as_bytes()[*at] == b':').unwrap_or(text.len()));
+    let last = text.bytes().rposition(|byte| matches!(byte, b':' | b']'));
+    let (host, port) = text.split_at(last.filter(|at| text.as_bytes()[*at] == b':').unwrap_or(text.len()));
     let is_port =
         port.len() <= 1 || (port[1..].bytes().all(|byte| byte.is_ascii_digit()) && port[1..].parse::<u16>().is_ok());
     let host = host.strip_suffix('.').unwrap_or(host);

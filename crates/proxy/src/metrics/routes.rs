@@ -23,7 +23,7 @@ pub(crate) struct Routes(Arc<Mutex<Vec<Weak<RouteCounters>>>>);
 #[derive(Debug)]
 pub(crate) struct RouteCounters {
     pub key: Key,
-    threads: OnceLock<Box<[OfThread]>>,
+    threads: OnceLock<Arc<[OfThread]>>,
     all: Routes,
 }
 
@@ -42,8 +42,7 @@ impl Routes {
 }
 
 impl RouteCounters {
-    /// Ask when the rule is found: this cache miss then overlaps those of finding the backend.
-    pub fn of_thread<'a>(self: &'a Arc<Self>, (thread, threads): (usize, usize)) -> Option<&'a OfThread> {
+    pub fn of_threads(self: &Arc<Self>, threads: usize) -> Arc<[OfThread]> {
         let enlist = || {
             let mut all = self.all.0.lock().unwrap_or_else(PoisonError::into_inner);
             if all.len() == all.capacity() {
@@ -52,11 +51,15 @@ impl RouteCounters {
             all.push(Arc::downgrade(self));
             (0..threads).map(|_| OfThread::default()).collect()
         };
-        self.threads.get_or_init(enlist).get(thread).inspect(|own| _ = std::hint::black_box(own.micros.get()))
+        self.threads.get_or_init(enlist).clone()
     }
 }
 
 impl OfThread {
+    pub fn prefetch(&self) {
+        std::hint::black_box(self.micros.get());
+    }
+
     pub fn responded(&self, status: http::StatusCode, time: Duration) {
         self.responses[usize::from(status.as_u16() / 100).min(5) - 1].increment();
         self.micros.add(time.as_micros() as u64);
@@ -71,7 +74,7 @@ impl Collector for Routes {
         let mut totals = BTreeMap::<_, ([u64; 5], u64)>::new();
         for route in &routes {
             let (responses, micros) = totals.entry(route.key.route()).or_default();
-            for own in route.threads.get().into_iter().flatten() {
+            for own in route.threads.get().into_iter().flat_map(|all| all.iter()) {
                 responses.iter_mut().zip(&own.responses).for_each(|(total, count)| *total += count.get());
                 *micros += own.micros.get();
             }

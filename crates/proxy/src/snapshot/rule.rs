@@ -1,6 +1,9 @@
 //! Routes and rules, compiled.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use portico_ir::{self as ir, Name};
 use smallvec::SmallVec;
@@ -8,7 +11,7 @@ use smallvec::SmallVec;
 use super::{Id, Matcher};
 use crate::{
     http::{Filter, Session},
-    metrics::RouteCounters,
+    metrics::{OfThread, RouteCounters},
 };
 
 pub(super) struct Route {
@@ -38,6 +41,8 @@ pub(crate) struct Origin {
     pub route: Arc<RouteCounters>,
     pub index: u16,
     pub name: Option<Name>,
+    /// The route's, one cache miss nearer.
+    counters: OnceLock<Arc<[OfThread]>>,
 }
 
 pub(crate) struct WeightedBackend {
@@ -59,7 +64,12 @@ impl Route {
             Rule {
                 matchers: matchers.unwrap_or_else(|| [Matcher::default()].into()),
                 is_challenge: spec.standing == ir::Standing::Challenge,
-                origin: Some(Origin { route: counters.clone(), index: rule.index, name: rule.name.clone() }),
+                origin: Some(Origin {
+                    route: counters.clone(),
+                    index: rule.index,
+                    name: rule.name.clone(),
+                    counters: OnceLock::new(),
+                }),
                 ..action.unwrap_or_default()
             }
         };
@@ -96,6 +106,11 @@ impl Rule {
                 None => None,
             },
         })
+    }
+
+    pub fn counters(&self, (thread, threads): (usize, usize)) -> Option<&OfThread> {
+        let origin = self.origin.as_ref()?;
+        origin.counters.get_or_init(|| origin.route.of_threads(threads)).get(thread)
     }
 
     pub fn choose(&self) -> Option<&WeightedBackend> {

@@ -19,6 +19,7 @@ use super::{Lease, http1, http2};
 use crate::{
     Stream,
     alarm::Alarm,
+    clock::roughly_now,
     error::Error,
     http::{RequestBody, is_grpc},
     limits,
@@ -174,7 +175,7 @@ impl Exchange {
 
     fn poll_timeout(&mut self, cx: &mut Context<'_>, awaits_client: bool) -> Poll<Error> {
         self.since.take_if(|_| std::mem::take(&mut self.upload.progressed));
-        let since = *self.since.get_or_insert_with(Instant::now);
+        let since = *self.since.get_or_insert_with(roughly_now);
         let deadline = self.deadline.unwrap_or_else(|| match (self.is_grpc, awaits_client) {
             (true, _) => Deadline { at: since + limits::STREAM_IDLE, error: Error::BackendTimeout },
             (_, true) => Deadline { at: since + self.upload.body.patience(), error: Error::ClientTimeout },

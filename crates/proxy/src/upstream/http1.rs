@@ -22,6 +22,7 @@ use tokio::{
 use super::exchange::Upload;
 use crate::{
     Stream,
+    clock::roughly_now,
     error::Error,
     framing::{Framing, Step},
     http::{Chunk, RequestBody},
@@ -43,7 +44,7 @@ pub(super) struct Pool(RefCell<Vec<(Box<Connection>, Instant)>>);
 
 impl Pool {
     pub fn take(&self) -> Option<Box<Connection>> {
-        let (mut idle, now) = (self.0.borrow_mut(), Instant::now());
+        let (mut idle, now) = (self.0.borrow_mut(), roughly_now());
         std::iter::from_fn(|| idle.pop())
             .find_map(|(mut connection, expiry)| (now < expiry && connection.is_quiet()).then_some(connection))
     }
@@ -51,12 +52,12 @@ impl Pool {
     pub fn put(&self, mut connection: Box<Connection>) {
         let mut idle = self.0.borrow_mut();
         if let Some(keep_alive) = connection.finish().filter(|_| idle.len() < limits::POOL_SIZE) {
-            idle.push((connection, Instant::now() + keep_alive));
+            idle.push((connection, roughly_now() + keep_alive));
         }
     }
 
     pub fn sweep(&self) -> bool {
-        let (mut idle, now) = (self.0.borrow_mut(), Instant::now());
+        let (mut idle, now) = (self.0.borrow_mut(), roughly_now());
         idle.retain_mut(|(connection, expiry)| now < *expiry && connection.is_quiet());
         !idle.is_empty()
     }

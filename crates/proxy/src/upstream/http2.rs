@@ -22,6 +22,7 @@ use tokio::{
 
 use super::exchange::Upload;
 use crate::{
+    clock::roughly_now,
     error::Error,
     http::{Chunk, RequestBody},
     limits,
@@ -262,6 +263,6 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.connection.last_used.set(Instant::now());
+        self.connection.last_used.set(roughly_now());
     }
 }
