@@ -13,7 +13,7 @@ use portico_testkit::{
 };
 use tokio::io::AsyncWriteExt;
 
-use crate::harness::Portico;
+use crate::harness::{Portico, app};
 
 async fn in_front_of(backend: std::net::SocketAddr, port_fields: &str) -> Portico {
     Portico::http(&[http_route("app", &format!("{{{}}}", to("web"))), service_with("web", port_fields, &[backend])])
@@ -342,4 +342,28 @@ async fn a_cancelled_stream_frees_its_backend_before_or_after_the_head() {
         stream.send_reset(h2::Reason::CANCEL);
         assert_eq!(soon(events.recv()).await, Some("closed"));
     }
+}
+
+#[tokio::test]
+async fn a_reply_that_waits_for_window_keeps_its_connection_from_being_idle() {
+    let web = Backend::start("web").await;
+    let idle = policy("GatewayPolicy", "idle", "Gateway/edge", "timeouts: {idle: 1s}");
+    let portico = Portico::http(&[app(&[web.address]), idle]).await;
+    let connect = async |window| {
+        let stream = tokio::net::TcpStream::connect(portico.address).await.unwrap();
+        let (sender, connection) =
+            h2::client::Builder::new().initial_window_size(window).handshake::<_, Bytes>(stream).await.unwrap();
+        (sender, tokio::spawn(connection))
+    };
+    let ask = async |sender: &mut h2::client::SendRequest<Bytes>| {
+        let request = get("/").header("x-sleep", 200).body(()).unwrap();
+        soon(sender.send_request(request, true).unwrap().0).await.unwrap()
+    };
+    let (mut waiting, _) = connect(0).await;
+    let _head = ask(&mut waiting).await;
+    // This one is answered later, so it is closed only after the first would have been.
+    let (mut later, closed) = connect(1 << 16).await;
+    ask(&mut later).await;
+    soon(closed).await.unwrap().unwrap();
+    assert_eq!(ask(&mut waiting).await.status(), 200);
 }

@@ -85,7 +85,6 @@ struct Download {
     stream: SendStream<Bytes>,
     /// It waits for the client to take what came before.
     unsent: Bytes,
-    has_sent: bool,
 }
 
 impl Download {
@@ -103,7 +102,7 @@ impl Download {
             responder.send_reset(Reason::INTERNAL_ERROR);
             return None;
         };
-        (!is_empty).then(|| Self { body, stream, unsent: Bytes::new(), has_sent: false })
+        (!is_empty).then(|| Self { body, stream, unsent: Bytes::new() })
     }
 
     /// Fails with the code for the stream's reset.
@@ -111,15 +110,12 @@ impl Download {
         let gone = |_| Reason::CANCEL;
         loop {
             if !self.unsent.is_empty() {
-                while self.has_sent && self.stream.capacity() == 0 {
-                    self.stream.reserve_capacity(1);
-                    if self.stream.capacity() == 0 {
-                        ready!(self.stream.poll_capacity(cx)).ok_or(Reason::CANCEL)?.map_err(gone)?;
-                    }
+                self.stream.reserve_capacity(1);
+                while self.stream.capacity() == 0 {
+                    ready!(self.stream.poll_capacity(cx)).ok_or(Reason::CANCEL)?.map_err(gone)?;
                 }
                 let is_last = self.body.remaining() == Some(0);
                 self.stream.send_data(std::mem::take(&mut self.unsent), is_last).map_err(gone)?;
-                self.has_sent = true;
                 if is_last {
                     return Poll::Ready(Ok(()));
                 }

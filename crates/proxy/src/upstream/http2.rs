@@ -13,7 +13,12 @@ use h2::{
     Reason, RecvStream, SendStream,
     client::{ResponseFuture, SendRequest},
 };
-use http::{Request, Response, Uri, Version, header::HOST, request::Parts, uri::Authority};
+use http::{
+    Request, Response, Uri, Version,
+    header::{HOST, TE},
+    request::Parts,
+    uri::Authority,
+};
 use http_body::Frame;
 use tokio::{
     sync::Mutex,
@@ -166,7 +171,9 @@ impl Stream {
     pub fn poll_head(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Poll<Result<Response<()>, Error>> {
         let _ = self.poll_send(cx, upload)?;
         let Receiving::Head(future) = &mut self.receiving else { return Poll::Ready(Err(Error::BackendReset)) };
-        let (head, body) = ready!(Pin::new(future).poll(cx)).map_err(|error| self.classify(&error))?.into_parts();
+        let (mut head, body) = ready!(Pin::new(future).poll(cx)).map_err(|error| self.classify(&error))?.into_parts();
+        // The one hop-by-hop header that h2 lets through.
+        head.headers.remove(TE);
         // A reset that follows a trailers-only gRPC response can hide that the stream had ended.
         let is_done = body.is_end_stream() || head.headers.contains_key("grpc-status");
         self.receiving = if is_done { Receiving::Done } else { Receiving::Data(body) };
