@@ -90,16 +90,39 @@ pub struct Sample {
     pub p99_micros: f64,
 }
 
+/// Loads all at once. One may be starved meanwhile, so the reports are not read.
+pub fn warm_up(tools: &Tools, all: &[Contender], workload: Workload) -> Result<()> {
+    let workload = if workload.is_paced() { Workload::Http1 } else { workload };
+    let loads = all.iter().map(|one| Load::start(tools, one, workload, 2, 0.0)).collect::<Result<Vec<_>>>()?;
+    loads.into_iter().try_for_each(|mut load| load.report().map(drop))
+}
+
 /// Gives each contender `seconds` of load. `rate` is for [`Workload::Latency`], in requests a second.
 pub fn measure(tools: &Tools, all: &[&Contender], workload: Workload, seconds: u16, rate: f64) -> Result<Vec<Sample>> {
+    let handshakes = all.iter().map(|one| handshake_nanos(one, workload)).collect::<Result<Vec<_>>>()?;
     // A paced generator would make up for a pause with a burst.
     if workload.is_paced() || all.len() == 1 {
-        return all.iter().map(|one| Load::start(tools, one, workload, seconds, rate)?.finish(seconds)).collect();
+        let run = |(one, handshakes)| Load::start(tools, one, workload, seconds, rate)?.finish(seconds, handshakes);
+        return all.iter().copied().zip(handshakes).map(run).collect();
     }
     let start = |one| Load::start(tools, one, workload, seconds * all.len() as u16, rate);
     let mut loads = all.iter().copied().map(start).collect::<Result<Vec<_>>>()?;
     take_turns(&mut loads)?;
-    loads.into_iter().map(|load| load.finish(seconds)).collect()
+    loads.into_iter().zip(handshakes).map(|(load, handshakes)| load.finish(seconds, handshakes)).collect()
+}
+
+/// What the handshakes of a round's lasting connections cost. They can be a tenth of the round, and have their own row.
+fn handshake_nanos(contender: &Contender, workload: Workload) -> Result<u64> {
+    let connections = match workload {
+        Workload::Tls => format!("--h1 -n{CONNECTIONS} -c{CONNECTIONS}"),
+        Workload::Http2 => "-n8 -c8".into(),
+        _ => return Ok(0),
+    };
+    let (before, port) = (cpu_nanos(contender.pid())?, contender.ports.tls);
+    let done = command(&format!("taskset -c {LOAD_CORE} h2load {connections} https://127.0.0.1:{port}/")).output()?;
+    let report = String::from_utf8_lossy(&done.stdout);
+    ensure!(report.contains(" 0 failed, 0 errored"), "{} failed handshakes:\n{report}", contender.name);
+    Ok(cpu_nanos(contender.pid())? - before)
 }
 
 /// Lets one generator run at a time. A machine's speed drifts within a second, and short turns share that out evenly.
@@ -140,10 +163,16 @@ impl<'a> Load<'a> {
         Ok(kill_process(Pid::from_child(&self.generator), signal)?)
     }
 
-    fn finish(mut self, seconds: u16) -> Result<Sample> {
+    fn report(&mut self) -> Result<String> {
         let report = std::io::read_to_string(self.generator.stdout.take().context("no report")?)?;
         ensure!(self.generator.wait()?.success(), "the load generator failed:\n{report}");
+        Ok(report)
+    }
+
+    fn finish(mut self, seconds: u16, handshake_nanos: u64) -> Result<Sample> {
+        let report = self.report()?;
         let spent = cpu_nanos(self.contender.pid())? - self.cpu_before;
+        let spent = spent.checked_sub(handshake_nanos).context("the round is too short for its handshakes")?;
         let word =
             |marker: &str, at: usize| report.lines().find(|line| line.contains(marker))?.split_whitespace().nth(at);
         let (requests, is_clean) = match word("requests in", 0) {

@@ -13,6 +13,8 @@ use super::{
 };
 
 const ROUTES: usize = 5000;
+/// Two processes of one program can differ by 3% for all their lives, so each has only a few rounds.
+const ROUNDS_OF_A_PROCESS: usize = 3;
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(std::thread::available_parallelism()?.get() >= 2, "the benchmark needs two cores");
@@ -27,7 +29,6 @@ pub fn run(args: &Args) -> Result<()> {
             Contender::nginx(&tools, &backend, "nginx again")?,
         ])
     };
-    let all = start()?;
     let is_chosen = |workload: &Workload| args.only.is_empty() || args.only.contains(workload);
     println!("{}\n", tools.versions()?);
     println!("| Workload | Portico | nginx | HAProxy | Traefik | Portico's ratio | nginx against itself |");
@@ -35,12 +36,10 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut bars, mut rates) = (Vec::new(), String::new());
     for workload in Workload::value_variants().iter().copied().filter(is_chosen) {
         if let Workload::ByHost | Workload::ByPath = workload {
-            let many = Contender::portico(
-                &tools,
-                &backend,
-                Some(many_routes(ROUTES, workload == Workload::ByHost, backend.ports.plain)),
-            )?;
-            let samples = rounds(args, &tools, &[&many, &all[0]], workload, 0.0)?;
+            let routes = many_routes(ROUTES, workload == Workload::ByHost, backend.ports.plain);
+            let portico = |routes| Contender::portico(&tools, &backend, routes);
+            let start = || Ok([portico(Some(routes.clone()))?, portico(None)?]);
+            let samples = rounds(args, &tools, start, workload, 0.0)?;
             let ratio = spread(&samples[0], &samples[1], |sample| sample.cpu_micros);
             println!(
                 "| {} | {:.1} µs | | | | {ratio} of one route | |",
@@ -56,11 +55,13 @@ pub fn run(args: &Args) -> Result<()> {
             println!("| {} | {} | | |", workload.title(), sizes.join(" | "));
         } else {
             let rate = if workload == Workload::Latency {
-                load::measure(&tools, &[&all[1]], Workload::Http1, 3, 0.0)?[0].per_second / 2.0
+                load::measure(&tools, &[&Contender::nginx(&tools, &backend, "nginx")?], Workload::Http1, 3, 0.0)?[0]
+                    .per_second
+                    / 2.0
             } else {
                 0.0
             };
-            let samples = rounds(args, &tools, &all.each_ref(), workload, rate)?;
+            let samples = rounds(args, &tools, start, workload, rate)?;
             let figure = if workload == Workload::Latency {
                 |sample: &Sample| sample.p99_micros
             } else {
@@ -82,10 +83,10 @@ pub fn run(args: &Args) -> Result<()> {
             }
             bars.push((
                 workload.title(),
-                all.iter()
+                ["Portico", "nginx", "HAProxy", "Traefik"]
+                    .into_iter()
                     .zip(&samples)
-                    .take(4)
-                    .map(|(own, its)| (own.name, ratios(its, &samples[best], figure)))
+                    .map(|(name, its)| (name, ratios(its, &samples[best], figure)))
                     .collect(),
             ));
         }
@@ -97,18 +98,25 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn rounds(args: &Args, tools: &Tools, all: &[&Contender], workload: Workload, rate: f64) -> Result<Vec<Vec<Sample>>> {
-    load::measure(tools, all, workload, 1, rate)?;
-    let mut samples: Vec<_> = all.iter().map(|_| Vec::new()).collect();
-    for round in 0..usize::from(args.rounds) {
-        // The order changes, so that none always follows the same other.
-        let mut order: Vec<_> = (0..all.len()).map(|at| (at + round / 2) % all.len()).collect();
-        if round % 2 == 1 {
-            order.reverse();
-        }
-        let ordered: Vec<_> = order.iter().map(|at| all[*at]).collect();
-        for (at, sample) in order.into_iter().zip(load::measure(tools, &ordered, workload, args.seconds, rate)?) {
-            samples[at].push(sample);
+fn rounds<const N: usize>(
+    args: &Args,
+    tools: &Tools,
+    start: impl Fn() -> Result<[Contender; N]>,
+    workload: Workload,
+    rate: f64,
+) -> Result<[Vec<Sample>; N]> {
+    let mut samples: [Vec<_>; N] = std::array::from_fn(|_| Vec::new());
+    for first in (0..usize::from(args.rounds)).step_by(ROUNDS_OF_A_PROCESS) {
+        let all = start()?;
+        load::warm_up(tools, &all, workload)?;
+        for round in (first..usize::from(args.rounds)).take(ROUNDS_OF_A_PROCESS) {
+            // The order changes, so that none always follows the same other.
+            let mut order: [_; N] = std::array::from_fn(|at| (at + round / 2) % N);
+            if round % 2 == 1 {
+                order.reverse();
+            }
+            let measured = load::measure(tools, &order.map(|at| &all[at]), workload, args.seconds, rate)?;
+            order.into_iter().zip(measured).for_each(|(at, sample)| samples[at].push(sample));
         }
     }
     Ok(samples)
