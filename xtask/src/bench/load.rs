@@ -16,6 +16,8 @@ use super::contenders::{Contender, LOAD_CORE, Ports, Tools};
 use crate::shell::command;
 
 const CONNECTIONS: u16 = 64;
+/// Left to choose, the proxies agree on different key exchanges, by the machine's OpenSSL settings.
+const H2LOAD: &str = "h2load --groups=X25519";
 const IDLE_CONNECTIONS: usize = 10_000;
 /// Between a generator's turns. After much longer, a proxy would take its connections for idle.
 const PAUSE: Duration = Duration::from_millis(80);
@@ -58,10 +60,10 @@ impl Workload {
     }
 
     fn generator(self, Ports { plain, tls, grpc, tcp }: Ports, seconds: u16, rate: f64) -> String {
-        let (wrk, h2load) = (format!("wrk -t1 -d{seconds}s -c{CONNECTIONS}"), format!("h2load -D{seconds}"));
+        let (wrk, h2load) = (format!("wrk -t1 -d{seconds}s -c{CONNECTIONS}"), format!("{H2LOAD} -D{seconds}"));
         match self {
             Self::Http1 | Self::Idle => format!("{wrk} http://127.0.0.1:{plain}/"),
-            Self::Tls => format!("{wrk} https://127.0.0.1:{tls}/"),
+            Self::Tls => format!("{h2load} --h1 -c{CONNECTIONS} https://127.0.0.1:{tls}/"),
             Self::Tcp => format!("{wrk} http://127.0.0.1:{tcp}/"),
             Self::Large => format!("{wrk} -c8 http://127.0.0.1:{plain}/large"),
             Self::ByHost => format!("{wrk} -s routes.lua http://127.0.0.1:{plain}/ host"),
@@ -70,9 +72,9 @@ impl Workload {
             Self::Grpc => format!(
                 "{h2load} -c8 -m8 -d message -H content-type:application/grpc -H te:trailers http://127.0.0.1:{grpc}/a.B/C"
             ),
-            // Unlike wrk, it resumes no session.
+            // It resumes no session.
             Self::Handshakes => format!(
-                "h2load --h1 -n{0} -c{0} -r10 --rate-period=10ms https://127.0.0.1:{tls}/",
+                "{H2LOAD} --h1 -n{0} -c{0} -r10 --rate-period=10ms https://127.0.0.1:{tls}/",
                 800 * u32::from(seconds)
             ),
             Self::Latency => format!(
@@ -119,7 +121,7 @@ fn handshake_nanos(contender: &Contender, workload: Workload) -> Result<u64> {
         _ => return Ok(0),
     };
     let (before, port) = (cpu_nanos(contender.pid())?, contender.ports.tls);
-    let done = command(&format!("taskset -c {LOAD_CORE} h2load {connections} https://127.0.0.1:{port}/")).output()?;
+    let done = command(&format!("taskset -c {LOAD_CORE} {H2LOAD} {connections} https://127.0.0.1:{port}/")).output()?;
     let report = String::from_utf8_lossy(&done.stdout);
     ensure!(report.contains(" 0 failed, 0 errored"), "{} failed handshakes:\n{report}", contender.name);
     Ok(cpu_nanos(contender.pid())? - before)
