@@ -86,8 +86,10 @@ fn many_routes(count: usize, is_by_host: bool, backend: u16) -> String {
     let one = |at: usize| {
         let name = format!("r{at}");
         let (host, path) = if is_by_host { (&*name, "") } else { ("one", &*name) };
-        let fields =
-            format!("hostnames: [{host}.test], rules: [{{matches: [{{path: {{value: /{path}}}}}], {}}}]", to(&name));
+        let fields = format!(
+            "hostnames: [{host}.test], rules: [{{matches: [{{path: {{value: /{path}}}}}], {}}}]",
+            to(&name)
+        );
         route("HTTPRoute", &name, &fields) + &service(&name, &[([127, 0, 0, 1], backend).into()])
     };
     (0..count).map(one).collect()

@@ -47,8 +47,11 @@ pub fn go(arguments: &str) -> Command {
 impl<'a> Cluster<'a> {
     /// Comes with Gateway API's experimental CRDs and with Portico.
     pub fn start(args: &'a Args) -> Result<Self> {
-        let binary =
-            if args.debug { Artifacts::for_tests("--test files")?.executable("portico")? } else { release_build()? };
+        let binary = if args.debug {
+            Artifacts::for_tests("--test files")?.executable("portico")?
+        } else {
+            release_build()?
+        };
         let (portico, crds) = (image::portico(&binary)?, gateway_api()?.join("config/crd/experimental"));
         let cluster = Self(args);
         if cluster.is_own() {
@@ -57,14 +60,21 @@ impl<'a> Cluster<'a> {
             command(SCRIPT).arg("up").arg(pause).run()?;
         }
         cluster.load(&portico)?;
-        cluster.command("kubectl").args(["apply", "--server-side", "-k"]).arg(crds).stdout(Stdio::null()).run()?;
+        cluster
+            .command("kubectl")
+            .args(["apply", "--server-side", "-k"])
+            .arg(crds)
+            .stdout(Stdio::null())
+            .run()?;
         cluster
             .command("kubectl")
             .args(["wait", "crd", "--all", "--for=condition=Established"])
             .stdout(Stdio::null())
             .run()?;
-        let peers =
-            cluster.is_own().then(|| cluster.command("printenv").arg("PORTICO_NODE_STATE").read()).transpose()?;
+        let peers = cluster
+            .is_own()
+            .then(|| cluster.command("printenv").arg("PORTICO_NODE_STATE").read())
+            .transpose()?;
         let install = "upgrade --install portico charts/portico --namespace portico-system --create-namespace --wait --timeout 3m";
         cluster
             .command("helm")
@@ -83,23 +93,40 @@ impl<'a> Cluster<'a> {
 
     /// Runs where the cluster and its load balancers can be reached.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut wrapper = command(&if self.is_own() { format!("{SCRIPT} exec") } else { "env".into() });
-        let kubeconfig = self.0.kubeconfig.as_ref().and_then(|path| path.canonicalize().ok().or(Some(path.clone())));
+        let mut wrapper = command(&if self.is_own() {
+            format!("{SCRIPT} exec")
+        } else {
+            "env".into()
+        });
+        let kubeconfig = self
+            .0
+            .kubeconfig
+            .as_ref()
+            .and_then(|path| path.canonicalize().ok().or(Some(path.clone())));
         wrapper.envs(kubeconfig.map(|path| ("KUBECONFIG", path))).arg(program);
         wrapper
     }
 
     pub fn load(&self, archive: &Path) -> Result<()> {
-        command(&self.0.load.clone().unwrap_or(format!("{SCRIPT} load"))).arg(archive).run()
+        command(&self.0.load.clone().unwrap_or(format!("{SCRIPT} load")))
+            .arg(archive)
+            .run()
     }
 
     pub fn which(&self, program: &str) -> Result<PathBuf> {
-        Ok(self.command("which").arg(program).read().with_context(|| format!("{program} is not installed"))?.into())
+        Ok(self
+            .command("which")
+            .arg(program)
+            .read()
+            .with_context(|| format!("{program} is not installed"))?
+            .into())
     }
 
     pub fn show_logs(&self) {
-        for arguments in ["get pods -A", "logs -n portico-system -l app.kubernetes.io/name=portico --prefix --tail 60"]
-        {
+        for arguments in [
+            "get pods -A",
+            "logs -n portico-system -l app.kubernetes.io/name=portico --prefix --tail 60",
+        ] {
             let _ = self.command("kubectl").args(arguments.split(' ')).run();
         }
     }

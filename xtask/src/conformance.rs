@@ -34,7 +34,10 @@ pub fn run(args: &Args) -> Result<()> {
     // The project's cluster has no way out, so everything is downloaded and compiled first.
     go("test -c -o /dev/null").run()?;
     let echo = folder.join("echo-basic");
-    go("build -o").arg(&echo).arg("sigs.k8s.io/gateway-api/conformance/echo-basic").run()?;
+    go("build -o")
+        .arg(&echo)
+        .arg("sigs.k8s.io/gateway-api/conformance/echo-basic")
+        .run()?;
     let stand_in = Artifacts::for_tests("")?.executable("mesh-echo")?;
     let cluster = Cluster::start(&args.cluster)?;
     if cluster.is_own() {
@@ -48,21 +51,36 @@ pub fn run(args: &Args) -> Result<()> {
     }
     cluster
         .command("kubectl")
-        .args(["wait", "gatewayclass/portico", "xmesh/portico", "--for=condition=Accepted"])
+        .args([
+            "wait",
+            "gatewayclass/portico",
+            "xmesh/portico",
+            "--for=condition=Accepted",
+        ])
         .run()?;
 
     let mut suite = cluster.command("go");
     suite.args("-C tests/conformance test -v -count=1 -timeout=40m -parallel=4 -run=TestConformance -args".split(' '));
-    suite.args(["--gateway-class=portico", "--unusable-address=192.0.2.1", "--cleanup-base-resources=false"]);
+    suite.args([
+        "--gateway-class=portico",
+        "--unusable-address=192.0.2.1",
+        "--cleanup-base-resources=false",
+    ]);
     suite.args([
         "--organization=portico",
         "--project=portico",
         "--url=https://portico.dev",
         "--contact=https://portico.dev",
     ]);
-    suite.args([concat!("--version=v", env!("CARGO_PKG_VERSION")), "--usable-address", &args.usable_address]);
+    suite.args([
+        concat!("--version=v", env!("CARGO_PKG_VERSION")),
+        "--usable-address",
+        &args.usable_address,
+    ]);
     suite.args(["--mesh-name=portico", "--namespace-labels=portico.dev/mesh=enabled"]);
-    suite.args(["--conformance-profiles", PROFILES, "--report-output"]).arg(folder.join("report.yaml"));
+    suite
+        .args(["--conformance-profiles", PROFILES, "--report-output"])
+        .arg(folder.join("report.yaml"));
     suite.args(args.test.iter().map(|test| format!("--run-test={test}")));
     let mut child = suite.stdout(Stdio::piped()).spawn()?;
     let mut log = File::create(folder.join("output.log"))?;
@@ -71,7 +89,10 @@ pub fn run(args: &Args) -> Result<()> {
         let line = String::from_utf8_lossy(&line?).into_owned();
         println!("{line}");
         writeln!(log, "{line}")?;
-        match line.strip_prefix("    --- ").and_then(|result| result.split_once(": TestConformance/")) {
+        match line
+            .strip_prefix("    --- ")
+            .and_then(|result| result.split_once(": TestConformance/"))
+        {
             Some(("PASS", _)) => passed += 1,
             Some(("SKIP", _)) if args.test.is_some() => {}
             Some((verdict, test)) => not_passed.push(format!("{verdict} {test}")),
@@ -79,13 +100,19 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     let (status, expected) = (child.wait()?, if args.test.is_some() { 1 } else { ALL_TESTS });
-    println!("{passed} of {expected} tests passed. The report is {}", folder.join("report.yaml").display());
+    println!(
+        "{passed} of {expected} tests passed. The report is {}",
+        folder.join("report.yaml").display()
+    );
     if cluster.is_own() {
         println!("The mesh tests ran against a stand-in for the image echo-advanced.");
     }
     if !status.success() {
         cluster.show_logs();
     }
-    ensure!(status.success() && passed == expected && not_passed.is_empty(), "the suite did not pass: {not_passed:#?}");
+    ensure!(
+        status.success() && passed == expected && not_passed.is_empty(),
+        "the suite did not pass: {not_passed:#?}"
+    );
     Ok(())
 }

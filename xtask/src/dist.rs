@@ -19,48 +19,87 @@ pub fn tarball() -> Result<PathBuf> {
     let (folder, path) = (output.join(&name), output.join(format!("{name}.tar.gz")));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(folder.join("completions"))?;
-    command("cp -R LICENSE README.md SECURITY.md charts docs examples").args([&binary, &folder]).run()?;
+    command("cp -R LICENSE README.md SECURITY.md charts docs examples")
+        .args([&binary, &folder])
+        .run()?;
     for (shell, file) in [("bash", "portico.bash"), ("zsh", "_portico"), ("fish", "portico.fish")] {
         fs::write(
             folder.join("completions").join(file),
             Command::new(&binary).args(["completions", shell]).read()? + "\n",
         )?;
     }
-    command("tar --owner=0 --group=0 --sort=name -czf").arg(&path).arg("-C").arg(&output).arg(&name).run()?;
+    command("tar --owner=0 --group=0 --sort=name -czf")
+        .arg(&path)
+        .arg("-C")
+        .arg(&output)
+        .arg(&name)
+        .run()?;
     Ok(path)
 }
 
 /// `cargo install` takes the last commit, and not the files as they are.
 pub fn try_out() -> Result<()> {
     let elsewhere = tempfile::tempdir()?;
-    command("tar --strip-components=1 -xzf").arg(tarball()?).current_dir(&elsewhere).run()?;
+    command("tar --strip-components=1 -xzf")
+        .arg(tarball()?)
+        .current_dir(&elsewhere)
+        .run()?;
     for file in ["LICENSE", "charts/portico/Chart.yaml", "completions/_portico"] {
         ensure!(elsewhere.path().join(file).is_file(), "the tarball lacks {file}");
     }
     let mut install = shell::cargo("install --locked --debug portico --git");
-    install.arg(format!("file://{}", shell::root().display())).arg("--root").arg(elsewhere.path());
-    install.arg("--target-dir").arg(shell::root().join("target")).current_dir(&elsewhere).run()?;
+    install
+        .arg(format!("file://{}", shell::root().display()))
+        .arg("--root")
+        .arg(elsewhere.path());
+    install
+        .arg("--target-dir")
+        .arg(shell::root().join("target"))
+        .current_dir(&elsewhere)
+        .run()?;
     for program in ["portico", "bin/portico"].map(|path| elsewhere.path().join(path)) {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let answer = policy("FilterPolicy", "hello", "Gateway/edge", "directResponse: {status: 200, body: hello}");
+        let answer = policy(
+            "FilterPolicy",
+            "hello",
+            "Gateway/edge",
+            "directResponse: {status: 200, body: hello}",
+        );
         fs::write(
             elsewhere.path().join("own.yaml"),
             gateway(&format!("{{name: http, protocol: HTTP, port: {port}}}"), "") + &answer,
         )?;
-        serves((&program, elsewhere.path()), &["demo", &format!("--port={port}")], port, "blue")?;
+        serves(
+            (&program, elsewhere.path()),
+            &["demo", &format!("--port={port}")],
+            port,
+            "blue",
+        )?;
         serves((&program, elsewhere.path()), &["run", "own.yaml"], port, "hello")?;
     }
     Ok(())
 }
 
 fn serves((program, folder): (&Path, &Path), arguments: &[&str], port: u16, expected: &str) -> Result<()> {
-    let mut process = Command::new(program).args(arguments).current_dir(folder).stdout(Stdio::piped()).spawn()?;
-    let mut lines = process.stdout.as_mut().into_iter().flat_map(|output| BufReader::new(output).lines());
+    let mut process = Command::new(program)
+        .args(arguments)
+        .current_dir(folder)
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut lines = process
+        .stdout
+        .as_mut()
+        .into_iter()
+        .flat_map(|output| BufReader::new(output).lines());
     let has_started = lines.any(|line| line.is_ok_and(|line| line.starts_with("Listening")));
     let body = command(&format!("curl -sSf --noproxy * --max-time 10 http://127.0.0.1:{port}/")).read();
     process.kill()?;
     process.wait()?;
-    ensure!(has_started && body?.contains(expected), "{} {arguments:?} did not serve {expected}", program.display());
+    ensure!(
+        has_started && body?.contains(expected),
+        "{} {arguments:?} did not serve {expected}",
+        program.display()
+    );
     println!("{} {} serves", program.display(), arguments[0]);
     Ok(())
 }

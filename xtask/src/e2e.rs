@@ -35,12 +35,23 @@ pub fn run(args: &Args) -> Result<()> {
             .env("GATEWAY_API", cluster::gateway_api()?)
             .env("PORTICO_ROOT", shell::root())
             .env("OTLP_RECEIVER", &receiver);
-        tests.args(selection.split_whitespace()).args(&args.filters).run().inspect_err(|_| cluster.show_logs())
+        tests
+            .args(selection.split_whitespace())
+            .args(&args.filters)
+            .run()
+            .inspect_err(|_| cluster.show_logs())
     };
     suite("cluster", "--test-threads=3 --skip alone::")?;
     // These stop controllers or change CRDs, which would disturb any other test.
     suite("cluster", "--test-threads=1 --skip shared::")?;
-    suite("files", if args.full { "--ignored --test-threads=8" } else { "--ignored --skip long_" })?;
+    suite(
+        "files",
+        if args.full {
+            "--ignored --test-threads=8"
+        } else {
+            "--ignored --skip long_"
+        },
+    )?;
     if args.full {
         suite("cluster", "--ignored --test-threads=1")?;
     }

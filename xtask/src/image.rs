@@ -16,7 +16,9 @@ use crate::shell::{self, Artifacts, command};
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 pub fn portico(binary: &Path) -> Result<PathBuf> {
-    Image::of(binary, &[])?.with_file(SYSTEM_ROOTS)?.pack(&["localhost/portico:dev"])
+    Image::of(binary, &[])?
+        .with_file(SYSTEM_ROOTS)?
+        .pack(&["localhost/portico:dev"])
 }
 
 pub fn test_backend() -> Result<PathBuf> {
@@ -39,7 +41,10 @@ pub fn builder() -> Result<PathBuf> {
         ("/tmp/.keep", ""),
         ("/var/tmp/.keep", ""),
     ];
-    files.into_iter().fold(image, |image, (path, text)| image.with_data(path, text)).pack(&["localhost/builder:dev"])
+    files
+        .into_iter()
+        .fold(image, |image, (path, text)| image.with_data(path, text))
+        .pack(&["localhost/builder:dev"])
 }
 
 pub struct Image {
@@ -51,10 +56,18 @@ pub struct Image {
 impl Image {
     /// The program is the entry point, under `/bin`.
     pub fn of(program: &Path, arguments: &[&str]) -> Result<Self> {
-        let name = program.file_name().and_then(|name| name.to_str()).context("the program has no name")?;
+        let name = program
+            .file_name()
+            .and_then(|name| name.to_str())
+            .context("the program has no name")?;
         let path = format!("/bin/{name}");
         let entry_point = [&[&*path], arguments].concat().into_iter().map(String::from).collect();
-        Self { name: name.into(), entry_point, files: BTreeMap::new() }.with_program(&path, program)
+        Self {
+            name: name.into(),
+            entry_point,
+            files: BTreeMap::new(),
+        }
+        .with_program(&path, program)
     }
 
     pub fn with_program(self, path: &str, program: &Path) -> Result<Self> {
@@ -79,7 +92,11 @@ impl Image {
 
     pub fn pack(self, tags: &[&str]) -> Result<PathBuf> {
         let layer = archive(Vec::new(), self.files)?;
-        let hash: String = digest(&SHA256, &layer).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash: String = digest(&SHA256, &layer)
+            .as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
         let config = json!({
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
             "os": "linux",

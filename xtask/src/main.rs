@@ -43,7 +43,10 @@ fn main() -> Result<()> {
 fn crds() -> impl Iterator<Item = (std::path::PathBuf, String)> {
     Kind::ALL.into_iter().filter_map(|kind| {
         let text = format!("# Written by `cargo xtask crds`.\n---\n{:#}\n", crd::definition(kind)?);
-        Some((shell::root().join(format!("charts/portico/crds/{}.yaml", kind.plural())), text))
+        Some((
+            shell::root().join(format!("charts/portico/crds/{}.yaml", kind.plural())),
+            text,
+        ))
     })
 }
 

@@ -44,14 +44,18 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
-        let status = self.status().with_context(|| format!("cannot start {:?}", self.get_program()))?;
+        let status = self
+            .status()
+            .with_context(|| format!("cannot start {:?}", self.get_program()))?;
         ensure!(status.success(), "{self:?} ended with {status}");
         Ok(())
     }
 
     fn read(&mut self) -> Result<String> {
-        let output =
-            self.stderr(Stdio::inherit()).output().with_context(|| format!("cannot start {:?}", self.get_program()))?;
+        let output = self
+            .stderr(Stdio::inherit())
+            .output()
+            .with_context(|| format!("cannot start {:?}", self.get_program()))?;
         ensure!(output.status.success(), "{self:?} ended with {}", output.status);
         Ok(String::from_utf8(output.stdout)?.trim().to_owned())
     }
@@ -63,7 +67,13 @@ pub struct Artifacts(Vec<Value>);
 impl Artifacts {
     pub fn build(arguments: &str) -> Result<Self> {
         let mut cargo = cargo(&format!("{arguments} --message-format json-render-diagnostics"));
-        Ok(Self(cargo.read()?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
+        Ok(Self(
+            cargo
+                .read()?
+                .lines()
+                .filter_map(|line| serde_json::from_str(line).ok())
+                .collect(),
+        ))
     }
 
     /// With the features of `cargo test --workspace`, so that nothing is compiled twice. The testkit's programs come too.
@@ -77,8 +87,14 @@ impl Artifacts {
                 && (message["profile"]["test"] == false
                     || message["target"]["kind"][0] != "bin" && message["target"]["kind"][0] != "lib")
         };
-        let found = self.0.iter().filter(is_it).find_map(|message| message["executable"].as_str());
-        found.map(PathBuf::from).with_context(|| format!("cargo built no {name}"))
+        let found = self
+            .0
+            .iter()
+            .filter(is_it)
+            .find_map(|message| message["executable"].as_str());
+        found
+            .map(PathBuf::from)
+            .with_context(|| format!("cargo built no {name}"))
     }
 }
 

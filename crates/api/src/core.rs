@@ -101,16 +101,26 @@ impl EndpointSlice {
             .flatten()
             .filter_map(|p| Some((share(p.name.as_deref().unwrap_or_default()), p.port?)));
         // Kubernetes gives no meaning to any address but the first, nor to FQDN slices.
-        let endpoints = slice.endpoints.into_iter().flatten().filter_map(|Entry { addresses, conditions }| {
-            let ready = conditions.ready.unwrap_or(true);
-            Some(Endpoint {
-                address: addresses.first()?.parse().ok()?,
-                ready,
-                serving: conditions.serving.unwrap_or(ready),
-            })
-        });
-        let service = json["metadata"]["labels"]["kubernetes.io/service-name"].as_str().map(Name::from);
-        Ok(Self { service, ports: ports.collect(), endpoints: endpoints.collect() })
+        let endpoints = slice
+            .endpoints
+            .into_iter()
+            .flatten()
+            .filter_map(|Entry { addresses, conditions }| {
+                let ready = conditions.ready.unwrap_or(true);
+                Some(Endpoint {
+                    address: addresses.first()?.parse().ok()?,
+                    ready,
+                    serving: conditions.serving.unwrap_or(ready),
+                })
+            });
+        let service = json["metadata"]["labels"]["kubernetes.io/service-name"]
+            .as_str()
+            .map(Name::from);
+        Ok(Self {
+            service,
+            ports: ports.collect(),
+            endpoints: endpoints.collect(),
+        })
     }
 }
 
@@ -119,9 +129,14 @@ pub struct Secret(BTreeMap<String, Vec<u8>>);
 
 impl Secret {
     pub(crate) fn decode(json: &Value) -> Self {
-        let keys =
-            ["data", "stringData"].into_iter().filter_map(|field| json[field].as_object()).flat_map(|map| map.keys());
-        Self(keys.filter_map(|key| Some((key.clone(), entry(&json["stringData"][key], &json["data"][key])?))).collect())
+        let keys = ["data", "stringData"]
+            .into_iter()
+            .filter_map(|field| json[field].as_object())
+            .flat_map(|map| map.keys());
+        Self(
+            keys.filter_map(|key| Some((key.clone(), entry(&json["stringData"][key], &json["data"][key])?)))
+                .collect(),
+        )
     }
 
     pub fn only_entry(&self) -> Option<&[u8]> {
@@ -146,7 +161,9 @@ pub struct ConfigMap {
 
 impl ConfigMap {
     pub(crate) fn decode(json: &Value) -> Self {
-        Self { ca_crt: entry(&json["data"]["ca.crt"], &json["binaryData"]["ca.crt"]) }
+        Self {
+            ca_crt: entry(&json["data"]["ca.crt"], &json["binaryData"]["ca.crt"]),
+        }
     }
 }
 

@@ -63,7 +63,10 @@ fn listing(kind: Kind) -> (&'static [&'static str], Vec<(&'static str, &'static 
     const READY: (&str, &str) = ("Ready", ".status.conditions[?(@.type==\"Ready\")].status");
     const ACCEPTED: &str = ".status.ancestors[0].conditions[?(@.type==\"Accepted\")].reason";
     match kind {
-        Kind::TenantGateway => (&["tgw"], vec![("Apex", ".spec.apex"), ("Mode", ".spec.certMode"), READY]),
+        Kind::TenantGateway => (
+            &["tgw"],
+            vec![("Apex", ".spec.apex"), ("Mode", ".spec.certMode"), READY],
+        ),
         Kind::Function => (
             &["fn"],
             vec![
@@ -74,17 +77,35 @@ fn listing(kind: Kind) -> (&'static [&'static str], Vec<(&'static str, &'static 
         ),
         Kind::Builder => (
             &["fb"],
-            vec![("State", ".status.state"), ("Reason", ".status.reason"), ("Duration", ".status.buildDuration")],
+            vec![
+                ("State", ".status.state"),
+                ("Reason", ".status.reason"),
+                ("Duration", ".status.buildDuration"),
+            ],
         ),
-        Kind::Serving => {
-            (&[], vec![("State", ".status.state"), ("Reason", ".status.reason"), ("Image", ".spec.image")])
-        }
-        Kind::FunctionGateway => {
-            (&[], vec![("Domain", ".spec.domain"), ("Address", ".status.addresses[0].value"), READY])
-        }
-        Kind::GatewayParameters => {
-            (&[], vec![("Replicas", ".spec.deployment.replicas"), ("Service", ".spec.service.type")])
-        }
+        Kind::Serving => (
+            &[],
+            vec![
+                ("State", ".status.state"),
+                ("Reason", ".status.reason"),
+                ("Image", ".spec.image"),
+            ],
+        ),
+        Kind::FunctionGateway => (
+            &[],
+            vec![
+                ("Domain", ".spec.domain"),
+                ("Address", ".status.addresses[0].value"),
+                READY,
+            ],
+        ),
+        Kind::GatewayParameters => (
+            &[],
+            vec![
+                ("Replicas", ".spec.deployment.replicas"),
+                ("Service", ".spec.service.type"),
+            ],
+        ),
         _ => (&[], vec![("Target", ".spec.targetRefs[0].name"), ("Status", ACCEPTED)]),
     }
 }
@@ -138,7 +159,9 @@ pub fn definition(kind: Kind) -> Option<Value> {
 }
 
 fn object(texts: &[&str], mut properties: Value) -> Value {
-    texts.iter().for_each(|name| properties[name] = json!({"type": "string"}));
+    texts
+        .iter()
+        .for_each(|name| properties[name] = json!({"type": "string"}));
     json!({"type": "object", "properties": properties})
 }
 
@@ -156,7 +179,10 @@ fn policy_status() -> Value {
         json!({"ancestorRef": reference, "conditions": {"type": "array", "items": condition()}}),
     );
     let description = "The policy's state for each Gateway that it affects, or for its target if there is none.";
-    object(&[], json!({"ancestors": {"type": "array", "maxItems": 16, "description": description, "items": ancestor}}))
+    object(
+        &[],
+        json!({"ancestors": {"type": "array", "maxItems": 16, "description": description, "items": ancestor}}),
+    )
 }
 
 fn schema_of<T: JsonSchema>() -> Value {
@@ -178,7 +204,10 @@ fn make_structural(schema: &mut Value) {
     }
     // The API server prunes unknown fields, and takes no other word on them.
     fields.retain(|name, value| name != "additionalProperties" || *value != false);
-    if fields.get("additionalProperties").is_some_and(|values| *values == true || *values == json!({})) {
+    if fields
+        .get("additionalProperties")
+        .is_some_and(|values| *values == true || *values == json!({}))
+    {
         fields.remove("additionalProperties");
         fields.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
     }

@@ -9,8 +9,9 @@ pub fn parse(mut text: &str) -> Option<Duration> {
     for _ in 0..4 {
         let (digits, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
         let count: u64 = digits.parse().ok().filter(|_| digits.len() <= 5)?;
-        let (unit, millis) =
-            [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000)].into_iter().find(|u| rest.starts_with(u.0))?;
+        let (unit, millis) = [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000)]
+            .into_iter()
+            .find(|u| rest.starts_with(u.0))?;
         total += Duration::from_millis(count * millis);
         text = &rest[unit.len()..];
         if text.is_empty() {

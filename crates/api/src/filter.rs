@@ -29,7 +29,10 @@ open_enum!(FilterType {
     ExternalAuth,
     ExtensionRef,
 });
-open_enum!(PathModifierType { ReplaceFullPath, ReplacePrefixMatch });
+open_enum!(PathModifierType {
+    ReplaceFullPath,
+    ReplacePrefixMatch
+});
 open_enum!(AuthProtocol { Http = "HTTP", Grpc = "GRPC" });
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -167,7 +167,10 @@ pub struct Serving {
 
 impl Serving {
     pub fn http(&self) -> Option<HttpTrigger> {
-        self.triggers.http.clone().or_else(|| self.triggers.dapr.is_empty().then(HttpTrigger::default))
+        self.triggers
+            .http
+            .clone()
+            .or_else(|| self.triggers.dapr.is_empty().then(HttpTrigger::default))
     }
 
     pub fn port(&self) -> u16 {

@@ -64,7 +64,12 @@ open_enum!(
         None
     }
 );
-open_enum!(FromNamespaces { All, Selector, Same, None });
+open_enum!(FromNamespaces {
+    All,
+    Selector,
+    Same,
+    None
+});
 open_enum!(#[derive(Default)] AddressType { #[default] IpAddress = "IPAddress" });
 open_enum!(
     #[derive(Default)]
@@ -166,12 +171,18 @@ pub struct FrontendValidation {
 
 impl FrontendTls {
     pub fn validation(&self, port: u16) -> Option<&FrontendValidation> {
-        let config = self.per_port.iter().find(|entry| entry.port == port).map_or(&self.default, |entry| &entry.tls);
+        let config = self
+            .per_port
+            .iter()
+            .find(|entry| entry.port == port)
+            .map_or(&self.default, |entry| &entry.tls);
         config.validation.as_ref()
     }
 
     pub fn allows_insecure_fallback(&self) -> bool {
         let configs = self.per_port.iter().map(|entry| &entry.tls).chain([&self.default]);
-        configs.flat_map(|config| &config.validation).any(|v| v.mode == ValidationMode::AllowInsecureFallback)
+        configs
+            .flat_map(|config| &config.validation)
+            .any(|v| v.mode == ValidationMode::AllowInsecureFallback)
     }
 }

@@ -97,7 +97,12 @@ impl Kind {
             Kind::Secret => ("", "Secret", "secrets", &["v1"]),
             Kind::ConfigMap => ("", "ConfigMap", "configmaps", &["v1"]),
         };
-        Names { group, kind, plural, versions }
+        Names {
+            group,
+            kind,
+            plural,
+            versions,
+        }
     }
 
     pub fn find(group: &str, kind: &str) -> Option<Kind> {
@@ -137,16 +142,25 @@ impl Kind {
     }
 
     pub fn is_route(self) -> bool {
-        matches!(self, Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute)
+        matches!(
+            self,
+            Kind::HttpRoute | Kind::GrpcRoute | Kind::TlsRoute | Kind::TcpRoute | Kind::UdpRoute
+        )
     }
 
     pub fn is_policy(self) -> bool {
-        matches!(self, Kind::BackendTlsPolicy | Kind::GatewayPolicy | Kind::BackendPolicy | Kind::FilterPolicy)
+        matches!(
+            self,
+            Kind::BackendTlsPolicy | Kind::GatewayPolicy | Kind::BackendPolicy | Kind::FilterPolicy
+        )
     }
 
     /// The others only give rise to objects that are.
     pub fn is_translated(self) -> bool {
-        !matches!(self, Kind::Function | Kind::Builder | Kind::Serving | Kind::FunctionGateway)
+        !matches!(
+            self,
+            Kind::Function | Kind::Builder | Kind::Serving | Kind::FunctionGateway
+        )
     }
 
     /// Whether the translator reports status on objects of this kind.

@@ -19,11 +19,17 @@ pub struct NamespacedName {
 
 impl NamespacedName {
     pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     pub fn of_kind(&self, kind: Kind) -> ObjectKey {
-        ObjectKey { kind, name: self.clone() }
+        ObjectKey {
+            kind,
+            name: self.clone(),
+        }
     }
 }
 
@@ -64,6 +70,10 @@ pub struct Meta {
 
 fn controller<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Name>, D::Error> {
     let owners = serde_json::Value::deserialize(deserializer)?;
-    let controller = owners.as_array().into_iter().flatten().find(|owner| owner["controller"] == true);
+    let controller = owners
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|owner| owner["controller"] == true);
     Ok(controller.and_then(|owner| owner["uid"].as_str()).map(Name::from))
 }

@@ -97,10 +97,21 @@ fn resource<Spec: DeserializeOwned>(json: &Value) -> Result<Resource<Spec>, Stri
     let meta = decode(&json["metadata"])?;
     let spec = &json["spec"];
     match decode(spec) {
-        Ok(spec) => Ok(Resource { meta, spec, undecodable: None }),
+        Ok(spec) => Ok(Resource {
+            meta,
+            spec,
+            undecodable: None,
+        }),
         Err(error) => {
-            let kept = OWNERSHIP.into_iter().filter_map(|field| Some((field, spec.get(field)?.clone()))).collect();
-            Ok(Resource { meta, spec: decode(&kept)?, undecodable: Some(format!("spec.{error}")) })
+            let kept = OWNERSHIP
+                .into_iter()
+                .filter_map(|field| Some((field, spec.get(field)?.clone())))
+                .collect();
+            Ok(Resource {
+                meta,
+                spec: decode(&kept)?,
+                undecodable: Some(format!("spec.{error}")),
+            })
         }
     }
 }
@@ -123,7 +134,10 @@ mod tests {
     #[test]
     fn a_filter_from_a_newer_bundle_decodes() {
         let route = route(json!({"filters": [{"type": "Teleport", "teleport": {}}]}));
-        assert_eq!(route.spec.rules[0].filters[0].kind, FilterType::Unknown("Teleport".into()));
+        assert_eq!(
+            route.spec.rules[0].filters[0].kind,
+            FilterType::Unknown("Teleport".into())
+        );
     }
 
     #[test]

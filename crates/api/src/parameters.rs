@@ -95,12 +95,15 @@ impl IntOrString {
             IntOrString::Int(amount) => return (*amount >= 0).then_some(*amount as f64),
             IntOrString::String(text) => text,
         };
-        let binary = (1..).zip(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|(power, unit)| (unit, 1024_f64.powi(power)));
+        let binary = (1..)
+            .zip(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])
+            .map(|(power, unit)| (unit, 1024_f64.powi(power)));
         let decimal = (-3..)
             .zip(["n", "u", "m", "", "k", "M", "G", "T", "P", "E"])
             .map(|(power, unit)| (unit, 1000_f64.powi(power)));
-        let value =
-            binary.chain(decimal).find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
+        let value = binary
+            .chain(decimal)
+            .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale));
         value.filter(|value| value.is_finite() && *value >= 0.0)
     }
 }

@@ -51,7 +51,9 @@ impl TryFrom<String> for Duration {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         crate::duration::parse(&text)
-            .map(|duration| Self { millis: duration.as_millis() as u64 })
+            .map(|duration| Self {
+                millis: duration.as_millis() as u64,
+            })
             .ok_or("not a duration")
     }
 }

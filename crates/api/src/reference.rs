@@ -29,7 +29,11 @@ impl Reference {
     /// The kind as `kind.group`, for messages.
     pub fn qualified_kind(&self, default: Kind) -> String {
         let kind = self.kind.as_deref().unwrap_or(default.name());
-        if self.group.is_empty() { kind.to_owned() } else { format!("{kind}.{}", self.group) }
+        if self.group.is_empty() {
+            kind.to_owned()
+        } else {
+            format!("{kind}.{}", self.group)
+        }
     }
 
     pub fn target(&self, local: &Name) -> NamespacedName {
@@ -57,13 +61,24 @@ pub struct ParentReference {
 impl Default for ParentReference {
     fn default() -> Self {
         let (group, kind) = (share(GROUP), share(Kind::Gateway.name()));
-        Self { group, kind, namespace: None, name: Name::default(), section_name: None, port: None }
+        Self {
+            group,
+            kind,
+            namespace: None,
+            name: Name::default(),
+            section_name: None,
+            port: None,
+        }
     }
 }
 
 impl ParentReference {
     pub fn to_gateway(gateway: &NamespacedName) -> Self {
-        Self { namespace: Some(gateway.namespace.clone()), name: gateway.name.clone(), ..Self::default() }
+        Self {
+            namespace: Some(gateway.namespace.clone()),
+            name: gateway.name.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn target(&self, local: &Name) -> NamespacedName {

@@ -82,7 +82,10 @@ pub struct Problem {
 
 impl Reason {
     pub fn because(self, message: impl Into<String>) -> Problem {
-        Problem { reason: self, message: message.into() }
+        Problem {
+            reason: self,
+            message: message.into(),
+        }
     }
 }
 
@@ -94,7 +97,9 @@ impl Problem {
 
     /// One problem with the first one's reason and all the messages.
     pub fn join(problems: impl IntoIterator<Item = Problem>) -> Option<Problem> {
-        problems.into_iter().reduce(|all, next| all.reason.because(format!("{}; {}", all.message, next.message)))
+        problems
+            .into_iter()
+            .reduce(|all, next| all.reason.because(format!("{}; {}", all.message, next.message)))
     }
 }
 
@@ -112,11 +117,21 @@ impl Condition {
             end if end < problem.message.len() => format!("{}...", &problem.message[..end]),
             _ => problem.message.clone(),
         };
-        Self { kind, status, reason: problem.reason, message: message.into() }
+        Self {
+            kind,
+            status,
+            reason: problem.reason,
+            message: message.into(),
+        }
     }
 
     pub fn accepted(problem: Option<&Problem>) -> Self {
-        Self::unless(problem, ConditionType::Accepted, Reason::Accepted, "Accepted by Portico")
+        Self::unless(
+            problem,
+            ConditionType::Accepted,
+            Reason::Accepted,
+            "Accepted by Portico",
+        )
     }
 
     pub fn programmed(problem: Option<&Problem>) -> Self {
@@ -124,12 +139,25 @@ impl Condition {
     }
 
     pub fn resolved_refs(problem: Option<&Problem>) -> Self {
-        Self::unless(problem, ConditionType::ResolvedRefs, Reason::ResolvedRefs, "All references are resolved")
+        Self::unless(
+            problem,
+            ConditionType::ResolvedRefs,
+            Reason::ResolvedRefs,
+            "All references are resolved",
+        )
     }
 
     /// True, unless there is a problem.
     pub fn unless(problem: Option<&Problem>, kind: ConditionType, reason: Reason, message: &'static str) -> Self {
-        problem.map_or(Self { kind, status: true, reason, message: message.into() }, |p| Self::new(kind, false, p))
+        problem.map_or(
+            Self {
+                kind,
+                status: true,
+                reason,
+                message: message.into(),
+            },
+            |p| Self::new(kind, false, p),
+        )
     }
 
     /// Whether the object's owner has something to fix.
@@ -151,11 +179,26 @@ pub struct Status {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Detail {
-    GatewayClass { conditions: Vec<Condition>, supported_features: Vec<&'static str> },
-    Gateway { conditions: Vec<Condition>, listeners: Vec<ListenerStatus>, addresses: Vec<String>, listener_sets: usize },
-    ListenerSet { conditions: Vec<Condition>, listeners: Vec<ListenerStatus> },
-    Route { parents: Vec<ParentStatus> },
-    Policy { ancestors: Vec<ParentStatus> },
+    GatewayClass {
+        conditions: Vec<Condition>,
+        supported_features: Vec<&'static str>,
+    },
+    Gateway {
+        conditions: Vec<Condition>,
+        listeners: Vec<ListenerStatus>,
+        addresses: Vec<String>,
+        listener_sets: usize,
+    },
+    ListenerSet {
+        conditions: Vec<Condition>,
+        listeners: Vec<ListenerStatus>,
+    },
+    Route {
+        parents: Vec<ParentStatus>,
+    },
+    Policy {
+        ancestors: Vec<ParentStatus>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -184,18 +227,35 @@ impl Status {
     pub fn conditions(&self) -> Vec<(String, &Condition)> {
         let (own, listeners, parents): (&[Condition], &[ListenerStatus], &[ParentStatus]) = match &self.detail {
             Detail::GatewayClass { conditions, .. } => (conditions, &[], &[]),
-            Detail::Gateway { conditions, listeners, .. } | Detail::ListenerSet { conditions, listeners } => {
-                (conditions, listeners, &[])
+            Detail::Gateway {
+                conditions, listeners, ..
             }
+            | Detail::ListenerSet { conditions, listeners } => (conditions, listeners, &[]),
             Detail::Route { parents } | Detail::Policy { ancestors: parents } => (&[], &[], parents),
         };
         let mut all: Vec<_> = own.iter().map(|condition| (String::new(), condition)).collect();
         for listener in listeners {
-            all.extend(listener.conditions.iter().map(|condition| (format!("listener {}", listener.name), condition)));
+            all.extend(
+                listener
+                    .conditions
+                    .iter()
+                    .map(|condition| (format!("listener {}", listener.name), condition)),
+            );
         }
-        for ParentStatus { reference, conditions, .. } in parents {
-            let section = reference.section_name.as_ref().map(|name| format!("#{name}")).unwrap_or_default();
-            all.extend(conditions.iter().map(|condition| (format!("parent {}{section}", reference.name), condition)));
+        for ParentStatus {
+            reference, conditions, ..
+        } in parents
+        {
+            let section = reference
+                .section_name
+                .as_ref()
+                .map(|name| format!("#{name}"))
+                .unwrap_or_default();
+            all.extend(
+                conditions
+                    .iter()
+                    .map(|condition| (format!("parent {}{section}", reference.name), condition)),
+            );
         }
         all
     }
@@ -212,8 +272,11 @@ impl Status {
         };
         let listeners = |listeners: &[ListenerStatus]| -> Value {
             let to_json = |l: &ListenerStatus| {
-                let kinds: Value =
-                    l.supported_kinds.iter().map(|k| json!({"group": GROUP, "kind": k.name()})).collect();
+                let kinds: Value = l
+                    .supported_kinds
+                    .iter()
+                    .map(|k| json!({"group": GROUP, "kind": k.name()}))
+                    .collect();
                 json!({"name": l.name, "supportedKinds": kinds, "attachedRoutes": l.attached_routes,
                        "conditions": conditions(&l.conditions)})
             };
@@ -221,18 +284,30 @@ impl Status {
         };
         let entries = |field: &str, entries: &[ParentStatus]| -> Value {
             let to_json = |entry: &ParentStatus| {
-                let controller = if entry.is_tenants { TENANT_CONTROLLER_NAME } else { CONTROLLER_NAME };
+                let controller = if entry.is_tenants {
+                    TENANT_CONTROLLER_NAME
+                } else {
+                    CONTROLLER_NAME
+                };
                 json!({field: entry.reference, "controllerName": controller,
                        "conditions": conditions(&entry.conditions)})
             };
             entries.iter().map(to_json).collect()
         };
         match &self.detail {
-            Detail::GatewayClass { conditions: own, supported_features } => {
+            Detail::GatewayClass {
+                conditions: own,
+                supported_features,
+            } => {
                 let features: Value = supported_features.iter().map(|name| json!({"name": name})).collect();
                 json!({"conditions": conditions(own), "supportedFeatures": features})
             }
-            Detail::Gateway { conditions: own, listeners: list, addresses, listener_sets } => {
+            Detail::Gateway {
+                conditions: own,
+                listeners: list,
+                addresses,
+                listener_sets,
+            } => {
                 let to_json = |address: &String| {
                     let is_ip = address.parse::<std::net::IpAddr>().is_ok();
                     json!({"type": if is_ip { "IPAddress" } else { "Hostname" }, "value": address})
@@ -241,7 +316,10 @@ impl Status {
                        "addresses": addresses.iter().map(to_json).collect::<Value>(),
                        "attachedListenerSets": listener_sets})
             }
-            Detail::ListenerSet { conditions: own, listeners: list } => {
+            Detail::ListenerSet {
+                conditions: own,
+                listeners: list,
+            } => {
                 json!({"conditions": conditions(own), "listeners": listeners(list)})
             }
             Detail::Route { parents } => json!({"parents": entries("parentRef", parents)}),

@@ -13,7 +13,14 @@ use crate::{backoff, mesh::Members, provision::Provisioner};
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 
 pub(crate) fn by_token_review(client: Client, provisioner: Arc<Provisioner>, members: Arc<Members>) -> Authenticator {
-    Box::new(move |token| Box::pin(review(Api::all(client.clone()), provisioner.clone(), members.clone(), token)))
+    Box::new(move |token| {
+        Box::pin(review(
+            Api::all(client.clone()),
+            provisioner.clone(),
+            members.clone(),
+            token,
+        ))
+    })
 }
 
 async fn review(
@@ -26,13 +33,27 @@ async fn review(
     if token.is_empty() {
         return Err(invalid());
     }
-    let spec = TokenReviewSpec { token: Some(token), audiences: Some(vec![AUDIENCE.into(), MESH_AUDIENCE.into()]) };
-    let review =
-        api.create(&PostParams::default(), &TokenReview { spec, ..TokenReview::default() }).await.map_err(|error| {
+    let spec = TokenReviewSpec {
+        token: Some(token),
+        audiences: Some(vec![AUDIENCE.into(), MESH_AUDIENCE.into()]),
+    };
+    let review = api
+        .create(
+            &PostParams::default(),
+            &TokenReview {
+                spec,
+                ..TokenReview::default()
+            },
+        )
+        .await
+        .map_err(|error| {
             tracing::warn!(error = backoff::describe(&error), "cannot review a token");
             "the token could not be checked"
         })?;
-    let status = review.status.filter(|status| status.authenticated == Some(true)).ok_or_else(invalid)?;
+    let status = review
+        .status
+        .filter(|status| status.authenticated == Some(true))
+        .ok_or_else(invalid)?;
     // An authenticator that knows nothing of audiences leaves them out of its answer.
     let is_for = |audience| status.audiences.iter().flatten().any(|given| given == audience);
     let is_sidecar = !is_for(AUDIENCE);
@@ -40,14 +61,34 @@ async fn review(
     let user = status.user.filter(|_| is_ours).ok_or_else(invalid)?;
     let (name, uid) = (user.username.unwrap_or_default(), user.uid.unwrap_or_default());
     let unknown = || format!("{name} is not the service account of a Gateway");
-    let account = name.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
-    let account = account.map(|(namespace, account)| NamespacedName::new(namespace, account)).ok_or_else(unknown)?;
+    let account = name
+        .strip_prefix("system:serviceaccount:")
+        .and_then(|account| account.split_once(':'));
+    let account = account
+        .map(|(namespace, account)| NamespacedName::new(namespace, account))
+        .ok_or_else(unknown)?;
     let scopes = match is_sidecar {
-        true => members.scopes(&account.namespace).ok_or("this replica is still starting")?,
-        false => vec![gateway_name(&provisioner.gateway_of(&account, &uid).ok_or_else(unknown)?)],
+        true => members
+            .scopes(&account.namespace)
+            .ok_or("this replica is still starting")?,
+        false => vec![gateway_name(
+            &provisioner.gateway_of(&account, &uid).ok_or_else(unknown)?,
+        )],
     };
-    let pod = user.extra.unwrap_or_default().remove(POD_NAME).and_then(|mut names| names.pop());
+    let pod = user
+        .extra
+        .unwrap_or_default()
+        .remove(POD_NAME)
+        .and_then(|mut names| names.pop());
     let pod = pod.ok_or("the token is not bound to a pod")?;
-    let pod = if is_sidecar { format!("{}/{pod}", account.namespace) } else { pod };
-    Ok(Identity { scopes, pod: pod.into(), is_sidecar })
+    let pod = if is_sidecar {
+        format!("{}/{pod}", account.namespace)
+    } else {
+        pod
+    };
+    Ok(Identity {
+        scopes,
+        pod: pod.into(),
+        is_sidecar,
+    })
 }

@@ -26,7 +26,10 @@ pub(crate) type Tls = watch::Receiver<Option<Arc<rustls::ServerConfig>>>;
 pub(crate) type Roots = watch::Receiver<String>;
 
 pub(crate) fn start(client: &Client, options: &Options, tasks: &mut JoinSet<()>) -> (Tls, Roots) {
-    let (api, name) = (Api::namespaced(client.clone(), &options.namespace), format!("{}-ca", options.name));
+    let (api, name) = (
+        Api::namespaced(client.clone(), &options.namespace),
+        format!("{}-ca", options.name),
+    );
     let ((tls, tls_receiver), (roots, roots_receiver)) = (watch::channel(None), watch::channel(String::new()));
     let service = options.service.split(':').next().unwrap_or_default().to_owned();
     tasks.spawn(async move {
@@ -48,7 +51,12 @@ pub(crate) fn start(client: &Client, options: &Options, tasks: &mut JoinSet<()>)
                 .await
                 .inspect_err(|error| tracing::warn!(secret = name, error, "cannot load the CA"))
                 .map_or(failures + 1, |()| 0);
-            sleep(if failures == 0 { POLL } else { backoff::delay(failures, POLL) }).await;
+            sleep(if failures == 0 {
+                POLL
+            } else {
+                backoff::delay(failures, POLL)
+            })
+            .await;
         }
     });
     (tls_receiver, roots_receiver)
@@ -60,10 +68,13 @@ async fn load(api: &Api<Secret>, name: &str) -> Result<Vec<Authority>, String> {
     let stored = stored(&secret);
     let wanted = authority::renew(&stored, SystemTime::now()).map_err(|error| error.to_string())?;
     if wanted != stored {
-        let entries = SLOTS.iter().zip(&wanted).flat_map(|(slot, Authority { certificate, key })| {
-            [("crt", certificate), ("key", key)]
-                .map(|(part, pem)| (format!("{slot}.{part}"), ByteString(pem.clone().into())))
-        });
+        let entries = SLOTS
+            .iter()
+            .zip(&wanted)
+            .flat_map(|(slot, Authority { certificate, key })| {
+                [("crt", certificate), ("key", key)]
+                    .map(|(part, pem)| (format!("{slot}.{part}"), ByteString(pem.clone().into())))
+            });
         secret.data = Some(BTreeMap::from_iter(entries));
         secret.metadata.name = Some(name.into());
         match secret.metadata.resource_version {
@@ -78,7 +89,12 @@ async fn load(api: &Api<Secret>, name: &str) -> Result<Vec<Authority>, String> {
 
 fn stored(secret: &Secret) -> Vec<Authority> {
     let text = |key: String| String::from_utf8(secret.data.as_ref()?.get(&key)?.0.clone()).ok();
-    let slot = |slot| Some(Authority { certificate: text(format!("{slot}.crt"))?, key: text(format!("{slot}.key"))? });
+    let slot = |slot| {
+        Some(Authority {
+            certificate: text(format!("{slot}.crt"))?,
+            key: text(format!("{slot}.key"))?,
+        })
+    };
     SLOTS.into_iter().filter_map(slot).collect()
 }
 

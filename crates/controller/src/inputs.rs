@@ -17,14 +17,23 @@ use crate::{pipeline::Event, status::Stored};
 
 /// Returns the number of sources that will each report [`Event::Listed`] once.
 pub(crate) fn start(watcher: &Watcher, events: &Sender<Event>, tasks: &mut JoinSet<()>) -> usize {
-    let kinds =
-        Kind::ALL.into_iter().filter(|kind| kind.is_translated() && !matches!(kind, Kind::Secret | Kind::ConfigMap));
-    kinds.map(|kind| tasks.spawn(follow_kind(watcher.clone(), kind, events.clone()))).count()
+    let kinds = Kind::ALL
+        .into_iter()
+        .filter(|kind| kind.is_translated() && !matches!(kind, Kind::Secret | Kind::ConfigMap));
+    kinds
+        .map(|kind| tasks.spawn(follow_kind(watcher.clone(), kind, events.clone())))
+        .count()
 }
 
 async fn follow_kind(watcher: Watcher, kind: Kind, events: Sender<Event>) {
     let (events, known) = (&events, HashSet::new());
-    let source = &Mutex::new(Source { watcher: &watcher, kind, events, known, has_listed: false });
+    let source = &Mutex::new(Source {
+        watcher: &watcher,
+        kind,
+        events,
+        known,
+        has_listed: false,
+    });
     let watch = |version| async move { source.lock().await.watch(version).await };
     if ![GROUP, EXPERIMENTAL_GROUP, PORTICO_GROUP].contains(&kind.group()) {
         return watch(Some(kind.versions()[0])).await;
@@ -35,12 +44,21 @@ async fn follow_kind(watcher: Watcher, kind: Kind, events: Sender<Event>) {
             let _ = events.send(Event::Crd(kind, crd.as_ref().map(release))).await;
         }
     };
-    watcher.while_served(kind.group(), kind.plural(), choose, on_crd, watch).await;
+    watcher
+        .while_served(kind.group(), kind.plural(), choose, on_crd, watch)
+        .await;
 }
 
 fn release(crd: &Value) -> Release {
-    let annotation = |name| crd["metadata"]["annotations"][format!("{GROUP}/{name}")].as_str().unwrap_or_default();
-    Release { version: annotation("bundle-version").into(), is_experimental: annotation("channel") == "experimental" }
+    let annotation = |name| {
+        crd["metadata"]["annotations"][format!("{GROUP}/{name}")]
+            .as_str()
+            .unwrap_or_default()
+    };
+    Release {
+        version: annotation("bundle-version").into(),
+        is_experimental: annotation("channel") == "experimental",
+    }
 }
 
 struct Source<'a> {
@@ -56,7 +74,10 @@ impl Source<'_> {
     async fn watch(&mut self, version: Option<&'static str>) {
         let (kind, resource) = (self.kind, resource_of(self.kind, version.unwrap_or_default()));
         tracing::debug!(%kind, version = version.unwrap_or("not installed"), "watching");
-        let mut changes = pin!(self.watcher.changes_if(version.map(|_| &resource), Config::default(), &mut self.known));
+        let mut changes = pin!(
+            self.watcher
+                .changes_if(version.map(|_| &resource), Config::default(), &mut self.known)
+        );
         while let Some(change) = changes.next().await {
             let is_listed = matches!(change, Change::Listed);
             let event = match change {
@@ -72,7 +93,11 @@ impl Source<'_> {
                         .zip(version)
                         .filter(|_| kind.has_status())
                         .map(|(json, version)| Stored::new(version, json));
-                    Event::Object { key, object: object.ok().flatten().map(Box::new), stored }
+                    Event::Object {
+                        key,
+                        object: object.ok().flatten().map(Box::new),
+                        stored,
+                    }
                 }
             };
             let _ = self.events.send(event).await;

@@ -63,10 +63,17 @@ impl Lease {
                 Ok(Err(error)) => tracing::warn!(error = backoff::describe(&error), "cannot read or write the Lease"),
                 Err(_) => tracing::warn!("the API server did not answer about the Lease"),
             }
-            let next = if leads_until == Some(started + DEADLINE) { started + RENEWAL } else { Instant::now() + POLL };
+            let next = if leads_until == Some(started + DEADLINE) {
+                started + RENEWAL
+            } else {
+                Instant::now() + POLL
+            };
             let leads = leads_until.filter(|until| *until > next).is_some();
             leads_until.take_if(|_| !leads);
-            if self.leadership.send_if_modified(|known| std::mem::replace(known, leads) != leads) {
+            if self
+                .leadership
+                .send_if_modified(|known| std::mem::replace(known, leads) != leads)
+            {
                 tracing::info!(leads, "leadership changed");
                 self.gauge.set(leads.into());
             }
@@ -80,14 +87,20 @@ impl Lease {
         if seen.0 != lease.metadata.resource_version {
             *seen = (lease.metadata.resource_version.clone(), Instant::now());
         }
-        let (spec, annotations) =
-            (lease.spec.get_or_insert_default(), lease.metadata.annotations.get_or_insert_default());
+        let (spec, annotations) = (
+            lease.spec.get_or_insert_default(),
+            lease.metadata.annotations.get_or_insert_default(),
+        );
         let is_ours = spec.holder_identity.as_ref() == Some(&self.identity);
         let is_taken = !is_ours
             && spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty())
             && seen.1.elapsed() < DURATION;
-        let other = annotations.get(ADDRESS).filter(|_| is_taken).and_then(|address| address.parse().ok());
-        self.other_leader.send_if_modified(|known| std::mem::replace(known, other) != other);
+        let other = annotations
+            .get(ADDRESS)
+            .filter(|_| is_taken)
+            .and_then(|address| address.parse().ok());
+        self.other_leader
+            .send_if_modified(|known| std::mem::replace(known, other) != other);
         if is_taken {
             return Ok(false);
         }
@@ -111,7 +124,13 @@ impl Lease {
     pub async fn release(&self) {
         let release = async {
             let mut lease = self.api.get(&self.name).await?;
-            if lease.spec.get_or_insert_default().holder_identity.take_if(|holder| *holder == self.identity).is_some() {
+            if lease
+                .spec
+                .get_or_insert_default()
+                .holder_identity
+                .take_if(|holder| *holder == self.identity)
+                .is_some()
+            {
                 self.api.replace(&self.name, &PostParams::default(), &lease).await?;
             }
             kube::Result::Ok(())

@@ -95,8 +95,11 @@ pub struct Controller {
 impl Controller {
     pub async fn start(options: Options, registry: &mut Registry) -> Result<Self, Error> {
         let client = connect().await?;
-        let any: IpAddr =
-            if options.advertise.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let any: IpAddr = if options.advertise.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
         let listener = TcpListener::bind((any, options.advertise.port())).await?;
         let (mut tasks, store) = (JoinSet::new(), Arc::<Store>::default());
         let (events, inbox) = mpsc::channel(1024);
@@ -109,13 +112,26 @@ impl Controller {
         let referenced = referenced::start(&watcher, &events, &mut tasks);
         if let Some(mesh) = &options.mesh {
             let listener = TcpListener::bind((any, mesh.webhook_port)).await?;
-            mesh::start(&watcher, (&options, mesh), (listener, tls.clone(), roots.clone()), &mut tasks);
+            mesh::start(
+                &watcher,
+                (&options, mesh),
+                (listener, tls.clone(), roots.clone()),
+                &mut tasks,
+            );
         }
         let members = Arc::new(mesh::Members::new(options.mesh.is_some()));
-        let provisioner = Arc::new(provision::Provisioner::new(client.clone(), &options, roots, events.clone()));
+        let provisioner = Arc::new(provision::Provisioner::new(
+            client.clone(),
+            &options,
+            roots,
+            events.clone(),
+        ));
         let sources = sources + provisioner.start(&watcher, lease.leadership(), &mut tasks);
         let mut reconcilers = vec![std::future::pending().boxed_local()];
-        let recorder = Recorder { client: client.clone(), pod_name: options.pod_name.clone() };
+        let recorder = Recorder {
+            client: client.clone(),
+            pod_name: options.pod_name.clone(),
+        };
         let tenants = options
             .tenants
             .clone()
@@ -155,7 +171,16 @@ impl Controller {
             trusted_namespaces: options.tenants.map(|tenants| tenants.trusted_namespaces),
             ..Settings::default()
         };
-        let outputs = pipeline::Outputs { store, writer, provisioner, referenced, members, tenants, scaler, tls };
+        let outputs = pipeline::Outputs {
+            store,
+            writer,
+            provisioner,
+            referenced,
+            members,
+            tenants,
+            scaler,
+            tls,
+        };
         Ok(Self {
             tasks,
             reconcilers,

@@ -53,11 +53,19 @@ pub(crate) struct Members {
 
 impl Members {
     pub fn new(is_enabled: bool) -> Self {
-        Self { is_enabled, is_open: false.into(), enrolled: Mutex::default() }
+        Self {
+            is_enabled,
+            is_open: false.into(),
+            enrolled: Mutex::default(),
+        }
     }
 
     pub fn record(&self, name: &Name, object: Option<&Object>) {
-        let label = if let Some(Object::Namespace(namespace)) = object { namespace.labels.get(LABEL) } else { None };
+        let label = if let Some(Object::Namespace(namespace)) = object {
+            namespace.labels.get(LABEL)
+        } else {
+            None
+        };
         match label.is_some_and(|value| self.is_enabled && value == "enabled") {
             true => lock(&self.enrolled).insert(name.clone()),
             false => lock(&self.enrolled).remove(name),
@@ -72,10 +80,12 @@ impl Members {
     /// A sidecar that has outlived its namespace's enrolment gets a scope with nothing in it. It then passes everything
     /// on, whereas a refusal would leave it with endpoints that go stale.
     pub fn scopes(&self, namespace: &Name) -> Option<Vec<Name>> {
-        self.is_open.load(Ordering::Acquire).then(|| match lock(&self.enrolled).contains(namespace) {
-            true => mesh_scopes(namespace).iter().map(gateway_name).collect(),
-            false => vec!["(outside)".into()],
-        })
+        self.is_open
+            .load(Ordering::Acquire)
+            .then(|| match lock(&self.enrolled).contains(namespace) {
+                true => mesh_scopes(namespace).iter().map(gateway_name).collect(),
+                false => vec!["(outside)".into()],
+            })
     }
 }
 
@@ -89,12 +99,23 @@ pub(crate) fn start(
     if mesh.service_ranges.is_empty() {
         tasks.spawn(discover_ranges(watcher.clone(), discovered));
     }
-    tasks.spawn(keep_ca_bundle(watcher.clone(), NamespacedName::new("", &*options.name), roots.clone()));
-    tasks.spawn(webhook::serve(listener, tls, Arc::new(Injector::new(options, mesh, roots, ranges))));
+    tasks.spawn(keep_ca_bundle(
+        watcher.clone(),
+        NamespacedName::new("", &*options.name),
+        roots.clone(),
+    ));
+    tasks.spawn(webhook::serve(
+        listener,
+        tls,
+        Arc::new(Injector::new(options, mesh, roots, ranges)),
+    ));
 }
 
 async fn discover_ranges(watcher: Watcher, ranges: watch::Sender<Vec<IpNet>>) {
-    let (resource, mut known) = (resource("networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs"), HashSet::new());
+    let (resource, mut known) = (
+        resource("networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs"),
+        HashSet::new(),
+    );
     let mut changes = pin!(watcher.changes(&resource, "", Config::default(), &mut known));
     let (mut all, mut has_listed) = (BTreeMap::new(), false);
     while let Some(change) = changes.next().await {
@@ -103,15 +124,26 @@ async fn discover_ranges(watcher: Watcher, ranges: watch::Sender<Vec<IpNet>>) {
             Change::Object(name, None) => drop(all.remove(&name)),
             Change::Listed => has_listed = true,
         }
-        let cidrs = all.values().filter_map(Value::as_array).flatten().filter(|_| has_listed);
-        ranges.send_replace(IpNet::aggregate(&cidrs.filter_map(|cidr| cidr.as_str()?.parse().ok()).collect()));
+        let cidrs = all
+            .values()
+            .filter_map(Value::as_array)
+            .flatten()
+            .filter(|_| has_listed);
+        ranges.send_replace(IpNet::aggregate(
+            &cidrs.filter_map(|cidr| cidr.as_str()?.parse().ok()).collect(),
+        ));
     }
 }
 
 /// Tells the API server which CAs the webhook's certificate may come from. All replicas write the same.
 async fn keep_ca_bundle(watcher: Watcher, name: NamespacedName, mut roots: Roots) {
     let kind = "MutatingWebhookConfiguration";
-    let resource = resource("admissionregistration.k8s.io", "v1", kind, "mutatingwebhookconfigurations");
+    let resource = resource(
+        "admissionregistration.k8s.io",
+        "v1",
+        kind,
+        "mutatingwebhookconfigurations",
+    );
     let (seen, mut stored) = watch::channel(None);
     let follow = watcher.follow(&resource, &name, |object| {
         seen.send_replace(object);
@@ -120,7 +152,10 @@ async fn keep_ca_bundle(watcher: Watcher, name: NamespacedName, mut roots: Roots
     let repair = async {
         loop {
             let bundle = BASE64_STANDARD.encode(&*roots.borrow_and_update());
-            let webhook = stored.borrow_and_update().as_ref().map(|object: &Value| object["webhooks"][0].clone());
+            let webhook = stored
+                .borrow_and_update()
+                .as_ref()
+                .map(|object: &Value| object["webhooks"][0].clone());
             if let Some(webhook) =
                 webhook.filter(|hook| !bundle.is_empty() && hook["clientConfig"]["caBundle"] != bundle)
             {

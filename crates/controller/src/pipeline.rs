@@ -76,7 +76,11 @@ impl Pipeline {
         registry: &mut Registry,
     ) -> Self {
         let task_runs = Counter::default();
-        registry.register("translator_runs", "Rows that the translator has computed", task_runs.clone());
+        registry.register(
+            "translator_runs",
+            "Rows that the translator has computed",
+            task_runs.clone(),
+        );
         let rows = Gauge::default();
         registry.register("translator_rows", "Rows that the translator holds", rows.clone());
         Self {
@@ -149,7 +153,12 @@ impl Pipeline {
     }
 
     fn publish(&mut self) {
-        let Outputs { store, writer, provisioner, .. } = &self.outputs;
+        let Outputs {
+            store,
+            writer,
+            provisioner,
+            ..
+        } = &self.outputs;
         let mut output = self.translator.take_output();
         let listeners = output
             .resources
@@ -163,7 +172,11 @@ impl Pipeline {
             tenants.set_plans(output.tenants);
         }
         // Not those that were merely observed: a refusal whose text varies would then be tried again without pause.
-        let edited = self.stored.keys().filter(|key| key.kind == Kind::Gateway).map(|key| key.name.clone());
+        let edited = self
+            .stored
+            .keys()
+            .filter(|key| key.kind == Kind::Gateway)
+            .map(|key| key.name.clone());
         self.observed.extend(output.workloads.keys().cloned());
         provisioner.set_workloads(output.workloads, edited);
         let mut ready = Vec::new();
@@ -174,7 +187,12 @@ impl Pipeline {
         }
         // An observation changes status and nothing else.
         output.statuses.extend(self.translator.take_output().statuses);
-        writer.update(std::mem::take(&mut self.stored), output.statuses, ready, changed_listeners);
+        writer.update(
+            std::mem::take(&mut self.stored),
+            output.statuses,
+            ready,
+            changed_listeners,
+        );
         self.rows.set(self.translator.rows() as i64);
         self.task_runs.inc_by(self.translator.runs() - self.task_runs.get());
     }

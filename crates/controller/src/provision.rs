@@ -75,7 +75,9 @@ impl Provisioner {
     ) -> usize {
         let provisioner = self.clone();
         tasks.spawn(async move { while_leading(leadership, || provisioner.lead()).await });
-        Part::WATCHED.map(|part| tasks.spawn(self.clone().watch(watcher.clone(), part))).len()
+        Part::WATCHED
+            .map(|part| tasks.spawn(self.clone().watch(watcher.clone(), part)))
+            .len()
     }
 
     /// `edited` are Gateways of any class that may have changed.
@@ -90,9 +92,9 @@ impl Provisioner {
             let earlier = state.workloads.remove(&name).map(|(_, earlier)| earlier);
             if let Some(mut workload) = workload {
                 // The listeners go on changing while the parameters are invalid, and the Service must follow them.
-                workload.plan = workload
-                    .plan
-                    .or(earlier.filter(|earlier| earlier.uid == workload.uid).and_then(|earlier| earlier.plan));
+                workload.plan = workload.plan.or(earlier
+                    .filter(|earlier| earlier.uid == workload.uid)
+                    .and_then(|earlier| earlier.plan));
                 state.workloads.insert(name.clone(), (gateway, workload));
             } else {
                 state.refusals.remove(&name);
@@ -112,16 +114,28 @@ impl Provisioner {
     pub fn observe(&self, gateway: &NamespacedName) -> Option<(Observation, Vec<Name>)> {
         let (state, name) = (lock(&self.state), names::of_objects(gateway));
         let (_, workload) = state.workloads.get(&name)?;
-        let (observation, pods) =
-            state.inventories.get(&name).map(|inventory| inventory.observe(&workload.uid)).unwrap_or_default();
-        Some((Observation { refusal: state.refusals.get(&name).cloned(), ..observation }, pods))
+        let (observation, pods) = state
+            .inventories
+            .get(&name)
+            .map(|inventory| inventory.observe(&workload.uid))
+            .unwrap_or_default();
+        Some((
+            Observation {
+                refusal: state.refusals.get(&name).cloned(),
+                ..observation
+            },
+            pods,
+        ))
     }
 
     /// The Gateway that we made this very ServiceAccount for.
     pub fn gateway_of(&self, account: &NamespacedName, uid: &str) -> Option<NamespacedName> {
         let state = lock(&self.state);
         let (gateway, workload) = state.workloads.get(account)?;
-        let account = state.inventories.get(account)?.owned(Part::ServiceAccount, &workload.uid)?;
+        let account = state
+            .inventories
+            .get(account)?
+            .owned(Part::ServiceAccount, &workload.uid)?;
         (account.uid == uid).then(|| gateway.clone())
     }
 
@@ -138,8 +152,9 @@ impl Provisioner {
                 continue;
             };
             // A slice has a name of its own, and inherits its Service's labels.
-            let service =
-                object.as_ref().and_then(|object| object["metadata"]["labels"]["kubernetes.io/service-name"].as_str());
+            let service = object
+                .as_ref()
+                .and_then(|object| object["metadata"]["labels"]["kubernetes.io/service-name"].as_str());
             let name = match service.map(|service| NamespacedName::new(own_name.namespace.clone(), service)) {
                 _ if part != Part::EndpointSlice => own_name.clone(),
                 Some(service) => services.entry(own_name.clone()).or_insert(service).clone(),
@@ -147,7 +162,12 @@ impl Provisioner {
             };
             let gateway = {
                 let mut state = lock(&self.state);
-                if !state.inventories.entry(name.clone()).or_default().record(part, &own_name.name, object.as_ref()) {
+                if !state
+                    .inventories
+                    .entry(name.clone())
+                    .or_default()
+                    .record(part, &own_name.name, object.as_ref())
+                {
                     state.inventories.remove(&name);
                 }
                 self.mark(&state, name.clone());
@@ -168,10 +188,20 @@ impl Provisioner {
             roots.mark_changed();
             while roots.changed().await.is_ok() {
                 let state = lock(&self.state);
-                state.workloads.keys().chain(state.inventories.keys()).for_each(|name| self.queue.mark(name.clone()));
+                state
+                    .workloads
+                    .keys()
+                    .chain(state.inventories.keys())
+                    .for_each(|name| self.queue.mark(name.clone()));
             }
         };
-        let work = |name| async move { if self.reconcile(&name).await { Next::Done } else { Next::Retry } };
+        let work = |name| async move {
+            if self.reconcile(&name).await {
+                Next::Done
+            } else {
+                Next::Retry
+            }
+        };
         tokio::join!(follow_roots, self.queue.run(PARALLEL_GATEWAYS, work));
     }
 

@@ -83,15 +83,20 @@ impl Referenced {
     async fn notice_changes(self: Arc<Self>, watcher: Watcher, kind: Kind) {
         let (mut version, mut failures) = (None, 0);
         loop {
-            match timeout(Duration::from_secs(u64::from(WATCH_SECONDS) + 15), self.watch(&watcher, kind, &mut version))
-                .await
+            match timeout(
+                Duration::from_secs(u64::from(WATCH_SECONDS) + 15),
+                self.watch(&watcher, kind, &mut version),
+            )
+            .await
             {
                 Ok(Err(error)) => {
                     tracing::warn!(%kind, error = backoff::describe(&error), "a watch failed");
                     watcher.errors.inc();
                     failures += 1;
                     // Unless the server was merely away, the version is of no more use.
-                    watcher.relists.inc_by(version.take_if(|_| backoff::code(&error).is_some()).is_some().into());
+                    watcher
+                        .relists
+                        .inc_by(version.take_if(|_| backoff::code(&error).is_some()).is_some().into());
                 }
                 _ => failures = 0,
             }
@@ -104,12 +109,18 @@ impl Referenced {
         let version = match version {
             Some(version) => version,
             None => {
-                let now = bounded(api.list_metadata(&ListParams::default().limit(1))).await?.metadata.resource_version;
+                let now = bounded(api.list_metadata(&ListParams::default().limit(1)))
+                    .await?
+                    .metadata
+                    .resource_version;
                 self.mark_stale(|wanted| wanted.iter().filter(|key| key.kind == kind).cloned().collect());
                 version.insert(now.unwrap_or_default())
             }
         };
-        let mut events = api.watch_metadata(&WatchParams::default().timeout(WATCH_SECONDS), version).await?.boxed();
+        let mut events = api
+            .watch_metadata(&WatchParams::default().timeout(WATCH_SECONDS), version)
+            .await?
+            .boxed();
         while let Some(event) = events.try_next().await? {
             *version = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) | WatchEvent::Deleted(object) => {
@@ -130,7 +141,11 @@ impl Referenced {
         let (mut busy, mut refusals) = (BTreeSet::new(), HashMap::<ObjectKey, u32>::new());
         loop {
             let room = PARALLEL_READS - reads.len();
-            let next: Vec<_> = lock(&self.state).stale.extract_if(.., |key| !busy.contains(key)).take(room).collect();
+            let next: Vec<_> = lock(&self.state)
+                .stale
+                .extract_if(.., |key| !busy.contains(key))
+                .take(room)
+                .collect();
             for key in next {
                 busy.insert(key.clone());
                 reads.push(read(&watcher, key));
@@ -149,7 +164,12 @@ impl Referenced {
                 Ok(object) => {
                     busy.remove(&key);
                     refusals.remove(&key);
-                    let _ = events.send(Event::Referenced { key, object: Some(object.map(Box::new)) }).await;
+                    let _ = events
+                        .send(Event::Referenced {
+                            key,
+                            object: Some(object.map(Box::new)),
+                        })
+                        .await;
                 }
                 Err(error) => {
                     tracing::warn!(object = %key, error = backoff::describe(&error), "cannot be read");
@@ -162,7 +182,12 @@ impl Referenced {
                     *count += u32::from(patience.is_some());
                     let pause = backoff::delay(*count + 1, Duration::from_secs(30));
                     if patience.is_some_and(|patience| *count >= patience) {
-                        let _ = events.send(Event::Referenced { key: key.clone(), object: None }).await;
+                        let _ = events
+                            .send(Event::Referenced {
+                                key: key.clone(),
+                                object: None,
+                            })
+                            .await;
                     }
                     pauses.push(async move {
                         sleep(pause).await;

@@ -60,7 +60,12 @@ impl Drop for Directing<'_> {
 
 impl Scaler {
     pub fn new(recorder: Recorder, store: Arc<Store>) -> Self {
-        Self { recorder, store, rules: Mutex::default(), queue: Queue::default() }
+        Self {
+            recorder,
+            store,
+            rules: Mutex::default(),
+            queue: Queue::default(),
+        }
     }
 
     pub fn set_rules(&self, changes: BTreeMap<NamespacedName, Option<Rules>>) {
@@ -88,7 +93,13 @@ impl Scaler {
         };
         let listen = async {
             loop {
-                for (namespace, name) in self.store.next_wanted().await.iter().filter_map(|name| name.split_once('/')) {
+                for (namespace, name) in self
+                    .store
+                    .next_wanted()
+                    .await
+                    .iter()
+                    .filter_map(|name| name.split_once('/'))
+                {
                     lock(requested).insert(NamespacedName::new(namespace, name), Instant::now());
                     self.queue.mark(NamespacedName::new(namespace, name));
                 }
@@ -97,7 +108,9 @@ impl Scaler {
         let scaler = &*self;
         let work = |name: NamespacedName| async move {
             let (state, requested) = (lock(states).remove(&name), lock(requested).remove(&name));
-            let Some(rules) = lock(&scaler.rules).get(&name).cloned() else { return Next::Done };
+            let Some(rules) = lock(&scaler.rules).get(&name).cloned() else {
+                return Next::Done;
+            };
             let fresh = || State {
                 replicas: None,
                 last_request: Instant::now().max(began + GATHERING),
@@ -111,8 +124,16 @@ impl Scaler {
                 .as_ref()
                 .err()
                 .map(|error| format!("cannot scale Deployment {name}: {}", backoff::describe(error)));
-            if let Some(note) = failure.as_ref().filter(|failure| state.failure.as_ref() != Some(failure)) {
-                let event = Event { is_warning: true, reason: "ScalingFailed", action: "Scale", note };
+            if let Some(note) = failure
+                .as_ref()
+                .filter(|failure| state.failure.as_ref() != Some(failure))
+            {
+                let event = Event {
+                    is_warning: true,
+                    reason: "ScalingFailed",
+                    action: "Scale",
+                    note,
+                };
                 scaler.recorder.record(&rules.policy.0, &rules.policy.1, event).await;
             }
             lock(states).insert(name, State { failure, ..state });
@@ -126,7 +147,11 @@ impl Scaler {
         if load.requests > 0 {
             state.last_request = state.last_request.max(Instant::now());
         }
-        let replicas = match state.replicas.take().filter(|(count, at)| is_credible(*count, at.elapsed(), &load)) {
+        let replicas = match state
+            .replicas
+            .take()
+            .filter(|(count, at)| is_credible(*count, at.elapsed(), &load))
+        {
             Some(known) => known,
             None => (self.scale(name, None).await?, Instant::now()),
         };
@@ -153,7 +178,11 @@ impl Scaler {
         self.store.set_parked(workload, true);
         until(|load| load.is_parked || load.requests > 0).await;
         let outcome = match self.store.load(workload) {
-            Load { is_parked: true, requests: 0, .. } => self.scale(name, Some(0)).await.map(Some),
+            Load {
+                is_parked: true,
+                requests: 0,
+                ..
+            } => self.scale(name, Some(0)).await.map(Some),
             _ => Ok(None),
         };
         // After an error, the write may have happened all the same.
@@ -166,13 +195,24 @@ impl Scaler {
 
     /// Reads the number of replicas, or sets it.
     async fn scale(&self, name: &NamespacedName, replicas: Option<u32>) -> kube::Result<u32> {
-        let api = api(&self.recorder.client, &resource("apps", "v1", "Deployment", "deployments"), &name.namespace);
-        let params = PatchParams { field_manager: Some("portico-scaler".into()), ..PatchParams::default() };
+        let api = api(
+            &self.recorder.client,
+            &resource("apps", "v1", "Deployment", "deployments"),
+            &name.namespace,
+        );
+        let params = PatchParams {
+            field_manager: Some("portico-scaler".into()),
+            ..PatchParams::default()
+        };
         let scale = match replicas {
             Some(replicas) => {
                 tracing::info!(deployment = %name, replicas, "scaling");
-                bounded(api.patch_scale(&name.name, &params, &Patch::Merge(json!({"spec": {"replicas": replicas}}))))
-                    .await
+                bounded(api.patch_scale(
+                    &name.name,
+                    &params,
+                    &Patch::Merge(json!({"spec": {"replicas": replicas}})),
+                ))
+                .await
             }
             None => bounded(api.get_scale(&name.name)).await,
         };
@@ -182,7 +222,11 @@ impl Scaler {
 
 /// Deployments are not watched, so a count is read again when the endpoints speak against it.
 fn is_credible(replicas: u32, age: Duration, load: &Load) -> bool {
-    let is_contradicted = if replicas == 0 { load.has_endpoints } else { !load.has_endpoints && load.requests > 0 };
+    let is_contradicted = if replicas == 0 {
+        load.has_endpoints
+    } else {
+        !load.has_endpoints && load.requests > 0
+    };
     (replicas == 0 || age < 10 * RESTING) && !(is_contradicted && age > 2 * TICK)
 }
 
@@ -197,7 +241,11 @@ fn decide(rules: &Rules, replicas: u32, requests: u32, state: &mut State, now: I
         .min(rules.max_replicas);
     if needed >= replicas || is_idle || replicas > rules.max_replicas {
         state.surplus = None;
-        return if needed >= replicas || is_idle { needed } else { rules.max_replicas };
+        return if needed >= replicas || is_idle {
+            needed
+        } else {
+            rules.max_replicas
+        };
     }
     let (since, most) = state.surplus.get_or_insert((now, needed));
     *most = needed.max(*most);
@@ -225,7 +273,12 @@ mod tests {
             idle_timeout: Duration::from_secs(100),
         };
         let (start, mut replicas) = (Instant::now(), 0);
-        let mut state = State { replicas: None, last_request: start, surplus: None, failure: None };
+        let mut state = State {
+            replicas: None,
+            last_request: start,
+            surplus: None,
+            failure: None,
+        };
         for (second, requests, expected) in [
             (0, 0, 0),
             (1, 1, 1),

@@ -48,8 +48,19 @@ impl Writer {
     pub fn new(recorder: Recorder, store: Arc<Store>, registry: &mut Registry) -> Self {
         let (writes, failures) = (Counter::default(), Counter::default());
         registry.register("status_writes", "Status patches that succeeded", writes.clone());
-        registry.register("status_write_failures", "Status patches that failed, conflicts included", failures.clone());
-        Self { recorder, board: Board::new(store.clone()).into(), store, wake: Notify::new(), writes, failures }
+        registry.register(
+            "status_write_failures",
+            "Status patches that failed, conflicts included",
+            failures.clone(),
+        );
+        Self {
+            recorder,
+            board: Board::new(store.clone()).into(),
+            store,
+            wake: Notify::new(),
+            writes,
+            failures,
+        }
     }
 
     /// `ready` has the ready proxies of each Gateway for which they may have changed.
@@ -61,12 +72,21 @@ impl Writer {
         changed_listeners: Vec<portico_ir::Key>,
     ) {
         let mut board = lock(&self.board);
-        stored.into_iter().for_each(|(key, stored)| board.set_stored(key, stored));
-        wanted.into_iter().for_each(|(key, wanted)| board.set_wanted(key, wanted));
-        ready.into_iter().for_each(|(gateway, pods)| board.set_ready(&gateway, pods));
+        stored
+            .into_iter()
+            .for_each(|(key, stored)| board.set_stored(key, stored));
+        wanted
+            .into_iter()
+            .for_each(|(key, wanted)| board.set_wanted(key, wanted));
+        ready
+            .into_iter()
+            .for_each(|(gateway, pods)| board.set_ready(&gateway, pods));
         // A listener can start or stop a route's traffic, and change nothing else about the route.
         changed_listeners.iter().for_each(|key| {
-            board.mark_routes(&key.gateway, (key.kind == portico_ir::Kind::Listener).then_some(&key.name))
+            board.mark_routes(
+                &key.gateway,
+                (key.kind == portico_ir::Kind::Listener).then_some(&key.name),
+            )
         });
         self.wake.notify_one();
     }
@@ -95,10 +115,19 @@ impl Writer {
     }
 
     async fn write(&self, write: Write) {
-        let Write { key, stored, status, .. } = &write;
-        let api = api(&self.recorder.client, &resource_of(key.kind, stored.version), &key.name.namespace);
+        let Write {
+            key, stored, status, ..
+        } = &write;
+        let api = api(
+            &self.recorder.client,
+            &resource_of(key.kind, stored.version),
+            &key.name.namespace,
+        );
         let patch = Patch::Merge(json!({"metadata": {"resourceVersion": stored.resource_version}, "status": status}));
-        let params = PatchParams { field_manager: Some("portico".into()), ..PatchParams::default() };
+        let params = PatchParams {
+            field_manager: Some("portico".into()),
+            ..PatchParams::default()
+        };
         match bounded(api.patch_status(&key.name.name, &params, &patch)).await {
             Ok(object) => {
                 self.writes.inc();

@@ -34,7 +34,11 @@ impl Survey {
             let listed = list(&client, kind)
                 .await
                 .map_err(|error| format!("cannot list {}: {}", kind.plural(), backoff::describe(&error)))?;
-            objects.extend(listed.into_iter().map(|object| (name_of(&object).of_kind(kind), object)));
+            objects.extend(
+                listed
+                    .into_iter()
+                    .map(|object| (name_of(&object).of_kind(kind), object)),
+            );
         }
         let controller = ListParams::default().labels("app.kubernetes.io/name=portico").limit(1);
         let found =
@@ -45,14 +49,22 @@ impl Survey {
                 .is_none()
                 .then(|| "cannot read the controller's Deployment, so the chart's defaults are assumed".into()),
         );
-        Ok(Self { client, settings: settings(deployment.as_ref()), objects, warnings })
+        Ok(Self {
+            client,
+            settings: settings(deployment.as_ref()),
+            objects,
+            warnings,
+        })
     }
 
     /// Adds the Secrets and ConfigMaps that are in use, or would be with `more` applied.
     pub async fn read_referenced(&mut self, more: impl IntoIterator<Item = (ObjectKey, Object)>) {
         let mut translator = Translator::new(self.settings.clone());
-        self.objects.iter().for_each(|(key, json)| translator.set(key.clone(), Object::decode(key.kind, json).ok()));
-        more.into_iter().for_each(|(key, object)| translator.set(key, Some(object)));
+        self.objects
+            .iter()
+            .for_each(|(key, json)| translator.set(key.clone(), Object::decode(key.kind, json).ok()));
+        more.into_iter()
+            .for_each(|(key, object)| translator.set(key, Some(object)));
         for key in translator
             .take_wanted()
             .into_keys()
@@ -62,9 +74,10 @@ impl Survey {
                 .await
             {
                 Ok(found) => self.objects.extend(found.map(|found| (key, to_json(found)))),
-                Err(error) => self
-                    .warnings
-                    .push(format!("cannot read {key}, so what needs it looks broken: {}", backoff::describe(&error))),
+                Err(error) => self.warnings.push(format!(
+                    "cannot read {key}, so what needs it looks broken: {}",
+                    backoff::describe(&error)
+                )),
             }
         }
     }
@@ -73,8 +86,11 @@ impl Survey {
 /// None, if the cluster serves no version that we know.
 async fn list(client: &Client, kind: Kind) -> kube::Result<Vec<Value>> {
     for version in kind.versions() {
-        let (api, mut page, mut all) =
-            (api(client, &resource_of(kind, version), ""), ListParams::default().limit(500), Vec::new());
+        let (api, mut page, mut all) = (
+            api(client, &resource_of(kind, version), ""),
+            ListParams::default().limit(500),
+            Vec::new(),
+        );
         loop {
             let listed = match bounded(api.list(&page)).await {
                 Err(error) if backoff::code(&error) == Some(404) => break,
@@ -92,17 +108,26 @@ async fn list(client: &Client, kind: Kind) -> kube::Result<Vec<Value>> {
 
 /// From the flags that the chart gives the controller.
 fn settings(deployment: Option<&Value>) -> Settings {
-    let container =
-        deployment.map_or(&Value::Null, |deployment| &deployment["spec"]["template"]["spec"]["containers"][0]);
-    let flag = |name: &str| items(&container["args"]).iter().find_map(|given| text(given).strip_prefix(name));
-    let tenants = items(&container["env"]).iter().find(|variable| variable["name"] == "PORTICO_TENANTS");
+    let container = deployment.map_or(&Value::Null, |deployment| {
+        &deployment["spec"]["template"]["spec"]["containers"][0]
+    });
+    let flag = |name: &str| {
+        items(&container["args"])
+            .iter()
+            .find_map(|given| text(given).strip_prefix(name))
+    };
+    let tenants = items(&container["env"])
+        .iter()
+        .find(|variable| variable["name"] == "PORTICO_TENANTS");
     let tenants = tenants.and_then(|variable| serde_json::from_str::<TenantOptions>(text(&variable["value"])).ok());
     Settings {
         allow_external_addresses: flag("--allow-external-addresses").is_some(),
         cluster_domain: flag("--cluster-domain=").unwrap_or_default().into(),
         reserved_port: Some(PROXY_ADMIN_PORT),
         mesh: flag("--mesh").is_some(),
-        trusted_namespaces: tenants.map(|tenants| tenants.trusted_namespaces).or(deployment.is_none().then(Vec::new)),
+        trusted_namespaces: tenants
+            .map(|tenants| tenants.trusted_namespaces)
+            .or(deployment.is_none().then(Vec::new)),
         ..Settings::default()
     }
 }

@@ -33,7 +33,10 @@ pub async fn wait_until_live(
     let client = crate::connect().await?;
     let name = NamespacedName::new(namespace.unwrap_or_else(|| client.default_namespace().into()), name);
     if !is_object_name(&name.name) || !is_object_name(&name.namespace) {
-        return Err(WaitError::Unreadable(format!("{:?} is not the name of an object", name.to_string())));
+        return Err(WaitError::Unreadable(format!(
+            "{:?} is not the name of an object",
+            name.to_string()
+        )));
     }
     // A watch would try again for ever, so a refusal or a missing kind is found out first.
     let mut served = Err(format!("the cluster does not serve {kind}"));
@@ -49,7 +52,9 @@ pub async fn wait_until_live(
     let (obstacle, is_live) = (RefCell::new(String::from("no answer from the cluster")), Notify::new());
     let watcher = Watcher::new(client, &mut Registry::default());
     let follow = watcher.follow(&resource, &name, |route| {
-        match route.map_or(Some(format!("{} does not exist", name.of_kind(kind))), |route| find_obstacle(&route)) {
+        match route.map_or(Some(format!("{} does not exist", name.of_kind(kind))), |route| {
+            find_obstacle(&route)
+        }) {
             Some(found) => drop(obstacle.replace(found)),
             None => is_live.notify_one(),
         }
@@ -63,17 +68,27 @@ pub async fn wait_until_live(
 
 fn find_obstacle(route: &Value) -> Option<String> {
     let entries = route["status"]["parents"].as_array().into_iter().flatten();
-    let mut ours = entries.filter(|entry| entry["controllerName"] == CONTROLLER_NAME).peekable();
+    let mut ours = entries
+        .filter(|entry| entry["controllerName"] == CONTROLLER_NAME)
+        .peekable();
     if ours.peek().is_none() {
         return Some("no Gateway of Portico's has reported on the route".into());
     }
     ours.find_map(|entry| {
-        let live = entry["conditions"].as_array().into_iter().flatten().find(|condition| condition["type"] == LIVE);
+        let live = entry["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|condition| condition["type"] == LIVE);
         let cause = match live.filter(|live| live["observedGeneration"] == route["metadata"]["generation"]) {
             Some(live) if live["status"] == "True" => return None,
             Some(live) => live["message"].as_str().unwrap_or_default(),
             None => "this generation has not been reported on",
         };
-        Some(format!("parent {}: {}", entry["parentRef"]["name"], cause.escape_debug()))
+        Some(format!(
+            "parent {}: {}",
+            entry["parentRef"]["name"],
+            cause.escape_debug()
+        ))
     })
 }

@@ -45,11 +45,17 @@ impl Authority {
     fn generate(now: SystemTime) -> Result<Self, Error> {
         let key = KeyPair::generate()?;
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, format!("Portico config CA {:08x}", fastrand::u32(..)));
+        params.distinguished_name.push(
+            DnType::CommonName,
+            format!("Portico config CA {:08x}", fastrand::u32(..)),
+        );
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         (params.not_before, params.not_after) = ((now - DAY).into(), (now + LIFETIME).into());
-        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Ok(Self {
+            certificate: params.self_signed(&key)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 
     /// `None` if it is unusable.
@@ -65,7 +71,11 @@ impl Authority {
 /// What should be stored now, the older first. An expired CA stays until the next is made, since each change to the
 /// set replaces the proxies.
 pub fn renew(stored: &[Authority], now: SystemTime) -> Result<Vec<Authority>, Error> {
-    let mut usable: Vec<_> = stored.iter().filter(|authority| authority.expiry().is_some()).cloned().collect();
+    let mut usable: Vec<_> = stored
+        .iter()
+        .filter(|authority| authority.expiry().is_some())
+        .cloned()
+        .collect();
     if usable.last().and_then(Authority::expiry) < Some(now + SUCCESSOR_LEAD) {
         usable = usable.pop().into_iter().chain([Authority::generate(now)?]).collect();
     }
@@ -78,8 +88,10 @@ pub fn roots(authorities: &[Authority]) -> String {
 
 /// Issues a certificate that is never stored. The API server knows the webhook by the name of its `service`.
 pub fn server_config(authorities: &[Authority], service: &str, now: SystemTime) -> Result<Arc<ServerConfig>, Error> {
-    let signer =
-        authorities.iter().find(|authority| authority.expiry() > Some(now + HANDOVER_LEAD)).ok_or(Error::Empty)?;
+    let signer = authorities
+        .iter()
+        .find(|authority| authority.expiry() > Some(now + HANDOVER_LEAD))
+        .ok_or(Error::Empty)?;
     let issuer = Issuer::from_ca_cert_pem(&signer.certificate, KeyPair::from_pem(&signer.key)?)?;
     let key = KeyPair::generate()?;
     let mut params = CertificateParams::new([SERVER_NAME, service].map(String::from))?;
@@ -88,7 +100,9 @@ pub fn server_config(authorities: &[Authority], service: &str, now: SystemTime) 
     let config = ServerConfig::builder_with_provider(default_provider().into())
         .with_protocol_versions(&[&TLS13])?
         .with_no_client_auth();
-    Ok(config.with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?.into())
+    Ok(config
+        .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?
+        .into())
 }
 
 pub(crate) fn server_name() -> io::Result<ServerName<'static>> {
@@ -121,7 +135,10 @@ mod tests {
                 first_stored.push((next[1].clone(), now));
             }
             stored = next;
-            let signer = stored.iter().find(|authority| authority.expiry() > Some(now + HANDOVER_LEAD)).unwrap();
+            let signer = stored
+                .iter()
+                .find(|authority| authority.expiry() > Some(now + HANDOVER_LEAD))
+                .unwrap();
             let (_, since) = first_stored.iter().find(|(known, _)| known == signer).unwrap();
             assert!(now.duration_since(*since).unwrap() > 300 * DAY);
         }
@@ -132,7 +149,14 @@ mod tests {
     fn a_damaged_authority_is_replaced() {
         let now = SystemTime::now();
         let [one, other] = [(); 2].map(|()| Authority::generate(now).unwrap());
-        let renewed = renew(&[Authority { key: other.key, ..one.clone() }], now).unwrap();
+        let renewed = renew(
+            &[Authority {
+                key: other.key,
+                ..one.clone()
+            }],
+            now,
+        )
+        .unwrap();
         assert!(renewed.len() == 1 && renewed[0].certificate != one.certificate);
         assert!(server_config(&renewed, "portico.test.svc", now).is_ok());
     }

@@ -39,7 +39,11 @@ struct Line {
 
 impl Cache {
     pub fn new(path: Option<PathBuf>) -> Self {
-        Self { path, staged: None, sizes: None }
+        Self {
+            path,
+            staged: None,
+            sizes: None,
+        }
     }
 
     pub fn stored(&self) -> Option<Vec<Change>> {
@@ -69,7 +73,10 @@ impl Cache {
             if is_new {
                 fs::rename(path.with_extension("new"), path)?;
             }
-            cache.sizes = Some((size, cache.sizes.filter(|_| !is_new).map_or(size, |(_, compacted)| compacted)));
+            cache.sizes = Some((
+                size,
+                cache.sizes.filter(|_| !is_new).map_or(size, |(_, compacted)| compacted),
+            ));
             Ok(())
         });
         self.staged = None;
@@ -82,7 +89,9 @@ impl Cache {
             // A log with a gap would bring back a config that never existed.
             Err(error) => {
                 tracing::warn!(path = %path.display(), %error, "the config can no longer be stored");
-                [path.with_extension("new"), path].iter().for_each(|path| drop(fs::remove_file(path)));
+                [path.with_extension("new"), path]
+                    .iter()
+                    .for_each(|path| drop(fs::remove_file(path)));
             }
         }
     }
@@ -104,20 +113,31 @@ impl Cache {
 
 impl Line {
     fn in_new_file(path: &Path) -> io::Result<Self> {
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(path.with_extension("new"))?;
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(path.with_extension("new"))?;
         writeln!(file, "{SCHEMA_VERSION}")?;
-        Ok(Self { file: BufWriter::new(file), is_empty: true })
+        Ok(Self {
+            file: BufWriter::new(file),
+            is_empty: true,
+        })
     }
 
     fn at(path: &Path, size: u64) -> io::Result<Self> {
         let file = File::options().append(true).open(path)?;
         file.set_len(size)?;
-        Ok(Self { file: BufWriter::new(file), is_empty: true })
+        Ok(Self {
+            file: BufWriter::new(file),
+            is_empty: true,
+        })
     }
 
     fn add(&mut self, change: &Change) -> io::Result<()> {
-        self.file.write_all(if std::mem::take(&mut self.is_empty) { b"[" } else { b"," })?;
+        self.file
+            .write_all(if std::mem::take(&mut self.is_empty) { b"[" } else { b"," })?;
         Ok(serde_json::to_writer(&mut self.file, change)?)
     }
 
@@ -133,7 +153,10 @@ fn compact(path: &Path, running: &BTreeMap<Key, Hash>) -> io::Result<u64> {
     let (mut reader, mut line) = (open(path).ok_or(io::ErrorKind::InvalidData)?, Line::in_new_file(path)?);
     let (mut kept, hasher) = (HashSet::new(), RandomState::new());
     let mut keep = |change: Change| {
-        let is_in_force = change.value.as_ref().is_some_and(|(hash, _)| running.get(&change.key) == Some(hash));
+        let is_in_force = change
+            .value
+            .as_ref()
+            .is_some_and(|(hash, _)| running.get(&change.key) == Some(hash));
         let mark = hasher.hash_one(&change.key);
         kept.extend((is_in_force && !kept.contains(&mark) && line.add(&change).is_ok()).then_some(mark));
     };
@@ -168,7 +191,9 @@ fn read_transaction(reader: &mut impl BufRead, take: impl FnMut(Change)) -> bool
             Ok(())
         }
     }
-    serde_json::Deserializer::from_reader(reader).deserialize_seq(Each(take)).is_ok()
+    serde_json::Deserializer::from_reader(reader)
+        .deserialize_seq(Each(take))
+        .is_ok()
 }
 
 #[cfg(test)]
@@ -180,7 +205,11 @@ mod tests {
     fn change(name: &str, hash: Option<u128>) -> Change {
         let raw = serde_json::value::to_raw_value(&"x".repeat(1000)).unwrap();
         Change {
-            key: Key { gateway: "g".into(), kind: Kind::Route, name: name.into() },
+            key: Key {
+                gateway: "g".into(),
+                kind: Kind::Route,
+                name: name.into(),
+            },
             value: hash.map(|hash| (hash, raw)),
         }
     }
@@ -192,17 +221,27 @@ mod tests {
         let (mut cache, mut running) = (Cache::new(Some(path.clone())), BTreeMap::new());
         assert!(cache.stored().is_none());
         for round in 0..=1000 {
-            let changes = [change("kept", Some(round % 3)), change("gone", (round == 0).then_some(0))];
-            changes.iter().for_each(|change| cache.stage(change, Some(&running).filter(|_| round > 0)));
+            let changes = [
+                change("kept", Some(round % 3)),
+                change("gone", (round == 0).then_some(0)),
+            ];
+            changes
+                .iter()
+                .for_each(|change| cache.stage(change, Some(&running).filter(|_| round > 0)));
             cache.commit(Some(&running).filter(|_| round > 0));
-            running = changes.into_iter().filter_map(|change| Some((change.key, change.value?.0))).collect();
+            running = changes
+                .into_iter()
+                .filter_map(|change| Some((change.key, change.value?.0)))
+                .collect();
             cache.stage(&change("torn", Some(0)), Some(&running));
             cache.abandon();
         }
         assert!(fs::metadata(&path).unwrap().len() < 2 * SLACK);
         let stored = Cache::new(Some(path)).stored().unwrap();
-        let stored: Vec<_> =
-            stored.iter().map(|change| (&*change.key.name, change.value.as_ref().unwrap().0)).collect();
+        let stored: Vec<_> = stored
+            .iter()
+            .map(|change| (&*change.key.name, change.value.as_ref().unwrap().0))
+            .collect();
         assert_eq!(stored, [("kept", 1)]);
     }
 }

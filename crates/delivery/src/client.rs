@@ -79,9 +79,21 @@ impl Client {
             stalls: Counter::default(),
             transactions: Counter::default(),
         };
-        registry.register("config_connected", "Whether the config stream is up", client.connected.clone());
-        registry.register("config_stalls", "Config streams that were replaced for silence", client.stalls.clone());
-        registry.register("config_transactions", "Transactions applied", client.transactions.clone());
+        registry.register(
+            "config_connected",
+            "Whether the config stream is up",
+            client.connected.clone(),
+        );
+        registry.register(
+            "config_stalls",
+            "Config streams that were replaced for silence",
+            client.stalls.clone(),
+        );
+        registry.register(
+            "config_transactions",
+            "Transactions applied",
+            client.transactions.clone(),
+        );
         Ok(client)
     }
 
@@ -111,7 +123,11 @@ impl Client {
                 changes.into_iter().for_each(|change| arrived.add(change));
                 self.apply(arrived, &mut apply).await;
             }
-            delay = if started.elapsed() > LONGEST_RETRY * 2 { FIRST_RETRY } else { (delay * 2).min(LONGEST_RETRY) };
+            delay = if started.elapsed() > LONGEST_RETRY * 2 {
+                FIRST_RETRY
+            } else {
+                (delay * 2).min(LONGEST_RETRY)
+            };
             sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         }
     }
@@ -139,7 +155,8 @@ impl Client {
                     }
                 }
                 FromController::Heartbeat { leader } => {
-                    self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
+                    self.leader
+                        .send_if_modified(|known| std::mem::replace(known, leader) != leader);
                     if !self.unopened.borrow().is_empty() {
                         self.unopened.replace(apply(Transaction::new()).await);
                         self.applied.notify_one();
@@ -180,7 +197,12 @@ impl Client {
 
     async fn apply(
         &self,
-        Arrived { transaction, hashes, removed, undecodable }: Arrived,
+        Arrived {
+            transaction,
+            hashes,
+            removed,
+            undecodable,
+        }: Arrived,
         apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>,
     ) -> Keys {
         // This frees the list before memory peaks, and gives a map half the size of one that is filled in order.
@@ -197,17 +219,30 @@ impl Client {
         }
         keys.iter().for_each(|key| _ = failing.remove(key));
         failing.extend(undecodable);
-        self.unreported.borrow_mut().iter_mut().for_each(|unreported| unreported.push(keys.clone()));
+        self.unreported
+            .borrow_mut()
+            .iter_mut()
+            .for_each(|unreported| unreported.push(keys.clone()));
         self.applied.notify_one();
         keys
     }
 
     async fn connect(&self, address: impl ToSocketAddrs, is_witness: bool) -> Result<Wire, Error> {
-        let token = tokio::fs::read_to_string(&self.options.token_file).await?.trim().to_owned();
-        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.map_err(std::io::Error::from)??;
+        let token = tokio::fs::read_to_string(&self.options.token_file)
+            .await?
+            .trim()
+            .to_owned();
+        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address))
+            .await
+            .map_err(std::io::Error::from)??;
         stream.set_nodelay(true)?;
         let mut wire = Wire::new(or_stalled(self.connector.connect(authority::server_name()?, stream)).await?);
-        wire.send(&FromProxy::Hello { version: SCHEMA_VERSION, token, is_witness }).await?;
+        wire.send(&FromProxy::Hello {
+            version: SCHEMA_VERSION,
+            token,
+            is_witness,
+        })
+        .await?;
         match wire.receive().await? {
             FromController::Welcome { .. } => wire.trust(),
             FromController::Refused(cause) => return Err(Error::Refused(cause)),
@@ -223,7 +258,10 @@ impl Client {
 
     async fn report(&self, wire: &mut Wire, transactions: &[Keys]) -> Result<(), Error> {
         for keys in transactions.iter().flat_map(|keys| keys.chunks(KEYS_PER_FRAME)) {
-            let report = keys.iter().map(|key| (key.clone(), self.hashes.borrow().get(key).copied())).collect();
+            let report = keys
+                .iter()
+                .map(|key| (key.clone(), self.hashes.borrow().get(key).copied()))
+                .collect();
             wire.queue(&FromProxy::Have(report)).await?;
         }
         wire.queue(&self.failing()).await?;
@@ -231,7 +269,14 @@ impl Client {
     }
 
     fn failing(&self) -> FromProxy {
-        FromProxy::Failing(self.undecodable.borrow().iter().chain(&*self.unopened.borrow()).cloned().collect())
+        FromProxy::Failing(
+            self.undecodable
+                .borrow()
+                .iter()
+                .chain(&*self.unopened.borrow())
+                .cloned()
+                .collect(),
+        )
     }
 
     /// Keeps the leader informed while the config comes from another replica.
@@ -240,7 +285,9 @@ impl Client {
         loop {
             let address = *leader.borrow_and_update();
             let testify = async {
-                let Some(address) = address else { return std::future::pending().await };
+                let Some(address) = address else {
+                    return std::future::pending().await;
+                };
                 let Err(error) = self.testify(address).await;
                 tracing::debug!(%address, %error, "no stream to the leader");
                 sleep(LONGEST_RETRY / 4).await;

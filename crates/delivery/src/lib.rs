@@ -44,5 +44,8 @@ enum Error {
 }
 
 async fn or_stalled<T, E: Into<Error>>(work: impl Future<Output = Result<T, E>>) -> Result<T, Error> {
-    tokio::time::timeout(STALL, work).await.map_err(|_| Error::Stalled)?.map_err(Into::into)
+    tokio::time::timeout(STALL, work)
+        .await
+        .map_err(|_| Error::Stalled)?
+        .map_err(Into::into)
 }

@@ -66,8 +66,16 @@ impl Server {
             stalls: Counter::default(),
             refusals: Counter::default(),
         };
-        registry.register("streams", "Proxies that get their config from this replica", server.streams.clone());
-        registry.register("stream_stalls", "Streams that were ended for silence", server.stalls.clone());
+        registry.register(
+            "streams",
+            "Proxies that get their config from this replica",
+            server.streams.clone(),
+        );
+        registry.register(
+            "stream_stalls",
+            "Streams that were ended for silence",
+            server.stalls.clone(),
+        );
         registry.register("stream_refusals", "Streams that were refused", server.refusals.clone());
         server
     }
@@ -83,7 +91,12 @@ impl Server {
             tokio::spawn(async move {
                 match server.stream(stream, permit).await {
                     Err(error @ (Error::Stalled | Error::Refused(_))) => {
-                        if matches!(error, Error::Stalled) { &server.stalls } else { &server.refusals }.inc();
+                        if matches!(error, Error::Stalled) {
+                            &server.stalls
+                        } else {
+                            &server.refusals
+                        }
+                        .inc();
                         tracing::warn!(%peer, %error, "ended a config stream");
                     }
                     outcome => tracing::debug!(%peer, ?outcome, "a config stream ended"),
@@ -96,12 +109,19 @@ impl Server {
         stream.set_nodelay(true)?;
         let tls = self.tls.borrow().clone().ok_or(Error::Closed)?;
         let mut wire = Wire::new(or_stalled(TlsAcceptor::from(tls).accept(stream)).await?);
-        let FromProxy::Hello { version, token, is_witness } = wire.receive().await? else {
+        let FromProxy::Hello {
+            version,
+            token,
+            is_witness,
+        } = wire.receive().await?
+        else {
             return Err(Error::Unexpected);
         };
         let identity = match version {
             SCHEMA_VERSION => or_stalled(async { Ok::<_, Error>((self.authenticate)(token).await) }).await?,
-            _ => Err(format!("the proxy speaks version {version}, and the controller version {SCHEMA_VERSION}")),
+            _ => Err(format!(
+                "the proxy speaks version {version}, and the controller version {SCHEMA_VERSION}"
+            )),
         };
         let identity = match identity {
             Ok(identity) => identity,
@@ -112,9 +132,14 @@ impl Server {
         };
         drop(handshake);
         wire.trust();
-        wire.send(&FromController::Welcome { version: SCHEMA_VERSION }).await?;
+        wire.send(&FromController::Welcome {
+            version: SCHEMA_VERSION,
+        })
+        .await?;
         self.streams.inc_by((!is_witness).into());
-        let outcome = self.converse(&mut wire, &self.store.join(identity, is_witness), is_witness).await;
+        let outcome = self
+            .converse(&mut wire, &self.store.join(identity, is_witness), is_witness)
+            .await;
         self.streams.dec_by((!is_witness).into());
         outcome
     }
@@ -157,8 +182,10 @@ impl Server {
                 continue;
             }
             // The first transaction goes out even if it is empty: it tells the proxy that it is up to date.
-            if let Some(changes) =
-                session.outstanding().ok_or(Error::Closed)?.filter(|changes| !changes.is_empty() || !has_committed)
+            if let Some(changes) = session
+                .outstanding()
+                .ok_or(Error::Closed)?
+                .filter(|changes| !changes.is_empty() || !has_committed)
             {
                 for (key, value) in changes {
                     let value =

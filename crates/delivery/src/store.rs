@@ -83,17 +83,31 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Store {
     pub fn publish(&self, changes: impl IntoIterator<Item = (Key, Option<Resource>)>) {
-        let hashed: Vec<_> = changes.into_iter().map(|(key, new)| (key, new.map(|new| (hash(&new), new)))).collect();
+        let hashed: Vec<_> = changes
+            .into_iter()
+            .map(|(key, new)| (key, new.map(|new| (hash(&new), new))))
+            .collect();
         let mut scopes = lock(&self.scopes);
         for (key, new) in hashed {
-            let (scope, ours) = (scopes.entry(key.gateway.clone()).or_default(), new.as_ref().map(|new| new.0));
+            let (scope, ours) = (
+                scopes.entry(key.gateway.clone()).or_default(),
+                new.as_ref().map(|new| new.0),
+            );
             let old = match new {
                 Some(new) => scope.resources.insert(key.clone(), new),
                 None => scope.resources.remove(&key),
             };
-            self.scaling.record(&key, old.as_ref().map(|old| &old.1), scope.resources.get(&key).map(|new| &new.1));
+            self.scaling.record(
+                &key,
+                old.as_ref().map(|old| &old.1),
+                scope.resources.get(&key).map(|new| &new.1),
+            );
             for peer in scope.peers.values_mut() {
-                peer.note(&key, peer.differs.get(&key).copied().unwrap_or(old.as_ref().map(|old| old.0)), ours);
+                peer.note(
+                    &key,
+                    peer.differs.get(&key).copied().unwrap_or(old.as_ref().map(|old| old.0)),
+                    ours,
+                );
                 peer.wake.notify_one();
             }
             if scope.resources.is_empty() && scope.peers.is_empty() {
@@ -116,7 +130,9 @@ impl Store {
     pub fn progress(&self, route: &Key, listeners: &[Name], pods: &[Name]) -> Option<Progress> {
         let scopes = lock(&self.scopes);
         let scope = scopes.get(&route.gateway)?;
-        let (_, Resource::Route(spec)) = scope.resources.get(route)? else { return None };
+        let (_, Resource::Route(spec)) = scope.resources.get(route)? else {
+            return None;
+        };
         let hosts = || {
             spec.attachments
                 .iter()
@@ -132,13 +148,21 @@ impl Store {
                     || (listener.has_certificates() && hosts().any(has_certificate)))
             {
                 needs.extend(
-                    listener.certificates.iter().map(|name| route.sibling(Kind::Certificate, name)).chain([key]),
+                    listener
+                        .certificates
+                        .iter()
+                        .map(|name| route.sibling(Kind::Certificate, name))
+                        .chain([key]),
                 );
             }
         }
         needs.first()?;
         needs.extend(hosts());
-        let backends = spec.rules.iter().flat_map(|rule| &rule.action.backends).flat_map(|weighted| &weighted.backend);
+        let backends = spec
+            .rules
+            .iter()
+            .flat_map(|rule| &rule.action.backends)
+            .flat_map(|weighted| &weighted.backend);
         needs.extend(backends.map(|name| route.sibling(Kind::Backend, name)));
         let policies = spec.rules.iter().flat_map(|rule| &rule.action.policies);
         needs.extend(policies.map(|name| route.sibling(Kind::Policy, name)));
@@ -160,14 +184,20 @@ impl Store {
     pub fn connected(&self, gateway: &Name) -> Vec<Name> {
         let scopes = lock(&self.scopes);
         let peers = scopes.get(gateway).into_iter().flat_map(|scope| &scope.peers);
-        let pods: BTreeSet<_> = peers.filter(|(_, peer)| peer.has_reported).map(|((pod, _), _)| pod.clone()).collect();
+        let pods: BTreeSet<_> = peers
+            .filter(|(_, peer)| peer.has_reported)
+            .map(|((pod, _), _)| pod.clone())
+            .collect();
         pods.into_iter().collect()
     }
 
     /// A pod's new stream takes the place of its old one.
     pub(crate) fn join(&self, identity: Identity, is_witness: bool) -> Session<'_> {
-        let (mut scopes, key, wake) =
-            (lock(&self.scopes), (identity.pod.clone(), is_witness), Arc::<Notify>::default());
+        let (mut scopes, key, wake) = (
+            lock(&self.scopes),
+            (identity.pod.clone(), is_witness),
+            Arc::<Notify>::default(),
+        );
         for name in &identity.scopes {
             let scope = scopes.entry(name.clone()).or_default();
             let differs = scope.resources.keys().map(|key| (key.clone(), None)).collect();
@@ -179,9 +209,17 @@ impl Store {
                 demand: HashMap::new(),
                 wake: wake.clone(),
             };
-            scope.peers.insert(key.clone(), peer).inspect(|old| old.wake.notify_one());
+            scope
+                .peers
+                .insert(key.clone(), peer)
+                .inspect(|old| old.wake.notify_one());
         }
         self.scaling.peers_changed();
-        Session { store: self, identity, key, wake }
+        Session {
+            store: self,
+            identity,
+            key,
+            wake,
+        }
     }
 }

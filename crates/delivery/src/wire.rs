@@ -76,7 +76,10 @@ pub(crate) struct Wire {
 impl Wire {
     pub fn new(stream: impl Into<TlsStream<TcpStream>>) -> Self {
         let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_HELLO).new_codec();
-        Self { frames: Framed::new(stream.into(), codec), last_heard: Instant::now() }
+        Self {
+            frames: Framed::new(stream.into(), codec),
+            last_heard: Instant::now(),
+        }
     }
 
     pub fn trust(&mut self) {
@@ -96,7 +99,9 @@ impl Wire {
 
     /// Safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
-        let frame = timeout_at(self.last_heard + STALL, self.frames.next()).await.map_err(|_| Error::Stalled)?;
+        let frame = timeout_at(self.last_heard + STALL, self.frames.next())
+            .await
+            .map_err(|_| Error::Stalled)?;
         self.last_heard = Instant::now();
         serde_json::from_slice(&frame.ok_or(Error::Closed)??).map_err(|error| Error::Decode(error.column()))
     }
@@ -109,7 +114,10 @@ mod tests {
     fn reads_and_writes_alike<Frame: Serialize + DeserializeOwned>(file: &str) {
         for release in portico_testkit::surface::releases() {
             for line in std::fs::read_to_string(release.join(file)).unwrap().lines() {
-                assert_eq!(serde_json::to_string(&serde_json::from_str::<Frame>(line).unwrap()).unwrap(), line);
+                assert_eq!(
+                    serde_json::to_string(&serde_json::from_str::<Frame>(line).unwrap()).unwrap(),
+                    line
+                );
             }
         }
     }
@@ -118,6 +126,10 @@ mod tests {
     fn the_frames_of_each_release_are_still_spoken() {
         reads_and_writes_alike::<FromProxy>("from-proxy.jsonl");
         reads_and_writes_alike::<FromController>("from-controller.jsonl");
-        assert_eq!(portico_ir::SCHEMA_VERSION, 1, "the server must go on accepting the version before");
+        assert_eq!(
+            portico_ir::SCHEMA_VERSION,
+            1,
+            "the server must go on accepting the version before"
+        );
     }
 }

@@ -50,7 +50,8 @@ impl Term<'_> {
                 State::Succeeded => Some("Completed".into()),
                 other => Some(format!("{other:?}")),
             };
-            self.announce((Kind::Builder, &builder), "Build", reason.as_deref(), &status.progress).await;
+            self.announce((Kind::Builder, &builder), "Build", reason.as_deref(), &status.progress)
+                .await;
         }
         Ok(next)
     }
@@ -64,16 +65,28 @@ impl Term<'_> {
         if let Some(progress) = job.as_ref().and_then(|job| outcome(job, &pods, status)) {
             return Ok((progress, Next::Done));
         }
-        let (limit, patience) =
-            (deadline(builder, spec.build.timeout), job.as_ref().and_then(|job| deadline(job, Some(POD_CREATION))));
-        let has_no_pod = job
-            .as_ref()
-            .is_some_and(|job| ["active", "succeeded", "failed"].iter().all(|count| job["status"][count].is_null()));
+        let (limit, patience) = (
+            deadline(builder, spec.build.timeout),
+            job.as_ref().and_then(|job| deadline(job, Some(POD_CREATION))),
+        );
+        let has_no_pod = job.as_ref().is_some_and(|job| {
+            ["active", "succeeded", "failed"]
+                .iter()
+                .all(|count| job["status"][count].is_null())
+        });
         let has_passed = |time: Option<Timestamp>| time.is_some_and(|time| time <= Timestamp::now());
         let stop = if spec.state.is_some() {
-            Some(Progress::because(State::Canceled, "Canceled", "the build was cancelled"))
+            Some(Progress::because(
+                State::Canceled,
+                "Canceled",
+                "the build was cancelled",
+            ))
         } else if has_passed(limit) {
-            Some(Progress::because(State::Timeout, "Timeout", "the build took longer than its timeout"))
+            Some(Progress::because(
+                State::Timeout,
+                "Timeout",
+                "the build took longer than its timeout",
+            ))
         } else if has_no_pod && pods.is_empty() && has_passed(patience) {
             Some(Progress::because(
                 State::Failed,
@@ -89,13 +102,22 @@ impl Term<'_> {
             let is_running = progress.state == State::Canceled && !pods.is_empty();
             return Ok((if is_running { status.progress.clone() } else { progress }, Next::Done));
         }
-        let next = [limit, patience.filter(|_| has_no_pod)].into_iter().flatten().min().map_or(Next::Done, Next::at);
+        let next = [limit, patience.filter(|_| has_no_pod)]
+            .into_iter()
+            .flatten()
+            .min()
+            .map_or(Next::Done, Next::at);
         if job.is_none() {
             let wanted = self
                 .forbidden(builder)
                 .and_then(|()| job::render(builder, &spec, self.strategy(&spec)?))
                 .map_err(Failure::Refused)?;
-            for secret in spec.image.image_credentials.iter().chain(&spec.build.src_repo.credentials) {
+            for secret in spec
+                .image
+                .image_credentials
+                .iter()
+                .chain(&spec.build.src_repo.credentials)
+            {
                 if self
                     .secrets
                     .fetch(&NamespacedName::new(name.namespace.clone(), secret.name.clone()))
@@ -122,13 +144,16 @@ impl Term<'_> {
             spec.build.strategy.as_deref().unwrap_or("dockerfile"),
         );
         let known = || all.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
-        all.get(name).ok_or_else(|| format!("there is no strategy {name}; the administrator has set up: {}", known()))
+        all.get(name)
+            .ok_or_else(|| format!("there is no strategy {name}; the administrator has set up: {}", known()))
     }
 }
 
 /// `None` while it is running. Each container reports with lines of `key=value` in its termination message.
 fn outcome(job: &Value, pods: &[Arc<Value>], status: &mut BuilderStatus) -> Option<Progress> {
-    let ended = pods.iter().find(|pod| matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"));
+    let ended = pods
+        .iter()
+        .find(|pod| matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"));
     let Some(pod) = ended else {
         let has_ended = items(&job["status"]["conditions"])
             .iter()
@@ -159,13 +184,23 @@ fn outcome(job: &Value, pods: &[Arc<Value>], status: &mut BuilderStatus) -> Opti
             .is_some_and(|hex| hex.len() == 64 && hex.bytes().all(|digit| digit.is_ascii_hexdigit()))
     };
     let Some(digest) = result("digest").filter(is_digest) else {
-        return Some(Progress::because(State::Failed, "NoDigest", "the strategy reported no digest"));
+        return Some(Progress::because(
+            State::Failed,
+            "NoDigest",
+            "the strategy reported no digest",
+        ));
     };
     let git = Commit {
         commit_sha: result("commitSha"),
         commit_author: result("commitAuthor"),
         branch_name: result("branchName"),
     };
-    (status.output, status.sources) = (Some(Output { digest }), vec![Source { name: "default".into(), git }]);
+    (status.output, status.sources) = (
+        Some(Output { digest }),
+        vec![Source {
+            name: "default".into(),
+            git,
+        }],
+    );
     Some(Progress::of(State::Succeeded))
 }

@@ -34,18 +34,31 @@ struct Pass<'a> {
 
 impl Term<'_> {
     pub(crate) async fn reconcile_function(&self, function: Arc<Value>) -> Result<Next, Failure> {
-        let (spec, saved) = (spec(&function).map_err(Failure::Refused)?, status::<FunctionStatus>(&function));
-        let mut pass = Pass { term: self, function: &function, spec, status: saved.clone(), saved, next: Next::Done };
+        let (spec, saved) = (
+            spec(&function).map_err(Failure::Refused)?,
+            status::<FunctionStatus>(&function),
+        );
+        let mut pass = Pass {
+            term: self,
+            function: &function,
+            spec,
+            status: saved.clone(),
+            saved,
+            next: Next::Done,
+        };
         pass.status.observed_generation = function["metadata"]["generation"].as_i64().unwrap_or_default();
         pass.build().await?;
         pass.roll_out().await?;
         let has_moved = pass.publish().await?;
         pass.retire(has_moved).await?;
-        let Pass { saved, status, next, .. } = pass;
+        let Pass {
+            saved, status, next, ..
+        } = pass;
         if self.functions.set_status(&function, json!(status)).await? {
-            for (action, before, after) in
-                [("Build", saved.build, status.build), ("Serving", saved.serving, status.serving)]
-            {
+            for (action, before, after) in [
+                ("Build", saved.build, status.build),
+                ("Serving", saved.serving, status.serving),
+            ] {
                 let Some(after) =
                     after.filter(|after| before.is_none_or(|before| before.progress.state != after.progress.state))
                 else {
@@ -58,7 +71,8 @@ impl Term<'_> {
                     state @ (State::Starting | State::Running) => Some(format!("{state:?}")),
                     state => Some(format!("{action}{state:?}")),
                 };
-                self.announce((Kind::Function, &function), action, reason.as_deref(), &after.progress).await;
+                self.announce((Kind::Function, &function), action, reason.as_deref(), &after.progress)
+                    .await;
             }
         }
         Ok(next)
@@ -82,7 +96,12 @@ impl Pass<'_> {
     }
 
     fn metadata(&self, name: &str) -> Value {
-        child_of(self.function, Kind::Function, name, json!({FUNCTION_LABEL: self.name()}))
+        child_of(
+            self.function,
+            Kind::Function,
+            name,
+            json!({FUNCTION_LABEL: self.name()}),
+        )
     }
 
     fn local(&self, name: &str) -> NamespacedName {
@@ -91,17 +110,24 @@ impl Pass<'_> {
 
     /// Starts a stage over. The version keeps the new child's name apart from that of an earlier one for the same spec.
     fn restart(&self, stage: &mut Stage, infix: &str, hash: String) {
-        let salted =
-            hash_of(&json!([self.function["metadata"]["uid"], self.function["metadata"]["resourceVersion"], hash]));
-        stage.resource_ref =
-            Some(format!("{}{infix}-{salted:.10}", format!("{:.36}", self.name()).trim_end_matches('-')));
+        let salted = hash_of(&json!([
+            self.function["metadata"]["uid"],
+            self.function["metadata"]["resourceVersion"],
+            hash
+        ]));
+        stage.resource_ref = Some(format!(
+            "{}{infix}-{salted:.10}",
+            format!("{:.36}", self.name()).trim_end_matches('-')
+        ));
         (stage.progress, stage.resource_hash, stage.build_duration) = (Default::default(), Some(hash), None);
     }
 
     /// A child's spec: one block of the Function's, with some of the fields around it.
     fn child_spec(&self, block: &str, fields: &[&str]) -> Value {
         let mut spec = self.function["spec"][block].clone();
-        fields.iter().for_each(|field| spec[field] = self.function["spec"][field].clone());
+        fields
+            .iter()
+            .for_each(|field| spec[field] = self.function["spec"][field].clone());
         spec
     }
 }
@@ -119,6 +145,9 @@ mod tests {
     #[test]
     fn the_hash_is_that_of_sorted_json_and_must_never_change() {
         // The start of `printf '{"a":{"c":1},"image":"i"}' | sha256sum`.
-        assert_eq!(super::hash_of(&serde_json::json!({"image": "i", "a": {"c": 1, "b": null}})), "bd08a332075cf352");
+        assert_eq!(
+            super::hash_of(&serde_json::json!({"image": "i", "a": {"c": 1, "b": null}})),
+            "bd08a332075cf352"
+        );
     }
 }

@@ -28,7 +28,11 @@ impl Term<'_> {
         let held = status.gateway.as_ref().map(NamespacedRef::target);
         if is_deleting(&object) {
             self.give_back(&object, held.as_ref()).await?;
-            return self.function_gateways.set_finalizer(object, FINALIZER, false).await.map(|_| Next::Done);
+            return self
+                .function_gateways
+                .set_finalizer(object, FINALIZER, false)
+                .await
+                .map(|_| Next::Done);
         }
         let object = self.function_gateways.set_finalizer(object, FINALIZER, true).await?;
         let problem = match self.outlet(&object) {
@@ -53,24 +57,41 @@ impl Term<'_> {
                 outcome => outcome?,
             },
         };
-        let gateway = status.gateway.as_ref().and_then(|held| self.gateways.get(&held.target())).unwrap_or_default();
+        let gateway = status
+            .gateway
+            .as_ref()
+            .and_then(|held| self.gateways.get(&held.target()))
+            .unwrap_or_default();
         let is_ours = |entry: &&Value| {
             entry["name"] == INTERNAL_LISTENER
-                || items(&object["spec"]["gatewaySpec"]["listeners"]).iter().any(|own| own["name"] == entry["name"])
+                || items(&object["spec"]["gatewaySpec"]["listeners"])
+                    .iter()
+                    .any(|own| own["name"] == entry["name"])
         };
         let listeners: Vec<_> = items(&gateway["status"]["listeners"]).iter().filter(is_ours).collect();
-        let unprogrammed = [&gateway["status"]].into_iter().chain(listeners.iter().copied()).find_map(|holder| {
-            let found = current_condition(&gateway, holder, "Programmed");
-            (found["status"] != "True")
-                .then(|| ("Pending", found["message"].as_str().unwrap_or("waiting for the Gateway").to_owned()))
-        });
+        let unprogrammed = [&gateway["status"]]
+            .into_iter()
+            .chain(listeners.iter().copied())
+            .find_map(|holder| {
+                let found = current_condition(&gateway, holder, "Programmed");
+                (found["status"] != "True").then(|| {
+                    (
+                        "Pending",
+                        found["message"]
+                            .as_str()
+                            .unwrap_or("waiting for the Gateway")
+                            .to_owned(),
+                    )
+                })
+            });
         let next = if problem.as_ref().is_some_and(|(reason, _)| *reason == "CreationFailure") {
             Next::Retry
         } else {
             Next::Done
         };
-        let (reason, message) =
-            problem.or(unprogrammed).unwrap_or(("Ready", "The Gateway is ready for functions".into()));
+        let (reason, message) = problem
+            .or(unprogrammed)
+            .unwrap_or(("Ready", "The Gateway is ready for functions".into()));
         let mirrored = items(&gateway["status"]["conditions"]).iter().map(|mirrored| {
             let mut mirrored = mirrored.clone();
             mirrored["observedGeneration"] = object["metadata"]["generation"].clone();
@@ -81,10 +102,16 @@ impl Term<'_> {
             .chain(mirrored)
             .map(StoredCondition)
             .collect();
-        status.addresses =
-            items(&gateway["status"]["addresses"]).iter().filter_map(Value::as_object).cloned().collect();
+        status.addresses = items(&gateway["status"]["addresses"])
+            .iter()
+            .filter_map(Value::as_object)
+            .cloned()
+            .collect();
         status.listeners = listeners.into_iter().filter_map(Value::as_object).cloned().collect();
-        self.function_gateways.set_status(&object, json!(status)).await.map(|_| next)
+        self.function_gateways
+            .set_status(&object, json!(status))
+            .await
+            .map(|_| next)
     }
 
     fn is_permitted(&self, Outlet { name, gateway, .. }: &Outlet) -> bool {
@@ -121,8 +148,10 @@ impl Term<'_> {
         // An owner reference cannot cross namespaces.
         let metadata = |name: &str| {
             let mut metadata = child_of(object, Kind::FunctionGateway, name, json!({FUNCTION_LABEL: ""}));
-            (metadata["namespace"], metadata["annotations"]) =
-                (json!(outlet.gateway.namespace), json!({Objects::OWNER: object["metadata"]["uid"]}));
+            (metadata["namespace"], metadata["annotations"]) = (
+                json!(outlet.gateway.namespace),
+                json!({Objects::OWNER: object["metadata"]["uid"]}),
+            );
             if outlet.gateway.namespace != outlet.name.namespace {
                 metadata["ownerReferences"] = Value::Null;
             }
@@ -132,34 +161,56 @@ impl Term<'_> {
             Some(borrowed) => self.merge_listeners(object, borrowed, outlet.listeners()).await?,
             None => {
                 let spec = json!({"gatewayClassName": class, "listeners": outlet.listeners()});
-                self.gateways.apply(json!({"metadata": metadata(&outlet.gateway.name), "spec": spec})).await?;
+                self.gateways
+                    .apply(json!({"metadata": metadata(&outlet.gateway.name), "spec": spec}))
+                    .await?;
             }
         }
         let selector = json!({"gateway.networking.k8s.io/gateway-name": label_value(&outlet.gateway.name)});
         let spec = json!({"selector": selector, "ports": [{"name": "http", "port": 80, "targetPort": INTERNAL_PORT}]});
-        self.services.apply(json!({"metadata": metadata(&outlet.service()), "spec": spec})).await.map(|_| None)
+        self.services
+            .apply(json!({"metadata": metadata(&outlet.service()), "spec": spec}))
+            .await
+            .map(|_| None)
     }
 
     /// As a field manager of its own, and without force: the Gateway's other listeners stay, and ours can be taken back.
     async fn merge_listeners(&self, object: &Value, gateway: &Value, listeners: Vec<Value>) -> Result<(), Failure> {
-        let (name, spec) = (name_of(gateway), (!listeners.is_empty()).then(|| json!({"listeners": listeners})));
+        let (name, spec) = (
+            name_of(gateway),
+            (!listeners.is_empty()).then(|| json!({"listeners": listeners})),
+        );
         let metadata = json!({"name": name.name, "uid": gateway["metadata"]["uid"]});
         // Giving it a hostname is no conflict to the API server, but would take every other host from it.
-        let is_ours =
-            |name: &Value| spec.iter().flat_map(|spec| items(&spec["listeners"])).any(|own| own["name"] == *name);
-        if let Some(theirs) =
-            items(&gateway["spec"]["listeners"]).iter().find(|one| one["hostname"].is_null() && is_ours(&one["name"]))
+        let is_ours = |name: &Value| {
+            spec.iter()
+                .flat_map(|spec| items(&spec["listeners"]))
+                .any(|own| own["name"] == *name)
+        };
+        if let Some(theirs) = items(&gateway["spec"]["listeners"])
+            .iter()
+            .find(|one| one["hostname"].is_null() && is_ours(&one["name"]))
         {
-            return Err(Failure::Refused(format!("Gateway {name} has a listener {} already", text(&theirs["name"]))));
+            return Err(Failure::Refused(format!(
+                "Gateway {name} has a listener {} already",
+                text(&theirs["name"])
+            )));
         }
         let mut patch =
             json!({"apiVersion": format!("{GROUP}/v1"), "kind": "Gateway", "metadata": metadata, "spec": spec});
         drop_nulls(&mut patch);
         let params = PatchParams::apply(&format!("portico-functions-{}", text(&object["metadata"]["uid"])));
-        match bounded(self.gateways.api(&name.namespace).patch(&name.name, &params, &Patch::Apply(patch))).await {
-            Err(error) if backoff::code(&error) == Some(409) => {
-                Err(Failure::Refused(format!("Gateway {name}: {}", backoff::describe(&error))))
-            }
+        match bounded(
+            self.gateways
+                .api(&name.namespace)
+                .patch(&name.name, &params, &Patch::Apply(patch)),
+        )
+        .await
+        {
+            Err(error) if backoff::code(&error) == Some(409) => Err(Failure::Refused(format!(
+                "Gateway {name}: {}",
+                backoff::describe(&error)
+            ))),
             outcome => Ok(outcome.map(drop)?),
         }
     }

@@ -98,8 +98,15 @@ impl Functions {
                 }
             })
         });
-        let children =
-            [&term.jobs, &term.deployments, &term.pods, &term.services, &term.routes, &term.policies, &term.components];
+        let children = [
+            &term.jobs,
+            &term.deployments,
+            &term.pods,
+            &term.services,
+            &term.routes,
+            &term.policies,
+            &term.components,
+        ];
         let surroundings = [&term.gateways, &term.classes, &term.grants];
         let work = async {
             join_all(
@@ -159,10 +166,13 @@ impl<'a> Term<'a> {
 
     fn mark_owner(&self, child: &Value) {
         let (namespace, labels) = (name_of(child).namespace, &child["metadata"]["labels"]);
-        parent(child, Kind::Function).into_iter().for_each(|name| self.queue.mark(name.of_kind(Kind::Function)));
+        parent(child, Kind::Function)
+            .into_iter()
+            .for_each(|name| self.queue.mark(name.of_kind(Kind::Function)));
         for (label, kind) in [(BUILDER_LABEL, Kind::Builder), (SERVING_LABEL, Kind::Serving)] {
-            let owner =
-                parent(child, kind).or(labels[label].as_str().map(|name| NamespacedName::new(namespace.clone(), name)));
+            let owner = parent(child, kind).or(labels[label]
+                .as_str()
+                .map(|name| NamespacedName::new(namespace.clone(), name)));
             owner.into_iter().for_each(|name| self.queue.mark(name.of_kind(kind)));
         }
         if labels[FUNCTION_LABEL] == "" {
@@ -183,7 +193,14 @@ impl<'a> Term<'a> {
             Kind::Function => or_done(live(&self.functions).map(|object| self.reconcile_function(object))).await,
             Kind::Builder => or_done(live(&self.builders).map(|object| self.reconcile_builder(object))).await,
             Kind::Serving => or_done(live(&self.servings).map(|object| self.reconcile_serving(object))).await,
-            _ => or_done(self.function_gateways.get(&key.name).map(|object| self.reconcile_gateway(object))).await,
+            _ => {
+                or_done(
+                    self.function_gateways
+                        .get(&key.name)
+                        .map(|object| self.reconcile_gateway(object)),
+                )
+                .await
+            }
         };
         outcome.unwrap_or_else(|failure| {
             if !matches!(&failure, Failure::Transient(error) if matches!(backoff::code(error), Some(404 | 409))) {
@@ -198,15 +215,26 @@ impl<'a> Term<'a> {
         let Some(reason) = reason else { return };
         let is_warning = matches!(progress.state, State::Failed | State::Timeout | State::Canceled);
         let state = format!("{:?}", progress.state);
-        let event =
-            Event { is_warning, reason, action, note: pods::tail(progress.message.as_deref().unwrap_or(&state), 1000) };
-        self.shared.recorder.record(&name_of(object).of_kind(kind), text(&object["metadata"]["uid"]), event).await;
+        let event = Event {
+            is_warning,
+            reason,
+            action,
+            note: pods::tail(progress.message.as_deref().unwrap_or(&state), 1000),
+        };
+        self.shared
+            .recorder
+            .record(&name_of(object).of_kind(kind), text(&object["metadata"]["uid"]), event)
+            .await;
     }
 
     /// Why no pod may be made for this object.
     fn forbidden(&self, object: &Value) -> Result<(), String> {
         let is_ours = object["metadata"]["namespace"] == *self.shared.namespace;
-        if is_ours { Err("functions cannot be built or run in Portico's own namespace".into()) } else { Ok(()) }
+        if is_ours {
+            Err("functions cannot be built or run in Portico's own namespace".into())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -232,6 +260,12 @@ fn function_name(child: &Value) -> String {
 
 /// So long after the object's creation.
 fn deadline(object: &Value, after: Option<portico_api::policy::Duration>) -> Option<jiff::Timestamp> {
-    let (created, millis) = (portico_reconcile::json::time(&object["metadata"]["creationTimestamp"])?, after?.millis);
-    created.checked_add(std::time::Duration::from_millis(millis)).ok().filter(|_| millis > 0)
+    let (created, millis) = (
+        portico_reconcile::json::time(&object["metadata"]["creationTimestamp"])?,
+        after?.millis,
+    );
+    created
+        .checked_add(std::time::Duration::from_millis(millis))
+        .ok()
+        .filter(|_| millis > 0)
 }

@@ -54,7 +54,11 @@ impl Term<'_> {
         match status.progress.state {
             State::Running => drop(status.running_since.get_or_insert_with(|| stamp(Timestamp::now()))),
             _ if limit.is_some_and(|limit| limit <= Timestamp::now()) => {
-                let cause = status.progress.message.map(|message| format!(": {message}")).unwrap_or_default();
+                let cause = status
+                    .progress
+                    .message
+                    .map(|message| format!(": {message}"))
+                    .unwrap_or_default();
                 status.progress =
                     Progress::because(State::Timeout, "Timeout", format!("no pod was ready in time{cause}"));
             }
@@ -98,12 +102,21 @@ impl Term<'_> {
         self.components.sync(serving, dapr.components.clone()).await?;
         self.services.apply(render::service(serving, spec)).await?;
         let mut deployment = self.deployments.apply(render::deployment(serving, spec, &dapr)).await?;
-        let initial =
-            if has_run || spec.serving.http().is_none() { 1 } else { render::initial_replicas(serving, spec) };
+        let initial = if has_run || spec.serving.http().is_none() {
+            1
+        } else {
+            render::initial_replicas(serving, spec)
+        };
         if initial > 1 && deployment["spec"]["replicas"].as_u64() < Some(initial) {
-            deployment = self.deployments.patch(&deployment, json!({"spec": {"replicas": initial}})).await?;
+            deployment = self
+                .deployments
+                .patch(&deployment, json!({"spec": {"replicas": initial}}))
+                .await?;
         }
-        let (trouble, ready) = (self.trouble(serving, &deployment), deployment["status"]["readyReplicas"].as_u64());
+        let (trouble, ready) = (
+            self.trouble(serving, &deployment),
+            deployment["status"]["readyReplicas"].as_u64(),
+        );
         // It takes the traffic with as many pods as its predecessor had, or with those that can be had.
         let is_ready = ready >= Some(if trouble.is_some() { 1 } else { initial });
         // It is scaled only once it has run, or a slow start could be taken for idleness.
@@ -112,7 +125,10 @@ impl Term<'_> {
             None => None,
         };
         // Traffic may come only when the proxies know to hold it.
-        if let Some(verdict) = policy.as_ref().map(|policy| &policy["status"]["ancestors"][0]["conditions"][0]) {
+        if let Some(verdict) = policy
+            .as_ref()
+            .map(|policy| &policy["status"]["ancestors"][0]["conditions"][0])
+        {
             match text(&verdict["reason"]) {
                 "Invalid" => {
                     return failed(
@@ -124,11 +140,13 @@ impl Term<'_> {
                 _ => {}
             }
         }
-        Ok(trouble.filter(|_| !is_ready).unwrap_or(Progress::of(if is_ready || has_run {
-            State::Running
-        } else {
-            State::Starting
-        })))
+        Ok(trouble
+            .filter(|_| !is_ready)
+            .unwrap_or(Progress::of(if is_ready || has_run {
+                State::Running
+            } else {
+                State::Starting
+            })))
     }
 
     fn trouble(&self, serving: &Value, deployment: &Value) -> Option<Progress> {

@@ -19,7 +19,10 @@ thread_local! {
 }
 
 fn translate(text: &[u8]) -> Vec<(Key, Resource)> {
-    let mode = Mode::Files { class: None, shared_ports: true };
+    let mode = Mode::Files {
+        class: None,
+        shared_ports: true,
+    };
     let mut translator = Translator::new(Settings {
         mode,
         mesh: true,
@@ -27,13 +30,27 @@ fn translate(text: &[u8]) -> Vec<(Key, Resource)> {
         ..Settings::default()
     });
     let parsed = portico_manifest::parse("fuzz".as_ref(), text);
-    assert!(parsed.diagnostics.iter().all(|diagnostic| diagnostic.to_string().lines().count() == 2));
-    parsed.documents.iter().for_each(|document| translator.set(document.key.clone(), Some(document.object.clone())));
+    assert!(
+        parsed
+            .diagnostics
+            .iter()
+            .all(|diagnostic| diagnostic.to_string().lines().count() == 2)
+    );
+    parsed
+        .documents
+        .iter()
+        .for_each(|document| translator.set(document.key.clone(), Some(document.object.clone())));
     let resources = translator.take_output().resources;
-    parsed.documents.into_iter().for_each(|document| translator.set(document.key, None));
+    parsed
+        .documents
+        .into_iter()
+        .for_each(|document| translator.set(document.key, None));
     translator.take_output();
     assert!(translator.is_empty());
-    resources.into_iter().filter_map(|(key, resource)| Some((key, resource?))).collect()
+    resources
+        .into_iter()
+        .filter_map(|(key, resource)| Some((key, resource?)))
+        .collect()
 }
 
 /// A client's bytes: a PROXY header, framing, the host and path, and the headers that filters and policies read.
@@ -41,7 +58,9 @@ pub fn request(input: &[u8]) {
     if input.starts_with(b"PROXY") || input.starts_with(b"\r\n\r\n\0") {
         return proxy_header(input);
     }
-    let Some(head) = fuzz::request(input, input.len() % 7) else { return };
+    let Some(head) = fuzz::request(input, input.len() % 7) else {
+        return;
+    };
     if let Some(normal) = portico_ir::path::normalize(head.uri.path()) {
         assert_eq!(portico_ir::path::normalize(&normal).as_ref(), Some(&normal));
     }
@@ -53,14 +72,20 @@ pub fn request(input: &[u8]) {
         head,
     };
     let preview = PROXY.with(|proxy| proxy.preview(&probe, true));
-    let winner =
-        preview.contenders.iter().find(|one| one.loss.is_none()).map(|one| (one.route.clone(), one.rule.index));
+    let winner = preview
+        .contenders
+        .iter()
+        .find(|one| one.loss.is_none())
+        .map(|one| (one.route.clone(), one.rule.index));
     assert_eq!(winner, preview.rule);
 }
 
 fn proxy_header(input: &[u8]) {
     let (mut client, (server, _)) = LISTENER.with(|listener| {
-        (std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap())
+        (
+            std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap(),
+            listener.accept().unwrap(),
+        )
     });
     client.write_all(&input[..input.len().min(8192)]).unwrap();
     client.shutdown(std::net::Shutdown::Write).unwrap();
@@ -87,7 +112,9 @@ pub fn manifest(input: &[u8]) {
 
 /// What Secrets and key servers hold: certificates, private keys, key sets and password files. `~` ends a certificate.
 pub fn keys(input: &[u8]) {
-    let mut parts = input.splitn(2, |byte| *byte == b'~').map(|part| BASE64_STANDARD.encode(part));
+    let mut parts = input
+        .splitn(2, |byte| *byte == b'~')
+        .map(|part| BASE64_STANDARD.encode(part));
     let (first, rest) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": {"tls.crt": first, "tls.key": rest, "ca.crt": first}});
     manifest(format!("{}\n---\n{secret}", include_str!("secret_users.yaml")).as_bytes());
@@ -95,13 +122,24 @@ pub fn keys(input: &[u8]) {
 
 #[test]
 fn the_seeds_pass() {
-    for (name, target) in
-        [("request", request as fn(&[u8])), ("response", response), ("manifest", manifest), ("keys", keys)]
-    {
+    for (name, target) in [
+        ("request", request as fn(&[u8])),
+        ("response", response),
+        ("manifest", manifest),
+        ("keys", keys),
+    ] {
         let seeds = std::fs::read_dir(format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        assert_ne!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count(), 0);
+        assert_ne!(
+            seeds
+                .map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap()))
+                .count(),
+            0
+        );
     }
-    for own in [&include_bytes!("../seeds/manifest/filters.yaml")[..], include_bytes!("secret_users.yaml")] {
+    for own in [
+        &include_bytes!("../seeds/manifest/filters.yaml")[..],
+        include_bytes!("secret_users.yaml"),
+    ] {
         assert_eq!(portico_manifest::parse("own".as_ref(), own).diagnostics, []);
     }
 }

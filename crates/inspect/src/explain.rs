@@ -93,15 +93,33 @@ pub fn probe(
         Some("udp") => (Transport::Udp, false, None),
         _ => return Err("the URL must begin with http://, https://, tls://, tcp:// or udp://".into()),
     };
-    let (authority, host) =
-        (url.authority().map_or("", |authority| authority.as_str()), url.host().unwrap_or_default());
-    let number = if authority.ends_with(host) { usual_port } else { url.port_u16() }
-        .ok_or("the URL needs a port from 1 to 65535")?;
+    let (authority, host) = (
+        url.authority().map_or("", |authority| authority.as_str()),
+        url.host().unwrap_or_default(),
+    );
+    let number = if authority.ends_with(host) {
+        usual_port
+    } else {
+        url.port_u16()
+    }
+    .ok_or("the URL needs a port from 1 to 65535")?;
     let mut head = http::Request::new(()).into_parts().0;
-    let target = format!("{}{}", url.path(), url.query().map(|query| format!("?{query}")).unwrap_or_default());
-    (head.method, head.uri, head.headers) =
-        (method, target.parse().map_err(|_| "not a path")?, headers.into_iter().collect());
-    let authority = authority.rsplit('@').next().unwrap_or_default().parse().map_err(|_| "not a host")?;
+    let target = format!(
+        "{}{}",
+        url.path(),
+        url.query().map(|query| format!("?{query}")).unwrap_or_default()
+    );
+    (head.method, head.uri, head.headers) = (
+        method,
+        target.parse().map_err(|_| "not a path")?,
+        headers.into_iter().collect(),
+    );
+    let authority = authority
+        .rsplit('@')
+        .next()
+        .unwrap_or_default()
+        .parse()
+        .map_err(|_| "not a host")?;
     head.headers.entry(HOST).or_insert(authority);
     Ok(Probe {
         port: Port { number, transport },
@@ -125,7 +143,10 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
     }
     let mut candidates = Vec::new();
     for (name, config) in world.configs.iter().filter(|(name, _)| is_asked(name)) {
-        if config.listeners().any(|(_, listener)| listener.protocol.port(listener.port) == probe.port) {
+        if config
+            .listeners()
+            .any(|(_, listener)| listener.protocol.port(listener.port) == probe.port)
+        {
             let preview = config.inspector()?.preview(probe, true);
             let listener = preview.listener.as_ref().and_then(|key| config.listener(key));
             let specificity = listener.map(|listener| hostname::index_key(&listener.hostname).len());
@@ -134,16 +155,28 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
         }
     }
     candidates.sort_by_key(|(rank, ..)| *rank);
-    let others = candidates.iter().skip(1).filter(|(.., preview)| preview.listener.is_some());
+    let others = candidates
+        .iter()
+        .skip(1)
+        .filter(|(.., preview)| preview.listener.is_some());
     let other_gateways = others.map(|((.., name), ..)| (*name).clone()).collect();
-    let Some(((.., name), config, preview)) = candidates.first() else { return Ok(Explanation::default()) };
-    Ok(Explanation { gateway: Some((*name).clone()), other_gateways, ..Explanation::of(world, config, preview) })
+    let Some(((.., name), config, preview)) = candidates.first() else {
+        return Ok(Explanation::default());
+    };
+    Ok(Explanation {
+        gateway: Some((*name).clone()),
+        other_gateways,
+        ..Explanation::of(world, config, preview)
+    })
 }
 
 fn in_mesh(world: &World, probe: &Probe, service: String, from: &str) -> Result<Explanation, String> {
     let (config, mut probe) = (world.sidecar(from), probe.clone());
     // A sidecar goes by the address that was called, whatever the header says.
-    probe.head.headers.insert(HOST, service.parse().map_err(|_| "not a host")?);
+    probe
+        .head
+        .headers
+        .insert(HOST, service.parse().map_err(|_| "not a host")?);
     let preview = config.inspector()?.preview(&probe, true);
     Ok(Explanation {
         gateway: preview.listener.as_ref().map(|key| key.gateway.clone()),
@@ -157,12 +190,22 @@ pub(crate) fn policies<'a>(
     preview: &'a Preview,
     chosen: Option<&'a ir::WeightedBackend>,
 ) -> Vec<(&'a Name, Option<&'a ir::policy::Policy>)> {
-    let (Some(key), rule) = (&preview.listener, preview.rule.as_ref().and_then(|rule| config.rule(rule))) else {
+    let (Some(key), rule) = (
+        &preview.listener,
+        preview.rule.as_ref().and_then(|rule| config.rule(rule)),
+    ) else {
         return Vec::new();
     };
     let is_challenge = rule.is_some_and(|(route, _)| route.standing == ir::Standing::Challenge);
-    let of_listener = config.listener(key).filter(|_| !is_challenge).map(|listener| &listener.settings.policies);
-    let levels = [of_listener, rule.map(|(_, rule)| &rule.action.policies), chosen.map(|chosen| &chosen.policies)];
+    let of_listener = config
+        .listener(key)
+        .filter(|_| !is_challenge)
+        .map(|listener| &listener.settings.policies);
+    let levels = [
+        of_listener,
+        rule.map(|(_, rule)| &rule.action.policies),
+        chosen.map(|chosen| &chosen.policies),
+    ];
     let mut all: Vec<(&Name, _)> = Vec::new();
     for name in levels.into_iter().flatten().flatten() {
         all.retain(|(earlier, _)| *earlier != name);
@@ -174,22 +217,40 @@ pub(crate) fn policies<'a>(
 impl Explanation {
     pub(crate) fn of(world: &World, config: &Config, preview: &Preview) -> Self {
         if config.is_mesh && preview.listener.is_none() {
-            return Self { passes_through: true, ..Self::default() };
+            return Self {
+                passes_through: true,
+                ..Self::default()
+            };
         }
         let no_action = ir::Action::default();
-        let action =
-            preview.rule.as_ref().and_then(|rule| config.rule(rule)).map_or(&no_action, |(_, rule)| &rule.action);
+        let action = preview
+            .rule
+            .as_ref()
+            .and_then(|rule| config.rule(rule))
+            .map_or(&no_action, |(_, rule)| &rule.action);
         let written = preview.rule.iter().flat_map(|(route, index)| {
             let route = object_of(route);
-            let references =
-                world.rules(&route).get(usize::from(*index)).into_iter().flat_map(|rule| &rule.backend_refs);
+            let references = world
+                .rules(&route)
+                .get(usize::from(*index))
+                .into_iter()
+                .flat_map(|rule| &rule.backend_refs);
             references.map(move |one| {
                 let NamespacedName { namespace, name } = one.backend.target(&route.name.namespace);
-                Backend { name, namespace, port: one.backend.port, weight: one.weight.unwrap_or(1) }
+                Backend {
+                    name,
+                    namespace,
+                    port: one.backend.port,
+                    weight: one.weight.unwrap_or(1),
+                }
             })
         });
         let mut outcomes: Vec<_> = preview.fates.iter().map(Outcome::of).collect();
-        for request in outcomes.iter_mut().flat_map(|outcome| &mut outcome.request).filter(|_| config.is_mesh) {
+        for request in outcomes
+            .iter_mut()
+            .flat_map(|outcome| &mut outcome.request)
+            .filter(|_| config.is_mesh)
+        {
             request
                 .headers
                 .retain(|name, _| !matches!(&**name, "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto"));
@@ -200,8 +261,11 @@ impl Explanation {
                 .iter()
                 .zip(preview.listener.iter().cycle())
                 .map(|(name, near)| (name, config.policy(near, name)));
-            outcome.filters =
-                steps::of_rule(&own.collect::<Vec<_>>(), &chosen.filters.iter().collect::<Vec<_>>(), &no_action);
+            outcome.filters = steps::of_rule(
+                &own.collect::<Vec<_>>(),
+                &chosen.filters.iter().collect::<Vec<_>>(),
+                &no_action,
+            );
             let backend = preview
                 .listener
                 .as_ref()
@@ -209,17 +273,28 @@ impl Explanation {
                 .and_then(|(near, name)| config.backend(near, name));
             outcome.endpoints = backend.map(endpoints).unwrap_or_default();
         }
-        let (winner, rivals): (Vec<_>, Vec<_>) =
-            preview.contenders.iter().map(Match::of).partition(|one| one.lost_because.is_none());
+        let (winner, rivals): (Vec<_>, Vec<_>) = preview
+            .contenders
+            .iter()
+            .map(Match::of)
+            .partition(|one| one.lost_because.is_none());
         let has_share = |backend: &Backend| backend.weight > 0 || action.session.is_some();
         Self {
             listener: preview.listener.as_ref().map(|key| key.name.clone()),
             route: winner.into_iter().next(),
             rivals,
-            steps: steps::of_rule(&policies(config, preview, None), &action.filters.iter().collect::<Vec<_>>(), action),
+            steps: steps::of_rule(
+                &policies(config, preview, None),
+                &action.filters.iter().collect::<Vec<_>>(),
+                action,
+            ),
             backends: written
                 .filter(has_share)
-                .take(if outcomes.len() == action.backends.len() { usize::MAX } else { 0 })
+                .take(if outcomes.len() == action.backends.len() {
+                    usize::MAX
+                } else {
+                    0
+                })
                 .collect(),
             outcomes,
             ..Self::default()
@@ -228,8 +303,19 @@ impl Explanation {
 }
 
 impl Match {
-    fn of(Contender { route, rule, matched, hostname, loss }: &Contender) -> Self {
-        let portico_api::ObjectKey { kind, name: NamespacedName { namespace, name } } = object_of(route);
+    fn of(
+        Contender {
+            route,
+            rule,
+            matched,
+            hostname,
+            loss,
+        }: &Contender,
+    ) -> Self {
+        let portico_api::ObjectKey {
+            kind,
+            name: NamespacedName { namespace, name },
+        } = object_of(route);
         Self {
             kind: kind.name(),
             namespace,
@@ -263,14 +349,21 @@ impl Outcome {
                     path: head.uri.to_string(),
                     headers: flat(&head.headers),
                 });
-                Self { request, ..Self::default() }
+                Self {
+                    request,
+                    ..Self::default()
+                }
             }
-            Fate::Answered { status, headers } => {
-                Self { status: Some(status.as_u16()), headers: flat(headers), ..Self::default() }
-            }
-            Fate::Failed { status, reason } => {
-                Self { status: Some(status.as_u16()), reason: Some(reason), ..Self::default() }
-            }
+            Fate::Answered { status, headers } => Self {
+                status: Some(status.as_u16()),
+                headers: flat(headers),
+                ..Self::default()
+            },
+            Fate::Failed { status, reason } => Self {
+                status: Some(status.as_u16()),
+                reason: Some(reason),
+                ..Self::default()
+            },
         }
     }
 }

@@ -17,7 +17,12 @@ pub struct Step {
 }
 
 fn step(kind: &'static str, detail: impl ToString) -> Step {
-    Step { kind, detail: detail.to_string(), policy: None, assumed: kind == "ExternalAuth" }
+    Step {
+        kind,
+        detail: detail.to_string(),
+        policy: None,
+        assumed: kind == "ExternalAuth",
+    }
 }
 
 pub(crate) fn describe_match(spec: &ir::Match) -> String {
@@ -31,8 +36,16 @@ pub(crate) fn describe_match(spec: &ir::Match) -> String {
         PathMatch::Regex(pattern) => format!("path ~ {pattern}"),
     }];
     parts.extend(spec.method.iter().map(|method| format!("method {method}")));
-    parts.extend(spec.headers.iter().map(|(name, wanted)| format!("header {name} {}", value(wanted))));
-    parts.extend(spec.query.iter().map(|(name, wanted)| format!("query {name} {}", value(wanted))));
+    parts.extend(
+        spec.headers
+            .iter()
+            .map(|(name, wanted)| format!("header {name} {}", value(wanted))),
+    );
+    parts.extend(
+        spec.query
+            .iter()
+            .map(|(name, wanted)| format!("query {name} {}", value(wanted))),
+    );
     if let Some(grpc) = &spec.grpc {
         let named = [("service", &grpc.service), ("method", &grpc.method)]
             .map(|(part, wanted)| wanted.as_ref().map(|wanted| format!(" {part} {}", value(wanted))));
@@ -62,18 +75,30 @@ pub(crate) fn of_filter(filter: &Filter) -> Step {
             PathModifier::Full(path) => format!("path {path}"),
             PathModifier::Prefix(prefix) => format!("prefix {prefix}/"),
         });
-        hostname.iter().map(|hostname| format!("host {hostname}")).chain(path).collect::<Vec<_>>().join(", ")
+        hostname
+            .iter()
+            .map(|hostname| format!("host {hostname}"))
+            .chain(path)
+            .collect::<Vec<_>>()
+            .join(", ")
     };
     match filter {
         Filter::RequestHeaders(spec) => step("RequestHeaderModifier", headers(spec)),
         Filter::ResponseHeaders(spec) => step("ResponseHeaderModifier", headers(spec)),
-        Filter::Redirect(spec) => {
-            step("RequestRedirect", format!("{} {}", spec.status, target(&spec.hostname, &spec.path)).trim_end())
-        }
+        Filter::Redirect(spec) => step(
+            "RequestRedirect",
+            format!("{} {}", spec.status, target(&spec.hostname, &spec.path)).trim_end(),
+        ),
         Filter::Rewrite(spec) => step("URLRewrite", target(&spec.hostname, &spec.path)),
-        Filter::Mirror(spec) => {
-            step("RequestMirror", format!("{} of {} to {}", spec.numerator, spec.denominator, service(&spec.backend)))
-        }
+        Filter::Mirror(spec) => step(
+            "RequestMirror",
+            format!(
+                "{} of {} to {}",
+                spec.numerator,
+                spec.denominator,
+                service(&spec.backend)
+            ),
+        ),
         Filter::Cors(spec) => step("CORS", spec.origins.join(", ")),
         Filter::ExternalAuth(spec) => step("ExternalAuth", service(&spec.backend)),
     }
@@ -83,50 +108,100 @@ pub(crate) fn of_filter(filter: &Filter) -> Step {
 pub(crate) fn of_rule(policies: &[(&Name, Option<&Policy>)], filters: &[&Filter], action: &ir::Action) -> Vec<Step> {
     let all = |kind, assumed, detail: &dyn Fn(&Policy) -> Option<String>| -> Vec<Step> {
         let of = |(name, policy): &(&Name, Option<&Policy>)| {
-            Some(Step { kind, detail: detail((*policy)?)?, policy: Some((*name).clone()), assumed })
+            Some(Step {
+                kind,
+                detail: detail((*policy)?)?,
+                policy: Some((*name).clone()),
+                assumed,
+            })
         };
         policies.iter().filter_map(of).collect()
     };
     let last = |kind, assumed, detail: &dyn Fn(&Policy) -> Option<String>| all(kind, assumed, detail).pop();
     let broken = policies.iter().filter(|(_, policy)| policy.is_none());
     let mut steps: Vec<_> = broken
-        .map(|(name, _)| Step { policy: Some((*name).clone()), ..step("invalid", "see the policy's status") })
+        .map(|(name, _)| Step {
+            policy: Some((*name).clone()),
+            ..step("invalid", "see the policy's status")
+        })
         .collect();
     let rate_limit = || {
         last("rateLimit", true, &|policy| {
-            policy.rate_limit.as_ref().map(|limit| format!("burst {}, by {:?}", limit.burst, limit.key))
+            policy
+                .rate_limit
+                .as_ref()
+                .map(|limit| format!("burst {}, by {:?}", limit.burst, limit.key))
         })
     };
-    let limit = policies.iter().rev().find_map(|(_, policy)| (*policy)?.rate_limit.as_ref());
+    let limit = policies
+        .iter()
+        .rev()
+        .find_map(|(_, policy)| (*policy)?.rate_limit.as_ref());
     let needs_identity = limit.is_some_and(|limit| matches!(limit.key, RateKey::Header(_) | RateKey::Claim(_)));
     steps.extend(all("ipAccess", false, &|policy| {
         (!policy.allow.is_empty() || !policy.deny.is_empty()).then(String::new)
     }));
     steps.extend(rate_limit().filter(|_| !needs_identity));
-    steps.extend(all("csrf", false, &|policy| policy.csrf.as_ref().map(|origins| origins.join(", "))));
-    steps.extend(last("bodyLimit", true, &|policy| policy.body_limit.map(|bytes| format!("{bytes} bytes"))));
-    let mut logins =
-        all("basicAuth", true, &|policy| policy.basic_auth.as_ref().map(|auth| format!("realm {}", auth.realm)));
-    logins.extend(all("jwt", true, &|policy| {
-        policy.jwt.iter().map(|provider| provider.issuer.to_string()).reduce(|all, next| all + ", " + &next)
+    steps.extend(all("csrf", false, &|policy| {
+        policy.csrf.as_ref().map(|origins| origins.join(", "))
     }));
-    logins.sort_by_key(|login| policies.iter().position(|(name, _)| Some(*name) == login.policy.as_ref()));
+    steps.extend(last("bodyLimit", true, &|policy| {
+        policy.body_limit.map(|bytes| format!("{bytes} bytes"))
+    }));
+    let mut logins = all("basicAuth", true, &|policy| {
+        policy.basic_auth.as_ref().map(|auth| format!("realm {}", auth.realm))
+    });
+    logins.extend(all("jwt", true, &|policy| {
+        policy
+            .jwt
+            .iter()
+            .map(|provider| provider.issuer.to_string())
+            .reduce(|all, next| all + ", " + &next)
+    }));
+    logins.sort_by_key(|login| {
+        policies
+            .iter()
+            .position(|(name, _)| Some(*name) == login.policy.as_ref())
+    });
     steps.extend(logins.into_iter().chain(rate_limit().filter(|_| needs_identity)));
-    steps.extend(all("opa", true, &|policy| policy.opa.as_ref().map(|opa| opa.url.authority.to_string())));
+    steps.extend(all("opa", true, &|policy| {
+        policy.opa.as_ref().map(|opa| opa.url.authority.to_string())
+    }));
     steps.extend(last("directResponse", false, &|policy| {
         policy.direct_response.as_ref().map(|direct| direct.status.to_string())
     }));
-    let (late, early): (Vec<_>, Vec<_>) =
-        filters.iter().copied().partition(|filter| matches!(filter, Filter::ResponseHeaders(_)));
+    let (late, early): (Vec<_>, Vec<_>) = filters
+        .iter()
+        .copied()
+        .partition(|filter| matches!(filter, Filter::ResponseHeaders(_)));
     steps.extend(early.into_iter().map(of_filter));
     steps.extend(last("regexRewrite", false, &|policy| {
-        policy.regex_rewrite.as_ref().map(|(from, to)| format!("{from} to {to}"))
+        policy
+            .regex_rewrite
+            .as_ref()
+            .map(|(from, to)| format!("{from} to {to}"))
     }));
-    steps.extend(action.session.iter().map(|session| step("sessionPersistence", &session.name)));
-    steps.extend(action.request_timeout_ms.map(|millis| step("timeouts.request", format!("{millis} ms"))));
-    steps.extend(action.backend_timeout_ms.map(|millis| step("timeouts.backendRequest", format!("{millis} ms"))));
     steps.extend(
-        action.retry.iter().map(|retry| step("retry", format!("{} times, on {:?}", retry.attempts, retry.codes))),
+        action
+            .session
+            .iter()
+            .map(|session| step("sessionPersistence", &session.name)),
+    );
+    steps.extend(
+        action
+            .request_timeout_ms
+            .map(|millis| step("timeouts.request", format!("{millis} ms"))),
+    );
+    steps.extend(
+        action
+            .backend_timeout_ms
+            .map(|millis| step("timeouts.backendRequest", format!("{millis} ms"))),
+    );
+    steps.extend(
+        action
+            .retry
+            .iter()
+            .map(|retry| step("retry", format!("{} times, on {:?}", retry.attempts, retry.codes))),
     );
     steps.extend(late.into_iter().map(of_filter));
     steps.extend(last("compression", false, &|policy| {

@@ -13,7 +13,11 @@ pub struct Style {
 impl Style {
     fn paint(self, code: &str, text: impl Display) -> String {
         let text = printable(&text.to_string());
-        if self.is_colourful && !code.is_empty() { format!("\x1b[{code}m{text}\x1b[0m") } else { text }
+        if self.is_colourful && !code.is_empty() {
+            format!("\x1b[{code}m{text}\x1b[0m")
+        } else {
+            text
+        }
     }
 
     pub(crate) fn plain(self, text: impl Display) -> String {

@@ -54,25 +54,32 @@ type Routes = BTreeMap<(ObjectKey, Option<Name>), Vec<Node>>;
 pub fn tree(world: &World) -> Vec<Node> {
     let (mut routes, mut sets) = (Routes::new(), BTreeMap::<_, Vec<_>>::new());
     for (key, status) in &world.statuses {
-        let Detail::Route { parents } = &status.detail else { continue };
+        let Detail::Route { parents } = &status.detail else {
+            continue;
+        };
         for parent in parents.iter().filter(|parent| !parent.is_tenants) {
             let target = parent.reference.target(&key.name.namespace);
             let target =
                 target.of_kind(Kind::find(&parent.reference.group, &parent.reference.kind).unwrap_or(Kind::Gateway));
-            for listener in
-                parent.listeners.iter().cloned().map(Some).chain(parent.listeners.is_empty().then_some(None))
+            for listener in parent
+                .listeners
+                .iter()
+                .cloned()
+                .map(Some)
+                .chain(parent.listeners.is_empty().then_some(None))
             {
-                routes.entry((target.clone(), listener)).or_default().push(route(world, key, parent));
+                routes
+                    .entry((target.clone(), listener))
+                    .or_default()
+                    .push(route(world, key, parent));
             }
         }
     }
     for key in world.statuses.keys().filter(|key| key.kind == Kind::ListenerSet) {
         if let Some(Object::ListenerSet(set)) = world.items.get(key).map(|item| &item.object) {
-            sets.entry(set.spec.parent_ref.target(&key.name.namespace)).or_default().push(parent(
-                world,
-                key,
-                &mut routes,
-            ));
+            sets.entry(set.spec.parent_ref.target(&key.name.namespace))
+                .or_default()
+                .push(parent(world, key, &mut routes));
         }
     }
     let gateways = world.statuses.keys().filter(|key| key.kind == Kind::Gateway);
@@ -97,16 +104,23 @@ pub fn tree(world: &World) -> Vec<Node> {
             ..Node::default()
         });
     }
-    for key in
-        world.items.keys().filter(|key| !key.kind.is_route() && !matches!(key.kind, Kind::Gateway | Kind::ListenerSet))
+    for key in world
+        .items
+        .keys()
+        .filter(|key| !key.kind.is_route() && !matches!(key.kind, Kind::Gateway | Kind::ListenerSet))
     {
         let is_ours = world.statuses.contains_key(key) || key.kind.group() == portico_api::PORTICO_GROUP;
         let status = if is_ours { status(world, key) } else { continue };
-        let mut found: Vec<_> =
-            items(&status["ancestors"]).iter().chain([&status, &status["route"]]).flat_map(problems).collect();
-        let failed = ["build", "serving"]
-            .into_iter()
-            .filter(|stage| ["Failed", "Timeout"].iter().any(|state| status[stage]["state"] == *state));
+        let mut found: Vec<_> = items(&status["ancestors"])
+            .iter()
+            .chain([&status, &status["route"]])
+            .flat_map(problems)
+            .collect();
+        let failed = ["build", "serving"].into_iter().filter(|stage| {
+            ["Failed", "Timeout"]
+                .iter()
+                .any(|state| status[stage]["state"] == *state)
+        });
         found.extend(failed.map(|stage| format!("{stage}: {}", status[stage]["message"].as_str().unwrap_or_default())));
         found.dedup();
         roots.extend((!found.is_empty()).then(|| Node {
@@ -116,7 +130,11 @@ pub fn tree(world: &World) -> Vec<Node> {
             ..Node::default()
         }));
     }
-    for key in world.items.keys().filter(|key| key.kind.is_route() && !world.statuses.contains_key(key)) {
+    for key in world
+        .items
+        .keys()
+        .filter(|key| key.kind.is_route() && !world.statuses.contains_key(key))
+    {
         let is_unclaimed = items(&status(world, key)["parents"]).is_empty();
         let problems = vec!["none of its parents exists and is Portico's".into()];
         roots.extend(is_unclaimed.then(|| Node {
@@ -132,7 +150,9 @@ pub fn tree(world: &World) -> Vec<Node> {
 /// In a cluster it is what the controller wrote, since only that knows of the proxies.
 fn status(world: &World, key: &ObjectKey) -> Value {
     let stored = world.items.get(key).and_then(|item| item.status.clone());
-    stored.or_else(|| world.statuses.get(key).map(|status| status.to_json())).unwrap_or_default()
+    stored
+        .or_else(|| world.statuses.get(key).map(|status| status.to_json()))
+        .unwrap_or_default()
 }
 
 fn parent(world: &World, key: &ObjectKey, routes: &mut Routes) -> Node {
@@ -149,7 +169,9 @@ fn parent(world: &World, key: &ObjectKey, routes: &mut Routes) -> Node {
         } else {
             format!("{}/{}", key.name, listener.name).into()
         };
-        let own = items(&status["listeners"]).iter().find(|own| own["name"] == *listener.name);
+        let own = items(&status["listeners"])
+            .iter()
+            .find(|own| own["name"] == *listener.name);
         children.push(Node {
             kind: "Listener",
             name: listener.name.to_string(),
@@ -165,8 +187,10 @@ fn parent(world: &World, key: &ObjectKey, routes: &mut Routes) -> Node {
         });
     }
     children.extend(routes.remove(&(key.clone(), None)).into_iter().flatten());
-    let addresses: Vec<_> =
-        items(&status["addresses"]).iter().filter_map(|address| address["value"].as_str()).collect();
+    let addresses: Vec<_> = items(&status["addresses"])
+        .iter()
+        .filter_map(|address| address["value"].as_str())
+        .collect();
     Node {
         kind: key.kind.name(),
         name: key.name.to_string(),
@@ -199,10 +223,16 @@ fn route(world: &World, key: &ObjectKey, parent: &ParentStatus) -> Node {
                 auth.or(filter.request_mirror.as_ref().map(|mirror| &mirror.backend_ref))?,
             ))
         });
-        let own =
-            rule.backend_refs.iter().enumerate().map(|(place, one)| (format!("backendRefs[{place}]: "), &one.backend));
+        let own = rule
+            .backend_refs
+            .iter()
+            .enumerate()
+            .map(|(place, one)| (format!("backendRefs[{place}]: "), &one.backend));
         for (field, reference) in own.chain(helpers) {
-            let (service, port) = (reference.target(&key.name.namespace), reference.port.unwrap_or_default());
+            let (service, port) = (
+                reference.target(&key.name.namespace),
+                reference.port.unwrap_or_default(),
+            );
             let node = backends
                 .entry((service.clone(), port))
                 .or_insert_with(|| backend(world, &route_key(&parent.gateway, key), format!("{service}:{port}")));
@@ -225,31 +255,60 @@ fn route(world: &World, key: &ObjectKey, parent: &ParentStatus) -> Node {
 
 /// Takes the part about one backend out of the route's `ResolvedRefs`.
 fn move_cause(problems: &mut Vec<String>, field: &str, backend: &mut Node) {
-    for problem in problems.iter_mut().filter(|problem| problem.starts_with("ResolvedRefs=")) {
-        let Some((condition, message)) = problem.split_once(": ") else { continue };
+    for problem in problems
+        .iter_mut()
+        .filter(|problem| problem.starts_with("ResolvedRefs="))
+    {
+        let Some((condition, message)) = problem.split_once(": ") else {
+            continue;
+        };
         let (own, others): (Vec<_>, Vec<_>) = message.split("; ").partition(|part| part.starts_with(field));
         backend.problems.extend(own.into_iter().map(String::from));
-        *problem = if others.is_empty() { String::new() } else { format!("{condition}: {}", others.join("; ")) };
+        *problem = if others.is_empty() {
+            String::new()
+        } else {
+            format!("{condition}: {}", others.join("; "))
+        };
     }
     problems.retain(|problem| !problem.is_empty());
 }
 
 fn backend(world: &World, route: &ir::Key, name: String) -> Node {
     let start = route.sibling(ir::Kind::Backend, &format!("{name} ").into());
-    let next = world.configs.get(&route.gateway).and_then(|config| config.resources.range(start.clone()..).next());
-    let node = Node { kind: "Service", name, ..Node::default() };
+    let next = world
+        .configs
+        .get(&route.gateway)
+        .and_then(|config| config.resources.range(start.clone()..).next());
+    let node = Node {
+        kind: "Service",
+        name,
+        ..Node::default()
+    };
     let Some((_, ir::Resource::Backend(backend))) = next.filter(|(key, _)| key.name.starts_with(&*start.name)) else {
         return node;
     };
     let (ready, scales) = (
         backend.endpoints.addresses.len(),
-        backend.settings.as_ref().is_some_and(|settings| settings.scaling.is_some()),
+        backend
+            .settings
+            .as_ref()
+            .is_some_and(|settings| settings.scaling.is_some()),
     );
     let (detail, problem) = match (ready, &backend.endpoints.names[..]) {
-        (_, [_, ..]) => return Node { detail: format!("at {}", crate::world::endpoints(backend).join(", ")), ..node },
+        (_, [_, ..]) => {
+            return Node {
+                detail: format!("at {}", crate::world::endpoints(backend).join(", ")),
+                ..node
+            };
+        }
         (0, _) if scales => ("asleep".into(), None),
         (0, _) => (String::new(), Some("no endpoint is ready".into())),
         _ => (format!("{ready} ready"), None),
     };
-    Node { detail, ready_endpoints: Some(ready), problems: problem.into_iter().collect(), ..node }
+    Node {
+        detail,
+        ready_endpoints: Some(ready),
+        problems: problem.into_iter().collect(),
+        ..node
+    }
 }

@@ -31,13 +31,31 @@ pub(crate) struct Config {
 impl World {
     pub fn new(settings: Settings, items: BTreeMap<ObjectKey, Item>) -> Self {
         let mut translator = Translator::new(settings);
-        items.iter().for_each(|(key, item)| translator.set(key.clone(), Some(item.object.clone())));
+        items
+            .iter()
+            .for_each(|(key, item)| translator.set(key.clone(), Some(item.object.clone())));
         let (output, mut configs) = (translator.take_output(), BTreeMap::<Name, Config>::new());
-        for (key, resource) in output.resources.into_iter().filter_map(|(key, resource)| Some((key, resource?))) {
-            configs.entry(key.gateway.clone()).or_default().resources.insert(key, resource);
+        for (key, resource) in output
+            .resources
+            .into_iter()
+            .filter_map(|(key, resource)| Some((key, resource?)))
+        {
+            configs
+                .entry(key.gateway.clone())
+                .or_default()
+                .resources
+                .insert(key, resource);
         }
-        let statuses = output.statuses.into_iter().filter_map(|(key, status)| Some((key, status?))).collect();
-        Self { items, statuses, configs }
+        let statuses = output
+            .statuses
+            .into_iter()
+            .filter_map(|(key, status)| Some((key, status?)))
+            .collect();
+        Self {
+            items,
+            statuses,
+            configs,
+        }
     }
 
     /// What a namespace's sidecars run, as a Gateway on which each Service has the hostname `NAME.NAMESPACE.svc`.
@@ -52,13 +70,25 @@ impl World {
                 let hostname = format!("{name}.{namespace}.svc").into();
                 (
                     key.clone(),
-                    Resource::Listener(ir::Listener { hostname, frontend: None, ..(**listener).clone() }.into()),
+                    Resource::Listener(
+                        ir::Listener {
+                            hostname,
+                            frontend: None,
+                            ..(**listener).clone()
+                        }
+                        .into(),
+                    ),
                 )
             }
             _ => (key.clone(), resource.clone()),
         };
         Config {
-            resources: scopes.into_iter().flatten().flat_map(|scope| &scope.resources).map(open).collect(),
+            resources: scopes
+                .into_iter()
+                .flatten()
+                .flat_map(|scope| &scope.resources)
+                .map(open)
+                .collect(),
             is_mesh: true,
             ..Config::default()
         }
@@ -66,8 +96,14 @@ impl World {
 
     pub(crate) fn gateway(&self, name: &str) -> Option<&portico_api::Resource<GatewaySpec>> {
         let (namespace, name) = name.split_once('/')?;
-        let item = self.items.get(&NamespacedName::new(namespace, name).of_kind(Kind::Gateway))?;
-        if let Object::Gateway(gateway) = &item.object { Some(gateway) } else { None }
+        let item = self
+            .items
+            .get(&NamespacedName::new(namespace, name).of_kind(Kind::Gateway))?;
+        if let Object::Gateway(gateway) = &item.object {
+            Some(gateway)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn rules(&self, route: &ObjectKey) -> &[Rule] {
@@ -107,16 +143,26 @@ impl Config {
 
     pub fn routes(&self) -> impl Iterator<Item = (&Key, &ir::Route)> {
         self.resources.iter().filter_map(|(key, resource)| {
-            if let Resource::Route(route) = resource { Some((key, &**route)) } else { None }
+            if let Resource::Route(route) = resource {
+                Some((key, &**route))
+            } else {
+                None
+            }
         })
     }
 
     pub fn listener(&self, key: &Key) -> Option<&ir::Listener> {
-        if let Resource::Listener(listener) = self.resources.get(key)? { Some(listener) } else { None }
+        if let Resource::Listener(listener) = self.resources.get(key)? {
+            Some(listener)
+        } else {
+            None
+        }
     }
 
     pub fn rule(&self, (key, index): &(Key, u16)) -> Option<(&ir::Route, &ir::Rule)> {
-        let Resource::Route(route) = self.resources.get(key)? else { return None };
+        let Resource::Route(route) = self.resources.get(key)? else {
+            return None;
+        };
         Some((route, route.rules.iter().find(|rule| rule.index == *index)?))
     }
 
@@ -139,6 +185,16 @@ impl Config {
 }
 
 pub(crate) fn endpoints(backend: &ir::Backend) -> Vec<String> {
-    let names = backend.endpoints.names.iter().map(|(host, port)| format!("{host}:{port}"));
-    backend.endpoints.addresses.iter().map(ToString::to_string).chain(names).collect()
+    let names = backend
+        .endpoints
+        .names
+        .iter()
+        .map(|(host, port)| format!("{host}:{port}"));
+    backend
+        .endpoints
+        .addresses
+        .iter()
+        .map(ToString::to_string)
+        .chain(names)
+        .collect()
 }

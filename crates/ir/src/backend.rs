@@ -151,7 +151,16 @@ pub fn is_local(address: IpAddr) -> bool {
 mod tests {
     #[test]
     fn local_addresses_are_known_in_every_spelling() {
-        for local in ["127.0.0.1", "127.9.9.9", "0.0.0.0", "169.254.0.7", "::1", "::", "fe80::1", "::ffff:127.0.0.1"] {
+        for local in [
+            "127.0.0.1",
+            "127.9.9.9",
+            "0.0.0.0",
+            "169.254.0.7",
+            "::1",
+            "::",
+            "fe80::1",
+            "::ffff:127.0.0.1",
+        ] {
             assert!(super::is_local(local.parse().unwrap()), "{local}");
         }
         for remote in ["192.0.2.1", "2001:db8::1"] {

@@ -17,7 +17,9 @@ pub struct Private {
 
 impl Private {
     pub fn new(bytes: &[u8]) -> Self {
-        Self { secret: Der(bytes.into()) }
+        Self {
+            secret: Der(bytes.into()),
+        }
     }
 
     pub fn expose(&self) -> &[u8] {
@@ -56,12 +58,18 @@ impl Serialize for Der {
 impl<'de> Deserialize<'de> for Der {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
-        bytes.map(|bytes| Der(bytes.into())).map_err(|_| D::Error::custom("invalid base64"))
+        bytes
+            .map(|bytes| Der(bytes.into()))
+            .map_err(|_| D::Error::custom("invalid base64"))
     }
 }
 
 /// A digest that is the same in every process and release.
 pub fn digest(bytes: &[u8]) -> u128 {
     let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes);
-    digest.as_ref().iter().take(16).fold(0, |value, byte| value << 8 | u128::from(*byte))
+    digest
+        .as_ref()
+        .iter()
+        .take(16)
+        .fold(0, |value, byte| value << 8 | u128::from(*byte))
 }

@@ -79,6 +79,9 @@ pub struct ExternalAuth {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub enum AuthProtocol {
-    Http { path_prefix: Name, response_headers: Vec<Name> },
+    Http {
+        path_prefix: Name,
+        response_headers: Vec<Name>,
+    },
     Grpc,
 }

@@ -4,7 +4,9 @@
 pub fn covers(outer: &str, inner: &str) -> bool {
     outer.is_empty()
         || outer == inner
-        || outer.strip_prefix('*').is_some_and(|suffix| inner.len() > suffix.len() && inner.ends_with(suffix))
+        || outer
+            .strip_prefix('*')
+            .is_some_and(|suffix| inner.len() > suffix.len() && inner.ends_with(suffix))
 }
 
 pub fn intersect(a: &str, b: &str) -> bool {
@@ -14,7 +16,9 @@ pub fn intersect(a: &str, b: &str) -> bool {
 /// In a certificate, unlike in a route, a wildcard stands for exactly one label.
 pub fn certifies(name: &str, host: &str) -> bool {
     name == host
-        || name.strip_prefix("*.").is_some_and(|domain| host.split_once('.').is_some_and(|(_, rest)| rest == domain))
+        || name
+            .strip_prefix("*.")
+            .is_some_and(|domain| host.split_once('.').is_some_and(|(_, rest)| rest == domain))
 }
 
 /// The form in which a pattern is indexed: a wildcard loses its `*`, so that it is a suffix of its hosts.
@@ -26,7 +30,11 @@ pub fn index_key(pattern: &str) -> &str {
 pub fn candidates(host: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(host), |name| {
         let (_, rest) = name.as_bytes().split_first()?;
-        Some(rest.iter().position(|byte| *byte == b'.').map_or("", |dot| &name[dot + 1..]))
+        Some(
+            rest.iter()
+                .position(|byte| *byte == b'.')
+                .map_or("", |dot| &name[dot + 1..]),
+        )
     })
 }
 
@@ -42,7 +50,10 @@ mod tests {
 
     #[test]
     fn candidates_run_from_exact_to_any() {
-        assert_eq!(candidates("eu.shop.test").collect::<Vec<_>>(), ["eu.shop.test", ".shop.test", ".test", ""]);
+        assert_eq!(
+            candidates("eu.shop.test").collect::<Vec<_>>(),
+            ["eu.shop.test", ".shop.test", ".test", ""]
+        );
         assert_eq!(candidates("").collect::<Vec<_>>(), [""]);
     }
 }

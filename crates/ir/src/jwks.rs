@@ -23,18 +23,34 @@ pub fn parse(json: &[u8]) -> Result<Vec<Key>, &'static str> {
     }
     let set: Set = serde_json::from_slice(json).map_err(|_| "not a JSON Web Key Set")?;
     let usable = |json: &serde_json::Value| {
-        let jwk =
-            Jwk::deserialize(json).ok().filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
+        let jwk = Jwk::deserialize(json)
+            .ok()
+            .filter(|jwk| jwk.common.public_key_use != Some(PublicKeyUse::Encryption))?;
         let key = DecodingKey::from_jwk(&jwk).ok().filter(|_| json["k"] != "")?;
         let mut algorithms = key.family().algorithms().to_vec();
-        algorithms.retain(|algorithm| json["alg"].as_str().is_none_or(|name| name.parse().ok() == Some(*algorithm)));
-        (!algorithms.is_empty()).then_some(Key { id: jwk.common.key_id, algorithms, key })
+        algorithms.retain(|algorithm| {
+            json["alg"]
+                .as_str()
+                .is_none_or(|name| name.parse().ok() == Some(*algorithm))
+        });
+        (!algorithms.is_empty()).then_some(Key {
+            id: jwk.common.key_id,
+            algorithms,
+            key,
+        })
     };
     let keys: Vec<_> = set.keys.iter().filter_map(usable).take(MAX_KEYS).collect();
-    if keys.is_empty() { Err("it has no key for signatures") } else { Ok(keys) }
+    if keys.is_empty() {
+        Err("it has no key for signatures")
+    } else {
+        Ok(keys)
+    }
 }
 
 /// Whether knowing the set is enough to sign a token.
 pub fn has_shared_key(json: &[u8]) -> bool {
-    parse(json).is_ok_and(|keys| keys.iter().any(|key| key.key.family() == jsonwebtoken::AlgorithmFamily::Hmac))
+    parse(json).is_ok_and(|keys| {
+        keys.iter()
+            .any(|key| key.key.family() == jsonwebtoken::AlgorithmFamily::Hmac)
+    })
 }

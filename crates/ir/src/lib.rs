@@ -56,7 +56,11 @@ impl Key {
     }
 
     pub fn sibling(&self, kind: Kind, name: &Name) -> Key {
-        Key { gateway: self.gateway.clone(), kind, name: name.clone() }
+        Key {
+            gateway: self.gateway.clone(),
+            kind,
+            name: name.clone(),
+        }
     }
 }
 
@@ -80,7 +84,11 @@ pub enum Resource {
 
 impl Resource {
     pub fn scaling(&self) -> Option<&Scaling> {
-        if let Resource::Backend(backend) = self { backend.settings.as_ref()?.scaling.as_ref() } else { None }
+        if let Resource::Backend(backend) = self {
+            backend.settings.as_ref()?.scaling.as_ref()
+        } else {
+            None
+        }
     }
 }
 

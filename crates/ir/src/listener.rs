@@ -20,7 +20,12 @@ pub struct Port {
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.number, if self.transport == Transport::Tcp { "TCP" } else { "UDP" })
+        write!(
+            f,
+            "{}/{}",
+            self.number,
+            if self.transport == Transport::Tcp { "TCP" } else { "UDP" }
+        )
     }
 }
 
@@ -137,7 +142,14 @@ impl Protocol {
     }
 
     pub fn port(self, number: u16) -> Port {
-        Port { number, transport: if self == Protocol::Udp { Transport::Udp } else { Transport::Tcp } }
+        Port {
+            number,
+            transport: if self == Protocol::Udp {
+                Transport::Udp
+            } else {
+                Transport::Tcp
+            },
+        }
     }
 }
 

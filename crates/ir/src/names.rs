@@ -18,7 +18,10 @@ pub fn share(text: &str) -> Name {
     if text.len() > LONGEST {
         return text.into();
     }
-    let slot = text.bytes().fold(0_usize, |hash, byte| hash.wrapping_mul(33) ^ usize::from(byte)) % SLOTS;
+    let slot = text
+        .bytes()
+        .fold(0_usize, |hash, byte| hash.wrapping_mul(33) ^ usize::from(byte))
+        % SLOTS;
     RECENT.with_borrow_mut(|recent| {
         recent[slot].take_if(|known| **known != *text);
         recent[slot].get_or_insert_with(|| text.into()).clone()

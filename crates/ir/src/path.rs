@@ -30,7 +30,9 @@ fn decode_unreserved(path: &str) -> Option<String> {
     let mut pieces = path.split('%');
     let mut decoded = pieces.next()?.to_owned();
     for piece in pieces {
-        let hex = piece.get(..2).filter(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
+        let hex = piece
+            .get(..2)
+            .filter(|hex| hex.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
         let byte = u8::from_str_radix(hex, 16).ok()?;
         if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
             decoded.push(byte.into());
@@ -49,7 +51,15 @@ mod tests {
 
     #[test]
     fn only_dot_segments_and_needless_escapes_change() {
-        for same in ["/", "/a%2Fb", "/a//b", "/a%252Fb", "/.well-known/x", "/a/...", "/caf%c3%a9"] {
+        for same in [
+            "/",
+            "/a%2Fb",
+            "/a//b",
+            "/a%252Fb",
+            "/.well-known/x",
+            "/a/...",
+            "/caf%c3%a9",
+        ] {
             assert_eq!(normalize(same).unwrap(), same);
         }
         for (path, normal) in [

@@ -14,7 +14,11 @@ pub fn compile(pattern: &str) -> Result<Regex, String> {
             .build();
         built.map_err(|error| {
             let text = error.to_string();
-            text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+            text.lines()
+                .last()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+                .to_owned()
         })
     };
     // Checked alone first, or `a)|(b` would escape the anchors.

@@ -49,7 +49,12 @@ pub struct Policy {
 impl Policy {
     /// Whether it has anything but address lists.
     pub fn needs_http(&self) -> bool {
-        *self != Self { allow: self.allow.clone(), deny: self.deny.clone(), ..Self::default() }
+        *self
+            != Self {
+                allow: self.allow.clone(),
+                deny: self.deny.clone(),
+                ..Self::default()
+            }
     }
 }
 
@@ -159,7 +164,15 @@ mod tests {
         let networks = ["2001:db8::/32", "10.1.0.0/16", "10.0.0.9/8", "192.0.2.7/32"].map(|text| text.parse().unwrap());
         let networks = super::Networks::new(&networks.into());
         let has = |text: &str| networks.contains(text.parse().unwrap());
-        assert!(["10.200.0.1", "10.0.0.0", "192.0.2.7", "::ffff:10.1.1.1", "2001:db8::1"].into_iter().all(has));
-        assert!(!["9.255.255.255", "11.0.0.0", "192.0.2.8", "::1", "2001:db9::"].into_iter().any(has));
+        assert!(
+            ["10.200.0.1", "10.0.0.0", "192.0.2.7", "::ffff:10.1.1.1", "2001:db8::1"]
+                .into_iter()
+                .all(has)
+        );
+        assert!(
+            !["9.255.255.255", "11.0.0.0", "192.0.2.8", "::1", "2001:db9::"]
+                .into_iter()
+                .any(has)
+        );
     }
 }

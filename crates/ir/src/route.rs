@@ -196,7 +196,10 @@ mod tests {
         let decode = |json| serde_json::from_value::<Rule>(json).unwrap();
 
         let rule = decode(json!({"matches": admin, "action": {"backends": backends, "filters": [{"New": {}}]}}));
-        assert_eq!((&rule.matches[0].path, &rule.action), (&PathMatch::Prefix("/admin".into()), &Action::default()));
+        assert_eq!(
+            (&rule.matches[0].path, &rule.action),
+            (&PathMatch::Prefix("/admin".into()), &Action::default())
+        );
 
         let rule = decode(json!({"matches": [{"new": 1}], "action": {"backends": backends}}));
         assert_eq!((rule.matches, rule.action), (vec![Match::default()], Action::default()));

@@ -39,16 +39,31 @@ pub struct Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
+        let severity = if self.severity == Severity::Error {
+            "error"
+        } else {
+            "warning"
+        };
         let separator = if self.subject.is_empty() { "" } else { ": " };
-        let line = format!("{}: {severity}: {}{separator}{}", self.place, self.subject, self.message);
+        let line = format!(
+            "{}: {severity}: {}{separator}{}",
+            self.place, self.subject, self.message
+        );
         write!(f, "{}\n  help: {}", printable(&line), printable(&self.suggestion))
     }
 }
 
 /// Users' text must not forge a line or drive the terminal.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// A diagnostic that does not know its file or object yet.
@@ -62,17 +77,40 @@ pub(crate) struct Mistake {
 
 impl Mistake {
     pub fn new(at: Position, message: impl Into<String>, suggestion: impl Into<String>) -> Self {
-        Self { at, field: String::new(), message: message.into(), suggestion: suggestion.into() }
+        Self {
+            at,
+            field: String::new(),
+            message: message.into(),
+            suggestion: suggestion.into(),
+        }
     }
 
     pub fn in_field(self, field: impl ToString) -> Self {
-        Self { field: field.to_string(), ..self }
+        Self {
+            field: field.to_string(),
+            ..self
+        }
     }
 
     pub fn locate(self, file: &Arc<Path>, object: &str) -> Diagnostic {
-        let subject = [object, &self.field].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
-        let Self { at, message, suggestion, .. } = self;
-        Diagnostic { place: at.in_file(file), severity: Severity::Error, subject, message, suggestion }
+        let subject = [object, &self.field]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join(": ");
+        let Self {
+            at,
+            message,
+            suggestion,
+            ..
+        } = self;
+        Diagnostic {
+            place: at.in_file(file),
+            severity: Severity::Error,
+            subject,
+            message,
+            suggestion,
+        }
     }
 }
 
@@ -82,7 +120,11 @@ pub(crate) fn suggest(given: &str, choices: &[&str]) -> String {
     let distance = |choice: &str| {
         let choice = choice.to_lowercase();
         let edits = strsim::damerau_levenshtein(&given, &choice);
-        if given.len() > 3 && choice.contains(&given) { edits.min(2) } else { edits }
+        if given.len() > 3 && choice.contains(&given) {
+            edits.min(2)
+        } else {
+            edits
+        }
     };
     match choices.iter().min_by_key(|choice| distance(choice)) {
         Some(closest) if distance(closest) <= (given.len() / 3).max(2).min(given.len() / 2) => {

@@ -20,7 +20,11 @@ pub(crate) fn discover(paths: &[PathBuf]) -> Found {
     let mut found = Found::default();
     for path in paths {
         // The parent sees an editor's rename, and the swap of a mounted ConfigMap's link.
-        found.folders.extend(std::path::absolute(path).ok().and_then(|path| path.parent()?.canonicalize().ok()));
+        found.folders.extend(
+            std::path::absolute(path)
+                .ok()
+                .and_then(|path| path.parent()?.canonicalize().ok()),
+        );
         found.visit(path);
     }
     found
@@ -34,24 +38,32 @@ impl Found {
             return;
         }
         if !real.is_dir() {
-            self.folders.extend(real.parent().filter(|parent| parent.is_dir()).map(Path::to_owned));
+            self.folders
+                .extend(real.parent().filter(|parent| parent.is_dir()).map(Path::to_owned));
             return self.files.push(path.to_owned());
         }
         self.folders.insert(real);
         match fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()) {
-            Ok::<BTreeSet<_>, _>(children) => {
-                children.iter().filter(|child| is_wanted(child)).for_each(|c| self.visit(c))
-            }
+            Ok::<BTreeSet<_>, _>(children) => children
+                .iter()
+                .filter(|child| is_wanted(child))
+                .for_each(|c| self.visit(c)),
             Err(error) => self.errors.push((path.to_owned(), error)),
         }
     }
 }
 
 fn is_wanted(path: &Path) -> bool {
-    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let is_hidden = path
+        .file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     !is_hidden && (path.is_dir() || (has_manifest_extension(path) && path.is_file()))
 }
 
 pub(crate) fn has_manifest_extension(path: &Path) -> bool {
-    path.extension().is_some_and(|given| ["yaml", "yml", "json"].iter().any(|known| given.eq_ignore_ascii_case(known)))
+    path.extension().is_some_and(|given| {
+        ["yaml", "yml", "json"]
+            .iter()
+            .any(|known| given.eq_ignore_ascii_case(known))
+    })
 }

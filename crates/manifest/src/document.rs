@@ -31,7 +31,10 @@ pub struct Parsed {
 }
 
 pub fn parse(file: &Path, bytes: &[u8]) -> Parsed {
-    let mut reader = Reader { file: file.into(), parsed: Parsed::default() };
+    let mut reader = Reader {
+        file: file.into(),
+        parsed: Parsed::default(),
+    };
     match text::decode(bytes) {
         Err(mistake) => reader.unreadable(mistake),
         Ok(text) => {
@@ -63,7 +66,10 @@ impl Reader {
     }
 
     fn read(&mut self, node: &Node) {
-        let is_list = node.get("kind").and_then(Node::text).is_some_and(|kind| kind.ends_with("List"));
+        let is_list = node
+            .get("kind")
+            .and_then(Node::text)
+            .is_some_and(|kind| kind.ends_with("List"));
         match node.get("items").map(|items| &items.value) {
             _ if node.is_null() => {}
             Some(Value::List(items)) if is_list => items.iter().for_each(|item| self.read(item)),
@@ -77,16 +83,30 @@ impl Reader {
 
     fn object(&mut self, node: &Node, kind: Kind, version: &str) {
         let meta = |field| node.get("metadata")?.get(field)?.text();
-        let namespace = if kind.is_namespaced() { meta("namespace").unwrap_or("default") } else { "" };
+        let namespace = if kind.is_namespaced() {
+            meta("namespace").unwrap_or("default")
+        } else {
+            ""
+        };
         let key = NamespacedName::new(namespace, meta("name").unwrap_or_default()).of_kind(kind);
         match decode(node, kind, version) {
             Ok((object, json)) => {
-                self.parsed.documents.push(Document { key, place: node.at.in_file(&self.file), object, json });
+                self.parsed.documents.push(Document {
+                    key,
+                    place: node.at.in_file(&self.file),
+                    object,
+                    json,
+                });
             }
             Err(mistakes) => {
-                let name =
-                    if key.name.name.is_empty() { kind.to_string() } else { format!("{:.200}", key.to_string()) };
-                self.parsed.diagnostics.extend(mistakes.into_iter().map(|mistake| mistake.locate(&self.file, &name)));
+                let name = if key.name.name.is_empty() {
+                    kind.to_string()
+                } else {
+                    format!("{:.200}", key.to_string())
+                };
+                self.parsed
+                    .diagnostics
+                    .extend(mistakes.into_iter().map(|mistake| mistake.locate(&self.file, &name)));
                 self.parsed.unreadable |= key.name.name.is_empty();
                 self.parsed.refused.push(key);
             }
@@ -98,7 +118,9 @@ fn decode(node: &Node, kind: Kind, version: &str) -> Result<(Object, Option<Box<
     let Some(schema) = kinds::schema(kind, version) else {
         let at = node.get("apiVersion").map_or(node.at, |node| node.at);
         let suggestion = format!("use {}", kind.api_version(kind.versions()[0]));
-        return Err(vec![Mistake::new(at, "this version is not served", suggestion).in_field("apiVersion")]);
+        return Err(vec![
+            Mistake::new(at, "this version is not served", suggestion).in_field("apiVersion"),
+        ]);
     };
     let json = schema.validate(node)?;
     let object =
@@ -109,9 +131,16 @@ fn decode(node: &Node, kind: Kind, version: &str) -> Result<(Object, Option<Box<
 /// The kind and version, or `None` for a kind that is none of Portico's business.
 fn identify(node: &Node) -> Result<Option<(Kind, &str)>, Mistake> {
     let field = |name| {
-        let missing =
-            || Mistake::new(node.at, format!("not a Kubernetes object: no {name}"), "give apiVersion and kind");
-        node.get(name).and_then(|child| Some((child.text()?, child.at))).ok_or_else(missing)
+        let missing = || {
+            Mistake::new(
+                node.at,
+                format!("not a Kubernetes object: no {name}"),
+                "give apiVersion and kind",
+            )
+        };
+        node.get(name)
+            .and_then(|child| Some((child.text()?, child.at)))
+            .ok_or_else(missing)
     };
     let ((api_version, version_at), (name, kind_at)) = (field("apiVersion")?, field("kind")?);
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
@@ -124,7 +153,11 @@ fn identify(node: &Node) -> Result<Option<(Kind, &str)>, Mistake> {
         let suggestion = format!("use {}", meant.api_version(meant.versions()[0]));
         return Err(Mistake::new(version_at, format!("this group has no {meant}"), suggestion).in_field("apiVersion"));
     }
-    let known: Vec<_> = Kind::ALL.into_iter().filter(|kind| kind.group() == group).map(Kind::name).collect();
+    let known: Vec<_> = Kind::ALL
+        .into_iter()
+        .filter(|kind| kind.group() == group)
+        .map(Kind::name)
+        .collect();
     let is_misspelt = name.len() < 64 && known.iter().any(|known| strsim::damerau_levenshtein(known, name) == 1);
     if (is_misspelt || [GROUP, PORTICO_GROUP].contains(&group)) && !name.ends_with("List") {
         return Err(Mistake::new(kind_at, "unknown kind", suggest(name, &known)).in_field("kind"));

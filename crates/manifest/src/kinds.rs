@@ -14,14 +14,24 @@ use crate::schema::{Schema, ignored, object, text};
 
 pub(crate) fn schema(kind: Kind, version: &str) -> Option<&'static Schema> {
     static ALL: LazyLock<Vec<(Kind, &str, Schema)>> = LazyLock::new(|| {
-        let versions = |kind: Kind| kind.versions().iter().map(move |version| (kind, *version, build(kind, version)));
+        let versions = |kind: Kind| {
+            kind.versions()
+                .iter()
+                .map(move |version| (kind, *version, build(kind, version)))
+        };
         Kind::ALL.into_iter().flat_map(versions).collect()
     });
-    ALL.iter().find(|known| (known.0, known.1) == (kind, version)).map(|known| &known.2)
+    ALL.iter()
+        .find(|known| (known.0, known.1) == (kind, version))
+        .map(|known| &known.2)
 }
 
 fn build(kind: Kind, version: &str) -> Schema {
-    let base = object([("apiVersion", text()), ("kind", text()), ("metadata", core::metadata(kind).required())]);
+    let base = object([
+        ("apiVersion", text()),
+        ("kind", text()),
+        ("metadata", core::metadata(kind).required()),
+    ]);
     let spec = match kind {
         Kind::EndpointSlice => return core::endpoint_slice(base),
         Kind::Secret => return core::secret(base),

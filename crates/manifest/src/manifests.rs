@@ -54,7 +54,13 @@ struct Stamp {
 impl Manifests {
     /// Paths name files or folders, and `-` is standard input. Nothing is read before [`Self::reload`].
     pub fn new(paths: Vec<PathBuf>) -> Self {
-        Self { paths, files: Vec::new(), folders: BTreeSet::new(), objects: BTreeMap::new(), diagnostics: Vec::new() }
+        Self {
+            paths,
+            files: Vec::new(),
+            folders: BTreeSet::new(),
+            objects: BTreeMap::new(),
+            diagnostics: Vec::new(),
+        }
     }
 
     pub fn objects(&self) -> &BTreeMap<ObjectKey, Arc<Document>> {
@@ -62,7 +68,9 @@ impl Manifests {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.diagnostics.iter().any(|diagnostic| diagnostic.severity == Severity::Error)
+        self.diagnostics
+            .iter()
+            .any(|diagnostic| diagnostic.severity == Severity::Error)
     }
 
     pub(crate) fn folders(&self) -> &BTreeSet<PathBuf> {
@@ -72,11 +80,22 @@ impl Manifests {
     pub fn reload(&mut self) -> Reload {
         let found = discover(&self.paths);
         self.folders = found.folders;
-        let mut diagnostics: Vec<_> = found.errors.iter().map(|(path, error)| unreadable(path, error)).collect();
-        let mut old: HashMap<_, _> = self.files.drain(..).map(|source| (source.path.clone(), source)).collect();
+        let mut diagnostics: Vec<_> = found
+            .errors
+            .iter()
+            .map(|(path, error)| unreadable(path, error))
+            .collect();
+        let mut old: HashMap<_, _> = self
+            .files
+            .drain(..)
+            .map(|source| (source.path.clone(), source))
+            .collect();
         let mut changed = false;
         for path in found.files {
-            let mut source = old.remove(&path).unwrap_or_else(|| Source { path, ..Source::default() });
+            let mut source = old.remove(&path).unwrap_or_else(|| Source {
+                path,
+                ..Source::default()
+            });
             changed |= source.refresh();
             self.files.push(source);
         }
@@ -89,9 +108,16 @@ impl Manifests {
         }
         let changes = self.merge(&mut diagnostics);
         let known: BTreeSet<_> = self.diagnostics.iter().collect();
-        let new = diagnostics.iter().filter(|diagnostic| !known.contains(diagnostic)).cloned().collect();
+        let new = diagnostics
+            .iter()
+            .filter(|diagnostic| !known.contains(diagnostic))
+            .cloned()
+            .collect();
         self.diagnostics = diagnostics;
-        Reload { changes, diagnostics: new }
+        Reload {
+            changes,
+            diagnostics: new,
+        }
     }
 
     fn merge(&mut self, diagnostics: &mut Vec<Diagnostic>) -> Vec<(ObjectKey, Option<Arc<Document>>)> {
@@ -99,19 +125,33 @@ impl Manifests {
         for source in &self.files {
             diagnostics.extend_from_slice(&source.diagnostics);
             for document in &source.documents {
-                diagnostics.extend(objects.insert(document.key.clone(), document.clone()).map(|earlier| Diagnostic {
-                    place: document.place.clone(),
-                    severity: Severity::Warning,
-                    subject: document.key.to_string(),
-                    message: format!("replaces the earlier definition at {}", earlier.place),
-                    suggestion: "remove or rename one of the two".into(),
-                }));
+                diagnostics.extend(
+                    objects
+                        .insert(document.key.clone(), document.clone())
+                        .map(|earlier| Diagnostic {
+                            place: document.place.clone(),
+                            severity: Severity::Warning,
+                            subject: document.key.to_string(),
+                            message: format!("replaces the earlier definition at {}", earlier.place),
+                            suggestion: "remove or rename one of the two".into(),
+                        }),
+                );
             }
         }
-        let gone = self.objects.keys().filter(|key| !objects.contains_key(key)).map(|key| (key.clone(), None));
+        let gone = self
+            .objects
+            .keys()
+            .filter(|key| !objects.contains_key(key))
+            .map(|key| (key.clone(), None));
         let differs = |new: &&Arc<Document>| self.objects.get(&new.key).is_none_or(|old| old.object != new.object);
-        let changes =
-            gone.chain(objects.values().filter(differs).map(|new| (new.key.clone(), Some(new.clone())))).collect();
+        let changes = gone
+            .chain(
+                objects
+                    .values()
+                    .filter(differs)
+                    .map(|new| (new.key.clone(), Some(new.clone()))),
+            )
+            .collect();
         self.objects = objects;
         changes
     }
@@ -127,7 +167,11 @@ impl Source {
             let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(metadata.ctime().try_into().ok()?);
             let is_settled = changed.elapsed().ok()? > Duration::from_secs(2);
             let changed = (metadata.ctime(), metadata.ctime_nsec());
-            is_settled.then(|| Stamp { inode: metadata.ino(), size: metadata.size(), changed })
+            is_settled.then(|| Stamp {
+                inode: metadata.ino(),
+                size: metadata.size(),
+                changed,
+            })
         });
         if self.digest.is_some() && (is_stream || (stamp.is_some() && stamp == self.stamp)) {
             return false;
@@ -161,7 +205,12 @@ impl Source {
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let too_large = || io::Error::new(io::ErrorKind::FileTooLarge, format!("larger than {} MiB", MAX_FILE_BYTES >> 20));
+    let too_large = || {
+        io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("larger than {} MiB", MAX_FILE_BYTES >> 20),
+        )
+    };
     let input: Box<dyn Read> = match path {
         _ if path == Path::new("-") => Box::new(io::stdin()),
         _ if fs::metadata(path)?.len() > MAX_FILE_BYTES as u64 => return Err(too_large()),
@@ -176,7 +225,10 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> Diagnostic {
-    let suggestion =
-        if error.kind() == io::ErrorKind::FileTooLarge { "split it" } else { "check the path and its permissions" };
+    let suggestion = if error.kind() == io::ErrorKind::FileTooLarge {
+        "split it"
+    } else {
+        "check the path and its permissions"
+    };
     Mistake::new(Position::default(), format!("cannot be read: {error}"), suggestion).locate(&path.into(), "")
 }

@@ -45,7 +45,11 @@ pub(crate) struct Violation {
 }
 
 pub(crate) fn violation(path: impl ToString, message: impl Into<String>, suggestion: impl Into<String>) -> Violation {
-    Violation { path: path.to_string(), message: message.into(), suggestion: suggestion.into() }
+    Violation {
+        path: path.to_string(),
+        message: message.into(),
+        suggestion: suggestion.into(),
+    }
 }
 
 pub(crate) struct Format {
@@ -55,23 +59,40 @@ pub(crate) struct Format {
     compiled: OnceLock<Option<Regex>>,
 }
 
-pub(crate) static DURATION: Format =
-    Format::new("duration", "write it like 500ms, 10s or 1h30m", portico_api::duration::PATTERN);
+pub(crate) static DURATION: Format = Format::new(
+    "duration",
+    "write it like 500ms, 10s or 1h30m",
+    portico_api::duration::PATTERN,
+);
 
 impl Format {
     pub const fn new(noun: &'static str, advice: &'static str, pattern: &'static str) -> Self {
-        Self { noun, advice, pattern, compiled: OnceLock::new() }
+        Self {
+            noun,
+            advice,
+            pattern,
+            compiled: OnceLock::new(),
+        }
     }
 
     pub fn check(&self, path: impl ToString, text: &str) -> Option<Violation> {
-        let regex = self.compiled.get_or_init(|| Regex::new(&format!("^(?:{})$", self.pattern)).ok());
+        let regex = self
+            .compiled
+            .get_or_init(|| Regex::new(&format!("^(?:{})$", self.pattern)).ok());
         let is_valid = regex.as_ref().is_some_and(|regex| regex.is_match(text));
         (!is_valid).then(|| violation(path, format!("not a valid {}", self.noun), self.advice))
     }
 }
 
 fn of(shape: Shape) -> Schema {
-    Schema { shape, required: false, default: None, min: 0, max: i64::MAX, rules: Vec::new() }
+    Schema {
+        shape,
+        required: false,
+        default: None,
+        min: 0,
+        max: i64::MAX,
+        rules: Vec::new(),
+    }
 }
 
 pub(crate) fn ignored() -> Schema {
@@ -128,7 +149,10 @@ impl Schema {
     }
 
     pub fn or(self, default: impl Into<Value>) -> Self {
-        Self { default: Some(default.into()), ..self }
+        Self {
+            default: Some(default.into()),
+            ..self
+        }
     }
 
     pub fn min(self, min: i64) -> Self {
@@ -156,7 +180,8 @@ impl Schema {
     where
         V: IntoIterator<Item = Violation>,
     {
-        self.rules.push(Arc::new(move |value| rule(value).into_iter().collect()));
+        self.rules
+            .push(Arc::new(move |value| rule(value).into_iter().collect()));
         self
     }
 
@@ -176,7 +201,11 @@ impl Schema {
             let mut first = std::collections::HashMap::new();
             let repeat = |(index, item)| {
                 let earlier = *first.entry(key(item)?).or_insert(index);
-                let what = if fields.is_empty() { "value".into() } else { fields.join(", ") };
+                let what = if fields.is_empty() {
+                    "value".into()
+                } else {
+                    fields.join(", ")
+                };
                 let message = || format!("has the same {what} as item {earlier}");
                 (earlier != index).then(|| violation(index, message(), "remove or change one of the two"))
             };
@@ -189,19 +218,23 @@ impl Schema {
         let names: Vec<_> = variants.iter().map(|(name, field, _)| (*name, *field)).collect();
         let tags: Vec<_> = names.iter().map(|(name, _)| *name).collect();
         let fields = variants.into_iter().map(|(_, field, schema)| (field, schema));
-        self.with([(tag, choice(&tags).required())]).with(fields).rule(move |value| {
-            let check = |&(name, field): &(&str, &str)| match (value[tag] == name, value[field].is_null()) {
-                (true, true) => {
-                    Some(violation(field, format!("required when {tag} is {name}"), format!("add {field}")))
-                }
-                (false, false) => Some(violation(
-                    field,
-                    format!("allowed only when {tag} is {name}"),
-                    format!("remove it, or change {tag}"),
-                )),
-                _ => None,
-            };
-            names.iter().filter_map(check).collect::<Vec<_>>()
-        })
+        self.with([(tag, choice(&tags).required())])
+            .with(fields)
+            .rule(move |value| {
+                let check = |&(name, field): &(&str, &str)| match (value[tag] == name, value[field].is_null()) {
+                    (true, true) => Some(violation(
+                        field,
+                        format!("required when {tag} is {name}"),
+                        format!("add {field}"),
+                    )),
+                    (false, false) => Some(violation(
+                        field,
+                        format!("allowed only when {tag} is {name}"),
+                        format!("remove it, or change {tag}"),
+                    )),
+                    _ => None,
+                };
+                names.iter().filter_map(check).collect::<Vec<_>>()
+            })
     }
 }

@@ -23,11 +23,19 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Mistake> {
     for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
         text.push(character.map_err(|_| not_text(&text))?);
     }
-    if rest.is_empty() { Ok(text) } else { Err(not_text(&text)) }
+    if rest.is_empty() {
+        Ok(text)
+    } else {
+        Err(not_text(&text))
+    }
 }
 
 fn not_text(before: &str) -> Mistake {
-    Mistake::new(Position::START.after(before), "this is not UTF-8 or UTF-16 text", "save the file as UTF-8")
+    Mistake::new(
+        Position::START.after(before),
+        "this is not UTF-8 or UTF-16 text",
+        "save the file as UTF-8",
+    )
 }
 
 /// Splits before parsing, as kubectl does, so that a syntax error hides no mistake in a later document.
@@ -65,8 +73,9 @@ fn yaml_starts(text: &str) -> Vec<usize> {
     for raw in text.split_inclusive('\n') {
         // Files that were joined with `cat` have a byte order mark in the middle.
         let line = raw.trim_start_matches('\u{feff}');
-        let is_marker =
-            line.strip_prefix("---").is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace));
+        let is_marker = line
+            .strip_prefix("---")
+            .is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace));
         let is_directive = line.starts_with("%YAML ") || line.starts_with("%TAG ");
         let follows_marker = raw.len() > line.len() && text[..offset].trim_end().ends_with("\n---");
         if (is_marker || is_directive || follows_marker) && !after_directive {

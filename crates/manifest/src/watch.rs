@@ -39,7 +39,12 @@ impl Default for Watcher {
                 let _ = queue.try_send(event);
             }
         });
-        Self { notifier: notifier.ok(), watched: BTreeSet::new(), events, _sender: sender }
+        Self {
+            notifier: notifier.ok(),
+            watched: BTreeSet::new(),
+            events,
+            _sender: sender,
+        }
     }
 }
 
@@ -54,7 +59,9 @@ impl Watcher {
             // A change may have come before the watch did.
             return;
         }
-        let Ok(first) = self.events.recv_timeout(POLL) else { return };
+        let Ok(first) = self.events.recv_timeout(POLL) else {
+            return;
+        };
         let (started, mut next) = (Instant::now(), Some(first));
         // `generate > routes.yaml` leaves the file empty until the program has run.
         let mut open = HashSet::new();
@@ -69,14 +76,22 @@ impl Watcher {
                     _ => open.remove(path),
                 };
             }
-            let until = if open.is_empty() { quiet_from + QUIET } else { started + PATIENCE };
-            next = until.checked_duration_since(Instant::now()).and_then(|left| self.events.recv_timeout(left).ok());
+            let until = if open.is_empty() {
+                quiet_from + QUIET
+            } else {
+                started + PATIENCE
+            };
+            next = until
+                .checked_duration_since(Instant::now())
+                .and_then(|left| self.events.recv_timeout(left).ok());
         }
     }
 
     /// Whether a new folder is watched.
     fn follow(&mut self, folders: &BTreeSet<PathBuf>) -> bool {
-        let Some(notifier) = &mut self.notifier else { return false };
+        let Some(notifier) = &mut self.notifier else {
+            return false;
+        };
         for gone in self.watched.difference(folders) {
             let _ = notifier.unwatch(gone);
         }

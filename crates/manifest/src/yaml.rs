@@ -28,11 +28,18 @@ impl Position {
     }
 
     fn advance(self, lines: usize, columns: usize) -> Self {
-        Self { line: self.line + lines as u32, column: if lines == 0 { self.column } else { 1 } + columns as u32 }
+        Self {
+            line: self.line + lines as u32,
+            column: if lines == 0 { self.column } else { 1 } + columns as u32,
+        }
     }
 
     pub fn in_file(self, file: &Arc<Path>) -> Place {
-        Place { file: file.clone(), line: self.line, column: self.column }
+        Place {
+            file: file.clone(),
+            line: self.line,
+            column: self.column,
+        }
     }
 }
 
@@ -64,7 +71,11 @@ impl Node {
     /// A null counts as absent, as it does for the API server.
     pub fn get(&self, key: &str) -> Option<&Node> {
         let Value::Map(entries) = &self.value else { return None };
-        entries.iter().find(|entry| &*entry.key == key).map(|entry| &entry.node).filter(|node| !node.is_null())
+        entries
+            .iter()
+            .find(|entry| &*entry.key == key)
+            .map(|entry| &entry.node)
+            .filter(|node| !node.is_null())
     }
 
     pub fn is_null(&self) -> bool {
@@ -72,7 +83,11 @@ impl Node {
     }
 
     pub fn text(&self) -> Option<&str> {
-        if let Value::Text(text) = &self.value { Some(text) } else { None }
+        if let Value::Text(text) = &self.value {
+            Some(text)
+        } else {
+            None
+        }
     }
 }
 
@@ -104,26 +119,62 @@ pub(crate) fn parse(text: &str, start: Position, expanded: &mut usize) -> Result
         let (event, span) = event.map_err(|error| syntax_error(position(error.marker()), &error.info(), text))?;
         let at = position(&span.start);
         let (node, extent, anchor) = match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
                 let is_text = !matches!(style, ScalarStyle::Plain { .. })
                     || tag.is_some_and(|tag| tag.core_suffix() == Some("str"));
-                let extent = Extent { bytes: NODE_BYTES + value.len(), depth: 0 };
+                let extent = Extent {
+                    bytes: NODE_BYTES + value.len(),
+                    depth: 0,
+                };
                 (
-                    Node { at, value: if is_text { Value::Text(value.into()) } else { resolve(&value) } },
+                    Node {
+                        at,
+                        value: if is_text {
+                            Value::Text(value.into())
+                        } else {
+                            resolve(&value)
+                        },
+                    },
                     extent,
                     anchor_id,
                 )
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                open.push(Collection { at, anchor: anchor_id, ..Collection::default() });
+                open.push(Collection {
+                    at,
+                    anchor: anchor_id,
+                    ..Collection::default()
+                });
                 within_limits(at, open.len(), *expanded)?;
                 continue;
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let Collection { at, anchor, children, extent } = open.pop().unwrap_or_default();
+                let Collection {
+                    at,
+                    anchor,
+                    children,
+                    extent,
+                } = open.pop().unwrap_or_default();
                 let is_map = matches!(event, Event::MappingEnd { .. });
-                let value = if is_map { Value::Map(entries(children)?.into()) } else { Value::List(children.into()) };
-                (Node { at, value }, Extent { bytes: extent.bytes + NODE_BYTES, depth: extent.depth + 1 }, anchor)
+                let value = if is_map {
+                    Value::Map(entries(children)?.into())
+                } else {
+                    Value::List(children.into())
+                };
+                (
+                    Node { at, value },
+                    Extent {
+                        bytes: extent.bytes + NODE_BYTES,
+                        depth: extent.depth + 1,
+                    },
+                    anchor,
+                )
             }
             Event::Alias { anchor_id, .. } => {
                 let cycle = || Mistake::new(at, "this alias is inside its own anchor", "write the value out");
@@ -138,9 +189,16 @@ pub(crate) fn parse(text: &str, start: Position, expanded: &mut usize) -> Result
             anchors.insert(anchor, (node.clone(), extent));
         }
         match open.last_mut() {
-            Some(Collection { children, extent: total, .. }) => {
+            Some(Collection {
+                children,
+                extent: total,
+                ..
+            }) => {
                 children.push(node);
-                *total = Extent { bytes: total.bytes + extent.bytes, depth: total.depth.max(extent.depth) };
+                *total = Extent {
+                    bytes: total.bytes + extent.bytes,
+                    depth: total.depth.max(extent.depth),
+                };
             }
             None => roots.push(node),
         }
@@ -150,7 +208,11 @@ pub(crate) fn parse(text: &str, start: Position, expanded: &mut usize) -> Result
 
 fn within_limits(at: Position, depth: usize, expanded: usize) -> Result<(), Mistake> {
     if depth > MAX_NESTING {
-        return Err(Mistake::new(at, format!("nested more than {MAX_NESTING} levels deep"), "flatten the document"));
+        return Err(Mistake::new(
+            at,
+            format!("nested more than {MAX_NESTING} levels deep"),
+            "flatten the document",
+        ));
     }
     if expanded > MAX_FILE_BYTES {
         let message = format!("the file's aliases expand to more than {} MiB", MAX_FILE_BYTES >> 20);
@@ -187,7 +249,13 @@ fn entries(children: Vec<Node>) -> Result<Vec<Entry>, Mistake> {
             Value::Bool(value) => value.to_string().into(),
             Value::Int(value) => value.to_string().into(),
             Value::Float(value) => value.to_string().into(),
-            _ => return Err(Mistake::new(at, "a key must be text", "if this is a template, render it first")),
+            _ => {
+                return Err(Mistake::new(
+                    at,
+                    "a key must be text",
+                    "if this is a template, render it first",
+                ));
+            }
         };
         match (&*key, &node.value) {
             ("<<", Value::List(sources)) => merged.extend(sources.iter().cloned()),
@@ -201,7 +269,11 @@ fn entries(children: Vec<Node>) -> Result<Vec<Entry>, Mistake> {
     }
     for source in merged {
         let Value::Map(more) = source.value else {
-            return Err(Mistake::new(source.at, "only mappings can be merged", "point << at a mapping's anchor"));
+            return Err(Mistake::new(
+                source.at,
+                "only mappings can be merged",
+                "point << at a mapping's anchor",
+            ));
         };
         entries.extend(more.iter().filter(|entry| seen.insert(entry.key.clone())).cloned());
     }
@@ -227,10 +299,17 @@ fn number(plain: &str) -> Option<Value> {
     let (digits, radix) = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)]
         .into_iter()
         .find_map(|(prefix, radix)| Some((unsigned.strip_prefix(prefix)?, radix)))?;
-    if let Some(int) = i64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['-', '+'])) {
+    if let Some(int) = i64::from_str_radix(digits, radix)
+        .ok()
+        .filter(|_| !digits.starts_with(['-', '+']))
+    {
         return Some(Value::Int(sign * int));
     }
     let float = unsigned.parse::<f64>().ok().filter(|float| float.is_finite())? * sign as f64;
     // JSON does not tell 80.0 from 80, and JSON is what kubectl sends.
-    Some(if float.fract() == 0.0 && float.abs() < 1e15 { Value::Int(float as i64) } else { Value::Float(float) })
+    Some(if float.fract() == 0.0 && float.abs() < 1e15 {
+        Value::Int(float as i64)
+    } else {
+        Value::Float(float)
+    })
 }

@@ -30,7 +30,10 @@ fn errors(text: &str) -> Vec<String> {
 #[test]
 fn every_common_form_gives_the_same_object() {
     let utf16 = |unit: fn(u16) -> [u8; 2]| {
-        format!("\u{feff}{}", ROUTE.replace('\n', "\r\n")).encode_utf16().flat_map(unit).collect()
+        format!("\u{feff}{}", ROUTE.replace('\n', "\r\n"))
+            .encode_utf16()
+            .flat_map(unit)
+            .collect()
     };
     let unrelated = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec: {anything: 1}\n";
     let anchored = ROUTE
@@ -64,7 +67,9 @@ fn every_common_form_gives_the_same_object() {
 
 #[test]
 fn all_mistakes_are_reported_with_place_field_and_suggestion() {
-    let wrong = ROUTE.replace("hostnames", "hostname").replace("port: 80", "port: \"80\"");
+    let wrong = ROUTE
+        .replace("hostnames", "hostname")
+        .replace("port: 80", "port: \"80\"");
     let text = format!(
         "{wrong}---\nkind: [\n---\n{}---\n{}",
         ROUTE.replace("HTTPRoute", "HttpRoute"),
@@ -79,7 +84,10 @@ fn all_mistakes_are_reported_with_place_field_and_suggestion() {
         "in.yaml:10:13: error: HTTPRoute default/web: spec.rules[0].backendRefs[0].port: expected a whole number"
     ));
     assert!(found[2].contains("invalid YAML"), "{found:#?}");
-    assert_eq!(found[3], "in.yaml:15:7: error: kind: unknown kind\n  help: did you mean \"HTTPRoute\"?");
+    assert_eq!(
+        found[3],
+        "in.yaml:15:7: error: kind: unknown kind\n  help: did you mean \"HTTPRoute\"?"
+    );
     assert!(
         found[4].starts_with("in.yaml:30:15: error: HTTPRoute default/web: spec.hostnames[0]: not a valid hostname")
     );
@@ -92,22 +100,35 @@ fn diagnostics_hold_no_secret_and_no_control_character() {
         "apiVersion: v1\nkind: Secret\nmetadata: {name: s}\ndata: {tls.key: hunter2!, pin: 31337}\n\"\\e[2J\\nx\": 1\n",
     )
     .concat();
-    assert!(found.contains("data.tls.key: not valid base64") && found.contains("unknown field"), "{found}");
-    assert!(!found.contains("hunter2") && !found.contains("31337") && !found.contains('\x1b'), "{found}");
+    assert!(
+        found.contains("data.tls.key: not valid base64") && found.contains("unknown field"),
+        "{found}"
+    );
+    assert!(
+        !found.contains("hunter2") && !found.contains("31337") && !found.contains('\x1b'),
+        "{found}"
+    );
 }
 
 #[test]
 fn input_past_a_limit_is_refused() {
-    let laughs: String =
-        (1..40).map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1)).collect();
+    let laughs: String = (1..40)
+        .map(|level| format!("l{level}: &l{level} [*l{0}, *l{0}, *l{0}]\n", level - 1))
+        .collect();
     assert!(errors(&format!("l0: &l0 lol\n{laughs}"))[0].contains("aliases expand"));
     assert!(errors(&"- ".repeat(100_000))[0].contains("levels deep"));
     assert_eq!(errors(&"[".repeat(100_000)).len(), 1);
     assert!(errors("&a [*a]")[0].contains("alias"));
 
     let file = tempfile::NamedTempFile::new().unwrap();
-    file.as_file().set_len(portico_manifest::MAX_FILE_BYTES as u64 + 1).unwrap();
-    assert!(Manifests::new(vec![file.path().into()]).reload().diagnostics[0].message.contains("larger than"));
+    file.as_file()
+        .set_len(portico_manifest::MAX_FILE_BYTES as u64 + 1)
+        .unwrap();
+    assert!(
+        Manifests::new(vec![file.path().into()]).reload().diagnostics[0]
+            .message
+            .contains("larger than")
+    );
 }
 
 #[test]
@@ -118,7 +139,11 @@ fn mangled_input_never_panics() {
         let mut bytes = Vec::from(if rng.bool() { ROUTE } else { JSON });
         for _ in 0..rng.u8(1..4) {
             let at = rng.usize(..bytes.len());
-            bytes[at] = if rng.bool() { rng.u8(..) } else { *rng.choice(b"[]{}:-&*!|>'\"%#\n\t ?,<").unwrap() };
+            bytes[at] = if rng.bool() {
+                rng.u8(..)
+            } else {
+                *rng.choice(b"[]{}:-&*!|>'\"%#\n\t ?,<").unwrap()
+            };
         }
         refused += usize::from(!read(bytes).diagnostics.is_empty());
     }
@@ -132,15 +157,25 @@ fn a_mistake_loses_nothing() {
     let mut write = |text: String| {
         fs::write(folder.path().join("a.yaml"), text).unwrap();
         let reload = manifests.reload();
-        let changes: Vec<_> =
-            reload.changes.iter().map(|(key, document)| format!("{} {}", key.name.name, document.is_some())).collect();
+        let changes: Vec<_> = reload
+            .changes
+            .iter()
+            .map(|(key, document)| format!("{} {}", key.name.name, document.is_some()))
+            .collect();
         (changes.join(", "), reload.diagnostics.len())
     };
     let other = ROUTE.replace("name: web\nspec", "name: other\nspec");
-    assert_eq!(write(format!("{ROUTE}---\n{other}")), ("other true, web true".into(), 0));
+    assert_eq!(
+        write(format!("{ROUTE}---\n{other}")),
+        ("other true, web true".into(), 0)
+    );
     assert_eq!(write(format!("{ROUTE}---\nkind: [")), (String::new(), 1));
     assert_eq!(
-        write(format!("{}---\n{}", ROUTE.replace("80", "0"), other.replace("80", "81"))),
+        write(format!(
+            "{}---\n{}",
+            ROUTE.replace("80", "0"),
+            other.replace("80", "81")
+        )),
         ("other true".into(), 1)
     );
     assert_eq!(write(other.replace("80", "81")), ("web false".into(), 0));
@@ -154,7 +189,9 @@ fn the_later_of_two_definitions_wins_with_a_warning() {
     }
     std::os::unix::fs::symlink(".", folder.path().join("loop")).unwrap();
     let reload = Manifests::new(vec![folder.path().into()]).reload();
-    let [warning] = &reload.diagnostics[..] else { panic!("{:?}", reload.diagnostics) };
+    let [warning] = &reload.diagnostics[..] else {
+        panic!("{:?}", reload.diagnostics)
+    };
     assert!(
         warning.severity == Severity::Warning
             && warning.place.file.ends_with("b.yml")

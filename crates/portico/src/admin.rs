@@ -37,7 +37,11 @@ pub struct Admin {
 
 impl Admin {
     pub async fn start(address: Option<SocketAddr>, registry: Registry) -> anyhow::Result<Arc<Self>> {
-        let admin = Arc::new(Self { registry, is_ready: false.into(), resources: watch::Sender::new(None) });
+        let admin = Arc::new(Self {
+            registry,
+            is_ready: false.into(),
+            resources: watch::Sender::new(None),
+        });
         if let Some(address) = address {
             let listener = match TcpListener::bind(address).await {
                 // The host has no IPv6.
@@ -74,8 +78,9 @@ impl Admin {
             tokio::spawn(async move {
                 let service =
                     service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.respond(&request, peer))));
-                let connection =
-                    http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+                let connection = http1::Builder::new()
+                    .keep_alive(false)
+                    .serve_connection(TokioIo::new(stream), service);
                 let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
                 drop(permit);
             });
@@ -94,7 +99,11 @@ impl Admin {
             "/metrics" => {
                 let mut text = String::new();
                 let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-                (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", text)
+                (
+                    StatusCode::OK,
+                    "application/openmetrics-text; version=1.0.0; charset=utf-8",
+                    text,
+                )
             }
             // A request that came through a route has a loopback peer too.
             "/config"
@@ -107,7 +116,9 @@ impl Admin {
         };
         let mut response = Response::new(body);
         *response.status_mut() = status;
-        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
+        response
+            .headers_mut()
+            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
         response
     }
 

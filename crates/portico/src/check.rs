@@ -40,27 +40,43 @@ pub fn run(args: Args) -> ExitCode {
     let reload = manifests.reload();
     reload.diagnostics.iter().for_each(complain);
     let mut translator = Translator::new(Settings {
-        mode: Mode::Files { class: args.class, shared_ports: false },
+        mode: Mode::Files {
+            class: args.class,
+            shared_ports: false,
+        },
         mesh: true,
         ..Settings::default()
     });
     for (key, document) in reload.changes {
         translator.set(key, document.map(|document| document.object.clone()));
     }
-    let Output { statuses, resources, .. } = translator.take_output();
+    let Output {
+        statuses, resources, ..
+    } = translator.take_output();
     drop(translator);
     warn_of_dead_rules(resources, &manifests);
-    let documents = manifests.objects().values().filter(|document| document.key.kind.has_status());
-    let objects: Vec<_> =
-        documents.map(|document| (&**document, statuses.get(&document.key).and_then(Option::as_deref))).collect();
-    let problems = objects.iter().filter(|(_, status)| status.is_some_and(report::has_problem)).count();
+    let documents = manifests
+        .objects()
+        .values()
+        .filter(|document| document.key.kind.has_status());
+    let objects: Vec<_> = documents
+        .map(|document| (&**document, statuses.get(&document.key).and_then(Option::as_deref)))
+        .collect();
+    let problems = objects
+        .iter()
+        .filter(|(_, status)| status.is_some_and(report::has_problem))
+        .count();
 
     let mut output = BufWriter::new(std::io::stdout().lock());
     let _ = match args.output {
         Format::Text => print_text(&mut output, &objects, problems, &manifests),
         Format::Json => print_json(&mut output, &objects),
     };
-    ExitCode::from(if manifests.has_errors() { 2 } else { u8::from(problems > 0) })
+    ExitCode::from(if manifests.has_errors() {
+        2
+    } else {
+        u8::from(problems > 0)
+    })
 }
 
 fn warn_of_dead_rules(resources: BTreeMap<Key, Option<Resource>>, manifests: &Manifests) {
@@ -68,7 +84,9 @@ fn warn_of_dead_rules(resources: BTreeMap<Key, Option<Resource>>, manifests: &Ma
         .into_iter()
         .filter_map(|(key, resource)| Some((key, resource.filter(|one| matches!(one, Resource::Route(_)))?)));
     for (rule, cause) in Inspector::new(routes).iter().flat_map(Inspector::dead_rules) {
-        let Some(document) = manifests.objects().get(&portico_inspect::object_of(&rule.route)) else { continue };
+        let Some(document) = manifests.objects().get(&portico_inspect::object_of(&rule.route)) else {
+            continue;
+        };
         complain(Diagnostic {
             place: document.place.clone(),
             severity: Severity::Warning,
@@ -89,11 +107,17 @@ fn print_text(
         writeln!(
             output,
             "{}",
-            status.map_or_else(|| report::describe_unserved(document), |status| report::describe(document, status))
+            status.map_or_else(
+                || report::describe_unserved(document),
+                |status| report::describe(document, status)
+            )
         )?;
     }
     match (manifests.has_errors(), objects.len(), problems) {
-        (true, ..) => writeln!(output, "The manifests have errors. Objects with errors are left out of the status."),
+        (true, ..) => writeln!(
+            output,
+            "The manifests have errors. Objects with errors are left out of the status."
+        ),
         _ if manifests.objects().is_empty() => writeln!(output, "No Gateway API objects were found."),
         (_, _, 0) => writeln!(output, "Nothing to fix."),
         (_, all, _) => writeln!(output, "Problems in {problems} of {all} objects."),

@@ -37,7 +37,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         tokio::spawn(echo(name, listener));
     }
     let parsed = portico_manifest::parse(Path::new("demo.yaml"), manifests.as_bytes());
-    let objects = parsed.documents.into_iter().map(|document| (document.key.clone(), Some(document.into()))).collect();
+    let objects = parsed
+        .documents
+        .into_iter()
+        .map(|document| (document.key.clone(), Some(document.into())))
+        .collect();
     let url = format!("http://{}", SocketAddr::new(args.serving.bind, args.port));
     let suggest = || {
         say(format_args!(
@@ -76,9 +80,10 @@ async fn echo(name: &'static str, listener: TcpListener) {
                 .collect();
             let seen = json!({"backend": name, "method": request.method().as_str(), "path": request.uri().to_string(), "headers": headers});
             let mut response = Response::new(format!("{seen:#}\n"));
-            response
-                .headers_mut()
-                .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
+            response.headers_mut().insert(
+                http::header::CONTENT_TYPE,
+                http::HeaderValue::from_static("application/json"),
+            );
             Ok::<_, Infallible>(response)
         });
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));

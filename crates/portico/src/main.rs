@@ -26,7 +26,13 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     /// One of error, warn, info and debug.
-    #[arg(long, global = true, env = "PORTICO_LOG", default_value = "info", value_name = "LEVEL")]
+    #[arg(
+        long,
+        global = true,
+        env = "PORTICO_LOG",
+        default_value = "info",
+        value_name = "LEVEL"
+    )]
     log_level: tracing::Level,
 }
 

@@ -43,8 +43,13 @@ fn only_ours(level: Level) -> Targets {
 /// A GatewayPolicy's level takes the place of the flag's.
 pub fn follow_log_level(proxy: &Proxy) {
     if let Some((handle, flag)) = LOG_FILTER.get() {
-        let wanted =
-            only_ours(proxy.process_settings().log_level.and_then(|level| level.parse().ok()).unwrap_or(*flag));
+        let wanted = only_ours(
+            proxy
+                .process_settings()
+                .log_level
+                .and_then(|level| level.parse().ok())
+                .unwrap_or(*flag),
+        );
         if handle.clone_current().as_ref() != Some(&wanted) {
             let _ = handle.reload(wanted);
         }
@@ -54,12 +59,19 @@ pub fn follow_log_level(proxy: &Proxy) {
 /// Returns how long to keep accepting: as a GatewayPolicy says, or else `delay`.
 pub async fn begin_drain(proxy: &Proxy, delay: Duration) -> Duration {
     proxy.begin_drain().await;
-    proxy.process_settings().drain_delay_ms.map_or(delay, Duration::from_millis)
+    proxy
+        .process_settings()
+        .drain_delay_ms
+        .map_or(delay, Duration::from_millis)
 }
 
 /// Runs a command on the main thread. Its tasks get `workers` more, so that long work there does not hold them up.
 pub fn block_on<T>(workers: usize, command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let mut builder = if workers == 0 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let mut builder = if workers == 0 {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
     let runtime = builder.worker_threads(workers.max(1)).enable_all().build()?;
     let outcome = runtime.block_on(command);
     runtime.shutdown_background();
@@ -71,14 +83,21 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn threads(given: Option<NonZeroUsize>) -> NonZeroUsize {
-    given.unwrap_or_else(|| std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN).min(DEFAULT_MAX_THREADS))
+    given.unwrap_or_else(|| {
+        std::thread::available_parallelism()
+            .unwrap_or(NonZeroUsize::MIN)
+            .min(DEFAULT_MAX_THREADS)
+    })
 }
 
 pub struct Signals([Signal; 2]);
 
 impl Signals {
     pub fn listen() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ]))
     }
 
     pub async fn next(&mut self) {
@@ -91,7 +110,12 @@ impl Signals {
 
     /// Finishes the work in progress, unless another signal says not to.
     pub fn stop(&mut self, proxy: &Proxy, timeout: Duration) -> impl Future<Output = ()> + use<'_> {
-        let stopped = proxy.stop(proxy.process_settings().drain_timeout_ms.map_or(timeout, Duration::from_millis));
+        let stopped = proxy.stop(
+            proxy
+                .process_settings()
+                .drain_timeout_ms
+                .map_or(timeout, Duration::from_millis),
+        );
         async move {
             tokio::select! {
                 is_clean = stopped => if !is_clean {

@@ -58,11 +58,17 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut signals, mut registry) = (Signals::listen()?, Registry::with_prefix("portico_proxy"));
-    let options =
-        portico_proxy::Options { bind: args.bind, threads: process::threads(args.threads), capture: args.capture_port };
+    let options = portico_proxy::Options {
+        bind: args.bind,
+        threads: process::threads(args.threads),
+        capture: args.capture_port,
+    };
     let proxy = Mutex::new(Proxy::start(&options, &mut registry)?);
-    let (gates, (report, demand), (directives, directed)) =
-        (proxy.lock().await.gates(), watch::channel(Vec::new()), watch::channel(Vec::new()));
+    let (gates, (report, demand), (directives, directed)) = (
+        proxy.lock().await.gates(),
+        watch::channel(Vec::new()),
+        watch::channel(Vec::new()),
+    );
     tokio::spawn(async move { gates.exchange(directed, report).await });
     let options = ClientOptions {
         controller: args.controller,
@@ -88,7 +94,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             let is_on_it =
                 |resource: &Resource| matches!(resource, Resource::Listener(l) if l.protocol.port(l.port) == port);
             unopened.extend(
-                proxy.resources().iter().filter(|(_, resource)| is_on_it(resource)).map(|(key, _)| key.clone()),
+                proxy
+                    .resources()
+                    .iter()
+                    .filter(|(_, resource)| is_on_it(resource))
+                    .map(|(key, _)| key.clone()),
             );
         }
         unopened

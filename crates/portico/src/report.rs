@@ -24,11 +24,19 @@ pub fn describe(document: &Document, status: &Status) -> String {
         return format!("ok       {}", document.key);
     }
     let mut text = format!("problem  {} ({})", document.key, printable(&document.place.to_string()));
-    for (place, condition) in status.conditions().into_iter().filter(|(_, condition)| condition.is_problem()) {
-        let (separator, value) =
-            (if place.is_empty() { "" } else { ": " }, if condition.status { "True" } else { "False" });
-        let line =
-            format!("{place}{separator}{:?}={value} {:?}: {}", condition.kind, condition.reason, condition.message);
+    for (place, condition) in status
+        .conditions()
+        .into_iter()
+        .filter(|(_, condition)| condition.is_problem())
+    {
+        let (separator, value) = (
+            if place.is_empty() { "" } else { ": " },
+            if condition.status { "True" } else { "False" },
+        );
+        let line = format!(
+            "{place}{separator}{:?}={value} {:?}: {}",
+            condition.kind, condition.reason, condition.message
+        );
         text += &format!("\n         {}", printable(&line));
     }
     text

@@ -93,9 +93,16 @@ pub async fn serve(
 ) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::listen()?;
     let mut registry = Registry::with_prefix("portico_proxy");
-    let options = Options { bind: Some(serving.bind), threads: process::threads(serving.threads), capture: None };
+    let options = Options {
+        bind: Some(serving.bind),
+        threads: process::threads(serving.threads),
+        capture: None,
+    };
     let settings = Settings {
-        mode: Mode::Files { class, shared_ports: true },
+        mode: Mode::Files {
+            class,
+            shared_ports: true,
+        },
         reserved_port: serving.admin.map(|admin| admin.port()),
         ..Settings::default()
     };
@@ -153,7 +160,11 @@ struct FileGateway {
 impl FileGateway {
     /// An access log has standard output to itself.
     fn say(&self, line: impl std::fmt::Display) {
-        if self.proxy.process_settings().access_log.is_some() { complain(line) } else { say(line) }
+        if self.proxy.process_settings().access_log.is_some() {
+            complain(line)
+        } else {
+            say(line)
+        }
     }
 
     async fn apply(&mut self, changes: Changes) {
@@ -162,7 +173,8 @@ impl FileGateway {
         }
         let (is_first, mut edited) = (self.documents.is_empty(), Vec::new());
         for (key, document) in changes {
-            self.translator.set(key.clone(), document.as_ref().map(|document| document.object.clone()));
+            self.translator
+                .set(key.clone(), document.as_ref().map(|document| document.object.clone()));
             match document {
                 Some(document) => self.documents.insert(key.clone(), document),
                 None => self.documents.remove(&key),
@@ -176,7 +188,9 @@ impl FileGateway {
 
         for (key, status) in &output.statuses {
             let was_troubled = self.troubled.remove(key);
-            let Some((document, status)) = self.documents.get(key).zip(status.as_ref()) else { continue };
+            let Some((document, status)) = self.documents.get(key).zip(status.as_ref()) else {
+                continue;
+            };
             if report::has_problem(status) {
                 self.troubled.insert(key.clone());
             }
@@ -202,8 +216,15 @@ impl FileGateway {
     }
 
     fn report_ports(&mut self, failures: &BTreeMap<Port, std::io::Error>) {
-        let ports: BTreeMap<_, _> = self.proxy.ports().map(|port| (port, !failures.contains_key(&port))).collect();
-        for (port, _) in ports.iter().filter(|(port, is_open)| self.ports.get(port) != Some(is_open)) {
+        let ports: BTreeMap<_, _> = self
+            .proxy
+            .ports()
+            .map(|port| (port, !failures.contains_key(&port)))
+            .collect();
+        for (port, _) in ports
+            .iter()
+            .filter(|(port, is_open)| self.ports.get(port) != Some(is_open))
+        {
             let address = format!("{} ({:?})", SocketAddr::new(self.bind, port.number), port.transport).to_uppercase();
             match failures.get(port) {
                 Some(error) => complain(format_args!("error: cannot listen on {address}: {error}")),

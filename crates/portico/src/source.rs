@@ -18,12 +18,27 @@ pub fn read(paths: Vec<PathBuf>) -> Result<World> {
         return Ok(world(&survey(None)?, None));
     }
     let manifests = files(paths)?;
-    let items = manifests
-        .objects()
-        .iter()
-        .map(|(key, document)| (key.clone(), Item { object: document.object.clone(), status: None }));
-    let mode = Mode::Files { class: None, shared_ports: false };
-    Ok(World::new(Settings { mode, mesh: true, ..Settings::default() }, items.collect()))
+    let items = manifests.objects().iter().map(|(key, document)| {
+        (
+            key.clone(),
+            Item {
+                object: document.object.clone(),
+                status: None,
+            },
+        )
+    });
+    let mode = Mode::Files {
+        class: None,
+        shared_ports: false,
+    };
+    Ok(World::new(
+        Settings {
+            mode,
+            mesh: true,
+            ..Settings::default()
+        },
+        items.collect(),
+    ))
 }
 
 /// The cluster as it is, and as it would be.
@@ -41,7 +56,10 @@ fn files(paths: Vec<PathBuf>) -> Result<Manifests> {
 }
 
 fn documents(manifests: Option<&Manifests>) -> impl Iterator<Item = &Document> {
-    manifests.into_iter().flat_map(|manifests| manifests.objects().values()).map(AsRef::as_ref)
+    manifests
+        .into_iter()
+        .flat_map(|manifests| manifests.objects().values())
+        .map(AsRef::as_ref)
 }
 
 fn survey(more: Option<&Manifests>) -> Result<Survey> {
@@ -49,26 +67,49 @@ fn survey(more: Option<&Manifests>) -> Result<Survey> {
         let mut survey = Survey::take()
             .await
             .map_err(|cause| anyhow!("{cause}\n  help: name files or folders to read those instead"))?;
-        survey.read_referenced(documents(more).map(|document| (document.key.clone(), document.object.clone()))).await;
-        survey.warnings.iter().for_each(|warning| complain(format_args!("warning: {}", printable(warning))));
+        survey
+            .read_referenced(documents(more).map(|document| (document.key.clone(), document.object.clone())))
+            .await;
+        survey
+            .warnings
+            .iter()
+            .for_each(|warning| complain(format_args!("warning: {}", printable(warning))));
         Ok(survey)
     })
 }
 
 fn world(survey: &Survey, applied: Option<&Manifests>) -> World {
     let item = |kind, json: &Value| {
-        Some(Item { object: Object::decode(kind, json).ok()?, status: Some(json["status"].clone()) })
+        Some(Item {
+            object: Object::decode(kind, json).ok()?,
+            status: Some(json["status"].clone()),
+        })
     };
-    let mut items: BTreeMap<_, _> =
-        survey.objects.iter().filter_map(|(key, json)| Some((key.clone(), item(key.kind, json)?))).collect();
+    let mut items: BTreeMap<_, _> = survey
+        .objects
+        .iter()
+        .filter_map(|(key, json)| Some((key.clone(), item(key.kind, json)?)))
+        .collect();
     let newest = json!({"creationTimestamp": jiff::Timestamp::now().strftime("%FT%TZ").to_string()});
     for Document { key, object, json, .. } in documents(applied) {
         // Its age decides conflicts, and applying it does not change that.
-        let aged = json.as_ref().and_then(|json| serde_json::from_str::<Value>(json).ok()).and_then(|json| {
-            let metadata = survey.objects.get(key).map_or(&newest, |existing| &existing["metadata"]);
-            Object::decode(key.kind, &json!({"metadata": metadata, "spec": json["spec"]})).ok()
-        });
-        items.insert(key.clone(), Item { object: aged.unwrap_or_else(|| object.clone()), status: None });
+        let aged = json
+            .as_ref()
+            .and_then(|json| serde_json::from_str::<Value>(json).ok())
+            .and_then(|json| {
+                let metadata = survey
+                    .objects
+                    .get(key)
+                    .map_or(&newest, |existing| &existing["metadata"]);
+                Object::decode(key.kind, &json!({"metadata": metadata, "spec": json["spec"]})).ok()
+            });
+        items.insert(
+            key.clone(),
+            Item {
+                object: aged.unwrap_or_else(|| object.clone()),
+                status: None,
+            },
+        );
     }
     World::new(survey.settings.clone(), items)
 }

@@ -69,12 +69,16 @@ enum TreeFormat {
 }
 
 fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let parsed = text.split_once(':').and_then(|(name, value)| name.parse().ok().zip(value.trim().parse().ok()));
+    let parsed = text
+        .split_once(':')
+        .and_then(|(name, value)| name.parse().ok().zip(value.trim().parse().ok()));
     parsed.ok_or("write it like 'name: value'")
 }
 
 fn style() -> Style {
-    Style { is_colourful: std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() }
+    Style {
+        is_colourful: std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
+    }
 }
 
 pub fn explain(args: ExplainArgs) -> Result<ExitCode> {

@@ -29,12 +29,21 @@ fn parse_route(text: &str) -> Result<(Kind, String), &'static str> {
     // `kubectl -o name` adds the group.
     let given = given.split('.').next().unwrap_or(given);
     let is_named = |kind: &Kind| {
-        kind.is_route() && [kind.name(), kind.plural()].iter().any(|known| known.eq_ignore_ascii_case(given))
+        kind.is_route()
+            && [kind.name(), kind.plural()]
+                .iter()
+                .any(|known| known.eq_ignore_ascii_case(given))
     };
     Ok((Kind::ALL.into_iter().find(is_named).ok_or(advice)?, name.to_owned()))
 }
 
-pub async fn run(Args { route: (kind, name), namespace, timeout }: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(
+    Args {
+        route: (kind, name),
+        namespace,
+        timeout,
+    }: Args,
+) -> anyhow::Result<ExitCode> {
     match portico_controller::wait_until_live(kind, namespace, &name, timeout).await {
         Ok(()) => say(format_args!("{kind} {name} is live")),
         Err(error @ WaitError::TimedOut(_)) => {

@@ -59,7 +59,9 @@ pub(crate) struct Accepted {
 }
 
 fn dispatch(worker: &Rc<Worker>, port: Port, stream: TcpStream, peer: SocketAddr) {
-    let Some((family, settings)) = worker.snapshot().port(port) else { return };
+    let Some((family, settings)) = worker.snapshot().port(port) else {
+        return;
+    };
     let Ok(seat) = settings.seats.clone().map(Semaphore::try_acquire_owned).transpose() else {
         return worker.counters.connections_refused.increment();
     };
@@ -90,7 +92,11 @@ async fn connection(mut accepted: Accepted, family: Family, mut stream: TcpStrea
             return Box::pin(capture::serve(accepted, stream)).await;
         }
         Family::Http => Opened::Http(Stream::Left(stream), None),
-        Family::Opaque => Opened::Bytes { stream: Stream::Left(stream), server_name: String::new(), hello: None },
+        Family::Opaque => Opened::Bytes {
+            stream: Stream::Left(stream),
+            server_name: String::new(),
+            hello: None,
+        },
         Family::Tls => match Box::pin(timeout(patience, tls::accept(&accepted.worker, accepted.port, stream))).await {
             Ok(Ok(opened)) => opened,
             Ok(Err(error)) => {
@@ -102,8 +108,10 @@ async fn connection(mut accepted: Accepted, family: Family, mut stream: TcpStrea
     };
     match opened {
         Opened::Http(stream, session) => http::serve(accepted, (stream, BytesMut::new()), session).await,
-        Opened::Bytes { stream, server_name, hello } => {
-            Box::pin(relay::serve(accepted, server_name, stream, hello)).await
-        }
+        Opened::Bytes {
+            stream,
+            server_name,
+            hello,
+        } => Box::pin(relay::serve(accepted, server_name, stream, hello)).await,
     }
 }

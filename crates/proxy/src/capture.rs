@@ -17,7 +17,11 @@ pub(crate) async fn serve(mut accepted: Accepted, mut client: TcpStream) {
     let Some(destination) = original_destination(&client) else {
         return accepted.worker.counters.connections_refused.increment();
     };
-    let needs_sniffing = accepted.worker.snapshot().frontend(destination).map(|listener| listener.needs_sniffing);
+    let needs_sniffing = accepted
+        .worker
+        .snapshot()
+        .frontend(destination)
+        .map(|listener| listener.needs_sniffing);
     let (mut start, mut server) = (BytesMut::new(), None);
     let connect = || upstream::connect(&accepted.worker, destination, None, limits::CONNECT_TIMEOUT);
     let is_http = match needs_sniffing {
@@ -50,7 +54,12 @@ pub(crate) async fn serve(mut accepted: Accepted, mut client: TcpStream) {
     };
     match server {
         Ok(server) => {
-            relay::run((Stream::Left(client), start.freeze()), (server, Bytes::new()), limits::PASSTHROUGH_IDLE).await
+            relay::run(
+                (Stream::Left(client), start.freeze()),
+                (server, Bytes::new()),
+                limits::PASSTHROUGH_IDLE,
+            )
+            .await
         }
         Err(error) => {
             accepted.worker.report(error, accepted.peer.ip());
@@ -63,7 +72,11 @@ pub(crate) async fn serve(mut accepted: Accepted, mut client: TcpStream) {
 /// `None` for a connection that was not redirected: serving it would make a loop, or a relay for other pods.
 fn original_destination(stream: &TcpStream) -> Option<SocketAddr> {
     let (socket, local) = (SockRef::from(stream), stream.local_addr().ok()?.ip().to_canonical());
-    let original = if local.is_ipv4() { socket.original_dst_v4() } else { socket.original_dst_v6() };
+    let original = if local.is_ipv4() {
+        socket.original_dst_v4()
+    } else {
+        socket.original_dst_v6()
+    };
     let original = original.ok()?.as_socket()?;
     (local.is_loopback() && !original.ip().is_loopback()).then(|| SocketAddr::new(original.ip(), original.port()))
 }
@@ -88,13 +101,19 @@ pub(crate) fn is_request_line(start: &[u8]) -> Option<bool> {
     let mut parts = line.unwrap_or(start).splitn(3, |byte| *byte == b' ');
     let (method, target) = (parts.next()?, parts.next().unwrap_or_default());
     if method.len() > 32
-        || !method.iter().all(|byte| byte.is_ascii_uppercase() || matches!(byte, b'-' | b'_'))
+        || !method
+            .iter()
+            .all(|byte| byte.is_ascii_uppercase() || matches!(byte, b'-' | b'_'))
         || target.iter().any(u8::is_ascii_control)
     {
         return Some(false);
     }
     match line {
-        Some(_) => Some(parts.next().is_some_and(|version| matches!(version, b"HTTP/1.0" | b"HTTP/1.1" | b"HTTP/2.0"))),
+        Some(_) => Some(
+            parts
+                .next()
+                .is_some_and(|version| matches!(version, b"HTTP/1.0" | b"HTTP/1.1" | b"HTTP/2.0")),
+        ),
         None => (start.len() > limits::HEADER_BYTES).then_some(true),
     }
 }
@@ -105,10 +124,21 @@ mod tests {
 
     #[test]
     fn only_a_whole_request_line_is_http() {
-        for http in ["GET /a?b HTTP/1.1\r\nhost", "PRI * HTTP/2.0\r\n\r\nSM", "M-SEARCH * HTTP/1.0\n"] {
+        for http in [
+            "GET /a?b HTTP/1.1\r\nhost",
+            "PRI * HTTP/2.0\r\n\r\nSM",
+            "M-SEARCH * HTTP/1.0\n",
+        ] {
             assert_eq!(is_request_line(http.as_bytes()), Some(true), "{http}");
         }
-        for other in ["\x16\x03\x01", "*1\r\n$4", "GET key\r\n", "get key", "SSH-2.0-x", "OPTIONS * RTSP/1.0\r\n"] {
+        for other in [
+            "\x16\x03\x01",
+            "*1\r\n$4",
+            "GET key\r\n",
+            "get key",
+            "SSH-2.0-x",
+            "OPTIONS * RTSP/1.0\r\n",
+        ] {
             assert_eq!(is_request_line(other.as_bytes()), Some(false), "{other}");
         }
         for partial in ["", "GE", "GET /a HTTP/1.1\r"] {

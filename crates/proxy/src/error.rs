@@ -78,7 +78,10 @@ errors! {
 impl Error {
     /// Whether no backend can have acted, so that any request may be sent again.
     pub fn is_unprocessed(self) -> bool {
-        matches!(self, Error::ConnectFailed | Error::ConnectTimeout | Error::BackendTls | Error::BackendRefused)
+        matches!(
+            self,
+            Error::ConnectFailed | Error::ConnectTimeout | Error::BackendTls | Error::BackendRefused
+        )
     }
 
     /// Whether the endpoint is to blame. A timeout may only mean a slow request, and both sides close idle connections.

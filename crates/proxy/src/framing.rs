@@ -22,7 +22,10 @@ pub(crate) struct Malformed;
 
 impl Framing {
     pub fn is_done(&self) -> bool {
-        matches!(self, Framing::Length(0) | Framing::Chunked(Chunked { state: State::Done, .. }))
+        matches!(
+            self,
+            Framing::Length(0) | Framing::Chunked(Chunked { state: State::Done, .. })
+        )
     }
 
     /// Says what the start of `input` is.
@@ -37,9 +40,11 @@ impl Framing {
     /// The trailer section with its closing empty line, once, if the body is done and had any fields.
     pub fn take_trailers(&mut self) -> Option<Vec<u8>> {
         match self {
-            Framing::Chunked(Chunked { state: State::Done, trailers, .. }) if !trailers.is_empty() => {
-                Some([&std::mem::take(trailers), &b"\r\n"[..]].concat())
-            }
+            Framing::Chunked(Chunked {
+                state: State::Done,
+                trailers,
+                ..
+            }) if !trailers.is_empty() => Some([&std::mem::take(trailers), &b"\r\n"[..]].concat()),
             _ => None,
         }
     }
@@ -89,7 +94,10 @@ impl Chunked {
             return Ok(step);
         }
         let mut count = 0;
-        while let Some(byte) = input.get(count).filter(|_| !matches!(self.state, State::Data | State::Done)) {
+        while let Some(byte) = input
+            .get(count)
+            .filter(|_| !matches!(self.state, State::Data | State::Done))
+        {
             self.state = self.next(*byte)?;
             count += 1;
             self.overhead += 1;
@@ -155,7 +163,10 @@ mod tests {
     fn chunks_decode_however_they_are_split() {
         let wire = b"3;x=\"y\"\r\nabc\r\n00A \r\n0123456789\r\n0\r\nsum: 1\r\n\r\nNEXT";
         for piece in 1..wire.len() {
-            assert_eq!(decode(wire, piece), Ok((b"abc0123456789".into(), b"sum: 1\r\n\r\n".into(), 4)));
+            assert_eq!(
+                decode(wire, piece),
+                Ok((b"abc0123456789".into(), b"sum: 1\r\n\r\n".into(), 4))
+            );
         }
     }
 

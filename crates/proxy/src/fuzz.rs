@@ -18,16 +18,27 @@ use crate::{
 
 /// A backend's bytes mean the same however they are split.
 pub fn response(input: &[u8], piece: usize) {
-    assert_eq!(read_response(input, input.len().max(1)), read_response(input, piece.max(1)));
+    assert_eq!(
+        read_response(input, input.len().max(1)),
+        read_response(input, piece.max(1))
+    );
 }
 
 fn read_response(input: &[u8], piece: usize) -> Option<(HeaderMap, Vec<u8>, Option<HeaderMap>)> {
     let ends = (piece..input.len()).step_by(piece).chain([input.len()]);
     let (parsed, length) = ends.into_iter().find_map(|end| {
         let mut start = Bytes::copy_from_slice(&input[..end]);
-        head::parse(&mut start, false).transpose().map(|parsed| (parsed, end - start.len()))
+        head::parse(&mut start, false)
+            .transpose()
+            .map(|parsed| (parsed, end - start.len()))
     })?;
-    let (head::Head { response, mut framing, .. }, mut rest, mut body) = (parsed.ok()?, &input[length..], Vec::new());
+    let (
+        head::Head {
+            response, mut framing, ..
+        },
+        mut rest,
+        mut body,
+    ) = (parsed.ok()?, &input[length..], Vec::new());
     assert!(
         !response.headers().contains_key(TRANSFER_ENCODING)
             && response.headers().get_all(CONTENT_LENGTH).iter().count() < 2
@@ -39,7 +50,10 @@ fn read_response(input: &[u8], piece: usize) -> Option<(HeaderMap, Vec<u8>, Opti
         body.extend(if step == Step::Data(count) { &rest[..count] } else { &[] });
         rest.advance(count);
     }
-    let trailers = Framing::take_trailers(&mut framing).map(|section| head::trailers(&section)).transpose().ok()?;
+    let trailers = Framing::take_trailers(&mut framing)
+        .map(|section| head::trailers(&section))
+        .transpose()
+        .ok()?;
     Some((response.into_parts().0.headers, body, trailers))
 }
 
@@ -48,13 +62,26 @@ pub fn request(input: &[u8], piece: usize) -> Option<http::request::Parts> {
     capture::is_request_line(input);
     let mut slots = [httparse::EMPTY_HEADER; 100];
     let mut parsed = httparse::Request::new(&mut slots);
-    let httparse::Status::Complete(length) = parsed.parse(input).ok()? else { return None };
-    let mut head = http::Request::builder().method(parsed.method?).uri(parsed.path?).body(()).ok()?.into_parts().0;
+    let httparse::Status::Complete(length) = parsed.parse(input).ok()? else {
+        return None;
+    };
+    let mut head = http::Request::builder()
+        .method(parsed.method?)
+        .uri(parsed.path?)
+        .body(())
+        .ok()?
+        .into_parts()
+        .0;
     for field in parsed.headers {
-        head.headers
-            .append(HeaderName::from_bytes(field.name.as_bytes()).ok()?, HeaderValue::from_bytes(field.value).ok()?);
+        head.headers.append(
+            HeaderName::from_bytes(field.name.as_bytes()).ok()?,
+            HeaderValue::from_bytes(field.value).ok()?,
+        );
     }
-    let declared = head.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
+    let declared = head
+        .headers
+        .get(CONTENT_LENGTH)
+        .and_then(|value| value.to_str().ok()?.parse().ok());
     let body = (!head.headers.contains_key(TRANSFER_ENCODING)).then_some(declared.unwrap_or(0));
     let follow = |piece: usize| {
         let mut heads = Heads::default();
@@ -68,8 +95,20 @@ pub fn request(input: &[u8], piece: usize) -> Option<http::request::Parts> {
     let followed = follow(input.len());
     assert_eq!(followed, follow(piece.max(1)));
     assert!(followed.is_err() || body.is_some() || !head.headers.contains_key(CONTENT_LENGTH));
-    let url = ir::policy::Url { backend: "".into(), authority: "".into(), path: "".into() };
-    Span::begin(&head.headers, &ir::Tracing { url, service_name: "".into(), sample_one_in: 1, follows_caller: true });
+    let url = ir::policy::Url {
+        backend: "".into(),
+        authority: "".into(),
+        path: "".into(),
+    };
+    Span::begin(
+        &head.headers,
+        &ir::Tracing {
+            url,
+            service_name: "".into(),
+            sample_one_in: 1,
+            follows_caller: true,
+        },
+    );
     let session = ir::Session {
         carrier: ir::SessionCarrier::SessionCookie,
         name: "s".into(),

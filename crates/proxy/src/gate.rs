@@ -61,7 +61,10 @@ impl Gates {
             if all.len() == all.capacity() {
                 all.retain(|_, gate| gate.strong_count() > 0);
             }
-            let gate = Arc::new(Gate { urgent: self.urgent.clone(), ..Gate::default() });
+            let gate = Arc::new(Gate {
+                urgent: self.urgent.clone(),
+                ..Gate::default()
+            });
             all.insert(workload.clone(), Arc::downgrade(&gate));
             self.urgent.notify_one();
             gate
@@ -70,7 +73,9 @@ impl Gates {
 
     /// Call it once every thread has the new endpoints.
     pub(crate) fn release(&self, workloads: &[Name]) {
-        workloads.iter().for_each(|workload| self.get(workload).room.notify_waiters());
+        workloads
+            .iter()
+            .for_each(|workload| self.get(workload).room.notify_waiters());
     }
 
     /// Follows the scaler's directives and reports to it, until either channel closes.
@@ -90,7 +95,10 @@ impl Gates {
                     .and_then(Weak::upgrade)
                     .inspect(|gate| gate.follow(directive.proxies, is_parked));
             }
-            let mut report: Vec<_> = all.iter().filter_map(|(name, gate)| gate.upgrade()?.demand(name)).collect();
+            let mut report: Vec<_> = all
+                .iter()
+                .filter_map(|(name, gate)| gate.upgrade()?.demand(name))
+                .collect();
             report.sort_by(|a, b| a.workload.cmp(&b.workload));
             demand.send_if_modified(|known| std::mem::replace(known, report) != *known);
         }
@@ -99,19 +107,28 @@ impl Gates {
 
 impl Gate {
     fn line(&self, backend: Id) -> Arc<tokio::sync::Mutex<()>> {
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner).get(backend, Default::default)
+        self.lines
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(backend, Default::default)
     }
 
     fn follow(&self, counted: u32, is_parked: bool) {
-        let (mut counted_at, known) =
-            (self.counted_at.lock().unwrap_or_else(PoisonError::into_inner), self.proxies.load(SeqCst));
+        let (mut counted_at, known) = (
+            self.counted_at.lock().unwrap_or_else(PoisonError::into_inner),
+            self.proxies.load(SeqCst),
+        );
         let proxies = if counted < known && counted_at.is_some_and(|at| at.elapsed() < RECONNECTING) {
             known
         } else {
             *counted_at = Some(Instant::now());
             counted
         };
-        if (self.proxies.swap(proxies, SeqCst), self.is_parked.swap(is_parked, SeqCst)) != (proxies, is_parked) {
+        if (
+            self.proxies.swap(proxies, SeqCst),
+            self.is_parked.swap(is_parked, SeqCst),
+        ) != (proxies, is_parked)
+        {
             self.room.notify_waiters();
         }
     }
@@ -120,12 +137,21 @@ impl Gate {
     fn demand(&self, workload: &Name) -> Option<Demand> {
         let (is_parked, now) = (self.is_parked.load(SeqCst), self.requests.load(SeqCst));
         let requests = self.peak.swap(now, SeqCst).max(now);
-        (requests > 0 || is_parked).then(|| Demand { workload: workload.clone(), requests, is_parked })
+        (requests > 0 || is_parked).then(|| Demand {
+            workload: workload.clone(),
+            requests,
+            is_parked,
+        })
     }
 
     pub fn enter(self: &Arc<Self>) -> Ticket {
         self.peak.fetch_max(self.requests.fetch_add(1, SeqCst) + 1, SeqCst);
-        Ticket { gate: self.clone(), seat: None, since: Instant::now(), refused: Vec::new() }
+        Ticket {
+            gate: self.clone(),
+            seat: None,
+            since: Instant::now(),
+            refused: Vec::new(),
+        }
     }
 }
 
@@ -157,7 +183,9 @@ impl Ticket {
         let (gate, mut place) = (self.gate.clone(), None);
         loop {
             backend = worker.snapshot().backend(backend.id).cloned().unwrap_or(backend);
-            let Some(scaling) = &backend.settings().scaling else { return Ok((backend, None)) };
+            let Some(scaling) = &backend.settings().scaling else {
+                return Ok((backend, None));
+            };
             let expiry = self.since + Duration::from_millis(scaling.start_timeout_ms);
             let (limit, error) = deadline
                 .filter(|at| *at < expiry)
@@ -167,13 +195,19 @@ impl Ticket {
             }
             let room = gate.room.notified();
             // Those that wait already go first.
-            if let Some(address) =
-                (place.is_some() || gate.held.load(SeqCst) == 0).then(|| self.sit(worker, &backend, pinned)).flatten()
+            if let Some(address) = (place.is_some() || gate.held.load(SeqCst) == 0)
+                .then(|| self.sit(worker, &backend, pinned))
+                .flatten()
             {
                 return Ok((backend, address));
             }
             if place.is_some() {
-                let pause_ends = self.refused.iter().map(|(_, until)| *until).min().unwrap_or(Instant::now() + REPORTS);
+                let pause_ends = self
+                    .refused
+                    .iter()
+                    .map(|(_, until)| *until)
+                    .min()
+                    .unwrap_or(Instant::now() + REPORTS);
                 let _ = timeout_at(limit.min(pause_ends), room).await;
                 continue;
             }
@@ -184,7 +218,12 @@ impl Ticket {
             if earlier == 0 && (backend.spec.endpoints.addresses.is_empty() || gate.is_parked.load(SeqCst)) {
                 gate.urgent.notify_one();
             }
-            place = Some((held, timeout_at(limit, gate.line(backend.id).lock_owned()).await.map_err(|_| error)?));
+            place = Some((
+                held,
+                timeout_at(limit, gate.line(backend.id).lock_owned())
+                    .await
+                    .map_err(|_| error)?,
+            ));
         }
     }
 
@@ -192,14 +231,25 @@ impl Ticket {
     fn sit(&mut self, worker: &Worker, backend: &Backend, pinned: Option<SocketAddr>) -> Option<Option<SocketAddr>> {
         self.refused.retain(|(_, until)| Instant::now() < *until);
         let endpoints = &backend.spec.endpoints;
-        let failing = worker.upstreams.verdicts.borrow().get(&backend.id).cloned().unwrap_or_default();
+        let failing = worker
+            .upstreams
+            .verdicts
+            .borrow()
+            .get(&backend.id)
+            .cloned()
+            .unwrap_or_default();
         let is_usable = |address: &SocketAddr| {
             !failing.contains(address) && !self.refused.iter().any(|(refused, _)| refused == address)
         };
         if self.gate.is_parked.load(SeqCst) {
             return None;
         }
-        let Some(cap) = backend.settings().scaling.as_ref()?.max_concurrency.filter(|_| endpoints.names.is_empty())
+        let Some(cap) = backend
+            .settings()
+            .scaling
+            .as_ref()?
+            .max_concurrency
+            .filter(|_| endpoints.names.is_empty())
         else {
             return (endpoints.addresses.iter().any(is_usable)
                 || (!endpoints.names.is_empty() && self.refused.is_empty()))
@@ -214,7 +264,10 @@ impl Ticket {
                 .filter(|(address, taken)| is_usable(address) && taken.load(SeqCst) < share);
             let (address, taken) =
                 free.min_by_key(|(address, taken)| (Some(**address) != pinned, taken.load(SeqCst)))?;
-            if taken.fetch_update(SeqCst, SeqCst, |count| (count < share).then_some(count + 1)).is_ok() {
+            if taken
+                .fetch_update(SeqCst, SeqCst, |count| (count < share).then_some(count + 1))
+                .is_ok()
+            {
                 self.seat = Some(taken.clone());
                 return Some(Some(*address));
             }
@@ -232,11 +285,17 @@ impl Ticket {
             .iter()
             .chain([&unnamed])
             .filter(|one| address.is_none_or(|address| address == **one));
-        self.refused.extend(all.map(|address| (*address, Instant::now() + PAUSE)));
+        self.refused
+            .extend(all.map(|address| (*address, Instant::now() + PAUSE)));
     }
 
     fn leave_seat(&mut self) {
-        if self.seat.take().inspect(|taken| _ = taken.fetch_sub(1, SeqCst)).is_some() && self.gate.held.load(SeqCst) > 0
+        if self
+            .seat
+            .take()
+            .inspect(|taken| _ = taken.fetch_sub(1, SeqCst))
+            .is_some()
+            && self.gate.held.load(SeqCst) > 0
         {
             self.gate.room.notify_waiters();
         }

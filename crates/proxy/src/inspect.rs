@@ -74,22 +74,36 @@ impl fmt::Display for Contender {
 
 impl From<Error> for Fate {
     fn from(error: Error) -> Self {
-        Self::Failed { status: error.status(), reason: error.reason() }
+        Self::Failed {
+            status: error.status(),
+            reason: error.reason(),
+        }
     }
 }
 
 impl Fate {
     pub(crate) fn of(backend: &Backend, request: Option<Parts>) -> Self {
         let is_empty = backend.addresses.is_empty() && backend.query.is_none() && backend.gate.is_none();
-        if is_empty { Error::NoEndpoints.into() } else { Self::Forwarded(request.map(Box::new)) }
+        if is_empty {
+            Error::NoEndpoints.into()
+        } else {
+            Self::Forwarded(request.map(Box::new))
+        }
     }
 }
 
 impl Inspector {
     pub fn new(resources: impl IntoIterator<Item = (Key, Resource)>) -> Result<Self, rustls::Error> {
-        let snapshot =
-            Builder::new(None)?.apply(resources.into_iter().map(|(key, resource)| (key, Some(resource))).collect());
-        Ok(Self { snapshot, worker: Rc::default() })
+        let snapshot = Builder::new(None)?.apply(
+            resources
+                .into_iter()
+                .map(|(key, resource)| (key, Some(resource)))
+                .collect(),
+        );
+        Ok(Self {
+            snapshot,
+            worker: Rc::default(),
+        })
     }
 
     /// The rules that no request can reach, each with the cause.
@@ -98,14 +112,31 @@ impl Inspector {
     }
 
     /// Checks that need a server, a credential or a count are taken to pass. Finding the rivals reads every route.
-    pub fn preview(&self, Probe { port, is_secure, host, client, head }: &Probe, with_rivals: bool) -> Preview {
+    pub fn preview(
+        &self,
+        Probe {
+            port,
+            is_secure,
+            host,
+            client,
+            head,
+        }: &Probe,
+        with_rivals: bool,
+    ) -> Preview {
         let (snapshot, mut preview) = (&self.snapshot, Preview::default());
-        let Some((family, settings)) = snapshot.port(*port) else { return preview };
+        let Some((family, settings)) = snapshot.port(*port) else {
+            return preview;
+        };
         let mut note = |listener: &Listener, host: &str, head: &Parts, rule: Option<&Rule>| {
             preview.listener = Some(listener.key.clone());
-            preview.rule =
-                rule.and_then(|rule| rule.origin.as_ref()).map(|origin| (origin.route.key.clone(), origin.index));
-            preview.contenders = if with_rivals { snapshot.contest(listener, host, head) } else { Vec::new() };
+            preview.rule = rule
+                .and_then(|rule| rule.origin.as_ref())
+                .map(|origin| (origin.route.key.clone(), origin.index));
+            preview.contenders = if with_rivals {
+                snapshot.contest(listener, host, head)
+            } else {
+                Vec::new()
+            };
         };
         let server_name = if family == ir::Family::Opaque { "" } else { host };
         let listener = snapshot.listener(*port, server_name);
@@ -137,6 +168,9 @@ impl Inspector {
                 })
             }
         };
-        Preview { fates: fates.unwrap_or_else(|error| vec![error.into()]), ..preview }
+        Preview {
+            fates: fates.unwrap_or_else(|error| vec![error.into()]),
+            ..preview
+        }
     }
 }

@@ -73,10 +73,18 @@ impl Proxy {
         let workers = (0..options.threads.get())
             .map(|index| Handle::spawn((index, options.threads.get()), Arc::clone(&verdicts)))
             .collect::<io::Result<Vec<_>>>()?;
-        registry.register_collector(Box::new(metrics::Totals(workers.iter().map(Handle::counters).collect())));
+        registry.register_collector(Box::new(metrics::Totals(
+            workers.iter().map(Handle::counters).collect(),
+        )));
         let builder = Builder::new(options.capture).map_err(io::Error::other)?;
         registry.register_collector(Box::new(builder.route_counters.clone()));
-        Ok(Self { bind: options.bind, builder, published: Arc::default(), bound: BTreeSet::new(), workers })
+        Ok(Self {
+            bind: options.bind,
+            builder,
+            published: Arc::default(),
+            bound: BTreeSet::new(),
+            workers,
+        })
     }
 
     /// Returns once every thread serves the new config. A port that could not be opened is tried again by the next call.
@@ -89,17 +97,32 @@ impl Proxy {
         self.bound.retain(|port| snapshot.family(*port).is_some());
         let mut opened: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
         let mut failures = BTreeMap::new();
-        for port in snapshot.ports().filter(|port| !self.bound.contains(port)).collect::<Vec<_>>() {
+        for port in snapshot
+            .ports()
+            .filter(|port| !self.bound.contains(port))
+            .collect::<Vec<_>>()
+        {
             match socket::bind(self.bind, port, self.workers.len()) {
                 Ok(sockets) => {
                     self.bound.insert(port);
-                    opened.iter_mut().zip(sockets).for_each(|(opened, socket)| opened.push((port, socket)));
+                    opened
+                        .iter_mut()
+                        .zip(sockets)
+                        .for_each(|(opened, socket)| opened.push((port, socket)));
                 }
                 Err(error) => drop(failures.insert(port, error)),
             }
         }
-        let commands = opened.into_iter().map(|opened| Command::Serve(snapshot.clone(), opened));
-        futures::future::join_all(self.workers.iter().zip(commands).map(|(worker, command)| worker.run(command))).await;
+        let commands = opened
+            .into_iter()
+            .map(|opened| Command::Serve(snapshot.clone(), opened));
+        futures::future::join_all(
+            self.workers
+                .iter()
+                .zip(commands)
+                .map(|(worker, command)| worker.run(command)),
+        )
+        .await;
         self.builder.gates.release(&touched);
         // The old snapshot was held until now, so that this thread is the one to free it.
         self.published = snapshot;
@@ -113,13 +136,16 @@ impl Proxy {
 
     /// Of several Gateways, the first to set a field decides it.
     pub fn process_settings(&self) -> ir::Gateway {
-        self.builder.gateways().cloned().fold(ir::Gateway::default(), |first, next| ir::Gateway {
-            drain_delay_ms: first.drain_delay_ms.or(next.drain_delay_ms),
-            drain_timeout_ms: first.drain_timeout_ms.or(next.drain_timeout_ms),
-            log_level: first.log_level.or(next.log_level),
-            access_log: first.access_log.or(next.access_log),
-            tracing: first.tracing.or(next.tracing),
-        })
+        self.builder
+            .gateways()
+            .cloned()
+            .fold(ir::Gateway::default(), |first, next| ir::Gateway {
+                drain_delay_ms: first.drain_delay_ms.or(next.drain_delay_ms),
+                drain_timeout_ms: first.drain_timeout_ms.or(next.drain_timeout_ms),
+                log_level: first.log_level.or(next.log_level),
+                access_log: first.access_log.or(next.access_log),
+                tracing: first.tracing.or(next.tracing),
+            })
     }
 
     pub fn gates(&self) -> Arc<Gates> {

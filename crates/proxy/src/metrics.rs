@@ -68,7 +68,11 @@ impl Counters {
     pub fn responded(&self, status: http::StatusCode, time: Duration) {
         let micros = time.as_micros() as u64;
         self.responses[usize::from(status.as_u16() / 100).min(5)].increment();
-        self.response_times[BUCKETS.iter().take_while(|bound| u64::from(**bound) * 1000 < micros).count()].increment();
+        self.response_times[BUCKETS
+            .iter()
+            .take_while(|bound| u64::from(**bound) * 1000 < micros)
+            .count()]
+        .increment();
         self.response_micros.add(micros);
     }
 }
@@ -92,17 +96,30 @@ impl Collector for Totals {
                 .encode_family(&[("class", format!("{class}xx"))])?
                 .encode_counter::<NoLabelSet, _, u64>(&total, None)?;
         }
-        let mut family =
-            encoder.encode_descriptor("errors", "Requests and connections that the proxy failed", None, counter)?;
+        let mut family = encoder.encode_descriptor(
+            "errors",
+            "Requests and connections that the proxy failed",
+            None,
+            counter,
+        )?;
         for error in Error::ALL {
             let total = self.sum(|counters| &counters.errors[*error as usize]);
-            family.encode_family(&[("reason", error.reason())])?.encode_counter::<NoLabelSet, _, u64>(&total, None)?;
+            family
+                .encode_family(&[("reason", error.reason())])?
+                .encode_counter::<NoLabelSet, _, u64>(&total, None)?;
         }
-        let bounds = BUCKETS.iter().map(|millis| f64::from(*millis) / 1000.0).chain([f64::MAX]);
-        let buckets: Vec<_> =
-            bounds.enumerate().map(|(at, bound)| (bound, self.sum(|c| &c.response_times[at]))).collect();
-        let (seconds, count) =
-            (self.sum(|c| &c.response_micros) as f64 / 1e6, buckets.iter().map(|(_, count)| count).sum());
+        let bounds = BUCKETS
+            .iter()
+            .map(|millis| f64::from(*millis) / 1000.0)
+            .chain([f64::MAX]);
+        let buckets: Vec<_> = bounds
+            .enumerate()
+            .map(|(at, bound)| (bound, self.sum(|c| &c.response_times[at])))
+            .collect();
+        let (seconds, count) = (
+            self.sum(|c| &c.response_micros) as f64 / 1e6,
+            buckets.iter().map(|(_, count)| count).sum(),
+        );
         encoder
             .encode_descriptor(
                 "response_seconds",
@@ -117,10 +134,22 @@ impl Collector for Totals {
                 "Lines that found no room, because their reader was behind",
                 self.sum(|c| &c.log_lines_dropped),
             ),
-            ("spans_dropped", "Spans that did not reach the collector", self.sum(|c| &c.spans_dropped)),
+            (
+                "spans_dropped",
+                "Spans that did not reach the collector",
+                self.sum(|c| &c.spans_dropped),
+            ),
             ("retries", "Attempts after a request's first", self.sum(|c| &c.retries)),
-            ("mirrors_dropped", "Mirrored requests that were not completed", self.sum(|c| &c.mirrors_dropped)),
-            ("handshakes_failed", "Clients dropped before TLS was set up", self.sum(|c| &c.handshakes_failed)),
+            (
+                "mirrors_dropped",
+                "Mirrored requests that were not completed",
+                self.sum(|c| &c.mirrors_dropped),
+            ),
+            (
+                "handshakes_failed",
+                "Clients dropped before TLS was set up",
+                self.sum(|c| &c.handshakes_failed),
+            ),
             (
                 "connections_refused",
                 "Clients past the limit, or with no valid PROXY header",
@@ -131,9 +160,15 @@ impl Collector for Totals {
                 "Requests that the rate limit store did not judge",
                 self.sum(|c| &c.store_failures),
             ),
-            ("backend_connections", "Connections opened to backends", self.sum(|c| &c.backend_connections)),
+            (
+                "backend_connections",
+                "Connections opened to backends",
+                self.sum(|c| &c.backend_connections),
+            ),
         ] {
-            encoder.encode_descriptor(name, help, None, counter)?.encode_counter::<NoLabelSet, _, u64>(&total, None)?;
+            encoder
+                .encode_descriptor(name, help, None, counter)?
+                .encode_counter::<NoLabelSet, _, u64>(&total, None)?;
         }
         let open = self.sum(|counters| &counters.open_connections) as i64;
         encoder

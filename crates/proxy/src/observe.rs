@@ -96,7 +96,10 @@ fn text(bytes: &[u8]) -> String {
 
 impl Record {
     pub fn of_connection(worker: &Rc<Worker>, client: IpAddr, port: u16, host: &[u8]) -> Option<Box<Self>> {
-        let (observers, began) = (worker.snapshot().observers.clone()?, (SystemTime::now(), Instant::now()));
+        let (observers, began) = (
+            worker.snapshot().observers.clone()?,
+            (SystemTime::now(), Instant::now()),
+        );
         Some(Box::new(Self {
             worker: worker.clone(),
             observers,
@@ -119,10 +122,9 @@ impl Record {
     ) -> Option<Box<Self>> {
         let mut record = Self::of_connection(worker, client, port, b"")?;
         let header = |name| head.headers.get(name).map_or(&[][..], HeaderValue::as_bytes);
-        record.host =
-            text(head.uri.authority().map_or(header(HOST), |authority| {
-                authority.as_str().rsplit('@').next().unwrap_or_default().as_bytes()
-            }));
+        record.host = text(head.uri.authority().map_or(header(HOST), |authority| {
+            authority.as_str().rsplit('@').next().unwrap_or_default().as_bytes()
+        }));
         let is_id = |id: &&HeaderValue| (1..=128).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic);
         let id = head
             .headers
@@ -137,7 +139,11 @@ impl Record {
             version: head.version,
             user_agent: text(header(USER_AGENT)),
             id,
-            span: record.observers.tracer.as_ref().map(|(tracing, _)| Span::begin(&head.headers, tracing)),
+            span: record
+                .observers
+                .tracer
+                .as_ref()
+                .map(|(tracing, _)| Span::begin(&head.headers, tracing)),
             response: None,
             bytes: 0,
         });
@@ -178,7 +184,11 @@ impl Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        if self.observers.log.is_some_and(|format| !access_log::write(self, format)) {
+        if self
+            .observers
+            .log
+            .is_some_and(|format| !access_log::write(self, format))
+        {
             self.worker.counters.log_lines_dropped.increment();
         }
         self.worker.exporter.add(self);

@@ -26,7 +26,10 @@ pub(crate) async fn read(stream: &mut TcpStream) -> io::Result<Option<SocketAddr
         header.truncate(start + count);
         stream.read_exact(&mut header[start..]).await?;
     }
-    let config = ParseConfig { include_tlvs: false, ..ParseConfig::default() };
+    let config = ParseConfig {
+        include_tlvs: false,
+        ..ParseConfig::default()
+    };
     let (parsed, _) = ProxyHeader::parse(&header, config).map_err(|_| io::ErrorKind::InvalidData)?;
     Ok(parsed
         .proxied_address()

@@ -58,7 +58,11 @@ pub fn install(ranges: &[IpNet], port: u16, exempt_uid: u32) -> io::Result<()> {
         (NEW_TABLE, CREATE, table.clone()),
         (DELETE_TABLE, 0, table.clone()),
         (NEW_TABLE, CREATE, table.clone()),
-        (NEW_CHAIN, CREATE, [table, attribute(3, CHAIN), hook, attribute(7, b"nat\0")].concat()),
+        (
+            NEW_CHAIN,
+            CREATE,
+            [table, attribute(3, CHAIN), hook, attribute(7, b"nat\0")].concat(),
+        ),
         rule(&[meta(META_UID), equals(&exempt_uid.to_ne_bytes()), leave]),
     ];
     changes.extend(ranges.iter().map(|range| redirection(range, port)));
@@ -70,8 +74,18 @@ type Change = (u16, u16, Vec<u8>);
 
 fn redirection(range: &IpNet, port: u16) -> Change {
     let (family, offset, network, mask): (_, _, Vec<u8>, Vec<u8>) = match range {
-        IpNet::V4(v4) => (FAMILY_IPV4, 16, v4.network().octets().into(), v4.netmask().octets().into()),
-        IpNet::V6(v6) => (FAMILY_IPV6, 24, v6.network().octets().into(), v6.netmask().octets().into()),
+        IpNet::V4(v4) => (
+            FAMILY_IPV4,
+            16,
+            v4.network().octets().into(),
+            v4.netmask().octets().into(),
+        ),
+        IpNet::V6(v6) => (
+            FAMILY_IPV6,
+            24,
+            v6.network().octets().into(),
+            v6.netmask().octets().into(),
+        ),
     };
     let (length, zeros) = (mask.len() as u32, vec![0; mask.len()]);
     rule(&[
@@ -79,10 +93,24 @@ fn redirection(range: &IpNet, port: u16) -> Change {
         equals(&[TCP]),
         meta(META_FAMILY),
         equals(&[family]),
-        expression("payload", &[number(1, REGISTER), number(2, NETWORK_HEADER), number(3, offset), number(4, length)]),
+        expression(
+            "payload",
+            &[
+                number(1, REGISTER),
+                number(2, NETWORK_HEADER),
+                number(3, offset),
+                number(4, length),
+            ],
+        ),
         expression(
             "bitwise",
-            &[number(1, REGISTER), number(2, REGISTER), number(3, length), data(4, &mask), data(5, &zeros)],
+            &[
+                number(1, REGISTER),
+                number(2, REGISTER),
+                number(3, length),
+                data(4, &mask),
+                data(5, &zeros),
+            ],
         ),
         equals(&network),
         expression("immediate", &[number(1, REGISTER), data(2, &port.to_be_bytes())]),
@@ -91,7 +119,11 @@ fn redirection(range: &IpNet, port: u16) -> Change {
 }
 
 fn rule(expressions: &[Vec<u8>]) -> Change {
-    (NEW_RULE, CREATE | APPEND, [attribute(1, TABLE), attribute(2, CHAIN), nested(4, expressions)].concat())
+    (
+        NEW_RULE,
+        CREATE | APPEND,
+        [attribute(1, TABLE), attribute(2, CHAIN), nested(4, expressions)].concat(),
+    )
 }
 
 fn meta(key: u32) -> Vec<u8> {
@@ -126,7 +158,13 @@ fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
 
 fn message(kind: u16, flags: u16, attributes: &[u8]) -> Vec<u8> {
     let (length, family) = (20 + attributes.len() as u32, [FAMILY_INET, 0]);
-    let header = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &(REQUEST | flags).to_ne_bytes(), &[0; 8]].concat();
+    let header = [
+        &length.to_ne_bytes()[..],
+        &kind.to_ne_bytes(),
+        &(REQUEST | flags).to_ne_bytes(),
+        &[0; 8],
+    ]
+    .concat();
     [&header[..], &family, &NFTABLES.to_be_bytes(), attributes].concat()
 }
 
@@ -134,7 +172,11 @@ fn commit(changes: &[Change]) -> io::Result<()> {
     let socket = rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::NETFILTER))?;
     sockopt::set_socket_timeout(&socket, sockopt::Timeout::Recv, Some(Duration::from_secs(10)))?;
     let mut batch = message(BATCH_BEGIN, 0, &[]);
-    batch.extend(changes.iter().flat_map(|(kind, flags, attributes)| message(*kind, flags | ACK, attributes)));
+    batch.extend(
+        changes
+            .iter()
+            .flat_map(|(kind, flags, attributes)| message(*kind, flags | ACK, attributes)),
+    );
     batch.extend(message(BATCH_END, 0, &[]));
     rustix::net::send(&socket, &batch, SendFlags::empty())?;
     // Each answer is a header of 16 bytes, and then zero or a negative errno.

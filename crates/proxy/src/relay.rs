@@ -34,11 +34,20 @@ thread_local! {
 
 /// `hello` is the start of a TLS connection that is passed through.
 pub(crate) async fn serve(accepted: Accepted, server_name: String, client: Stream, hello: Option<Bytes>) {
-    let mut record =
-        Record::of_connection(&accepted.worker, accepted.peer.ip(), accepted.port.number, server_name.as_bytes());
+    let mut record = Record::of_connection(
+        &accepted.worker,
+        accepted.peer.ip(),
+        accepted.port.number,
+        server_name.as_bytes(),
+    );
     match Box::pin(connect(&accepted, &server_name, hello.is_some(), record.as_deref_mut())).await {
         Ok((backend, _lease)) => {
-            run((client, hello.unwrap_or_default()), (backend, Bytes::new()), limits::STREAM_IDLE).await
+            run(
+                (client, hello.unwrap_or_default()),
+                (backend, Bytes::new()),
+                limits::STREAM_IDLE,
+            )
+            .await
         }
         Err(error) => {
             record.iter_mut().for_each(|record| record.error = Some(error));
@@ -87,13 +96,20 @@ async fn dial(
     trail: Option<&Trail>,
 ) -> Result<(Stream, Lease), Error> {
     let (worker, client) = (&accepted.worker, accepted.peer.ip());
-    let (addresses, hash) = (worker.upstreams.addresses(backend).await, upstream::hash(backend, None, Some(client)));
+    let (addresses, hash) = (
+        worker.upstreams.addresses(backend).await,
+        upstream::hash(backend, None, Some(client)),
+    );
     let patience = backend.connect_timeout(connect_ms);
     let addresses = if only.is_some() { only.as_slice() } else { &addresses };
     let mut tried = Vec::new();
     loop {
         let turn = backend.wait_for_turn(None).await?;
-        let lease = worker.upstreams.pick(backend, addresses, &tried, hash).ok_or(Error::NoEndpoints)?.holding(turn);
+        let lease = worker
+            .upstreams
+            .pick(backend, addresses, &tried, hash)
+            .ok_or(Error::NoEndpoints)?
+            .holding(turn);
         trail.inspect(|trail| trail.attempt(lease.address()));
         let tls = backend.tls.as_deref().filter(|_| !is_encrypted);
         match upstream::connect(worker, lease.address(), tls, patience).await {
@@ -114,11 +130,22 @@ async fn dial(
 
 /// Each side comes with what has been read from it already. Closing one direction leaves the other open.
 pub(crate) async fn run(client: (Stream, Bytes), backend: (Stream, Bytes), idle: Duration) {
-    let [(mut client, mut up), (mut backend, mut down)] =
-        [client, backend].map(|(stream, unsent)| (stream, Flow { unsent, state: State::Open, has_moved: false }));
+    let [(mut client, mut up), (mut backend, mut down)] = [client, backend].map(|(stream, unsent)| {
+        (
+            stream,
+            Flow {
+                unsent,
+                state: State::Open,
+                has_moved: false,
+            },
+        )
+    });
     let (mut alarm, mut since) = (Alarm::default(), roughly_now());
     poll_fn(|cx| {
-        match (up.poll(cx, &mut client, &mut backend), down.poll(cx, &mut backend, &mut client)) {
+        match (
+            up.poll(cx, &mut client, &mut backend),
+            down.poll(cx, &mut backend, &mut client),
+        ) {
             (Poll::Ready(_), Poll::Ready(_)) | (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => {
                 return Poll::Ready(());
             }
@@ -150,7 +177,10 @@ impl Flow {
             if !self.unsent.is_empty() {
                 let count = ready!(poll_send(cx, to, &self.unsent))?;
                 (self.unsent, self.has_moved) = (self.unsent.slice(count..), true);
-            } else if SPACE.with_borrow_mut(|space| self.poll_pass(cx, from, to, space))?.is_pending() {
+            } else if SPACE
+                .with_borrow_mut(|space| self.poll_pass(cx, from, to, space))?
+                .is_pending()
+            {
                 ready!(Pin::new(to).poll_flush(cx))?;
                 return Poll::Pending;
             }
@@ -171,13 +201,22 @@ impl Flow {
     ) -> Poll<io::Result<()>> {
         let mut buffer = ReadBuf::new(space);
         // Many TLS peers half-close without a close_notify.
-        ready!(Pin::new(from).poll_read(cx, &mut buffer))
-            .or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(()) } else { Err(error) })?;
+        ready!(Pin::new(from).poll_read(cx, &mut buffer)).or_else(|error| {
+            if error.kind() == io::ErrorKind::UnexpectedEof {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })?;
         self.has_moved = true;
         match buffer.filled() {
             [] => self.state = State::Closing,
             data => {
-                let count = if let Poll::Ready(count) = poll_send(cx, to, data)? { count } else { 0 };
+                let count = if let Poll::Ready(count) = poll_send(cx, to, data)? {
+                    count
+                } else {
+                    0
+                };
                 self.unsent = Bytes::copy_from_slice(&data[count..]);
             }
         }
@@ -187,5 +226,9 @@ impl Flow {
 
 fn poll_send(cx: &mut Context<'_>, to: &mut Stream, data: &[u8]) -> Poll<io::Result<usize>> {
     let count = ready!(Pin::new(to).poll_write(cx, data))?;
-    Poll::Ready(if count == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(count) })
+    Poll::Ready(if count == 0 {
+        Err(io::ErrorKind::WriteZero.into())
+    } else {
+        Ok(count)
+    })
 }

@@ -88,7 +88,9 @@ impl Snapshot {
     }
 
     pub fn port(&self, port: Port) -> Option<(Family, Arc<PortSettings>)> {
-        self.ports.get(&port).map(|(family, settings, _)| (*family, settings.clone()))
+        self.ports
+            .get(&port)
+            .map(|(family, settings, _)| (*family, settings.clone()))
     }
 
     pub fn checked_backends(&self) -> impl Iterator<Item = Id> {
@@ -141,9 +143,12 @@ impl Snapshot {
 
     /// With what its match took of the path.
     pub fn route(&self, listener: &Listener, host: &str, request: &http::request::Parts) -> Option<(&Arc<Rule>, &str)> {
-        self.routes.find(listener.id, (host, self.owner(listener, host)), request.uri.path(), |matcher| {
-            matcher.mismatch(request).is_none()
-        })
+        self.routes.find(
+            listener.id,
+            (host, self.owner(listener, host)),
+            request.uri.path(),
+            |matcher| matcher.mismatch(request).is_none(),
+        )
     }
 
     /// Every match on the port whose hostname covers the host.
@@ -153,7 +158,8 @@ impl Snapshot {
                 .values()
                 .any(|other| other.id == id && other.port == listener.port && hostname::covers(&other.hostname, host))
         };
-        self.routes.contest((listener.id, is_on_port), (host, self.owner(listener, host)), request)
+        self.routes
+            .contest((listener.id, is_on_port), (host, self.owner(listener, host)), request)
     }
 
     pub fn dead_rules(&self) -> Vec<(Contender, String)> {
@@ -164,7 +170,12 @@ impl Snapshot {
     pub fn stream_rule(&self, port: Port, server_name: &str) -> Option<&Arc<Rule>> {
         let listener = self.listener(port, server_name)?;
         self.routes
-            .find(listener.id, (server_name, self.owner(listener, server_name)), "/", |_| true)
+            .find(
+                listener.id,
+                (server_name, self.owner(listener, server_name)),
+                "/",
+                |_| true,
+            )
             .map(|(rule, _)| rule)
     }
 
@@ -175,16 +186,24 @@ impl Snapshot {
         server_name: &str,
         client: IpAddr,
     ) -> Result<(&Listener, &Arc<Rule>), Error> {
-        let (listener, rule) =
-            self.listener(port, server_name).zip(self.stream_rule(port, server_name)).ok_or(Error::NoRoute)?;
+        let (listener, rule) = self
+            .listener(port, server_name)
+            .zip(self.stream_rule(port, server_name))
+            .ok_or(Error::NoRoute)?;
         if listener.settings.is_broken {
             return Err(Error::InvalidPolicy);
         }
-        listener.policies.iter().chain(&rule.policies).try_for_each(|id| self.policy(*id)?.admit_address(client))?;
+        listener
+            .policies
+            .iter()
+            .chain(&rule.policies)
+            .try_for_each(|id| self.policy(*id)?.admit_address(client))?;
         Ok((listener, rule))
     }
 
     pub fn choose_backend(&self, rule: &Rule) -> Result<&Arc<Backend>, Error> {
-        rule.choose().and_then(|chosen| self.backend(chosen.backend?)).ok_or(Error::InvalidRule)
+        rule.choose()
+            .and_then(|chosen| self.backend(chosen.backend?))
+            .ok_or(Error::InvalidRule)
     }
 }

@@ -11,13 +11,19 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 /// Finds peers that vanished, within about two minutes.
-pub(crate) const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(45)).with_interval(Duration::from_secs(10));
+pub(crate) const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(45))
+    .with_interval(Duration::from_secs(10));
 
 pub(crate) fn bind(address: Option<IpAddr>, port: Port, count: usize) -> io::Result<Vec<Socket>> {
     let has_ipv6 = || Socket::new(Domain::IPV6, Type::STREAM, None).is_ok();
-    let address =
-        address.unwrap_or_else(|| if has_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() });
+    let address = address.unwrap_or_else(|| {
+        if has_ipv6() {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        }
+    });
     let address = SocketAddr::new(address, port.number);
     // Sharing a port would hide that another process has it already.
     let exclusive = open(address, port.transport, false)?;
@@ -30,7 +36,11 @@ pub(crate) fn bind(address: Option<IpAddr>, port: Port, count: usize) -> io::Res
 
 fn open(address: SocketAddr, transport: Transport, shared: bool) -> io::Result<Socket> {
     let is_tcp = transport == Transport::Tcp;
-    let socket = Socket::new(Domain::for_address(address), if is_tcp { Type::STREAM } else { Type::DGRAM }, None)?;
+    let socket = Socket::new(
+        Domain::for_address(address),
+        if is_tcp { Type::STREAM } else { Type::DGRAM },
+        None,
+    )?;
     socket.set_nonblocking(true)?;
     socket.set_reuse_port(shared)?;
     socket.set_reuse_address(is_tcp)?;

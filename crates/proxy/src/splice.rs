@@ -44,7 +44,12 @@ impl Pipes {
     fn make(&self) -> io::Result<Pipe> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         fcntl_setpipe_size(&writer, limits::PIPE_BYTES)?;
-        Ok(Pipe { reader, writer, held: 0, _open: self.open.clone() })
+        Ok(Pipe {
+            reader,
+            writer,
+            held: 0,
+            _open: self.open.clone(),
+        })
     }
 
     /// One that still holds bytes is closed, or they would reach another client.
@@ -88,7 +93,11 @@ fn poll_io(
     call: impl Fn() -> rustix::io::Result<usize>,
 ) -> Poll<io::Result<usize>> {
     loop {
-        ready!(if interest.is_readable() { socket.poll_read_ready(cx) } else { socket.poll_write_ready(cx) })?;
+        ready!(if interest.is_readable() {
+            socket.poll_read_ready(cx)
+        } else {
+            socket.poll_write_ready(cx)
+        })?;
         match socket.try_io(interest, || Ok(call()?)) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             outcome => return Poll::Ready(outcome),

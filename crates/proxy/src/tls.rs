@@ -37,13 +37,18 @@ fn root_store(roots: &[ir::Der]) -> Arc<RootCertStore> {
 }
 
 fn subject_alt_names(der: &[u8]) -> Vec<ir::SubjectAltName> {
-    let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else { return Vec::new() };
+    let Ok((_, certificate)) = x509_parser::parse_x509_certificate(der) else {
+        return Vec::new();
+    };
     let extension = certificate.subject_alternative_name().ok().flatten();
-    let names = extension.iter().flat_map(|extension| &extension.value.general_names).filter_map(|name| match name {
-        GeneralName::DNSName(name) => Some(ir::SubjectAltName::Dns(name.to_ascii_lowercase().into())),
-        GeneralName::URI(uri) => Some(ir::SubjectAltName::Uri((*uri).into())),
-        _ => None,
-    });
+    let names = extension
+        .iter()
+        .flat_map(|extension| &extension.value.general_names)
+        .filter_map(|name| match name {
+            GeneralName::DNSName(name) => Some(ir::SubjectAltName::Dns(name.to_ascii_lowercase().into())),
+            GeneralName::URI(uri) => Some(ir::SubjectAltName::Uri((*uri).into())),
+            _ => None,
+        });
     names.collect()
 }
 

@@ -54,7 +54,11 @@ struct Session {
 
 impl Sessions {
     fn end(&mut self, number: u64) {
-        if let Some(session) = self.by_age.remove(&number).and_then(|client| self.by_client.remove(&client)) {
+        if let Some(session) = self
+            .by_age
+            .remove(&number)
+            .and_then(|client| self.by_client.remove(&client))
+        {
             session.ended.notify_one();
         }
     }
@@ -73,7 +77,11 @@ pub(crate) async fn serve(
     mut stop: oneshot::Receiver<()>,
 ) -> io::Result<()> {
     let replies = RefCell::new(vec![0; MAX_DATAGRAM]);
-    let listener = Rc::new(Listener { socket: UdpSocket::from_std(socket)?, replies, sessions: RefCell::default() });
+    let listener = Rc::new(Listener {
+        socket: UdpSocket::from_std(socket)?,
+        replies,
+        sessions: RefCell::default(),
+    });
     let mut datagram = vec![0; MAX_DATAGRAM];
     loop {
         let (length, client) = tokio::select! {
@@ -115,14 +123,25 @@ async fn session(
         .ok_or(Error::NoEndpoints)?;
     let socket = connect(lease.address()).map_err(|_| Error::ConnectFailed)?;
     let mut sessions = listener.sessions.borrow_mut();
-    if let Some(oldest) =
-        sessions.by_age.keys().next().copied().filter(|_| sessions.by_age.len() >= limits::UDP_SESSIONS)
+    if let Some(oldest) = sessions
+        .by_age
+        .keys()
+        .next()
+        .copied()
+        .filter(|_| sessions.by_age.len() >= limits::UDP_SESSIONS)
     {
         sessions.end(oldest);
     }
     sessions.opened += 1;
     let (number, checked, last_used) = (sessions.opened, snapshot.version.into(), Instant::now().into());
-    let session = Rc::new(Session { number, socket, lease, checked, last_used, ended: Notify::new() });
+    let session = Rc::new(Session {
+        number,
+        socket,
+        lease,
+        checked,
+        last_used,
+        ended: Notify::new(),
+    });
     sessions.by_age.insert(number, client);
     sessions.by_client.insert(client, session.clone());
     tokio::task::spawn_local(relay_replies(Rc::downgrade(listener), session.clone(), client));
@@ -135,9 +154,18 @@ async fn still_serves(
     (port, client): (Port, SocketAddr),
     session: &Session,
 ) -> bool {
-    let backends = snapshot.admit_stream(port, "", client.ip()).into_iter().flat_map(|(_, rule)| &rule.backends);
+    let backends = snapshot
+        .admit_stream(port, "", client.ip())
+        .into_iter()
+        .flat_map(|(_, rule)| &rule.backends);
     for backend in backends.filter_map(|weighted| snapshot.backend(weighted.backend?)) {
-        if worker.upstreams.addresses(backend).await.binary_search(&session.lease.address()).is_ok() {
+        if worker
+            .upstreams
+            .addresses(backend)
+            .await
+            .binary_search(&session.lease.address())
+            .is_ok()
+        {
             return true;
         }
     }
@@ -145,7 +173,11 @@ async fn still_serves(
 }
 
 fn connect(endpoint: SocketAddr) -> io::Result<UdpSocket> {
-    let any: IpAddr = if endpoint.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any: IpAddr = if endpoint.is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
     let socket = std::net::UdpSocket::bind((any, 0))?;
     socket.connect(endpoint)?;
     socket.set_nonblocking(true)?;

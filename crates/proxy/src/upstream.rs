@@ -66,9 +66,17 @@ impl Upstreams {
     /// Leaves out those that fail their health check.
     pub async fn addresses<'a>(&self, backend: &'a Backend) -> Addresses<'a> {
         let all = self.all_addresses(backend).await;
-        match backend.settings().health_check.as_ref().and_then(|_| self.verdicts.borrow().get(&backend.id).cloned()) {
+        match backend
+            .settings()
+            .health_check
+            .as_ref()
+            .and_then(|_| self.verdicts.borrow().get(&backend.id).cloned())
+        {
             Some(failing) => Addresses::Resolved(
-                all.iter().filter(|address| failing.binary_search(address).is_err()).copied().collect(),
+                all.iter()
+                    .filter(|address| failing.binary_search(address).is_err())
+                    .copied()
+                    .collect(),
             ),
             None => all,
         }
@@ -83,12 +91,19 @@ impl Upstreams {
 
     fn endpoint(&self, backend: &Backend, address: SocketAddr) -> Rc<Endpoint> {
         let key = (address, backend.protocol, backend.tls.as_ref().map(|tls| tls.identity));
-        self.endpoints.borrow_mut().entry(key).or_insert_with(|| Endpoint::new(address).into()).clone()
+        self.endpoints
+            .borrow_mut()
+            .entry(key)
+            .or_insert_with(|| Endpoint::new(address).into())
+            .clone()
     }
 
     /// Whether any of these, which are sorted, has had a request lately.
     fn has_used(&self, addresses: &[SocketAddr]) -> bool {
-        self.endpoints.borrow().keys().any(|(address, ..)| addresses.binary_search(address).is_ok())
+        self.endpoints
+            .borrow()
+            .keys()
+            .any(|(address, ..)| addresses.binary_search(address).is_ok())
     }
 
     /// Closes connections that are stale, and forgets what is no longer used.
@@ -96,7 +111,9 @@ impl Upstreams {
         self.endpoints.borrow_mut().retain(|_, endpoint| endpoint.sweep());
         self.names.sweep();
         self.budgets.sweep();
-        self.turns.borrow_mut().retain(|_, (_, is_used)| std::mem::take(is_used));
+        self.turns
+            .borrow_mut()
+            .retain(|_, (_, is_used)| std::mem::take(is_used));
     }
 }
 
@@ -106,7 +123,9 @@ pub(crate) async fn connect(
     tls: Option<&Connector>,
     patience: Duration,
 ) -> Result<Stream, Error> {
-    timeout(patience, open(worker, address, tls)).await.unwrap_or(Err(Error::ConnectTimeout))
+    timeout(patience, open(worker, address, tls))
+        .await
+        .unwrap_or(Err(Error::ConnectTimeout))
 }
 
 async fn open(worker: &Worker, address: SocketAddr, tls: Option<&Connector>) -> Result<Stream, Error> {
@@ -116,9 +135,13 @@ async fn open(worker: &Worker, address: SocketAddr, tls: Option<&Connector>) -> 
             kind
         }
     };
-    let stream = TcpStream::connect(address).await.map_err(failed(Error::ConnectFailed))?;
+    let stream = TcpStream::connect(address)
+        .await
+        .map_err(failed(Error::ConnectFailed))?;
     stream.set_nodelay(true).map_err(failed(Error::ConnectFailed))?;
-    socket2::SockRef::from(&stream).set_tcp_keepalive(&socket::KEEPALIVE).map_err(failed(Error::ConnectFailed))?;
+    socket2::SockRef::from(&stream)
+        .set_tcp_keepalive(&socket::KEEPALIVE)
+        .map_err(failed(Error::ConnectFailed))?;
     worker.counters.backend_connections.increment();
     match tls {
         Some(connector) => connector.connect(stream).await.map_err(failed(Error::BackendTls)),

@@ -62,21 +62,30 @@ impl Handle {
         let counters = Arc::<Counters>::default();
         let shared = counters.clone();
         let (report, started) = std::sync::mpsc::sync_channel(1);
-        std::thread::Builder::new().name(format!("traffic-{index}")).spawn(move || {
-            match tokio::runtime::Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
-                Ok(runtime) => {
-                    let _ = report.send(Ok(()));
-                    let worker = Rc::new(Worker { counters: shared, place: (index, count), ..Worker::default() });
-                    runtime.block_on(obey(
-                        worker,
-                        inbox,
-                        verdicts.subscribe(),
-                        (index == 0).then(|| Prober::new(verdicts)),
-                    ));
+        std::thread::Builder::new()
+            .name(format!("traffic-{index}"))
+            .spawn(move || {
+                match tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build_local(LocalOptions::default())
+                {
+                    Ok(runtime) => {
+                        let _ = report.send(Ok(()));
+                        let worker = Rc::new(Worker {
+                            counters: shared,
+                            place: (index, count),
+                            ..Worker::default()
+                        });
+                        runtime.block_on(obey(
+                            worker,
+                            inbox,
+                            verdicts.subscribe(),
+                            (index == 0).then(|| Prober::new(verdicts)),
+                        ));
+                    }
+                    Err(error) => drop(report.send(Err(error))),
                 }
-                Err(error) => drop(report.send(Err(error))),
-            }
-        })?;
+            })?;
         started.recv().map_err(io::Error::other)??;
         Ok(Self { commands, counters })
     }
@@ -131,7 +140,10 @@ impl Worker {
 
     /// Runs a client's connection. Its task is woken when the phase changes, and a stop waits for it.
     pub fn spawn_connection(self: &Rc<Self>, connection: impl Future<Output = ()> + 'static) {
-        let registration = Registration { worker: self.clone(), id: self.next_connection.get() };
+        let registration = Registration {
+            worker: self.clone(),
+            id: self.next_connection.get(),
+        };
         self.next_connection.set(registration.id + 1);
         registration.record(Waker::noop());
         spawn_local(async move {

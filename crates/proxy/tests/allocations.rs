@@ -25,22 +25,42 @@ async fn a_plain_request_allocates_little() {
     drop(free);
     let rule = json!({"matches": [{}], "action": {"backends": [{"weight": 1, "backend": "a"}]}});
     let resources = [
-        (Kind::Listener, json!({"Listener": {"port": address.port(), "hostname": "", "protocol": "Http"}})),
-        (Kind::Backend, json!({"Backend": {"protocol": "Http1", "endpoints": {"addresses": [endpoint]}}})),
+        (
+            Kind::Listener,
+            json!({"Listener": {"port": address.port(), "hostname": "", "protocol": "Http"}}),
+        ),
+        (
+            Kind::Backend,
+            json!({"Backend": {"protocol": "Http1", "endpoints": {"addresses": [endpoint]}}}),
+        ),
         (
             Kind::Route,
             json!({"Route": {"created": "", "attachments": [{"listener": "a", "hostnames": [""]}], "rules": [rule]}}),
         ),
     ];
-    let resources = resources
-        .map(|(kind, json)| (Key { gateway: "g".into(), kind, name: "a".into() }, serde_json::from_value(json).ok()));
-    let options = Options { bind: Some(address.ip()), threads: 1.try_into().unwrap(), capture: None };
+    let resources = resources.map(|(kind, json)| {
+        (
+            Key {
+                gateway: "g".into(),
+                kind,
+                name: "a".into(),
+            },
+            serde_json::from_value(json).ok(),
+        )
+    });
+    let options = Options {
+        bind: Some(address.ip()),
+        threads: 1.try_into().unwrap(),
+        capture: None,
+    };
     let mut proxy = Proxy::start(&options, &mut Default::default()).unwrap();
     assert!(proxy.apply(resources.into()).await.is_empty());
 
     let (mut client, mut server, mut buffer) = (TcpStream::connect(address).unwrap(), None, [0; 1024]);
     let mut exchange = |_| {
-        client.write_all(b"GET /a?b HTTP/1.1\r\nhost: any.test\r\naccept: */*\r\n\r\n").unwrap();
+        client
+            .write_all(b"GET /a?b HTTP/1.1\r\nhost: any.test\r\naccept: */*\r\n\r\n")
+            .unwrap();
         let server = server.get_or_insert_with(|| backend.accept().unwrap().0);
         assert!(server.read(&mut buffer).unwrap() > 0);
         server.write_all(RESPONSE).unwrap();
@@ -51,5 +71,8 @@ async fn a_plain_request_allocates_little() {
     let region = Region::new(ALLOCATOR);
     (0..REQUESTS).for_each(exchange);
     let made = region.change().allocations + region.change().reallocations;
-    assert!(made / REQUESTS <= MOST_FOR_EACH, "{made} allocations for {REQUESTS} requests");
+    assert!(
+        made / REQUESTS <= MOST_FOR_EACH,
+        "{made} allocations for {REQUESTS} requests"
+    );
 }

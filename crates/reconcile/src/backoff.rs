@@ -7,7 +7,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Doubles with each failure up to `longest`, with jitter.
 pub fn delay(failures: u32, longest: Duration) -> Duration {
-    (FIRST * (1 << failures.min(16))).min(longest).mul_f64(0.5 + fastrand::f64() / 2.0)
+    (FIRST * (1 << failures.min(16)))
+        .min(longest)
+        .mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 pub async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
@@ -18,10 +20,18 @@ pub async fn bounded<T>(request: impl Future<Output = kube::Result<T>>) -> kube:
 
 /// The API server's status code, if it answered.
 pub fn code(error: &kube::Error) -> Option<u16> {
-    if let kube::Error::Api(status) = error { Some(status.code) } else { None }
+    if let kube::Error::Api(status) = error {
+        Some(status.code)
+    } else {
+        None
+    }
 }
 
 /// The error in one line.
 pub fn describe(error: &kube::Error) -> String {
-    if let kube::Error::Api(status) = error { status.message.clone() } else { error.to_string() }
+    if let kube::Error::Api(status) = error {
+        status.message.clone()
+    } else {
+        error.to_string()
+    }
 }

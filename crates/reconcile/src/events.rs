@@ -29,7 +29,17 @@ pub struct Event<'a> {
 
 impl Recorder {
     /// An Event that cannot be recorded is lost: status has the same news.
-    pub async fn record(&self, key: &ObjectKey, uid: &str, Event { is_warning, reason, action, note }: Event<'_>) {
+    pub async fn record(
+        &self,
+        key: &ObjectKey,
+        uid: &str,
+        Event {
+            is_warning,
+            reason,
+            action,
+            note,
+        }: Event<'_>,
+    ) {
         let reference = ObjectReference {
             api_version: Some(key.kind.api_version(key.kind.versions()[0])),
             kind: Some(key.kind.name().into()),
@@ -41,7 +51,10 @@ impl Recorder {
         let api = Api::namespaced(self.client.clone(), reference.namespace.as_deref().unwrap_or("default"));
         let name = format!("{:.200}-{:016x}", key.name.name.replace('.', "-"), fastrand::u64(..));
         let event = v1::Event {
-            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            metadata: ObjectMeta {
+                name: Some(name),
+                ..ObjectMeta::default()
+            },
             event_time: Some(MicroTime(jiff::Timestamp::now())),
             type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
             reason: Some(reason.into()),

@@ -24,7 +24,10 @@ pub fn stamp(time: Timestamp) -> String {
 }
 
 pub fn name_of(object: &Value) -> NamespacedName {
-    NamespacedName::new(text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
+    NamespacedName::new(
+        text(&object["metadata"]["namespace"]),
+        text(&object["metadata"]["name"]),
+    )
 }
 
 pub fn is_deleting(object: &Value) -> bool {
@@ -34,13 +37,19 @@ pub fn is_deleting(object: &Value) -> bool {
 /// The owner reference of its controller, or null.
 pub fn controller(object: &Value) -> &Value {
     let owners = items(&object["metadata"]["ownerReferences"]);
-    owners.iter().find(|owner| owner["controller"] == true).unwrap_or(&Value::Null)
+    owners
+        .iter()
+        .find(|owner| owner["controller"] == true)
+        .unwrap_or(&Value::Null)
 }
 
 /// The name of its controller, if that is of this kind.
 pub fn parent(object: &Value, kind: Kind) -> Option<NamespacedName> {
     let owner = Some(controller(object)).filter(|owner| owner["kind"] == kind.name())?;
-    Some(NamespacedName::new(text(&object["metadata"]["namespace"]), text(&owner["name"])))
+    Some(NamespacedName::new(
+        text(&object["metadata"]["namespace"]),
+        text(&owner["name"]),
+    ))
 }
 
 /// The metadata of an object that `owner` controls.
@@ -70,8 +79,9 @@ pub fn holds(object: &Value, holder: &Value, kind: &str) -> bool {
 /// A condition for the object. Its time moves only when its status does.
 pub fn condition(object: &Value, kind: &str, holds: bool, reason: &str, message: &str) -> Value {
     let status = if holds { "True" } else { "False" };
-    let earlier =
-        items(&object["status"]["conditions"]).iter().find(|old| old["type"] == kind && old["status"] == status);
+    let earlier = items(&object["status"]["conditions"])
+        .iter()
+        .find(|old| old["type"] == kind && old["status"] == status);
     json!({
         "type": kind,
         "status": status,
@@ -106,5 +116,9 @@ pub fn drop_nulls(value: &mut Value) {
 /// Covers all that we may have set, and no status.
 pub fn fingerprint(object: &Value) -> u128 {
     let metadata = ["uid", "labels", "annotations", "ownerReferences"].map(|field| &object["metadata"][field]);
-    portico_ir::digest(json!([metadata, object["spec"], object["automountServiceAccountToken"]]).to_string().as_bytes())
+    portico_ir::digest(
+        json!([metadata, object["spec"], object["automountServiceAccountToken"]])
+            .to_string()
+            .as_bytes(),
+    )
 }

@@ -41,7 +41,12 @@ fn version(object: &Value) -> u64 {
 
 impl Objects {
     pub fn new(client: &Client, resource: ApiResource) -> Self {
-        Self { client: client.clone(), resource, entries: Mutex::default(), state: watch::Sender::new(None) }
+        Self {
+            client: client.clone(),
+            resource,
+            entries: Mutex::default(),
+            state: watch::Sender::new(None),
+        }
     }
 
     /// Never returns. `on_change` gets each object as it was and as it is. `labels` is a selector, or empty.
@@ -49,7 +54,11 @@ impl Objects {
         let on_change = &on_change;
         let follow = |version: Option<&'static str>| async move {
             let mut known: HashSet<_> = lock(&self.entries).keys().cloned().collect();
-            let config = if labels.is_empty() { Config::default() } else { Config::default().labels(labels) };
+            let config = if labels.is_empty() {
+                Config::default()
+            } else {
+                Config::default().labels(labels)
+            };
             let mut changes = pin!(watcher.changes_if(version.map(|_| &self.resource), config, &mut known));
             while let Some(change) = changes.next().await {
                 match change {
@@ -64,7 +73,11 @@ impl Objects {
         let served = |served: &[&str]| served.contains(&&*self.resource.version).then_some("");
         match self.resource.group.as_str() {
             "" | "apps" | "batch" => follow(Some("")).await,
-            group => watcher.while_served(group, &self.resource.plural, served, |_| async {}, follow).await,
+            group => {
+                watcher
+                    .while_served(group, &self.resource.plural, served, |_| async {}, follow)
+                    .await
+            }
         }
     }
 
@@ -73,7 +86,10 @@ impl Objects {
         let recorded = match (object.map(Arc::new), entries.remove(&name)) {
             (None, _) => None,
             (Some(new), Some(known)) if version(&new) < version(&known.object) => Some(known),
-            (Some(object), known) => Some(Entry { object, applied: known.and_then(|known| known.applied) }),
+            (Some(object), known) => Some(Entry {
+                object,
+                applied: known.and_then(|known| known.applied),
+            }),
         };
         let object = recorded.map(|entry| entries.entry(name).or_insert(entry).object.clone());
         drop(entries);
@@ -99,13 +115,16 @@ impl Objects {
 
     /// Those of the owner's namespace that it controls.
     pub fn children(&self, owner: &Value) -> Vec<Arc<Value>> {
-        self.select(&name_of(owner).namespace, |object| controller(object)["uid"] == owner["metadata"]["uid"])
+        self.select(&name_of(owner).namespace, |object| {
+            controller(object)["uid"] == owner["metadata"]["uid"]
+        })
     }
 
     pub fn select(&self, namespace: &str, holds: impl Fn(&Value) -> bool) -> Vec<Arc<Value>> {
         let entries = lock(&self.entries);
-        let local =
-            entries.range(NamespacedName::new(namespace, "")..).take_while(|(name, _)| *name.namespace == *namespace);
+        let local = entries
+            .range(NamespacedName::new(namespace, "")..)
+            .take_while(|(name, _)| *name.namespace == *namespace);
         let local = local.map(|(_, entry)| &entry.object);
         local.filter(|object| holds(object)).cloned().collect()
     }

@@ -29,7 +29,11 @@ pub enum Next {
 impl Next {
     /// A deadline comes from a stored time, so that a restart does not lose it.
     pub fn at(time: jiff::Timestamp) -> Self {
-        Self::After(time.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
+        Self::After(
+            time.duration_since(jiff::Timestamp::now())
+                .try_into()
+                .unwrap_or_default(),
+        )
     }
 }
 
@@ -40,7 +44,10 @@ pub struct Queue<K> {
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        Self { dirty: Mutex::new(BTreeSet::new()), wake: Notify::new() }
+        Self {
+            dirty: Mutex::new(BTreeSet::new()),
+            wake: Notify::new(),
+        }
     }
 }
 
@@ -64,15 +71,21 @@ impl<K: Clone + Ord> Queue<K> {
         loop {
             while running.len() < parallel {
                 let mut dirty = lock(&self.dirty);
-                let later = last.iter().flat_map(|last: &K| dirty.range(last..).filter(move |key| *key != last));
-                let Some(key) = later.chain(&*dirty).find(|key| !busy.contains(*key)).cloned() else { break };
+                let later = last
+                    .iter()
+                    .flat_map(|last: &K| dirty.range(last..).filter(move |key| *key != last));
+                let Some(key) = later.chain(&*dirty).find(|key| !busy.contains(*key)).cloned() else {
+                    break;
+                };
                 dirty.remove(&key);
                 drop(dirty);
                 busy.insert(key.clone());
                 let pass = work(last.insert(key.clone()).clone());
                 running.push(async move { (pass.await, key) });
             }
-            let due = timers.first().map_or_else(|| Instant::now() + LONGEST_WAIT, |(due, _)| *due);
+            let due = timers
+                .first()
+                .map_or_else(|| Instant::now() + LONGEST_WAIT, |(due, _)| *due);
             tokio::select! {
                 Some((next, key)) = running.next() => {
                     busy.remove(&key);

@@ -27,8 +27,18 @@ pub enum Change {
 }
 
 pub fn resource(group: &str, version: &str, kind: &str, plural: &str) -> ApiResource {
-    let api_version = if group.is_empty() { version.into() } else { format!("{group}/{version}") };
-    ApiResource { group: group.into(), version: version.into(), api_version, kind: kind.into(), plural: plural.into() }
+    let api_version = if group.is_empty() {
+        version.into()
+    } else {
+        format!("{group}/{version}")
+    };
+    ApiResource {
+        group: group.into(),
+        version: version.into(),
+        api_version,
+        kind: kind.into(),
+        plural: plural.into(),
+    }
 }
 
 pub fn resource_of(kind: Kind, version: &str) -> ApiResource {
@@ -46,7 +56,9 @@ pub fn api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<Dyna
 /// Whether a name from a reference can stand in a URL. No object has any other.
 pub fn is_object_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.bytes().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'.'))
+        && name
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'.'))
 }
 
 pub fn name_of(metadata: &kube::api::ObjectMeta) -> NamespacedName {
@@ -56,7 +68,11 @@ pub fn name_of(metadata: &kube::api::ObjectMeta) -> NamespacedName {
     )
 }
 
-pub fn to_json(DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
+pub fn to_json(
+    DynamicObject {
+        mut metadata, mut data, ..
+    }: DynamicObject,
+) -> Value {
     metadata.managed_fields = None;
     if let Value::Object(fields) = &mut data {
         fields.insert("metadata".into(), serde_json::to_value(metadata).unwrap_or_default());
@@ -73,8 +89,16 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(client: Client, registry: &mut Registry) -> Self {
-        let watcher = Self { client, errors: Counter::default(), relists: Counter::default() };
-        registry.register("watch_errors", "Watches that failed and were started again", watcher.errors.clone());
+        let watcher = Self {
+            client,
+            errors: Counter::default(),
+            relists: Counter::default(),
+        };
+        registry.register(
+            "watch_errors",
+            "Watches that failed and were started again",
+            watcher.errors.clone(),
+        );
         registry.register(
             "watch_relists",
             "Watches whose version expired, and that listed again",
@@ -91,7 +115,12 @@ impl Watcher {
         config: Config,
         known: &'a mut HashSet<NamespacedName>,
     ) -> impl futures::Stream<Item = Change> + use<'a> {
-        let mut listing = Listing { known, listed: HashSet::new(), has_listed: false, failures: 0 };
+        let mut listing = Listing {
+            known,
+            listed: HashSet::new(),
+            has_listed: false,
+            failures: 0,
+        };
         let events = watcher::watcher(api(&self.client, resource, namespace), config.page_size(250));
         events
             .map(move |event| listing.step(self, &resource.kind, event))
@@ -115,7 +144,9 @@ impl Watcher {
             Some(resource) => self.changes(resource, "", config, known).left_stream(),
             None => {
                 let gone = known.drain().map(|name| Change::Object(name, None));
-                futures::stream::iter(gone.chain([Change::Listed])).chain(futures::stream::pending()).right_stream()
+                futures::stream::iter(gone.chain([Change::Listed]))
+                    .chain(futures::stream::pending())
+                    .right_stream()
             }
         }
     }
@@ -131,7 +162,12 @@ impl Watcher {
         work: impl Fn(Option<&'static str>) -> Work,
     ) {
         let (sender, mut version) = tokio::sync::watch::channel(None);
-        let crds = resource("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
+        let crds = resource(
+            "apiextensions.k8s.io",
+            "v1",
+            "CustomResourceDefinition",
+            "customresourcedefinitions",
+        );
         let name = NamespacedName::new("", format!("{plural}.{group}"));
         let follow_crd = self.follow(&crds, &name, |crd| {
             let served = crd.as_ref().and_then(|crd| choose(&served_versions(crd)));
@@ -164,7 +200,10 @@ impl Watcher {
         name: &NamespacedName,
         mut on_change: impl FnMut(Option<Value>) -> F,
     ) {
-        let (mut known, config) = (HashSet::new(), Config::default().fields(&format!("metadata.name={}", name.name)));
+        let (mut known, config) = (
+            HashSet::new(),
+            Config::default().fields(&format!("metadata.name={}", name.name)),
+        );
         let mut changes = pin!(self.changes(resource, &name.namespace, config, &mut known));
         let mut has_reported = false;
         while let Some(change) = changes.next().await {
@@ -179,9 +218,12 @@ impl Watcher {
 }
 
 fn served_versions(crd: &Value) -> Vec<&str> {
-    let is_established =
-        items(&crd["status"]["conditions"]).iter().any(|c| c["type"] == "Established" && c["status"] == "True");
-    let served = items(&crd["spec"]["versions"]).iter().filter(|version| is_established && version["served"] == true);
+    let is_established = items(&crd["status"]["conditions"])
+        .iter()
+        .any(|c| c["type"] == "Established" && c["status"] == "True");
+    let served = items(&crd["spec"]["versions"])
+        .iter()
+        .filter(|version| is_established && version["served"] == true);
     served.map(|version| text(&version["name"])).collect()
 }
 
@@ -227,7 +269,9 @@ impl Listing<'_> {
                 self.has_listed = true;
                 let listed = std::mem::take(&mut self.listed);
                 let gone = self.known.extract_if(|name| !listed.contains(name));
-                gone.map(|name| Change::Object(name, None)).chain([Change::Listed]).collect()
+                gone.map(|name| Change::Object(name, None))
+                    .chain([Change::Listed])
+                    .collect()
             }
         };
         self.failures = 0;

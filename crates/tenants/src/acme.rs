@@ -46,10 +46,16 @@ fn renewal_time(secret: &str, issued: &Issued) -> i64 {
 
 impl Term<'_> {
     pub(crate) fn issuer(&self, plan: &Plan) -> Result<&Issuer, String> {
-        let (name, all) = (plan.spec.issuer_name.as_deref().unwrap_or(DEFAULT_ISSUER), &self.shared.options.issuers);
+        let (name, all) = (
+            plan.spec.issuer_name.as_deref().unwrap_or(DEFAULT_ISSUER),
+            &self.shared.options.issuers,
+        );
         let known = || all.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
         all.get(name).ok_or_else(|| {
-            format!("spec.issuerName: there is no issuer {name}; the administrator has set up: {}", known())
+            format!(
+                "spec.issuerName: there is no issuer {name}; the administrator has set up: {}",
+                known()
+            )
         })
     }
 
@@ -61,9 +67,15 @@ impl Term<'_> {
     }
 
     async fn try_to_maintain(&self, name: &NamespacedName, secret: &Name) -> Result<Next, Failure> {
-        let current = self.current(name).filter(|(tenant, plan)| !is_deleting(tenant) && is_issued_here(plan));
-        let Some((tenant, plan)) = current else { return Ok(Next::Done) };
-        let (Ok(layout), Ok(issuer)) = (&plan.layout, self.issuer(&plan)) else { return Ok(Next::Done) };
+        let current = self
+            .current(name)
+            .filter(|(tenant, plan)| !is_deleting(tenant) && is_issued_here(plan));
+        let Some((tenant, plan)) = current else {
+            return Ok(Next::Done);
+        };
+        let (Ok(layout), Ok(issuer)) = (&plan.layout, self.issuer(&plan)) else {
+            return Ok(Next::Done);
+        };
         let Some(wanted) = layout.certificates.iter().find(|wanted| wanted.secret == *secret) else {
             return Ok(Next::Done);
         };
@@ -72,23 +84,40 @@ impl Term<'_> {
         let request = format!("{:?}", (&issuer.directory, &wanted.dns_names, &layout.nameserver));
         let request = format!("{:032x}", portico_ir::digest(request.as_bytes()));
         if entry.request != request {
-            entry = Entry { issuer: entry.issuer, request, ..Entry::default() };
+            entry = Entry {
+                issuer: entry.issuer,
+                request,
+                ..Entry::default()
+            };
         }
         let due = due_time(wanted, &entry, issuer).max(entry.next_attempt);
         if now() < due {
             return Ok(at(due));
         }
         // With nobody to answer its challenge, an order would only use up the CA's patience.
-        let is_reachable =
-            || self.gateways.get(name).is_some_and(|gateway| holds(&gateway, &gateway["status"], "Programmed"));
+        let is_reachable = || {
+            self.gateways
+                .get(name)
+                .is_some_and(|gateway| holds(&gateway, &gateway["status"], "Programmed"))
+        };
         if layout.nameserver.is_none() && !is_reachable() {
             return Ok(Next::Done);
         }
-        let Some(work) = ledger.begin(secret) else { return Ok(Next::After(Duration::from_millis(500))) };
+        let Some(work) = ledger.begin(secret) else {
+            return Ok(Next::After(Duration::from_millis(500)));
+        };
         let narrowed = without_newcomers(wanted, &entry);
         let wanted = narrowed.as_ref().unwrap_or(wanted);
-        let mut attempt =
-            Attempt { term: self, tenant: &tenant, plan: &plan, layout, wanted, issuer, ledger: &ledger, entry };
+        let mut attempt = Attempt {
+            term: self,
+            tenant: &tenant,
+            plan: &plan,
+            layout,
+            wanted,
+            issuer,
+            ledger: &ledger,
+            entry,
+        };
         let outcome = tokio::time::timeout(ATTEMPT_TIMEOUT, attempt.run()).await;
         let outcome = outcome.unwrap_or_else(|_| Err(Setback::Passing("the order took too long".into())));
         let (is_repeat, entry) = record(attempt.entry, &outcome, issuer);
@@ -96,22 +125,30 @@ impl Term<'_> {
         drop(work);
         self.shared.queue.mark(name.clone());
         if !is_repeat {
-            let (reason, what) =
-                entry.error.as_ref().map_or(("Issued", "a new certificate"), |error| ("OrderFailed", error));
+            let (reason, what) = entry
+                .error
+                .as_ref()
+                .map_or(("Issued", "a new certificate"), |error| ("OrderFailed", error));
             let event = Event {
                 is_warning: entry.error.is_some(),
                 reason,
                 action: "Order",
                 note: &format!("{secret}: {what}"),
             };
-            self.shared.recorder.record(&name.of_kind(Kind::TenantGateway), &plan.uid, event).await;
+            self.shared
+                .recorder
+                .record(&name.of_kind(Kind::TenantGateway), &plan.uid, event)
+                .await;
         }
         stored.map(|()| at(entry.next_attempt))
     }
 }
 
 fn due_time(wanted: &Certificate, entry: &Entry, issuer: &Issuer) -> i64 {
-    let is_other_issuers = entry.issuer.as_ref().is_some_and(|directory| *directory != issuer.directory);
+    let is_other_issuers = entry
+        .issuer
+        .as_ref()
+        .is_some_and(|directory| *directory != issuer.directory);
     match &wanted.current {
         Ok(issued) if issued.uncovered.is_empty() && !is_other_issuers && entry.order.is_none() => {
             renewal_time(&wanted.secret, issued)
@@ -127,15 +164,31 @@ fn without_newcomers(wanted: &Certificate, entry: &Entry) -> Option<Certificate>
         .as_ref()
         .ok()
         .filter(|issued| entry.failures > 0 && now() >= renewal_time(&wanted.secret, issued))?;
-    let dns_names: Vec<_> = wanted.dns_names.iter().filter(|name| !issued.uncovered.contains(name)).cloned().collect();
-    (!dns_names.is_empty()).then(|| Certificate { dns_names, ..wanted.clone() })
+    let dns_names: Vec<_> = wanted
+        .dns_names
+        .iter()
+        .filter(|name| !issued.uncovered.contains(name))
+        .cloned()
+        .collect();
+    (!dns_names.is_empty()).then(|| Certificate {
+        dns_names,
+        ..wanted.clone()
+    })
 }
 
 /// Also says whether the outcome is the same failure as before.
 fn record(mut entry: Entry, outcome: &Result<(), Setback>, issuer: &Issuer) -> (bool, Entry) {
     let Err(setback) = outcome else {
         let issuer = Some(issuer.directory.clone());
-        return (false, Entry { issuer, request: entry.request, next_attempt: now() + SETTLING, ..Entry::default() });
+        return (
+            false,
+            Entry {
+                issuer,
+                request: entry.request,
+                next_attempt: now() + SETTLING,
+                ..Entry::default()
+            },
+        );
     };
     let pause = PAUSES[(entry.failures as usize).min(PAUSES.len() - 1)];
     let (pause, cause) = match setback {
@@ -144,7 +197,14 @@ fn record(mut entry: Entry, outcome: &Result<(), Setback>, issuer: &Issuer) -> (
             (pause, cause)
         }
         Setback::Capped(cause) => (CAPPED_PAUSE, cause),
-        Setback::Passing(cause) => (if entry.error.is_some() { LONGEST_CHEAP_PAUSE } else { PAUSES[0] }, cause),
+        Setback::Passing(cause) => (
+            if entry.error.is_some() {
+                LONGEST_CHEAP_PAUSE
+            } else {
+                PAUSES[0]
+            },
+            cause,
+        ),
     };
     entry.next_attempt = now() + pause;
     (entry.error.replace(cause.clone()).as_ref() == Some(cause), entry)
@@ -156,26 +216,55 @@ mod tests {
 
     #[test]
     fn renewals_are_early_and_spread_out() {
-        let issued = Issued { not_before: 0, not_after: 90 * 86_400, uncovered: Vec::new() };
-        let days: std::collections::BTreeSet<_> =
-            (0..100).map(|at| renewal_time(&format!("s{at}"), &issued) / 86_400).collect();
-        assert!(days.len() > 3 && days.iter().all(|day| (54..60).contains(day)), "{days:?}");
+        let issued = Issued {
+            not_before: 0,
+            not_after: 90 * 86_400,
+            uncovered: Vec::new(),
+        };
+        let days: std::collections::BTreeSet<_> = (0..100)
+            .map(|at| renewal_time(&format!("s{at}"), &issued) / 86_400)
+            .collect();
+        assert!(
+            days.len() > 3 && days.iter().all(|day| (54..60).contains(day)),
+            "{days:?}"
+        );
     }
 
     #[test]
     fn a_failing_newcomer_is_left_out_once_renewal_is_due() {
         let names = |age: i64, failures| {
-            let current =
-                Ok(Issued { not_before: now() - age, not_after: now() - age + 1000, uncovered: vec!["new".into()] });
-            let wanted = Certificate { secret: "s".into(), dns_names: vec!["old".into(), "new".into()], current };
-            without_newcomers(&wanted, &Entry { failures, ..Entry::default() }).map(|narrowed| narrowed.dns_names)
+            let current = Ok(Issued {
+                not_before: now() - age,
+                not_after: now() - age + 1000,
+                uncovered: vec!["new".into()],
+            });
+            let wanted = Certificate {
+                secret: "s".into(),
+                dns_names: vec!["old".into(), "new".into()],
+                current,
+            };
+            without_newcomers(
+                &wanted,
+                &Entry {
+                    failures,
+                    ..Entry::default()
+                },
+            )
+            .map(|narrowed| narrowed.dns_names)
         };
-        assert_eq!([names(100, 1), names(700, 0), names(700, 1)], [None, None, Some(vec!["old".into()])]);
+        assert_eq!(
+            [names(100, 1), names(700, 0), names(700, 1)],
+            [None, None, Some(vec!["old".into()])]
+        );
     }
 
     #[test]
     fn a_hostname_fails_at_most_five_times_in_an_hour() {
-        let issuer = Issuer { directory: String::new(), email: String::new(), ca_bundle: String::new() };
+        let issuer = Issuer {
+            directory: String::new(),
+            email: String::new(),
+            ca_bundle: String::new(),
+        };
         let (mut entry, mut elapsed, mut attempts) = (Entry::default(), 0, 0);
         while elapsed < 3600 {
             (_, entry) = record(entry, &Err(Setback::Final("refused".into())), &issuer);

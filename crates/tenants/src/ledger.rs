@@ -75,7 +75,12 @@ pub(crate) fn parse(secret: &Value) -> BTreeMap<String, Value> {
     let entry = |(key, value): (&String, &Value)| {
         Some((key.clone(), serde_json::from_slice(&decode_base64(text(value))?).ok()?))
     };
-    secret["data"].as_object().into_iter().flatten().filter_map(entry).collect()
+    secret["data"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(entry)
+        .collect()
 }
 
 impl Term<'_> {
@@ -84,9 +89,19 @@ impl Term<'_> {
             return Ok(known.clone());
         }
         let (name, namespace) = (format!("acme-{uid}"), &self.shared.namespace);
-        let stored = self.secrets.fetch(&NamespacedName::new(namespace.clone(), &*name)).await?.unwrap_or_default();
+        let stored = self
+            .secrets
+            .fetch(&NamespacedName::new(namespace.clone(), &*name))
+            .await?
+            .unwrap_or_default();
         let (api, entries) = (self.secrets.api(namespace), parse(&stored).into());
-        let ledger = Ledger { api, name, entries, busy: Mutex::default(), turn: Default::default() };
+        let ledger = Ledger {
+            api,
+            name,
+            entries,
+            busy: Mutex::default(),
+            turn: Default::default(),
+        };
         Ok(lock(&self.ledgers).entry(uid.clone()).or_insert(ledger.into()).clone())
     }
 }
@@ -100,7 +115,11 @@ impl Ledger {
     pub async fn set(&self, key: &str, value: Option<Value>) -> Result<(), Failure> {
         if lock(&self.entries).is_empty() {
             let empty = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self.name}, "type": FORMAT});
-            bounded(self.api.patch(&self.name, &PatchParams::apply(FIELD_MANAGER), &Patch::Apply(empty))).await?;
+            bounded(
+                self.api
+                    .patch(&self.name, &PatchParams::apply(FIELD_MANAGER), &Patch::Apply(empty)),
+            )
+            .await?;
         }
         let patch =
             Patch::Merge(json!({"data": {key: value.as_ref().map(|value| BASE64_STANDARD.encode(value.to_string()))}}));
@@ -123,7 +142,8 @@ impl Ledger {
     }
 
     pub async fn set_entry(&self, secret: &str, entry: Option<&Entry>) -> Result<(), Failure> {
-        self.set(&format!("{ENTRY}{secret}"), entry.map(|entry| json!(entry))).await
+        self.set(&format!("{ENTRY}{secret}"), entry.map(|entry| json!(entry)))
+            .await
     }
 
     pub fn begin(&self, secret: &Name) -> Option<Work<'_>> {
@@ -161,7 +181,10 @@ mod tests {
                 serde_json::from_slice(&std::fs::read(release.join("acme-ledger.json")).unwrap()).unwrap();
             let entries = parse(&secret);
             let entry = &entries[&format!("{ENTRY}edge-tls")];
-            assert_eq!((&json!(Entry::deserialize(entry).unwrap()), &secret["type"]), (entry, &FORMAT.into()));
+            assert_eq!(
+                (&json!(Entry::deserialize(entry).unwrap()), &secret["type"]),
+                (entry, &FORMAT.into())
+            );
             assert!(<(String, instant_acme::AccountCredentials)>::deserialize(&entries["account"]).is_ok());
             assert_eq!(Vec::<i64>::deserialize(&entries["placed"]).unwrap().len(), 1);
         }

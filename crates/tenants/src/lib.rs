@@ -72,7 +72,11 @@ impl Tenants {
         recorder: Recorder,
         registry: &mut Registry,
     ) -> Arc<Self> {
-        let (plans, expiries, has_plans) = (Mutex::default(), metrics::Expiries::default(), watch::Sender::new(false));
+        let (plans, expiries, has_plans) = (
+            Mutex::default(),
+            metrics::Expiries::default(),
+            watch::Sender::new(false),
+        );
         registry.register_collector(Box::new(expiries.clone()));
         Self {
             options,
@@ -106,25 +110,41 @@ impl Tenants {
     pub async fn lead(self: Arc<Self>) {
         let _ = self.has_plans.subscribe().wait_for(|has| *has).await;
         let term = &Term::new(&self);
-        let mark_owner =
-            |child: &Value| parent(child, Kind::TenantGateway).into_iter().for_each(|name| self.queue.mark(name));
+        let mark_owner = |child: &Value| {
+            parent(child, Kind::TenantGateway)
+                .into_iter()
+                .for_each(|name| self.queue.mark(name))
+        };
         let mark_users = |class: &Value| {
             let uses = |plan: &Plan| {
-                plan.layout.as_ref().is_ok_and(|layout| *layout.class == *text(&class["metadata"]["name"]))
+                plan.layout
+                    .as_ref()
+                    .is_ok_and(|layout| *layout.class == *text(&class["metadata"]["name"]))
             };
-            lock(&self.plans).iter().filter(|(_, plan)| uses(plan)).for_each(|(name, _)| self.queue.mark(name.clone()));
+            lock(&self.plans)
+                .iter()
+                .filter(|(_, plan)| uses(plan))
+                .for_each(|(name, _)| self.queue.mark(name.clone()));
         };
         let children = [&term.gateways, &term.routes, &term.policies, &term.certificates];
         let work = async {
-            join_all(children.iter().chain(&[&term.tenants, &term.classes]).map(|objects| objects.listed())).await;
+            join_all(
+                children
+                    .iter()
+                    .chain(&[&term.tenants, &term.classes])
+                    .map(|objects| objects.listed()),
+            )
+            .await;
             tokio::join!(
                 self.queue.run(PARALLEL_TENANTS, |name| term.reconcile(name)),
-                term.orders.run(PARALLEL_ORDERS, |(name, secret)| term.maintain_certificate(name, secret)),
+                term.orders.run(PARALLEL_ORDERS, |(name, secret)| term
+                    .maintain_certificate(name, secret)),
             )
         };
         tokio::join!(
             work,
-            term.tenants.follow(&self.watcher, "", |tenant| self.queue.mark(name_of(tenant))),
+            term.tenants
+                .follow(&self.watcher, "", |tenant| self.queue.mark(name_of(tenant))),
             term.classes.follow(&self.watcher, "", mark_users),
             join_all(children.map(|objects| objects.follow(&self.watcher, TENANT_LABEL, mark_owner))),
         );

@@ -26,7 +26,10 @@ impl Expiries {
 
 impl Collector for Expiries {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (name, help) = ("certificate_expiry_timestamp_seconds", "When a tenant's certificate expires");
+        let (name, help) = (
+            "certificate_expiry_timestamp_seconds",
+            "When a tenant's certificate expires",
+        );
         let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
         for (tenant, plan) in lock(&self.0).iter() {
             for certificate in plan.layout.iter().flat_map(|layout| &layout.certificates) {

@@ -35,7 +35,9 @@ pub(crate) fn is_issued_here(plan: &Plan) -> bool {
 
 impl Term<'_> {
     pub(crate) async fn reconcile(&self, name: NamespacedName) -> Next {
-        let Some((tenant, plan)) = self.current(&name) else { return Next::Done };
+        let Some((tenant, plan)) = self.current(&name) else {
+            return Next::Done;
+        };
         let outcome = match is_deleting(&tenant) {
             true => self.finalize(tenant, &plan).await.map(|()| Next::Done),
             false => self.provide(tenant, &plan).await,
@@ -78,7 +80,10 @@ impl Term<'_> {
     ) -> Result<(), Failure> {
         let is_issued = matches!(plan.spec.cert_mode, CertMode::Http01 | CertMode::Dns01);
         let delegated = plan.spec.issuer_ref.iter().filter(|_| is_issued).flat_map(|issuer| {
-            layout.certificates.iter().map(move |certificate| render::certificate(tenant, certificate, issuer))
+            layout
+                .certificates
+                .iter()
+                .map(move |certificate| render::certificate(tenant, certificate, issuer))
         });
         // Renewals go on even while the Gateway cannot be written.
         if is_issued_here(plan) {
@@ -101,8 +106,15 @@ impl Term<'_> {
         let redirect = (plan.spec.cert_mode != CertMode::Edge).then(|| render::redirect(tenant, &plan.spec.apex));
         for objects in [&self.routes, &self.policies] {
             for child in objects.children(tenant) {
-                let is_redirect = redirect.as_ref().is_some_and(|redirect| name_of(redirect) == name_of(&child));
-                if !is_redirect && ledger.entry(text(&child["metadata"]["annotations"][CERTIFICATE])).order.is_none() {
+                let is_redirect = redirect
+                    .as_ref()
+                    .is_some_and(|redirect| name_of(redirect) == name_of(&child));
+                if !is_redirect
+                    && ledger
+                        .entry(text(&child["metadata"]["annotations"][CERTIFICATE]))
+                        .order
+                        .is_none()
+                {
                     objects.delete(&child).await?;
                 }
             }
@@ -122,12 +134,22 @@ impl Term<'_> {
         ledger: &Ledger,
     ) -> Result<(), Failure> {
         for secret in ledger.idle_secrets() {
-            let is_supplied = plan.spec.wildcard_secret_ref.as_ref().is_some_and(|supplied| supplied.name == secret);
-            let is_used = layout.certificates.iter().any(|certificate| certificate.secret == secret);
+            let is_supplied = plan
+                .spec
+                .wildcard_secret_ref
+                .as_ref()
+                .is_some_and(|supplied| supplied.name == secret);
+            let is_used = layout
+                .certificates
+                .iter()
+                .any(|certificate| certificate.secret == secret);
             if is_used && is_issued_here(plan) {
                 continue;
             }
-            let found = self.secrets.fetch(&NamespacedName::new(name_of(tenant).namespace, secret.clone())).await?;
+            let found = self
+                .secrets
+                .fetch(&NamespacedName::new(name_of(tenant).namespace, secret.clone()))
+                .await?;
             match found.filter(|found| controller(found)["uid"] == *plan.uid) {
                 Some(found) if is_used || is_supplied => {
                     let disown = json!({"metadata": {"ownerReferences": null, "labels": {TENANT_LABEL: null}}});
@@ -145,14 +167,23 @@ impl Term<'_> {
     /// one with another value is never overwritten.
     async fn label_namespaces(&self, tenant: &Value, plan: &Plan, members: &[Name]) -> Result<(), Failure> {
         let home = name_of(tenant).namespace;
-        let (api, mut outcome) = (api(&self.shared.watcher.client, &resource_of(Kind::Namespace, "v1"), ""), Ok(()));
+        let (api, mut outcome) = (
+            api(&self.shared.watcher.client, &resource_of(Kind::Namespace, "v1"), ""),
+            Ok(()),
+        );
         lock(&self.labels)
             .retain(|(uid, namespace), is_set| *uid != plan.uid || *is_set || plan.labelled.contains(namespace));
-        let applied: Vec<_> =
-            lock(&self.labels).keys().filter(|(uid, _)| *uid == plan.uid).map(|(_, name)| name.clone()).collect();
-        for namespace in
-            members.iter().chain(plan.labelled.iter().chain(&applied).filter(|other| !members.contains(other)))
-        {
+        let applied: Vec<_> = lock(&self.labels)
+            .keys()
+            .filter(|(uid, _)| *uid == plan.uid)
+            .map(|(_, name)| name.clone())
+            .collect();
+        for namespace in members.iter().chain(
+            plan.labelled
+                .iter()
+                .chain(&applied)
+                .filter(|other| !members.contains(other)),
+        ) {
             let (key, is_wanted) = ((plan.uid.clone(), namespace.clone()), members.contains(namespace));
             if lock(&self.labels).get(&key) == Some(&is_wanted) && (!is_wanted || plan.labelled.contains(namespace)) {
                 continue;

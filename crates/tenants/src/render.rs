@@ -27,15 +27,25 @@ fn name(tenant: &Value) -> &str {
 
 pub(crate) fn gateway(tenant: &Value, layout: &Layout) -> Value {
     let home = &tenant["metadata"]["namespace"];
-    let listener = |Listener { name, port, hostname, tls, is_shared }: &Listener| {
+    let listener = |Listener {
+                        name,
+                        port,
+                        hostname,
+                        tls,
+                        is_shared,
+                    }: &Listener| {
         let (protocol, kind, tls) = match tls {
             Tls::None => ("HTTP", "HTTPRoute", Value::Null),
-            Tls::Secret(secret) => {
-                ("HTTPS", "HTTPRoute", json!({"mode": "Terminate", "certificateRefs": [{"name": secret}]}))
-            }
-            Tls::ByHostname => {
-                ("HTTPS", "HTTPRoute", json!({"mode": "Terminate", "options": {CERTIFICATES_BY_HOSTNAME: "true"}}))
-            }
+            Tls::Secret(secret) => (
+                "HTTPS",
+                "HTTPRoute",
+                json!({"mode": "Terminate", "certificateRefs": [{"name": secret}]}),
+            ),
+            Tls::ByHostname => (
+                "HTTPS",
+                "HTTPRoute",
+                json!({"mode": "Terminate", "options": {CERTIFICATES_BY_HOSTNAME: "true"}}),
+            ),
             Tls::Passthrough => ("TLS", "TLSRoute", json!({"mode": "Passthrough"})),
         };
         let namespaces = match is_shared {
@@ -59,12 +69,21 @@ fn on_port_80(tenant: &Value, metadata: Value, hostnames: Value, rule: Value) ->
 pub(crate) fn redirect(tenant: &Value, apex: &str) -> Value {
     let filter = json!({"type": "RequestRedirect", "requestRedirect": {"scheme": "https", "statusCode": 301}});
     let metadata = metadata(tenant, &redirect_name(name(tenant)));
-    on_port_80(tenant, metadata, json!([apex, format!("*.{apex}")]), json!({"filters": [filter]}))
+    on_port_80(
+        tenant,
+        metadata,
+        json!([apex, format!("*.{apex}")]),
+        json!({"filters": [filter]}),
+    )
 }
 
 /// The FilterPolicy and the HTTPRoute with which every proxy answers an HTTP-01 challenge.
 pub(crate) fn challenge(tenant: &Value, secret: &str, hostname: &str, (token, answer): (&str, &str)) -> [Value; 2] {
-    let name = format!("{}-acme-{:016x}", name(tenant), portico_ir::digest(answer.as_bytes()) as u64);
+    let name = format!(
+        "{}-acme-{:016x}",
+        name(tenant),
+        portico_ir::digest(answer.as_bytes()) as u64
+    );
     let mut metadata = metadata(tenant, &name);
     metadata["annotations"] = json!({CERTIFICATE: secret});
     let filter =

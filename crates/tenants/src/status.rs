@@ -38,27 +38,45 @@ impl Term<'_> {
                     .get(&name)
                     .filter(|gateway| controller(gateway)["uid"] == *plan.uid)
                     .unwrap_or_default();
-                let certificates: Vec<_> =
-                    layout.certificates.iter().map(|wanted| self.certificate_status(&name, wanted, ledger)).collect();
+                let certificates: Vec<_> = layout
+                    .certificates
+                    .iter()
+                    .map(|wanted| self.certificate_status(&name, wanted, ledger))
+                    .collect();
                 let listeners: Vec<_> = layout
                     .listeners
                     .iter()
                     .map(|listener| listener_status(listener, layout, &gateway, &certificates))
                     .collect();
-                let errors: Vec<_> =
-                    refusals.into_iter().chain(self.unknown_issuer(plan)).chain(layout.omissions.clone()).collect();
-                let class = self.classes.get(&NamespacedName::new("", layout.class.clone())).unwrap_or_default();
+                let errors: Vec<_> = refusals
+                    .into_iter()
+                    .chain(self.unknown_issuer(plan))
+                    .chain(layout.omissions.clone())
+                    .collect();
+                let class = self
+                    .classes
+                    .get(&NamespacedName::new("", layout.class.clone()))
+                    .unwrap_or_default();
                 let verdict = verdict(&errors, layout, &class, &gateway, &listeners);
                 let expiries = layout
                     .certificates
                     .iter()
                     .flat_map(|wanted| &wanted.current)
                     .flat_map(|issued| Timestamp::from_second(issued.not_after));
-                next = expiries.filter(|expiry| *expiry > Timestamp::now()).min().map_or(next, Next::at);
+                next = expiries
+                    .filter(|expiry| *expiry > Timestamp::now())
+                    .min()
+                    .map_or(next, Next::at);
                 let (observed_generation, conditions, hostnames) =
                     (plan.generation, Vec::<StoredCondition>::new(), layout.owners.clone());
                 (
-                    json!(TenantGatewayStatus { observed_generation, conditions, listeners, certificates, hostnames }),
+                    json!(TenantGatewayStatus {
+                        observed_generation,
+                        conditions,
+                        listeners,
+                        certificates,
+                        hostnames
+                    }),
                     verdict,
                 )
             }
@@ -76,18 +94,32 @@ impl Term<'_> {
             && is_news
             && matches!(reason, "ReconcileError" | "GatewayClassUnsupported")
         {
-            let event = Event { is_warning: true, reason, action: "Reconcile", note: &message };
-            self.shared.recorder.record(&name.of_kind(Kind::TenantGateway), &plan.uid, event).await;
+            let event = Event {
+                is_warning: true,
+                reason,
+                action: "Reconcile",
+                note: &message,
+            };
+            self.shared
+                .recorder
+                .record(&name.of_kind(Kind::TenantGateway), &plan.uid, event)
+                .await;
         }
         Ok(next)
     }
 
     fn unknown_issuer(&self, plan: &Plan) -> Option<String> {
-        self.issuer(plan).err().filter(|_| crate::reconcile::is_issued_here(plan))
+        self.issuer(plan)
+            .err()
+            .filter(|_| crate::reconcile::is_issued_here(plan))
     }
 
     fn certificate_status(&self, tenant: &NamespacedName, wanted: &Certificate, ledger: &Ledger) -> CertificateStatus {
-        let expiry = wanted.current.as_ref().ok().and_then(|issued| Timestamp::from_second(issued.not_after).ok());
+        let expiry = wanted
+            .current
+            .as_ref()
+            .ok()
+            .and_then(|issued| Timestamp::from_second(issued.not_after).ok());
         let message = match &wanted.current {
             Err(cause) => Some(cause.clone()),
             Ok(issued) if !issued.uncovered.is_empty() => {
@@ -99,9 +131,13 @@ impl Term<'_> {
             .certificates
             .get(&NamespacedName::new(tenant.namespace.clone(), wanted.secret.clone()))
             .unwrap_or_default();
-        let failed = items(&delegated["status"]["conditions"]).iter().rfind(|condition| condition["status"] == "False");
-        let last_error =
-            ledger.entry(&wanted.secret).error.or(failed.map(|condition| text(&condition["message"]).into()));
+        let failed = items(&delegated["status"]["conditions"])
+            .iter()
+            .rfind(|condition| condition["status"] == "False");
+        let last_error = ledger
+            .entry(&wanted.secret)
+            .error
+            .or(failed.map(|condition| text(&condition["message"]).into()));
         CertificateStatus {
             name: wanted.secret.clone(),
             dns_names: wanted.dns_names.clone(),
@@ -125,9 +161,10 @@ fn listener_status(
         .unwrap_or(&Value::Null);
     let is_used = |certificate: &&CertificateStatus| match &listener.tls {
         Tls::Secret(secret) => certificate.name == *secret,
-        Tls::ByHostname => {
-            !layout.listeners.iter().any(|other| matches!(&other.tls, Tls::Secret(own) if *own == certificate.name))
-        }
+        Tls::ByHostname => !layout
+            .listeners
+            .iter()
+            .any(|other| matches!(&other.tls, Tls::Secret(own) if *own == certificate.name)),
         Tls::None | Tls::Passthrough => false,
     };
     let is_unresolved = current_condition(gateway, entry, "ResolvedRefs")["status"] == "False";
@@ -137,11 +174,21 @@ fn listener_status(
         ("NotProgrammed", !holds(gateway, entry, "Programmed")),
         (
             "CertificateNotReady",
-            is_unresolved || certificates.iter().filter(is_used).any(|certificate| !certificate.ready),
+            is_unresolved
+                || certificates
+                    .iter()
+                    .filter(is_used)
+                    .any(|certificate| !certificate.ready),
         ),
     ];
-    let reason = reasons.into_iter().find_map(|(reason, applies)| applies.then_some(reason));
-    let certificate_name = if let Tls::Secret(secret) = &listener.tls { Some(secret.clone()) } else { None };
+    let reason = reasons
+        .into_iter()
+        .find_map(|(reason, applies)| applies.then_some(reason));
+    let certificate_name = if let Tls::Secret(secret) = &listener.tls {
+        Some(secret.clone())
+    } else {
+        None
+    };
     ListenerStatus {
         name: listener.name.clone(),
         hostname: listener.hostname.clone(),
@@ -161,27 +208,43 @@ fn verdict(
 ) -> (&'static str, String) {
     let features = items(&class["status"]["supportedFeatures"]);
     // Older classes list plain names.
-    let lacks_tls =
-        !features.is_empty() && !features.iter().any(|feature| feature["name"] == "TLSRoute" || *feature == "TLSRoute");
-    let unready: Vec<_> = listeners.iter().filter(|listener| !listener.ready).map(|listener| &*listener.name).collect();
+    let lacks_tls = !features.is_empty()
+        && !features
+            .iter()
+            .any(|feature| feature["name"] == "TLSRoute" || *feature == "TLSRoute");
+    let unready: Vec<_> = listeners
+        .iter()
+        .filter(|listener| !listener.ready)
+        .map(|listener| &*listener.name)
+        .collect();
     let unless = |kind: &str| {
         let found = current_condition(gateway, &gateway["status"], kind);
-        (found["status"] != "True")
-            .then(|| found["message"].as_str().unwrap_or("the Gateway's controller has not reported yet").to_owned())
+        (found["status"] != "True").then(|| {
+            found["message"]
+                .as_str()
+                .unwrap_or("the Gateway's controller has not reported yet")
+                .to_owned()
+        })
     };
     if !errors.is_empty() {
         ("ReconcileError", errors.join("; "))
     } else if lacks_tls && layout.listeners.iter().any(|listener| listener.tls == Tls::Passthrough) {
         (
             "GatewayClassUnsupported",
-            format!("GatewayClass {} does not support TLSRoute, which passthrough needs", layout.class),
+            format!(
+                "GatewayClass {} does not support TLSRoute, which passthrough needs",
+                layout.class
+            ),
         )
     } else if let Some(message) = unless("Accepted") {
         ("GatewayNotAccepted", message)
     } else if let Some(message) = unless("Programmed") {
         ("GatewayNotProgrammed", message)
     } else if !unready.is_empty() {
-        ("ListenersNotReady", format!("these listeners are not ready: {}", unready.join(", ")))
+        (
+            "ListenersNotReady",
+            format!("these listeners are not ready: {}", unready.join(", ")),
+        )
     } else {
         ("Reconciled", "The Gateway and all its listeners are ready".into())
     }

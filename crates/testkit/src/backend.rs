@@ -106,7 +106,11 @@ impl Backend {
 
     /// Waits for a whole request, and returns the latest.
     pub async fn last(&self) -> Seen {
-        soon(self.state.last.subscribe().wait_for(Option::is_some)).await.unwrap().clone().unwrap()
+        soon(self.state.last.subscribe().wait_for(Option::is_some))
+            .await
+            .unwrap()
+            .clone()
+            .unwrap()
     }
 
     /// Stops listening, and finishes the requests in progress.
@@ -117,7 +121,10 @@ impl Backend {
 }
 
 async fn accept(listener: TcpListener, state: Arc<State>, tls: Option<ServerConfig>, mut stopped: watch::Receiver<()>) {
-    let (tls, mut connections) = (tls.map(|config| tokio_rustls::TlsAcceptor::from(Arc::new(config))), JoinSet::new());
+    let (tls, mut connections) = (
+        tls.map(|config| tokio_rustls::TlsAcceptor::from(Arc::new(config))),
+        JoinSet::new(),
+    );
     loop {
         let (stream, peer) = tokio::select! {
             Ok(accepted) = listener.accept() => accepted,
@@ -184,15 +191,20 @@ async fn respond(
     } else if headers.contains_key("sec-websocket-key") {
         return Ok(websocket(request));
     } else if headers.contains_key("x-echo") {
-        response
-            .headers_mut()
-            .unwrap()
-            .extend(headers.get("trailer").map(|names| (HeaderName::from_static("trailer"), names.parse().unwrap())));
+        response.headers_mut().unwrap().extend(
+            headers
+                .get("trailer")
+                .map(|names| (HeaderName::from_static("trailer"), names.parse().unwrap())),
+        );
         Body::new(request.into_body())
     } else if number("x-ticks") > 0 {
         ticks(number("x-ticks"))
     } else {
-        let status = if earlier < number("x-fail-first") { 503 } else { number("x-status").max(200) };
+        let status = if earlier < number("x-fail-first") {
+            503
+        } else {
+            number("x-status").max(200)
+        };
         response = response.status(status as u16);
         let (head, body) = request.into_parts();
         let body = body.collect().await?;
@@ -200,7 +212,12 @@ async fn respond(
             backend: state.name.clone(),
             method: head.method.to_string(),
             target: head.uri.path_and_query().unwrap().to_string(),
-            host: head.uri.authority().map(ToString::to_string).or(headers.get("host").cloned()).unwrap_or_default(),
+            host: head
+                .uri
+                .authority()
+                .map(ToString::to_string)
+                .or(headers.get("host").cloned())
+                .unwrap_or_default(),
             is_http2: head.version == http::Version::HTTP_2,
             trailers: body.trailers().map(flatten).unwrap_or_default(),
             body: String::from_utf8_lossy(&body.to_bytes()).into(),
@@ -212,7 +229,11 @@ async fn respond(
         };
         let json = serde_json::to_vec(&seen).unwrap();
         state.last.send_replace(Some(seen));
-        if head.method == http::Method::HEAD { Body::empty() } else { Body::new(Full::new(Bytes::from(json))) }
+        if head.method == http::Method::HEAD {
+            Body::empty()
+        } else {
+            Body::new(Full::new(Bytes::from(json)))
+        }
     };
     Ok(response.body(body).unwrap())
 }
@@ -240,6 +261,12 @@ fn websocket(request: Request<Incoming>) -> Response<Body> {
         }
         Some(())
     });
-    let response = Response::builder().status(101).header("connection", "upgrade").header("upgrade", "websocket");
-    response.header("sec-websocket-accept", accept).body(Body::empty()).unwrap()
+    let response = Response::builder()
+        .status(101)
+        .header("connection", "upgrade")
+        .header("upgrade", "websocket");
+    response
+        .header("sec-websocket-accept", accept)
+        .body(Body::empty())
+        .unwrap()
 }

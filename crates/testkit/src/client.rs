@@ -56,7 +56,12 @@ impl Reply {
         let (head, body) = response.into_parts();
         let body = body.collect().await?;
         let trailers = body.trailers().cloned().unwrap_or_default();
-        Ok(Self { status: head.status.as_u16(), headers: head.headers, trailers, body: body.to_bytes() })
+        Ok(Self {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            trailers,
+            body: body.to_bytes(),
+        })
     }
 
     /// Empty if it is absent.
@@ -71,7 +76,11 @@ impl Reply {
 
     /// The backend's name for a 200, and otherwise the status.
     pub fn outcome(&self) -> String {
-        if self.status == 200 { self.header("x-backend").into() } else { self.status.to_string() }
+        if self.status == 200 {
+            self.header("x-backend").into()
+        } else {
+            self.status.to_string()
+        }
     }
 }
 
@@ -92,8 +101,10 @@ async fn tcp(address: SocketAddr) -> std::io::Result<TcpStream> {
 }
 
 pub async fn tls(address: SocketAddr, server_name: &str, config: ClientConfig) -> Result<TlsStream<TcpStream>> {
-    Ok(soon(TlsConnector::from(Arc::new(config)).connect(server_name.to_owned().try_into()?, tcp(address).await?))
-        .await?)
+    Ok(
+        soon(TlsConnector::from(Arc::new(config)).connect(server_name.to_owned().try_into()?, tcp(address).await?))
+            .await?,
+    )
 }
 
 impl Client {
@@ -118,7 +129,10 @@ impl Client {
         config.alpn_protocols = vec![if is_http2 { "h2" } else { "http/1.1" }.into()];
         let stream = tls(address, server_name, config).await?;
         let certificate = stream.get_ref().1.peer_certificates().map(|chain| chain[0].clone());
-        Ok(Self { certificate, ..Self::over(stream, is_http2).await? })
+        Ok(Self {
+            certificate,
+            ..Self::over(stream, is_http2).await?
+        })
     }
 
     pub async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, is_http2: bool) -> Result<Self> {
@@ -134,7 +148,10 @@ impl Client {
             tokio::spawn(connection);
             Version::One(sender)
         };
-        Ok(Self { version, certificate: None })
+        Ok(Self {
+            version,
+            certificate: None,
+        })
     }
 
     /// Returns as soon as the response's head is in.
@@ -144,7 +161,9 @@ impl Client {
             Version::Two(sender) => sender.send_request(request).await?,
             Version::One(sender) => {
                 let uri = std::mem::take(request.uri_mut());
-                request.headers_mut().insert("host", uri.authority().unwrap().as_str().parse()?);
+                request
+                    .headers_mut()
+                    .insert("host", uri.authority().unwrap().as_str().parse()?);
                 *request.uri_mut() = uri.path_and_query().unwrap().clone().into();
                 sender.ready().await?;
                 sender.send_request(request).await?
@@ -153,7 +172,10 @@ impl Client {
     }
 
     pub async fn try_send(&mut self, request: Builder, body: Body) -> Result<Reply> {
-        tokio::time::timeout(crate::PATIENCE, async { Reply::read(self.start(request, body).await?).await }).await?
+        tokio::time::timeout(crate::PATIENCE, async {
+            Reply::read(self.start(request, body).await?).await
+        })
+        .await?
     }
 
     pub async fn send(&mut self, request: Builder) -> Reply {
@@ -174,10 +196,13 @@ pub struct WebSocket(WebSocketStream<TcpStream>);
 impl WebSocket {
     pub async fn open(address: SocketAddr, path: &str) -> Self {
         Self(
-            soon(tokio_tungstenite::client_async(format!("ws://any.test{path}"), tcp(address).await.unwrap()))
-                .await
-                .unwrap()
-                .0,
+            soon(tokio_tungstenite::client_async(
+                format!("ws://any.test{path}"),
+                tcp(address).await.unwrap(),
+            ))
+            .await
+            .unwrap()
+            .0,
         )
     }
 

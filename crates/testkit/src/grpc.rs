@@ -29,15 +29,23 @@ impl StreamingService<String> for Echo {
             text if text == "fail" => Err(Status::with_details(Code::Aborted, "asked to fail", "details".into())),
             text => Ok(format!("{name}:{text}")),
         });
-        let response =
-            if self.refuses { Err(Status::permission_denied("refused")) } else { Ok(Response::new(answers.boxed())) };
+        let response = if self.refuses {
+            Err(Status::permission_denied("refused"))
+        } else {
+            Ok(Response::new(answers.boxed()))
+        };
         Box::pin(std::future::ready(response))
     }
 }
 
 pub(crate) async fn serve(name: String, request: http::Request<Incoming>) -> http::Response<Body> {
-    let echo = Echo { name, refuses: request.uri().path().ends_with("/Refuse") };
-    tonic::server::Grpc::new(ProstCodec::default()).streaming(echo, request).await
+    let echo = Echo {
+        name,
+        refuses: request.uri().path().ends_with("/Refuse"),
+    };
+    tonic::server::Grpc::new(ProstCodec::default())
+        .streaming(echo, request)
+        .await
 }
 
 #[derive(Clone)]
@@ -52,22 +60,35 @@ pub struct Call {
 impl Client {
     pub async fn connect(address: SocketAddr) -> Self {
         Self(tonic::client::Grpc::new(
-            Channel::from_shared(format!("http://{address}")).unwrap().connect().await.unwrap(),
+            Channel::from_shared(format!("http://{address}"))
+                .unwrap()
+                .connect()
+                .await
+                .unwrap(),
         ))
     }
 
     async fn start(&mut self, method: &str, texts: BoxStream<'static, String>) -> Result<Streaming<String>, Status> {
-        self.0.ready().await.map_err(|error| Status::unknown(error.to_string()))?;
-        Ok(soon(self.0.streaming(Request::new(texts), method.parse().unwrap(), ProstCodec::default()))
-            .await?
-            .into_inner())
+        self.0
+            .ready()
+            .await
+            .map_err(|error| Status::unknown(error.to_string()))?;
+        Ok(soon(
+            self.0
+                .streaming(Request::new(texts), method.parse().unwrap(), ProstCodec::default()),
+        )
+        .await?
+        .into_inner())
     }
 
     pub async fn open(&mut self, method: &str) -> Call {
         let (texts, mut queue) = mpsc::channel(1);
         Call {
             texts,
-            answers: self.start(method, futures::stream::poll_fn(move |cx| queue.poll_recv(cx)).boxed()).await.unwrap(),
+            answers: self
+                .start(method, futures::stream::poll_fn(move |cx| queue.poll_recv(cx)).boxed())
+                .await
+                .unwrap(),
         }
     }
 
@@ -82,14 +103,23 @@ impl Client {
 }
 
 fn describe(status: Status) -> String {
-    format!("{:?} {} {}", status.code(), status.message(), status.details().escape_ascii()).trim().to_owned()
+    format!(
+        "{:?} {} {}",
+        status.code(),
+        status.message(),
+        status.details().escape_ascii()
+    )
+    .trim()
+    .to_owned()
 }
 
 impl Call {
     /// The answer, or the status that came instead.
     pub async fn finish_with(mut self, text: &str) -> String {
         self.texts.send(text.into()).await.unwrap();
-        soon(self.answers.message()).await.map_or_else(describe, Option::unwrap_or_default)
+        soon(self.answers.message())
+            .await
+            .map_or_else(describe, Option::unwrap_or_default)
     }
 
     pub async fn is_open(&mut self) -> bool {

@@ -16,5 +16,7 @@ use std::time::Duration;
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("it did not happen in time")
+    tokio::time::timeout(PATIENCE, work)
+        .await
+        .expect("it did not happen in time")
 }

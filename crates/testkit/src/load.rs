@@ -72,7 +72,9 @@ impl Load {
     /// Waits for so many more requests.
     pub async fn wait_for(&self, more: usize) {
         let goal = self.tally.borrow().requests + more;
-        soon(self.tally.subscribe().wait_for(|tally| tally.requests >= goal)).await.unwrap();
+        soon(self.tally.subscribe().wait_for(|tally| tally.requests >= goal))
+            .await
+            .unwrap();
     }
 
     /// Fails the test if a request has failed. Returns how many there have been.
@@ -108,5 +110,9 @@ async fn request(
     };
     let reply = client.try_send(get(target), Body::empty()).await?;
     *connection = (reply.header("connection") != "close").then_some(client);
-    if reply.status == 200 { Ok(()) } else { Err(format!("{} {:?}", reply.status, reply.body).into()) }
+    if reply.status == 200 {
+        Ok(())
+    } else {
+        Err(format!("{} {:?}", reply.status, reply.body).into())
+    }
 }

@@ -7,20 +7,30 @@ use serde_json::json;
 use crate::pki::Pair;
 
 pub fn object(api_version: &str, kind: &str, name: &str, rest: &str) -> String {
-    let metadata = name
-        .split_once('/')
-        .map_or(json!({"name": name}), |(namespace, name)| json!({"namespace": namespace, "name": name}));
+    let metadata = name.split_once('/').map_or(
+        json!({"name": name}),
+        |(namespace, name)| json!({"namespace": namespace, "name": name}),
+    );
     format!("---\napiVersion: {api_version}\nkind: {kind}\nmetadata: {metadata}\n{rest}\n")
 }
 
 /// An object of Gateway API.
 pub fn spec(kind: &str, name: &str, fields: &str) -> String {
-    object("gateway.networking.k8s.io/v1", kind, name, &format!("spec: {{{}}}", fields.replace('\n', " ")))
+    object(
+        "gateway.networking.k8s.io/v1",
+        kind,
+        name,
+        &format!("spec: {{{}}}", fields.replace('\n', " ")),
+    )
 }
 
 /// The Gateway `edge`.
 pub fn gateway(listeners: &str, more: &str) -> String {
-    spec("Gateway", "edge", &format!("gatewayClassName: portico, listeners: [{listeners}], {more}"))
+    spec(
+        "Gateway",
+        "edge",
+        &format!("gatewayClassName: portico, listeners: [{listeners}], {more}"),
+    )
 }
 
 /// A route on the Gateway `edge`.
@@ -30,7 +40,11 @@ pub fn route(kind: &str, name: &str, fields: &str) -> String {
 
 /// A route on a Service. `parent` is its name, and any further fields of the reference.
 pub fn mesh_route(kind: &str, name: &str, parent: &str, rules: &str) -> String {
-    spec(kind, name, &format!("parentRefs: [{{group: '', kind: Service, name: {parent}}}], rules: [{rules}]"))
+    spec(
+        kind,
+        name,
+        &format!("parentRefs: [{{group: '', kind: Service, name: {parent}}}], rules: [{rules}]"),
+    )
 }
 
 pub fn http_route(name: &str, rules: &str) -> String {
@@ -49,16 +63,23 @@ pub fn service(name: &str, endpoints: &[SocketAddr]) -> String {
 
 pub fn service_with(name: &str, port_fields: &str, endpoints: &[SocketAddr]) -> String {
     let slices = endpoints.iter().enumerate().map(|(at, endpoint)| {
-        let (family, address, port) =
-            (if endpoint.is_ipv4() { "IPv4" } else { "IPv6" }, endpoint.ip(), endpoint.port());
+        let (family, address, port) = (
+            if endpoint.is_ipv4() { "IPv4" } else { "IPv6" },
+            endpoint.ip(),
+            endpoint.port(),
+        );
         slice(
             &format!("{name}-{at}"),
             name,
             &format!("addressType: {family}\nports: [{{port: {port}}}]\nendpoints: [{{addresses: ['{address}']}}]"),
         )
     });
-    object("v1", "Service", name, &format!("spec: {{ports: [{{port: 80, {port_fields}}}]}}"))
-        + &slices.collect::<String>()
+    object(
+        "v1",
+        "Service",
+        name,
+        &format!("spec: {{ports: [{{port: 80, {port_fields}}}]}}"),
+    ) + &slices.collect::<String>()
 }
 
 pub fn slice(name: &str, service: &str, rest: &str) -> String {
@@ -72,7 +93,12 @@ pub fn slice(name: &str, service: &str, rest: &str) -> String {
 
 pub fn secret(name: &str, pair: &Pair) -> String {
     let data = json!({"tls.crt": pair.certificate, "tls.key": pair.key});
-    object("v1", "Secret", name, &format!("type: kubernetes.io/tls\nstringData: {data}"))
+    object(
+        "v1",
+        "Secret",
+        name,
+        &format!("type: kubernetes.io/tls\nstringData: {data}"),
+    )
 }
 
 pub fn ca_bundle(name: &str, pem: &str) -> String {
@@ -81,31 +107,54 @@ pub fn ca_bundle(name: &str, pem: &str) -> String {
 
 /// Gives the first object of `manifest` a creation time in that year.
 pub fn created(year: u16, manifest: &str) -> String {
-    manifest.replacen("metadata: {", &format!("metadata: {{\"creationTimestamp\": \"{year}-01-01T00:00:00Z\", "), 1)
+    manifest.replacen(
+        "metadata: {",
+        &format!("metadata: {{\"creationTimestamp\": \"{year}-01-01T00:00:00Z\", "),
+        1,
+    )
 }
 
 /// One of Portico's policies. `target` is `Kind/name` or `Kind/name#section`, or empty for none.
 pub fn policy(kind: &str, name: &str, target: &str, fields: &str) -> String {
     let targets = target.split_once('/').map(|(kind, rest)| {
-        let (name, section) = rest.split_once('#').map_or((rest, None), |(name, section)| (name, Some(section)));
-        let group = if kind == "Service" { "" } else { "gateway.networking.k8s.io" };
+        let (name, section) = rest
+            .split_once('#')
+            .map_or((rest, None), |(name, section)| (name, Some(section)));
+        let group = if kind == "Service" {
+            ""
+        } else {
+            "gateway.networking.k8s.io"
+        };
         let mut target = json!({"group": group, "kind": kind, "name": name});
-        section.iter().for_each(|section| target["sectionName"] = json!(section));
+        section
+            .iter()
+            .for_each(|section| target["sectionName"] = json!(section));
         target
     });
-    let spec = format!("spec: {{targetRefs: {}, {}}}", json!(targets.as_slice()), fields.replace('\n', " "));
+    let spec = format!(
+        "spec: {{targetRefs: {}, {}}}",
+        json!(targets.as_slice()),
+        fields.replace('\n', " ")
+    );
     object("portico.dev/v1alpha1", kind, name, &spec)
 }
 
 /// One of Portico's other kinds.
 pub fn own(kind: &str, name: &str, fields: &str) -> String {
-    object("portico.dev/v1alpha1", kind, name, &format!("spec: {{{}}}", fields.replace('\n', " ")))
+    object(
+        "portico.dev/v1alpha1",
+        kind,
+        name,
+        &format!("spec: {{{}}}", fields.replace('\n', " ")),
+    )
 }
 
 /// A CRD that stores anything. It takes another product's place only so far as to show what is rendered for it.
 pub fn any_crd(group: &str, version: &str, kind: &str) -> String {
-    let (plural, schema) =
-        (format!("{}s", kind.to_lowercase()), json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}));
+    let (plural, schema) = (
+        format!("{}s", kind.to_lowercase()),
+        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),
+    );
     let version = json!({"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
     let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
     object(
@@ -118,5 +167,10 @@ pub fn any_crd(group: &str, version: &str, kind: &str) -> String {
 
 /// A Secret with one entry.
 pub fn opaque(name: &str, content: &str) -> String {
-    object("v1", "Secret", name, &format!("stringData: {}", json!({"entry": content})))
+    object(
+        "v1",
+        "Secret",
+        name,
+        &format!("stringData: {}", json!({"entry": content})),
+    )
 }

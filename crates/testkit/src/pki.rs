@@ -41,7 +41,10 @@ impl Ca {
         let san = |name: &&str| if name.contains("://") { SanType::URI } else { SanType::DnsName }((*name).try_into().unwrap());
         params.subject_alt_names = names.iter().map(san).collect();
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
-        Pair { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+        Pair {
+            certificate: params.signed_by(&key, &self.0).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 
     pub fn client(&self, identity: Option<&Pair>) -> ClientConfig {
@@ -76,7 +79,9 @@ impl Pair {
     /// With `clients`, it demands a certificate from that CA.
     pub fn server(&self, clients: Option<&Ca>) -> ServerConfig {
         let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |ca| {
-            WebPkiClientVerifier::builder_with_provider(roots(&ca.pem()), default_provider().into()).build().unwrap()
+            WebPkiClientVerifier::builder_with_provider(roots(&ca.pem()), default_provider().into())
+                .build()
+                .unwrap()
         });
         let builder =
             ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();

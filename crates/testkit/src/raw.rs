@@ -24,7 +24,9 @@ pub async fn serve_on<F: Future<Output: Send> + Send + 'static>(
     let address = listener.local_addr().unwrap();
     tokio::spawn(async move {
         for earlier in 0.. {
-            let Ok((stream, _)) = listener.accept().await else { return };
+            let Ok((stream, _)) = listener.accept().await else {
+                return;
+            };
             stream.set_nodelay(true).unwrap();
             tokio::spawn(script(stream, earlier));
         }

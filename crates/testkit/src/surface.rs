@@ -19,11 +19,19 @@ pub fn releases() -> Vec<PathBuf> {
 pub fn hold_to_releases(name: &str, now: &Surface) {
     for release in releases() {
         if std::env::var_os("PORTICO_RECORD").is_some_and(|recorded| release.ends_with(recorded)) {
-            fs::write(release.join(name), now.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+            fs::write(
+                release.join(name),
+                now.iter().map(|line| format!("{line}\n")).collect::<String>(),
+            )
+            .unwrap();
         }
         let then = fs::read_to_string(release.join(name)).unwrap();
         let lost: Vec<_> = then.lines().filter(|line| !now.contains(*line)).collect();
-        assert!(lost.is_empty() && !then.is_empty(), "{} had these: {lost:#?}", release.display());
+        assert!(
+            lost.is_empty() && !then.is_empty(),
+            "{} had these: {lost:#?}",
+            release.display()
+        );
     }
 }
 
@@ -31,12 +39,14 @@ pub fn hold_to_releases(name: &str, now: &Surface) {
 pub fn shape(path: &str, value: &Value) -> Surface {
     match value {
         Value::Null => Surface::new(),
-        Value::Object(fields) if !fields.is_empty() => {
-            fields.iter().flat_map(|(name, field)| shape(&format!("{path}.{name}"), field)).collect()
-        }
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().flat_map(|item| shape(&format!("{path}[]"), item)).collect()
-        }
+        Value::Object(fields) if !fields.is_empty() => fields
+            .iter()
+            .flat_map(|(name, field)| shape(&format!("{path}.{name}"), field))
+            .collect(),
+        Value::Array(items) if !items.is_empty() => items
+            .iter()
+            .flat_map(|item| shape(&format!("{path}[]"), item))
+            .collect(),
         Value::Object(_) | Value::Array(_) => [path.to_owned()].into(),
         Value::Bool(_) => [format!("{path} boolean")].into(),
         Value::Number(_) => [format!("{path} number")].into(),
@@ -47,14 +57,23 @@ pub fn shape(path: &str, value: &Value) -> Surface {
 /// Each metric's type, and each of its series with its labels' names.
 pub fn metrics(text: &str) -> Surface {
     let series = |line: &str| {
-        let (name, labels) = line.split(' ').next()?.split_once('{').unwrap_or((line.split(' ').next()?, ""));
-        let labels = labels.split(',').filter_map(|pair| pair.split_once('=')).map(|(label, _)| format!(" {label}"));
+        let (name, labels) = line
+            .split(' ')
+            .next()?
+            .split_once('{')
+            .unwrap_or((line.split(' ').next()?, ""));
+        let labels = labels
+            .split(',')
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(label, _)| format!(" {label}"));
         Some(format!("{name}{}", labels.collect::<String>()))
     };
     text.lines()
         .filter_map(|line| {
             if line.starts_with('#') {
-                line.strip_prefix("# ").filter(|rest| rest.starts_with("TYPE")).map(String::from)
+                line.strip_prefix("# ")
+                    .filter(|rest| rest.starts_with("TYPE"))
+                    .map(String::from)
             } else {
                 series(line)
             }

@@ -9,7 +9,11 @@ use portico_testkit::{
 async fn a_stopping_backend_finishes_its_requests() {
     let backend = Backend::start("web").await;
     let address = backend.address;
-    let response = Client::http1(address).await.start(get("/").header("x-ticks", 2), Body::empty()).await.unwrap();
+    let response = Client::http1(address)
+        .await
+        .start(get("/").header("x-ticks", 2), Body::empty())
+        .await
+        .unwrap();
     let ((), reply) = tokio::join!(backend.stop(), Reply::read(response));
     assert_eq!(reply.unwrap().body, "tick\ntick\n");
     assert!(Client::connect(address, false).await.is_err());

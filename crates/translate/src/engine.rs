@@ -45,7 +45,10 @@ struct Record {
 
 impl Translator {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, ..Self::default() }
+        Self {
+            settings,
+            ..Self::default()
+        }
     }
 
     /// Brings everything up to date, and returns what changed.
@@ -85,8 +88,12 @@ impl Translator {
 
     fn wake(&mut self, changed: Changed) {
         for dependency in changed.dependencies() {
-            let readers = self.readers.range((dependency, None)..).take_while(|(read, _)| *read == dependency);
-            self.dirty.extend(readers.filter_map(|(_, task)| task.as_deref().cloned()));
+            let readers = self
+                .readers
+                .range((dependency, None)..)
+                .take_while(|(read, _)| *read == dependency);
+            self.dirty
+                .extend(readers.filter_map(|(_, task)| task.as_deref().cloned()));
         }
     }
 
@@ -98,7 +105,10 @@ impl Translator {
     }
 
     fn run(&mut self, task: Task) {
-        let (task, old) = self.records.remove_entry(&task).unwrap_or_else(|| (Rc::new(task), Record::default()));
+        let (task, old) = self
+            .records
+            .remove_entry(&task)
+            .unwrap_or_else(|| (Rc::new(task), Record::default()));
         let cx = Cx::new(&self.db, &self.settings);
         let is_rooted = task.is_rooted(&self.db);
         let row = is_rooted.then(|| task.run(&cx)).flatten();
@@ -107,10 +117,15 @@ impl Translator {
         for read in missing(&old.reads, &new.reads) {
             self.readers.remove(&(*read, Some(task.clone())));
         }
-        self.readers.extend(missing(&new.reads, &old.reads).map(|read| (*read, Some(task.clone()))));
+        self.readers
+            .extend(missing(&new.reads, &old.reads).map(|read| (*read, Some(task.clone()))));
         missing(&new.links, &old.links).for_each(|link| self.link(link, true));
         missing(&old.links, &new.links).for_each(|link| self.link(link, false));
-        for gone in old.emissions.iter().filter(|old| !new.emissions.iter().any(|new| new.has_key_of(old))) {
+        for gone in old
+            .emissions
+            .iter()
+            .filter(|old| !new.emissions.iter().any(|new| new.has_key_of(old)))
+        {
             gone.publish(&mut self.output, false);
         }
         for changed in new.emissions.iter().filter(|new| !old.emissions.contains(new)) {

@@ -35,8 +35,10 @@ const FEATURES: [(Kind, &str); 9] = [
 ];
 
 /// Their fields are missing from the standard channel's CRDs.
-const EXPERIMENTAL: [(Kind, &str); 1] =
-    [(Kind::HttpRoute, "HTTPRouteRetry HTTPRouteRetryBackendTimeout HTTPRouteRetryConnectionError")];
+const EXPERIMENTAL: [(Kind, &str); 1] = [(
+    Kind::HttpRoute,
+    "HTTPRouteRetry HTTPRouteRetryBackendTimeout HTTPRouteRetryConnectionError",
+)];
 
 /// Sorted.
 pub(crate) const MESH: [&str; 10] = [
@@ -55,7 +57,11 @@ pub(crate) const MESH: [&str; 10] = [
 /// Sorted. Other controllers act on this list, so what the installed CRDs cannot express is left out.
 pub(crate) fn supported(bundle: Option<&Bundle>) -> Vec<&'static str> {
     let has = |kind: &Kind, experimental: bool| {
-        bundle.is_none_or(|bundle| bundle.get(kind).is_some_and(|release| release.is_experimental || !experimental))
+        bundle.is_none_or(|bundle| {
+            bundle
+                .get(kind)
+                .is_some_and(|release| release.is_experimental || !experimental)
+        })
     };
     let standard = FEATURES.into_iter().filter(|(kind, _)| has(kind, false));
     let all = standard.chain(EXPERIMENTAL.into_iter().filter(|(kind, _)| has(kind, true)));

@@ -116,12 +116,19 @@ pub fn gateway_name(gateway: &NamespacedName) -> Name {
 /// Where a route stands in the IR of one Gateway. The name sorts as the specification's tie-break does.
 pub fn route_key(gateway: &NamespacedName, route: &ObjectKey) -> ir::Key {
     let name = format!("{} {}", route.name, route.kind).into();
-    ir::Key { gateway: gateway_name(gateway), kind: ir::Kind::Route, name }
+    ir::Key {
+        gateway: gateway_name(gateway),
+        kind: ir::Kind::Route,
+        name,
+    }
 }
 
 impl Translator {
     pub fn set(&mut self, key: ObjectKey, object: Option<Object>) {
-        self.update(|db| db.objects.set(key.clone(), object.map(Box::new)), stages::Task::rooted_in(&key));
+        self.update(
+            |db| db.objects.set(key.clone(), object.map(Box::new)),
+            stages::Task::rooted_in(&key),
+        );
     }
 
     pub fn observe(&mut self, gateway: NamespacedName, observation: Option<Observation>) {

@@ -10,7 +10,9 @@ use rustls::{
 
 /// Forgives a byte order mark, indentation, and files that were joined with no line break between them.
 fn tidy(bytes: &[u8]) -> String {
-    let text = String::from_utf8_lossy(bytes).replace('\u{feff}', "\n").replace("-----BEGIN", "\n-----BEGIN");
+    let text = String::from_utf8_lossy(bytes)
+        .replace('\u{feff}', "\n")
+        .replace("-----BEGIN", "\n-----BEGIN");
     text.lines().flat_map(|line| [line.trim(), "\n"]).collect()
 }
 
@@ -26,8 +28,14 @@ fn certificates(bytes: &[u8], entry: &str) -> Result<Vec<Der>, String> {
         let (rest, _) = x509_parser::parse_x509_certificate(&der).map_err(|_| invalid())?;
         Ok(Der(der[..der.len() - rest.len()].into()))
     };
-    let all = CertificateDer::pem_slice_iter(text.as_bytes()).map(parse).collect::<Result<Vec<_>, String>>()?;
-    if all.is_empty() { Err(format!("{entry} holds no PEM certificate")) } else { Ok(all) }
+    let all = CertificateDer::pem_slice_iter(text.as_bytes())
+        .map(parse)
+        .collect::<Result<Vec<_>, String>>()?;
+    if all.is_empty() {
+        Err(format!("{entry} holds no PEM certificate"))
+    } else {
+        Ok(all)
+    }
 }
 
 pub(crate) fn key_pair(certificate: Option<&[u8]>, key: Option<&[u8]>) -> Result<Certificate, String> {
@@ -47,28 +55,52 @@ pub(crate) fn key_pair(certificate: Option<&[u8]>, key: Option<&[u8]>) -> Result
         let parsed = x509_parser::parse_x509_certificate(&der.0);
         parsed.is_ok_and(|(_, parsed)| Some(parsed.public_key().raw) == public.as_deref())
     };
-    let leaf = chain.iter().position(is_leaf).ok_or("tls.key does not belong to the certificate in tls.crt")?;
+    let leaf = chain
+        .iter()
+        .position(is_leaf)
+        .ok_or("tls.key does not belong to the certificate in tls.crt")?;
     // A chain that was written root first is turned around.
     chain[..=leaf].reverse();
-    Ok(Certificate { chain, key: Private::new(key.secret_der()) })
+    Ok(Certificate {
+        chain,
+        key: Private::new(key.secret_der()),
+    })
 }
 
 pub(crate) fn describe(certificate: &Certificate, wanted: &[Name]) -> Result<Issued, String> {
-    let leaf = certificate.chain.first().and_then(|der| x509_parser::parse_x509_certificate(&der.0).ok());
+    let leaf = certificate
+        .chain
+        .first()
+        .and_then(|der| x509_parser::parse_x509_certificate(&der.0).ok());
     let (_, leaf) = leaf.ok_or("the certificate is malformed")?;
-    let names = leaf.subject_alternative_name().ok().flatten().map_or(&[][..], |names| &names.value.general_names);
+    let names = leaf
+        .subject_alternative_name()
+        .ok()
+        .flatten()
+        .map_or(&[][..], |names| &names.value.general_names);
     let covers = |host: &str| {
         names.iter().any(|name| {
 matches!(name, x509_parser::extensions::GeneralName::DNSName(name) if portico_ir::hostname::certifies(&name.to_ascii_lowercase(), host))
 })
     };
-    let (validity, uncovered) = (leaf.validity(), wanted.iter().filter(|host| !covers(host)).cloned().collect());
-    Ok(Issued { not_before: validity.not_before.timestamp(), not_after: validity.not_after.timestamp(), uncovered })
+    let (validity, uncovered) = (
+        leaf.validity(),
+        wanted.iter().filter(|host| !covers(host)).cloned().collect(),
+    );
+    Ok(Issued {
+        not_before: validity.not_before.timestamp(),
+        not_after: validity.not_after.timestamp(),
+        uncovered,
+    })
 }
 
 pub(crate) fn ca_bundle(bytes: Option<&[u8]>) -> Result<Vec<Der>, String> {
     let roots = certificates(bytes.ok_or("it has no ca.crt")?, "ca.crt")?;
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots.iter().map(|der| CertificateDer::from(&*der.0)));
-    if store.is_empty() { Err("ca.crt holds no certificate that can be a trust anchor".into()) } else { Ok(roots) }
+    if store.is_empty() {
+        Err("ca.crt holds no certificate that can be a trust anchor".into())
+    } else {
+        Ok(roots)
+    }
 }

@@ -245,7 +245,11 @@ impl Task {
     pub fn store(&self, db: &mut Db, row: Option<Row>) -> [Changed; 2] {
         macro_rules! row {
             ($variant:ident) => {
-                if let Some(Row::$variant(row)) = row { Some(row) } else { None }
+                if let Some(Row::$variant(row)) = row {
+                    Some(row)
+                } else {
+                    None
+                }
             };
         }
         let changed = match self {

@@ -12,8 +12,9 @@ const LONGEST: f64 = 2.5;
 const ROW: usize = 15;
 
 pub fn draw(groups: &[Group]) -> Result<String, fmt::Error> {
-    let (mut svg, height, x) =
-        (String::new(), 40 + groups.len() * 5 * ROW, |ratio: f64| LEFT + UNIT * ratio.min(LONGEST));
+    let (mut svg, height, x) = (String::new(), 40 + groups.len() * 5 * ROW, |ratio: f64| {
+        LEFT + UNIT * ratio.min(LONGEST)
+    });
     writeln!(
         svg,
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 760 {height}" font-family="sans-serif" font-size="12">"#
@@ -28,11 +29,31 @@ pub fn draw(groups: &[Group]) -> Result<String, fmt::Error> {
         writeln!(svg, r#"<text x="10" y="{}">{title}</text>"#, top + 2 * ROW + 3)?;
         for (row, (name, [low, ratio, high])) in bars.iter().enumerate() {
             let (y, colour) = (top + row * ROW, if row == 0 { "#1f6feb" } else { "#b6bec8" });
-            writeln!(svg, r#"<rect x="{LEFT}" y="{y}" width="{:.0}" height="12" fill="{colour}"/>"#, x(*ratio) - LEFT)?;
-            writeln!(svg, r#"<path d="M{:.0} {}H{:.0}" stroke="black"/>"#, x(*low), y + 6, x(*high))?;
-            writeln!(svg, r#"<text x="{:.0}" y="{}">{name} {ratio:.2}</text>"#, x(high.max(1.0)) + 6.0, y + 10)?;
+            writeln!(
+                svg,
+                r#"<rect x="{LEFT}" y="{y}" width="{:.0}" height="12" fill="{colour}"/>"#,
+                x(*ratio) - LEFT
+            )?;
+            writeln!(
+                svg,
+                r#"<path d="M{:.0} {}H{:.0}" stroke="black"/>"#,
+                x(*low),
+                y + 6,
+                x(*high)
+            )?;
+            writeln!(
+                svg,
+                r#"<text x="{:.0}" y="{}">{name} {ratio:.2}</text>"#,
+                x(high.max(1.0)) + 6.0,
+                y + 10
+            )?;
         }
     }
-    writeln!(svg, r#"<path d="M{} 30V{}" stroke="black" stroke-dasharray="2 3"/></svg>"#, x(1.0), height - 14)?;
+    writeln!(
+        svg,
+        r#"<path d="M{} 30V{}" stroke="black" stroke-dasharray="2 3"/></svg>"#,
+        x(1.0),
+        height - 14
+    )?;
     Ok(svg)
 }

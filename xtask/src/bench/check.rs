@@ -14,7 +14,10 @@ pub fn run() -> Result<()> {
     let mut medians = Vec::new();
     println!("| Routes | Time | Peak memory |\n| --- | --- | --- |");
     for count in [5000, 50_000] {
-        fs::write(&file, gateway("{name: http, protocol: HTTP, port: 80}", "") + &many_routes(count, true, 8080))?;
+        fs::write(
+            &file,
+            gateway("{name: http, protocol: HTTP, port: 80}", "") + &many_routes(count, true, 8080),
+        )?;
         let measure = |_| -> Result<(f64, f64)> {
             command("/usr/bin/time -f %e,%M -o")
                 .arg(&report)
@@ -28,10 +31,17 @@ pub fn run() -> Result<()> {
             Ok((seconds.parse()?, kibibytes.parse::<f64>()? / 1024.0))
         };
         let runs = (0..5).map(measure).collect::<Result<Vec<_>>>()?;
-        let [time, memory] = [quartiles(runs.iter().map(|run| run.0))[1], quartiles(runs.iter().map(|run| run.1))[1]];
+        let [time, memory] = [
+            quartiles(runs.iter().map(|run| run.0))[1],
+            quartiles(runs.iter().map(|run| run.1))[1],
+        ];
         println!("| {count} | {time:.2} s | {memory:.0} MiB |");
         medians.push((time, memory));
     }
-    println!("| Ratio | {:.1} | {:.1} |", medians[1].0 / medians[0].0, medians[1].1 / medians[0].1);
+    println!(
+        "| Ratio | {:.1} | {:.1} |",
+        medians[1].0 / medians[0].0,
+        medians[1].1 / medians[0].1
+    );
     Ok(())
 }

@@ -42,14 +42,23 @@ pub struct Tools {
 impl Tools {
     pub fn install() -> Result<Self> {
         let (folder, certificate) = (shell::output_folder("bench")?, Ca::new("bench").issue(&["one.test"]));
-        let tools = Self { folder, portico: shell::release_build()?, certificate };
+        let tools = Self {
+            folder,
+            portico: shell::release_build()?,
+            certificate,
+        };
         if !tools.program("bin/traefik").exists() {
-            command("micromamba create -q -y -c conda-forge nginx traefik -p").arg(tools.program("")).run()?;
+            command("micromamba create -q -y -c conda-forge nginx traefik -p")
+                .arg(tools.program(""))
+                .run()?;
         }
         if command("which haproxy wrk h2load /usr/bin/time").read().is_err() {
             command("apt-get update -qq").run()?;
             let mut install = command("apt-get install -y -qq haproxy wrk nghttp2-client time");
-            install.env("DEBIAN_FRONTEND", "noninteractive").stdout(Stdio::null()).run()?;
+            install
+                .env("DEBIAN_FRONTEND", "noninteractive")
+                .stdout(Stdio::null())
+                .run()?;
         }
         let Pair { certificate, key } = &tools.certificate;
         for (name, content) in [
@@ -63,7 +72,13 @@ impl Tools {
             fs::write(tools.folder.join(name), content)?;
         }
         let most = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+        setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: most,
+                maximum: most,
+            },
+        )?;
         Ok(tools)
     }
 
@@ -75,8 +90,10 @@ impl Tools {
         let words = |text: String, count| text.split_whitespace().take(count).collect::<Vec<_>>().join(" ");
         let nginx = String::from_utf8(Command::new(self.program("sbin/nginx")).arg("-v").output()?.stderr)?;
         let traefik = words(Command::new(self.program("bin/traefik")).arg("version").read()?, 2);
-        let (portico, haproxy) =
-            (Command::new(&self.portico).arg("--version").read()?, words(command("haproxy -v").read()?, 3));
+        let (portico, haproxy) = (
+            Command::new(&self.portico).arg("--version").read()?,
+            words(command("haproxy -v").read()?, 3),
+        );
         Ok(format!("{portico}; {}; {haproxy}; Traefik {traefik}", nginx.trim()))
     }
 }
@@ -105,9 +122,17 @@ impl Contender {
         config: &str,
     ) -> Result<Self> {
         let sockets = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0"));
-        let [plain, tls, grpc, tcp] =
-            sockets.map(|socket| socket.and_then(|socket| socket.local_addr()).map(|address| address.port()));
-        let ports = Ports { plain: plain?, tls: tls?, grpc: grpc?, tcp: tcp? };
+        let [plain, tls, grpc, tcp] = sockets.map(|socket| {
+            socket
+                .and_then(|socket| socket.local_addr())
+                .map(|address| address.port())
+        });
+        let ports = Ports {
+            plain: plain?,
+            tls: tls?,
+            grpc: grpc?,
+            tcp: tcp?,
+        };
         let (core, onward) = backend.map_or((LOAD_CORE, ports), |backend| (PROXY_CORE, backend.ports));
         let values = [
             ("$PLAIN", ports.plain),
@@ -120,16 +145,29 @@ impl Contender {
         let file = format!("{name}-{}.yaml", ports.plain).replace(' ', "-");
         let config = values
             .iter()
-            .fold(config.replace("$FILE", &file), |text, (name, port)| text.replace(name, &port.to_string()));
+            .fold(config.replace("$FILE", &file), |text, (name, port)| {
+                text.replace(name, &port.to_string())
+            });
         let path = shell::output_folder("bench/running")?.join(&file);
         fs::write(&path, config)?;
         let mut launch = command(&format!("taskset -c {core}"));
-        launch.arg(program).args(arguments.split(' ')).arg(&path).current_dir(&tools.folder).stdout(Stdio::null());
-        let contender = Self { name, ports, process: launch.spawn()? };
+        launch
+            .arg(program)
+            .args(arguments.split(' '))
+            .arg(&path)
+            .current_dir(&tools.folder)
+            .stdout(Stdio::null());
+        let contender = Self {
+            name,
+            ports,
+            process: launch.spawn()?,
+        };
         let answers = || -> std::io::Result<bool> {
             let (mut stream, mut start) = (TcpStream::connect(("127.0.0.1", ports.plain))?, [0; 12]);
             stream.write_all(b"GET /r0 HTTP/1.1\r\nhost: one.test\r\n\r\n")?;
-            stream.read_exact(&mut start).map(|()| name != "Traefik" || start.ends_with(b"200"))
+            stream
+                .read_exact(&mut start)
+                .map(|()| name != "Traefik" || start.ends_with(b"200"))
         };
         for _ in 0..400 {
             if answers().unwrap_or(false) {
@@ -188,13 +226,18 @@ impl Contender {
     pub fn portico(tools: &Tools, backend: &Self, routes: Option<String>) -> Result<Self> {
         let others = ", {name: tls, protocol: HTTPS, port: $TLS, tls: {certificateRefs: [{name: tls}]}},
             {name: grpc, protocol: HTTP, port: $GRPC}, {name: tcp, protocol: TCP, port: $TCP}";
-        let listeners =
-            format!("{{name: plain, protocol: HTTP, port: $PLAIN}}{}", if routes.is_some() { "" } else { others });
+        let listeners = format!(
+            "{{name: plain, protocol: HTTP, port: $PLAIN}}{}",
+            if routes.is_some() { "" } else { others }
+        );
         let on = |kind, section, service| {
             spec(
                 kind,
                 section,
-                &format!("parentRefs: [{{name: edge, sectionName: {section}}}], rules: [{{{}}}]", to(service)),
+                &format!(
+                    "parentRefs: [{{name: edge, sectionName: {section}}}], rules: [{{{}}}]",
+                    to(service)
+                ),
             )
         };
         let routes = routes.unwrap_or_else(|| {
@@ -208,7 +251,13 @@ impl Contender {
             ];
             routes.concat() + &services.concat() + &secret("tls", &tools.certificate)
         });
-        Self::start(tools, "Portico", Some(backend), (&tools.portico, "run"), &(gateway(&listeners, "") + &routes))
+        Self::start(
+            tools,
+            "Portico",
+            Some(backend),
+            (&tools.portico, "run"),
+            &(gateway(&listeners, "") + &routes),
+        )
     }
 }
 

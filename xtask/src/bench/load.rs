@@ -60,7 +60,10 @@ impl Workload {
     }
 
     fn generator(self, Ports { plain, tls, grpc, tcp }: Ports, seconds: u16, rate: f64) -> String {
-        let (wrk, h2load) = (format!("wrk -t1 -d{seconds}s -c{CONNECTIONS}"), format!("{H2LOAD} -D{seconds}"));
+        let (wrk, h2load) = (
+            format!("wrk -t1 -d{seconds}s -c{CONNECTIONS}"),
+            format!("{H2LOAD} -D{seconds}"),
+        );
         match self {
             Self::Http1 | Self::Idle => format!("{wrk} http://127.0.0.1:{plain}/"),
             Self::Tls => format!("{h2load} --h1 -c{CONNECTIONS} https://127.0.0.1:{tls}/"),
@@ -95,13 +98,19 @@ pub struct Sample {
 /// Loads all at once. One may be starved meanwhile, so the reports are not read.
 pub fn warm_up(tools: &Tools, all: &[Contender], workload: Workload) -> Result<()> {
     let workload = if workload.is_paced() { Workload::Http1 } else { workload };
-    let loads = all.iter().map(|one| Load::start(tools, one, workload, 2, 0.0)).collect::<Result<Vec<_>>>()?;
+    let loads = all
+        .iter()
+        .map(|one| Load::start(tools, one, workload, 2, 0.0))
+        .collect::<Result<Vec<_>>>()?;
     loads.into_iter().try_for_each(|mut load| load.report().map(drop))
 }
 
 /// Gives each contender `seconds` of load. `rate` is for [`Workload::Latency`], in requests a second.
 pub fn measure(tools: &Tools, all: &[&Contender], workload: Workload, seconds: u16, rate: f64) -> Result<Vec<Sample>> {
-    let handshakes = all.iter().map(|one| handshake_nanos(one, workload)).collect::<Result<Vec<_>>>()?;
+    let handshakes = all
+        .iter()
+        .map(|one| handshake_nanos(one, workload))
+        .collect::<Result<Vec<_>>>()?;
     // A paced generator would make up for a pause with a burst.
     if workload.is_paced() || all.len() == 1 {
         let run = |(one, handshakes)| Load::start(tools, one, workload, seconds, rate)?.finish(seconds, handshakes);
@@ -110,7 +119,11 @@ pub fn measure(tools: &Tools, all: &[&Contender], workload: Workload, seconds: u
     let start = |one| Load::start(tools, one, workload, seconds * all.len() as u16, rate);
     let mut loads = all.iter().copied().map(start).collect::<Result<Vec<_>>>()?;
     take_turns(&mut loads)?;
-    loads.into_iter().zip(handshakes).map(|(load, handshakes)| load.finish(seconds, handshakes)).collect()
+    loads
+        .into_iter()
+        .zip(handshakes)
+        .map(|(load, handshakes)| load.finish(seconds, handshakes))
+        .collect()
 }
 
 /// What the handshakes of a round's lasting connections cost. They can be a tenth of the round, and have their own row.
@@ -121,9 +134,16 @@ fn handshake_nanos(contender: &Contender, workload: Workload) -> Result<u64> {
         _ => return Ok(0),
     };
     let (before, port) = (cpu_nanos(contender.pid())?, contender.ports.tls);
-    let done = command(&format!("taskset -c {LOAD_CORE} {H2LOAD} {connections} https://127.0.0.1:{port}/")).output()?;
+    let done = command(&format!(
+        "taskset -c {LOAD_CORE} {H2LOAD} {connections} https://127.0.0.1:{port}/"
+    ))
+    .output()?;
     let report = String::from_utf8_lossy(&done.stdout);
-    ensure!(report.contains(" 0 failed, 0 errored"), "{} failed handshakes:\n{report}", contender.name);
+    ensure!(
+        report.contains(" 0 failed, 0 errored"),
+        "{} failed handshakes:\n{report}",
+        contender.name
+    );
     Ok(cpu_nanos(contender.pid())? - before)
 }
 
@@ -155,10 +175,18 @@ impl<'a> Load<'a> {
     fn start(tools: &'a Tools, contender: &'a Contender, workload: Workload, seconds: u16, rate: f64) -> Result<Self> {
         fs::write(tools.folder.join("latencies"), "")?;
         let cpu_before = cpu_nanos(contender.pid())?;
-        let mut generator =
-            command(&format!("taskset -c {LOAD_CORE} {}", workload.generator(contender.ports, seconds, rate)));
+        let mut generator = command(&format!(
+            "taskset -c {LOAD_CORE} {}",
+            workload.generator(contender.ports, seconds, rate)
+        ));
         let generator = generator.current_dir(&tools.folder).stdout(Stdio::piped()).spawn()?;
-        Ok(Self { tools, contender, workload, generator, cpu_before })
+        Ok(Self {
+            tools,
+            contender,
+            workload,
+            generator,
+            cpu_before,
+        })
     }
 
     fn signal(&self, signal: Signal) -> Result<()> {
@@ -174,15 +202,32 @@ impl<'a> Load<'a> {
     fn finish(mut self, seconds: u16, handshake_nanos: u64) -> Result<Sample> {
         let report = self.report()?;
         let spent = cpu_nanos(self.contender.pid())? - self.cpu_before;
-        let spent = spent.checked_sub(handshake_nanos).context("the round is too short for its handshakes")?;
-        let word =
-            |marker: &str, at: usize| report.lines().find(|line| line.contains(marker))?.split_whitespace().nth(at);
+        let spent = spent
+            .checked_sub(handshake_nanos)
+            .context("the round is too short for its handshakes")?;
+        let word = |marker: &str, at: usize| {
+            report
+                .lines()
+                .find(|line| line.contains(marker))?
+                .split_whitespace()
+                .nth(at)
+        };
         let (requests, is_clean) = match word("requests in", 0) {
-            Some(count) => (Some(count), !report.contains("Non-2xx") && !report.contains("Socket errors")),
-            None => (word("requests:", 7), report.contains(" 0 failed, 0 errored") && report.contains(" 0 4xx, 0 5xx")),
+            Some(count) => (
+                Some(count),
+                !report.contains("Non-2xx") && !report.contains("Socket errors"),
+            ),
+            None => (
+                word("requests:", 7),
+                report.contains(" 0 failed, 0 errored") && report.contains(" 0 4xx, 0 5xx"),
+            ),
         };
         let requests: f64 = requests.context("no request count")?.parse()?;
-        ensure!(is_clean && requests > 0.0, "{} failed requests:\n{report}", self.contender.name);
+        ensure!(
+            is_clean && requests > 0.0,
+            "{} failed requests:\n{report}",
+            self.contender.name
+        );
         let p99_micros = match self.workload {
             Workload::Latency => p99(&fs::read_to_string(self.tools.folder.join("latencies"))?)?,
             _ => 0.0,
@@ -205,8 +250,11 @@ impl Drop for Load<'_> {
 
 /// The first tenth is left out, since it has the connections' set-up.
 fn p99(log: &str) -> Result<f64> {
-    let mut all: Vec<u32> =
-        log.lines().skip(log.lines().count() / 10).filter_map(|line| line.split('\t').nth(2)?.parse().ok()).collect();
+    let mut all: Vec<u32> = log
+        .lines()
+        .skip(log.lines().count() / 10)
+        .filter_map(|line| line.split('\t').nth(2)?.parse().ok())
+        .collect();
     all.sort_unstable();
     Ok((*all.get(all.len() * 99 / 100).context("no latencies")?).into())
 }
@@ -232,7 +280,10 @@ pub fn idle_kibibytes(contender: &Contender) -> Result<f64> {
         Ok(stream)
     };
     open(0)?;
-    let (before, _held) = (resident()?, (0..IDLE_CONNECTIONS).map(open).collect::<Result<Vec<_>>>()?);
+    let (before, _held) = (
+        resident()?,
+        (0..IDLE_CONNECTIONS).map(open).collect::<Result<Vec<_>>>()?,
+    );
     Ok((resident()? - before) / IDLE_CONNECTIONS as f64)
 }
 

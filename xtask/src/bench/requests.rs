@@ -17,7 +17,10 @@ const ROUTES: usize = 5000;
 const ROUNDS_OF_A_PROCESS: usize = 3;
 
 pub fn run(args: &Args) -> Result<()> {
-    ensure!(std::thread::available_parallelism()?.get() >= 2, "the benchmark needs two cores");
+    ensure!(
+        std::thread::available_parallelism()?.get() >= 2,
+        "the benchmark needs two cores"
+    );
     let tools = Tools::install()?;
     let backend = Contender::backend(&tools)?;
     let start = || -> Result<_> {
@@ -55,7 +58,13 @@ pub fn run(args: &Args) -> Result<()> {
             println!("| {} | {} | | |", workload.title(), sizes.join(" | "));
         } else {
             let rate = if workload == Workload::Latency {
-                load::measure(&tools, &[&Contender::nginx(&tools, &backend, "nginx")?], Workload::Http1, 3, 0.0)?[0]
+                load::measure(
+                    &tools,
+                    &[&Contender::nginx(&tools, &backend, "nginx")?],
+                    Workload::Http1,
+                    3,
+                    0.0,
+                )?[0]
                     .per_second
                     / 2.0
             } else {
@@ -69,16 +78,25 @@ pub fn run(args: &Args) -> Result<()> {
             };
             let medians: Vec<_> = samples[..4].iter().map(|own| median(own, figure)).collect();
             let best = if medians[1] <= medians[2] { 1 } else { 2 };
-            let cells: Vec<_> =
-                medians.iter().map(|value| format!("{value:.*} µs", usize::from(*value < 100.0))).collect();
-            let (ratio, noise) =
-                (spread(&samples[0], &samples[best], figure), spread(&samples[4], &samples[1], figure));
-            let title =
-                if rate > 0.0 { format!("{} ({rate:.0} a second)", workload.title()) } else { workload.title().into() };
+            let cells: Vec<_> = medians
+                .iter()
+                .map(|value| format!("{value:.*} µs", usize::from(*value < 100.0)))
+                .collect();
+            let (ratio, noise) = (
+                spread(&samples[0], &samples[best], figure),
+                spread(&samples[4], &samples[1], figure),
+            );
+            let title = if rate > 0.0 {
+                format!("{} ({rate:.0} a second)", workload.title())
+            } else {
+                workload.title().into()
+            };
             println!("| {title} | {} | {ratio} | {noise} |", cells.join(" | "));
             if !workload.is_paced() {
-                let cells: Vec<_> =
-                    samples[..4].iter().map(|own| format!("{:.0}", median(own, |sample| sample.per_second))).collect();
+                let cells: Vec<_> = samples[..4]
+                    .iter()
+                    .map(|own| format!("{:.0}", median(own, |sample| sample.per_second)))
+                    .collect();
                 rates += &format!("| {title} | {} |\n", cells.join(" | "));
             }
             bars.push((
@@ -116,7 +134,10 @@ fn rounds<const N: usize>(
                 order.reverse();
             }
             let measured = load::measure(tools, &order.map(|at| &all[at]), workload, args.seconds, rate)?;
-            order.into_iter().zip(measured).for_each(|(at, sample)| samples[at].push(sample));
+            order
+                .into_iter()
+                .zip(measured)
+                .for_each(|(at, sample)| samples[at].push(sample));
         }
     }
     Ok(samples)

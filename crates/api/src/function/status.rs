@@ -24,7 +24,10 @@ pub enum State {
 impl State {
     /// For a build. A Serving that has failed can still come to run.
     pub fn is_final(self) -> bool {
-        matches!(self, State::Succeeded | State::Failed | State::Timeout | State::Canceled)
+        matches!(
+            self,
+            State::Succeeded | State::Failed | State::Timeout | State::Canceled
+        )
     }
 }
 
@@ -38,11 +41,19 @@ pub struct Progress {
 
 impl Progress {
     pub fn of(state: State) -> Self {
-        Self { state, reason: None, message: None }
+        Self {
+            state,
+            reason: None,
+            message: None,
+        }
     }
 
     pub fn because(state: State, reason: &str, message: impl Into<String>) -> Self {
-        Self { state, reason: Some(reason.into()), message: Some(message.into()) }
+        Self {
+            state,
+            reason: Some(reason.into()),
+            message: Some(message.into()),
+        }
     }
 }
 

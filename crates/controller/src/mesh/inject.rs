@@ -26,14 +26,20 @@ pub(super) struct Injector {
 
 impl Injector {
     pub fn new(options: &Options, mesh: &MeshOptions, roots: Roots, ranges: watch::Receiver<Vec<IpNet>>) -> Self {
-        Self { container: ProxyContainer::new(options), resources: mesh.sidecar_resources.clone(), roots, ranges }
+        Self {
+            container: ProxyContainer::new(options),
+            resources: mesh.sidecar_resources.clone(),
+            roots,
+            ranges,
+        }
     }
 
     /// A JSON patch, or `None` for a pod that stays as it is.
     pub fn patch(&self, pod: &Value) -> Result<Option<Value>, &'static str> {
         let (labels, spec) = (&pod["metadata"]["labels"], &pod["spec"]);
-        let has_sidecar =
-            spec["initContainers"].as_array().is_some_and(|all| all.iter().any(|one| one["name"] == SIDECAR));
+        let has_sidecar = spec["initContainers"]
+            .as_array()
+            .is_some_and(|all| all.iter().any(|one| one["name"] == SIDECAR));
         // On the host's network, the rule would capture the whole node.
         let is_unfit = spec["hostNetwork"] == true || spec["os"]["name"] == "windows";
         if has_sidecar || is_unfit || labels[LABEL] == "disabled" || labels[PROXY_LABEL].is_string() {
@@ -52,7 +58,11 @@ impl Injector {
             false => vec![json!({"op": "add", "path": format!("/spec/{field}"), "value": items})],
         };
         let containers = prepend("initContainers", [self.capture(&ranges), self.sidecar()]);
-        Ok(Some([containers, prepend("volumes", ProxyContainer::volumes(MESH_AUDIENCE))].concat().into()))
+        Ok(Some(
+            [containers, prepend("volumes", ProxyContainer::volumes(MESH_AUDIENCE))]
+                .concat()
+                .into(),
+        ))
     }
 
     fn capture(&self, ranges: &[String]) -> Value {
@@ -75,8 +85,12 @@ impl Injector {
 
     fn sidecar(&self) -> Value {
         // It is told to stop only when the application has ended, so there is nothing to wait for.
-        let flags =
-            [&format!("--capture-port={CAPTURE_PORT}"), "--threads=1", "--drain-delay=0s", "--drain-timeout=2s"];
+        let flags = [
+            &format!("--capture-port={CAPTURE_PORT}"),
+            "--threads=1",
+            "--drain-delay=0s",
+            "--drain-timeout=2s",
+        ];
         let mut sidecar = self.container.render(SIDECAR, &self.roots.borrow(), &flags);
         sidecar["restartPolicy"] = "Always".into();
         sidecar["resources"] = self.resources.clone();

@@ -30,7 +30,11 @@ pub(super) async fn serve(listener: TcpListener, tls: Tls, injector: Arc<Injecto
         tokio::spawn(timeout(CONNECTION_TIMEOUT, async move {
             let (stream, _permit) = (TlsAcceptor::from(config?).accept(stream).await.ok()?, permit);
             let service = service_fn(|request| review(&injector, request));
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service).await.ok()
+            http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service)
+                .await
+                .ok()
         }));
     }
 }
@@ -39,7 +43,10 @@ async fn review(
     injector: &Injector,
     request: Request<Incoming>,
 ) -> Result<Response<String>, Box<dyn std::error::Error + Send + Sync>> {
-    let body = Limited::new(request.into_body(), MAX_REVIEW).collect().await?.to_bytes();
+    let body = Limited::new(request.into_body(), MAX_REVIEW)
+        .collect()
+        .await?
+        .to_bytes();
     let request = &serde_json::from_slice::<Value>(&body)?["request"];
     let mut response = match injector.patch(&request["object"]) {
         Ok(None) => json!({"allowed": true}),
@@ -50,5 +57,7 @@ async fn review(
     };
     response["uid"] = request["uid"].clone();
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    Ok(Response::builder().header(header::CONTENT_TYPE, "application/json").body(review.to_string())?)
+    Ok(Response::builder()
+        .header(header::CONTENT_TYPE, "application/json")
+        .body(review.to_string())?)
 }

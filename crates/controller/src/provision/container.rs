@@ -36,7 +36,10 @@ impl ProxyContainer {
             json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures})
         };
         let controller = format!("--controller={}", self.controller);
-        let files = ["--token-file=/var/run/portico/token/token", "--cache-file=/var/run/portico/cache/config"];
+        let files = [
+            "--token-file=/var/run/portico/token/token",
+            "--cache-file=/var/run/portico/cache/config",
+        ];
         json!({
             "name": name,
             "image": self.image,

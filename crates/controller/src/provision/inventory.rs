@@ -27,8 +27,13 @@ pub(super) enum Part {
 
 impl Part {
     /// In the order of their creation.
-    pub const GENERATED: [Part; 5] =
-        [Part::ServiceAccount, Part::Service, Part::Deployment, Part::Autoscaler, Part::DisruptionBudget];
+    pub const GENERATED: [Part; 5] = [
+        Part::ServiceAccount,
+        Part::Service,
+        Part::Deployment,
+        Part::Autoscaler,
+        Part::DisruptionBudget,
+    ];
     pub const WATCHED: [Part; 6] = [
         Part::ServiceAccount,
         Part::Service,
@@ -43,7 +48,12 @@ impl Part {
             Part::ServiceAccount => resource("", "v1", "ServiceAccount", "serviceaccounts"),
             Part::Service => resource("", "v1", "Service", "services"),
             Part::Deployment => resource("apps", "v1", "Deployment", "deployments"),
-            Part::Autoscaler => resource("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"),
+            Part::Autoscaler => resource(
+                "autoscaling",
+                "v2",
+                "HorizontalPodAutoscaler",
+                "horizontalpodautoscalers",
+            ),
             Part::DisruptionBudget => resource("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets"),
             Part::EndpointSlice => resource("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices"),
         }
@@ -62,7 +72,9 @@ pub(super) struct Existing {
 
 impl Existing {
     pub fn new(object: &Value) -> Self {
-        let (metadata, text) = (&object["metadata"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let (metadata, text) = (&object["metadata"], |value: &Value| {
+            value.as_str().unwrap_or_default().to_owned()
+        });
         let is_gateway = |owner: &&Value| {
             owner["controller"] == true && owner["kind"] == "Gateway" && text(&owner["apiVersion"]).starts_with(GROUP)
         };
@@ -115,7 +127,9 @@ impl Inventory {
     }
 
     pub fn owned(&self, part: Part, gateway_uid: &str) -> Option<&Existing> {
-        self.objects.get(&part).filter(|existing| existing.is_owned_by(gateway_uid))
+        self.objects
+            .get(&part)
+            .filter(|existing| existing.is_owned_by(gateway_uid))
     }
 
     pub fn observe(&self, gateway_uid: &str) -> (Observation, Vec<Name>) {
@@ -140,14 +154,26 @@ impl Inventory {
 }
 
 fn ready_pods(slice: &Value) -> Vec<Name> {
-    let ready = items(&slice["endpoints"]).iter().filter(|endpoint| endpoint["conditions"]["ready"] != false);
-    ready.filter_map(|endpoint| endpoint["targetRef"]["name"].as_str()).map(Name::from).collect()
+    let ready = items(&slice["endpoints"])
+        .iter()
+        .filter(|endpoint| endpoint["conditions"]["ready"] != false);
+    ready
+        .filter_map(|endpoint| endpoint["targetRef"]["name"].as_str())
+        .map(Name::from)
+        .collect()
 }
 
 fn ports(service: &Value) -> BTreeSet<Port> {
     let port = |entry: &Value| {
-        let transport = if entry["protocol"] == "UDP" { Transport::Udp } else { Transport::Tcp };
-        Some(Port { number: entry["port"].as_u64()?.try_into().ok()?, transport })
+        let transport = if entry["protocol"] == "UDP" {
+            Transport::Udp
+        } else {
+            Transport::Tcp
+        };
+        Some(Port {
+            number: entry["port"].as_u64()?.try_into().ok()?,
+            transport,
+        })
     };
     items(&service["spec"]["ports"]).iter().filter_map(port).collect()
 }
@@ -156,7 +182,9 @@ fn addresses(service: &Value) -> Vec<String> {
     let found: Vec<_> = match service["spec"]["type"].as_str() {
         Some("LoadBalancer") => {
             let ingress = items(&service["status"]["loadBalancer"]["ingress"]).iter();
-            ingress.filter_map(|entry| entry["ip"].as_str().or(entry["hostname"].as_str())).collect()
+            ingress
+                .filter_map(|entry| entry["ip"].as_str().or(entry["hostname"].as_str()))
+                .collect()
         }
         _ => items(&service["spec"]["clusterIPs"])
             .iter()
@@ -164,7 +192,11 @@ fn addresses(service: &Value) -> Vec<String> {
             .filter(|address| *address != "None")
             .collect(),
     };
-    found.into_iter().take(MAX_ADDRESSES).map(|address| address.trim_end_matches('.').to_ascii_lowercase()).collect()
+    found
+        .into_iter()
+        .take(MAX_ADDRESSES)
+        .map(|address| address.trim_end_matches('.').to_ascii_lowercase())
+        .collect()
 }
 
 fn pod_failure(deployment: &Value) -> Option<String> {

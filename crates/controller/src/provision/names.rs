@@ -16,10 +16,16 @@ pub(super) fn of_objects(gateway: &NamespacedName) -> NamespacedName {
     let is_valid =
         plain.len() <= MAX_LABEL && !name.contains('.') && name.starts_with(|c: char| c.is_ascii_lowercase());
     let hashed = || {
-        let readable = name.trim_start_matches(|c: char| !c.is_ascii_lowercase()).replace('.', "-");
-        format!("{:.38}-portico-{:016x}", readable, portico_ir::digest(name.as_bytes()) as u64)
-            .trim_start_matches('-')
-            .to_owned()
+        let readable = name
+            .trim_start_matches(|c: char| !c.is_ascii_lowercase())
+            .replace('.', "-");
+        format!(
+            "{:.38}-portico-{:016x}",
+            readable,
+            portico_ir::digest(name.as_bytes()) as u64
+        )
+        .trim_start_matches('-')
+        .to_owned()
     };
     NamespacedName::new(gateway.namespace.clone(), if is_valid { plain } else { hashed() })
 }
@@ -31,11 +37,23 @@ mod tests {
     #[test]
     fn names_are_valid_and_distinct() {
         let long = "a".repeat(252);
-        let gateways = ["edge", "a.b", "a-b", "1a", "2a", "123", &format!("{long}a"), &format!("{long}b")];
+        let gateways = [
+            "edge",
+            "a.b",
+            "a-b",
+            "1a",
+            "2a",
+            "123",
+            &format!("{long}a"),
+            &format!("{long}b"),
+        ];
         let names = gateways.map(|name| of_objects(&NamespacedName::new("ns", name)).name);
         assert_eq!(&*names[0], "edge-portico");
         for (at, name) in names.iter().enumerate() {
-            assert!(name.len() <= MAX_LABEL && name.starts_with(char::is_lowercase) && !name.contains('.'), "{name}");
+            assert!(
+                name.len() <= MAX_LABEL && name.starts_with(char::is_lowercase) && !name.contains('.'),
+                "{name}"
+            );
             assert!(!names[..at].contains(name), "{name}");
         }
     }

@@ -40,7 +40,9 @@ impl Provisioner {
                 return false;
             }
         };
-        let Some((gateway, _)) = workload else { return refusal.is_none() };
+        let Some((gateway, _)) = workload else {
+            return refusal.is_none();
+        };
         let earlier = {
             let mut state = lock(&self.state);
             match refusal.clone().filter(|_| state.workloads.contains_key(name)) {
@@ -70,7 +72,15 @@ impl Provisioner {
         plan: &Plan,
     ) -> Result<(), Failure> {
         let roots = self.roots.borrow().clone();
-        let renderer = Renderer { container: &self.container, roots: &roots, name, gateway, uid, ports, plan };
+        let renderer = Renderer {
+            container: &self.container,
+            roots: &roots,
+            name,
+            gateway,
+            uid,
+            ports,
+            plan,
+        };
         let mut refusal = None;
         for part in Part::GENERATED {
             let outcome = match (renderer.render(part), self.existing(part, name)) {
@@ -101,15 +111,22 @@ impl Provisioner {
         watched: Option<Existing>,
     ) -> Result<(), Failure> {
         let (api, digest) = (self.api(part, name), portico_ir::digest(wanted.to_string().as_bytes()));
-        let applied =
-            lock(&self.state).inventories.get(name).and_then(|inventory| inventory.applied.get(&part).copied());
-        if watched.as_ref().is_some_and(|watched| applied == Some((digest, watched.fingerprint))) {
+        let applied = lock(&self.state)
+            .inventories
+            .get(name)
+            .and_then(|inventory| inventory.applied.get(&part).copied());
+        if watched
+            .as_ref()
+            .is_some_and(|watched| applied == Some((digest, watched.fingerprint)))
+        {
             return Ok(());
         }
         // The watch sees only objects that have our label.
         let existing = match watched {
             Some(watched) => Some(watched),
-            None => bounded(api.get_opt(&name.name)).await?.map(|object| Existing::new(&to_json(object))),
+            None => bounded(api.get_opt(&name.name))
+                .await?
+                .map(|object| Existing::new(&to_json(object))),
         };
         if let Some(existing) = &existing {
             if !existing.is_owned_by(owner) {
@@ -121,7 +138,12 @@ impl Provisioner {
             }
         }
         let object = match (
-            bounded(api.patch(&name.name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&wanted))).await,
+            bounded(api.patch(
+                &name.name,
+                &PatchParams::apply(FIELD_MANAGER).force(),
+                &Patch::Apply(&wanted),
+            ))
+            .await,
             existing,
         ) {
             (Err(error), Some(existing)) if part == Part::Service && needs_new_service(&error) => {
@@ -151,7 +173,11 @@ impl Provisioner {
             let metadata = json!({"name": name.name, "uid": deployment.uid});
             let held = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": {"replicas": deployment.replicas}});
             let params = PatchParams::apply("portico-handover").force();
-            bounded(self.api(Part::Deployment, name).patch(&name.name, &params, &Patch::Apply(held))).await?;
+            bounded(
+                self.api(Part::Deployment, name)
+                    .patch(&name.name, &params, &Patch::Apply(held)),
+            )
+            .await?;
         }
         Ok(())
     }
@@ -160,15 +186,21 @@ impl Provisioner {
     /// Gateway, and those of a Gateway whose class is merely missing go on serving.
     async fn withdraw(&self, name: &NamespacedName) -> Result<(), Failure> {
         let gateways = api(&self.client, &resource_of(Kind::Gateway, "v1"), &name.namespace);
-        for (part, existing) in
-            Part::GENERATED.into_iter().rev().filter_map(|part| Some((part, self.existing(part, name)?)))
+        for (part, existing) in Part::GENERATED
+            .into_iter()
+            .rev()
+            .filter_map(|part| Some((part, self.existing(part, name)?)))
         {
-            let Some((owner, uid)) =
-                existing.owner.as_ref().filter(|(owner, _)| is_object_name(owner) && !existing.class.is_empty())
+            let Some((owner, uid)) = existing
+                .owner
+                .as_ref()
+                .filter(|(owner, _)| is_object_name(owner) && !existing.class.is_empty())
             else {
                 continue;
             };
-            let Some(gateway) = bounded(gateways.get_opt(owner)).await?.map(to_json) else { return Ok(()) };
+            let Some(gateway) = bounded(gateways.get_opt(owner)).await?.map(to_json) else {
+                return Ok(());
+            };
             if gateway["metadata"]["uid"] != *uid || gateway["spec"]["gatewayClassName"] == existing.class {
                 return Ok(());
             }
@@ -178,8 +210,10 @@ impl Provisioner {
     }
 
     async fn delete(&self, part: Part, name: &NamespacedName, existing: &Existing) -> Result<(), Failure> {
-        let params = DeleteParams::background()
-            .preconditions(Preconditions { uid: Some(existing.uid.clone()), resource_version: None });
+        let params = DeleteParams::background().preconditions(Preconditions {
+            uid: Some(existing.uid.clone()),
+            resource_version: None,
+        });
         match bounded(self.api(part, name).delete(&name.name, &params)).await {
             Err(error) if !matches!(backoff::code(&error), Some(404 | 409)) => Err(error.into()),
             _ => Ok(()),

@@ -64,14 +64,27 @@ impl Renderer<'_> {
     /// The user's labels may replace the descriptive ones, but not those that identify the Gateway.
     fn labels(&self) -> Labels {
         let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
-        let descriptive =
-            [("app.kubernetes.io/name", "portico-proxy"), ("app.kubernetes.io/managed-by", "portico")].map(owned);
+        let descriptive = [
+            ("app.kubernetes.io/name", "portico-proxy"),
+            ("app.kubernetes.io/managed-by", "portico"),
+        ]
+        .map(owned);
         let identifying = [
             (PROXY_LABEL, &*self.name.name),
-            ("gateway.networking.k8s.io/gateway-name", label_value(&self.gateway.name)),
-            ("gateway.networking.k8s.io/gateway-class-name", label_value(&self.plan.class)),
+            (
+                "gateway.networking.k8s.io/gateway-name",
+                label_value(&self.gateway.name),
+            ),
+            (
+                "gateway.networking.k8s.io/gateway-class-name",
+                label_value(&self.plan.class),
+            ),
         ];
-        descriptive.into_iter().chain(self.plan.labels.clone()).chain(identifying.map(owned)).collect()
+        descriptive
+            .into_iter()
+            .chain(self.plan.labels.clone())
+            .chain(identifying.map(owned))
+            .collect()
     }
 
     fn service(&self) -> Value {
@@ -134,11 +147,20 @@ impl Renderer<'_> {
     fn container(&self) -> Value {
         let deployment = &self.plan.parameters.deployment;
         let mut container = self.container.render("proxy", self.roots, &[]);
-        deployment.image.iter().for_each(|image| container["image"] = json!(image));
-        deployment.image_pull_policy.iter().for_each(|policy| container["imagePullPolicy"] = json!(policy));
+        deployment
+            .image
+            .iter()
+            .for_each(|image| container["image"] = json!(image));
+        deployment
+            .image_pull_policy
+            .iter()
+            .for_each(|policy| container["imagePullPolicy"] = json!(policy));
         let resources = &deployment.resources;
         let mut requests = json!({"cpu": "10m", "memory": "32Mi"});
-        resources.requests.iter().for_each(|(name, amount)| requests[name] = json!(amount));
+        resources
+            .requests
+            .iter()
+            .for_each(|(name, amount)| requests[name] = json!(amount));
         container["resources"] =
             json!({"requests": requests, "limits": Some(&resources.limits).filter(|all| !all.is_empty())});
         container

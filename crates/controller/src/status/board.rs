@@ -62,13 +62,25 @@ pub(super) struct Board {
 }
 
 fn parents(status: Option<&Status>) -> impl Iterator<Item = &ParentStatus> {
-    let all = if let Some(Status { detail: Detail::Route { parents }, .. }) = status { &parents[..] } else { &[] };
+    let all = if let Some(Status {
+        detail: Detail::Route { parents },
+        ..
+    }) = status
+    {
+        &parents[..]
+    } else {
+        &[]
+    };
     all.iter().filter(|parent| !parent.is_tenants)
 }
 
 fn places(status: Option<&Status>) -> impl Iterator<Item = (Name, Name)> {
     parents(status).flat_map(|parent| {
-        let listeners = parent.listeners.iter().cloned().chain(parent.listeners.is_empty().then(Name::default));
+        let listeners = parent
+            .listeners
+            .iter()
+            .cloned()
+            .chain(parent.listeners.is_empty().then(Name::default));
         listeners.map(|listener| (gateway_name(&parent.gateway), listener))
     })
 }
@@ -76,7 +88,16 @@ fn places(status: Option<&Status>) -> impl Iterator<Item = (Name, Name)> {
 impl Board {
     pub fn new(store: Arc<Store>) -> Self {
         let (entries, queue, timers, ready, routes, lagging) = Default::default();
-        Self { store, entries, queue, timers, ready, routes, lagging, settled_at: Instant::now() }
+        Self {
+            store,
+            entries,
+            queue,
+            timers,
+            ready,
+            routes,
+            lagging,
+            settled_at: Instant::now(),
+        }
     }
 
     pub fn set_stored(&mut self, key: ObjectKey, stored: Option<Stored>) {
@@ -87,7 +108,11 @@ impl Board {
     pub fn set_wanted(&mut self, key: ObjectKey, wanted: Option<Arc<Status>>) {
         let entry = self.entries.entry(key.clone()).or_default();
         for place in places(entry.wanted.as_deref()) {
-            if self.routes.get_mut(&place).is_some_and(|routes| routes.remove(&key) && routes.is_empty()) {
+            if self
+                .routes
+                .get_mut(&place)
+                .is_some_and(|routes| routes.remove(&key) && routes.is_empty())
+            {
                 self.routes.remove(&place);
             }
         }
@@ -110,10 +135,16 @@ impl Board {
 
     /// Those on one listener, or on any.
     pub fn mark_routes(&mut self, gateway: &Name, listener: Option<&Name>) {
-        let following = self.routes.range((gateway.clone(), listener.cloned().unwrap_or_default())..);
+        let following = self
+            .routes
+            .range((gateway.clone(), listener.cloned().unwrap_or_default())..);
         let own =
             following.take_while(|(place, _)| place.0 == *gateway && listener.is_none_or(|name| place.1 == *name));
-        own.flat_map(|(_, routes)| routes).cloned().collect::<Vec<_>>().iter().for_each(|key| self.mark(key));
+        own.flat_map(|(_, routes)| routes)
+            .cloned()
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|key| self.mark(key));
     }
 
     fn mark(&mut self, key: &ObjectKey) {
@@ -124,7 +155,8 @@ impl Board {
             // A follower never empties its queue.
             if self.queue.len() > 2 * self.entries.len() + 1024 {
                 let mut seen = HashSet::new();
-                self.queue.retain(|key| self.entries.contains_key(key) && seen.insert(key.clone()));
+                self.queue
+                    .retain(|key| self.entries.contains_key(key) && seen.insert(key.clone()));
             }
         } else if !std::mem::replace(&mut entry.is_dirty, true) && !entry.is_writing {
             self.queue.push_back(key.clone());
@@ -133,7 +165,9 @@ impl Board {
 
     /// The writes of an earlier term were abandoned, so everything is looked at again.
     pub fn begin_term(&mut self) {
-        self.entries.values_mut().for_each(|entry| (entry.is_dirty, entry.is_writing) = (true, false));
+        self.entries
+            .values_mut()
+            .for_each(|entry| (entry.is_dirty, entry.is_writing) = (true, false));
         self.queue = self.entries.keys().cloned().collect();
         self.lagging.clear();
         self.settled_at = Instant::now() + SETTLING;
@@ -145,18 +179,29 @@ impl Board {
 
     fn schedule(&mut self, key: &ObjectKey, due: Instant) {
         if let Some(entry) = self.entries.get_mut(key) {
-            entry.due.replace(due).map(|old| self.timers.remove(&(old, key.clone())));
+            entry
+                .due
+                .replace(due)
+                .map(|old| self.timers.remove(&(old, key.clone())));
             self.timers.insert((due, key.clone()));
         }
     }
 
     pub fn recheck_lagging(&mut self) {
-        self.store.take_arrivals().iter().for_each(|gateway| self.mark_routes(gateway, None));
+        self.store
+            .take_arrivals()
+            .iter()
+            .for_each(|gateway| self.mark_routes(gateway, None));
         let has_moved = |(key, lag): &(&ObjectKey, &Lag)| {
             let wanted = self.entries.get(key).and_then(|entry| entry.wanted.as_deref());
             self.liveness(key, wanted, |_| false) != lag.conditions
         };
-        let moved: Vec<_> = self.lagging.iter().filter(has_moved).map(|(key, _)| key.clone()).collect();
+        let moved: Vec<_> = self
+            .lagging
+            .iter()
+            .filter(has_moved)
+            .map(|(key, _)| key.clone())
+            .collect();
         moved.iter().for_each(|key| self.mark(key));
     }
 
@@ -170,8 +215,16 @@ impl Board {
             let route = route_key(&parent.gateway, key);
             // No Service lists the sidecars, so those count that have a stream.
             let sidecars = is_mesh_scope(&parent.gateway).then(|| self.store.connected(&route.gateway));
-            let pods = sidecars.as_ref().or(self.ready.get(&route.gateway)).map_or(&[][..], Vec::as_slice);
-            live::condition(parent, pods, self.store.progress(&route, &parent.listeners, pods), was_live(parent))
+            let pods = sidecars
+                .as_ref()
+                .or(self.ready.get(&route.gateway))
+                .map_or(&[][..], Vec::as_slice);
+            live::condition(
+                parent,
+                pods,
+                self.store.progress(&route, &parent.listeners, pods),
+                was_live(parent),
+            )
         };
         parents(wanted).map(judge).collect()
     }
@@ -199,18 +252,32 @@ impl Board {
         }
         let before: Value = serde_json::from_str(&text).ok()?;
         let generation = wanted.as_ref().map_or(0, |wanted| wanted.generation);
-        let conditions =
-            self.liveness(&key, wanted.as_ref(), |parent| live::is_stored_true(&before, parent, generation));
+        let conditions = self.liveness(&key, wanted.as_ref(), |parent| {
+            live::is_stored_true(&before, parent, generation)
+        });
         let lag = self.lagging.remove(&key);
-        if conditions.iter().any(|condition| condition.reason == Reason::ProxiesLagging) {
+        if conditions
+            .iter()
+            .any(|condition| condition.reason == Reason::ProxiesLagging)
+        {
             let since = lag.map_or_else(Instant::now, |lag| lag.since);
-            self.lagging.insert(key.clone(), Lag { since, conditions: conditions.clone() });
+            self.lagging.insert(
+                key.clone(),
+                Lag {
+                    since,
+                    conditions: conditions.clone(),
+                },
+            );
             if since.elapsed() < GRACE {
                 self.schedule(&key, since + GRACE);
                 return None;
             }
         }
-        if let Some(Status { detail: Detail::Route { parents }, .. }) = &mut wanted {
+        if let Some(Status {
+            detail: Detail::Route { parents },
+            ..
+        }) = &mut wanted
+        {
             parents
                 .iter_mut()
                 .filter(|parent| !parent.is_tenants)
@@ -220,13 +287,25 @@ impl Board {
         let now = portico_reconcile::json::stamp(jiff::Timestamp::now());
         let status = merge::patch(key.kind, &before, wanted.as_ref().map(Status::to_json), &now)?;
         self.entries.get_mut(&key)?.is_writing = true;
-        Some(Write { key, stored, before, status, wanted })
+        Some(Write {
+            key,
+            stored,
+            before,
+            status,
+            wanted,
+        })
     }
 
     pub fn written(&mut self, write: &Write, now_stored: Stored) {
-        let Some(entry) = self.entries.get_mut(&write.key) else { return };
+        let Some(entry) = self.entries.get_mut(&write.key) else {
+            return;
+        };
         entry.failures = 0;
-        if entry.stored.as_ref().is_some_and(|stored| stored.resource_version == write.stored.resource_version) {
+        if entry
+            .stored
+            .as_ref()
+            .is_some_and(|stored| stored.resource_version == write.stored.resource_version)
+        {
             entry.stored = Some(now_stored);
         }
         self.finish(&write.key);

@@ -19,19 +19,28 @@ pub(super) fn condition(
     was_live: bool,
 ) -> Condition {
     let is_mesh = portico_translate::is_mesh_scope(&parent.gateway);
-    let is_accepted =
-        parent.conditions.iter().any(|condition| condition.kind == ConditionType::Accepted && condition.status);
+    let is_accepted = parent
+        .conditions
+        .iter()
+        .any(|condition| condition.kind == ConditionType::Accepted && condition.status);
     let problem = match progress {
         _ if !is_accepted => Some(Reason::NotAccepted.because("the route is not accepted")),
         None => Some(Reason::NotAccepted.because("none of the route's listeners can serve")),
         _ if ready.is_empty() && !is_mesh => {
             Some(Reason::NoReadyProxy.because(format!("Gateway {} has no ready proxy", parent.gateway)))
         }
-        Some(Progress { mut behind, unconfirmed }) => {
+        Some(Progress {
+            mut behind,
+            unconfirmed,
+        }) => {
             behind.extend(unconfirmed.into_iter().filter(|_| !was_live));
             behind.sort();
             let more = behind.len().saturating_sub(NAMED_PROXIES);
-            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            let more = if more > 0 {
+                format!(" and {more} more")
+            } else {
+                String::new()
+            };
             behind.truncate(NAMED_PROXIES);
             (!behind.is_empty())
                 .then(|| Reason::ProxiesLagging.because(format!("waiting for {}{more}", behind.join(", "))))
@@ -46,7 +55,10 @@ pub(super) fn condition(
 }
 
 pub(super) fn is_stored_true(status: &Value, parent: &ParentStatus, generation: i64) -> bool {
-    let (reference, entries) = (json!(parent.reference), status["parents"].as_array().into_iter().flatten());
+    let (reference, entries) = (
+        json!(parent.reference),
+        status["parents"].as_array().into_iter().flatten(),
+    );
     let ours = entries.filter(|entry| entry["controllerName"] == CONTROLLER_NAME && entry["parentRef"] == reference);
     let mut conditions = ours.filter_map(|entry| entry["conditions"].as_array()).flatten();
     conditions.any(|c| c["type"] == LIVE && c["status"] == "True" && c["observedGeneration"] == generation)

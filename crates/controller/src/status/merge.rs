@@ -10,14 +10,22 @@ use serde_json::{Map, Value, json};
 
 /// The fields of `status` that must change, if any.
 pub(super) fn patch(kind: Kind, stored: &Value, wanted: Option<Value>, now: &str) -> Option<Value> {
-    let Value::Object(wanted) = wanted.or_else(|| withdrawn(kind, stored))? else { return None };
+    let Value::Object(wanted) = wanted.or_else(|| withdrawn(kind, stored))? else {
+        return None;
+    };
     let merge = |(field, wanted): (String, Value)| {
         let stored = &stored[&field];
         let merged = match &*field {
             "conditions" => conditions(stored, &wanted, now),
             "listeners" => items(&wanted)
                 .iter()
-                .map(|listener| entry(items(stored).iter().find(|old| old["name"] == listener["name"]), listener, now))
+                .map(|listener| {
+                    entry(
+                        items(stored).iter().find(|old| old["name"] == listener["name"]),
+                        listener,
+                        now,
+                    )
+                })
                 .collect(),
             "parents" => shared(stored, &wanted, "parentRef", 32, now),
             "ancestors" => shared(stored, &wanted, "ancestorRef", 16, now),
@@ -32,8 +40,11 @@ pub(super) fn patch(kind: Kind, stored: &Value, wanted: Option<Value>, now: &str
 
 /// The status for an object that is not ours, or not any more.
 fn withdrawn(kind: Kind, stored: &Value) -> Option<Value> {
-    let claims_traffic =
-        |condition: &Value| condition["message"].as_str().is_some_and(|message| message.starts_with(PROGRAMMED));
+    let claims_traffic = |condition: &Value| {
+        condition["message"]
+            .as_str()
+            .is_some_and(|message| message.starts_with(PROGRAMMED))
+    };
     match kind {
         _ if kind.is_policy() => Some(json!({"ancestors": []})),
         _ if kind.is_route() => Some(json!({"parents": []})),
@@ -48,20 +59,31 @@ fn withdrawn(kind: Kind, stored: &Value) -> Option<Value> {
 
 fn conditions(stored: &Value, wanted: &Value, now: &str) -> Value {
     let stamp = |condition: &Value| {
-        let old =
-            items(stored).iter().find(|old| old["type"] == condition["type"] && old["status"] == condition["status"]);
+        let old = items(stored)
+            .iter()
+            .find(|old| old["type"] == condition["type"] && old["status"] == condition["status"]);
         let mut condition = condition.clone();
         condition["lastTransitionTime"] = old.map_or(now.into(), |old| old["lastTransitionTime"].clone());
         condition
     };
     let is_foreign = |old: &Value| ConditionType::deserialize(&old["type"]).is_err();
-    in_place(stored, wanted, |old, new| old["type"] == new["type"], is_foreign, |_, new| stamp(new)).into()
+    in_place(
+        stored,
+        wanted,
+        |old, new| old["type"] == new["type"],
+        is_foreign,
+        |_, new| stamp(new),
+    )
+    .into()
 }
 
 fn entry(stored: Option<&Value>, wanted: &Value, now: &str) -> Value {
     let mut entry = wanted.clone();
-    entry["conditions"] =
-        conditions(stored.map_or(&Value::Null, |stored| &stored["conditions"]), &wanted["conditions"], now);
+    entry["conditions"] = conditions(
+        stored.map_or(&Value::Null, |stored| &stored["conditions"]),
+        &wanted["conditions"],
+        now,
+    );
     entry
 }
 
@@ -91,7 +113,10 @@ fn in_place(
     let mut new: Vec<_> = items(wanted).iter().collect();
     let keep = |old: &Value| match is_foreign(old) {
         true => Some(old.clone()),
-        false => Some(update(Some(old), new.remove(new.iter().position(|new| is_same(old, new))?))),
+        false => Some(update(
+            Some(old),
+            new.remove(new.iter().position(|new| is_same(old, new))?),
+        )),
     };
     let mut merged: Vec<_> = items(stored).iter().filter_map(keep).collect();
     merged.extend(new.into_iter().map(|new| update(None, new)));
@@ -116,10 +141,16 @@ mod tests {
         let theirs = json!({"controllerName": "example.test/other", "parentRef": {"name": "a"}, "unknown": 1});
         let stored = json!({"parents": [ours("old", "True", ""), theirs, ours("a", "True", "")]});
         let merged = apply(&stored, json!([ours("new", "True", ""), ours("a", "False", "")]), "t1").unwrap();
-        let names: Vec<_> = items(&merged["parents"]).iter().map(|entry| &entry["parentRef"]["name"]).collect();
+        let names: Vec<_> = items(&merged["parents"])
+            .iter()
+            .map(|entry| &entry["parentRef"]["name"])
+            .collect();
         assert_eq!(names, ["a", "a", "new"]);
         assert_eq!(merged["parents"][0], theirs);
-        assert_eq!(patch(Kind::HttpRoute, &merged, None, "t2"), Some(json!({"parents": [theirs]})));
+        assert_eq!(
+            patch(Kind::HttpRoute, &merged, None, "t2"),
+            Some(json!({"parents": [theirs]}))
+        );
     }
 
     #[test]
@@ -127,8 +158,14 @@ mod tests {
         let time = |status: &Value| status["parents"][0]["conditions"][0]["lastTransitionTime"].clone();
         let first = apply(&Value::Null, json!([ours("a", "True", "one")]), "t1").unwrap();
         assert_eq!(apply(&first, json!([ours("a", "True", "one")]), "t2"), None);
-        assert_eq!(time(&apply(&first, json!([ours("a", "True", "two")]), "t2").unwrap()), "t1");
-        assert_eq!(time(&apply(&first, json!([ours("a", "False", "one")]), "t2").unwrap()), "t2");
+        assert_eq!(
+            time(&apply(&first, json!([ours("a", "True", "two")]), "t2").unwrap()),
+            "t1"
+        );
+        assert_eq!(
+            time(&apply(&first, json!([ours("a", "False", "one")]), "t2").unwrap()),
+            "t2"
+        );
     }
 
     #[test]

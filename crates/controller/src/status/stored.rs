@@ -24,10 +24,13 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub fn new(version: &'static str, object: &Value) -> Self {
-        let (field, text) =
-            (|name| object["metadata"][name].as_str().unwrap_or_default().into(), object["status"].to_string());
-        let packed =
-            PACKER.with_borrow_mut(|packer| packer.as_mut()?.compress(text.as_bytes()).ok()).unwrap_or_default();
+        let (field, text) = (
+            |name| object["metadata"][name].as_str().unwrap_or_default().into(),
+            object["status"].to_string(),
+        );
+        let packed = PACKER
+            .with_borrow_mut(|packer| packer.as_mut()?.compress(text.as_bytes()).ok())
+            .unwrap_or_default();
         Self {
             version,
             uid: field("uid"),

@@ -61,7 +61,9 @@ impl Scaling {
         }
         let State { workloads, wanted, .. } = &mut *lock(&self.state);
         if let Some(old) = old.filter(|old| {
-            workloads.get_mut(*old).is_some_and(|own| own.backends.remove(key) && own.backends.is_empty())
+            workloads
+                .get_mut(*old)
+                .is_some_and(|own| own.backends.remove(key) && own.backends.is_empty())
         }) {
             workloads.remove(old);
             wanted.remove(old);
@@ -88,7 +90,10 @@ impl Store {
     pub fn set_directing(&self, is_directing: bool) {
         let mut state = lock(&self.scaling.state);
         state.is_directing = is_directing;
-        state.workloads.values_mut().for_each(|workload| workload.is_parked = false);
+        state
+            .workloads
+            .values_mut()
+            .for_each(|workload| workload.is_parked = false);
         self.scaling.changes.send_replace(());
     }
 
@@ -109,9 +114,19 @@ impl Store {
 
     pub fn load(&self, name: &str) -> Load {
         let (scopes, state) = (lock(&self.scopes), lock(&self.scaling.state));
-        let (mut load, mut requests) =
-            (Load { is_parked: true, is_delivered: true, ..Load::default() }, HashMap::new());
-        let backends = state.workloads.get(name).into_iter().flat_map(|workload| &workload.backends);
+        let (mut load, mut requests) = (
+            Load {
+                is_parked: true,
+                is_delivered: true,
+                ..Load::default()
+            },
+            HashMap::new(),
+        );
+        let backends = state
+            .workloads
+            .get(name)
+            .into_iter()
+            .flat_map(|workload| &workload.backends);
         for (key, scope) in backends.filter_map(|key| Some((key, scopes.get(&key.gateway)?))) {
             load.has_endpoints |= matches!(scope.resources.get(key), Some((_, Resource::Backend(backend))) if !backend.endpoints.addresses.is_empty());
             for ((pod, _), peer) in &scope.peers {
@@ -121,7 +136,10 @@ impl Store {
                 load.is_delivered &= !peer.lacks(key);
             }
         }
-        Load { requests: requests.into_values().fold(0, u32::saturating_add), ..load }
+        Load {
+            requests: requests.into_values().fold(0, u32::saturating_add),
+            ..load
+        }
     }
 }
 
@@ -131,10 +149,18 @@ impl Session<'_> {
         let scaling = &self.store.scaling;
         self.each(|at, _, peer| {
             let State { workloads, wanted, .. } = &mut *lock(&scaling.state);
-            let reaches =
-                |workload: &Workload| workload.backends.iter().any(|key| key.gateway == self.identity.scopes[at]);
-            let believed = report.iter().filter(|demand| workloads.get(&demand.workload).is_some_and(reaches));
-            peer.demand = believed.map(|demand| (demand.workload.clone(), demand.clone())).collect();
+            let reaches = |workload: &Workload| {
+                workload
+                    .backends
+                    .iter()
+                    .any(|key| key.gateway == self.identity.scopes[at])
+            };
+            let believed = report
+                .iter()
+                .filter(|demand| workloads.get(&demand.workload).is_some_and(reaches));
+            peer.demand = believed
+                .map(|demand| (demand.workload.clone(), demand.clone()))
+                .collect();
             for demand in peer.demand.values().filter(|demand| demand.requests > 0) {
                 wanted.insert(demand.workload.clone());
                 scaling.news.notify_one();
@@ -145,14 +171,27 @@ impl Session<'_> {
     /// `None` while this replica does not lead.
     pub fn directives(&self) -> Option<Vec<Directive>> {
         let (scopes, mut state) = (lock(&self.store.scopes), lock(&self.store.scaling.state));
-        let State { is_directing: true, workloads, pods, .. } = &mut *state else { return None };
+        let State {
+            is_directing: true,
+            workloads,
+            pods,
+            ..
+        } = &mut *state
+        else {
+            return None;
+        };
         let mut count = |scope: &Name| {
             let peers = scopes.get(scope).into_iter().flat_map(|scope| scope.peers.keys());
-            *pods.entry(scope.clone()).or_insert_with(|| peers.map(|(pod, _)| pod).collect::<HashSet<_>>().len() as u32)
+            *pods
+                .entry(scope.clone())
+                .or_insert_with(|| peers.map(|(pod, _)| pod).collect::<HashSet<_>>().len() as u32)
         };
-        let own = workloads
-            .iter()
-            .filter(|(_, workload)| workload.backends.iter().any(|key| self.identity.scopes.contains(&key.gateway)));
+        let own = workloads.iter().filter(|(_, workload)| {
+            workload
+                .backends
+                .iter()
+                .any(|key| self.identity.scopes.contains(&key.gateway))
+        });
         let directive = |(name, workload): (&Name, &Workload)| Directive {
             workload: name.clone(),
             proxies: workload.scopes().into_iter().map(&mut count).sum(),

@@ -27,14 +27,26 @@ impl Session<'_> {
         let mut scopes = lock(&self.store.scopes);
         for (at, name) in self.identity.scopes.iter().enumerate() {
             let Scope { resources, peers } = scopes.get_mut(name)?;
-            work(at, resources, peers.get_mut(&self.key).filter(|peer| Arc::ptr_eq(&peer.wake, &self.wake))?);
+            work(
+                at,
+                resources,
+                peers
+                    .get_mut(&self.key)
+                    .filter(|peer| Arc::ptr_eq(&peer.wake, &self.wake))?,
+            );
         }
         Some(())
     }
 
     pub fn have(&self, report: Vec<(Key, Option<Hash>)>) -> Option<()> {
         // What belongs to none of its scopes counts with the first, which will have it removed.
-        let home = |key: &Key| self.identity.scopes.iter().position(|name| *name == key.gateway).unwrap_or_default();
+        let home = |key: &Key| {
+            self.identity
+                .scopes
+                .iter()
+                .position(|name| *name == key.gateway)
+                .unwrap_or_default()
+        };
         let mut is_bounded = true;
         self.each(|at, resources, peer| {
             for (key, theirs) in report.iter().filter(|(key, _)| home(key) == at) {
@@ -74,11 +86,19 @@ impl Session<'_> {
 
     /// The inner `None` is for a Gateway that we do not know: its proxy is told nothing, rather than to serve nothing.
     pub fn outstanding(&self) -> Option<Option<Outstanding>> {
-        let marker = Key { gateway: self.identity.scopes.first()?.clone(), kind: Kind::Gateway, name: Name::default() };
+        let marker = Key {
+            gateway: self.identity.scopes.first()?.clone(),
+            kind: Kind::Gateway,
+            name: Name::default(),
+        };
         let (mut changes, mut is_known) = (Vec::new(), self.identity.is_sidecar);
         self.each(|_, resources, peer| {
             is_known |= resources.contains_key(&marker);
-            changes.extend(peer.differs.keys().map(|key| (key.clone(), resources.get(key).cloned())));
+            changes.extend(
+                peer.differs
+                    .keys()
+                    .map(|key| (key.clone(), resources.get(key).cloned())),
+            );
         })?;
         Some(is_known.then_some(changes))
     }
@@ -89,7 +109,11 @@ impl Drop for Session<'_> {
         let mut scopes = lock(&self.store.scopes);
         for name in &self.identity.scopes {
             let Some(scope) = scopes.get_mut(name) else { continue };
-            if scope.peers.get(&self.key).is_some_and(|peer| Arc::ptr_eq(&peer.wake, &self.wake)) {
+            if scope
+                .peers
+                .get(&self.key)
+                .is_some_and(|peer| Arc::ptr_eq(&peer.wake, &self.wake))
+            {
                 scope.peers.remove(&self.key);
             }
             if scope.resources.is_empty() && scope.peers.is_empty() {

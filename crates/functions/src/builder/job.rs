@@ -12,7 +12,11 @@ use crate::{
 /// The uid keeps it apart from the Job of an earlier Builder of this name.
 pub(super) fn name(builder: &Value) -> String {
     let metadata = &builder["metadata"];
-    format!("{}-{:.8}", label_value(&format!("{:.48}", text(&metadata["name"]))), text(&metadata["uid"]))
+    format!(
+        "{}-{:.8}",
+        label_value(&format!("{:.48}", text(&metadata["name"]))),
+        text(&metadata["uid"])
+    )
 }
 
 fn is_plain(text: &str) -> bool {
@@ -22,7 +26,10 @@ fn is_plain(text: &str) -> bool {
 fn check_url(url: &str) -> Result<(), &'static str> {
     let authority = match url.split_once("://") {
         Some(("https" | "http" | "ssh" | "git", rest)) => rest.split('/').next(),
-        None => url.split_once(':').map(|(host, _)| host).filter(|host| host.contains('@') && !host.contains('/')),
+        None => url
+            .split_once(':')
+            .map(|(host, _)| host)
+            .filter(|host| host.contains('@') && !host.contains('/')),
         _ => None,
     };
     match authority.filter(|authority| is_plain(url) && is_plain(authority.rsplit('@').next().unwrap_or_default())) {
@@ -38,26 +45,47 @@ fn check_url(url: &str) -> Result<(), &'static str> {
 fn variables(spec: &BuilderSpec) -> Result<Vec<Value>, String> {
     let (build, source) = (&spec.build, &spec.build.src_repo);
     check_url(&source.url)?;
-    let (revision, image) =
-        (source.revision.as_deref().unwrap_or("HEAD"), spec.image.image.split('@').next().unwrap_or_default());
-    let (folder, dockerfile) =
-        (source.source_sub_path.as_deref().unwrap_or_default(), build.dockerfile.as_deref().unwrap_or("Dockerfile"));
+    let (revision, image) = (
+        source.revision.as_deref().unwrap_or("HEAD"),
+        spec.image.image.split('@').next().unwrap_or_default(),
+    );
+    let (folder, dockerfile) = (
+        source.source_sub_path.as_deref().unwrap_or_default(),
+        build.dockerfile.as_deref().unwrap_or("Dockerfile"),
+    );
     let is_inside = |path: &str| {
         !path.starts_with(['/', '-']) && !path.contains(char::is_control) && !path.split('/').any(|part| part == "..")
     };
     let is_name =
         |name: &String| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     let mistakes = [
-        (is_plain(revision) && !revision.contains(':'), "srcRepo.revision: not a branch, tag or commit"),
         (
-            is_plain(image) && image.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-/:[]".contains(&b)),
+            is_plain(revision) && !revision.contains(':'),
+            "srcRepo.revision: not a branch, tag or commit",
+        ),
+        (
+            is_plain(image)
+                && image
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b"._-/:[]".contains(&b)),
             "image: not an image's name",
         ),
-        (is_inside(folder), "srcRepo.sourceSubPath: it must be a path inside the repository"),
-        (is_inside(dockerfile), "dockerfile: it must be a path inside sourceSubPath"),
-        (build.env.keys().all(is_name), "env: a name may have only letters, digits and underscores"),
+        (
+            is_inside(folder),
+            "srcRepo.sourceSubPath: it must be a path inside the repository",
+        ),
+        (
+            is_inside(dockerfile),
+            "dockerfile: it must be a path inside sourceSubPath",
+        ),
+        (
+            build.env.keys().all(is_name),
+            "env: a name may have only letters, digits and underscores",
+        ),
     ];
-    mistakes.into_iter().try_for_each(|(is_fine, mistake)| if is_fine { Ok(()) } else { Err(mistake) })?;
+    mistakes
+        .into_iter()
+        .try_for_each(|(is_fine, mistake)| if is_fine { Ok(()) } else { Err(mistake) })?;
     let names = build.env.keys().map(String::as_str).collect::<Vec<_>>().join(" ");
     let own = [
         ("SOURCE_URL", &*source.url),
@@ -68,8 +96,15 @@ fn variables(spec: &BuilderSpec) -> Result<Vec<Value>, String> {
         ("BUILD_ARGS", &names),
     ];
     // With the prefix, no name can be one that a shell or the loader obeys.
-    let users = build.env.iter().map(|(name, value)| variable(&format!("BUILD_ARG_{name}"), value));
-    Ok(own.into_iter().map(|(name, value)| variable(name, value)).chain(users).collect())
+    let users = build
+        .env
+        .iter()
+        .map(|(name, value)| variable(&format!("BUILD_ARG_{name}"), value));
+    Ok(own
+        .into_iter()
+        .map(|(name, value)| variable(name, value))
+        .chain(users)
+        .collect())
 }
 
 pub(super) fn render(builder: &Value, spec: &BuilderSpec, strategy: &Value) -> Result<Value, String> {
@@ -92,8 +127,11 @@ pub(super) fn render(builder: &Value, spec: &BuilderSpec, strategy: &Value) -> R
         .flatten()
         .for_each(|(key, value)| template["metadata"]["labels"][key] = value.clone());
     let pod = &mut template["spec"];
-    (pod["restartPolicy"], pod["automountServiceAccountToken"], pod["enableServiceLinks"]) =
-        (json!("Never"), json!(false), json!(false));
+    (
+        pod["restartPolicy"],
+        pod["automountServiceAccountToken"],
+        pod["enableServiceLinks"],
+    ) = (json!("Never"), json!(false), json!(false));
     let volume = |name: &str, secret: &Option<LocalRef>| match secret {
         Some(secret) => json!({"name": name, "secret": {"secretName": secret.name}}),
         None => json!({"name": name, "emptyDir": {}}),
@@ -124,8 +162,12 @@ mod tests {
 
     #[test]
     fn users_strings_are_never_options_and_never_leave_the_repository() {
-        for url in ["https://git.test/a.git", "ssh://git@git.test:22/a", "git@git.test:a/b.git", "git://git.test/$(id)"]
-        {
+        for url in [
+            "https://git.test/a.git",
+            "ssh://git@git.test:22/a",
+            "git@git.test:a/b.git",
+            "git://git.test/$(id)",
+        ] {
             assert!(build(json!({"url": url}), json!({})).is_ok(), "{url}");
         }
         for url in [
@@ -138,8 +180,15 @@ mod tests {
         ] {
             assert!(build(json!({"url": url}), json!({})).is_err(), "{url}");
         }
-        for (field, value) in [("revision", "--all"), ("sourceSubPath", "a/../.."), ("sourceSubPath", "/etc")] {
-            assert!(build(json!({"url": "git://git.test/a", field: value}), json!({})).is_err(), "{value}");
+        for (field, value) in [
+            ("revision", "--all"),
+            ("sourceSubPath", "a/../.."),
+            ("sourceSubPath", "/etc"),
+        ] {
+            assert!(
+                build(json!({"url": "git://git.test/a", field: value}), json!({})).is_err(),
+                "{value}"
+            );
         }
         let source = json!({"url": "git://git.test/a"});
         assert!(build(source.clone(), json!({"A B": ""})).is_err());

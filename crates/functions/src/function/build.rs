@@ -9,8 +9,12 @@ use super::{Pass, hash_of};
 use crate::{builder::DISABLED, deadline, status};
 
 /// They say how long a build is waited for and kept, and not what is built.
-const HOUSEKEEPING: [&str; 4] =
-    ["timeout", "successfulBuildsHistoryLimit", "failedBuildsHistoryLimit", "builderMaxAge"];
+const HOUSEKEEPING: [&str; 4] = [
+    "timeout",
+    "successfulBuildsHistoryLimit",
+    "failedBuildsHistoryLimit",
+    "builderMaxAge",
+];
 
 fn state(builder: &Value) -> State {
     status::<BuilderStatus>(builder).progress.state
@@ -20,14 +24,21 @@ impl Pass<'_> {
     pub(super) async fn build(&mut self) -> Result<(), Failure> {
         let mut stage = self.saved.build.clone().unwrap_or_default();
         if self.spec.build.is_none() {
-            stage = Stage { progress: Progress::of(State::Skipped), ..Stage::default() };
+            stage = Stage {
+                progress: Progress::of(State::Skipped),
+                ..Stage::default()
+            };
             (self.status.revision, self.status.sources) = (None, Vec::new());
         } else {
             let spec = self.child_spec("build", &["image", "imageCredentials"]);
             let mut essence = spec.clone();
             HOUSEKEEPING.iter().for_each(|field| essence[field] = Value::Null);
             let hash = hash_of(&essence);
-            match stage.resource_ref.clone().filter(|_| stage.resource_hash.as_ref() == Some(&hash)) {
+            match stage
+                .resource_ref
+                .clone()
+                .filter(|_| stage.resource_hash.as_ref() == Some(&hash))
+            {
                 Some(_) if stage.progress.state.is_final() => {}
                 Some(name) => self.follow_builder(&name, spec, &mut stage).await?,
                 // With no hash, it starts as soon as it may.
@@ -51,7 +62,9 @@ impl Pass<'_> {
         {
             return Ok(());
         }
-        let reported: BuilderStatus = match builders.apply(json!({"metadata": self.metadata(name), "spec": spec})).await
+        let reported: BuilderStatus = match builders
+            .apply(json!({"metadata": self.metadata(name), "spec": spec}))
+            .await
         {
             Err(Failure::Refused(cause)) => {
                 (stage.progress, self.next) =
@@ -63,8 +76,12 @@ impl Pass<'_> {
         (stage.progress, stage.build_duration) = (reported.progress, reported.build_duration);
         if let Some(output) = reported.output {
             stage.last_successful_resource_ref = Some(name.into());
-            (self.status.revision, self.status.sources) =
-                (Some(Revision { image_digest: output.digest }), reported.sources);
+            (self.status.revision, self.status.sources) = (
+                Some(Revision {
+                    image_digest: output.digest,
+                }),
+                reported.sources,
+            );
         }
         Ok(())
     }
@@ -73,17 +90,28 @@ impl Pass<'_> {
     async fn prune_builders(&mut self) -> Result<(), Failure> {
         let (builders, build) = (&self.term.builders, self.spec.build.as_ref());
         let current = self.status.build.as_ref().and_then(|stage| stage.resource_ref.clone());
-        let is_saved = self.saved.build.as_ref().is_some_and(|stage| stage.progress.state.is_final());
+        let is_saved = self
+            .saved
+            .build
+            .as_ref()
+            .is_some_and(|stage| stage.progress.state.is_final());
         let mut room = [
             build.and_then(|build| build.failed_builds_history_limit).unwrap_or(1),
-            build.and_then(|build| build.successful_builds_history_limit).unwrap_or(0),
+            build
+                .and_then(|build| build.successful_builds_history_limit)
+                .unwrap_or(0),
         ];
         let mut all = builders.children(self.function);
         all.sort_by(|a, b| text(&b["metadata"]["creationTimestamp"]).cmp(text(&a["metadata"]["creationTimestamp"])));
         for builder in all {
-            let (state, is_current) = (state(&builder), builder["metadata"]["name"].as_str() == current.as_deref());
+            let (state, is_current) = (
+                state(&builder),
+                builder["metadata"]["name"].as_str() == current.as_deref(),
+            );
             if !state.is_final() && !is_current && builder["spec"]["state"].is_null() {
-                builders.patch(&builder, json!({"spec": {"state": "Cancelled"}})).await?;
+                builders
+                    .patch(&builder, json!({"spec": {"state": "Cancelled"}}))
+                    .await?;
             }
             if !state.is_final() || (is_current && !is_saved) {
                 continue;

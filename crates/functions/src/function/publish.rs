@@ -33,8 +33,11 @@ impl Pass<'_> {
             return self.withdraw(Vec::new()).await;
         };
         // The triggers are those of the Serving that runs, since its successor may never do so.
-        let running =
-            self.term.servings.get(&self.local(&active)).and_then(|found| crate::spec::<ServingSpec>(&found).ok());
+        let running = self
+            .term
+            .servings
+            .get(&self.local(&active))
+            .and_then(|found| crate::spec::<ServingSpec>(&found).ok());
         let running = running.map_or_else(|| serving.clone(), |spec| spec.serving);
         let http = match (running.http(), serving.http()) {
             (None, _) => return self.withdraw(vec![self.dapr_service(&running, &active)]).await,
@@ -63,7 +66,13 @@ impl Pass<'_> {
     fn refuse(&mut self, reason: &str, cause: &str) {
         let holder = json!({"metadata": self.function["metadata"], "status": self.function["status"]["route"]});
         let conditions = vec![StoredCondition(condition(&holder, "Accepted", false, reason, cause))];
-        (self.status.route, self.next) = (Some(RouteStatus { conditions, ..RouteStatus::default() }), Next::Retry);
+        (self.status.route, self.next) = (
+            Some(RouteStatus {
+                conditions,
+                ..RouteStatus::default()
+            }),
+            Next::Retry,
+        );
         self.status.addresses.clear();
     }
 
@@ -98,11 +107,18 @@ impl Pass<'_> {
     }
 
     fn outlet(&self, route: &Route) -> Result<Outlet, String> {
-        let named = route.gateway_ref.as_ref().or(self.term.shared.options.default_gateway.as_ref());
-        let name =
-            named.ok_or("there is no gatewayRef, and the administrator has not set functions.defaultGateway")?.target();
-        let gateway =
-            self.term.function_gateways.get(&name).ok_or_else(|| format!("FunctionGateway {name} does not exist"))?;
+        let named = route
+            .gateway_ref
+            .as_ref()
+            .or(self.term.shared.options.default_gateway.as_ref());
+        let name = named
+            .ok_or("there is no gatewayRef, and the administrator has not set functions.defaultGateway")?
+            .target();
+        let gateway = self
+            .term
+            .function_gateways
+            .get(&name)
+            .ok_or_else(|| format!("FunctionGateway {name} does not exist"))?;
         let ready = current_condition(&gateway, &gateway["status"], "Ready");
         // A route must not attach to listeners that merely have the names of this one's.
         let outlet = match text(&ready["reason"]) {
@@ -115,15 +131,24 @@ impl Pass<'_> {
     async fn route(&mut self, spec: &Route, outlet: &Outlet, backends: Value) -> Result<bool, Failure> {
         let (name, is_custom) = (name_of(self.function), !spec.hostnames.is_empty());
         let internal = format!("{}.{}.svc.{}", name.name, name.namespace, outlet.cluster_domain);
-        let mut hosts = if is_custom { spec.hostnames.clone() } else { vec![outlet.host(&name)] };
+        let mut hosts = if is_custom {
+            spec.hostnames.clone()
+        } else {
+            vec![outlet.host(&name)]
+        };
         // No function may take another's name inside the cluster.
         hosts.retain(|host| !hostname::intersect(host, &format!("*.{}", outlet.cluster_domain)));
         hosts.push(internal.clone());
         let default = json!({"matches": [{"path": {"type": "PathPrefix", "value": if is_custom { outlet.path(&name) } else { "/".into() }}}]});
-        let mut rules: Vec<_> =
-            if spec.rules.is_empty() { vec![default] } else { spec.rules.iter().cloned().map(Value::Object).collect() };
+        let mut rules: Vec<_> = if spec.rules.is_empty() {
+            vec![default]
+        } else {
+            spec.rules.iter().cloned().map(Value::Object).collect()
+        };
         for rule in &mut rules {
-            let redirects = items(&rule["filters"]).iter().any(|filter| filter["type"] == "RequestRedirect");
+            let redirects = items(&rule["filters"])
+                .iter()
+                .any(|filter| filter["type"] == "RequestRedirect");
             rule["backendRefs"] = if redirects { Value::Null } else { backends.clone() };
         }
         let sections = outlet
@@ -146,12 +171,21 @@ impl Pass<'_> {
         let route = json!({"metadata": metadata, "spec": {"parentRefs": parents, "hostnames": hosts, "rules": rules}});
         let route = self.term.routes.apply(route).await?;
         let alias = json!({"type": "ExternalName", "externalName": outlet.internal_host(), "ports": [{"name": "http", "port": 80}]});
-        let alias = self.provide_service(vec![json!({"metadata": self.metadata(self.name()), "spec": alias})]).await;
-        self.report(&route, outlet, alias.as_ref().err().filter(|failure| matches!(failure, Failure::Refused(_))))
-            .map_or(Ok(false), |has_moved| match alias {
-                Err(Failure::Transient(error)) => Err(Failure::Transient(error)),
-                _ => Ok(has_moved),
-            })
+        let alias = self
+            .provide_service(vec![json!({"metadata": self.metadata(self.name()), "spec": alias})])
+            .await;
+        self.report(
+            &route,
+            outlet,
+            alias
+                .as_ref()
+                .err()
+                .filter(|failure| matches!(failure, Failure::Refused(_))),
+        )
+        .map_or(Ok(false), |has_moved| match alias {
+            Err(Failure::Transient(error)) => Err(Failure::Transient(error)),
+            _ => Ok(has_moved),
+        })
     }
 
     /// `None`, and the status stays, until this generation of the route has been reported on.
@@ -160,15 +194,23 @@ impl Pass<'_> {
             .iter()
             .filter(|entry| entry["controllerName"] == CONTROLLER_NAME)
             .collect();
-        let verdicts: Vec<_> = entries.iter().map(|entry| current_condition(route, entry, LIVE)).collect();
+        let verdicts: Vec<_> = entries
+            .iter()
+            .map(|entry| current_condition(route, entry, LIVE))
+            .collect();
         if entries.is_empty() && !self.saved.addresses.is_empty() {
             (self.status.route, self.status.addresses) = (None, Vec::new());
         }
         if entries.is_empty() || verdicts.iter().any(|live| live.is_null()) {
             return None;
         }
-        let hosts: Vec<String> = items(&route["spec"]["hostnames"]).iter().map(|host| text(host).into()).collect();
-        let matches = items(&route["spec"]["rules"]).iter().flat_map(|rule| items(&rule["matches"]));
+        let hosts: Vec<String> = items(&route["spec"]["hostnames"])
+            .iter()
+            .map(|host| text(host).into())
+            .collect();
+        let matches = items(&route["spec"]["rules"])
+            .iter()
+            .flat_map(|rule| items(&rule["matches"]));
         let mut paths = Vec::new();
         for path in matches.map(|found| PathStatus {
             kind: text(&found["path"]["type"]).into(),
@@ -176,26 +218,51 @@ impl Pass<'_> {
         }) {
             paths.extend((!paths.contains(&path)).then_some(path));
         }
-        let entry = |section: &str| entries.iter().find(|entry| entry["parentRef"]["sectionName"] == section);
+        let entry = |section: &str| {
+            entries
+                .iter()
+                .find(|entry| entry["parentRef"]["sectionName"] == section)
+        };
         let external = outlet
             .spec
             .gateway_spec
             .listeners
             .iter()
             .filter(|listener| outlet.has_address && listener.name != INTERNAL_LISTENER);
-        let external = external
-            .map(|listener| ("External", &*listener.name, listener.protocol, listener.port, &*outlet.spec.domain));
-        let internal =
-            no_alias.is_none().then_some(("Internal", INTERNAL_LISTENER, Protocol::Http, 80, &*outlet.cluster_domain));
+        let external = external.map(|listener| {
+            (
+                "External",
+                &*listener.name,
+                listener.protocol,
+                listener.port,
+                &*outlet.spec.domain,
+            )
+        });
+        let internal = no_alias.is_none().then_some((
+            "Internal",
+            INTERNAL_LISTENER,
+            Protocol::Http,
+            80,
+            &*outlet.cluster_domain,
+        ));
         self.status.addresses.clear();
         for (kind, _, protocol, port, domain) in external
             .chain(internal)
             .filter(|(_, section, ..)| entry(section).is_some_and(|entry| holds(route, entry, LIVE)))
         {
-            let (scheme, usual) = if protocol == Protocol::Https { ("https", 443) } else { ("http", 80) };
-            let port = if port == usual { String::new() } else { format!(":{port}") };
-            for host in
-                hosts.iter().filter(|host| !host.starts_with('*') && hostname::covers(&format!("*.{domain}"), host))
+            let (scheme, usual) = if protocol == Protocol::Https {
+                ("https", 443)
+            } else {
+                ("http", 80)
+            };
+            let port = if port == usual {
+                String::new()
+            } else {
+                format!(":{port}")
+            };
+            for host in hosts
+                .iter()
+                .filter(|host| !host.starts_with('*') && hostname::covers(&format!("*.{domain}"), host))
             {
                 let served = paths.iter().filter(|path| path.kind != "RegularExpression");
                 self.status.addresses.extend(served.map(|path| Address {
@@ -205,8 +272,15 @@ impl Pass<'_> {
             }
         }
         // A parent with a problem says more than one without.
-        let shown = entries.iter().find(|entry| !holds(route, entry, LIVE)).unwrap_or(&entries[0]);
-        let mut conditions: Vec<_> = items(&shown["conditions"]).iter().cloned().map(StoredCondition).collect();
+        let shown = entries
+            .iter()
+            .find(|entry| !holds(route, entry, LIVE))
+            .unwrap_or(&entries[0]);
+        let mut conditions: Vec<_> = items(&shown["conditions"])
+            .iter()
+            .cloned()
+            .map(StoredCondition)
+            .collect();
         if let Some(failure) = no_alias {
             let holder = json!({"metadata": self.function["metadata"], "status": self.function["status"]["route"]});
             conditions.push(StoredCondition(condition(
@@ -218,7 +292,11 @@ impl Pass<'_> {
             )));
             self.next = Next::Retry;
         }
-        self.status.route = Some(RouteStatus { hosts, paths, conditions });
+        self.status.route = Some(RouteStatus {
+            hosts,
+            paths,
+            conditions,
+        });
         Some(verdicts.iter().all(|live| live["reason"] != "ProxiesLagging"))
     }
 }

@@ -45,32 +45,49 @@ impl Pass<'_> {
 
     pub(super) async fn roll_out(&mut self) -> Result<(), Failure> {
         if self.spec.serving.is_none() {
-            self.status.serving = Some(Stage { progress: Progress::of(State::Skipped), ..Stage::default() });
+            self.status.serving = Some(Stage {
+                progress: Progress::of(State::Skipped),
+                ..Stage::default()
+            });
             return Ok(());
         }
         let (servings, mut stage) = (&self.term.servings, self.saved.serving.clone().unwrap_or_default());
-        let find =
-            |name: &Option<String>| servings.get(&self.local(name.as_ref()?)).filter(|serving| !is_deleting(serving));
+        let find = |name: &Option<String>| {
+            servings
+                .get(&self.local(name.as_ref()?))
+                .filter(|serving| !is_deleting(serving))
+        };
         let (mut current, active) = (find(&stage.resource_ref), find(&stage.last_successful_resource_ref));
         if let Some((hash, spec)) = self.wanted_serving().map(|spec| (hash_of(&spec), spec)) {
             let is_named = stage.resource_hash.as_ref() == Some(&hash);
-            if !is_named && active.as_ref().is_some_and(|active| active["metadata"]["annotations"][HASH] == hash) {
+            if !is_named
+                && active
+                    .as_ref()
+                    .is_some_and(|active| active["metadata"]["annotations"][HASH] == hash)
+            {
                 (stage.resource_ref, stage.resource_hash, current) =
                     (stage.last_successful_resource_ref.clone(), Some(hash), active.clone());
             } else if !is_named || (current.is_none() && stage.progress.state != State::Created) {
                 self.restart(&mut stage, "", hash);
                 current = None;
-            } else if let Some(name) =
-                stage.resource_ref.clone().filter(|_| current.is_none() && stage.draining_resource_ref.is_none())
+            } else if let Some(name) = stage
+                .resource_ref
+                .clone()
+                .filter(|_| current.is_none() && stage.draining_resource_ref.is_none())
             {
                 let mut metadata = self.metadata(&name);
-                let inherited = self.function["metadata"]["annotations"].as_object().into_iter().flatten();
+                let inherited = self.function["metadata"]["annotations"]
+                    .as_object()
+                    .into_iter()
+                    .flatten();
                 metadata["annotations"] = inherited
                     .filter(|(key, _)| !key.starts_with("kubectl.") && !key.starts_with("argocd."))
                     .map(|(key, value)| (key, value.clone()))
                     .collect();
                 metadata["annotations"][HASH] = hash.into();
-                let predecessor = active.as_ref().and_then(|active| self.term.deployments.get(&name_of(active)));
+                let predecessor = active
+                    .as_ref()
+                    .and_then(|active| self.term.deployments.get(&name_of(active)));
                 metadata["annotations"][INITIAL_REPLICAS] =
                     json!(predecessor.map(|old| old["spec"]["replicas"].to_string()));
                 match servings.apply(json!({"metadata": metadata, "spec": spec})).await {
@@ -99,7 +116,13 @@ impl Pass<'_> {
         let kept: Vec<_> = [&self.saved.serving, &self.status.serving]
             .into_iter()
             .flatten()
-            .flat_map(|stage| [&stage.resource_ref, &stage.last_successful_resource_ref, &stage.draining_resource_ref])
+            .flat_map(|stage| {
+                [
+                    &stage.resource_ref,
+                    &stage.last_successful_resource_ref,
+                    &stage.draining_resource_ref,
+                ]
+            })
             .flatten()
             .collect();
         for serving in self.term.servings.children(self.function) {
@@ -116,7 +139,9 @@ impl Pass<'_> {
         else {
             return Ok(());
         };
-        let Some(stage) = self.status.serving.as_mut().filter(|_| has_moved) else { return Ok(()) };
+        let Some(stage) = self.status.serving.as_mut().filter(|_| has_moved) else {
+            return Ok(());
+        };
         let since = stage
             .draining_since
             .get_or_insert_with(|| stamp(Timestamp::now()))

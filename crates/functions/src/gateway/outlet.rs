@@ -30,8 +30,12 @@ fn expand(template: &str, variables: &[(&str, &str)]) -> Result<String, String> 
         .map(Ok)
         .chain(pieces.map(|piece| {
             let (name, rest) = piece.split_once("}}").ok_or_else(|| format!("{{{{{piece}"))?;
-            let found = variables.iter().find(|(known, _)| name.trim().strip_prefix('.') == Some(known));
-            found.map(|(_, value)| format!("{value}{rest}")).ok_or_else(|| format!("{{{{{name}}}}}"))
+            let found = variables
+                .iter()
+                .find(|(known, _)| name.trim().strip_prefix('.') == Some(known));
+            found
+                .map(|(_, value)| format!("{value}{rest}"))
+                .ok_or_else(|| format!("{{{{{name}}}}}"))
         }))
         .collect()
 }
@@ -48,15 +52,24 @@ impl Term<'_> {
         let gateway = defined
             .xor(spec.gateway_ref.as_ref().map(NamespacedRef::target))
             .ok_or("give exactly one of gatewayRef and gatewayDef")?;
-        let cluster_domain = spec.cluster_domain.clone().unwrap_or_else(|| self.shared.cluster_domain.clone());
+        let cluster_domain = spec
+            .cluster_domain
+            .clone()
+            .unwrap_or_else(|| self.shared.cluster_domain.clone());
         // Either would let the load balancer reach a name that is for the cluster alone.
         if hostname::intersect(&format!("*.{}", spec.domain), &format!("*.{cluster_domain}")) {
             return Err("domain: it overlaps the cluster's domain".into());
         }
-        let mut own =
-            spec.gateway_spec.listeners.iter().filter(|listener| listener.name != INTERNAL_LISTENER).peekable();
+        let mut own = spec
+            .gateway_spec
+            .listeners
+            .iter()
+            .filter(|listener| listener.name != INTERNAL_LISTENER)
+            .peekable();
         if own.peek().is_none() || own.any(|listener| listener.port == INTERNAL_PORT) {
-            return Err(format!("gatewaySpec.listeners: give one of your own, and none on port {INTERNAL_PORT}"));
+            return Err(format!(
+                "gatewaySpec.listeners: give one of your own, and none on port {INTERNAL_PORT}"
+            ));
         }
         let outlet = Outlet {
             name,
@@ -77,13 +90,27 @@ impl Term<'_> {
 
 impl Outlet {
     fn try_host(&self, function: &NamespacedName) -> Result<String, String> {
-        let template = self.spec.host_template.as_deref().unwrap_or("{{.Name}}.{{.Namespace}}.{{.Domain}}");
-        expand(template, &[("Name", &function.name), ("Namespace", &function.namespace), ("Domain", &self.spec.domain)])
+        let template = self
+            .spec
+            .host_template
+            .as_deref()
+            .unwrap_or("{{.Name}}.{{.Namespace}}.{{.Domain}}");
+        expand(
+            template,
+            &[
+                ("Name", &function.name),
+                ("Namespace", &function.namespace),
+                ("Domain", &self.spec.domain),
+            ],
+        )
     }
 
     fn try_path(&self, function: &NamespacedName) -> Result<String, String> {
         let template = self.spec.path_template.as_deref().unwrap_or("{{.Namespace}}/{{.Name}}");
-        expand(template, &[("Name", &function.name), ("Namespace", &function.namespace)])
+        expand(
+            template,
+            &[("Name", &function.name), ("Namespace", &function.namespace)],
+        )
     }
 
     pub fn host(&self, function: &NamespacedName) -> String {
@@ -91,17 +118,24 @@ impl Outlet {
     }
 
     pub fn path(&self, function: &NamespacedName) -> String {
-        format!("/{}", self.try_path(function).unwrap_or_default().trim_start_matches('/'))
+        format!(
+            "/{}",
+            self.try_path(function).unwrap_or_default().trim_start_matches('/')
+        )
     }
 
     pub(super) fn listeners(&self) -> Vec<Value> {
-        let own = self.spec.gateway_spec.listeners.iter().filter(|listener| listener.name != INTERNAL_LISTENER).map(
-            |listener| {
+        let own = self
+            .spec
+            .gateway_spec
+            .listeners
+            .iter()
+            .filter(|listener| listener.name != INTERNAL_LISTENER)
+            .map(|listener| {
                 let mut listener = json!(listener);
                 listener["hostname"] = format!("*.{}", self.spec.domain).into();
                 listener
-            },
-        );
+            });
         let hostname = format!("*.{}", self.cluster_domain);
         let internal = json!({"name": INTERNAL_LISTENER, "protocol": "HTTP", "port": INTERNAL_PORT, "hostname": hostname, "allowedRoutes": {"namespaces": {"from": "All"}}});
         own.chain([internal]).collect()
@@ -109,11 +143,19 @@ impl Outlet {
 
     /// In the Gateway's namespace.
     pub(super) fn service(&self) -> String {
-        format!("functions-{:012x}", portico_ir::digest(self.name.to_string().as_bytes()) >> 80)
+        format!(
+            "functions-{:012x}",
+            portico_ir::digest(self.name.to_string().as_bytes()) >> 80
+        )
     }
 
     pub fn internal_host(&self) -> String {
-        format!("{}.{}.svc.{}", self.service(), self.gateway.namespace, self.cluster_domain)
+        format!(
+            "{}.{}.svc.{}",
+            self.service(),
+            self.gateway.namespace,
+            self.cluster_domain
+        )
     }
 }
 
@@ -123,6 +165,9 @@ mod tests {
     fn a_template_has_only_its_own_variables() {
         let expand = |template| super::expand(template, &[("Name", "a")]);
         assert_eq!(expand("x-{{ .Name }}.{{.Name}}"), Ok("x-a.a".into()));
-        assert_eq!([expand("{{.Domain}}"), expand("{{.Name")], [Err("{{.Domain}}".into()), Err("{{.Name".into())]);
+        assert_eq!(
+            [expand("{{.Domain}}"), expand("{{.Name")],
+            [Err("{{.Domain}}".into()), Err("{{.Name".into())]
+        );
     }
 }

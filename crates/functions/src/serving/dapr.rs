@@ -23,7 +23,10 @@ pub(super) struct Dapr {
 }
 
 fn protocol(serving: &Serving) -> &str {
-    serving.annotations.get(PROTOCOL).map_or(if serving.http().is_some() { "http" } else { "grpc" }, String::as_str)
+    serving
+        .annotations
+        .get(PROTOCOL)
+        .map_or(if serving.http().is_some() { "http" } else { "grpc" }, String::as_str)
 }
 
 pub(crate) fn is_called_over_http(serving: &Serving) -> bool {
@@ -32,36 +35,66 @@ pub(crate) fn is_called_over_http(serving: &Serving) -> bool {
 
 pub(super) fn plan(object: &Value, spec: &ServingSpec) -> Result<Dapr, String> {
     let (serving, name, function) = (&spec.serving, name_of(object), function_name(object));
-    let (triggers, annotation) = (&serving.triggers, |key: &str| serving.annotations.get(key).map(String::as_str));
+    let (triggers, annotation) = (&serving.triggers, |key: &str| {
+        serving.annotations.get(key).map(String::as_str)
+    });
     let is_used = !(triggers.dapr.is_empty()
         && triggers.inputs.is_empty()
         && serving.outputs.is_empty()
         && serving.states.is_empty());
     let is_enabled = annotation("portico.dev/enable-dapr").map_or(is_used, |value| value == "true");
     let app_id = format!("{function}-{}", name.namespace);
-    let states = serving.states.iter().filter_map(|(key, store)| Some((key, store.spec.as_ref()?)));
+    let states = serving
+        .states
+        .iter()
+        .filter_map(|(key, store)| Some((key, store.spec.as_ref()?)));
     let defined: Vec<_> = (serving.bindings.iter().map(|one| ("binding", one)))
         .chain(serving.pubsub.iter().map(|one| ("pubsub", one)))
         .chain(states.map(|one| ("state", one)))
-        .map(|(role, (key, spec))| (role, key, format!("{}-{role}-{}", name.name, key.to_ascii_lowercase()), spec))
+        .map(|(role, (key, spec))| {
+            (
+                role,
+                key,
+                format!("{}-{role}-{}", name.name, key.to_ascii_lowercase()),
+                spec,
+            )
+        })
         .collect();
     let resolve = |key: &str, kind: Option<&str>, is_state: bool| {
-        let own = defined.iter().find(|(role, known, ..)| *known == key && (*role == "state") == is_state);
-        let (name, kind) = own.map_or((key, kind), |(.., name, spec)| (name, spec.get("type").and_then(Value::as_str)));
-        let kind =
-            kind.or(is_state.then_some("state")).ok_or_else(|| format!("the Dapr component {key} needs a type"))?;
+        let own = defined
+            .iter()
+            .find(|(role, known, ..)| *known == key && (*role == "state") == is_state);
+        let (name, kind) = own.map_or((key, kind), |(.., name, spec)| {
+            (name, spec.get("type").and_then(Value::as_str))
+        });
+        let kind = kind
+            .or(is_state.then_some("state"))
+            .ok_or_else(|| format!("the Dapr component {key} needs a type"))?;
         Ok::<_, String>(json!({"componentName": name, "componentType": kind}))
     };
     let describe = |link: &DaprComponent| {
         let mut entry = resolve(&link.name, link.kind.as_deref(), false)?;
         (entry["topic"], entry["operation"], entry["metadata"]) =
             (json!(link.topic), json!(link.operation), json!(link.metadata));
-        entry["uri"] = link.topic.as_ref().map_or(entry["componentName"].clone(), |topic| json!(topic));
-        Ok((link.input_name.as_ref().or(link.output_name.as_ref()).unwrap_or(&link.name).clone(), entry))
+        entry["uri"] = link
+            .topic
+            .as_ref()
+            .map_or(entry["componentName"].clone(), |topic| json!(topic));
+        Ok((
+            link.input_name
+                .as_ref()
+                .or(link.output_name.as_ref())
+                .unwrap_or(&link.name)
+                .clone(),
+            entry,
+        ))
     };
     let all =
         |links: &mut dyn Iterator<Item = &DaprComponent>| links.map(describe).collect::<Result<Map<_, _>, String>>();
-    let (events, inputs) = (all(&mut triggers.dapr.iter())?, all(&mut triggers.inputs.iter().map(|link| &link.dapr))?);
+    let (events, inputs) = (
+        all(&mut triggers.dapr.iter())?,
+        all(&mut triggers.inputs.iter().map(|link| &link.dapr))?,
+    );
     let outputs = all(&mut serving.outputs.iter().map(|link| &link.dapr))?;
     let states = serving
         .states

@@ -33,12 +33,23 @@ pub(super) fn service(serving: &Value, spec: &ServingSpec) -> Value {
 
 /// Events pass no Gateway, so a function that has Dapr triggers keeps a pod.
 fn least_replicas(spec: &ServingSpec) -> u32 {
-    spec.serving.scale_options.options.min_replicas.unwrap_or(0).max((!spec.serving.triggers.dapr.is_empty()).into())
+    spec.serving
+        .scale_options
+        .options
+        .min_replicas
+        .unwrap_or(0)
+        .max((!spec.serving.triggers.dapr.is_empty()).into())
 }
 
 pub(super) fn initial_replicas(serving: &Value, spec: &ServingSpec) -> u64 {
-    let inherited: u32 = text(&serving["metadata"]["annotations"][INITIAL_REPLICAS]).parse().unwrap_or(1);
-    inherited.min(spec.serving.scale_options.options.max_replicas.unwrap_or(10)).max(least_replicas(spec)).max(1).into()
+    let inherited: u32 = text(&serving["metadata"]["annotations"][INITIAL_REPLICAS])
+        .parse()
+        .unwrap_or(1);
+    inherited
+        .min(spec.serving.scale_options.options.max_replicas.unwrap_or(10))
+        .max(least_replicas(spec))
+        .max(1)
+        .into()
 }
 
 pub(super) fn policy(serving: &Value, spec: &ServingSpec) -> Option<Value> {
@@ -52,23 +63,41 @@ pub(super) fn policy(serving: &Value, spec: &ServingSpec) -> Option<Value> {
 
 pub(super) fn deployment(serving: &Value, spec: &ServingSpec, dapr: &Dapr) -> Value {
     let mut pod = Value::Object(spec.serving.template.clone());
-    let own = items(&pod["containers"]).iter().find(|container| container["name"] == CONTAINER);
+    let own = items(&pod["containers"])
+        .iter()
+        .find(|container| container["name"] == CONTAINER);
     let container = container(own.cloned().unwrap_or_else(|| json!({"name": CONTAINER})), spec, dapr);
     merge(&mut pod["containers"], &[container]);
     merge(
         &mut pod["imagePullSecrets"],
-        &spec.image.image_credentials.iter().map(|secret| json!(secret)).collect::<Vec<_>>(),
+        &spec
+            .image
+            .image_credentials
+            .iter()
+            .map(|secret| json!(secret))
+            .collect::<Vec<_>>(),
     );
     // Dapr's sidecar reads secrets with the pod's own token.
     let needs_token = dapr.is_enabled || pod["serviceAccountName"].is_string();
     default(&mut pod["automountServiceAccountToken"], needs_token.into());
     default(&mut pod["enableServiceLinks"], false.into());
-    default(&mut pod["securityContext"]["seccompProfile"], json!({"type": "RuntimeDefault"}));
+    default(
+        &mut pod["securityContext"]["seccompProfile"],
+        json!({"type": "RuntimeDefault"}),
+    );
     let mut pod_labels = json!(spec.serving.labels);
     pod_labels["app.kubernetes.io/version"] = label_value(spec.version.as_deref().unwrap_or("latest")).into();
-    labels(serving).as_object().into_iter().flatten().for_each(|(key, value)| pod_labels[key] = value.clone());
-    let annotations: Value =
-        dapr.annotations.iter().chain(&spec.serving.annotations).map(|(key, value)| (key, &**value)).collect();
+    labels(serving)
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(key, value)| pod_labels[key] = value.clone());
+    let annotations: Value = dapr
+        .annotations
+        .iter()
+        .chain(&spec.serving.annotations)
+        .map(|(key, value)| (key, &**value))
+        .collect();
     named_alike(
         serving,
         json!({
@@ -90,23 +119,49 @@ fn container(mut container: Value, spec: &ServingSpec, dapr: &Dapr) -> Value {
     let port = spec.serving.port();
     container["image"] = spec.image.image.clone().into();
     let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-    let mut variables = vec![field("POD_NAME", "metadata.name"), field("POD_NAMESPACE", "metadata.namespace")];
+    let mut variables = vec![
+        field("POD_NAME", "metadata.name"),
+        field("POD_NAMESPACE", "metadata.namespace"),
+    ];
     let own = [("PORT", port.to_string()), ("APP_PROTOCOL", dapr.protocol.clone())];
     let [old, new] = &dapr.contexts;
-    let own = own.into_iter().chain([("FUNC_CONTEXT", old.to_string()), ("FUNC_CONTEXT_V1BETA2", new.to_string())]);
+    let own = own.into_iter().chain([
+        ("FUNC_CONTEXT", old.to_string()),
+        ("FUNC_CONTEXT_V1BETA2", new.to_string()),
+    ]);
     variables.extend(own.map(|(name, value)| variable(name, &value)));
     merge(
         &mut container["env"],
-        &spec.serving.params.iter().map(|(name, value)| variable(name, value)).collect::<Vec<_>>(),
+        &spec
+            .serving
+            .params
+            .iter()
+            .map(|(name, value)| variable(name, value))
+            .collect::<Vec<_>>(),
     );
     merge(&mut container["env"], &variables);
-    if !items(&container["ports"]).iter().any(|listed| listed["containerPort"] == port) {
-        merge(&mut container["ports"], &[json!({"name": "function-port", "containerPort": port, "protocol": "TCP"})]);
+    if !items(&container["ports"])
+        .iter()
+        .any(|listed| listed["containerPort"] == port)
+    {
+        merge(
+            &mut container["ports"],
+            &[json!({"name": "function-port", "containerPort": port, "protocol": "TCP"})],
+        );
     }
-    default(&mut container["readinessProbe"], json!({"tcpSocket": {"port": port}, "periodSeconds": 1}));
+    default(
+        &mut container["readinessProbe"],
+        json!({"tcpSocket": {"port": port}, "periodSeconds": 1}),
+    );
     // Time for the proxies to hear that a pod is leaving, when it is not the last.
     default(&mut container["lifecycle"]["preStop"], json!({"sleep": {"seconds": 2}}));
-    default(&mut container["securityContext"]["allowPrivilegeEscalation"], false.into());
-    default(&mut container["terminationMessagePolicy"], "FallbackToLogsOnError".into());
+    default(
+        &mut container["securityContext"]["allowPrivilegeEscalation"],
+        false.into(),
+    );
+    default(
+        &mut container["terminationMessagePolicy"],
+        "FallbackToLogsOnError".into(),
+    );
     container
 }

@@ -14,12 +14,21 @@ enum Rule {
 
 use Rule::{Any, List, Object, Only};
 
-const SECCOMP: Rule = Object("", &[("type", &Only(|kind| *kind == "RuntimeDefault", "it must be RuntimeDefault"))]);
+const SECCOMP: Rule = Object(
+    "",
+    &[(
+        "type",
+        &Only(|kind| *kind == "RuntimeDefault", "it must be RuntimeDefault"),
+    )],
+);
 const FALSE: Rule = Only(|value| *value == false, "it must be false");
 /// A `host` would let the kubelet be aimed at anything.
 const HANDLER: Rule = Object(
     "exec grpc sleep initialDelaySeconds timeoutSeconds periodSeconds successThreshold failureThreshold terminationGracePeriodSeconds",
-    &[("httpGet", &Object("path port scheme httpHeaders", &[])), ("tcpSocket", &Object("port", &[]))],
+    &[
+        ("httpGet", &Object("path port scheme httpHeaders", &[])),
+        ("tcpSocket", &Object("port", &[])),
+    ],
 );
 const CAPABILITY: Rule = Only(|name| *name == "NET_BIND_SERVICE", "only NET_BIND_SERVICE may be added");
 const CONTAINER_SECURITY: Rule = Object(
@@ -41,7 +50,10 @@ const CONTAINER: Rule = Object(
         ("readinessProbe", &HANDLER),
         ("livenessProbe", &HANDLER),
         ("startupProbe", &HANDLER),
-        ("lifecycle", &Object("", &[("postStart", &HANDLER), ("preStop", &HANDLER)])),
+        (
+            "lifecycle",
+            &Object("", &[("postStart", &HANDLER), ("preStop", &HANDLER)]),
+        ),
         ("securityContext", &CONTAINER_SECURITY),
     ],
 );
@@ -51,10 +63,19 @@ const POD: Rule = Object(
     &[
         ("containers", &List(&CONTAINER)),
         ("initContainers", &List(&CONTAINER)),
-        ("volumes", &List(&Object("name configMap downwardAPI emptyDir persistentVolumeClaim projected secret", &[]))),
+        (
+            "volumes",
+            &List(&Object(
+                "name configMap downwardAPI emptyDir persistentVolumeClaim projected secret",
+                &[],
+            )),
+        ),
         (
             "securityContext",
-            &Object("fsGroup runAsGroup runAsNonRoot runAsUser supplementalGroups", &[("seccompProfile", &SECCOMP)]),
+            &Object(
+                "fsGroup runAsGroup runAsNonRoot runAsUser supplementalGroups",
+                &[("seccompProfile", &SECCOMP)],
+            ),
         ),
         // By name, so that it holds for a Gateway that is yet to be made too.
         (
@@ -77,9 +98,10 @@ fn follow(rule: &Rule, value: &Value, path: &str) -> Result<(), String> {
                 Err(format!("{path}: {advice}"))
             }
         }
-        (List(rule), Value::Array(items)) => {
-            items.iter().enumerate().try_for_each(|(at, item)| follow(rule, item, &format!("{path}[{at}]")))
-        }
+        (List(rule), Value::Array(items)) => items
+            .iter()
+            .enumerate()
+            .try_for_each(|(at, item)| follow(rule, item, &format!("{path}[{at}]"))),
         (Object(free, ruled), Value::Object(fields)) => fields.iter().try_for_each(|(name, field)| {
             let own = ruled.iter().find(|(known, _)| known == name).map(|(_, rule)| *rule);
             let rule = own.or(free.split_whitespace().any(|known| known == name).then_some(&Any));
@@ -96,7 +118,9 @@ fn follow(rule: &Rule, value: &Value, path: &str) -> Result<(), String> {
 pub(super) fn check(serving: &Serving) -> Result<(), String> {
     // With a Gateway's labels, a pod would get that Gateway's traffic.
     let is_reserved = |key: &&String| {
-        ["portico.dev/", "gateway.networking.k8s.io/"].iter().any(|ours| key.starts_with(ours))
+        ["portico.dev/", "gateway.networking.k8s.io/"]
+            .iter()
+            .any(|ours| key.starts_with(ours))
             && *key != "portico.dev/mesh"
     };
     if let Some(key) = serving.labels.keys().find(is_reserved) {
@@ -125,19 +149,40 @@ mod tests {
         let safe = container(
             json!({"name": "function", "args": ["a"], "securityContext": {"runAsUser": 1, "capabilities": {"drop": ["ALL"]}}}),
         );
-        assert_eq!(check(json!({"template": safe, "labels": {"portico.dev/mesh": "disabled"}})), Ok(()));
+        assert_eq!(
+            check(json!({"template": safe, "labels": {"portico.dev/mesh": "disabled"}})),
+            Ok(())
+        );
         for (template, place) in [
             (json!({"hostNetwork": true}), "template.hostNetwork"),
             (json!({"serviceAccount": "edge-portico"}), "template.serviceAccount"),
-            (json!({"serviceAccountName": "edge-portico"}), "template.serviceAccountName"),
-            (json!({"volumes": [{"name": "a", "hostPath": {"path": "/"}}]}), "template.volumes[0].hostPath"),
+            (
+                json!({"serviceAccountName": "edge-portico"}),
+                "template.serviceAccountName",
+            ),
+            (
+                json!({"volumes": [{"name": "a", "hostPath": {"path": "/"}}]}),
+                "template.volumes[0].hostPath",
+            ),
             (json!({"securityContext": "x"}), "template.securityContext"),
-            (json!({"initContainers": [{"securityContext": {"privileged": true}}]}), "privileged"),
-            (container(json!({"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}})), "add[0]"),
+            (
+                json!({"initContainers": [{"securityContext": {"privileged": true}}]}),
+                "privileged",
+            ),
+            (
+                container(json!({"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}})),
+                "add[0]",
+            ),
             (container(json!({"ports": [{"hostPort": 80}]})), "hostPort"),
-            (container(json!({"livenessProbe": {"httpGet": {"host": "a"}}})), "httpGet.host"),
+            (
+                container(json!({"livenessProbe": {"httpGet": {"host": "a"}}})),
+                "httpGet.host",
+            ),
         ] {
-            assert!(check(json!({"template": template})).is_err_and(|cause| cause.contains(place)), "{place}");
+            assert!(
+                check(json!({"template": template})).is_err_and(|cause| cause.contains(place)),
+                "{place}"
+            );
         }
         assert!(check(json!({"labels": {"portico.dev/proxy": "edge-portico"}})).is_err());
     }

@@ -63,9 +63,16 @@ fn pattern(value: &ValueMatch) -> String {
 }
 
 fn call_pattern(spec: &ir::Match) -> Option<String> {
-    let grpc = spec.grpc.as_ref().filter(|grpc| grpc.service.is_some() || grpc.method.is_some())?;
+    let grpc = spec
+        .grpc
+        .as_ref()
+        .filter(|grpc| grpc.service.is_some() || grpc.method.is_some())?;
     let [service, method] = [&grpc.service, &grpc.method].map(|part| part.as_ref().map_or("[^/]+".into(), pattern));
-    Some(format!("/(?:{})/(?:{})", service.trim_matches(['^', '$']), method.trim_matches(['^', '$'])))
+    Some(format!(
+        "/(?:{})/(?:{})",
+        service.trim_matches(['^', '$']),
+        method.trim_matches(['^', '$'])
+    ))
 }
 
 fn path_pattern(spec: &ir::Match) -> String {
@@ -77,18 +84,37 @@ fn path_pattern(spec: &ir::Match) -> String {
 }
 
 fn tests(spec: &ir::Match) -> Tests {
-    let headers = spec.headers.iter().map(|(name, value)| (Field::Header(name.to_string()), pattern(value)));
-    let query = spec.query.iter().map(|(name, value)| (Field::Parameter(name.to_string()), pattern(value)));
-    let grpc = spec.grpc.iter().map(|_| (Field::Header("content-type".into()), "application/grpc.*".into()));
-    spec.method.iter().map(|method| (Field::Method, escape(method))).chain(headers).chain(query).chain(grpc).collect()
+    let headers = spec
+        .headers
+        .iter()
+        .map(|(name, value)| (Field::Header(name.to_string()), pattern(value)));
+    let query = spec
+        .query
+        .iter()
+        .map(|(name, value)| (Field::Parameter(name.to_string()), pattern(value)));
+    let grpc = spec
+        .grpc
+        .iter()
+        .map(|_| (Field::Header("content-type".into()), "application/grpc.*".into()));
+    spec.method
+        .iter()
+        .map(|method| (Field::Method, escape(method)))
+        .chain(headers)
+        .chain(query)
+        .chain(grpc)
+        .collect()
 }
 
 impl<'a> Examples<'a> {
     pub fn new(configs: [&'a Config; 2]) -> Self {
         let mut ports = BTreeMap::<_, BTreeMap<String, Vec<_>>>::new();
         for config in configs {
-            let claimed: Vec<_> =
-                config.resources.keys().filter(|key| key.kind == ir::Kind::Host).map(|key| &key.name).collect();
+            let claimed: Vec<_> = config
+                .resources
+                .keys()
+                .filter(|key| key.kind == ir::Kind::Host)
+                .map(|key| &key.name)
+                .collect();
             for (_, listener) in config.listeners() {
                 let hosts = ports.entry((scheme(listener.protocol), listener.port)).or_default();
                 claimed
@@ -103,11 +129,13 @@ impl<'a> Examples<'a> {
                         continue;
                     };
                     let hosts = ports.entry((scheme(listener.protocol), listener.port)).or_default();
-                    for name in attachment
-                        .hostnames
-                        .iter()
-                        .map(|name| if hostname::covers(name, &listener.hostname) { &listener.hostname } else { name })
-                    {
+                    for name in attachment.hostnames.iter().map(|name| {
+                        if hostname::covers(name, &listener.hostname) {
+                            &listener.hostname
+                        } else {
+                            name
+                        }
+                    }) {
                         hosts
                             .entry(hostname::index_key(name).into())
                             .or_default()
@@ -116,7 +144,12 @@ impl<'a> Examples<'a> {
                 }
             }
         }
-        Self { ports, compiled: HashMap::new(), witnesses: HashMap::new(), is_complete: true }
+        Self {
+            ports,
+            compiled: HashMap::new(),
+            witnesses: HashMap::new(),
+            is_complete: true,
+        }
     }
 
     /// Returns whether there was one of every kind.
@@ -137,10 +170,16 @@ impl<'a> Examples<'a> {
                 } else {
                     labels.find(|host| !hosts.contains_key(host)).unwrap_or_default()
                 };
-                let matches: Vec<_> =
-                    hostname::candidates(&host).filter_map(|key| hosts.get(key)).flatten().copied().collect();
-                let with_tests: Vec<_> =
-                    matches.iter().map(|spec| (*spec, tests(spec))).filter(|(_, tests)| !tests.is_empty()).collect();
+                let matches: Vec<_> = hostname::candidates(&host)
+                    .filter_map(|key| hosts.get(key))
+                    .flatten()
+                    .copied()
+                    .collect();
+                let with_tests: Vec<_> = matches
+                    .iter()
+                    .map(|spec| (*spec, tests(spec)))
+                    .filter(|(_, tests)| !tests.is_empty())
+                    .collect();
                 for path in self.paths(&matches) {
                     let applying = with_tests
                         .iter()
@@ -150,7 +189,10 @@ impl<'a> Examples<'a> {
                     for values in self.values(&applying) {
                         count += 1;
                         let example = example(format!("{scheme}://{host}{port}{path}"), values);
-                        probe(&example).into_iter().zip([example]).for_each(|(probe, example)| visit(example, &probe));
+                        probe(&example)
+                            .into_iter()
+                            .zip([example])
+                            .for_each(|(probe, example)| visit(example, &probe));
                     }
                     if count > MAX_EXAMPLES {
                         return false;
@@ -162,16 +204,19 @@ impl<'a> Examples<'a> {
     }
 
     fn fits(&mut self, pattern: &str, text: &str) -> bool {
-        let regex = self.compiled.entry(pattern.into()).or_insert_with(|| ir::pattern::compile(pattern).ok());
+        let regex = self
+            .compiled
+            .entry(pattern.into())
+            .or_insert_with(|| ir::pattern::compile(pattern).ok());
         regex.as_ref().is_some_and(|regex| regex.is_match(text.as_bytes()))
     }
 
     fn takes_path(&mut self, spec: &ir::Match, path: &str) -> bool {
         match &spec.path {
             PathMatch::Exact(exact) => **exact == *path,
-            PathMatch::Prefix(prefix) => {
-                path.strip_prefix(&**prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-            }
+            PathMatch::Prefix(prefix) => path
+                .strip_prefix(&**prefix)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
             PathMatch::Regex(pattern) => self.fits(pattern, path),
         }
     }
@@ -180,24 +225,44 @@ impl<'a> Examples<'a> {
         let find = || {
             witnesses(patterns, start, alphabet).unwrap_or_else(|| {
                 self.is_complete = false;
-                patterns.iter().filter_map(|one| witnesses(&[one.clone()].into(), start, alphabet)).flatten().collect()
+                patterns
+                    .iter()
+                    .filter_map(|one| witnesses(&[one.clone()].into(), start, alphabet))
+                    .flatten()
+                    .collect()
             })
         };
-        self.witnesses.entry((patterns.clone(), start)).or_insert_with(find).clone()
+        self.witnesses
+            .entry((patterns.clone(), start))
+            .or_insert_with(find)
+            .clone()
     }
 
     fn paths(&mut self, matches: &[&ir::Match]) -> BTreeSet<String> {
         let literals = matches.iter().filter_map(|spec| {
-            if let PathMatch::Exact(path) | PathMatch::Prefix(path) = &spec.path { Some(&**path) } else { None }
+            if let PathMatch::Exact(path) | PathMatch::Prefix(path) = &spec.path {
+                Some(&**path)
+            } else {
+                None
+            }
         });
-        let mut paths: BTreeSet<_> = literals.filter(|path| !path.is_empty()).chain(["/"]).map(String::from).collect();
+        let mut paths: BTreeSet<_> = literals
+            .filter(|path| !path.is_empty())
+            .chain(["/"])
+            .map(String::from)
+            .collect();
         for literal in paths.clone() {
             let mut below = (0..).map(|at| format!("{}/{}any", literal.trim_end_matches('/'), "x".repeat(at)));
             paths.extend(below.find(|path| !paths.contains(path)));
         }
-        if matches.iter().any(|spec| matches!(spec.path, PathMatch::Regex(_)) || call_pattern(spec).is_some()) {
-            let patterns =
-                matches.iter().flat_map(|spec| call_pattern(spec).into_iter().chain([path_pattern(spec)])).collect();
+        if matches
+            .iter()
+            .any(|spec| matches!(spec.path, PathMatch::Regex(_)) || call_pattern(spec).is_some())
+        {
+            let patterns = matches
+                .iter()
+                .flat_map(|spec| call_pattern(spec).into_iter().chain([path_pattern(spec)]))
+                .collect();
             paths.extend(self.witnesses(&patterns, "/", IN_PATHS));
         }
         paths
@@ -209,16 +274,28 @@ impl<'a> Examples<'a> {
             .copied()
             .flatten()
             .for_each(|(field, pattern)| _ = patterns.entry(field).or_default().insert(pattern.clone()));
-        let is_named = |method: &&str| patterns.get(&Field::Method).is_some_and(|named| named.contains(*method));
+        let is_named = |method: &&str| {
+            patterns
+                .get(&Field::Method)
+                .is_some_and(|named| named.contains(*method))
+        };
         let plain = Values::from([(
             Field::Method,
-            METHODS.into_iter().find(|method| !is_named(method)).unwrap_or_default().into(),
+            METHODS
+                .into_iter()
+                .find(|method| !is_named(method))
+                .unwrap_or_default()
+                .into(),
         )]);
-        let choices: BTreeMap<_, _> =
-            patterns.iter().map(|(field, patterns)| (*field, self.witnesses(patterns, "", IN_VALUES))).collect();
+        let choices: BTreeMap<_, _> = patterns
+            .iter()
+            .map(|(field, patterns)| (*field, self.witnesses(patterns, "", IN_VALUES)))
+            .collect();
         let mut found = BTreeSet::from([plain.clone()]);
-        for (one, other) in
-            all.iter().enumerate().flat_map(|(at, one)| all.iter().skip(at).map(move |other| (one, other)))
+        for (one, other) in all
+            .iter()
+            .enumerate()
+            .flat_map(|(at, one)| all.iter().skip(at).map(move |other| (one, other)))
         {
             let mut partial = vec![plain.clone()];
             for field in one.union(other).map(|(field, _)| field).collect::<BTreeSet<_>>() {
@@ -228,7 +305,11 @@ impl<'a> Examples<'a> {
                     .filter(|text| wanted().all(|(_, pattern)| self.fits(pattern, text)))
                     .collect();
                 let with = |values: &Values, text: &String| {
-                    values.clone().into_iter().chain([(field.clone(), text.clone())]).collect()
+                    values
+                        .clone()
+                        .into_iter()
+                        .chain([(field.clone(), text.clone())])
+                        .collect()
                 };
                 partial = partial
                     .iter()
@@ -246,8 +327,11 @@ impl<'a> Examples<'a> {
 }
 
 fn example(mut url: String, values: Values) -> Example {
-    let (mut method, mut headers, mut query) =
-        (String::new(), BTreeMap::new(), form_urlencoded::Serializer::new(String::new()));
+    let (mut method, mut headers, mut query) = (
+        String::new(),
+        BTreeMap::new(),
+        form_urlencoded::Serializer::new(String::new()),
+    );
     for (field, value) in values {
         match field {
             Field::Method => method = value,
@@ -255,13 +339,19 @@ fn example(mut url: String, values: Values) -> Example {
             Field::Parameter(name) => drop(query.append_pair(&name, &value)),
         }
     }
-    url.extend(Some(query.finish()).filter(|query| !query.is_empty()).map(|query| format!("?{query}")));
+    url.extend(
+        Some(query.finish())
+            .filter(|query| !query.is_empty())
+            .map(|query| format!("?{query}")),
+    );
     Example { method, url, headers }
 }
 
 /// `None` for one that no client could send.
 fn probe(Example { method, url, headers }: &Example) -> Option<Probe> {
-    let headers: Option<Vec<_>> =
-        headers.iter().map(|(name, value)| name.parse().ok().zip(value.parse().ok())).collect();
+    let headers: Option<Vec<_>> = headers
+        .iter()
+        .map(|(name, value)| name.parse().ok().zip(value.parse().ok()))
+        .collect();
     explain::probe(url, method.parse().ok()?, headers?, Ipv4Addr::LOCALHOST.into()).ok()
 }

@@ -19,26 +19,46 @@ pub(super) const IN_VALUES: &str =
 /// It walks the automaton of all the patterns together, breadth first, so each text is among the shortest of its kind.
 pub(super) fn witnesses(patterns: &BTreeSet<String>, start: &str, alphabet: &str) -> Option<Vec<String>> {
     let anchored: Vec<_> = patterns.iter().map(|pattern| format!("(?:{pattern})$")).collect();
-    let config = DFA::config().match_kind(MatchKind::All).cache_capacity(64 << 20).minimum_cache_clear_count(Some(0));
+    let config = DFA::config()
+        .match_kind(MatchKind::All)
+        .cache_capacity(64 << 20)
+        .minimum_cache_clear_count(Some(0));
     let automaton = DFA::builder()
         .configure(config)
         .syntax(syntax::Config::new().unicode(false).utf8(false))
         .build_many(&anchored)
         .ok()?;
     let cache = &mut automaton.create_cache();
-    let origin = automaton.start_state(cache, &start::Config::new().anchored(Anchored::Yes)).ok()?;
-    let first = start.bytes().try_fold(origin, |state, byte| automaton.next_state(cache, state, byte)).ok()?;
+    let origin = automaton
+        .start_state(cache, &start::Config::new().anchored(Anchored::Yes))
+        .ok()?;
+    let first = start
+        .bytes()
+        .try_fold(origin, |state, byte| automaton.next_state(cache, state, byte))
+        .ok()?;
     let (mut queue, mut visited) = (VecDeque::from([(first, start.to_owned())]), HashSet::from([first]));
     let (mut kinds, mut found) = (HashSet::new(), Vec::new());
     while let Some((state, text)) = queue.pop_front() {
         let end = automaton.next_eoi_state(cache, state).ok()?;
-        let count = if end.is_match() { automaton.match_len(cache, end) } else { 0 };
-        if kinds.insert((0..count).map(|at| automaton.match_pattern(cache, end, at)).collect::<BTreeSet<_>>()) {
+        let count = if end.is_match() {
+            automaton.match_len(cache, end)
+        } else {
+            0
+        };
+        if kinds.insert(
+            (0..count)
+                .map(|at| automaton.match_pattern(cache, end, at))
+                .collect::<BTreeSet<_>>(),
+        ) {
             found.push(text.clone());
         }
         for next in alphabet.bytes() {
             let state = automaton.next_state(cache, state, next).ok()?;
-            queue.extend(visited.insert(state).then(|| (state, format!("{text}{}", char::from(next)))));
+            queue.extend(
+                visited
+                    .insert(state)
+                    .then(|| (state, format!("{text}{}", char::from(next)))),
+            );
         }
         if visited.len() > MAX_STATES {
             return None;
@@ -52,6 +72,9 @@ mod tests {
     #[test]
     fn the_one_text_that_only_one_pattern_takes_is_found() {
         let patterns = ["/v[0-9]/.+", "/v[0-8]/.+"].map(String::from).into();
-        assert_eq!(super::witnesses(&patterns, "/", super::IN_PATHS).unwrap(), ["/", "/v0/x", "/v9/x"]);
+        assert_eq!(
+            super::witnesses(&patterns, "/", super::IN_PATHS).unwrap(),
+            ["/", "/v0/x", "/v9/x"]
+        );
     }
 }

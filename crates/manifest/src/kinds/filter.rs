@@ -22,7 +22,9 @@ pub(super) static PATH: Format = Format::new(
     "([-A-Za-z0-9/._~!$&'()*+,;=:@]|%[0-9a-fA-F]{2})+",
 );
 
-pub(super) const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
+pub(super) const METHODS: [&str; 9] = [
+    "GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH",
+];
 
 pub(super) fn header_name() -> Schema {
     formatted(&TOKEN, 256)
@@ -49,8 +51,11 @@ pub(super) fn http_filters() -> Schema {
         |code| !matches!(code.as_i64(), Some(301 | 302 | 303 | 307 | 308)),
         ["", "not a redirect code", "use one of: 301, 302, 303, 307, 308"],
     );
-    let redirect =
-        rewrite.clone().with([("scheme", choice(&["http", "https"])), ("port", port()), ("statusCode", status)]);
+    let redirect = rewrite.clone().with([
+        ("scheme", choice(&["http", "https"])),
+        ("port", port()),
+        ("statusCode", status),
+    ]);
     filters(vec![
         ("RequestRedirect", "requestRedirect", redirect),
         ("URLRewrite", "urlRewrite", rewrite),
@@ -58,15 +63,27 @@ pub(super) fn http_filters() -> Schema {
         ("ExternalAuth", "externalAuth", external_auth()),
     ])
     .forbid(
-        |all| ["RequestRedirect", "URLRewrite"].iter().all(|kind| items(all).iter().any(|f| f["type"] == *kind)),
-        ["", "has both RequestRedirect and URLRewrite", "remove one; a redirect can change the path itself"],
+        |all| {
+            ["RequestRedirect", "URLRewrite"]
+                .iter()
+                .all(|kind| items(all).iter().any(|f| f["type"] == *kind))
+        },
+        [
+            "",
+            "has both RequestRedirect and URLRewrite",
+            "remove one; a redirect can change the path itself",
+        ],
     )
 }
 
 fn filters(mut variants: Vec<(&'static str, &'static str, Schema)>) -> Schema {
     let header = object([("name", header_name().required()), ("value", header_value().required())]);
     let headers = list(header).max(16).unique(&["name"]);
-    let modifier = object([("set", headers.clone()), ("add", headers), ("remove", list(text()).max(16).unique(&[]))]);
+    let modifier = object([
+        ("set", headers.clone()),
+        ("add", headers),
+        ("remove", list(text()).max(16).unique(&[])),
+    ]);
     variants.extend([
         ("RequestHeaderModifier", "requestHeaderModifier", modifier.clone()),
         ("ResponseHeaderModifier", "responseHeaderModifier", modifier),
@@ -81,16 +98,32 @@ fn not_repeated(filters: &Value) -> Option<Violation> {
     let may_repeat = |kind: &Value| matches!(kind.as_str(), Some("RequestMirror" | "ExtensionRef" | "ExternalAuth"));
     let is_repeat =
         |&at: &usize| !may_repeat(&all[at]["type"]) && all[..at].iter().any(|f| f["type"] == all[at]["type"]);
-    Some(violation((0..all.len()).find(is_repeat)?, "this type of filter cannot be repeated", "merge the two"))
+    Some(violation(
+        (0..all.len()).find(is_repeat)?,
+        "this type of filter cannot be repeated",
+        "merge the two",
+    ))
 }
 
 fn mirror() -> Schema {
-    let fraction = object([("numerator", int(0, i32::MAX).required()), ("denominator", int(1, i32::MAX).or(100))])
-        .forbid(
-            |fraction| fraction["numerator"].as_i64() > fraction["denominator"].as_i64(),
-            ["numerator", "greater than the denominator", "use a fraction of at most 1"],
-        );
-    object([("backendRef", backend_reference().required()), ("percent", int(0, 100)), ("fraction", fraction)]).forbid(
+    let fraction = object([
+        ("numerator", int(0, i32::MAX).required()),
+        ("denominator", int(1, i32::MAX).or(100)),
+    ])
+    .forbid(
+        |fraction| fraction["numerator"].as_i64() > fraction["denominator"].as_i64(),
+        [
+            "numerator",
+            "greater than the denominator",
+            "use a fraction of at most 1",
+        ],
+    );
+    object([
+        ("backendRef", backend_reference().required()),
+        ("percent", int(0, 100)),
+        ("fraction", fraction),
+    ])
+    .forbid(
         |mirror| !mirror["percent"].is_null() && !mirror["fraction"].is_null(),
         ["fraction", "not allowed together with percent", "remove one of the two"],
     )
@@ -116,8 +149,13 @@ fn cors() -> Schema {
 fn external_auth() -> Schema {
     let names = list(text()).max(64).unique(&[]);
     let grpc = object([("allowedHeaders", names.clone())]);
-    let http = grpc.clone().with([("allowedResponseHeaders", names), ("path", formatted(&PATH, 1024))]);
+    let http = grpc
+        .clone()
+        .with([("allowedResponseHeaders", names), ("path", formatted(&PATH, 1024))]);
     let forward_body = object([("maxSize", int(i32::MIN, i32::MAX))]);
-    object([("backendRef", backend_reference().required()), ("forwardBody", forward_body)])
-        .union("protocol", vec![("HTTP", "http", http), ("GRPC", "grpc", grpc)])
+    object([
+        ("backendRef", backend_reference().required()),
+        ("forwardBody", forward_body),
+    ])
+    .union("protocol", vec![("HTTP", "http", http), ("GRPC", "grpc", grpc)])
 }

@@ -24,12 +24,21 @@ pub(super) fn gateway() -> Schema {
         ("annotations", annotations(text().max(4096)).max(16)),
         ("parametersRef", local_reference()),
     ]);
-    let address = object([("type", formatted(&ADDRESS_TYPE, 253).or("IPAddress")), ("value", text().max(253))]);
+    let address = object([
+        ("type", formatted(&ADDRESS_TYPE, 253).or("IPAddress")),
+        ("value", text().max(253)),
+    ]);
     object([
         ("gatewayClassName", object_name().required()),
         ("listeners", listeners()),
-        ("addresses", list(address.rule(address_fits_its_type)).max(16).rule(addresses_differ)),
-        ("allowedListeners", object([("namespaces", namespaces(&["None", "Same", "Selector", "All"]))])),
+        (
+            "addresses",
+            list(address.rule(address_fits_its_type)).max(16).rule(addresses_differ),
+        ),
+        (
+            "allowedListeners",
+            object([("namespaces", namespaces(&["None", "Same", "Selector", "All"]))]),
+        ),
         ("defaultScope", choice(&["All", "None"])),
         ("infrastructure", infrastructure),
         ("tls", gateway_tls()),
@@ -38,9 +47,11 @@ pub(super) fn gateway() -> Schema {
 
 fn address_fits_its_type(address: &Value) -> Option<Violation> {
     match (address["type"].as_str()?, address["value"].as_str()?) {
-        ("IPAddress", value) if value.parse::<IpAddr>().is_err() => {
-            Some(violation("value", "not an IP address", "write one with no port, or set type to Hostname"))
-        }
+        ("IPAddress", value) if value.parse::<IpAddr>().is_err() => Some(violation(
+            "value",
+            "not an IP address",
+            "write one with no port, or set type to Hostname",
+        )),
         ("Hostname", value) => HOSTNAME.check("value", value),
         _ => None,
     }
@@ -55,20 +66,38 @@ fn addresses_differ(addresses: &Value) -> Option<Violation> {
 
 fn gateway_tls() -> Schema {
     let validation = object([
-        ("caCertificateRefs", list(local_reference().with([("namespace", namespace())])).min(1).max(16).required()),
-        ("mode", choice(&["AllowValidOnly", "AllowInsecureFallback"]).or("AllowValidOnly")),
+        (
+            "caCertificateRefs",
+            list(local_reference().with([("namespace", namespace())]))
+                .min(1)
+                .max(16)
+                .required(),
+        ),
+        (
+            "mode",
+            choice(&["AllowValidOnly", "AllowInsecureFallback"]).or("AllowValidOnly"),
+        ),
     ]);
     let config = object([("validation", validation)]).required();
-    let per_port = list(object([("port", port().required()), ("tls", config.clone())])).max(64).unique(&["port"]);
+    let per_port = list(object([("port", port().required()), ("tls", config.clone())]))
+        .max(64)
+        .unique(&["port"]);
     object([
-        ("backend", object([("clientCertificateRef", reference_to("", "Secret"))])),
+        (
+            "backend",
+            object([("clientCertificateRef", reference_to("", "Secret"))]),
+        ),
         ("frontend", object([("default", config), ("perPort", per_port)])),
     ])
 }
 
 /// The first choice is the default.
 fn namespaces(from: &[&str]) -> Schema {
-    let test = object([("key", text().required()), ("operator", text().required()), ("values", list(text()))]);
+    let test = object([
+        ("key", text().required()),
+        ("operator", text().required()),
+        ("values", list(text())),
+    ]);
     let selector = object([("matchLabels", map(None, text())), ("matchExpressions", list(test))]);
     object([("from", choice(from).or(from[0])), ("selector", selector)]).or(json!({"from": from[0]}))
 }
@@ -79,7 +108,10 @@ fn options() -> Schema {
 
 fn listeners() -> Schema {
     let kinds = list(object([("group", group().or(GROUP)), ("kind", kind().required())])).max(8);
-    let allowed_routes = object([("kinds", kinds), ("namespaces", namespaces(&["Same", "Selector", "All"]))]);
+    let allowed_routes = object([
+        ("kinds", kinds),
+        ("namespaces", namespaces(&["Same", "Selector", "All"])),
+    ]);
     let tls = object([
         ("mode", choice(&["Terminate", "Passthrough"]).or("Terminate")),
         ("certificateRefs", list(reference_to("", "Secret")).max(64)),
@@ -90,7 +122,11 @@ fn listeners() -> Schema {
             let has_options = tls["options"].as_object().is_some_and(|options| !options.is_empty());
             tls["mode"] == "Terminate" && items(&tls["certificateRefs"]).is_empty() && !has_options
         },
-        ["certificateRefs", "required when mode is Terminate", "name a TLS Secret"],
+        [
+            "certificateRefs",
+            "required when mode is Terminate",
+            "name a TLS Secret",
+        ],
     );
     let listener = object([
         ("name", domain().required()),
@@ -98,10 +134,15 @@ fn listeners() -> Schema {
         ("port", port().required()),
         ("protocol", formatted(&PROTOCOL, 255).required()),
         ("tls", tls),
-        ("allowedRoutes", allowed_routes.or(json!({"namespaces": {"from": "Same"}}))),
+        (
+            "allowedRoutes",
+            allowed_routes.or(json!({"namespaces": {"from": "Same"}})),
+        ),
     ]);
     let all = list(listener.rule(listener_fits_its_protocol)).min(1).max(64);
-    all.unique(&["name"]).unique(&["port", "protocol", "hostname"]).required()
+    all.unique(&["name"])
+        .unique(&["port", "protocol", "hostname"])
+        .required()
 }
 
 fn listener_fits_its_protocol(listener: &Value) -> Option<Violation> {
@@ -117,11 +158,22 @@ fn listener_fits_its_protocol(listener: &Value) -> Option<Violation> {
 }
 
 pub(super) fn listener_set() -> Schema {
-    object([("parentRef", reference_to(GROUP, "Gateway").required()), ("listeners", listeners())])
+    object([
+        ("parentRef", reference_to(GROUP, "Gateway").required()),
+        ("listeners", listeners()),
+    ])
 }
 
 pub(super) fn reference_grant() -> Schema {
-    let side = |last| list(object([("group", group().required()), ("kind", kind().required()), last])).min(1).max(16);
+    let side = |last| {
+        list(object([
+            ("group", group().required()),
+            ("kind", kind().required()),
+            last,
+        ]))
+        .min(1)
+        .max(16)
+    };
     object([
         ("from", side(("namespace", namespace().required())).required()),
         ("to", side(("name", object_name())).required()),
@@ -129,8 +181,13 @@ pub(super) fn reference_grant() -> Schema {
 }
 
 pub(super) fn backend_tls_policy() -> Schema {
-    let alt_name =
-        object([]).union("type", vec![("Hostname", "hostname", hostname()), ("URI", "uri", formatted(&URI, 253))]);
+    let alt_name = object([]).union(
+        "type",
+        vec![
+            ("Hostname", "hostname", hostname()),
+            ("URI", "uri", formatted(&URI, 253)),
+        ],
+    );
     let validation = object([
         ("caCertificateRefs", list(local_reference()).max(8)),
         ("wellKnownCACertificates", formatted(&WELL_KNOWN_CA, 253)),
@@ -139,7 +196,11 @@ pub(super) fn backend_tls_policy() -> Schema {
     ])
     .forbid(
         |v| items(&v["caCertificateRefs"]).is_empty() == v["wellKnownCACertificates"].is_null(),
-        ["", "needs either caCertificateRefs or wellKnownCACertificates", "give exactly one of the two"],
+        [
+            "",
+            "needs either caCertificateRefs or wellKnownCACertificates",
+            "give exactly one of the two",
+        ],
     );
     let targets = list(local_reference().with([("sectionName", domain())])).min(1).max(16);
     object([
@@ -151,13 +212,23 @@ pub(super) fn backend_tls_policy() -> Schema {
 
 /// References to one object must all name a part of it, in the same way, and each a different part.
 pub(super) fn distinct_sections(references: Schema) -> Schema {
-    references.unique(&["group", "kind", "namespace", "name", "sectionName", "port"]).rule(|references| {
-        let all = items(references);
-        let clash = |a: &Value, b: &Value| {
-            ["group", "kind", "namespace", "name"].iter().all(|field| a[field] == b[field])
-                && ["sectionName", "port"].iter().any(|field| a[field].is_null() != b[field].is_null())
-        };
-        let at = (0..all.len()).find(|&at| all[..at].iter().any(|earlier| clash(earlier, &all[at])))?;
-        Some(violation(at, "an earlier item refers to the same object in another way", "give each a sectionName"))
-    })
+    references
+        .unique(&["group", "kind", "namespace", "name", "sectionName", "port"])
+        .rule(|references| {
+            let all = items(references);
+            let clash = |a: &Value, b: &Value| {
+                ["group", "kind", "namespace", "name"]
+                    .iter()
+                    .all(|field| a[field] == b[field])
+                    && ["sectionName", "port"]
+                        .iter()
+                        .any(|field| a[field].is_null() != b[field].is_null())
+            };
+            let at = (0..all.len()).find(|&at| all[..at].iter().any(|earlier| clash(earlier, &all[at])))?;
+            Some(violation(
+                at,
+                "an earlier item refers to the same object in another way",
+                "give each a sectionName",
+            ))
+        })
 }

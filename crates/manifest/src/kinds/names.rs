@@ -26,16 +26,22 @@ macro_rules! prefixed_path {
 const DOMAIN_ADVICE: &str = "use lower-case letters, digits, '-' and '.', with a letter or digit at each end";
 const KEY_ADVICE: &str = "use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
-pub(super) static LABEL: Format =
-    Format::new("name", "use lower-case letters, digits and '-', with a letter or digit at each end", label!());
+pub(super) static LABEL: Format = Format::new(
+    "name",
+    "use lower-case letters, digits and '-', with a letter or digit at each end",
+    label!(),
+);
 pub(super) static DOMAIN: Format = Format::new("name", DOMAIN_ADVICE, domain!());
 pub(super) static HOSTNAME: Format = Format::new(
     "hostname",
     "write it in lower case, with no scheme, port or path, like shop.example or *.shop.example",
     concat!(r"(\*\.)?", domain!()),
 );
-pub(super) static CONTROLLER: Format =
-    Format::new("controller name", "write a domain and a path, like portico.dev/gateway", prefixed_path!());
+pub(super) static CONTROLLER: Format = Format::new(
+    "controller name",
+    "write a domain and a path, like portico.dev/gateway",
+    prefixed_path!(),
+);
 pub(super) static ADDRESS_TYPE: Format = Format::new(
     "address type",
     "use IPAddress or Hostname",
@@ -46,10 +52,17 @@ pub(super) static PROTOCOL: Format = Format::new(
     "use HTTP, HTTPS, TLS, TCP or UDP",
     concat!("[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?|.*", domain!(), "/[A-Za-z0-9]+"),
 );
-pub(super) static WELL_KNOWN_CA: Format =
-    Format::new("set of CAs", "use System", concat!("System|", domain!(), "/", qualified_name!()));
+pub(super) static WELL_KNOWN_CA: Format = Format::new(
+    "set of CAs",
+    "use System",
+    concat!("System|", domain!(), "/", qualified_name!()),
+);
 static GROUP: Format = Format::new("API group", DOMAIN_ADVICE, concat!("(", domain!(), ")?"));
-static KIND: Format = Format::new("kind", "use letters, digits and '-'", "[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?");
+static KIND: Format = Format::new(
+    "kind",
+    "use letters, digits and '-'",
+    "[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?",
+);
 static KEY: Format = Format::new("key", KEY_ADVICE, concat!("(", domain!(), "/)?", qualified_name!()));
 static LABEL_VALUE: Format = Format::new("label value", KEY_ADVICE, concat!("(", qualified_name!(), ")?"));
 
@@ -90,7 +103,11 @@ pub(super) fn annotations(values: Schema) -> Schema {
 }
 
 pub(super) fn local_reference() -> Schema {
-    object([("group", group().required()), ("kind", kind().required()), ("name", object_name().required())])
+    object([
+        ("group", group().required()),
+        ("kind", kind().required()),
+        ("name", object_name().required()),
+    ])
 }
 
 pub(super) fn reference_to(default_group: &str, default_kind: &str) -> Schema {
@@ -105,6 +122,10 @@ pub(super) fn reference_to(default_group: &str, default_kind: &str) -> Schema {
 pub(super) fn backend_reference() -> Schema {
     reference_to("", "Service").with([("port", port())]).forbid(
         |backend| backend["group"] == "" && backend["kind"] == "Service" && backend["port"].is_null(),
-        ["port", "required for a Service", "add the number of one of the Service's ports"],
+        [
+            "port",
+            "required for a Service",
+            "add the number of one of the Service's ports",
+        ],
     )
 }

@@ -35,7 +35,10 @@ fn weighted_backend() -> Schema {
 }
 
 pub(super) fn stream(max_rules: i64) -> Schema {
-    let rule = object([("name", domain()), ("backendRefs", list(weighted_backend()).min(1).max(16).required())]);
+    let rule = object([
+        ("name", domain()),
+        ("backendRefs", list(weighted_backend()).min(1).max(16).required()),
+    ]);
     route(list(rule).min(1).max(max_rules).required())
 }
 
@@ -43,7 +46,9 @@ pub(super) fn tls(version: &str) -> Schema {
     let is_ip = |name: &Value| name.as_str().is_some_and(|name| name.parse::<IpAddr>().is_ok());
     let hostnames = match version {
         "v1alpha2" => list(hostname()),
-        _ => list(hostname().forbid(is_ip, ["", "SNI cannot be an IP address", "use a DNS name"])).min(1).required(),
+        _ => list(hostname().forbid(is_ip, ["", "SNI cannot be an IP address", "use a DNS name"]))
+            .min(1)
+            .required(),
     };
     stream(1).with([("hostnames", hostnames.max(1024))])
 }
@@ -53,7 +58,11 @@ fn match_type() -> Schema {
 }
 
 fn value_matches(value: Schema) -> Schema {
-    let one = object([("type", match_type()), ("name", header_name().required()), ("value", value.required())]);
+    let one = object([
+        ("type", match_type()),
+        ("name", header_name().required()),
+        ("value", value.required()),
+    ]);
     list(one).max(16).unique(&["name"])
 }
 
@@ -63,14 +72,23 @@ fn rule(matches: Schema, filters: Schema) -> Schema {
         ("name", domain()),
         ("matches", matches.max(64)),
         ("filters", filters.clone()),
-        ("backendRefs", list(weighted_backend().with([("filters", filters)])).max(16)),
+        (
+            "backendRefs",
+            list(weighted_backend().with([("filters", filters)])).max(16),
+        ),
         ("sessionPersistence", session_persistence()),
     ])
 }
 
 fn route_with_hostnames(rules: Schema) -> Schema {
     let rules = rules.max(16).forbid(
-        |rules| items(rules).iter().map(|rule| items(&rule["matches"]).len()).sum::<usize>() > 128,
+        |rules| {
+            items(rules)
+                .iter()
+                .map(|rule| items(&rule["matches"]).len())
+                .sum::<usize>()
+                > 128
+        },
         ["", "has more than 128 matches in all", "split the route"],
     );
     route(rules).with([("hostnames", list(hostname()).max(16))])
@@ -81,26 +99,44 @@ fn session_persistence() -> Schema {
         ("sessionName", text().max(128)),
         ("absoluteTimeout", formatted(&DURATION, 32)),
         ("type", choice(&["Cookie", "Header"]).or("Cookie")),
-        ("cookieConfig", object([("lifetimeType", choice(&["Permanent", "Session"]).or("Session"))])),
+        (
+            "cookieConfig",
+            object([("lifetimeType", choice(&["Permanent", "Session"]).or("Session"))]),
+        ),
     ])
     .forbid(
         |session| session["cookieConfig"]["lifetimeType"] == "Permanent" && session["absoluteTimeout"].is_null(),
-        ["absoluteTimeout", "required for a Permanent cookie", "say how long the cookie lasts"],
+        [
+            "absoluteTimeout",
+            "required for a Permanent cookie",
+            "say how long the cookie lasts",
+        ],
     )
     .forbid(
         |session| session["type"] != "Cookie" && !session["cookieConfig"].is_null(),
-        ["cookieConfig", "allowed only when type is Cookie", "remove it, or change type"],
+        [
+            "cookieConfig",
+            "allowed only when type is Cookie",
+            "remove it, or change type",
+        ],
     )
 }
 
 pub(super) fn grpc() -> Schema {
-    let method = object([("type", match_type()), ("service", text().max(1024)), ("method", text().max(1024))])
-        .forbid(|m| m["service"].is_null() && m["method"].is_null(), ["", "matches nothing", "add service or method"])
-        .rule(|method| {
-            let check = |field, format: &Format| format.check(field, method[field].as_str()?);
-            let wrong = check("service", &GRPC_SERVICE).or_else(|| check("method", &GRPC_METHOD));
-            wrong.filter(|_| method["type"] == "Exact")
-        });
+    let method = object([
+        ("type", match_type()),
+        ("service", text().max(1024)),
+        ("method", text().max(1024)),
+    ])
+    .forbid(
+        |m| m["service"].is_null() && m["method"].is_null(),
+        ["", "matches nothing", "add service or method"],
+    )
+    .rule(|method| {
+        let check = |field, format: &Format| format.check(field, method[field].as_str()?);
+        let wrong = check("service", &GRPC_SERVICE).or_else(|| check("method", &GRPC_METHOD));
+        wrong.filter(|_| method["type"] == "Exact")
+    });
     let one = object([("method", method), ("headers", value_matches(text().min(1).max(4096)))]);
     route_with_hostnames(list(rule(list(one), grpc_filters())))
 }
@@ -108,7 +144,10 @@ pub(super) fn grpc() -> Schema {
 pub(super) fn http() -> Schema {
     let root = json!({"type": "PathPrefix", "value": "/"});
     let path = object([
-        ("type", choice(&["Exact", "PathPrefix", "RegularExpression"]).or("PathPrefix")),
+        (
+            "type",
+            choice(&["Exact", "PathPrefix", "RegularExpression"]).or("PathPrefix"),
+        ),
         ("value", text().max(1024).or("/")),
     ]);
     let one = object([
@@ -127,21 +166,35 @@ pub(super) fn http() -> Schema {
         .rule(prefix_is_known)
         .forbid(
             |rule| {
-                let redirects = items(&rule["filters"]).iter().any(|filter| filter["type"] == "RequestRedirect");
+                let redirects = items(&rule["filters"])
+                    .iter()
+                    .any(|filter| filter["type"] == "RequestRedirect");
                 redirects && !items(&rule["backendRefs"]).is_empty()
             },
-            ["backendRefs", "not allowed in a rule that redirects", "remove the backends or the redirect"],
+            [
+                "backendRefs",
+                "not allowed in a rule that redirects",
+                "remove the backends or the redirect",
+            ],
         );
     route_with_hostnames(list(rule).min(1).or(json!([{"matches": [{"path": root}]}])))
 }
 
 fn timeouts() -> Schema {
-    object([("request", formatted(&DURATION, 32)), ("backendRequest", formatted(&DURATION, 32))]).forbid(
+    object([
+        ("request", formatted(&DURATION, 32)),
+        ("backendRequest", formatted(&DURATION, 32)),
+    ])
+    .forbid(
         |timeouts| {
             let value = |field| timeouts[field].as_str().and_then(duration::parse);
             value("request").is_some_and(|request| !request.is_zero() && value("backendRequest") > Some(request))
         },
-        ["backendRequest", "longer than the request timeout", "shorten it, or lengthen request"],
+        [
+            "backendRequest",
+            "longer than the request timeout",
+            "shorten it, or lengthen request",
+        ],
     )
 }
 
@@ -152,15 +205,25 @@ fn path_is_normal(path: &Value) -> Option<Violation> {
     }
     let has_dots = value.split('/').any(|segment| matches!(segment, "." | ".."));
     if has_dots || ["//", "%2f", "%2F"].iter().any(|part| value.contains(part)) {
-        return Some(violation("value", "has //, %2F, or a . or .. segment", "write the plain path"));
+        return Some(violation(
+            "value",
+            "has //, %2F, or a . or .. segment",
+            "write the plain path",
+        ));
     }
     PATH.check("value", value)
 }
 
 fn prefix_is_known(rule: &Value) -> Option<Violation> {
-    let mut filters = items(&rule["backendRefs"]).iter().chain([rule]).flat_map(|owner| items(&owner["filters"]));
-    let replaces =
-        |f: &Value| ["requestRedirect", "urlRewrite"].iter().any(|k| f[k]["path"]["type"] == "ReplacePrefixMatch");
+    let mut filters = items(&rule["backendRefs"])
+        .iter()
+        .chain([rule])
+        .flat_map(|owner| items(&owner["filters"]));
+    let replaces = |f: &Value| {
+        ["requestRedirect", "urlRewrite"]
+            .iter()
+            .any(|k| f[k]["path"]["type"] == "ReplacePrefixMatch")
+    };
     let is_known = matches!(items(&rule["matches"]), [only] if only["path"]["type"] == "PathPrefix");
     let message = "ReplacePrefixMatch needs exactly one match, of type PathPrefix";
     (!is_known && filters.any(replaces)).then(|| violation("matches", message, "give each prefix its own rule"))

@@ -8,13 +8,20 @@ impl Schema {
     pub fn from_openapi(source: &Value) -> Self {
         let property = |name: &String, property| {
             let schema = Self::from_openapi(property);
-            if items(&source["required"]).iter().any(|required| required == name) { schema.required() } else { schema }
+            if items(&source["required"]).iter().any(|required| required == name) {
+                schema.required()
+            } else {
+                schema
+            }
         };
         let schema = match source["type"].as_str() {
             _ if source["x-kubernetes-int-or-string"] == true => int_or_text(),
-            _ if source["enum"].is_array() => {
-                choice(&items(&source["enum"]).iter().filter_map(Value::as_str).collect::<Vec<_>>())
-            }
+            _ if source["enum"].is_array() => choice(
+                &items(&source["enum"])
+                    .iter()
+                    .filter_map(Value::as_str)
+                    .collect::<Vec<_>>(),
+            ),
             Some("boolean") => boolean(),
             Some("integer") => int(i32::MIN, i32::MAX),
             Some("string") if source["pattern"] == DURATION.pattern => formatted(&DURATION, 32),

@@ -34,7 +34,11 @@ impl Schema {
     pub fn validate(&self, node: &Node) -> Result<Json, Vec<Mistake>> {
         let mut walk = Walk::default();
         let json = walk.value(self, node, &Path::Root);
-        if walk.mistakes.is_empty() { Ok(json) } else { Err(walk.mistakes) }
+        if walk.mistakes.is_empty() {
+            Ok(json)
+        } else {
+            Err(walk.mistakes)
+        }
     }
 }
 
@@ -84,7 +88,11 @@ impl Walk {
                     }
                     (key.to_string(), self.value(values, node, &path))
                 };
-                entries.iter().filter(|entry| !entry.node.is_null()).map(entry).collect()
+                entries
+                    .iter()
+                    .filter(|entry| !entry.node.is_null())
+                    .map(entry)
+                    .collect()
             }
             (Shape::Object(fields), Value::Map(entries)) => self.object(fields, entries, node, path).into(),
             (shape, _) => {
@@ -105,7 +113,9 @@ impl Walk {
         node: &Node,
         path: &Path,
     ) -> Map<String, Json> {
-        for Entry { key, at, .. } in entries.iter().filter(|entry| !fields.iter().any(|(name, _)| **name == *entry.key))
+        for Entry { key, at, .. } in entries
+            .iter()
+            .filter(|entry| !fields.iter().any(|(name, _)| **name == *entry.key))
         {
             let names: Vec<_> = fields.iter().map(|(name, _)| name.as_str()).collect();
             self.add(*at, &Path::Field(path, key), "unknown field", suggest(key, &names));
@@ -113,7 +123,10 @@ impl Walk {
         let mut object = Map::new();
         for (name, schema) in fields {
             let path = Path::Field(path, name);
-            let json = node.get(name).map(|child| self.value(schema, child, &path)).or_else(|| schema.default.clone());
+            let json = node
+                .get(name)
+                .map(|child| self.value(schema, child, &path))
+                .or_else(|| schema.default.clone());
             match json {
                 None if schema.required => self.add(node.at, &path, "required, but missing", format!("add {name}")),
                 None | Some(Json::Null) => {}
@@ -135,7 +148,12 @@ impl Walk {
 
     /// Follows each violation's path as far as the document has it.
     fn report(&mut self, violations: impl IntoIterator<Item = Violation>, node: &Node, path: &Path) {
-        for Violation { path: steps, message, suggestion } in violations {
+        for Violation {
+            path: steps,
+            message,
+            suggestion,
+        } in violations
+        {
             let (mut node, mut field) = (node, path.to_string());
             for step in steps.split('/').filter(|step| !step.is_empty()) {
                 let (child, name) = match (&node.value, step.parse::<usize>()) {
@@ -145,7 +163,8 @@ impl Walk {
                 node = child.unwrap_or(node);
                 field += &name;
             }
-            self.mistakes.push(Mistake::new(node.at, message, suggestion).in_field(field.trim_start_matches('.')));
+            self.mistakes
+                .push(Mistake::new(node.at, message, suggestion).in_field(field.trim_start_matches('.')));
         }
     }
 
@@ -185,6 +204,9 @@ fn to_json(node: &Node) -> Json {
         Value::Float(value) => (*value).into(),
         Value::Text(text) => (**text).into(),
         Value::List(nodes) => nodes.iter().map(to_json).collect(),
-        Value::Map(entries) => entries.iter().map(|entry| (entry.key.to_string(), to_json(&entry.node))).collect(),
+        Value::Map(entries) => entries
+            .iter()
+            .map(|entry| (entry.key.to_string(), to_json(&entry.node)))
+            .collect(),
     }
 }

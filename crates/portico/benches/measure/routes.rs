@@ -41,11 +41,15 @@ impl Rig {
 
     /// From the API server's reply to the first 200, for so many new routes or two minutes. Only 404 may come before.
     async fn probe(&self, address: SocketAddr, gateway: &str, prefix: &str, count: usize) -> String {
-        let (mut api, mut client, began) =
-            (Api::new(&self.space.0).await, Client::http1(address).await, Instant::now());
+        let (mut api, mut client, began) = (
+            Api::new(&self.space.0).await,
+            Client::http1(address).await,
+            Instant::now(),
+        );
         let (mut times, mut errors) = (Vec::new(), 0);
-        for name in
-            (0..count).map(|at| format!("{prefix}{at}")).take_while(|_| began.elapsed() < Duration::from_secs(120))
+        for name in (0..count)
+            .map(|at| format!("{prefix}{at}"))
+            .take_while(|_| began.elapsed() < Duration::from_secs(120))
         {
             for object in application(&name, json!([{"name": gateway}]), self.backend.address) {
                 sleep(Duration::from_millis(25)).await;
@@ -88,15 +92,28 @@ impl Rig {
             if is_fresh {
                 stop_controllers().await;
                 start_controllers().await;
-                self.space.kubectl(&format!("delete pod {} --now", self.proxy.name)).await;
+                self.space
+                    .kubectl(&format!("delete pod {} --now", self.proxy.name))
+                    .await;
                 self.proxy = self.space.proxies(1).await.remove(0);
             }
             self.settle().await;
             assert_eq!(fetch((self.proxy.ip, 80).into(), last).await.unwrap().0, "node");
-            let [one, other] = &controllers().await[..] else { panic!("there are not two controllers") };
-            let now =
-                [one.mebibytes("VmHWM").await.max(other.mebibytes("VmHWM").await), self.proxy.mebibytes("VmHWM").await];
-            eprintln!("{}: {now:.0?} MiB", if is_fresh { "after a fresh start" } else { "as the routes came" });
+            let [one, other] = &controllers().await[..] else {
+                panic!("there are not two controllers")
+            };
+            let now = [
+                one.mebibytes("VmHWM").await.max(other.mebibytes("VmHWM").await),
+                self.proxy.mebibytes("VmHWM").await,
+            ];
+            eprintln!(
+                "{}: {now:.0?} MiB",
+                if is_fresh {
+                    "after a fresh start"
+                } else {
+                    "as the routes came"
+                }
+            );
             peaks = [peaks[0].max(now[0]), peaks[1].max(now[1])];
         }
         format!("controller {:.0} MiB, proxy {:.0} MiB", peaks[0], peaks[1])
@@ -113,7 +130,10 @@ pub async fn five_thousand() {
     let app = |at: usize, backend| application(&format!("r{at}"), parents.clone(), backend);
     Api::in_bulk(&rig.space.0, true, 4800, |at| app(at, rig.backend.address)).await;
     rig.settle().await;
-    println!("Portico, a new route at 5,000: {}", rig.probe((rig.proxy.ip, 80).into(), "edge", "late", 200).await);
+    println!(
+        "Portico, a new route at 5,000: {}",
+        rig.probe((rig.proxy.ip, 80).into(), "edge", "late", 200).await
+    );
     println!("Portico, peak memory: {}", rig.peaks("r4799.test/").await);
     let leader = leader().await;
     let counts = async || {
@@ -123,7 +143,10 @@ pub async fn five_thousand() {
         ]
     };
     let before = counts().await;
-    Api::new(&rig.space.0).await.update(&app(7, "10.244.0.1:1".parse().unwrap())[1]).await;
+    Api::new(&rig.space.0)
+        .await
+        .update(&app(7, "10.244.0.1:1".parse().unwrap())[1])
+        .await;
     rig.settle().await;
     let after = counts().await;
     println!(
@@ -134,9 +157,20 @@ pub async fn five_thousand() {
 
     stop_controllers().await;
     let listener = format!("{{name: http, protocol: HTTP, port: {TRAEFIK_PORT}}}");
-    let class = spec("GatewayClass", "traefik", "controllerName: traefik.io/gateway-controller");
+    let class = spec(
+        "GatewayClass",
+        "traefik",
+        "controllerName: traefik.io/gateway-controller",
+    );
     rig.space
-        .apply(&[class, spec("Gateway", "traefik", &format!("gatewayClassName: traefik, listeners: [{listener}]"))])
+        .apply(&[
+            class,
+            spec(
+                "Gateway",
+                "traefik",
+                &format!("gatewayClassName: traefik, listeners: [{listener}]"),
+            ),
+        ])
         .await;
     let mut command = tokio::process::Command::new(std::env::var("TRAEFIK").unwrap());
     command.args([
@@ -144,7 +178,10 @@ pub async fn five_thousand() {
         "--providers.kubernetesGateway",
         "--providers.providersThrottleDuration=0",
     ]);
-    command.arg(format!("--entryPoints.web.address=127.0.0.1:{TRAEFIK_PORT}")).stdout(Stdio::null()).kill_on_drop(true);
+    command
+        .arg(format!("--entryPoints.web.address=127.0.0.1:{TRAEFIK_PORT}"))
+        .stdout(Stdio::null())
+        .kill_on_drop(true);
     // It writes five statuses a second, and serves nothing until all are written. So one of its own is copied to all.
     let (first_run, name) = (command.spawn().unwrap(), "httproute/sample");
     rig.space
@@ -154,7 +191,11 @@ pub async fn five_thousand() {
             "parentRefs: [{name: traefik}], hostnames: [sample.test], rules: [{backendRefs: [{name: r0, port: 80}]}]",
         )])
         .await;
-    let mut status = rig.space.until(name, |route| route["status"]["parents"][0].is_object()).await["status"].take();
+    let mut status = rig
+        .space
+        .until(name, |route| route["status"]["parents"][0].is_object())
+        .await["status"]
+        .take();
     drop(first_run);
     status["parents"][0]["conditions"]
         .as_array_mut()
@@ -170,14 +211,25 @@ pub async fn five_thousand() {
     }
     let (traefik, address) = (command.spawn().unwrap(), ([127, 0, 0, 1], TRAEFIK_PORT).into());
     let serves = async {
-        while fetch(address, "r4799.test/").await.is_none_or(|reply| reply.0 != "node") {
+        while fetch(address, "r4799.test/")
+            .await
+            .is_none_or(|reply| reply.0 != "node")
+        {
             sleep(Duration::from_millis(500)).await;
         }
     };
-    timeout(PATIENCE, serves).await.expect("Traefik did not serve the routes");
+    timeout(PATIENCE, serves)
+        .await
+        .expect("Traefik did not serve the routes");
     rig.probe(address, "traefik", "first", 1).await;
-    println!("Traefik, a new route at 5,000: {}", rig.probe(address, "traefik", "theirs", 30).await);
-    println!("Traefik, peak memory: {:.0} MiB", mebibytes(traefik.id().unwrap(), "VmHWM"));
+    println!(
+        "Traefik, a new route at 5,000: {}",
+        rig.probe(address, "traefik", "theirs", 30).await
+    );
+    println!(
+        "Traefik, peak memory: {:.0} MiB",
+        mebibytes(traefik.id().unwrap(), "VmHWM")
+    );
     drop(traefik);
     start_controllers().await;
 }
@@ -185,7 +237,10 @@ pub async fn five_thousand() {
 pub async fn forty_thousand() {
     let mut rig = Rig::new("large").await;
     rig.space
-        .apply(&[gateway(HTTP, &format!("allowedListeners: {{namespaces: {{from: Same}}}}, {WITH_PARAMETERS}"))])
+        .apply(&[gateway(
+            HTTP,
+            &format!("allowedListeners: {{namespaces: {{from: Same}}}}, {WITH_PARAMETERS}"),
+        )])
         .await;
     let set = |at: usize| -> Vec<Value> {
         let listener = json!({"name": "http", "protocol": "HTTP", "port": 80, "hostname": format!("*.s{at}.test")});
@@ -200,5 +255,8 @@ pub async fn forty_thousand() {
         [set].into_iter().chain(routes).collect()
     };
     Api::in_bulk(&rig.space.0, true, 2500, set).await;
-    println!("2,500 ListenerSets and 40,000 routes, peak memory: {}", rig.peaks("r15.s2499.test/").await);
+    println!(
+        "2,500 ListenerSets and 40,000 routes, peak memory: {}",
+        rig.peaks("r15.s2499.test/").await
+    );
 }

@@ -18,11 +18,17 @@ pub async fn run() {
     let listeners =
         format!("{HTTP}, {{name: https, protocol: HTTPS, port: 443, tls: {{certificateRefs: [{{name: tls}}]}}}}");
     space
-        .apply(&[secret("tls", &ca.issue(&["any.test"])), gateway(&listeners, WITH_PARAMETERS), backend("next", 1)])
+        .apply(&[
+            secret("tls", &ca.issue(&["any.test"])),
+            gateway(&listeners, WITH_PARAMETERS),
+            backend("next", 1),
+        ])
         .await;
     space.kubectl("rollout status deployment/next").await;
-    let (pods, node) =
-        ([leader().await, space.proxies(1).await.remove(0)], Backend::start_on("node", "10.244.0.1:0", None).await);
+    let (pods, node) = (
+        [leader().await, space.proxies(1).await.remove(0)],
+        Backend::start_on("node", "10.244.0.1:0", None).await,
+    );
     let (mut load, mut api, started) = (Load::start(address), Api::new(&space.0).await, Instant::now());
     load.add((pods[1].ip, 443).into(), Some(ca.client(None)));
     println!(
@@ -39,7 +45,10 @@ pub async fn run() {
                 api.create(object).await;
             }
             space
-                .apply(&[app(if changes % 124 == 0 { "next" } else { "web" }), secret("tls", &ca.issue(&["any.test"]))])
+                .apply(&[
+                    app(if changes % 124 == 0 { "next" } else { "web" }),
+                    secret("tls", &ca.issue(&["any.test"])),
+                ])
                 .await;
             load.wait_for(2000).await;
             for object in objects.iter().rev() {
@@ -49,7 +58,9 @@ pub async fn run() {
         }
         let mut row = format!("| {minute} | {changes} | {} |", load.check().await);
         for pod in &pods {
-            let files = std::fs::read_dir(format!("/proc/{}/fd", pod.pid().await)).unwrap().count();
+            let files = std::fs::read_dir(format!("/proc/{}/fd", pod.pid().await))
+                .unwrap()
+                .count();
             row += &format!(" {:.1} MiB | {files} |", pod.mebibytes("VmRSS").await);
         }
         println!("{row}");

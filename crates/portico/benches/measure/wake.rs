@@ -24,14 +24,20 @@ pub async fn run() {
         let mut deployments = Watch::start(&space.select(&deployment));
         let mut slices = Watch::start(&format!("endpointslices -n {} -l portico.dev/function=app", space.0));
         // Each has begun once it has reported what there is, and a moment has passed.
-        tokio::join!(deployments.next(), slices.next(), tokio::time::sleep(std::time::Duration::from_millis(500)));
+        tokio::join!(
+            deployments.next(),
+            slices.next(),
+            tokio::time::sleep(std::time::Duration::from_millis(500))
+        );
         let sent = Instant::now();
         let request = async {
             assert_eq!(functions.post(0).await.status, 200);
             Instant::now()
         };
         let scaled = when(&mut deployments, |deployment| deployment["spec"]["replicas"] == 1);
-        let ready = when(&mut slices, |slice| slice["endpoints"][0]["conditions"]["ready"] == true);
+        let ready = when(&mut slices, |slice| {
+            slice["endpoints"][0]["conditions"]["ready"] == true
+        });
         let (answered, scaled, ready) = tokio::join!(request, scaled, ready);
         let (call, release) = (scaled - sent, answered.saturating_duration_since(ready));
         for (list, time) in [
@@ -50,6 +56,10 @@ pub async fn run() {
         ("Endpoint ready to answer", releases),
         ("Portico's share: those two", shares),
     ] {
-        println!("| {name} | {:.1} ms | {:.1} ms |", percentile(&times, 50), percentile(&times, 100));
+        println!(
+            "| {name} | {:.1} ms | {:.1} ms |",
+            percentile(&times, 50),
+            percentile(&times, 100)
+        );
     }
 }

@@ -19,20 +19,39 @@ pub struct Api {
 impl Api {
     pub async fn new(namespace: &str) -> Self {
         let read = |name: &str| std::fs::read_to_string(node_state().join("pki").join(name)).unwrap();
-        let (config, token) =
-            (client_config(&read("ca.crt"), None), read("tokens.csv").split(',').next().unwrap().into());
-        let client =
-            Client::https(([127, 0, 0, 1], 6443).into(), "kubernetes.default.svc", config, false).await.unwrap();
-        Self { client, token, namespace: namespace.into() }
+        let (config, token) = (
+            client_config(&read("ca.crt"), None),
+            read("tokens.csv").split(',').next().unwrap().into(),
+        );
+        let client = Client::https(([127, 0, 0, 1], 6443).into(), "kubernetes.default.svc", config, false)
+            .await
+            .unwrap();
+        Self {
+            client,
+            token,
+            namespace: namespace.into(),
+        }
     }
 
     /// `rest` follows the path of the object's kind.
     async fn call(&mut self, method: &str, object: &Value, rest: &str, body: String) {
-        let (version, kind) = (object["apiVersion"].as_str().unwrap(), object["kind"].as_str().unwrap().to_lowercase());
+        let (version, kind) = (
+            object["apiVersion"].as_str().unwrap(),
+            object["kind"].as_str().unwrap().to_lowercase(),
+        );
         let root = if version == "v1" { "api" } else { "apis" };
-        let request = request(method, &format!("/{root}/{version}/namespaces/{}/{kind}s{rest}", self.namespace));
-        let content = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        let request = request.header("authorization", format!("Bearer {}", self.token)).header("content-type", content);
+        let request = request(
+            method,
+            &format!("/{root}/{version}/namespaces/{}/{kind}s{rest}", self.namespace),
+        );
+        let content = if method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = request
+            .header("authorization", format!("Bearer {}", self.token))
+            .header("content-type", content);
         let reply = self.client.send_body(request, body).await;
         assert!(reply.status < 300, "{reply:?}");
     }
@@ -42,8 +61,13 @@ impl Api {
     }
 
     pub async fn update(&mut self, object: &Value) {
-        self.call("PATCH", object, &format!("/{}", object["metadata"]["name"].as_str().unwrap()), object.to_string())
-            .await;
+        self.call(
+            "PATCH",
+            object,
+            &format!("/{}", object["metadata"]["name"].as_str().unwrap()),
+            object.to_string(),
+        )
+        .await;
     }
 
     pub async fn update_status(&mut self, object: &Value) {
@@ -52,7 +76,13 @@ impl Api {
     }
 
     pub async fn delete(&mut self, object: &Value) {
-        self.call("DELETE", object, &format!("/{}", object["metadata"]["name"].as_str().unwrap()), String::new()).await;
+        self.call(
+            "DELETE",
+            object,
+            &format!("/{}", object["metadata"]["name"].as_str().unwrap()),
+            String::new(),
+        )
+        .await;
     }
 
     /// Creates or deletes what `objects` gives for each number up to `count`.
@@ -61,7 +91,11 @@ impl Api {
         let write = async |first| {
             let mut api = Self::new(namespace).await;
             for object in (first..count).step_by(WRITERS).flat_map(objects) {
-                if creates { api.create(&object).await } else { api.delete(&object).await }
+                if creates {
+                    api.create(&object).await
+                } else {
+                    api.delete(&object).await
+                }
             }
         };
         join_all((0..WRITERS).map(write)).await;
@@ -70,7 +104,10 @@ impl Api {
 
 /// A headless Service, its EndpointSlice, and a route to it for the host `NAME.test`.
 pub fn application(name: &str, parents: Value, backend: SocketAddr) -> Vec<Value> {
-    let (metadata, rules) = (json!({"name": name}), json!([{"backendRefs": [{"name": name, "port": 80}]}]));
+    let (metadata, rules) = (
+        json!({"name": name}),
+        json!([{"backendRefs": [{"name": name, "port": 80}]}]),
+    );
     vec![
         json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None", "ports": [{"name": "http", "port": 80}]}}),
         json!({

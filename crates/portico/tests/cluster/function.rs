@@ -41,24 +41,40 @@ pub fn function_gateway(fields: &str) -> String {
 impl Functions {
     pub async fn new(purpose: &str, proxies: usize) -> Self {
         let space = Space::new(purpose).await;
-        space.label(serde_json::json!({"pod-security.kubernetes.io/enforce": "privileged"})).await;
+        space
+            .label(serde_json::json!({"pod-security.kubernetes.io/enforce": "privileged"}))
+            .await;
         space.apply(&[function_gateway("gatewayDef: {}")]).await;
-        let (address, target) =
-            (SocketAddr::new(space.scale_proxies(proxies).await, 80), format!("app.{}.fn.test/", space.0));
+        let (address, target) = (
+            SocketAddr::new(space.scale_proxies(proxies).await, 80),
+            format!("app.{}.fn.test/", space.0),
+        );
         Self { space, address, target }
     }
 
     /// `serving` has that block's other fields.
     pub async fn set(&self, fields: &str, serving: &str) {
-        let triggers =
-            format!("triggers: {{http: {{route: {{gatewayRef: {{name: edge, namespace: {}}}}}}}}}", self.space.0);
-        self.space.apply(&[own("Function", "app", &format!("{fields}, serving: {{{triggers}, {serving}}}"))]).await;
+        let triggers = format!(
+            "triggers: {{http: {{route: {{gatewayRef: {{name: edge, namespace: {}}}}}}}}}",
+            self.space.0
+        );
+        self.space
+            .apply(&[own(
+                "Function",
+                "app",
+                &format!("{fields}, serving: {{{triggers}, {serving}}}"),
+            )])
+            .await;
     }
 
     /// Runs the test backend under this name.
     pub async fn set_backend(&self, name: &str, scale: &str) {
         let template = format!("template: {{containers: [{{name: function, args: [{name}]}}]}}");
-        self.set(&format!("image: '{BACKEND}'"), &format!("{template}, scaleOptions: {{{scale}}}")).await;
+        self.set(
+            &format!("image: '{BACKEND}'"),
+            &format!("{template}, scaleOptions: {{{scale}}}"),
+        )
+        .await;
     }
 
     /// Waits for `build` or `serving` to be in this state, for the current spec.
@@ -71,7 +87,10 @@ impl Functions {
 
     /// Waits until it has an address, and returns its Deployment.
     pub async fn published(&self) -> String {
-        let function = self.space.until(FUNCTION, |function| function["status"]["addresses"][1].is_object()).await;
+        let function = self
+            .space
+            .until(FUNCTION, |function| function["status"]["addresses"][1].is_object())
+            .await;
         format!("deployment/{}", text(&function["status"]["serving"]["service"]))
     }
 
@@ -85,7 +104,9 @@ impl Functions {
 
     pub async fn answers(&self, outcome: &str) {
         eventually(&format!("the function answers {outcome}"), async || {
-            fetch(self.address, &self.target).await.is_some_and(|reply| reply.0 == outcome)
+            fetch(self.address, &self.target)
+                .await
+                .is_some_and(|reply| reply.0 == outcome)
         })
         .await;
     }
@@ -104,17 +125,28 @@ impl Functions {
         std::fs::create_dir_all(folder.join("app")).unwrap();
         let slow = format!("FROM {base}\nRUN [\"/bin/busybox\", \"sleep\", \"600\"]");
         let broken = format!("FROM {base}\nRUN [\"/bin/busybox\", \"cat\", \"/no-such-file\"]");
-        for (file, content) in [("Dockerfile", DOCKERFILE), ("prefix", "built-"), ("Slow", &slow), ("Broken", &broken)]
-        {
+        for (file, content) in [
+            ("Dockerfile", DOCKERFILE),
+            ("prefix", "built-"),
+            ("Slow", &slow),
+            ("Broken", &broken),
+        ] {
             std::fs::write(folder.join("app").join(file), content).unwrap();
         }
         let git = async |words: &str| {
-            try_run("git -C", &[&[folder.to_str().unwrap()], &words.split(' ').collect::<Vec<_>>()[..]].concat(), "")
-                .await
-                .unwrap()
+            try_run(
+                "git -C",
+                &[&[folder.to_str().unwrap()], &words.split(' ').collect::<Vec<_>>()[..]].concat(),
+                "",
+            )
+            .await
+            .unwrap()
         };
-        for words in ["init -q -b main", "add .", "-c user.name=Test -c user.email=test@example.test commit -qm first"]
-        {
+        for words in [
+            "init -q -b main",
+            "add .",
+            "-c user.name=Test -c user.email=test@example.test commit -qm first",
+        ] {
             git(words).await;
         }
         run(&format!("ctr -n k8s.io images push --plain-http {base} {BACKEND}")).await;

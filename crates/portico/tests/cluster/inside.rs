@@ -24,7 +24,9 @@ impl Inside {
         // The API server learns of the label a moment later.
         let trial = format!("kubectl -n {} run trial --image=none --dry-run=server -o yaml", space.0);
         eventually("pods get a sidecar", async || {
-            crate::kubectl::try_run(&trial, &[], "").await.is_ok_and(|pod| pod.contains("portico-sidecar"))
+            crate::kubectl::try_run(&trial, &[], "")
+                .await
+                .is_ok_and(|pod| pod.contains("portico-sidecar"))
         })
         .await;
         space.apply(&[backend("client", 1)]).await;
@@ -36,7 +38,14 @@ impl Inside {
         let pid = pod.pid().await;
         let network = File::open(format!("/proc/{pid}/ns/net")).unwrap();
         let enter = move || move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
-        Self(Builder::new_multi_thread().worker_threads(1).on_thread_start(enter).enable_all().build().ok())
+        Self(
+            Builder::new_multi_thread()
+                .worker_threads(1)
+                .on_thread_start(enter)
+                .enable_all()
+                .build()
+                .ok(),
+        )
     }
 
     pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
@@ -44,12 +53,15 @@ impl Inside {
     }
 
     pub async fn send(&self, address: SocketAddr, request: http::request::Builder) -> Reply {
-        self.run(async move { Client::http1(address).await.send(request).await }).await
+        self.run(async move { Client::http1(address).await.send(request).await })
+            .await
     }
 
     pub async fn answers(&self, address: SocketAddr, target: &'static str, outcome: &str) {
         eventually(&format!("{address}{target} answers {outcome}"), async || {
-            self.run(fetch(address, target)).await.is_some_and(|reply| reply.0 == outcome)
+            self.run(fetch(address, target))
+                .await
+                .is_some_and(|reply| reply.0 == outcome)
         })
         .await;
     }

@@ -16,18 +16,31 @@ pub const PATIENCE: Duration = Duration::from_secs(150);
 pub async fn try_run(words: &str, more: &[&str], input: &str) -> Result<String, String> {
     let mut words = words.split_whitespace();
     let mut command = Command::new(words.next().unwrap());
-    command.args(words).args(more).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .args(words)
+        .args(more)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     let mut child = command.kill_on_drop(true).spawn().unwrap();
     let mut stdin = child.stdin.take().unwrap();
     let feed = async move { stdin.write_all(input.as_bytes()).await };
-    let output =
-        timeout(PATIENCE * 2, async { tokio::join!(feed, child.wait_with_output()).1 }).await.unwrap().unwrap();
+    let output = timeout(PATIENCE * 2, async { tokio::join!(feed, child.wait_with_output()).1 })
+        .await
+        .unwrap()
+        .unwrap();
     let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
+    if output.status.success() {
+        Ok(text(&output.stdout))
+    } else {
+        Err(text(&output.stderr))
+    }
 }
 
 pub async fn run(words: &str) -> String {
-    try_run(words, &[], "").await.unwrap_or_else(|error| panic!("{words}: {error}"))
+    try_run(words, &[], "")
+        .await
+        .unwrap_or_else(|error| panic!("{words}: {error}"))
 }
 
 pub fn items(list: &Value) -> &[Value] {
@@ -48,8 +61,16 @@ impl Watch {
     pub fn start(what: &str) -> Self {
         let mut command = Command::new("kubectl");
         command.args(format!("get {what} --chunk-size=0 --watch --output-watch-events -o json").split_whitespace());
-        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
-        Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), _process: process }
+        let mut process = command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        Self {
+            lines: BufReader::new(process.stdout.take().unwrap()).lines(),
+            _process: process,
+        }
     }
 
     /// An object, and whether it still exists.
@@ -83,7 +104,11 @@ pub async fn until(what: &str, is_done: impl Fn(&[&Value]) -> bool) -> Vec<Value
     assert!(
         outcome.is_ok(),
         "waited in vain for {what}: {:#}",
-        objects.values().take(3).map(|object| object["status"].clone()).collect::<Value>()
+        objects
+            .values()
+            .take(3)
+            .map(|object| object["status"].clone())
+            .collect::<Value>()
     );
     objects.into_values().collect()
 }
@@ -114,7 +139,8 @@ pub fn condition_of(object: &Value, owner: &Value, kind: &str) -> String {
 
 /// The object's own condition, or a route's for its first parent of ours.
 pub fn condition(object: &Value, kind: &str) -> String {
-    let ours =
-        items(&object["status"]["parents"]).iter().find(|parent| parent["controllerName"] == "portico.dev/gateway");
+    let ours = items(&object["status"]["parents"])
+        .iter()
+        .find(|parent| parent["controllerName"] == "portico.dev/gateway");
     condition_of(object, ours.unwrap_or(&object["status"]), kind)
 }

@@ -23,7 +23,9 @@ impl Pod {
     pub async fn ready(what: &str, count: usize) -> Vec<Self> {
         let is_staying = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_null();
         let is_ready = |pod: &Value| {
-            items(&pod["status"]["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] == "True")
+            items(&pod["status"]["conditions"])
+                .iter()
+                .any(|c| c["type"] == "Ready" && c["status"] == "True")
         };
         let pods = until(what, |pods| {
             let staying: Vec<_> = pods.iter().filter(|pod| is_staying(pod)).collect();
@@ -39,7 +41,11 @@ impl Pod {
 
     pub async fn signal(&self, signal: &str) {
         node_state();
-        run(&format!("ctr -n k8s.io tasks kill --signal {signal} {}", self.container)).await;
+        run(&format!(
+            "ctr -n k8s.io tasks kill --signal {signal} {}",
+            self.container
+        ))
+        .await;
     }
 
     pub async fn pid(&self) -> u32 {
@@ -47,7 +53,13 @@ impl Pod {
         let tasks = run("ctr -n k8s.io tasks list").await;
         tasks
             .lines()
-            .find_map(|line| line.strip_prefix(&self.container)?.split_whitespace().next()?.parse().ok())
+            .find_map(|line| {
+                line.strip_prefix(&self.container)?
+                    .split_whitespace()
+                    .next()?
+                    .parse()
+                    .ok()
+            })
             .unwrap()
     }
 
@@ -58,19 +70,31 @@ impl Pod {
 
     pub async fn metric(&self, name: &str) -> Option<u64> {
         let metrics = fetch((self.ip, 19100).into(), "/metrics").await?.1;
-        metrics.lines().find_map(|line| line.strip_prefix(&format!("portico_{name} ")))?.parse().ok()
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("portico_{name} ")))?
+            .parse()
+            .ok()
     }
 }
 
 pub fn mebibytes(pid: u32, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok()).unwrap()
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok())
+        .unwrap()
         / 1024.0
 }
 
 /// The outcome and the body of one request, if there was an answer.
 pub async fn fetch(address: SocketAddr, target: &str) -> Option<(String, String)> {
-    let reply = Client::connect(address, false).await.ok()?.try_send(get(target), Body::empty()).await.ok()?;
+    let reply = Client::connect(address, false)
+        .await
+        .ok()?
+        .try_send(get(target), Body::empty())
+        .await
+        .ok()?;
     Some((reply.outcome(), String::from_utf8_lossy(&reply.body).into()))
 }
 
@@ -90,16 +114,29 @@ pub async fn controllers() -> Vec<Pod> {
 
 pub async fn leader() -> Pod {
     let pods = controllers().await;
-    let holder = |lease: &Value| pods.iter().find(|pod| lease["spec"]["holderIdentity"] == pod.name).cloned();
-    holder(&until("leases -n portico-system", |leases| leases.iter().any(|lease| holder(lease).is_some())).await[0])
-        .unwrap()
+    let holder = |lease: &Value| {
+        pods.iter()
+            .find(|pod| lease["spec"]["holderIdentity"] == pod.name)
+            .cloned()
+    };
+    holder(
+        &until("leases -n portico-system", |leases| {
+            leases.iter().any(|lease| holder(lease).is_some())
+        })
+        .await[0],
+    )
+    .unwrap()
 }
 
 /// Ends the leader with no chance to hand its Lease over, and keeps it from coming back under the same name.
 pub async fn kill_leader() {
     let killed = leader().await;
     killed.signal("SIGSTOP").await;
-    run(&format!("kubectl -n portico-system delete pod {} --wait=false", killed.name)).await;
+    run(&format!(
+        "kubectl -n portico-system delete pod {} --wait=false",
+        killed.name
+    ))
+    .await;
     killed.signal("SIGKILL").await;
     assert_ne!(leader().await.name, killed.name);
 }
@@ -118,6 +155,8 @@ pub async fn upgrade(values: &str) {
     let [chart, file] = ["charts/portico", "tests/cluster/values.yaml"].map(in_project);
     let peers = std::env::var("PORTICO_NODE_STATE").map_or(file.clone(), |state| state + "/values.yaml");
     let upgrade = format!("helm upgrade portico -n portico-system --reset-values --force-conflicts --wait {values}");
-    crate::kubectl::try_run(&upgrade, &[&chart, "--values", &file, "--values", &peers], "").await.unwrap();
+    crate::kubectl::try_run(&upgrade, &[&chart, "--values", &file, "--values", &peers], "")
+        .await
+        .unwrap();
     leader().await;
 }

@@ -16,7 +16,12 @@ pub const WITH_PARAMETERS: &str =
     "infrastructure: {parametersRef: {group: portico.dev, kind: GatewayParameters, name: edge}}";
 
 pub fn parameters(fields: &str) -> String {
-    object("portico.dev/v1alpha1", "GatewayParameters", "edge", &format!("spec: {{{}}}", fields.replace('\n', " ")))
+    object(
+        "portico.dev/v1alpha1",
+        "GatewayParameters",
+        "edge",
+        &format!("spec: {{{}}}", fields.replace('\n', " ")),
+    )
 }
 
 /// A Deployment of the test backend, with its Service.
@@ -45,8 +50,10 @@ impl Space {
         let space = Self(format!("{purpose}-{:04x}", fastrand::u16(..)));
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         space
-            .apply(&[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": space.0, "labels": labels}})
-                .to_string()])
+            .apply(&[
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": space.0, "labels": labels}})
+                    .to_string(),
+            ])
             .await;
         space
     }
@@ -69,7 +76,10 @@ impl Space {
     }
 
     pub async fn apply(&self, manifests: &[String]) {
-        let apply = format!("kubectl -n {} apply --server-side --force-conflicts --validate=false -f -", self.0);
+        let apply = format!(
+            "kubectl -n {} apply --server-side --force-conflicts --validate=false -f -",
+            self.0
+        );
         try_run(&apply, &[], &manifests.concat()).await.unwrap();
     }
 
@@ -78,9 +88,13 @@ impl Space {
     }
 
     pub async fn patch(&self, what: &str, patch: Value) {
-        try_run(&format!("kubectl -n {} patch {what} --type=merge -p", self.0), &[&patch.to_string()], "")
-            .await
-            .unwrap();
+        try_run(
+            &format!("kubectl -n {} patch {what} --type=merge -p", self.0),
+            &[&patch.to_string()],
+            "",
+        )
+        .await
+        .unwrap();
     }
 
     pub async fn get(&self, what: &str) -> Value {
@@ -94,7 +108,9 @@ impl Space {
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        until(&self.select(what), |objects| objects.iter().any(|object| holds(object))).await.remove(0)
+        until(&self.select(what), |objects| objects.iter().any(|object| holds(object)))
+            .await
+            .remove(0)
     }
 
     pub async fn until_condition(&self, what: &str, kind: &str, expected: &str) -> Value {
@@ -107,32 +123,51 @@ impl Space {
 
     pub async fn until_event(&self, reason: &str, words: &str) {
         until(&format!("events -n {}", self.0), |events| {
-            events.iter().any(|event| event["reason"] == reason && text(&event["message"]).contains(words))
+            events
+                .iter()
+                .any(|event| event["reason"] == reason && text(&event["message"]).contains(words))
         })
         .await;
     }
 
     pub async fn address(&self) -> IpAddr {
-        text(&self.until_condition("gateway/edge", "Programmed", "True/Programmed").await["status"]["addresses"][0]["value"]).parse().unwrap()
+        text(
+            &self
+                .until_condition("gateway/edge", "Programmed", "True/Programmed")
+                .await["status"]["addresses"][0]["value"],
+        )
+        .parse()
+        .unwrap()
     }
 
     pub async fn proxies(&self, count: usize) -> Vec<Pod> {
-        Pod::ready(&format!("pods -n {} -l gateway.networking.k8s.io/gateway-name=edge", self.0), count).await
+        Pod::ready(
+            &format!("pods -n {} -l gateway.networking.k8s.io/gateway-name=edge", self.0),
+            count,
+        )
+        .await
     }
 
     /// For a Gateway that Portico made itself. Returns its address, once that can be reached.
     pub async fn scale_proxies(&self, count: usize) -> IpAddr {
         self.until("deployment/edge-portico", |_| true).await;
-        self.kubectl(&format!("scale deployment/edge-portico --replicas={count}")).await;
+        self.kubectl(&format!("scale deployment/edge-portico --replicas={count}"))
+            .await;
         self.proxies(count).await;
         let address = self.address().await;
-        eventually("kube-proxy has the Service", async || tokio::net::TcpStream::connect((address, 80)).await.is_ok())
-            .await;
+        eventually("kube-proxy has the Service", async || {
+            tokio::net::TcpStream::connect((address, 80)).await.is_ok()
+        })
+        .await;
         address
     }
 
     pub async fn label(&self, labels: Value) {
-        self.patch(&format!("namespace/{}", self.0), json!({"metadata": {"labels": labels}})).await;
+        self.patch(
+            &format!("namespace/{}", self.0),
+            json!({"metadata": {"labels": labels}}),
+        )
+        .await;
     }
 
     pub async fn wait_live(&self, route: &str, timeout: &str) -> Result<String, String> {
@@ -148,8 +183,9 @@ impl Space {
 impl Drop for Space {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            let _ =
-                std::process::Command::new("kubectl").args(["delete", "namespace", &self.0, "--wait=false"]).output();
+            let _ = std::process::Command::new("kubectl")
+                .args(["delete", "namespace", &self.0, "--wait=false"])
+                .output();
         }
     }
 }

@@ -19,26 +19,38 @@ pub struct Tenant {
 }
 
 pub fn tsig_key() -> String {
-    std::fs::read_to_string(node_state().join("knot/key")).unwrap().trim().into()
+    std::fs::read_to_string(node_state().join("knot/key"))
+        .unwrap()
+        .trim()
+        .into()
 }
 
 /// The fields for DNS-01, and the objects that they name.
 pub fn dns01(delay: &str) -> (String, String) {
     let rfc2136 = "{nameserver: 'dns:80', tsigKeyName: test, tsigSecretSecretRef: {name: tsig}}";
     let objects = opaque("tsig", &tsig_key()) + &service("dns", &["10.244.0.1:5353".parse().unwrap()]);
-    (format!("certMode: dns01, dns01: {{rfc2136: {rfc2136}, propagationDelay: {delay}}}"), objects)
+    (
+        format!("certMode: dns01, dns01: {{rfc2136: {rfc2136}, propagationDelay: {delay}}}"),
+        objects,
+    )
 }
 
 /// The root of what the ACME server on this port issues.
 pub async fn root(port: u16) -> String {
-    let (ca, url) = (node_state().join("pki/ca.crt"), format!("https://10.244.0.1:{}/roots/0", port + 1000));
-    try_run("curl -sSf --cacert", &[ca.to_str().unwrap(), &url], "").await.unwrap()
+    let (ca, url) = (
+        node_state().join("pki/ca.crt"),
+        format!("https://10.244.0.1:{}/roots/0", port + 1000),
+    );
+    try_run("curl -sSf --cacert", &[ca.to_str().unwrap(), &url], "")
+        .await
+        .unwrap()
 }
 
 /// The tenant's verdict on a route.
 pub fn claim(route: &Value) -> String {
-    let entry =
-        items(&route["status"]["parents"]).iter().find(|entry| entry["controllerName"] == "portico.dev/tenant-gateway");
+    let entry = items(&route["status"]["parents"])
+        .iter()
+        .find(|entry| entry["controllerName"] == "portico.dev/tenant-gateway");
     condition_of(route, entry.unwrap_or(&Value::Null), "Accepted")
 }
 
@@ -53,8 +65,18 @@ impl Tenant {
     }
 
     pub async fn set(&self, fields: &str) {
-        let issuer = if fields.contains("issuerName") { "" } else { "issuerName: pebble," };
-        self.space.apply(&[own("TenantGateway", "edge", &format!("apex: {}, {issuer} {fields}", self.apex))]).await;
+        let issuer = if fields.contains("issuerName") {
+            ""
+        } else {
+            "issuerName: pebble,"
+        };
+        self.space
+            .apply(&[own(
+                "TenantGateway",
+                "edge",
+                &format!("apex: {}, {issuer} {fields}", self.apex),
+            )])
+            .await;
     }
 
     pub fn host(&self, label: &str) -> String {
@@ -71,14 +93,23 @@ impl Tenant {
 
     pub async fn point(&self, name: &str, address: IpAddr) {
         let script = format!("server 10.244.0.1 5353\nzone test.\nadd {name}. 1 A {address}\nsend\n");
-        try_run("knsupdate -y", &[&format!("hmac-sha256:test:{}", tsig_key())], &script).await.unwrap();
+        try_run("knsupdate -y", &[&format!("hmac-sha256:test:{}", tsig_key())], &script)
+            .await
+            .unwrap();
     }
 
     /// A route to `service`. `labels` are below the apex, and `parent` has further fields of the reference.
     pub fn route(&self, kind: &str, name: &str, labels: &[&str], parent: &str, service: &str) -> String {
         let hostnames = json!(labels.iter().map(|label| self.host(label)).collect::<Vec<_>>());
         let parent = format!("{{name: edge, namespace: {}, {parent}}}", self.space.0);
-        spec(kind, name, &format!("parentRefs: [{parent}], hostnames: {hostnames}, rules: [{{{}}}]", to(service)))
+        spec(
+            kind,
+            name,
+            &format!(
+                "parentRefs: [{parent}], hostnames: {hostnames}, rules: [{{{}}}]",
+                to(service)
+            ),
+        )
     }
 
     pub async fn until_ready(&self, expected: &str) -> Value {
@@ -91,10 +122,23 @@ pub async fn curl(root: &str, address: SocketAddr, url: &str) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, root).unwrap();
     let (via, format) = (format!("::{address}"), "%{http_code} %header{x-backend}%{redirect_url}");
-    let arguments = ["--cacert", file.path().to_str().unwrap(), "--connect-to", &via, "-w", format, url];
-    try_run("curl -sS -o /dev/null --max-time 2", &arguments, "").await.unwrap_or_else(|error| error)
+    let arguments = [
+        "--cacert",
+        file.path().to_str().unwrap(),
+        "--connect-to",
+        &via,
+        "-w",
+        format,
+        url,
+    ];
+    try_run("curl -sS -o /dev/null --max-time 2", &arguments, "")
+        .await
+        .unwrap_or_else(|error| error)
 }
 
 pub async fn serves(root: &str, address: SocketAddr, url: &str, expected: &str) {
-    eventually(&format!("{url} gives {expected}"), async || curl(root, address, url).await == expected).await;
+    eventually(&format!("{url} gives {expected}"), async || {
+        curl(root, address, url).await == expected
+    })
+    .await;
 }

@@ -23,11 +23,22 @@ async fn edits_under_load_fail_no_request_and_close_no_stream() {
     let backends = [Backend::start("a").await, Backend::start("b").await];
     let calls = route("GRPCRoute", "calls", &format!("rules: [{{{}}}]", to("calls")))
         + &service("calls", &[backends[0].address]);
-    let mut portico =
-        Portico::start_with(&[gateway(HTTP, ""), app("first", &backends[0]), calls], &["--threads=2"]).await;
+    let mut portico = Portico::start_with(
+        &[gateway(HTTP, ""), app("first", &backends[0]), calls],
+        &["--threads=2"],
+    )
+    .await;
     let mut socket = WebSocket::open(portico.address, "/").await;
-    let mut call = grpc::Client::connect(portico.address).await.open("/test.Echo/Echo").await;
-    let mut events = portico.client().await.start(get("/").header("x-ticks", 600), Body::empty()).await.unwrap();
+    let mut call = grpc::Client::connect(portico.address)
+        .await
+        .open("/test.Echo/Echo")
+        .await;
+    let mut events = portico
+        .client()
+        .await
+        .start(get("/").header("x-ticks", 600), Body::empty())
+        .await
+        .unwrap();
     let (load, extra) = (Load::start(portico.address), free_port());
     for edit in 0..30 {
         let listeners = if edit % 2 == 0 {
@@ -35,9 +46,19 @@ async fn edits_under_load_fail_no_request_and_close_no_stream() {
         } else {
             HTTP.into()
         };
-        portico.edit(&[gateway(&listeners, ""), app(&format!("new-{edit}"), &backends[edit % 2])]).await;
+        portico
+            .edit(&[
+                gateway(&listeners, ""),
+                app(&format!("new-{edit}"), &backends[edit % 2]),
+            ])
+            .await;
         assert_eq!(portico.client().await.outcome("/").await, ["a", "b"][edit % 2]);
-        assert_eq!(Client::connect((portico.address.ip(), extra).into(), false).await.is_ok(), edit % 2 == 0);
+        assert_eq!(
+            Client::connect((portico.address.ip(), extra).into(), false)
+                .await
+                .is_ok(),
+            edit % 2 == 0
+        );
     }
     load.finish().await;
     assert!(socket.is_open().await && call.is_open().await);
@@ -57,7 +78,12 @@ async fn a_broken_or_half_written_file_changes_nothing() {
 
     let load = Load::start(portico.address);
     let mut file = fs::File::create(portico.folder.path().join("all.yaml")).unwrap();
-    write!(file, "{}", gateway(&HTTP.replace("$PORT", &portico.address.port().to_string()), "")).unwrap();
+    write!(
+        file,
+        "{}",
+        gateway(&HTTP.replace("$PORT", &portico.address.port().to_string()), "")
+    )
+    .unwrap();
     // A writer is waited for only so long, which a slow machine must not use up.
     let _ = tokio::time::timeout(std::time::Duration::from_secs(3), load.wait_for(1500)).await;
     write!(file, "{}", app("b", &b)).unwrap();
@@ -69,7 +95,11 @@ async fn a_broken_or_half_written_file_changes_nothing() {
 
 #[tokio::test]
 async fn a_mounted_config_map_is_followed() {
-    let backends = [Backend::start("0").await, Backend::start("1").await, Backend::start("2").await];
+    let backends = [
+        Backend::start("0").await,
+        Backend::start("1").await,
+        Backend::start("2").await,
+    ];
     // What the kubelet does.
     let publish = |folder: &Path, port: u16, version: usize| {
         fs::create_dir(folder.join(format!("..{version}"))).unwrap();
@@ -100,13 +130,20 @@ async fn a_stopping_proxy_keeps_accepting_and_then_finishes_its_work() {
     let mut portico = Portico::start_with(&[gateway(HTTP, ""), app("web", &web)], &["--drain-delay=1m"]).await;
     let (mut busy, mut idle, (mut sender, body)) =
         (portico.client().await, Client::http2(portico.address).await, streamed());
-    let in_progress = busy.start(request("POST", "/").header("x-echo", 1), body).await.unwrap();
+    let in_progress = busy
+        .start(request("POST", "/").header("x-echo", 1), body)
+        .await
+        .unwrap();
     assert_eq!(idle.outcome("/").await, "web");
     portico.terminate();
     portico.expect("Draining").await;
     let reply = portico.client().await.send(get("/")).await;
     assert_eq!(
-        (reply.status, reply.header("connection"), &*portico.admin("/readyz").await),
+        (
+            reply.status,
+            reply.header("connection"),
+            &*portico.admin("/readyz").await
+        ),
         (200, "close", "not ready\n")
     );
 
@@ -126,13 +163,18 @@ async fn a_connection_that_has_rested_goes_on() {
     let portico = Portico::http(&[app("web", &web), idle]).await;
     let (mut resting, mut clock) = (portico.client().await, portico.client().await);
     for body in ["a".into(), "b".repeat(100_000)] {
-        assert_eq!(resting.send_body(request("POST", "/"), body.clone()).await.seen().body, body);
+        assert_eq!(
+            resting.send_body(request("POST", "/"), body.clone()).await.seen().body,
+            body
+        );
         // The first connection is idle for as long as this request takes.
         clock.send(get("/").header("x-sleep", 250)).await;
     }
     // Empty lines do not keep it open.
     let mut blank = tokio::net::TcpStream::connect(portico.address).await.unwrap();
-    tokio::io::AsyncWriteExt::write_all(&mut blank, b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").await.unwrap();
+    tokio::io::AsyncWriteExt::write_all(&mut blank, b"GET / HTTP/1.1\r\nhost: a\r\n\r\n")
+        .await
+        .unwrap();
     portico_testkit::raw::read_head(&mut blank).await.unwrap();
     crate::harness::eventually(async || {
         let _ = blank.try_write(b"\r\n");

@@ -16,11 +16,16 @@ async fn json_of(arguments: &[&str]) -> Value {
 #[tokio::test]
 async fn commands_and_flags_stay() {
     let (help, mut flags) = (program(BINARY, &["-h"]).await.1, Surface::new());
-    let commands =
-        help.lines().skip_while(|line| *line != "Commands:").skip(1).map_while(|line| line.split_whitespace().next());
+    let commands = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .map_while(|line| line.split_whitespace().next());
     for command in commands.filter(|command| *command != "help") {
         let help = program(BINARY, &[command, "-h"]).await.1;
-        let names = help.lines().flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
+        let names = help
+            .lines()
+            .flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
         flags.extend(names.map(|flag| format!("{command} {}", flag.trim_end_matches(','))));
     }
     hold_to_releases("flags.txt", &flags);
@@ -35,7 +40,11 @@ fn chart_values_and_the_fields_of_crds_stay() {
             .flatten()
             .map(|(name, field)| (format!("{path}.{name}"), field));
         let below = below.chain(schema.get("items").map(|items| (format!("{path}[]"), items)));
-        let choices = schema["enum"].as_array().into_iter().flatten().map(|choice| format!("{path} = {choice}"));
+        let choices = schema["enum"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|choice| format!("{path} = {choice}"));
         below
             .flat_map(|(path, schema)| fields(&path, schema))
             .chain(choices)
@@ -43,9 +52,15 @@ fn chart_values_and_the_fields_of_crds_stay() {
             .collect()
     }
     let of_kind = |kind: Kind| {
-        Some(fields(kind.name(), &crd::definition(kind)?["spec"]["versions"][0]["schema"]["openAPIV3Schema"]))
+        Some(fields(
+            kind.name(),
+            &crd::definition(kind)?["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
+        ))
     };
-    hold_to_releases("crds.txt", &Kind::ALL.into_iter().filter_map(of_kind).flatten().collect());
+    hold_to_releases(
+        "crds.txt",
+        &Kind::ALL.into_iter().filter_map(of_kind).flatten().collect(),
+    );
     let values =
         serde_saphyr::from_str(&fs::read_to_string(format!("{ROOT}/charts/portico/values.yaml")).unwrap()).unwrap();
     hold_to_releases("values.txt", &shape("", &values));
@@ -53,14 +68,31 @@ fn chart_values_and_the_fields_of_crds_stay() {
 
 #[tokio::test]
 async fn json_output_the_access_log_and_metrics_stay() {
-    let (old, new) = (format!("{ROOT}/examples/demo"), format!("{ROOT}/tests/compatibility/0.1/objects.yaml"));
+    let (old, new) = (
+        format!("{ROOT}/examples/demo"),
+        format!("{ROOT}/tests/compatibility/0.1/objects.yaml"),
+    );
     let mut fields = shape("diff", &json_of(&["diff", &old, &new]).await);
-    fields.extend(shape("explain", &json_of(&["explain", &new, "--url=http://shop.test:8080/api/a"]).await));
-    fields.extend(shape("explain", &json_of(&["explain", &new, "--url=http://shop.test:8080/old"]).await));
+    fields.extend(shape(
+        "explain",
+        &json_of(&["explain", &new, "--url=http://shop.test:8080/api/a"]).await,
+    ));
+    fields.extend(shape(
+        "explain",
+        &json_of(&["explain", &new, "--url=http://shop.test:8080/old"]).await,
+    ));
     fields.extend(shape("status", &json_of(&["status", &new]).await));
-    fields.extend(shape("check", &json_of(&["check", &new]).await).into_iter().filter(|line| !line.contains(".spec.")));
+    fields.extend(
+        shape("check", &json_of(&["check", &new]).await)
+            .into_iter()
+            .filter(|line| !line.contains(".spec.")),
+    );
     let mut portico = Portico::start(&[fs::read_to_string(&new).unwrap().replace("8080", "$PORT")]).await;
-    portico.client().await.send(get("shop.test/api").header("user-agent", "a")).await;
+    portico
+        .client()
+        .await
+        .send(get("shop.test/api").header("user-agent", "a"))
+        .await;
     portico.expect("user_agent").await;
     fields.extend(shape(
         "log",
@@ -74,8 +106,10 @@ async fn json_output_the_access_log_and_metrics_stay() {
 #[tokio::test]
 async fn a_releases_objects_give_the_config_that_its_proxies_know() {
     for release in releases() {
-        let portico =
-            Portico::start(&[fs::read_to_string(release.join("objects.yaml")).unwrap().replace("8080", "$PORT")]).await;
+        let portico = Portico::start(&[fs::read_to_string(release.join("objects.yaml"))
+            .unwrap()
+            .replace("8080", "$PORT")])
+        .await;
         let mut now: Value = serde_json::from_str(&portico.admin("/config").await).unwrap();
         now.as_array_mut()
             .unwrap()
@@ -93,18 +127,34 @@ async fn a_releases_objects_give_the_config_that_its_proxies_know() {
 async fn a_proxy_serves_the_config_that_a_release_cached() {
     for release in releases() {
         let (folder, port, (controller, _socket)) = (tempfile::tempdir().unwrap(), free_port(), raw::refusing());
-        let stored = fs::read_to_string(release.join("config-cache")).unwrap().replace("8080", &port.to_string());
+        let stored = fs::read_to_string(release.join("config-cache"))
+            .unwrap()
+            .replace("8080", &port.to_string());
         fs::write(folder.path().join("cache"), stored).unwrap();
         let flags = format!(
             "proxy --controller={controller} --token-file=cache --cache-file=cache --bind=127.0.0.1 --admin=127.0.0.1:{}",
             free_port()
         );
         let mut command = tokio::process::Command::new(BINARY);
-        command.args(flags.split(' ')).env("PORTICO_CONTROLLER_CA", Ca::new("unused").pem()).current_dir(&folder);
-        let _proxy = command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+        command
+            .args(flags.split(' '))
+            .env("PORTICO_CONTROLLER_CA", Ca::new("unused").pem())
+            .current_dir(&folder);
+        let _proxy = command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
         let address = ([127, 0, 0, 1], port).into();
         eventually(async || Client::connect(address, false).await.is_ok()).await;
         let mut client = Client::http1(address).await;
-        assert_eq!([client.outcome("shop.test/old").await, client.outcome("shop.test/api").await], ["302", "503"]);
+        assert_eq!(
+            [
+                client.outcome("shop.test/old").await,
+                client.outcome("shop.test/api").await
+            ],
+            ["302", "503"]
+        );
     }
 }

@@ -28,22 +28,40 @@ async fn an_http_server_decides_and_names_the_user() {
     let settings = "protocol: HTTP, forwardBody: {maxSize: 10}, http: {path: /check, allowedHeaders: [x-status], allowedResponseHeaders: [x-backend, x-user]}";
     let portico = guarded(settings, auth.address, &web).await;
     let mut client = portico.client().await;
-    let asking =
-        request("POST", "/a?q").header("authorization", "Bearer t").header("x-user", "forged").header("x-other", 1);
+    let asking = request("POST", "/a?q")
+        .header("authorization", "Bearer t")
+        .header("x-user", "forged")
+        .header("x-other", 1);
     let seen = client.send_body(asking, "small").await.seen();
     assert_eq!(
-        (&*seen.backend, &*seen.body, &*seen.headers["x-backend"], seen.headers.get("x-user")),
+        (
+            &*seen.backend,
+            &*seen.body,
+            &*seen.headers["x-backend"],
+            seen.headers.get("x-user")
+        ),
         ("web", "small", "auth", None)
     );
     let asked = auth.last().await;
     assert_eq!(
-        (&*asked.target, &*asked.body, &*asked.headers["authorization"], asked.headers.get("x-other")),
+        (
+            &*asked.target,
+            &*asked.body,
+            &*asked.headers["authorization"],
+            asked.headers.get("x-other")
+        ),
         ("/check/a?q", "small", "Bearer t", None)
     );
 
     assert_eq!(client.send(get("/").header("x-status", 401)).await.status, 401);
     assert_eq!(client.send(get("/").header("x-status", 202)).await.status, 403);
-    assert_eq!(client.send_body(request("POST", "/"), "more than ten bytes").await.status, 413);
+    assert_eq!(
+        client
+            .send_body(request("POST", "/"), "more than ten bytes")
+            .await
+            .status,
+        413
+    );
     auth.stop().await;
     assert_eq!((&*portico.client().await.outcome("/").await, web.hits()), ("503", 1));
 }
@@ -60,7 +78,11 @@ async fn grpc_server(stream: tokio::net::TcpStream, _: usize) -> Option<()> {
         assert_eq!(request.uri().path(), "/envoy.service.auth.v3.Authorization/Check");
         tokio::spawn(async move {
             let asked = request.into_body().data().await?.ok()?;
-            let is_about = |path: &str| asked.windows(path.len() + 2).any(|window| window == field(4, path.as_bytes()));
+            let is_about = |path: &str| {
+                asked
+                    .windows(path.len() + 2)
+                    .any(|window| window == field(4, path.as_bytes()))
+            };
             let header =
                 |name: &str, value: &str| field(1, &[field(1, name.as_bytes()), field(2, value.as_bytes())].concat());
             let allow = [
@@ -79,8 +101,12 @@ async fn grpc_server(stream: tokio::net::TcpStream, _: usize) -> Option<()> {
                 field(1, &[8, 7]),
                 field(
                     2,
-                    &[field(1, &[8, 0x91, 3]), field(2, &header("www-authenticate", "Basic")), field(3, b"who?")]
-                        .concat(),
+                    &[
+                        field(1, &[8, 0x91, 3]),
+                        field(2, &header("www-authenticate", "Basic")),
+                        field(3, b"who?"),
+                    ]
+                    .concat(),
                 ),
             ];
             let message = if is_about("/deny") {
@@ -91,9 +117,18 @@ async fn grpc_server(stream: tokio::net::TcpStream, _: usize) -> Option<()> {
                 allow.concat()
             };
             let mut body = respond.send_response(http::Response::new(()), false).ok()?;
-            body.send_data(Bytes::from([&[0, 0, 0, 0, message.len() as u8], &message[..]].concat()), false).ok()?;
+            body.send_data(
+                Bytes::from([&[0, 0, 0, 0, message.len() as u8], &message[..]].concat()),
+                false,
+            )
+            .ok()?;
             body.send_trailers(
-                [("grpc-status".parse().ok()?, if is_about("/error") { 13 } else { 0 }.into())].into_iter().collect(),
+                [(
+                    "grpc-status".parse().ok()?,
+                    if is_about("/error") { 13 } else { 0 }.into(),
+                )]
+                .into_iter()
+                .collect(),
             )
             .ok()
         });
@@ -106,12 +141,32 @@ async fn a_grpc_server_must_say_yes_clearly() {
     let web = Backend::start("web").await;
     let portico = guarded("protocol: GRPC, grpc: {}", raw::serve(grpc_server).await, &web).await;
     let mut client = portico.client().await;
-    let reply = client.send(get("/allow").header("x-user", "forged").header("authorization", "secret")).await;
+    let reply = client
+        .send(
+            get("/allow")
+                .header("x-user", "forged")
+                .header("authorization", "secret"),
+        )
+        .await;
     assert_eq!(
-        (&*reply.seen().headers["x-user"], reply.seen().headers.get("authorization"), reply.header("x-checked")),
+        (
+            &*reply.seen().headers["x-user"],
+            reply.seen().headers.get("authorization"),
+            reply.header("x-checked")
+        ),
         ("ada", None, "yes")
     );
     let reply = client.send(get("/deny")).await;
-    assert_eq!((reply.status, reply.header("www-authenticate"), &*reply.body), (401, "Basic", &b"who?"[..]));
-    assert_eq!((&*client.outcome("/empty").await, &*client.outcome("/error").await, web.hits()), ("403", "503", 1));
+    assert_eq!(
+        (reply.status, reply.header("www-authenticate"), &*reply.body),
+        (401, "Basic", &b"who?"[..])
+    );
+    assert_eq!(
+        (
+            &*client.outcome("/empty").await,
+            &*client.outcome("/error").await,
+            web.hits()
+        ),
+        ("403", "503", 1)
+    );
 }

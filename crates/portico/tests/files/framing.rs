@@ -16,8 +16,11 @@ use tokio::io::AsyncWriteExt;
 use crate::harness::{Portico, app};
 
 async fn in_front_of(backend: std::net::SocketAddr, port_fields: &str) -> Portico {
-    Portico::http(&[http_route("app", &format!("{{{}}}", to("web"))), service_with("web", port_fields, &[backend])])
-        .await
+    Portico::http(&[
+        http_route("app", &format!("{{{}}}", to("web"))),
+        service_with("web", port_fields, &[backend]),
+    ])
+    .await
 }
 
 #[tokio::test]
@@ -46,10 +49,15 @@ async fn ambiguous_requests_and_invalid_hosts_never_reach_a_backend() {
             format!("POST / HTTP/1.1\r\n{fields}\r\n\r\n0\r\n\r\nGET / HTTP/1.1\r\nHost: a\r\n\r\n"),
         )
         .await;
-        assert!(answer.starts_with("HTTP/1.1 400") && answer.matches("HTTP/1.1").count() == 1, "{fields}: {answer}");
+        assert!(
+            answer.starts_with("HTTP/1.1 400") && answer.matches("HTTP/1.1").count() == 1,
+            "{fields}: {answer}"
+        );
     }
     assert!(
-        raw::exchange(portico.address, "CONNECT a:1 HTTP/1.1\r\nHost: a:1\r\n\r\n").await.starts_with("HTTP/1.1 405")
+        raw::exchange(portico.address, "CONNECT a:1 HTTP/1.1\r\nHost: a:1\r\n\r\n")
+            .await
+            .starts_with("HTTP/1.1 405")
     );
     assert_eq!(web.hits(), 0);
 }
@@ -66,10 +74,18 @@ async fn each_request_of_a_pipeline_is_judged_by_its_own_head() {
     ];
     let answer = raw::exchange(portico.address, pipeline.concat()).await;
     assert_eq!(
-        answer.split("HTTP/1.1 ").skip(1).map(|rest| &rest[..3]).collect::<Vec<_>>(),
+        answer
+            .split("HTTP/1.1 ")
+            .skip(1)
+            .map(|rest| &rest[..3])
+            .collect::<Vec<_>>(),
         ["200", "200", "200", "400"]
     );
-    assert!(raw::exchange(portico.address, "GET / HTTP/1.0\r\n\r\n").await.starts_with("HTTP/1.0 200"));
+    assert!(
+        raw::exchange(portico.address, "GET / HTTP/1.0\r\n\r\n")
+            .await
+            .starts_with("HTTP/1.0 200")
+    );
 }
 
 #[tokio::test]
@@ -78,9 +94,14 @@ async fn headers_may_be_large_in_both_directions_up_to_a_limit() {
     let portico = in_front_of(web.address, "").await;
     for is_http2 in [false, true] {
         let mut client = Client::connect(portico.address, is_http2).await.unwrap();
-        let reply = client.send(get("/").header("x-respond", format!("set-cookie={}", "c".repeat(60_000)))).await;
+        let reply = client
+            .send(get("/").header("x-respond", format!("set-cookie={}", "c".repeat(60_000))))
+            .await;
         assert_eq!(reply.header("set-cookie").len(), 60_000);
-        assert_eq!(client.send(get("/").header("cookie", "c".repeat(70_000))).await.status, 431);
+        assert_eq!(
+            client.send(get("/").header("cookie", "c".repeat(70_000))).await.status,
+            431
+        );
     }
 }
 
@@ -103,8 +124,15 @@ async fn hop_by_hop_headers_stop_here_and_forwarding_headers_are_true() {
     ] {
         forged = forged.header(name, "h2c");
     }
-    let reply =
-        portico.client().await.send(forged.header("x-forwarded-for", "192.0.2.9").header("te", "gzip, trailers")).await;
+    let reply = portico
+        .client()
+        .await
+        .send(
+            forged
+                .header("x-forwarded-for", "192.0.2.9")
+                .header("te", "gzip, trailers"),
+        )
+        .await;
     let seen: Vec<_> = reply
         .seen()
         .headers
@@ -119,7 +147,10 @@ async fn hop_by_hop_headers_stop_here_and_forwarding_headers_are_true() {
         "x-forwarded-host: shop.test:8080",
         "x-forwarded-proto: http",
     ];
-    assert_eq!((seen, reply.header("keep-alive")), (expected.map(String::from).into(), ""));
+    assert_eq!(
+        (seen, reply.header("keep-alive")),
+        (expected.map(String::from).into(), "")
+    );
 
     let seen = Client::http2(portico.address)
         .await
@@ -141,9 +172,15 @@ async fn bodies_and_trailers_stream_both_ways_between_any_two_versions() {
             let mut response = soon(client.start(echo().header("trailer", "sum"), body)).await.unwrap();
             for word in ["one", "two"] {
                 sender.send_data(word.into()).await.unwrap();
-                assert_eq!(soon(response.frame()).await.unwrap().unwrap().into_data().unwrap(), word);
+                assert_eq!(
+                    soon(response.frame()).await.unwrap().unwrap().into_data().unwrap(),
+                    word
+                );
             }
-            sender.send_trailers([("sum".parse().unwrap(), 3.into())].into_iter().collect()).await.unwrap();
+            sender
+                .send_trailers([("sum".parse().unwrap(), 3.into())].into_iter().collect())
+                .await
+                .unwrap();
             drop(sender);
             assert_eq!(soon(Reply::read(response)).await.unwrap().trailers["sum"], "3");
 
@@ -158,8 +195,9 @@ async fn bodies_and_trailers_stream_both_ways_between_any_two_versions() {
 async fn an_aborted_upload_never_looks_complete() {
     let web = Backend::start("web").await;
     let portico = in_front_of(web.address, "").await;
-    let (sender, connection) =
-        h2::client::handshake(tokio::net::TcpStream::connect(portico.address).await.unwrap()).await.unwrap();
+    let (sender, connection) = h2::client::handshake(tokio::net::TcpStream::connect(portico.address).await.unwrap())
+        .await
+        .unwrap();
     tokio::spawn(connection);
     for reason in [h2::Reason::NO_ERROR, h2::Reason::CANCEL] {
         let echo = request("POST", "/").header("x-echo", 1).body(()).unwrap();
@@ -169,7 +207,13 @@ async fn an_aborted_upload_never_looks_complete() {
         upload.send_reset(reason);
     }
     // A connection whose request was cut short cannot have gone back to the pool.
-    let (response, _) = sender.clone().ready().await.unwrap().send_request(get("/").body(()).unwrap(), true).unwrap();
+    let (response, _) = sender
+        .clone()
+        .ready()
+        .await
+        .unwrap()
+        .send_request(get("/").body(()).unwrap(), true)
+        .unwrap();
     assert_eq!(soon(response).await.unwrap().status(), 200);
     assert_eq!(portico.metric("backend_connections_total").await, 3);
 }
@@ -178,11 +222,17 @@ async fn an_aborted_upload_never_looks_complete() {
 async fn an_early_reply_reaches_a_client_that_is_still_sending() {
     let refuser = raw::serve(async |mut stream, _| {
         raw::read_head(&mut stream).await;
-        stream.write_all(b"HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\nno").await.unwrap();
+        stream
+            .write_all(b"HTTP/1.1 413 Too Large\r\ncontent-length: 2\r\n\r\nno")
+            .await
+            .unwrap();
         std::future::pending::<()>().await;
     });
     let portico = in_front_of(refuser.await, "").await;
-    let upload = format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 90000000\r\n\r\n{}", "x".repeat(1_000_000));
+    let upload = format!(
+        "PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 90000000\r\n\r\n{}",
+        "x".repeat(1_000_000)
+    );
     let answer = raw::exchange(portico.address, upload).await;
     assert!(answer.starts_with("HTTP/1.1 413") && answer.ends_with("no"), "{answer}");
 }
@@ -198,16 +248,30 @@ fn generate_response(rng: &mut Rng) -> Vec<u8> {
     let (framing, payload) = match rng.u8(..4) {
         0 => (format!("Content-Length: {}\r\n", body.len()), body),
         1 => ("Transfer-Encoding: chunked\r\n".into(), format!("{chunks}0\r\n\r\n")),
-        2 => ("Trailer: sum\r\nTransfer-Encoding: chunked\r\n".into(), format!("{chunks}0\r\nSum: 7\r\n\r\n")),
+        2 => (
+            "Trailer: sum\r\nTransfer-Encoding: chunked\r\n".into(),
+            format!("{chunks}0\r\nSum: 7\r\n\r\n"),
+        ),
         _ => (String::new(), body),
     };
-    let early =
-        rng.choice(["", "", "HTTP/1.1 100 Continue\r\n\r\n", "HTTP/1.1 103 Hints\r\nLink: </a>\r\n\r\n"]).unwrap();
-    let status = rng.choice(["200 OK", "200", "404 Nope", "204 Empty", "304 Same"]).unwrap();
+    let early = rng
+        .choice([
+            "",
+            "",
+            "HTTP/1.1 100 Continue\r\n\r\n",
+            "HTTP/1.1 103 Hints\r\nLink: </a>\r\n\r\n",
+        ])
+        .unwrap();
+    let status = rng
+        .choice(["200 OK", "200", "404 Nope", "204 Empty", "304 Same"])
+        .unwrap();
     let mut wire =
         format!("{early}HTTP/1.1 {status}\r\nConnection: close\r\n{framing}X-Mark: m\r\n\r\n{payload}").into_bytes();
-    let at =
-        if rng.bool() { rng.usize(..wire.len().min(140)) } else { wire.len() - 1 - rng.usize(..wire.len().min(20)) };
+    let at = if rng.bool() {
+        rng.usize(..wire.len().min(140))
+    } else {
+        wire.len() - 1 - rng.usize(..wire.len().min(20))
+    };
     match rng.u8(..4) {
         0 => wire.truncate(at),
         1 => wire[at] = *rng.choice(b"\r\n\0 :;0f-\xff").unwrap(),
@@ -227,8 +291,9 @@ async fn responses_are_read_as_hypers_client_reads_them() {
             let head = raw::read_head(&mut stream).await?;
             let mut rng = Rng::with_seed(earlier as u64);
             let mut rest = &served[head.split(['/', ' ']).nth(2)?.parse::<usize>().ok()?][..];
-            while let Some(piece) =
-                rest.split_off(..rng.usize(1..rest.len().max(2) * 2).min(rest.len())).filter(|piece| !piece.is_empty())
+            while let Some(piece) = rest
+                .split_off(..rng.usize(1..rest.len().max(2) * 2).min(rest.len()))
+                .filter(|piece| !piece.is_empty())
             {
                 stream.write_all(piece).await.ok()?;
                 tokio::task::yield_now().await;
@@ -249,7 +314,12 @@ async fn responses_are_read_as_hypers_client_reads_them() {
                 .await
                 .ok()
                 .filter(|reply| reply.status != 502)?;
-            Some((reply.status, reply.headers.get("x-mark").cloned(), reply.trailers, reply.body))
+            Some((
+                reply.status,
+                reply.headers.get("x-mark").cloned(),
+                reply.trailers,
+                reply.body,
+            ))
         };
         match (fetch(backend, false).await, fetch(portico.address, true).await) {
             (None, None) => both_failed += 1,
@@ -261,7 +331,10 @@ async fn responses_are_read_as_hypers_client_reads_them() {
             }
         }
     }
-    assert!(equal > 350 && both_failed > 100 && stricter < 10, "{equal} {both_failed} {stricter}");
+    assert!(
+        equal > 350 && both_failed > 100 && stricter < 10,
+        "{equal} {both_failed} {stricter}"
+    );
 }
 
 #[tokio::test]
@@ -278,9 +351,18 @@ async fn an_ambiguous_or_endless_response_is_a_bad_gateway() {
         let response = format!("HTTP/1.1 {head}\r\n\r\n0\r\n\r\n");
         let backend = raw::serve(move |mut stream, _| {
             let response = response.clone();
-            async move { (raw::read_head(&mut stream).await, stream.write_all(response.as_bytes()).await) }
+            async move {
+                (
+                    raw::read_head(&mut stream).await,
+                    stream.write_all(response.as_bytes()).await,
+                )
+            }
         });
-        assert_eq!(in_front_of(backend.await, "").await.client().await.outcome("/").await, "502", "{head:.40}");
+        assert_eq!(
+            in_front_of(backend.await, "").await.client().await.outcome("/").await,
+            "502",
+            "{head:.40}"
+        );
     }
 }
 
@@ -289,13 +371,24 @@ async fn an_http2_flood_ends_only_its_own_connection() {
     let web = Backend::start("web").await;
     let portico = in_front_of(web.address, "").await;
     let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
-        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+        [
+            &(payload.len() as u32).to_be_bytes()[1..],
+            &[kind, flags],
+            &stream.to_be_bytes(),
+            payload,
+        ]
+        .concat()
     };
-    let (preface, head) =
-        ([&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(4, 0, 0, b"")].concat(), b"\x82\x86\x84\x01\x01a");
-    let resets =
-        (0..5000).flat_map(|at| [frame(1, 5, 2 * at + 1, head), frame(3, 0, 2 * at + 1, &[0, 0, 0, 8])]).flatten();
-    let endless = frame(1, 0, 1, head).into_iter().chain(frame(9, 0, 1, b"\x00\x01a\x01b").repeat(5000));
+    let (preface, head) = (
+        [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(4, 0, 0, b"")].concat(),
+        b"\x82\x86\x84\x01\x01a",
+    );
+    let resets = (0..5000)
+        .flat_map(|at| [frame(1, 5, 2 * at + 1, head), frame(3, 0, 2 * at + 1, &[0, 0, 0, 8])])
+        .flatten();
+    let endless = frame(1, 0, 1, head)
+        .into_iter()
+        .chain(frame(9, 0, 1, b"\x00\x01a\x01b").repeat(5000));
     for flood in [resets.collect::<Vec<_>>(), endless.collect()] {
         // This returns only because the proxy closes the connection.
         raw::exchange(portico.address, [&preface[..], &flood].concat()).await;
@@ -334,11 +427,17 @@ async fn a_cancelled_stream_frees_its_backend_before_or_after_the_head() {
         });
         let portico = in_front_of(backend.await, "").await;
         let (mut sender, connection) =
-            h2::client::handshake(tokio::net::TcpStream::connect(portico.address).await.unwrap()).await.unwrap();
+            h2::client::handshake(tokio::net::TcpStream::connect(portico.address).await.unwrap())
+                .await
+                .unwrap();
         tokio::spawn(connection);
         let (mut response, mut stream) = sender.send_request(get("/").body(()).unwrap(), true).unwrap();
         assert_eq!(soon(events.recv()).await, Some("asked"));
-        let _head = if reply.is_empty() { None } else { Some(soon(&mut response).await.unwrap()) };
+        let _head = if reply.is_empty() {
+            None
+        } else {
+            Some(soon(&mut response).await.unwrap())
+        };
         stream.send_reset(h2::Reason::CANCEL);
         assert_eq!(soon(events.recv()).await, Some("closed"));
     }
@@ -351,8 +450,11 @@ async fn a_reply_that_waits_for_window_keeps_its_connection_from_being_idle() {
     let portico = Portico::http(&[app(&[web.address]), idle]).await;
     let connect = async |window| {
         let stream = tokio::net::TcpStream::connect(portico.address).await.unwrap();
-        let (sender, connection) =
-            h2::client::Builder::new().initial_window_size(window).handshake::<_, Bytes>(stream).await.unwrap();
+        let (sender, connection) = h2::client::Builder::new()
+            .initial_window_size(window)
+            .handshake::<_, Bytes>(stream)
+            .await
+            .unwrap();
         (sender, tokio::spawn(connection))
     };
     let ask = async |sender: &mut h2::client::SendRequest<Bytes>| {

@@ -6,19 +6,34 @@ use crate::harness::Portico;
 
 #[tokio::test]
 async fn calls_are_matched_by_service_and_method() {
-    let all = [Backend::start("service").await, Backend::start("method").await, Backend::start("pattern").await];
-    let rule =
-        |method: &str, service| format!("{{name: {service}, matches: [{{method: {{{method}}}}}], {}}}", to(service));
+    let all = [
+        Backend::start("service").await,
+        Backend::start("method").await,
+        Backend::start("pattern").await,
+    ];
+    let rule = |method: &str, service| {
+        format!(
+            "{{name: {service}, matches: [{{method: {{{method}}}}}], {}}}",
+            to(service)
+        )
+    };
     let rules = [
         rule("service: test.Cart", "service"),
         rule("service: test.Cart, method: Add", "method"),
-        rule("type: RegularExpression, service: 'test[.]V[0-9]', method: 'Get.*'", "pattern"),
+        rule(
+            "type: RegularExpression, service: 'test[.]V[0-9]', method: 'Get.*'",
+            "pattern",
+        ),
         rule("service: test.Missing", "missing"),
         rule("service: test.Down", "down"),
     ];
     let (dead, _socket) = raw::refusing();
-    let services =
-        [("service", all[0].address), ("method", all[1].address), ("pattern", all[2].address), ("down", dead)];
+    let services = [
+        ("service", all[0].address),
+        ("method", all[1].address),
+        ("pattern", all[2].address),
+        ("down", dead),
+    ];
     let portico = Portico::http(&[
         route("GRPCRoute", "app", &format!("rules: [{}]", rules.join(", "))),
         services.map(|(name, address)| service(name, &[address])).concat(),
@@ -55,7 +70,10 @@ async fn a_client_sees_what_it_would_see_directly() {
         http_route("app", &format!("{{retry: {{codes: [503]}}, {mirrored}}}")),
     ] {
         let portico = Portico::http(&[app, services.clone()]).await;
-        let (mut direct, mut proxied) = (Client::connect(web.address).await, Client::connect(portico.address).await);
+        let (mut direct, mut proxied) = (
+            Client::connect(web.address).await,
+            Client::connect(portico.address).await,
+        );
         let large = "x".repeat(2 << 20);
         for (method, texts) in [
             ("Refuse", &["a"][..]),

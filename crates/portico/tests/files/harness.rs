@@ -57,23 +57,48 @@ impl Portico {
 
     pub async fn start_with(manifests: &[String], arguments: &[&str]) -> Self {
         let prepare = |folder: &Path, port: u16| {
-            fs::write(folder.join("all.yaml"), manifests.concat().replace("$PORT", &port.to_string())).unwrap();
-            [&["run", "."], arguments].concat().into_iter().map(String::from).collect()
+            fs::write(
+                folder.join("all.yaml"),
+                manifests.concat().replace("$PORT", &port.to_string()),
+            )
+            .unwrap();
+            [&["run", "."], arguments]
+                .concat()
+                .into_iter()
+                .map(String::from)
+                .collect()
         };
         Self::launch(prepare).await
     }
 
     /// `prepare` gets the working folder and a port, and returns the arguments.
     pub async fn launch(prepare: impl FnOnce(&Path, u16) -> Vec<String>) -> Self {
-        let (folder, [address, admin]) =
-            (tempfile::tempdir().unwrap(), [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port()))));
+        let (folder, [address, admin]) = (
+            tempfile::tempdir().unwrap(),
+            [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port()))),
+        );
         let mut command = Command::new(BINARY);
-        command.args(prepare(folder.path(), address.port())).arg(format!("--admin={admin}")).current_dir(&folder);
-        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        command
+            .args(prepare(folder.path(), address.port()))
+            .arg(format!("--admin={admin}"))
+            .current_dir(&folder);
+        let mut process = command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
         let (lines, output) = watch::channel(Vec::new());
         tokio::spawn(collect(process.stdout.take().unwrap(), lines.clone()));
         tokio::spawn(collect(process.stderr.take().unwrap(), lines));
-        let mut portico = Self { address, admin, folder, process, output, lines_read: 0 };
+        let mut portico = Self {
+            address,
+            admin,
+            folder,
+            process,
+            output,
+            lines_read: 0,
+        };
         portico.expect("Listening on").await;
         assert!(!portico.output().contains("error:"), "{}", portico.output());
         portico
@@ -96,9 +121,11 @@ impl Portico {
 
     async fn find(&mut self, text: &str, from: usize) -> usize {
         let position = |lines: &Vec<String>| lines[from..].iter().position(|line| line.contains(text));
-        let found =
-            tokio::time::timeout(portico_testkit::PATIENCE, self.output.wait_for(|lines| position(lines).is_some()))
-                .await;
+        let found = tokio::time::timeout(
+            portico_testkit::PATIENCE,
+            self.output.wait_for(|lines| position(lines).is_some()),
+        )
+        .await;
         let found = found.ok().and_then(|lines| position(&*lines.ok()?));
         from + found.unwrap_or_else(|| panic!("no {text:?} in:\n{}", self.output()))
     }
@@ -106,7 +133,11 @@ impl Portico {
     /// Replaces the file as an editor does.
     pub fn write(&self, manifests: &[String]) {
         let temporary = self.folder.path().join(".all.yaml.swp");
-        fs::write(&temporary, manifests.concat().replace("$PORT", &self.address.port().to_string())).unwrap();
+        fs::write(
+            &temporary,
+            manifests.concat().replace("$PORT", &self.address.port().to_string()),
+        )
+        .unwrap();
         fs::rename(temporary, self.folder.path().join("all.yaml")).unwrap();
     }
 
@@ -155,9 +186,19 @@ async fn collect(output: impl AsyncRead + Unpin, all: watch::Sender<Vec<String>>
 
 /// Runs a real client, such as curl. The test fails if it is not installed.
 pub async fn program(name: &str, arguments: &[&str]) -> (Option<i32>, String) {
-    let output = soon(Command::new(name).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output()).await;
+    let output = soon(
+        Command::new(name)
+            .args(arguments)
+            .stdin(Stdio::null())
+            .kill_on_drop(true)
+            .output(),
+    )
+    .await;
     let output = output.unwrap_or_else(|error| panic!("this test needs {name}: {error}"));
-    (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
+    (
+        output.status.code(),
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
+    )
 }
 
 /// The route `app`, which sends everything to the Service `web`.
@@ -196,9 +237,10 @@ pub async fn tally<const N: usize>(
     let mut counts = [0; N];
     for _ in 0..requests {
         let outcome = client.outcome(target).await;
-        counts
-            [outcomes.iter().position(|known| *known == outcome).unwrap_or_else(|| panic!("unexpected {outcome}"))] +=
-            1;
+        counts[outcomes
+            .iter()
+            .position(|known| *known == outcome)
+            .unwrap_or_else(|| panic!("unexpected {outcome}"))] += 1;
     }
     counts
 }
@@ -208,7 +250,10 @@ pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// Runs a command with a file for each set of manifests, in which `$PORT` is 8080.
 pub async fn on_files(command: &str, sets: &[&[String]], flags: &[&str]) -> (Option<i32>, String) {
     let files: Vec<_> = sets.iter().map(|_| tempfile::NamedTempFile::new().unwrap()).collect();
-    files.iter().zip(sets).for_each(|(file, set)| fs::write(file, set.concat().replace("$PORT", "8080")).unwrap());
+    files
+        .iter()
+        .zip(sets)
+        .for_each(|(file, set)| fs::write(file, set.concat().replace("$PORT", "8080")).unwrap());
     let paths: Vec<_> = files.iter().map(|file| file.path().to_str().unwrap()).collect();
     program(BINARY, &[&[command], &paths[..], flags].concat()).await
 }

@@ -38,10 +38,22 @@ async fn a_line_says_where_a_request_went_and_why_it_failed() {
     ])
     .await;
     let mut client = portico.client().await;
-    let reply = client.send(get("/a?token=hunter2").header("x-fail-first", 1).header("x-sleep", 20)).await;
+    let reply = client
+        .send(get("/a?token=hunter2").header("x-fail-first", 1).header("x-sleep", 20))
+        .await;
     let line = line_with(&mut portico, reply.header("x-request-id")).await;
-    let fields = ["route", "rule", "rule_name", "endpoint", "retries", "status", "path", "bytes_sent", "request_id"]
-        .map(|field| &line[field]);
+    let fields = [
+        "route",
+        "rule",
+        "rule_name",
+        "endpoint",
+        "retries",
+        "status",
+        "path",
+        "bytes_sent",
+        "request_id",
+    ]
+    .map(|field| &line[field]);
     assert_eq!(
         json!(fields),
         json!([
@@ -62,17 +74,33 @@ async fn a_line_says_where_a_request_went_and_why_it_failed() {
             && line["reason"].is_null()
     );
 
-    for (path, reason) in [("/none", "no_endpoints"), ("/other", "no_route"), ("/%zz", "invalid_path")] {
-        portico.client().await.send(get(path).header("x-request-id", reason)).await;
-        assert_eq!(line_with(&mut portico, &format!("\"request_id\":\"{reason}")).await["reason"], reason);
+    for (path, reason) in [
+        ("/none", "no_endpoints"),
+        ("/other", "no_route"),
+        ("/%zz", "invalid_path"),
+    ] {
+        portico
+            .client()
+            .await
+            .send(get(path).header("x-request-id", reason))
+            .await;
+        assert_eq!(
+            line_with(&mut portico, &format!("\"request_id\":\"{reason}")).await["reason"],
+            reason
+        );
     }
-    let (hits, leaving) =
-        (web.hits(), tokio::spawn(async move { client.send(get("/a/slow").header("x-sleep", 60_000)).await }));
+    let (hits, leaving) = (
+        web.hits(),
+        tokio::spawn(async move { client.send(get("/a/slow").header("x-sleep", 60_000)).await }),
+    );
     eventually(async || web.hits() > hits).await;
     leaving.abort();
     assert_eq!(line_with(&mut portico, "/a/slow").await["reason"], "client_left");
     raw::exchange(([127, 0, 0, 1], tcp).into(), "GET / HTTP/1.0\r\n\r\n").await;
-    assert_eq!(line_with(&mut portico, "TCPRoute").await["endpoint"], json!(web.address));
+    assert_eq!(
+        line_with(&mut portico, "TCPRoute").await["endpoint"],
+        json!(web.address)
+    );
     assert!(!portico.output().contains("hunter2"));
 }
 
@@ -87,7 +115,9 @@ async fn a_client_cannot_forge_a_field_or_a_line() {
     assert_eq!(line_with(&mut portico, "user_agent").await["user_agent"], agent);
     portico.edit_http(&[observing("accessLog: {format: Text}")]).await;
     raw::exchange(portico.address, &ask).await;
-    portico.expect(r#" user_agent="a\" status=200 \\ \u0009\u0085\u2028\ud83d\ude00""#).await;
+    portico
+        .expect(r#" user_agent="a\" status=200 \\ \u0009\u0085\u2028\ud83d\ude00""#)
+        .await;
     assert!(portico.output().is_ascii() && !portico.output().contains("two words"));
 }
 
@@ -100,14 +130,28 @@ async fn pipes_that_nobody_reads_stall_no_request() {
     )
     .unwrap();
     let mut command = Command::new(BINARY);
-    command.arg("run").arg(file.path()).args(["--threads=1", &format!("--admin=127.0.0.1:{admin}")]);
-    let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    soon(BufReader::new(process.stderr.as_mut().unwrap()).lines().next_line()).await.unwrap();
+    command
+        .arg("run")
+        .arg(file.path())
+        .args(["--threads=1", &format!("--admin=127.0.0.1:{admin}")]);
+    let mut process = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    soon(BufReader::new(process.stderr.as_mut().unwrap()).lines().next_line())
+        .await
+        .unwrap();
     let mut client = Client::http1(([127, 0, 0, 1], port).into()).await;
     for _ in 0..6000 {
         assert_eq!(client.outcome("/").await, "404");
     }
-    let metrics = Client::http1(([127, 0, 0, 1], admin).into()).await.send(get("/metrics")).await.body;
+    let metrics = Client::http1(([127, 0, 0, 1], admin).into())
+        .await
+        .send(get("/metrics"))
+        .await
+        .body;
     let dropped = str::from_utf8(&metrics)
         .unwrap()
         .lines()
@@ -121,9 +165,17 @@ async fn a_routes_series_outlive_an_edit_and_go_with_the_route() {
     let mut portico = Portico::http(&[app(&[web.address])]).await;
     let series = r#"route_responses_total{route_kind="HTTPRoute",route_namespace="default",route="app",class="2xx"}"#;
     portico.client().await.outcome("/").await;
-    portico.edit_http(&[app(&[web.address]).replace("rules: [{", "rules: [{name: main, ")]).await;
+    portico
+        .edit_http(&[app(&[web.address]).replace("rules: [{", "rules: [{name: main, ")])
+        .await;
     portico.client().await.send(get("/").header("x-sleep", 30)).await;
-    assert_eq!((portico.metric(series).await, portico.metric("response_seconds_count").await), (2, 2));
+    assert_eq!(
+        (
+            portico.metric(series).await,
+            portico.metric("response_seconds_count").await
+        ),
+        (2, 2)
+    );
     assert!(portico.metric("response_seconds_bucket{le=\"0.025\"}").await < 2);
     portico.edit_http(&[]).await;
     assert!(!portico.admin("/metrics").await.contains("route=\"app\""));
@@ -132,11 +184,28 @@ async fn a_routes_series_outlive_an_edit_and_go_with_the_route() {
 #[tokio::test]
 async fn a_collector_that_is_missing_or_down_costs_only_spans() {
     let (web, (refusing, _socket)) = (Backend::start("web").await, raw::refusing());
-    let mut portico =
-        Portico::http(&[app(&[web.address]), observing("tracing: {url: 'http://otel.default.svc:4318'}")]).await;
+    let mut portico = Portico::http(&[
+        app(&[web.address]),
+        observing("tracing: {url: 'http://otel.default.svc:4318'}"),
+    ])
+    .await;
     portico.has_said("spec.tracing.url").await;
-    assert!(!portico.client().await.send(get("/")).await.seen().headers.contains_key("traceparent"));
-    portico.edit_http(&[app(&[web.address]), observing(&format!("tracing: {{url: 'http://{refusing}'}}"))]).await;
+    assert!(
+        !portico
+            .client()
+            .await
+            .send(get("/"))
+            .await
+            .seen()
+            .headers
+            .contains_key("traceparent")
+    );
+    portico
+        .edit_http(&[
+            app(&[web.address]),
+            observing(&format!("tracing: {{url: 'http://{refusing}'}}")),
+        ])
+        .await;
     assert!(portico.client().await.send(get("/")).await.seen().headers["traceparent"].ends_with("-01"));
     eventually(async || portico.metric("spans_dropped_total").await == 1).await;
 }
@@ -146,16 +215,28 @@ async fn a_collector_that_is_missing_or_down_costs_only_spans() {
 async fn the_collectors_receiver_gets_the_sampled_spans() {
     let (web, address) = (Backend::start("web").await, format!("127.0.0.1:{}", free_port()));
     let mut command = Command::new(std::env::var("OTLP_RECEIVER").unwrap());
-    let mut receiver =
-        command.arg(&address).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let mut receiver = command
+        .arg(&address)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
     let mut lines = BufReader::new(receiver.stdout.take().unwrap()).lines();
     let mut next = async || soon(lines.next_line()).await.unwrap().unwrap();
     assert_eq!(next().await, "ready");
-    let with = |more: &str| [app(&[web.address]), observing(&format!("tracing: {{url: 'http://{address}', {more}}}"))];
+    let with = |more: &str| {
+        [
+            app(&[web.address]),
+            observing(&format!("tracing: {{url: 'http://{address}', {more}}}")),
+        ]
+    };
     let mut portico = Portico::http(&with("sampleOneIn: 1000000000")).await;
     let (mut client, trace, parent) = (portico.client().await, "a".repeat(32), "b".repeat(16));
     let from_caller = |flags: &str| {
-        get("/a?b").header("traceparent", format!("00-{trace}-{parent}-{flags}")).header("tracestate", "k=v")
+        get("/a?b")
+            .header("traceparent", format!("00-{trace}-{parent}-{flags}"))
+            .header("tracestate", "k=v")
     };
     for unsampled in [get("/"), from_caller("00")] {
         assert!(client.send(unsampled).await.seen().headers["traceparent"].ends_with("-00"));
@@ -174,7 +255,10 @@ async fn the_collectors_receiver_gets_the_sampled_spans() {
         &span["status"],
         &span["resource"]["service.name"],
     ];
-    assert_eq!(json!(fields), json!([trace, parent, "GET default/app", "Server", "Unset", "edge.default"]));
+    assert_eq!(
+        json!(fields),
+        json!([trace, parent, "GET default/app", "Server", "Unset", "edge.default"])
+    );
     assert!(
         span["millis"].as_u64() >= Some(20)
             && span["attributes"]["http.response.status_code"] == 200

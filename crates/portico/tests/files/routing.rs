@@ -17,7 +17,11 @@ fn rule(label: &str, matches: &str) -> String {
 
 async fn label(client: &mut Client, request: http::request::Builder) -> String {
     let reply = client.send(request).await;
-    if reply.status == 200 { reply.seen().headers["rule"].clone() } else { reply.outcome() }
+    if reply.status == 200 {
+        reply.seen().headers["rule"].clone()
+    } else {
+        reply.outcome()
+    }
 }
 
 #[tokio::test]
@@ -27,7 +31,10 @@ async fn the_more_specific_host_outranks_the_longer_path() {
         route(
             "HTTPRoute",
             name,
-            &format!("hostnames: [{host}], rules: [{}]", rule(name, &format!("{{path: {{value: {path}}}}}"))),
+            &format!(
+                "hostnames: [{host}], rules: [{}]",
+                rule(name, &format!("{{path: {{value: {path}}}}}"))
+            ),
         )
     };
     let portico = Portico::http(&[
@@ -58,7 +65,10 @@ async fn matches_rank_as_the_specification_says() {
         rule("prefix", "{path: {value: /a}}"),
         rule("longer", "{path: {value: /a/b/}}"),
         rule("query", "{path: {value: /a}, queryParams: [{name: q, value: 'x y'}]}"),
-        rule("header", "{path: {value: /a}, headers: [{name: X-V, type: RegularExpression, value: 'v[0-9]'}]}"),
+        rule(
+            "header",
+            "{path: {value: /a}, headers: [{name: X-V, type: RegularExpression, value: 'v[0-9]'}]}",
+        ),
         rule("method", "{path: {value: /a}, method: PUT}"),
         rule("pattern", "{path: {type: RegularExpression, value: '/a/b/[0-9]+'}}"),
         rule("exact", "{path: {type: Exact, value: /a/b/1}}"),
@@ -93,10 +103,18 @@ async fn matches_rank_as_the_specification_says() {
 #[tokio::test]
 async fn matching_and_forwarding_see_one_path() {
     let web = Backend::start("web").await;
-    let rules = [rule("open", "{path: {value: /open}}"), rule("private", "{path: {value: /private}}")];
+    let rules = [
+        rule("open", "{path: {value: /open}}"),
+        rule("private", "{path: {value: /private}}"),
+    ];
     let portico = Portico::http(&[http_route("app", &rules.join(", ")), service("web", &[web.address])]).await;
     let mut client = portico.client().await;
-    for same in ["/open/a%2Fb", "/open//a", "/open/a%252Fb", "/open/a?x=%2e%2E/../&&y=%zz"] {
+    for same in [
+        "/open/a%2Fb",
+        "/open//a",
+        "/open/a%252Fb",
+        "/open/a?x=%2e%2E/../&&y=%zz",
+    ] {
         assert_eq!(client.send(get(same)).await.seen().target, same);
     }
     for sly in ["/open/../private", "/open/%2e%2e/private", "/%70rivate"] {
@@ -111,7 +129,10 @@ async fn a_bad_pattern_drops_only_its_rule() {
     let web = Backend::start("web").await;
     let with = |pattern: &str| {
         let rules = [
-            rule("pattern", &format!("{{path: {{type: RegularExpression, value: '{pattern}'}}}}")),
+            rule(
+                "pattern",
+                &format!("{{path: {{type: RegularExpression, value: '{pattern}'}}}}"),
+            ),
             rule("fine", "{path: {value: /fine}}"),
         ];
         [
@@ -123,7 +144,9 @@ async fn a_bad_pattern_drops_only_its_rule() {
     let mut edited = Portico::http(&with("/v1")).await;
     edited.edit_http(&with("/v(1")).await;
     for mut portico in [edited, Portico::http(&with("((a{1000}){1000}){1000}")).await] {
-        portico.has_said("PartiallyInvalid=True UnsupportedValue: Dropped Rule").await;
+        portico
+            .has_said("PartiallyInvalid=True UnsupportedValue: Dropped Rule")
+            .await;
         let mut client = portico.client().await;
         for (target, expected) in [("/fine", "fine"), ("/other", "other"), ("/v1", "404")] {
             assert_eq!(label(&mut client, get(target)).await, expected);
@@ -147,7 +170,10 @@ async fn a_rule_with_a_broken_filter_fails_and_never_falls_through() {
     ] {
         let admin = http_route(
             "admin",
-            &format!("{{matches: [{{path: {{value: /admin}}}}], filters: [{filter}], {}}}", to("web")),
+            &format!(
+                "{{matches: [{{path: {{value: /admin}}}}], filters: [{filter}], {}}}",
+                to("web")
+            ),
         );
         let portico = Portico::http(&[
             admin,
@@ -157,7 +183,11 @@ async fn a_rule_with_a_broken_filter_fails_and_never_falls_through() {
         ])
         .await;
         let (mut client, before) = (portico.client().await, web.hits());
-        assert_eq!((&*client.outcome("/admin/users").await, web.hits()), ("500", before), "{filter}");
+        assert_eq!(
+            (&*client.outcome("/admin/users").await, web.hits()),
+            ("500", before),
+            "{filter}"
+        );
         assert_eq!(client.outcome("/").await, "web");
     }
 }
@@ -175,9 +205,13 @@ async fn a_missing_backend_keeps_its_share_and_fails_it() {
     let mut client = portico.client().await;
     assert_eq!(tally(&mut client, "/", 200, ["web"]).await, [200]);
     // The bounds are over six standard deviations from the mean.
-    portico.edit_http(&[split(80, 20), service("web", &[web.address])]).await;
+    portico
+        .edit_http(&[split(80, 20), service("web", &[web.address])])
+        .await;
     assert!((120..280).contains(&tally(&mut client, "/", 1000, ["500", "web"]).await[0]));
-    portico.edit_http(&[split(80, 20), service("web", &[web.address]), service("next", &[])]).await;
+    portico
+        .edit_http(&[split(80, 20), service("web", &[web.address]), service("next", &[])])
+        .await;
     assert!((120..280).contains(&tally(&mut client, "/", 1000, ["503", "web"]).await[0]));
 }
 
@@ -196,11 +230,19 @@ async fn a_host_reaches_only_the_routes_of_its_most_specific_listener() {
     };
     let listeners =
         "{name: any, protocol: HTTP, port: $PORT}, {name: shop, protocol: HTTP, port: $PORT, hostname: shop.test}";
-    let portico =
-        Portico::start(&[gateway(listeners, ""), on("any", "/"), on("shop", "/cart"), service("web", &[web.address])])
-            .await;
+    let portico = Portico::start(&[
+        gateway(listeners, ""),
+        on("any", "/"),
+        on("shop", "/cart"),
+        service("web", &[web.address]),
+    ])
+    .await;
     let mut client = portico.client().await;
-    for (target, expected) in [("shop.test/cart", "shop"), ("shop.test/", "404"), ("other.test/cart", "any")] {
+    for (target, expected) in [
+        ("shop.test/cart", "shop"),
+        ("shop.test/", "404"),
+        ("other.test/cart", "any"),
+    ] {
         assert_eq!(label(&mut client, get(target)).await, expected);
     }
 }

@@ -30,16 +30,31 @@ async fn start(rule: &str) -> Portico {
             let head = raw::read_head(&mut stream).await?;
             let mut words = head.split(['/', ' ']).skip(2);
             let (length, then) = (words.next()?.parse::<usize>().ok()?, words.next()?);
-            let promised = if matches!(then, "cut" | "hang") { 2 * length } else { length };
+            let promised = if matches!(then, "cut" | "hang") {
+                2 * length
+            } else {
+                length
+            };
             let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {promised}\r\n\r\n");
-            let extra = if then == "extra" { "HTTP/1.1 418 Extra\r\ncontent-length: 0\r\n\r\n" } else { "" };
-            stream.write_all(&[head.as_bytes(), &content(length), extra.as_bytes()].concat()).await.ok()?;
+            let extra = if then == "extra" {
+                "HTTP/1.1 418 Extra\r\ncontent-length: 0\r\n\r\n"
+            } else {
+                ""
+            };
+            stream
+                .write_all(&[head.as_bytes(), &content(length), extra.as_bytes()].concat())
+                .await
+                .ok()?;
             if then == "cut" {
                 return Some(());
             }
         }
     });
-    Portico::http(&[http_route("app", &format!("{{{rule}{}}}", to("web"))), service("web", &[backend.await])]).await
+    Portico::http(&[
+        http_route("app", &format!("{{{rule}{}}}", to("web"))),
+        service("web", &[backend.await]),
+    ])
+    .await
 }
 
 /// The client's buffer is small, so that it soon holds the proxy up.
@@ -47,7 +62,9 @@ async fn ask(address: SocketAddr, targets: &[(usize, &str)]) -> TcpStream {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_recv_buffer_size(128 << 10).unwrap();
     let mut stream = socket.connect(address).await.unwrap();
-    let requests = targets.iter().map(|(length, then)| format!("GET /{length}/{then} HTTP/1.1\r\nhost: a\r\n\r\n"));
+    let requests = targets
+        .iter()
+        .map(|(length, then)| format!("GET /{length}/{then} HTTP/1.1\r\nhost: a\r\n\r\n"));
     stream.write_all(requests.collect::<String>().as_bytes()).await.unwrap();
     stream
 }
@@ -62,7 +79,9 @@ async fn expect_reply(stream: &mut TcpStream, length: usize) {
 fn pipe_ends(portico: &Portico) -> usize {
     let files = std::fs::read_dir(format!("/proc/{}/fd", portico.process.id().unwrap())).unwrap();
     let targets = files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok());
-    targets.filter(|target| target.to_string_lossy().starts_with("pipe:")).count()
+    targets
+        .filter(|target| target.to_string_lossy().starts_with("pipe:"))
+        .count()
 }
 
 #[tokio::test]

@@ -58,8 +58,15 @@ async fn streams_whose_receivers_lag_keep_their_own_bytes_in_order() {
         tokio::io::copy(&mut from, &mut to).await.map(drop)
     });
     let portico = Portico::start(&[
-        gateway("{name: tls, protocol: TLS, port: $PORT, tls: {mode: Terminate, certificateRefs: [{name: tls}]}}", ""),
-        route("TLSRoute", "app", &format!("hostnames: [any.test], rules: [{{{}}}]", to("echo"))),
+        gateway(
+            "{name: tls, protocol: TLS, port: $PORT, tls: {mode: Terminate, certificateRefs: [{name: tls}]}}",
+            "",
+        ),
+        route(
+            "TLSRoute",
+            "app",
+            &format!("hostnames: [any.test], rules: [{{{}}}]", to("echo")),
+        ),
         secret("tls", &ca.issue(&["any.test"])),
         service("echo", &[echo.await]),
     ])
@@ -70,8 +77,9 @@ async fn streams_whose_receivers_lag_keep_their_own_bytes_in_order() {
         let mut stream = client::tls(portico.address, "any.test", ca.client(None)).await.unwrap();
         // Nothing is read until no more can be written, so the buffers on the way fill.
         let mut rest = &sent[..];
-        while let Some(count) =
-            tokio::task::unconstrained(stream.write(rest)).now_or_never().filter(|_| !rest.is_empty())
+        while let Some(count) = tokio::task::unconstrained(stream.write(rest))
+            .now_or_never()
+            .filter(|_| !rest.is_empty())
         {
             rest = &rest[count.unwrap()..];
         }
@@ -80,7 +88,10 @@ async fn streams_whose_receivers_lag_keep_their_own_bytes_in_order() {
         tokio::try_join!(finish, from.read_to_end(&mut received)).unwrap();
         received == sent
     };
-    assert_eq!(soon(async { tokio::join!(converse(1), converse(2), converse(3)) }).await, (true, true, true));
+    assert_eq!(
+        soon(async { tokio::join!(converse(1), converse(2), converse(3)) }).await,
+        (true, true, true)
+    );
 }
 
 /// Answers every DNS query with one address.
@@ -109,13 +120,20 @@ async fn a_udp_session_keeps_its_endpoint_until_that_leaves() {
     let servers = [name_server([192, 0, 2, 0]).await, name_server([192, 0, 2, 1]).await];
     let with = |endpoints| {
         let app = route("UDPRoute", "dns", &format!("rules: [{{{}}}]", to("dns")));
-        [gateway("{name: dns, protocol: UDP, port: $PORT}", ""), app, service_with("dns", "protocol: UDP", endpoints)]
+        [
+            gateway("{name: dns, protocol: UDP, port: $PORT}", ""),
+            app,
+            service_with("dns", "protocol: UDP", endpoints),
+        ]
     };
     let mut portico = Portico::start(&with(&servers)).await;
     let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     socket.connect(portico.address).await.unwrap();
     let resolve = async |id: u8| {
-        socket.send(&[&[0, id][..], b"\x01\0\0\x01\0\0\0\0\0\0\x04shop\x04test\0\0\x01\0\x01"].concat()).await.unwrap();
+        socket
+            .send(&[&[0, id][..], b"\x01\0\0\x01\0\0\0\0\0\0\x04shop\x04test\0\0\x01\0\x01"].concat())
+            .await
+            .unwrap();
         let mut answer = [0; 512];
         let length = soon(socket.recv(&mut answer)).await.unwrap();
         assert_eq!(answer[1], id);
@@ -133,12 +151,20 @@ async fn a_udp_session_keeps_its_endpoint_until_that_leaves() {
 async fn https_passthrough_and_termination_share_a_port() {
     let ca = Ca::new("test");
     let (own, front) = (ca.issue(&["pass.test"]), ca.issue(&["web.test", "end.test"]));
-    let (secure, web) = (Backend::start_tls("secure", own.server(None)).await, Backend::start("web").await);
+    let (secure, web) = (
+        Backend::start_tls("secure", own.server(None)).await,
+        Backend::start("web").await,
+    );
     let listeners = "{name: web, protocol: HTTPS, port: $PORT, hostname: web.test, tls: {certificateRefs: [{name: front}]}},
         {name: end, protocol: TLS, port: $PORT, hostname: end.test, tls: {mode: Terminate, certificateRefs: [{name: front}]}},
         {name: pass, protocol: TLS, port: $PORT, hostname: pass.test, tls: {mode: Passthrough}}";
-    let by_name =
-        |name, service| route("TLSRoute", name, &format!("hostnames: [{name}.test], rules: [{{{}}}]", to(service)));
+    let by_name = |name, service| {
+        route(
+            "TLSRoute",
+            name,
+            &format!("hostnames: [{name}.test], rules: [{{{}}}]", to(service)),
+        )
+    };
     let portico = Portico::start(&[
         gateway(listeners, ""),
         http_route("web", &format!("{{{}}}", to("web"))),
@@ -161,18 +187,30 @@ async fn https_passthrough_and_termination_share_a_port() {
         tokio::io::copy_bidirectional(&mut client, &mut proxy).await
     });
     let splitter = splitter.await;
-    for (host, pair, backend, is_http_aware) in
-        [("web.test", &front, "web", true), ("end.test", &front, "web", false), ("pass.test", &own, "secure", false)]
-    {
+    for (host, pair, backend, is_http_aware) in [
+        ("web.test", &front, "web", true),
+        ("end.test", &front, "web", false),
+        ("pass.test", &own, "secure", false),
+    ] {
         let mut client = Client::https(splitter, host, ca.client(None), false).await.unwrap();
         let seen = client.send(client::get(&format!("{host}/"))).await.seen();
         assert_eq!(
-            (client.certificate, &*seen.backend, seen.headers.contains_key("x-forwarded-for")),
+            (
+                client.certificate,
+                &*seen.backend,
+                seen.headers.contains_key("x-forwarded-for")
+            ),
             (Some(pair.der()), backend, is_http_aware)
         );
     }
-    assert!(client::tls(portico.address, "other.test", ca.client(None)).await.is_err());
-    let mut client = Client::https(portico.address, "web.test", ca.client(None), true).await.unwrap();
+    assert!(
+        client::tls(portico.address, "other.test", ca.client(None))
+            .await
+            .is_err()
+    );
+    let mut client = Client::https(portico.address, "web.test", ca.client(None), true)
+        .await
+        .unwrap();
     assert_eq!(client.outcome("pass.test/").await, "421");
 }
 
@@ -183,11 +221,17 @@ async fn long_udp_sessions_are_bounded_and_expire() {
     let backend = service_with("dns", "protocol: UDP", &[name_server([192, 0, 2, 1]).await]);
     let portico = Portico::start(&[gateway("{name: dns, protocol: UDP, port: $PORT}", ""), app, backend]).await;
     // Each session has a socket.
-    let open_files = || std::fs::read_dir(format!("/proc/{}/fd", portico.process.id().unwrap())).unwrap().count();
+    let open_files = || {
+        std::fs::read_dir(format!("/proc/{}/fd", portico.process.id().unwrap()))
+            .unwrap()
+            .count()
+    };
     let at_rest = open_files();
     for client in 0..5000_u16 {
         let [high, low] = client.to_be_bytes();
-        let socket = UdpSocket::bind((std::net::Ipv4Addr::new(127, 1, high, low), 0)).await.unwrap();
+        let socket = UdpSocket::bind((std::net::Ipv4Addr::new(127, 1, high, low), 0))
+            .await
+            .unwrap();
         socket.send_to(&[0; 20], portico.address).await.unwrap();
         soon(socket.recv(&mut [0; 512])).await.unwrap();
     }

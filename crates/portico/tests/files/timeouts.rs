@@ -19,8 +19,11 @@ use crate::harness::{HTTP, Portico, free_port};
 
 async fn plain() -> (Backend, Portico) {
     let web = Backend::start("web").await;
-    let portico =
-        Portico::http(&[http_route("app", &format!("{{{}}}", to("web"))), service("web", &[web.address])]).await;
+    let portico = Portico::http(&[
+        http_route("app", &format!("{{{}}}", to("web"))),
+        service("web", &[web.address]),
+    ])
+    .await;
     (web, portico)
 }
 
@@ -48,14 +51,19 @@ async fn silent_junk_and_trickling_clients_are_dropped() {
         futures::future::join_all(starts.map(|(address, bytes)| raw::exchange(address, bytes))),
         portico_testkit::soon(trickle)
     );
-    assert_eq!((answers.concat(), portico.metric("handshakes_failed_total").await), (String::new(), 3));
+    assert_eq!(
+        (answers.concat(), portico.metric("handshakes_failed_total").await),
+        (String::new(), 3)
+    );
 }
 
 #[tokio::test]
 async fn the_connect_timeout_covers_tls_and_http2_and_later_requests_work() {
     let ca = Ca::new("backends");
-    let (plain, secure) =
-        (Backend::start("h2").await, Backend::start_tls("tls", ca.issue(&["web.test"]).server(None)).await);
+    let (plain, secure) = (
+        Backend::start("h2").await,
+        Backend::start_tls("tls", ca.issue(&["web.test"]).server(None)).await,
+    );
     let silent_once = |real| {
         raw::serve(move |mut stream, earlier| async move {
             if earlier == 0 {
@@ -67,7 +75,11 @@ async fn the_connect_timeout_covers_tls_and_http2_and_later_requests_work() {
     let rules = ["h2", "tls"].map(|name| format!("{{matches: [{{path: {{value: /{name}}}}}], {}}}", to(name)));
     let portico = Portico::http(&[
         http_route("app", &rules.join(", ")),
-        service_with("h2", "appProtocol: kubernetes.io/h2c", &[silent_once(plain.address).await]),
+        service_with(
+            "h2",
+            "appProtocol: kubernetes.io/h2c",
+            &[silent_once(plain.address).await],
+        ),
         service("tls", &[silent_once(secure.address).await]),
         crate::tls::tls_policy("tls", "hostname: web.test"),
         ca_bundle("ca", &ca.pem()),
@@ -89,11 +101,16 @@ async fn long_a_response_may_stream_for_longer_than_any_idle_timeout() {
     let (_web, portico) = plain().await;
     let stream = async |is_http2| {
         let mut client = Client::connect(portico.address, is_http2).await.unwrap();
-        Reply::read(client.start(get("/").header("x-ticks", 80), Body::empty()).await.unwrap())
-            .await
-            .unwrap()
-            .body
-            .len()
+        Reply::read(
+            client
+                .start(get("/").header("x-ticks", 80), Body::empty())
+                .await
+                .unwrap(),
+        )
+        .await
+        .unwrap()
+        .body
+        .len()
     };
     assert_eq!(tokio::join!(stream(false), stream(true)), (400, 400));
 }
@@ -105,7 +122,10 @@ async fn long_idle_and_stalled_clients_are_dropped() {
     let until_closed = async |bytes: &[u8]| {
         let (mut stream, mut received) = (TcpStream::connect(portico.address).await.unwrap(), Vec::new());
         stream.write_all(bytes).await.unwrap();
-        timeout(Duration::from_secs(120), stream.read_to_end(&mut received)).await.unwrap().unwrap();
+        timeout(Duration::from_secs(120), stream.read_to_end(&mut received))
+            .await
+            .unwrap()
+            .unwrap();
         String::from_utf8_lossy(&received).into_owned()
     };
     let (idle, stalled, _) = tokio::join!(
@@ -113,5 +133,8 @@ async fn long_idle_and_stalled_clients_are_dropped() {
         until_closed(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf"),
         until_closed(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"),
     );
-    assert!(idle.starts_with("HTTP/1.1 200") && stalled.starts_with("HTTP/1.1 408"), "{idle} {stalled}");
+    assert!(
+        idle.starts_with("HTTP/1.1 200") && stalled.starts_with("HTTP/1.1 408"),
+        "{idle} {stalled}"
+    );
 }

@@ -36,8 +36,13 @@ fn app(web: &Backend) -> String {
 
 /// The outcome of one request on a new connection.
 async fn visit(portico: &Portico, host: &str, config: ClientConfig) -> String {
-    let Ok(mut client) = Client::https(portico.address, host, config, false).await else { return "refused".into() };
-    client.try_send(get(&format!("{host}/")), Body::empty()).await.map_or("refused".into(), |reply| reply.outcome())
+    let Ok(mut client) = Client::https(portico.address, host, config, false).await else {
+        return "refused".into();
+    };
+    client
+        .try_send(get(&format!("{host}/")), Body::empty())
+        .await
+        .map_or("refused".into(), |reply| reply.outcome())
 }
 
 #[tokio::test]
@@ -45,33 +50,64 @@ async fn a_broken_secret_closes_only_its_listener() {
     let (ca, web) = (Ca::new("test"), Backend::start("web").await);
     let listeners = [https("a", &["a"]), https("b", &["b"]), https("wild", &["wild"])].join(", ");
     let [a, b, wild] = ["a.test", "b.test", "*.test"].map(|name| ca.issue(&[name]));
-    let with = |a: &Pair, b: String| [gateway(&listeners, ""), app(&web), secret("a", a), b, secret("wild", &wild)];
+    let with = |a: &Pair, b: String| {
+        [
+            gateway(&listeners, ""),
+            app(&web),
+            secret("a", a),
+            b,
+            secret("wild", &wild),
+        ]
+    };
     let mut portico = Portico::start(&with(&a, secret("b", &b))).await;
-    let mut established = Client::https(portico.address, "a.test", ca.client(None), true).await.unwrap();
+    let mut established = Client::https(portico.address, "a.test", ca.client(None), true)
+        .await
+        .unwrap();
     for (broken, cause) in [
         (String::new(), "does not exist"),
-        (secret("b", &Pair { certificate: "junk".into(), ..b.clone() }), "holds no PEM certificate"),
-        (secret("b", &Pair { key: a.key.clone(), ..b.clone() }), "does not belong"),
+        (
+            secret(
+                "b",
+                &Pair {
+                    certificate: "junk".into(),
+                    ..b.clone()
+                },
+            ),
+            "holds no PEM certificate",
+        ),
+        (
+            secret(
+                "b",
+                &Pair {
+                    key: a.key.clone(),
+                    ..b.clone()
+                },
+            ),
+            "does not belong",
+        ),
     ] {
         let rotated = ca.issue(&["a.test"]);
         portico.edit(&with(&rotated, broken)).await;
         assert!(
-            portico
-                .output()
-                .lines()
-                .any(|line| line.contains("listener b: ResolvedRefs=False InvalidCertificateRef")
-                    && line.contains(cause))
+            portico.output().lines().any(
+                |line| line.contains("listener b: ResolvedRefs=False InvalidCertificateRef") && line.contains(cause)
+            )
         );
         assert_eq!(visit(&portico, "b.test", ca.client(None)).await, "refused");
         assert_eq!(
-            Client::https(portico.address, "a.test", ca.client(None), false).await.unwrap().certificate,
+            Client::https(portico.address, "a.test", ca.client(None), false)
+                .await
+                .unwrap()
+                .certificate,
             Some(rotated.der())
         );
         assert_eq!(established.outcome("a.test/").await, "web");
     }
     assert!(!portico.output().contains("listener a:") && !portico.output().contains("listener wild:"));
 
-    portico.edit(&with(&a, secret("b", &ca.issue_until(&["b.test"], 2001)))).await;
+    portico
+        .edit(&with(&a, secret("b", &ca.issue_until(&["b.test"], 2001))))
+        .await;
     portico.has_said("expired").await;
     let port = portico.address.port();
     let (_, page) = program(
@@ -105,11 +141,16 @@ async fn a_connection_serves_only_the_hosts_of_its_listener() {
     ])
     .await;
     for (host, pair) in [("x.test", first), ("y.test", second)] {
-        let mut client = Client::https(portico.address, host, ca.client(None), true).await.unwrap();
+        let mut client = Client::https(portico.address, host, ca.client(None), true)
+            .await
+            .unwrap();
         assert_eq!(client.certificate, Some(pair.der()));
-        for (target, expected) in
-            [("z.test/", "web"), ("own.test/", "421"), ("elsewhere.example/", "404"), ("x.test/", "web")]
-        {
+        for (target, expected) in [
+            ("z.test/", "web"),
+            ("own.test/", "421"),
+            ("elsewhere.example/", "404"),
+            ("x.test/", "web"),
+        ] {
             assert_eq!(client.outcome(target).await, expected);
         }
     }
@@ -120,12 +161,22 @@ async fn keys_load_in_the_forms_that_openssl_writes() {
     let (web, folder) = (Backend::start("web").await, tempfile::tempdir().unwrap());
     let script = "cd \"$0\" && eval \"$1\" >key && openssl req -new -key key -subj /CN=a.test | openssl x509 -req -signkey key $2 >crt";
     for (generate, options) in [
-        ("openssl genrsa 2048 | (openssl rsa -traditional || openssl genrsa 2048)", "-text"),
-        ("openssl ecparam -name prime256v1 -genkey", "-trustout -addtrust serverAuth"),
+        (
+            "openssl genrsa 2048 | (openssl rsa -traditional || openssl genrsa 2048)",
+            "-text",
+        ),
+        (
+            "openssl ecparam -name prime256v1 -genkey",
+            "-trustout -addtrust serverAuth",
+        ),
         ("openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384", ""),
         ("openssl genpkey -algorithm ed25519", ""),
     ] {
-        let (code, output) = program("sh", &["-c", script, folder.path().to_str().unwrap(), generate, options]).await;
+        let (code, output) = program(
+            "sh",
+            &["-c", script, folder.path().to_str().unwrap(), generate, options],
+        )
+        .await;
         assert_eq!(code, Some(0), "{output}");
         let [certificate, key] = ["crt", "key"].map(|name| std::fs::read_to_string(folder.path().join(name)).unwrap());
         // Both entries hold everything, with Windows line endings, and the issuer comes first.
@@ -133,7 +184,13 @@ async fn keys_load_in_the_forms_that_openssl_writes() {
         let portico = Portico::start(&[
             gateway(&https("a", &["a"]), ""),
             app(&web),
-            secret("a", &Pair { certificate: both.clone(), key: both }),
+            secret(
+                "a",
+                &Pair {
+                    certificate: both.clone(),
+                    key: both,
+                },
+            ),
         ])
         .await;
         let port = portico.address.port();
@@ -149,16 +206,27 @@ async fn keys_load_in_the_forms_that_openssl_writes() {
             ],
         )
         .await;
-        assert!(page.contains("\"backend\":\"web\""), "{generate}: {page} {}", portico.output());
+        assert!(
+            page.contains("\"backend\":\"web\""),
+            "{generate}: {page} {}",
+            portico.output()
+        );
     }
 }
 
 #[tokio::test]
 async fn client_validation_holds_for_old_connections_and_resumed_sessions() {
-    let (ca, clients, strangers, web) =
-        (Ca::new("test"), Ca::new("clients"), Ca::new("strangers"), Backend::start("web").await);
-    let (member, stranger, server) =
-        (clients.issue(&["member"]), strangers.issue(&["stranger"]), secret("a", &ca.issue(&["a.test"])));
+    let (ca, clients, strangers, web) = (
+        Ca::new("test"),
+        Ca::new("clients"),
+        Ca::new("strangers"),
+        Backend::start("web").await,
+    );
+    let (member, stranger, server) = (
+        clients.issue(&["member"]),
+        strangers.issue(&["stranger"]),
+        secret("a", &ca.issue(&["a.test"])),
+    );
     let with = |mode: &str, trusted: String| {
         let validation = format!(
             "tls: {{frontend: {{default: {{validation: {{mode: {mode}, caCertificateRefs: [{{group: '', kind: ConfigMap, name: ca}}]}}}}}}}}"
@@ -173,7 +241,9 @@ async fn client_validation_holds_for_old_connections_and_resumed_sessions() {
     let mut portico = Portico::start(&with("", String::new())).await;
     // Clones of a config share its session tickets.
     let (anonymous, known) = (ca.client(None), ca.client(Some(&member)));
-    let mut early = Client::https(portico.address, "a.test", anonymous.clone(), true).await.unwrap();
+    let mut early = Client::https(portico.address, "a.test", anonymous.clone(), true)
+        .await
+        .unwrap();
     assert_eq!(early.outcome("a.test/").await, "web");
 
     portico.edit(&with("AllowValidOnly", clients.pem())).await;
@@ -185,17 +255,28 @@ async fn client_validation_holds_for_old_connections_and_resumed_sessions() {
         ],
         ["refused"; 2]
     );
-    let mut established = Client::https(portico.address, "a.test", known.clone(), true).await.unwrap();
+    let mut established = Client::https(portico.address, "a.test", known.clone(), true)
+        .await
+        .unwrap();
     assert!(
-        established.send(get("a.test/").header("client-cert", "forged")).await.seen().headers["client-cert"]
+        established
+            .send(get("a.test/").header("client-cert", "forged"))
+            .await
+            .seen()
+            .headers["client-cert"]
             .starts_with(":MII")
     );
 
-    portico.edit(&with("AllowValidOnly", clients.pem() + &strangers.pem())).await;
+    portico
+        .edit(&with("AllowValidOnly", clients.pem() + &strangers.pem()))
+        .await;
     assert_eq!(established.outcome("a.test/").await, "web");
     portico.edit(&with("AllowValidOnly", strangers.pem())).await;
     assert_eq!(
-        [established.outcome("a.test/").await, visit(&portico, "a.test", known.clone()).await],
+        [
+            established.outcome("a.test/").await,
+            visit(&portico, "a.test", known.clone()).await
+        ],
         ["421", "refused"]
     );
 
@@ -211,11 +292,24 @@ async fn client_validation_holds_for_old_connections_and_resumed_sessions() {
 #[tokio::test]
 async fn backend_tls_is_verified_and_never_falls_back_to_cleartext() {
     let (ca, clients) = (Ca::new("backends"), Ca::new("clients"));
-    let web = Backend::start_tls("web", ca.issue(&["web.test", "spiffe://test/web"]).server(Some(&clients))).await;
-    let (plain, identity) = (Backend::start("plain").await, secret("me", &clients.issue(&["gateway"])));
+    let web = Backend::start_tls(
+        "web",
+        ca.issue(&["web.test", "spiffe://test/web"]).server(Some(&clients)),
+    )
+    .await;
+    let (plain, identity) = (
+        Backend::start("plain").await,
+        secret("me", &clients.issue(&["gateway"])),
+    );
     let with = |backend: &Backend, fields: &str, trusted: String, identity: &str| {
         let edge = gateway(HTTP, "tls: {backend: {clientCertificateRef: {name: me}}}");
-        [edge, app(backend), tls_policy("web", fields), ca_bundle("ca", &trusted), identity.to_owned()]
+        [
+            edge,
+            app(backend),
+            tls_policy("web", fields),
+            ca_bundle("ca", &trusted),
+            identity.to_owned(),
+        ]
     };
     let mut portico = Portico::start(&with(&web, "hostname: web.test", ca.pem(), &identity)).await;
     let mut client = portico.client().await;
@@ -223,9 +317,27 @@ async fn backend_tls_is_verified_and_never_falls_back_to_cleartext() {
     let named = |name| format!("hostname: other.test, subjectAltNames: [{{{name}}}]");
     for (backend, fields, trusted, identity, expected) in [
         (&web, "hostname: other.test".into(), ca.pem(), &*identity, "502"),
-        (&web, named("type: URI, uri: 'spiffe://test/web'"), ca.pem(), &identity, "web"),
-        (&web, named("type: URI, uri: 'spiffe://test/db'"), ca.pem(), &identity, "502"),
-        (&web, named("type: Hostname, hostname: web.test"), ca.pem(), &identity, "web"),
+        (
+            &web,
+            named("type: URI, uri: 'spiffe://test/web'"),
+            ca.pem(),
+            &identity,
+            "web",
+        ),
+        (
+            &web,
+            named("type: URI, uri: 'spiffe://test/db'"),
+            ca.pem(),
+            &identity,
+            "502",
+        ),
+        (
+            &web,
+            named("type: Hostname, hostname: web.test"),
+            ca.pem(),
+            &identity,
+            "web",
+        ),
         (&web, "hostname: web.test".into(), clients.pem(), &identity, "502"),
         (&web, "hostname: web.test".into(), ca.pem(), "", "500"),
         (&plain, "hostname: web.test".into(), ca.pem(), &identity, "502"),

@@ -15,7 +15,11 @@ fn shop() -> Vec<String> {
     );
     vec![
         gateway(HTTP, ""),
-        route("HTTPRoute", "shop", &format!("hostnames: [shop.test], rules: [{rules}]")),
+        route(
+            "HTTPRoute",
+            "shop",
+            &format!("hostnames: [shop.test], rules: [{rules}]"),
+        ),
         http_route("rest", &format!("{{{}}}", to("web"))),
         policy(
             "FilterPolicy",
@@ -29,8 +33,12 @@ fn shop() -> Vec<String> {
 }
 
 async fn explain(manifests: &[String], flags: &str) -> Value {
-    let (code, output) =
-        on_files("explain", &[manifests], &format!("-o json {flags}").split(' ').collect::<Vec<_>>()).await;
+    let (code, output) = on_files(
+        "explain",
+        &[manifests],
+        &format!("-o json {flags}").split(' ').collect::<Vec<_>>(),
+    )
+    .await;
     assert_eq!(code, Some(0), "{output}");
     serde_json::from_str(&output).unwrap()
 }
@@ -38,9 +46,13 @@ async fn explain(manifests: &[String], flags: &str) -> Value {
 #[tokio::test]
 async fn explain_shows_the_winner_its_rivals_and_what_the_backend_gets() {
     insta::assert_snapshot!(
-        on_files("explain", &[&shop()], &["--url=http://shop.test:8080/api/cart?a=1", "-X", "POST", "-H", "x-v: a"])
-            .await
-            .1
+        on_files(
+            "explain",
+            &[&shop()],
+            &["--url=http://shop.test:8080/api/cart?a=1", "-X", "POST", "-H", "x-v: a"]
+        )
+        .await
+        .1
     );
     let backend = |name, weight| json!({"name": name, "namespace": "default", "port": 80, "weight": weight});
     assert_eq!(
@@ -51,10 +63,22 @@ async fn explain_shows_the_winner_its_rivals_and_what_the_backend_gets() {
         explain(&shop(), "--url http://shop.test:8080/api --client 192.0.2.1").await["outcomes"][0]["reason"],
         "address_denied"
     );
-    for url in ["http://other.test:8080/", "http://shop.test/api", "https://shop.test:8080/api"] {
-        assert_eq!(explain(&shop()[..2], &format!("--url {url}")).await["backends"], json!([]), "{url}");
+    for url in [
+        "http://other.test:8080/",
+        "http://shop.test/api",
+        "https://shop.test:8080/api",
+    ] {
+        assert_eq!(
+            explain(&shop()[..2], &format!("--url {url}")).await["backends"],
+            json!([]),
+            "{url}"
+        );
     }
-    for flags in [&["--url=shop.test"][..], &["--url=http://a:99999/"], &["--url=http://a/", "--gateway=none"]] {
+    for flags in [
+        &["--url=shop.test"][..],
+        &["--url=http://a:99999/"],
+        &["--url=http://a/", "--gateway=none"],
+    ] {
         assert_eq!(on_files("explain", &[&shop()], flags).await.0, Some(2), "{flags:?}");
     }
 }
@@ -67,7 +91,11 @@ async fn explain_follows_streams_and_mesh_routes() {
             "{name: tls, protocol: TLS, port: 443, tls: {mode: Passthrough}}, {name: dns, protocol: UDP, port: 53}",
             "",
         ),
-        route("TLSRoute", "db", &format!("hostnames: [db.test], rules: [{}]", rules("db"))),
+        route(
+            "TLSRoute",
+            "db",
+            &format!("hostnames: [db.test], rules: [{}]", rules("db")),
+        ),
         route("UDPRoute", "dns", &format!("rules: [{}]", rules("dns"))),
         mesh_route("HTTPRoute", "all", "web", &rules("next")),
         mesh_route("HTTPRoute", "team/own", "web, namespace: default", &rules("mine")),
@@ -79,7 +107,10 @@ async fn explain_follows_streams_and_mesh_routes() {
         ("http://web.default.svc.cluster.local/", "next"),
         ("http://web.default.svc/ --from team", "mine"),
     ] {
-        assert_eq!(explain(&manifests, &format!("--url {flags}")).await["backends"][0]["name"], backend);
+        assert_eq!(
+            explain(&manifests, &format!("--url {flags}")).await["backends"][0]["name"],
+            backend
+        );
     }
 }
 
@@ -88,7 +119,9 @@ async fn diff_gives_an_example_of_each_change() {
     let edited: Vec<_> = shop()
         .iter()
         .map(|manifest| {
-            manifest.replace("value: b", "value: 'b|c', type: RegularExpression").replace("name: gone", "name: web")
+            manifest
+                .replace("value: b", "value: 'b|c', type: RegularExpression")
+                .replace("name: gone", "name: web")
         })
         .collect();
     let (code, output) = on_files("diff", &[&shop(), &edited], &[]).await;
@@ -98,7 +131,10 @@ async fn diff_gives_an_example_of_each_change() {
     let renamed: Vec<_> = shop()
         .iter()
         .map(|manifest| {
-            manifest.replace("rest", "other").replace("weight: 9", "weight: 90").replace("weight: 1}", "weight: 10}")
+            manifest
+                .replace("rest", "other")
+                .replace("weight: 9", "weight: 90")
+                .replace("weight: 1}", "weight: 10}")
         })
         .collect();
     assert_eq!(
@@ -146,9 +182,15 @@ async fn check_warns_of_rules_that_can_never_match() {
         &[],
     )
     .await;
-    let warned: Vec<_> =
-        output.lines().filter_map(|line| line.split_once(": can never match")?.0.rsplit(' ').next()).collect();
-    assert_eq!((code, warned), (Some(0), vec!["spec.rules[1]", "spec.rules[4]", "spec.rules[6]"]), "{output}");
+    let warned: Vec<_> = output
+        .lines()
+        .filter_map(|line| line.split_once(": can never match")?.0.rsplit(' ').next())
+        .collect();
+    assert_eq!(
+        (code, warned),
+        (Some(0), vec!["spec.rules[1]", "spec.rules[4]", "spec.rules[6]"]),
+        "{output}"
+    );
 }
 
 #[tokio::test]
@@ -160,11 +202,19 @@ async fn diff_sees_the_servers_on_the_way_and_prints_no_secret() {
             http_route("app", &format!("{{{mirror}, {}}}", to("web"))),
             service("copy", &[endpoint.parse().unwrap()]),
             opaque("users", &format!("a:$apr1$saltsalt${}", hash.repeat(22))),
-            policy("FilterPolicy", "login", "HTTPRoute/app", "basicAuth: {secretRef: {name: users}}"),
+            policy(
+                "FilterPolicy",
+                "login",
+                "HTTPRoute/app",
+                "basicAuth: {secretRef: {name: users}}",
+            ),
         ]
     };
     let (code, output) = on_files("diff", &[&with("10.0.0.1:80", "."), &with("10.0.0.2:80", "/")], &[]).await;
-    assert!(code == Some(1) && output.contains(r#"endpoints: "10.0.0.1:80" -> "10.0.0.2:80""#), "{output}");
+    assert!(
+        code == Some(1) && output.contains(r#"endpoints: "10.0.0.1:80" -> "10.0.0.2:80""#),
+        "{output}"
+    );
     assert!(output.contains(r#"users: "redacted" -> "redacted""#), "{output}");
 }
 
@@ -176,5 +226,8 @@ async fn explain_knows_a_misdirected_request() {
         )
     };
     let manifests = [gateway(&format!("{}, {}", listener("a"), listener("b")), "")];
-    assert_eq!(explain(&manifests, "--url https://a.test/ -H host:b.test").await["outcomes"][0]["status"], 421);
+    assert_eq!(
+        explain(&manifests, "--url https://a.test/ -H host:b.test").await["outcomes"][0]["status"],
+        421
+    );
 }

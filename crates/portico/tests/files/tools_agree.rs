@@ -18,8 +18,15 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 fn rule(rng: &mut Rng) -> Value {
     let value = |rng: &mut Rng, name| {
-        let (kind, value) =
-            pick(rng, &[("Exact", "1"), ("Exact", "2"), ("RegularExpression", "[12]"), ("RegularExpression", "[23]+")]);
+        let (kind, value) = pick(
+            rng,
+            &[
+                ("Exact", "1"),
+                ("Exact", "2"),
+                ("RegularExpression", "[12]"),
+                ("RegularExpression", "[23]+"),
+            ],
+        );
         json!({"name": name, "type": kind, "value": value})
     };
     let one_match = |rng: &mut Rng| {
@@ -36,8 +43,11 @@ fn rule(rng: &mut Rng) -> Value {
             ],
         );
         let mut found = json!({"path": {"type": kind, "value": path}});
-        found["headers"] =
-            ["h", "i"].map(|name| (rng.u8(..4) == 0).then(|| value(rng, name))).into_iter().flatten().collect();
+        found["headers"] = ["h", "i"]
+            .map(|name| (rng.u8(..4) == 0).then(|| value(rng, name)))
+            .into_iter()
+            .flatten()
+            .collect();
         found["queryParams"] = (rng.u8(..4) == 0).then(|| value(rng, "q")).into_iter().collect();
         if rng.u8(..4) == 0 {
             found["method"] = pick(rng, &["GET", "POST"]).into();
@@ -68,17 +78,39 @@ fn rule(rng: &mut Rng) -> Value {
 }
 
 fn route(rng: &mut Rng) -> Value {
-    let hostnames = pick(rng, &[&[][..], &[], &["a.test"], &["*.test"], &["*.b.test", "a.test"], &["x.b.test"]]);
+    let hostnames = pick(
+        rng,
+        &[
+            &[][..],
+            &[],
+            &["a.test"],
+            &["*.test"],
+            &["*.b.test", "a.test"],
+            &["x.b.test"],
+        ],
+    );
     let parent = pick(rng, &["any", "b", ""]);
-    let parent =
-        if parent.is_empty() { json!({"name": "edge"}) } else { json!({"name": "edge", "sectionName": parent}) };
+    let parent = if parent.is_empty() {
+        json!({"name": "edge"})
+    } else {
+        json!({"name": "edge", "sectionName": parent})
+    };
     json!({"year": rng.u16(2020..2023), "spec": {"parentRefs": [parent], "hostnames": hostnames, "rules": (0..rng.usize(1..4)).map(|_| rule(rng)).collect::<Value>()}})
 }
 
 fn edit(rng: &mut Rng, routes: &mut [Value]) {
     let (at, other) = (rng.usize(..routes.len()), route(rng));
-    let field =
-        pick(rng, &["/year", "/spec/hostnames", "/spec/parentRefs", "/spec/rules/0", "/spec/rules/0", "/spec/rules"]);
+    let field = pick(
+        rng,
+        &[
+            "/year",
+            "/spec/hostnames",
+            "/spec/parentRefs",
+            "/spec/rules/0",
+            "/spec/rules/0",
+            "/spec/rules",
+        ],
+    );
     *routes[at].pointer_mut(field).unwrap() = other.pointer(field).unwrap().clone();
 }
 
@@ -96,8 +128,17 @@ fn manifests(routes: &[Value], backends: &[Backend]) -> Vec<String> {
             ),
         )
     };
-    let services = NAMES.iter().zip(backends).map(|(name, backend)| service(name, &[backend.address]));
-    routes.iter().enumerate().map(one).chain(services).chain([gateway(listeners, "")]).collect()
+    let services = NAMES
+        .iter()
+        .zip(backends)
+        .map(|(name, backend)| service(name, &[backend.address]));
+    routes
+        .iter()
+        .enumerate()
+        .map(one)
+        .chain(services)
+        .chain([gateway(listeners, "")])
+        .collect()
 }
 
 fn world(manifests: &[String], port: u16) -> World {
@@ -106,10 +147,23 @@ fn world(manifests: &[String], port: u16) -> World {
         manifests.concat().replace("$PORT", &port.to_string()).as_bytes(),
     );
     assert_eq!(parsed.diagnostics, []);
-    let items =
-        parsed.documents.into_iter().map(|document| (document.key, Item { object: document.object, status: None }));
+    let items = parsed.documents.into_iter().map(|document| {
+        (
+            document.key,
+            Item {
+                object: document.object,
+                status: None,
+            },
+        )
+    });
     World::new(
-        Settings { mode: Mode::Files { class: None, shared_ports: false }, ..Settings::default() },
+        Settings {
+            mode: Mode::Files {
+                class: None,
+                shared_ports: false,
+            },
+            ..Settings::default()
+        },
         items.collect(),
     )
 }
@@ -118,21 +172,44 @@ fn world(manifests: &[String], port: u16) -> World {
 type Sample = (String, String, BTreeMap<String, String>);
 
 fn sample(rng: &mut Rng, port: u16) -> Sample {
-    let host = pick(rng, &["a.test", "A.test", "b.test", "x.b.test", "y.z.b.test", "else.example"]);
+    let host = pick(
+        rng,
+        &["a.test", "A.test", "b.test", "x.b.test", "y.z.b.test", "else.example"],
+    );
     let (path, query) = (
-        pick(rng, &["/", "/a", "/a/", "/ab", "/a/b", "/a/b/c", "/a/cd", "/b/", "/b", "/c/../a"]),
+        pick(
+            rng,
+            &[
+                "/", "/a", "/a/", "/ab", "/a/b", "/a/b/c", "/a/cd", "/b/", "/b", "/c/../a",
+            ],
+        ),
         pick(rng, &["", "", "?q=1", "?q=2", "?q=33"]),
     );
-    let headers = ["h", "i"].map(|name| rng.bool().then(|| (name.into(), pick(rng, &["1", "2", "3", "22"]).into())));
+    let headers = ["h", "i"].map(|name| {
+        rng.bool()
+            .then(|| (name.into(), pick(rng, &["1", "2", "3", "22"]).into()))
+    });
     let headers = headers.into_iter().flatten().collect();
-    (pick(rng, &["GET", "POST", "PUT"]).into(), format!("{host}:{port}{path}{query}"), headers)
+    (
+        pick(rng, &["GET", "POST", "PUT"]).into(),
+        format!("{host}:{port}{path}{query}"),
+        headers,
+    )
 }
 
 async fn observed(client: &mut Client, (method, target, headers): &Sample) -> Value {
-    let reply =
-        client.send(headers.iter().fold(request(method, target), |ask, (name, value)| ask.header(name, value))).await;
+    let reply = client
+        .send(
+            headers
+                .iter()
+                .fold(request(method, target), |ask, (name, value)| ask.header(name, value)),
+        )
+        .await;
     if reply.status != 200 {
-        return json!([reply.status, reply.headers.contains_key("location").then(|| reply.header("location"))]);
+        return json!([
+            reply.status,
+            reply.headers.contains_key("location").then(|| reply.header("location"))
+        ]);
     }
     let mut seen = reply.seen();
     seen.headers.remove("content-length");
@@ -140,22 +217,36 @@ async fn observed(client: &mut Client, (method, target, headers): &Sample) -> Va
 }
 
 fn explained(world: &World, (method, target, headers): &Sample) -> Value {
-    let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-    let probe =
-        explain::probe(&format!("http://{target}"), method.parse().unwrap(), headers, [127, 0, 0, 1].into()).unwrap();
+    let headers = headers
+        .iter()
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    let probe = explain::probe(
+        &format!("http://{target}"),
+        method.parse().unwrap(),
+        headers,
+        [127, 0, 0, 1].into(),
+    )
+    .unwrap();
     let found = explain::explain(world, &probe, None, "").unwrap();
     // The list of rivals must agree with the lookup on who won.
     let has_winner = found.outcomes[0].reason != Some("no_route");
     assert_eq!(found.route.is_some(), has_winner);
     match &found.outcomes[0] {
-        explain::Outcome { status: Some(status), headers, .. } => json!([status, headers.get("location")]),
+        explain::Outcome {
+            status: Some(status),
+            headers,
+            ..
+        } => json!([status, headers.get("location")]),
         forwarded => json!([found.backends[0].name, forwarded.request]),
     }
 }
 
 #[tokio::test]
 async fn explain_and_diff_agree_with_the_running_proxy() {
-    let (mut rng, backends) = (Rng::with_seed(1), futures::future::join_all(NAMES.map(Backend::start)).await);
+    let (mut rng, backends) = (
+        Rng::with_seed(1),
+        futures::future::join_all(NAMES.map(Backend::start)).await,
+    );
     let mut routes: Vec<_> = (0..4).map(|_| route(&mut rng)).collect();
     let mut portico = Portico::start(&manifests(&routes, &backends)).await;
     let (port, mut client, mut verdicts) = (portico.address.port(), portico.client().await, [0; 2]);
@@ -167,8 +258,13 @@ async fn explain_and_diff_agree_with_the_running_proxy() {
         let new = world(&manifests(&routes, &backends), port);
         let changes = diff(&old, &new).unwrap();
         let examples = changes.requests.iter().map(|change| &change.example);
-        let examples = examples
-            .map(|example| (example.method.clone(), example.url.replace("http://", ""), example.headers.clone()));
+        let examples = examples.map(|example| {
+            (
+                example.method.clone(),
+                example.url.replace("http://", ""),
+                example.headers.clone(),
+            )
+        });
         let samples: Vec<_> = (0..60).map(|_| sample(&mut rng, port)).chain(examples).collect();
         let mut outcomes = [Vec::new(), Vec::new()];
         for (is_new, world) in [(false, &old), (true, &new)] {
@@ -181,7 +277,10 @@ async fn explain_and_diff_agree_with_the_running_proxy() {
                 outcomes[usize::from(is_new)].push(outcome);
             }
         }
-        assert!(outcomes[0] == outcomes[1] || !changes.requests.is_empty(), "round {round}");
+        assert!(
+            outcomes[0] == outcomes[1] || !changes.requests.is_empty(),
+            "round {round}"
+        );
         verdicts[usize::from(outcomes[0] != outcomes[1])] += 1;
     }
     assert!(verdicts.iter().all(|count| *count >= 2), "{verdicts:?}");
@@ -190,8 +289,11 @@ async fn explain_and_diff_agree_with_the_running_proxy() {
 /// With no proxy, many more edits fit: `explain` stands in for it.
 #[tokio::test]
 async fn diff_misses_no_change_and_a_reordering_is_none() {
-    let (mut rng, backends, mut quiet) =
-        (Rng::with_seed(2), futures::future::join_all(NAMES.map(Backend::start)).await, 0);
+    let (mut rng, backends, mut quiet) = (
+        Rng::with_seed(2),
+        futures::future::join_all(NAMES.map(Backend::start)).await,
+        0,
+    );
     for round in 0..50 {
         let mut routes: Vec<_> = (0..3).map(|_| route(&mut rng)).collect();
         let old = world(&manifests(&routes, &backends), 80);
@@ -205,7 +307,10 @@ async fn diff_misses_no_change_and_a_reordering_is_none() {
                 .for_each(|rule| rule["matches"].as_array_mut().unwrap().reverse());
         }
         let reordered: Vec<_> = manifests(&reordered, &backends).into_iter().rev().collect();
-        assert!(round % 5 > 0 || diff(&old, &world(&reordered, 80)).unwrap().is_empty(), "round {round}");
+        assert!(
+            round % 5 > 0 || diff(&old, &world(&reordered, 80)).unwrap().is_empty(),
+            "round {round}"
+        );
 
         // The order of rules breaks ties, so this may or may not be a change.
         if round % 2 == 0 {
@@ -217,7 +322,11 @@ async fn diff_misses_no_change_and_a_reordering_is_none() {
         if diff(&old, &new).unwrap().requests.is_empty() {
             quiet += 1;
             (0..30).map(|_| sample(&mut rng, 80)).for_each(|sample| {
-                assert_eq!(explained(&old, &sample), explained(&new, &sample), "round {round}: {sample:?}")
+                assert_eq!(
+                    explained(&old, &sample),
+                    explained(&new, &sample),
+                    "round {round}: {sample:?}"
+                )
             });
         }
     }

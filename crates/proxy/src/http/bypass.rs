@@ -52,7 +52,9 @@ impl Bypass {
             self.buffer.set(Buffer::AwaitsFlush);
             return Poll::Pending;
         }
-        let Some(mut pipe) = pipes.take() else { return Poll::Ready(Ok(None)) };
+        let Some(mut pipe) = pipes.take() else {
+            return Poll::Ready(Ok(None));
+        };
         let filled = exchange.poll_splice(cx, &mut pipe);
         if pipe.is_empty() {
             pipes.put(pipe)
@@ -86,9 +88,13 @@ impl Bypass {
         pipes: &Pipes,
     ) -> Poll<io::Result<usize>> {
         let mut held = self.pipe.borrow_mut();
-        let Some(pipe) = &mut *held else { return Poll::Ready(Ok(0)) };
+        let Some(pipe) = &mut *held else {
+            return Poll::Ready(Ok(0));
+        };
         let written = ready!(pipe.poll_drain(cx, socket, count));
-        held.take_if(|pipe| pipe.is_empty()).into_iter().for_each(|pipe| pipes.put(pipe));
+        held.take_if(|pipe| pipe.is_empty())
+            .into_iter()
+            .for_each(|pipe| pipes.put(pipe));
         Poll::Ready(written)
     }
 }

@@ -39,7 +39,13 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(
-        Accepted { worker, port, peer, settings, destination }: Accepted,
+        Accepted {
+            worker,
+            port,
+            peer,
+            settings,
+            destination,
+        }: Accepted,
         tls: Option<Box<tls::Session>>,
         is_http2: bool,
     ) -> Option<Self> {
@@ -66,11 +72,15 @@ impl Client {
     }
 
     pub fn has_partial_head(&self) -> bool {
-        self.heads.as_ref().is_some_and(|heads| heads.borrow().has_partial_head())
+        self.heads
+            .as_ref()
+            .is_some_and(|heads| heads.borrow().has_partial_head())
     }
 
     pub fn has_unread_input(&self) -> bool {
-        self.heads.as_ref().is_some_and(|heads| heads.borrow().has_unread_input())
+        self.heads
+            .as_ref()
+            .is_some_and(|heads| heads.borrow().has_unread_input())
     }
 
     /// How long the connection may stay as it is now, and whether it is merely idle.

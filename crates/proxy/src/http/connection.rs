@@ -25,9 +25,19 @@ pub(crate) async fn serve(accepted: Accepted, (mut stream, start): (Stream, Byte
             _ => return,
         },
     };
-    let Some(client) = Client::new(accepted, tls, is_http2).map(Rc::new) else { return };
-    let socket = Socket { stream, unread, client: client.clone() };
-    if is_http2 { Box::pin(http2::serve(&client, socket)).await } else { http1::serve(&client, socket).await }
+    let Some(client) = Client::new(accepted, tls, is_http2).map(Rc::new) else {
+        return;
+    };
+    let socket = Socket {
+        stream,
+        unread,
+        client: client.clone(),
+    };
+    if is_http2 {
+        Box::pin(http2::serve(&client, socket)).await
+    } else {
+        http1::serve(&client, socket).await
+    }
 }
 
 /// Reads until it is clear whether the client speaks HTTP/2.
@@ -60,7 +70,11 @@ pub(super) async fn drive<C: Future>(
                 return Poll::Ready(Outcome::Ended(output));
             }
             // Closing an idle HTTP/1.1 connection races with the client's next request, so that comes last.
-            let from = if client.heads.is_some() { Phase::Closing } else { Phase::Draining };
+            let from = if client.heads.is_some() {
+                Phase::Closing
+            } else {
+                Phase::Draining
+            };
             let is_drained = client.worker.phase.get() >= from && client.has_served.get() && !client.has_partial_head();
             if !is_closing && (is_drained || is_idle) {
                 close(connection.as_mut());

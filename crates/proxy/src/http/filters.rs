@@ -90,7 +90,11 @@ impl Filter {
     }
 
     pub(super) fn answer_preflight(&self, call: &Call<'_>) -> Option<Response> {
-        if let Kind::Cors(cors) = &self.0 { cors.on_request(call) } else { None }
+        if let Kind::Cors(cors) = &self.0 {
+            cors.on_request(call)
+        } else {
+            None
+        }
     }
 
     /// Runs on every response of the rule, the proxy's own included.

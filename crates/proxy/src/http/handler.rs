@@ -38,10 +38,23 @@ pub(super) async fn handle(
     body: Result<RequestBody, Error>,
 ) -> http::Response<ResponseBody> {
     let (client, began) = (&*request.0, Instant::now());
-    let mut record = Record::of_request(&client.worker, (client.peer.ip(), client.port.number), client.scheme(), head);
+    let mut record = Record::of_request(
+        &client.worker,
+        (client.peer.ip(), client.port.number),
+        client.scheme(),
+        head,
+    );
     let (snapshot, mut route_counters) = (client.worker.snapshot(), None);
     let outcome = match &body {
-        Ok(body) => respond((client, &snapshot), (head, body), began, (&mut record, &mut route_counters)).await,
+        Ok(body) => {
+            respond(
+                (client, &snapshot),
+                (head, body),
+                began,
+                (&mut record, &mut route_counters),
+            )
+            .await
+        }
         Err(error) => Err(*error),
     };
     body.into_iter().for_each(RequestBody::commit);
@@ -50,7 +63,9 @@ pub(super) async fn handle(
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         switch_protocols(client, &mut response);
     } else if must_close && head.version != Version::HTTP_2 {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        response
+            .headers_mut()
+            .insert(CONNECTION, HeaderValue::from_static("close"));
     }
     if head.method == Method::HEAD
         && let Content::Fixed(data) = response.body_mut()
@@ -62,7 +77,11 @@ pub(super) async fn handle(
     client.worker.counters.responded(response.status(), time);
     route_counters.inspect(|counters| counters.responded(response.status(), time));
     record.iter_mut().for_each(|record| record.answered(&mut response));
-    response.map(|content| ResponseBody { content, request, record })
+    response.map(|content| ResponseBody {
+        content,
+        request,
+        record,
+    })
 }
 
 fn failure(
@@ -87,7 +106,11 @@ async fn respond<'a>(
     static NO_RULE: LazyLock<Arc<Rule>> = LazyLock::new(Arc::default);
 
     let authority = request::normalize(head, body.length() != Some(0), client.destination.is_some())?;
-    let host = authority.as_ref().map(request::hostname).transpose()?.unwrap_or_default();
+    let host = authority
+        .as_ref()
+        .map(request::hostname)
+        .transpose()?
+        .unwrap_or_default();
     let (listener, address) = match client.destination {
         Some(destination) => match snapshot.frontend(destination) {
             Some(listener) => (listener, client.peer.ip()),
@@ -116,29 +139,58 @@ async fn respond<'a>(
     }
     let mut pinned = match &rule.session {
         Some(session) => {
-            Box::pin(find_pinned(client, snapshot, &rule.backends, session.endpoints(&head.headers))).await
+            Box::pin(find_pinned(
+                client,
+                snapshot,
+                &rule.backends,
+                session.endpoints(&head.headers),
+            ))
+            .await
         }
         None => None,
     };
     let chosen = pinned.map(|(chosen, _)| chosen).or_else(|| rule.choose());
     let backend = chosen.and_then(|chosen| snapshot.backend(chosen.backend?));
     // With thousands of routes this misses the cache, and so does the backend. Side by side, the two waits overlap.
-    *route_counters = rule.counters(client.worker.place).inspect(|counters| counters.prefetch());
-    let affinity = backend.and_then(|backend| backend.session.as_deref()).filter(|_| rule.session.is_none());
+    *route_counters = rule
+        .counters(client.worker.place)
+        .inspect(|counters| counters.prefetch());
+    let affinity = backend
+        .and_then(|backend| backend.session.as_deref())
+        .filter(|_| rule.session.is_none());
     if let Some((session, chosen)) = affinity.zip(chosen) {
-        pinned =
-            Box::pin(find_pinned(client, snapshot, std::slice::from_ref(chosen), session.endpoints(&head.headers)))
-                .await;
+        pinned = Box::pin(find_pinned(
+            client,
+            snapshot,
+            std::slice::from_ref(chosen),
+            session.endpoints(&head.headers),
+        ))
+        .await;
     }
     let defaults = listener.settings.backend_timeouts;
     let timeout_ms = rule
         .request_timeout_ms
         .or(backend.and_then(|backend| backend.settings().timeouts.request_ms))
         .or(defaults.request_ms);
-    let deadline = timeout_ms.filter(|millis| *millis > 0).map(|millis| began + Duration::from_millis(millis));
-    let mut call =
-        Call { client, snapshot, head, body, host: &host, prefix, deadline, address, response_headers: None };
-    let filters = || rule.filters.iter().chain(chosen.into_iter().flat_map(|chosen| &chosen.filters));
+    let deadline = timeout_ms
+        .filter(|millis| *millis > 0)
+        .map(|millis| began + Duration::from_millis(millis));
+    let mut call = Call {
+        client,
+        snapshot,
+        head,
+        body,
+        host: &host,
+        prefix,
+        deadline,
+        address,
+        response_headers: None,
+    };
+    let filters = || {
+        rule.filters
+            .iter()
+            .chain(chosen.into_iter().flat_map(|chosen| &chosen.filters))
+    };
 
     let mut chain = Chain::default();
     let mut answer = match chain.gather(snapshot, listener, rule, chosen) {
@@ -170,7 +222,11 @@ async fn respond<'a>(
             };
             forward(&call, backend, &policy, rule.session.as_deref().or(affinity)).await
         }
-        (None, None) => Err(if route.is_some() { Error::InvalidRule } else { Error::NoRoute }),
+        (None, None) => Err(if route.is_some() {
+            Error::InvalidRule
+        } else {
+            Error::NoRoute
+        }),
     };
     let mut response = outcome.unwrap_or_else(|error| failure(client, call.head, (error, address), record));
     for (name, value) in call.response_headers.iter().flat_map(|added| added.iter()) {
@@ -183,8 +239,14 @@ async fn respond<'a>(
 
 /// The Service's last route has left since this connection was captured.
 async fn pass_on(client: &Client, service: SocketAddr, head: &Parts, body: &RequestBody) -> Result<Response, Error> {
-    let mut response =
-        upstream::send(&client.worker, &Backend::direct(service), head, body, &Policy::default()).await?;
+    let mut response = upstream::send(
+        &client.worker,
+        &Backend::direct(service),
+        head,
+        body,
+        &Policy::default(),
+    )
+    .await?;
     *response.version_mut() = Version::HTTP_11;
     Ok(response.map(Content::Backend))
 }
@@ -208,7 +270,9 @@ pub(super) fn admit(
         None => listener.protocol == portico_ir::Protocol::Http,
         Some(session) => {
             session.server_name == host
-                || snapshot.listener(client.port, &session.server_name).is_some_and(|own| own.id == listener.id)
+                || snapshot
+                    .listener(client.port, &session.server_name)
+                    .is_some_and(|own| own.id == listener.id)
         }
     };
     if belongs { Ok(()) } else { Err(Error::Misdirected) }
@@ -221,8 +285,18 @@ async fn find_pinned<'a>(
     named: Vec<SocketAddr>,
 ) -> Option<(&'a WeightedBackend, SocketAddr)> {
     for address in named {
-        for (chosen, backend) in among.iter().filter_map(|chosen| Some((chosen, snapshot.backend(chosen.backend?)?))) {
-            if client.worker.upstreams.addresses(backend).await.binary_search(&address).is_ok() {
+        for (chosen, backend) in among
+            .iter()
+            .filter_map(|chosen| Some((chosen, snapshot.backend(chosen.backend?)?)))
+        {
+            if client
+                .worker
+                .upstreams
+                .addresses(backend)
+                .await
+                .binary_search(&address)
+                .is_ok()
+            {
                 return Some((chosen, address));
             }
         }
@@ -250,6 +324,11 @@ fn switch_protocols(client: &Client, response: &mut Response) {
     if let Content::Backend(exchange) = std::mem::replace(response.body_mut(), Content::Fixed(bytes::Bytes::new())) {
         client.upgraded.set(Some(exchange));
     }
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
-    response.headers_mut().entry(UPGRADE).or_insert(HeaderValue::from_static("websocket"));
+    response
+        .headers_mut()
+        .insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    response
+        .headers_mut()
+        .entry(UPGRADE)
+        .or_insert(HeaderValue::from_static("websocket"));
 }

@@ -54,21 +54,36 @@ pub(super) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> b
 
 /// The further headers that a `Connection` header declares hop-by-hop.
 pub(crate) fn nominated(list: &[u8]) -> impl Iterator<Item = HeaderName> {
-    let is_option =
-        |token: &[u8]| [&b"keep-alive"[..], b"close", b"upgrade"].iter().any(|known| token.eq_ignore_ascii_case(known));
-    tokens(list).filter(move |token| !is_option(token)).filter_map(|token| HeaderName::from_bytes(token).ok())
+    let is_option = |token: &[u8]| {
+        [&b"keep-alive"[..], b"close", b"upgrade"]
+            .iter()
+            .any(|known| token.eq_ignore_ascii_case(known))
+    };
+    tokens(list)
+        .filter(move |token| !is_option(token))
+        .filter_map(|token| HeaderName::from_bytes(token).ok())
 }
 
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+    headers
+        .get(CONTENT_TYPE)
+        .is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
 pub(crate) fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-    let all = headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    let all = headers
+        .get_all(COOKIE)
+        .iter()
+        .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
     all.filter_map(|cookie| cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
 /// A header's values as one text.
 pub(super) fn joined(headers: &HeaderMap, name: &HeaderName) -> String {
-    headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect::<Vec<_>>().join(",")
+    headers
+        .get_all(name)
+        .iter()
+        .map(|value| String::from_utf8_lossy(value.as_bytes()))
+        .collect::<Vec<_>>()
+        .join(",")
 }

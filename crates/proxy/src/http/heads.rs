@@ -25,7 +25,11 @@ impl Heads {
     }
 
     pub fn record(&mut self, input: &[u8]) -> Result<(), Malformed> {
-        let skipped = if self.pending.is_empty() { skip_body(&mut self.body, input)? } else { 0 };
+        let skipped = if self.pending.is_empty() {
+            skip_body(&mut self.body, input)?
+        } else {
+            0
+        };
         self.pending.extend_from_slice(&input[skipped..]);
         Ok(())
     }
@@ -37,12 +41,18 @@ impl Heads {
             [b'\r', b'\n', ..] => Some(at + 3),
             _ => None,
         };
-        let end = memchr::memchr_iter(b'\n', &self.pending).find_map(blank_line).ok_or(Malformed)?;
+        let end = memchr::memchr_iter(b'\n', &self.pending)
+            .find_map(blank_line)
+            .ok_or(Malformed)?;
         if length.is_none() {
-            let is_length =
-                |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
+            let is_length = |line: &[u8]| {
+                line.get(..15)
+                    .is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"))
+            };
             let mut codings = headers.get_all(TRANSFER_ENCODING).iter();
-            let is_chunked = codings.next().is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked"));
+            let is_chunked = codings
+                .next()
+                .is_some_and(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked"));
             if !is_chunked
                 || codings.next().is_some()
                 || self.pending[..end].split(|byte| *byte == b'\n').any(is_length)
@@ -67,9 +77,19 @@ fn skip_body(body: &mut Option<Framing>, input: &[u8]) -> Result<usize, Malforme
         body.take_if(|framing| framing.is_done());
         match body {
             Some(_) if at == input.len() => return Ok(at),
-            Some(framing) => at += framing.step(&input[at..]).map(|(Step::Data(count) | Step::Skip(count))| count)?,
+            Some(framing) => {
+                at += framing
+                    .step(&input[at..])
+                    .map(|(Step::Data(count) | Step::Skip(count))| count)?
+            }
             // Empty lines may come before a request.
-            None => return Ok(at + input[at..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count()),
+            None => {
+                return Ok(at
+                    + input[at..]
+                        .iter()
+                        .take_while(|byte| matches!(byte, b'\r' | b'\n'))
+                        .count());
+            }
         }
     }
 }

@@ -43,7 +43,10 @@ pub(super) async fn serve(client: &Rc<Client>, mut socket: Socket) {
             true => Pin::new(&mut socket).poll_shutdown(cx).map(|_| false),
             false => socket.poll_input(cx),
         });
-        if !matches!(drive(client, pin!(input), |_| is_closing.set(true), None).await, Outcome::Ended(true)) {
+        if !matches!(
+            drive(client, pin!(input), |_| is_closing.set(true), None).await,
+            Outcome::Ended(true)
+        ) {
             return;
         }
     }
@@ -56,7 +59,13 @@ async fn serve_requests(client: &Rc<Client>, socket: Socket) -> Option<Socket> {
         .max_header_size(client.settings.header_bytes)
         .max_buf_size(client.settings.header_bytes.max(128 << 10) * 2)
         .serve_connection(TokioIo::new(socket), service_fn(|request| answer(client, request)));
-    let outcome = drive(client, Pin::new(&mut connection), http1::Connection::graceful_shutdown, Some(REST)).await;
+    let outcome = drive(
+        client,
+        Pin::new(&mut connection),
+        http1::Connection::graceful_shutdown,
+        Some(REST),
+    )
+    .await;
     let parts = connection.into_parts();
     let mut stream = match outcome {
         Outcome::Ended(_) => parts.io.into_inner().stream,
@@ -84,7 +93,11 @@ fn answer(
     let (in_flight, (mut head, incoming)) = (InFlight::new(client), request.into_parts());
     let length = incoming.size_hint().exact();
     // Done at once, before hyper reads any further.
-    let body = match client.heads.as_ref().map(|heads| heads.borrow_mut().next_request(&head.headers, length)) {
+    let body = match client
+        .heads
+        .as_ref()
+        .map(|heads| heads.borrow_mut().next_request(&head.headers, length))
+    {
         Some(Err(_)) => Err(Error::AmbiguousFraming),
         _ => Ok(RequestBody::new(Incoming::Http1(incoming), length, client)),
     };

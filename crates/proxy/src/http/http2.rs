@@ -59,7 +59,10 @@ fn answer(
 ) -> impl Future<Output = ()> + use<> {
     let (in_flight, (mut head, incoming)) = (InFlight::new(client), request.into_parts());
     // h2 holds the client to it.
-    let length = head.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let length = head
+        .headers
+        .get(CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse().ok());
     let body = RequestBody::new(Incoming::Http2(incoming), length, client);
     async move {
         let download = {
@@ -102,7 +105,11 @@ impl Download {
             responder.send_reset(Reason::INTERNAL_ERROR);
             return None;
         };
-        (!is_empty).then(|| Self { body, stream, unsent: Bytes::new() })
+        (!is_empty).then(|| Self {
+            body,
+            stream,
+            unsent: Bytes::new(),
+        })
     }
 
     /// Fails with the code for the stream's reset.
@@ -112,10 +119,14 @@ impl Download {
             if !self.unsent.is_empty() {
                 self.stream.reserve_capacity(1);
                 while self.stream.capacity() == 0 {
-                    ready!(self.stream.poll_capacity(cx)).ok_or(Reason::CANCEL)?.map_err(gone)?;
+                    ready!(self.stream.poll_capacity(cx))
+                        .ok_or(Reason::CANCEL)?
+                        .map_err(gone)?;
                 }
                 let is_last = self.body.remaining() == Some(0);
-                self.stream.send_data(std::mem::take(&mut self.unsent), is_last).map_err(gone)?;
+                self.stream
+                    .send_data(std::mem::take(&mut self.unsent), is_last)
+                    .map_err(gone)?;
                 if is_last {
                     return Poll::Ready(Ok(()));
                 }

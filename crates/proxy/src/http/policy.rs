@@ -65,7 +65,11 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub fn new(gateway: &str, id: Id, spec: &Arc<ir::Policy>, buckets: &mut Lasting<Buckets>) -> Option<Self> {
-        let claim_headers = spec.jwt.iter().flat_map(|provider| &provider.claims).map(|(_, header)| header);
+        let claim_headers = spec
+            .jwt
+            .iter()
+            .flat_map(|provider| &provider.claims)
+            .map(|(_, header)| header);
         let own_headers = claim_headers.chain(spec.basic_auth.iter().flat_map(|auth| &auth.user_header));
         Some(Self {
             csrf: spec.csrf.as_deref().map(Csrf::new),
@@ -74,7 +78,10 @@ impl Policy {
                 Jwt::new(gateway, providers)
             })?,
             opa: optional(spec.opa.as_ref(), |opa| Opa::new(gateway, opa))?,
-            rate_limit: spec.rate_limit.as_ref().map(|limit| RateLimit::new(gateway, id, limit, buckets)),
+            rate_limit: spec
+                .rate_limit
+                .as_ref()
+                .map(|limit| RateLimit::new(gateway, id, limit, buckets)),
             direct_response: optional(spec.direct_response.as_ref(), |direct| {
                 Some((
                     StatusCode::from_u16(direct.status).ok()?,
@@ -82,7 +89,9 @@ impl Policy {
                     direct.body.to_string().into(),
                 ))
             })?,
-            rewrite: optional(spec.regex_rewrite.as_ref(), |(pattern, _)| portico_ir::pattern::compile(pattern).ok())?,
+            rewrite: optional(spec.regex_rewrite.as_ref(), |(pattern, _)| {
+                portico_ir::pattern::compile(pattern).ok()
+            })?,
             own_headers: own_headers.map(|name| name.parse().ok()).collect::<Option<_>>()?,
             spec: spec.clone(),
         })
@@ -144,7 +153,8 @@ impl<'a> Chain<'a> {
             return Ok(preflight);
         }
         self.check_origin(call)?;
-        self.most_specific(|policy| policy.spec.body_limit).map_or(Ok(()), |bytes| call.body.limit(bytes))?;
+        self.most_specific(|policy| policy.spec.body_limit)
+            .map_or(Ok(()), |bytes| call.body.limit(bytes))?;
         let mut claims = Vec::new();
         for policy in &self.0 {
             if let Some(auth) = &policy.basic_auth {
@@ -173,32 +183,51 @@ impl<'a> Chain<'a> {
     }
 
     fn check_address(&self, call: &mut Call<'_>) -> Result<(), Error> {
-        self.0.iter().flat_map(|policy| &policy.own_headers).for_each(|name| drop(call.head.headers.remove(name)));
+        self.0
+            .iter()
+            .flat_map(|policy| &policy.own_headers)
+            .for_each(|name| drop(call.head.headers.remove(name)));
         self.0.iter().try_for_each(|policy| policy.admit_address(call.address))
     }
 
     fn check_origin(&self, call: &Call<'_>) -> Result<(), Error> {
-        self.0.iter().flat_map(|policy| &policy.csrf).try_for_each(|csrf| csrf.check(call.head))
+        self.0
+            .iter()
+            .flat_map(|policy| &policy.csrf)
+            .try_for_each(|csrf| csrf.check(call.head))
     }
 
     fn direct_response(&self) -> Option<Response> {
-        self.most_specific(|policy| policy.direct_response.clone()).map(|(status, content_type, body)| {
-            let mut response = Response::new(Content::Fixed(body));
-            *response.status_mut() = status;
-            response.headers_mut().insert(CONTENT_TYPE, content_type);
-            response
-        })
+        self.most_specific(|policy| policy.direct_response.clone())
+            .map(|(status, content_type, body)| {
+                let mut response = Response::new(Content::Fixed(body));
+                *response.status_mut() = status;
+                response.headers_mut().insert(CONTENT_TYPE, content_type);
+                response
+            })
     }
 
     pub fn rewrite(&self, call: &mut Call<'_>) -> Result<(), Error> {
         let rewrite = self.most_specific(|policy| policy.rewrite.as_ref().zip(policy.spec.regex_rewrite.as_ref()));
-        let Some((regex, (_, replacement))) = rewrite else { return Ok(()) };
-        let Some(captures) = regex.captures(call.head.uri.path().as_bytes()) else { return Ok(()) };
+        let Some((regex, (_, replacement))) = rewrite else {
+            return Ok(());
+        };
+        let Some(captures) = regex.captures(call.head.uri.path().as_bytes()) else {
+            return Ok(());
+        };
         let mut path = Vec::new();
         captures.expand(replacement.as_bytes(), &mut path);
-        let path = String::from_utf8(path).map(|path| if path.starts_with('/') { path } else { format!("/{path}") });
+        let path = String::from_utf8(path).map(|path| {
+            if path.starts_with('/') {
+                path
+            } else {
+                format!("/{path}")
+            }
+        });
         // Parts of segments can be put together into a dot segment, which would lead out of the new prefix.
-        let path = path.ok().filter(|path| portico_ir::path::normalize(path).is_some_and(|normal| normal == *path));
+        let path = path
+            .ok()
+            .filter(|path| portico_ir::path::normalize(path).is_some_and(|normal| normal == *path));
         call.head.uri = with_path(&call.head.uri, &path.ok_or(Error::InvalidPath)?)?;
         Ok(())
     }
@@ -213,7 +242,9 @@ impl<'a> Chain<'a> {
 /// The credentials in the request's one `Authorization` header, if they are of this scheme.
 fn credentials<'a>(head: &'a Parts, scheme: &str) -> Option<&'a str> {
     let mut all = head.headers.get_all(AUTHORIZATION).iter();
-    let (Some(only), None) = (all.next(), all.next()) else { return None };
+    let (Some(only), None) = (all.next(), all.next()) else {
+        return None;
+    };
     only.to_str()
         .ok()?
         .split_once(' ')
@@ -222,6 +253,8 @@ fn credentials<'a>(head: &'a Parts, scheme: &str) -> Option<&'a str> {
 }
 
 fn challenge(call: &mut Call<'_>, challenge: HeaderValue) -> Error {
-    call.response_headers.get_or_insert_default().insert(WWW_AUTHENTICATE, challenge);
+    call.response_headers
+        .get_or_insert_default()
+        .insert(WWW_AUTHENTICATE, challenge);
     Error::Unauthenticated
 }

@@ -26,13 +26,18 @@ pub(super) fn normalize(head: &mut Parts, has_body: bool, is_transparent: bool) 
     }
     let authority = authority(head)?;
     let path = head.uri.path();
-    let normal = portico_ir::path::normalize(path).filter(|_| path.starts_with('/')).ok_or(Error::InvalidPath)?;
+    let normal = portico_ir::path::normalize(path)
+        .filter(|_| path.starts_with('/'))
+        .ok_or(Error::InvalidPath)?;
     // An absolute target may lack even the slash.
     if matches!(normal, Cow::Owned(_)) || (head.version != Version::HTTP_2 && head.uri.authority().is_some()) {
         head.uri = with_path(&head.uri, &normal)?;
     }
     let removed = remove_hop_by_hop(head, has_body, is_transparent);
-    if let Some(authority) = authority.as_ref().filter(|_| removed || head.version == Version::HTTP_2) {
+    if let Some(authority) = authority
+        .as_ref()
+        .filter(|_| removed || head.version == Version::HTTP_2)
+    {
         head.headers.insert(HOST, authority.clone());
     }
     if head.version == Version::HTTP_2 {
@@ -43,14 +48,18 @@ pub(super) fn normalize(head: &mut Parts, has_body: bool, is_transparent: bool) 
 
 fn authority(head: &mut Parts) -> Result<Option<HeaderValue>, Error> {
     let mut given = head.headers.get_all(HOST).iter();
-    let (header, None) = (given.next(), given.next()) else { return Err(Error::InvalidHost) };
+    let (header, None) = (given.next(), given.next()) else {
+        return Err(Error::InvalidHost);
+    };
     match (head.uri.authority(), header) {
         (Some(target), Some(header)) if !target.as_str().as_bytes().eq_ignore_ascii_case(header.as_bytes()) => {
             Err(Error::InvalidHost)
         }
         (_, Some(header)) => Ok(Some(header.clone())),
         (_, None) if head.version == Version::HTTP_11 => Err(Error::InvalidHost),
-        (Some(target), None) => HeaderValue::from_str(target.as_str()).map(Some).map_err(|_| Error::InvalidHost),
+        (Some(target), None) => HeaderValue::from_str(target.as_str())
+            .map(Some)
+            .map_err(|_| Error::InvalidHost),
         (None, None) if head.version == Version::HTTP_2 => Err(Error::InvalidHost),
         (None, None) => Ok(None),
     }
@@ -68,7 +77,10 @@ pub(super) fn hostname(authority: &HeaderValue) -> Result<Cow<'_, str>, Error> {
         Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
         None => {
             let is_label = |label: &[u8]| {
-                !label.is_empty() && label.iter().all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'_'))
+                !label.is_empty()
+                    && label
+                        .iter()
+                        .all(|b| b.is_ascii_alphanumeric() || matches!(b, b'-' | b'_'))
             };
             host.len() <= 253 && host.as_bytes().split(|byte| *byte == b'.').all(is_label)
         }
@@ -76,12 +88,20 @@ pub(super) fn hostname(authority: &HeaderValue) -> Result<Cow<'_, str>, Error> {
     if !(is_host && is_port) {
         return Err(Error::InvalidHost);
     }
-    Ok(if host.bytes().any(|byte| byte.is_ascii_uppercase()) { host.to_ascii_lowercase().into() } else { host.into() })
+    Ok(if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        host.to_ascii_lowercase().into()
+    } else {
+        host.into()
+    })
 }
 
 pub(super) fn with_path(uri: &Uri, path: &str) -> Result<Uri, Error> {
-    let target = uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
-    http::uri::PathAndQuery::try_from(target).map(Uri::from).map_err(|_| Error::InvalidPath)
+    let target = uri
+        .query()
+        .map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
+    http::uri::PathAndQuery::try_from(target)
+        .map(Uri::from)
+        .map_err(|_| Error::InvalidPath)
 }
 
 /// Returns whether any were there.
@@ -101,8 +121,17 @@ fn remove_hop_by_hop(head: &mut Parts, has_body: bool, is_transparent: bool) -> 
         && headers::has_token(headers, UPGRADE, "websocket")
         && headers::has_token(headers, CONNECTION, "upgrade");
     let takes_trailers = headers::has_token(headers, TE, "trailers");
-    let nominated = headers.get_all(CONNECTION).iter().flat_map(|list| headers::nominated(list.as_bytes()));
-    let unwanted: Vec<_> = headers.keys().skip(first).filter(is_unwanted).cloned().chain(nominated).collect();
+    let nominated = headers
+        .get_all(CONNECTION)
+        .iter()
+        .flat_map(|list| headers::nominated(list.as_bytes()));
+    let unwanted: Vec<_> = headers
+        .keys()
+        .skip(first)
+        .filter(is_unwanted)
+        .cloned()
+        .chain(nominated)
+        .collect();
     unwanted.iter().for_each(|name| drop(headers.remove(name)));
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
@@ -117,16 +146,23 @@ fn remove_hop_by_hop(head: &mut Parts, has_body: bool, is_transparent: bool) -> 
 /// Whether a backend that decodes or tidies paths could read this one as another.
 pub(super) fn is_ambiguous(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
-    ["%2f", "%5c", "%00", "\\", "//", "/.;", "/..;", "/.%3b", "/..%3b"].iter().any(|part| path.contains(part))
+    ["%2f", "%5c", "%00", "\\", "//", "/.;", "/..;", "/.%3b", "/..%3b"]
+        .iter()
+        .any(|part| path.contains(part))
 }
 
 /// The last address in `X-Forwarded-For` that a trusted peer did not have itself.
 fn forwarded_client(headers: &HeaderMap, mut address: IpAddr, trusted: &Networks) -> IpAddr {
-    for entry in
-        headers.get_all(X_FORWARDED_FOR).iter().rev().flat_map(|list| list.as_bytes().rsplit(|byte| *byte == b','))
+    for entry in headers
+        .get_all(X_FORWARDED_FOR)
+        .iter()
+        .rev()
+        .flat_map(|list| list.as_bytes().rsplit(|byte| *byte == b','))
     {
         let text = str::from_utf8(entry.trim_ascii()).unwrap_or_default();
-        let given = text.parse().or_else(|_| text.parse::<SocketAddr>().map(|with_port| with_port.ip()));
+        let given = text
+            .parse()
+            .or_else(|_| text.parse::<SocketAddr>().map(|with_port| with_port.ip()));
         match given.ok().filter(|_| trusted.contains(address)) {
             Some(given) => address = given.to_canonical(),
             None => break,
@@ -197,9 +233,9 @@ mod tests {
         ] {
             assert_eq!(parse(given).as_deref(), Some(host));
         }
-        for invalid in
-            ["", ".a", "a..b", "a b", "a/b", "u@a", "a:b", "a:+1", "a:99999", "a:1:2", "[::1", "[x]", "a,b", "*.a"]
-        {
+        for invalid in [
+            "", ".a", "a..b", "a b", "a/b", "u@a", "a:b", "a:+1", "a:99999", "a:1:2", "[::1", "[x]", "a,b", "*.a",
+        ] {
             assert_eq!(parse(invalid), None, "{invalid}");
         }
     }

@@ -27,7 +27,11 @@ pub(crate) enum Chunk {
 impl Chunk {
     /// Tiny chunks count for more, because each can keep a whole read buffer alive.
     fn weight(&self) -> usize {
-        if let Chunk::Data(data) = self { data.len().max(64) } else { 0 }
+        if let Chunk::Data(data) = self {
+            data.len().max(64)
+        } else {
+            0
+        }
     }
 }
 
@@ -49,11 +53,16 @@ impl Incoming {
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
         let stream = match self {
             Self::Http1(body) => {
-                return Pin::new(body).poll_frame(cx).map(|frame| frame.transpose().map_err(|_| Error::RequestAborted));
+                return Pin::new(body)
+                    .poll_frame(cx)
+                    .map(|frame| frame.transpose().map_err(|_| Error::RequestAborted));
             }
             Self::Http2(stream) => stream,
         };
-        if let Some(data) = ready!(stream.poll_data(cx)).transpose().map_err(|_| Error::RequestAborted)? {
+        if let Some(data) = ready!(stream.poll_data(cx))
+            .transpose()
+            .map_err(|_| Error::RequestAborted)?
+        {
             let _ = stream.flow_control().release_capacity(data.len());
             return Poll::Ready(Ok(Some(Frame::data(data))));
         }
@@ -96,20 +105,40 @@ enum Source {
 }
 
 impl RequestBody {
-    pub const EMPTY: Self = Self { recording: None, position: 0, length: Some(0) };
+    pub const EMPTY: Self = Self {
+        recording: None,
+        position: 0,
+        length: Some(0),
+    };
 
     fn of(source: Source, chunks: VecDeque<Chunk>, capacity: usize, length: Option<u64>) -> Self {
         let weight = chunks.iter().map(Chunk::weight).sum();
-        let recording =
-            Recording { source, chunks, released: 0, weight, capacity, allowance: u64::MAX, mirrors: Vec::new() };
-        Self { recording: Some(Rc::new(recording.into())), position: 0, length }
+        let recording = Recording {
+            source,
+            chunks,
+            released: 0,
+            weight,
+            capacity,
+            allowance: u64::MAX,
+            mirrors: Vec::new(),
+        };
+        Self {
+            recording: Some(Rc::new(recording.into())),
+            position: 0,
+            length,
+        }
     }
 
     pub(super) fn new(incoming: Incoming, length: Option<u64>, client: &Rc<Client>) -> Self {
         if incoming.is_complete() {
             return Self::EMPTY;
         }
-        Self::of(Source::Client(incoming, client.clone()), VecDeque::new(), limits::REPLAY_BYTES, length)
+        Self::of(
+            Source::Client(incoming, client.clone()),
+            VecDeque::new(),
+            limits::REPLAY_BYTES,
+            length,
+        )
     }
 
     pub fn fixed(data: Bytes) -> Self {
@@ -127,24 +156,39 @@ impl RequestBody {
 
     /// Call it before anything is read.
     pub(super) fn limit(&self, bytes: u64) -> Result<(), Error> {
-        self.recording.iter().for_each(|recording| recording.borrow_mut().allowance = bytes);
-        if self.length.unwrap_or(0) <= bytes { Ok(()) } else { Err(Error::BodyTooLarge) }
+        self.recording
+            .iter()
+            .for_each(|recording| recording.borrow_mut().allowance = bytes);
+        if self.length.unwrap_or(0) <= bytes {
+            Ok(())
+        } else {
+            Err(Error::BodyTooLarge)
+        }
     }
 
     /// How long its sender may stall.
     pub fn patience(&self) -> Duration {
         match self.recording.as_deref().map(RefCell::borrow).as_deref() {
-            Some(Recording { source: Source::Client(_, client), .. }) => client.settings.stall_timeout,
+            Some(Recording {
+                source: Source::Client(_, client),
+                ..
+            }) => client.settings.stall_timeout,
             _ => limits::CLIENT_STALL,
         }
     }
 
     pub fn can_rewind(&self) -> bool {
-        self.recording.as_ref().is_none_or(|recording| recording.borrow().released == 0)
+        self.recording
+            .as_ref()
+            .is_none_or(|recording| recording.borrow().released == 0)
     }
 
     pub fn rewound(&self) -> Self {
-        Self { recording: self.recording.clone(), position: 0, length: self.length }
+        Self {
+            recording: self.recording.clone(),
+            position: 0,
+            length: self.length,
+        }
     }
 
     /// Says that there will be no further attempt.
@@ -161,9 +205,15 @@ impl RequestBody {
     }
 
     pub(super) fn mirror(&self) -> Self {
-        let Some(recording) = &self.recording else { return Self::EMPTY };
+        let Some(recording) = &self.recording else {
+            return Self::EMPTY;
+        };
         let mut recording = recording.borrow_mut();
-        let source = if matches!(recording.source, Source::Ended) { Source::Ended } else { Source::Original(None) };
+        let source = if matches!(recording.source, Source::Ended) {
+            Source::Ended
+        } else {
+            Source::Original(None)
+        };
         let mirror = Self::of(source, recording.chunks.clone(), limits::REPLAY_BYTES, self.length);
         recording.mirrors.extend(mirror.recording.iter().map(Rc::downgrade));
         mirror
@@ -185,9 +235,14 @@ impl RequestBody {
     }
 
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>> {
-        let Some(recording) = &self.recording else { return Poll::Ready(Ok(None)) };
+        let Some(recording) = &self.recording else {
+            return Poll::Ready(Ok(None));
+        };
         let recording = &mut *recording.borrow_mut();
-        let at = self.position.checked_sub(recording.released).ok_or(Error::RequestAborted)?;
+        let at = self
+            .position
+            .checked_sub(recording.released)
+            .ok_or(Error::RequestAborted)?;
         while at >= recording.chunks.len() {
             if !ready!(recording.poll_more(cx))? {
                 return Poll::Ready(Ok(None));
@@ -226,11 +281,15 @@ impl Recording {
             }
             Some(Ok(Ok(data))) => {
                 self.allowance -= data.len() as u64;
-                self.push((!data.is_empty()).then_some(Chunk::Data(data)), is_complete.then_some(true));
+                self.push(
+                    (!data.is_empty()).then_some(Chunk::Data(data)),
+                    is_complete.then_some(true),
+                );
             }
-            Some(Ok(Err(trailers))) => {
-                self.push(trailers.ok().map(|trailers| Chunk::Trailers(trailers.into())), Some(true))
-            }
+            Some(Ok(Err(trailers))) => self.push(
+                trailers.ok().map(|trailers| Chunk::Trailers(trailers.into())),
+                Some(true),
+            ),
             None => self.push(None, Some(true)),
             Some(Err(_)) => self.push(None, Some(false)),
         }
@@ -241,7 +300,9 @@ impl Recording {
     fn push(&mut self, chunk: Option<Chunk>, end: Option<bool>) {
         for mirror in self.mirrors.iter().filter_map(Weak::upgrade) {
             let mirror = &mut *mirror.borrow_mut();
-            let Source::Original(waker) = &mut mirror.source else { continue };
+            let Source::Original(waker) = &mut mirror.source else {
+                continue;
+            };
             waker.take().into_iter().for_each(Waker::wake);
             if mirror.weight > limits::MIRROR_BYTES {
                 mirror.push(None, Some(false))

@@ -66,11 +66,19 @@ impl ResponseBody {
 
     /// The code with which an HTTP/2 backend reset the stream.
     pub fn reset_reason(&self) -> Option<h2::Reason> {
-        if let Content::Backend(exchange) = &self.content { exchange.reset_reason() } else { None }
+        if let Content::Backend(exchange) = &self.content {
+            exchange.reset_reason()
+        } else {
+            None
+        }
     }
 
     pub fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
-        let Self { content, request: InFlight(client), record } = self;
+        let Self {
+            content,
+            request: InFlight(client),
+            record,
+        } = self;
         let frame = match content {
             Content::Fixed(data) => Ok((!data.is_empty()).then(|| Frame::data(std::mem::take(data)))),
             Content::Backend(exchange) => ready!(poll_backend(cx, exchange, client)),
@@ -79,7 +87,9 @@ impl ResponseBody {
         client.is_active.set(true);
         client.bypass.iter().for_each(Bypass::buffered);
         match &frame {
-            Ok(Some(frame)) => record.iter_mut().for_each(|record| record.sent(frame.data_ref().map_or(0, Bytes::len))),
+            Ok(Some(frame)) => record
+                .iter_mut()
+                .for_each(|record| record.sent(frame.data_ref().map_or(0, Bytes::len))),
             Ok(None) => {}
             Err(error) => {
                 record.iter_mut().for_each(|record| record.error = Some(*error));

@@ -39,9 +39,16 @@ impl Session {
     /// The endpoints that the request's unexpired tokens name.
     pub fn endpoints(&self, headers: &HeaderMap) -> Vec<SocketAddr> {
         if self.carrier == SessionCarrier::Header {
-            return headers.get(&self.header).and_then(|token| self.open(token.as_bytes())).into_iter().collect();
+            return headers
+                .get(&self.header)
+                .and_then(|token| self.open(token.as_bytes()))
+                .into_iter()
+                .collect();
         }
-        super::headers::cookies(headers, &self.name).take(MAX_TOKENS).filter_map(|token| self.open(token)).collect()
+        super::headers::cookies(headers, &self.name)
+            .take(MAX_TOKENS)
+            .filter_map(|token| self.open(token))
+            .collect()
     }
 
     pub(super) fn begin(&self, endpoint: SocketAddr, is_secure: bool, headers: &mut HeaderMap) {
@@ -49,8 +56,12 @@ impl Session {
         if self.carrier == SessionCarrier::Header {
             return headers.extend(token.parse().map(|token| (self.header.clone(), token)));
         }
-        let age = self.lifetime.filter(|_| self.carrier == SessionCarrier::PermanentCookie);
-        let age = age.map(|age| format!("; Max-Age={}", age.as_secs().max(1))).unwrap_or_default();
+        let age = self
+            .lifetime
+            .filter(|_| self.carrier == SessionCarrier::PermanentCookie);
+        let age = age
+            .map(|age| format!("; Max-Age={}", age.as_secs().max(1)))
+            .unwrap_or_default();
         let secure = if is_secure { "; Secure" } else { "" };
         if let Ok(cookie) = format!("{}={token}; Path=/; HttpOnly; SameSite=Lax{age}{secure}", self.name).parse() {
             headers.append(SET_COOKIE, cookie);
@@ -62,8 +73,12 @@ impl Session {
             SocketAddr::V4(v4) => v4.ip().to_ipv6_mapped(),
             SocketAddr::V6(v6) => *v6.ip(),
         };
-        let mut sealed =
-            [&address.octets()[..], &endpoint.port().to_be_bytes(), &(now().as_millis() as u64).to_be_bytes()].concat();
+        let mut sealed = [
+            &address.octets()[..],
+            &endpoint.port().to_be_bytes(),
+            &(now().as_millis() as u64).to_be_bytes(),
+        ]
+        .concat();
         let nonce = self.key.seal_in_place_append_tag(Aad::empty(), &mut sealed).ok()?;
         Some(BASE64_URL_SAFE_NO_PAD.encode([&nonce.as_ref()[..], &sealed].concat()))
     }
@@ -71,7 +86,10 @@ impl Session {
     fn open(&self, token: &[u8]) -> Option<SocketAddr> {
         let mut token = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
         let (nonce, sealed) = token.split_first_chunk_mut::<NONCE_LEN>()?;
-        let plain = self.key.open_in_place(Nonce::from(&*nonce), Aad::empty(), sealed).ok()?;
+        let plain = self
+            .key
+            .open_in_place(Nonce::from(&*nonce), Aad::empty(), sealed)
+            .ok()?;
         let (address, rest) = plain.split_first_chunk::<16>()?;
         let (port, issued) = rest.split_first_chunk::<2>()?;
         let age = now().saturating_sub(Duration::from_millis(u64::from_be_bytes(issued.try_into().ok()?)));

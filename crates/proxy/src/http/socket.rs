@@ -61,7 +61,9 @@ impl AsyncRead for Socket {
         if let Some(heads) = &self.client.heads {
             let mut heads = heads.borrow_mut();
             let had_partial_head = heads.has_partial_head();
-            heads.record(&buffer.filled()[start..]).map_err(|_| io::ErrorKind::InvalidData)?;
+            heads
+                .record(&buffer.filled()[start..])
+                .map_err(|_| io::ErrorKind::InvalidData)?;
             // Only a head's first byte restarts the clock, or trickling would keep it from ever running out.
             if !had_partial_head && heads.has_partial_head() {
                 self.client.is_active.set(true);

@@ -37,7 +37,12 @@ pub(crate) struct OfThread {
 
 impl Routes {
     pub fn counters(&self, key: &Key) -> Arc<RouteCounters> {
-        RouteCounters { key: key.clone(), threads: OnceLock::new(), all: self.clone() }.into()
+        RouteCounters {
+            key: key.clone(),
+            threads: OnceLock::new(),
+            all: self.clone(),
+        }
+        .into()
     }
 }
 
@@ -68,14 +73,22 @@ impl OfThread {
 
 impl Collector for Routes {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let routes: Vec<_> =
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect();
+        let routes: Vec<_> = self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
         // One process may serve a route for several Gateways.
         let mut totals = BTreeMap::<_, ([u64; 5], u64)>::new();
         for route in &routes {
             let (responses, micros) = totals.entry(route.key.route()).or_default();
             for own in route.threads.get().into_iter().flat_map(|all| all.iter()) {
-                responses.iter_mut().zip(&own.responses).for_each(|(total, count)| *total += count.get());
+                responses
+                    .iter_mut()
+                    .zip(&own.responses)
+                    .for_each(|(total, count)| *total += count.get());
                 *micros += own.micros.get();
             }
         }
@@ -89,8 +102,10 @@ impl Collector for Routes {
             MetricType::Counter,
         )?;
         for (route, (responses, _)) in &totals {
-            for (class, total) in
-                ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().zip(responses).filter(|(_, total)| **total > 0)
+            for (class, total) in ["1xx", "2xx", "3xx", "4xx", "5xx"]
+                .into_iter()
+                .zip(responses)
+                .filter(|(_, total)| **total > 0)
             {
                 family
                     .encode_family(&[labels(*route), vec![("class", class)]].concat())?

@@ -18,11 +18,22 @@ pub(crate) fn flush() {
 
 /// Returns whether there was room for it.
 pub(super) fn write(record: &Record, format: LogFormat) -> bool {
-    let mut line = Line { text: String::with_capacity(512), is_json: format == LogFormat::Json };
+    let mut line = Line {
+        text: String::with_capacity(512),
+        is_json: format == LogFormat::Json,
+    };
     let millis = |time: Duration| time.as_micros() as f64 / 1000.0;
-    let (http, origin) = (record.http.as_ref(), record.rule.as_ref().and_then(|rule| rule.origin.as_ref()));
+    let (http, origin) = (
+        record.http.as_ref(),
+        record.rule.as_ref().and_then(|rule| rule.origin.as_ref()),
+    );
     let response = http.and_then(|http| http.response);
-    line.text("time", jiff::Timestamp::try_from(record.began.0).ok().map(|time| format!("{time:.3}")));
+    line.text(
+        "time",
+        jiff::Timestamp::try_from(record.began.0)
+            .ok()
+            .map(|time| format!("{time:.3}")),
+    );
     line.text("client", Some(record.client));
     line.number("port", Some(record.port));
     line.text("host", Some(&record.host).filter(|host| !host.is_empty()));
@@ -44,10 +55,19 @@ pub(super) fn write(record: &Record, format: LogFormat) -> bool {
     line.number("duration_ms", Some(millis(record.began.1.elapsed())));
     line.number("bytes_sent", http.map(|http| http.bytes));
     line.text("request_id", http.and_then(|http| http.id.to_str().ok()));
-    line.text("trace_id", http.and_then(|http| http.span).map(|span| format!("{:032x}", span.trace)));
-    line.text("user_agent", http.map(|http| &http.user_agent).filter(|agent| !agent.is_empty()));
+    line.text(
+        "trace_id",
+        http.and_then(|http| http.span)
+            .map(|span| format!("{:032x}", span.trace)),
+    );
+    line.text(
+        "user_agent",
+        http.map(|http| &http.user_agent).filter(|agent| !agent.is_empty()),
+    );
     line.text.push_str(if line.is_json { "}\n" } else { "\n" });
-    OUTPUT.get_or_init(|| Pipe::new(std::io::stdout())).send(line.text.into())
+    OUTPUT
+        .get_or_init(|| Pipe::new(std::io::stdout()))
+        .send(line.text.into())
 }
 
 struct Line {
@@ -87,7 +107,10 @@ impl Write for Escaped<'_> {
         text.chars().try_for_each(|character| match character {
             '"' | '\\' => write!(self.0, "\\{character}"),
             ' '..='~' => self.0.write_char(character),
-            _ => character.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| write!(self.0, "\\u{unit:04x}")),
+            _ => character
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .try_for_each(|unit| write!(self.0, "\\u{unit:04x}")),
         })
     }
 }

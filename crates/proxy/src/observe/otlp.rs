@@ -30,7 +30,12 @@ pub(crate) struct Exporter {
 impl Exporter {
     pub(super) fn add(&self, record: &Record) {
         let mut spans = self.spans.borrow_mut();
-        if !record.http.as_ref().and_then(|http| http.span).is_some_and(|span| span.is_sampled) {
+        if !record
+            .http
+            .as_ref()
+            .and_then(|http| http.span)
+            .is_some_and(|span| span.is_sampled)
+        {
             return;
         } else if spans.len() == CAPACITY {
             return record.worker.counters.spans_dropped.increment();
@@ -41,7 +46,9 @@ impl Exporter {
         }
         if !self.is_running.replace(true) {
             let worker = record.worker.clone();
-            record.worker.spawn_chore(async move { worker.exporter.run(&worker).await });
+            record
+                .worker
+                .spawn_chore(async move { worker.exporter.run(&worker).await });
         }
     }
 
@@ -63,24 +70,38 @@ impl Exporter {
 async fn send(worker: &Worker, spans: &[String]) -> Option<()> {
     let (tracing, server) = worker.snapshot().observers.as_ref()?.tracer.clone()?;
     let resource = json!({"attributes": attributes(json!({"service.name": tracing.service_name}))});
-    let (scope, spans) = (json!({"name": "portico", "version": env!("CARGO_PKG_VERSION")}), spans.join(","));
+    let (scope, spans) = (
+        json!({"name": "portico", "version": env!("CARGO_PKG_VERSION")}),
+        spans.join(","),
+    );
     let body = format!(
         r#"{{"resourceSpans":[{{"resource":{resource},"scopeSpans":[{{"scope":{scope},"spans":[{spans}]}}]}}]}}"#
     );
     let sent = server.call(worker, Some(body.into()), TIMEOUT).await;
-    sent.map(drop).inspect_err(|error| tracing::debug!(%error, "cannot export spans")).ok()
+    sent.map(drop)
+        .inspect_err(|error| tracing::debug!(%error, "cannot export spans"))
+        .ok()
 }
 
 fn attributes(fields: Value) -> Value {
-    let given = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let given = fields
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !value.is_null());
     given.map(|(key, value)| json!({"key": key, "value": {if value.is_number() { "intValue" } else { "stringValue" }: value}})).collect()
 }
 
 /// With the names of OpenTelemetry's conventions for HTTP servers.
 fn encode(record: &Record) -> Option<Value> {
-    let (http, origin) = (record.http.as_ref()?, record.rule.as_ref().and_then(|rule| rule.origin.as_ref()));
+    let (http, origin) = (
+        record.http.as_ref()?,
+        record.rule.as_ref().and_then(|rule| rule.origin.as_ref()),
+    );
     let (span, status) = (http.span?, http.response.map(|(status, _)| status));
-    let route = origin.map(|origin| origin.route.key.route()).map(|[namespace, name, _]| format!("{namespace}/{name}"));
+    let route = origin
+        .map(|origin| origin.route.key.route())
+        .map(|[namespace, name, _]| format!("{namespace}/{name}"));
     let known = [
         Method::GET,
         Method::HEAD,

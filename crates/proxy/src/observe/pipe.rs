@@ -23,7 +23,9 @@ impl Pipe {
     pub fn new(output: impl Write + Send + 'static) -> Self {
         let (sender, messages) = sync_channel(CAPACITY);
         // Without the thread, every line counts as lost.
-        let _ = thread::Builder::new().name("log".into()).spawn(move || copy(&messages, output));
+        let _ = thread::Builder::new()
+            .name("log".into())
+            .spawn(move || copy(&messages, output));
         Self(sender)
     }
 

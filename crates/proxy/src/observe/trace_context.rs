@@ -16,8 +16,13 @@ pub(crate) struct Span {
 impl Span {
     pub fn begin(headers: &HeaderMap, tracing: &Tracing) -> Self {
         let mut given = headers.get_all(TRACEPARENT).iter();
-        let caller = given.next().filter(|_| given.next().is_none()).and_then(|value| parse(value.to_str().ok()?));
-        let callers_choice = caller.filter(|_| tracing.follows_caller).map(|caller| caller.is_sampled);
+        let caller = given
+            .next()
+            .filter(|_| given.next().is_none())
+            .and_then(|value| parse(value.to_str().ok()?));
+        let callers_choice = caller
+            .filter(|_| tracing.follows_caller)
+            .map(|caller| caller.is_sampled);
         Self {
             trace: caller.map_or_else(|| fastrand::u128(1..), |caller| caller.trace),
             id: fastrand::u64(1..),
@@ -27,7 +32,13 @@ impl Span {
     }
 
     pub fn propagate(&self, headers: &mut HeaderMap) {
-        if let Ok(value) = format!("00-{:032x}-{:016x}-{:02x}", self.trace, self.id, u8::from(self.is_sampled)).parse()
+        if let Ok(value) = format!(
+            "00-{:032x}-{:016x}-{:02x}",
+            self.trace,
+            self.id,
+            u8::from(self.is_sampled)
+        )
+        .parse()
         {
             headers.insert(TRACEPARENT, value);
         }
@@ -47,7 +58,12 @@ fn parse(text: &str) -> Option<Span> {
     let (version, trace, id, flags) = (next(2)?, next(32)?, next(16)? as u64, next(2)?);
     // A later version may add fields.
     let is_valid = trace != 0 && id != 0 && version != 0xff && (version != 0 || fields.next().is_none());
-    is_valid.then_some(Span { trace, id, parent: None, is_sampled: flags & 1 == 1 })
+    is_valid.then_some(Span {
+        trace,
+        id,
+        parent: None,
+        is_sampled: flags & 1 == 1,
+    })
 }
 
 #[cfg(test)]
@@ -57,7 +73,10 @@ mod tests {
         let (trace, id) = ("a".repeat(32), "b".repeat(16));
         let sampled = |text: String| super::parse(&text).map(|span| span.is_sampled);
         assert_eq!(
-            [sampled(format!("00-{trace}-{id}-03")), sampled(format!("01-{trace}-{id}-00-more"))],
+            [
+                sampled(format!("00-{trace}-{id}-03")),
+                sampled(format!("01-{trace}-{id}-00-more"))
+            ],
             [Some(true), Some(false)]
         );
         for broken in [

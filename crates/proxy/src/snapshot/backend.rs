@@ -67,24 +67,54 @@ impl Backend {
     }
 
     pub(super) fn open_gate(&mut self, gates: &Gates, seats: &mut Lasting<AtomicU32>) {
-        let Some(scaling) = self.settings().scaling.clone() else { return };
-        let seat =
-            |address: &SocketAddr| seats.get(Id::digest(scaling.workload.as_bytes()).with(address), AtomicU32::default);
-        self.seats =
-            self.spec.endpoints.addresses.iter().filter(|_| scaling.max_concurrency.is_some()).map(seat).collect();
+        let Some(scaling) = self.settings().scaling.clone() else {
+            return;
+        };
+        let seat = |address: &SocketAddr| {
+            seats.get(
+                Id::digest(scaling.workload.as_bytes()).with(address),
+                AtomicU32::default,
+            )
+        };
+        self.seats = self
+            .spec
+            .endpoints
+            .addresses
+            .iter()
+            .filter(|_| scaling.max_concurrency.is_some())
+            .map(seat)
+            .collect();
         self.gate = Some(gates.get(&scaling.workload));
     }
 
     /// A Service's own address, for Kubernetes to balance.
     pub fn direct(address: SocketAddr) -> Self {
-        let (protocol, endpoints) =
-            (BackendProtocol::SameHttp, ir::Endpoints { addresses: vec![address], ..Default::default() });
-        Self::plain(Id([0; 2]), ir::Backend { protocol, tls: None, endpoints, settings: None }.into(), None)
+        let (protocol, endpoints) = (
+            BackendProtocol::SameHttp,
+            ir::Endpoints {
+                addresses: vec![address],
+                ..Default::default()
+            },
+        );
+        Self::plain(
+            Id([0; 2]),
+            ir::Backend {
+                protocol,
+                tls: None,
+                endpoints,
+                settings: None,
+            }
+            .into(),
+            None,
+        )
     }
 
     /// The same backend, for a health check that speaks another protocol.
     pub fn speaking(&self, protocol: BackendProtocol) -> Self {
-        Self { protocol, ..Self::plain(self.id, self.spec.clone(), self.tls.clone()) }
+        Self {
+            protocol,
+            ..Self::plain(self.id, self.spec.clone(), self.tls.clone())
+        }
     }
 
     fn plain(id: Id, spec: Arc<ir::Backend>, tls: Option<Arc<Connector>>) -> Self {
@@ -109,12 +139,18 @@ impl Backend {
     }
 
     pub fn connect_timeout(&self, default_ms: Option<u64>) -> Duration {
-        self.settings().timeouts.connect_ms.or(default_ms).map_or(limits::CONNECT_TIMEOUT, Duration::from_millis)
+        self.settings()
+            .timeouts
+            .connect_ms
+            .or(default_ms)
+            .map_or(limits::CONNECT_TIMEOUT, Duration::from_millis)
     }
 
     /// `None` at once for a backend with no limit.
     pub async fn wait_for_turn(&self, deadline: Option<Instant>) -> Result<Option<OwnedSemaphorePermit>, Error> {
-        let Some(Capacity { active, pending }) = self.capacity.as_deref() else { return Ok(None) };
+        let Some(Capacity { active, pending }) = self.capacity.as_deref() else {
+            return Ok(None);
+        };
         if let Ok(turn) = active.clone().try_acquire_owned() {
             return Ok(Some(turn));
         }

@@ -40,7 +40,10 @@ pub(crate) struct Builder {
 
 impl Builder {
     pub fn new(capture: Option<u16>) -> Result<Self, rustls::Error> {
-        let mut snapshot = Snapshot { is_sidecar: capture.is_some(), ..Snapshot::default() };
+        let mut snapshot = Snapshot {
+            is_sidecar: capture.is_some(),
+            ..Snapshot::default()
+        };
         if let Some(port) = capture.map(|number| ir::Protocol::Tcp.port(number)) {
             let settings = PortSettings::new(port, &ir::PortSettings::default(), &mut Lasting::default());
             snapshot.ports.insert(port, (ir::Family::Opaque, settings.into(), 1));
@@ -82,7 +85,10 @@ impl Builder {
             }
         }
         // This frees the list before memory peaks.
-        let added: Resources = transaction.into_iter().filter_map(|(key, resource)| Some((key, resource?))).collect();
+        let added: Resources = transaction
+            .into_iter()
+            .filter_map(|(key, resource)| Some((key, resource?)))
+            .collect();
         for (key, resource) in &added {
             if let Err(error) = self.insert(key, resource) {
                 tracing::error!(resource = %key, %error, "unusable, so what needs it fails");
@@ -106,7 +112,9 @@ impl Builder {
                 snapshot.policies.insert(id, policy.into());
             }
             Resource::Certificate(certificate) => {
-                snapshot.certificates.insert(id, tls::Certificate::new(&key.name, certificate)?.into());
+                snapshot
+                    .certificates
+                    .insert(id, tls::Certificate::new(&key.name, certificate)?.into());
             }
             Resource::Backend(backend) => {
                 let tls = backend
@@ -125,11 +133,22 @@ impl Builder {
             Resource::Host(host) => {
                 let certificate = host.certificate.as_ref().map(|name| Id::of(&key.gateway, name));
                 let (gateway, hostname, owner) = (Id::of(&key.gateway, ""), key.name.clone(), host.owner.clone());
-                snapshot.hosts.insert(host_slot(snapshot, key), Host { gateway, hostname, owner, certificate }.into());
+                snapshot.hosts.insert(
+                    host_slot(snapshot, key),
+                    Host {
+                        gateway,
+                        hostname,
+                        owner,
+                        certificate,
+                    }
+                    .into(),
+                );
             }
             Resource::Route(route) => {
-                let counters =
-                    self.routes.get(&id).map_or_else(|| self.route_counters.counters(key), |old| old.counters.clone());
+                let counters = self
+                    .routes
+                    .get(&id)
+                    .map_or_else(|| self.route_counters.counters(key), |old| old.counters.clone());
                 let route = Arc::new(Route::new(counters, route));
                 snapshot.routes.insert(&route);
                 self.routes.insert(id, route);
@@ -140,12 +159,16 @@ impl Builder {
             }
             Resource::Listener(spec) => {
                 let (protocol, port) = (spec.protocol, spec.protocol.port(spec.port));
-                let tls = spec.has_certificates().then(|| self.terminators.build(&key.gateway, spec)).transpose();
+                let tls = spec
+                    .has_certificates()
+                    .then(|| self.terminators.build(&key.gateway, spec))
+                    .transpose();
                 let failure = tls.as_ref().err().cloned();
                 let listener = Listener::new(key, id, spec, tls.ok().flatten());
-                snapshot
-                    .listeners
-                    .insert(snapshot.listener_slot(port, hostname::index_key(&spec.hostname)), listener.into());
+                snapshot.listeners.insert(
+                    snapshot.listener_slot(port, hostname::index_key(&spec.hostname)),
+                    listener.into(),
+                );
                 snapshot.listener_lengths.add(&spec.hostname);
                 let count = snapshot.ports.get(&port).map_or(0, |(.., count)| *count) + 1;
                 let settings = PortSettings::new(port, &spec.settings.port, &mut self.seats);
@@ -164,13 +187,19 @@ impl Builder {
             Resource::Certificate(_) => drop(snapshot.certificates.remove(&id)),
             Resource::Backend(_) => drop((snapshot.backends.remove(&id), snapshot.checked.remove(&id))),
             Resource::Host(_) => drop(snapshot.hosts.remove(&host_slot(snapshot, key))),
-            Resource::Route(_) => self.routes.get(&id).iter().for_each(|route| snapshot.routes.remove(route)),
+            Resource::Route(_) => self
+                .routes
+                .get(&id)
+                .iter()
+                .for_each(|route| snapshot.routes.remove(route)),
             Resource::Listener(spec) if spec.frontend.is_some() => {
                 frontend_slots(spec).for_each(|slot| drop(snapshot.frontends.remove(&slot)));
             }
             Resource::Listener(spec) => {
                 let port = spec.protocol.port(spec.port);
-                snapshot.listeners.remove(&snapshot.listener_slot(port, hostname::index_key(&spec.hostname)));
+                snapshot
+                    .listeners
+                    .remove(&snapshot.listener_slot(port, hostname::index_key(&spec.hostname)));
                 snapshot.ports.entry(port).and_modify(|(.., count)| *count -= 1);
                 snapshot.ports.retain(|_, (.., count)| *count > 0);
             }
@@ -180,12 +209,17 @@ impl Builder {
 
 fn frontend_slots(spec: &ir::Listener) -> impl Iterator<Item = (SocketAddr, bool)> {
     spec.frontend.iter().flat_map(|frontend| {
-        frontend.addresses.iter().map(|address| (SocketAddr::new(*address, spec.port), frontend.is_consumers))
+        frontend
+            .addresses
+            .iter()
+            .map(|address| (SocketAddr::new(*address, spec.port), frontend.is_consumers))
     })
 }
 
 fn host_slot(snapshot: &Snapshot, key: &ir::Key) -> u64 {
-    snapshot.hasher.hash_one((Id::of(&key.gateway, ""), hostname::index_key(&key.name)))
+    snapshot
+        .hasher
+        .hash_one((Id::of(&key.gateway, ""), hostname::index_key(&key.name)))
 }
 
 fn unusable(what: &str) -> rustls::Error {

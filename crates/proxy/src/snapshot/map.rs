@@ -20,7 +20,10 @@ pub(super) struct Map<K, V> {
 impl<K, V> Default for Map<K, V> {
     fn default() -> Self {
         let empty = Arc::<HashMap<K, V>>::default();
-        Self { hasher: RandomState::default(), shards: std::array::from_fn(|_| empty.clone()).into() }
+        Self {
+            hasher: RandomState::default(),
+            shards: std::array::from_fn(|_| empty.clone()).into(),
+        }
     }
 }
 

@@ -85,10 +85,21 @@ impl Matcher {
                 .iter()
                 .map(|(name, value)| Some((name.clone(), Value::new(value)?)))
                 .collect::<Option<_>>()?,
-            grpc: optional(spec.grpc.as_ref(), |grpc| Some([part(&grpc.service)?, part(&grpc.method)?]))?,
+            grpc: optional(spec.grpc.as_ref(), |grpc| {
+                Some([part(&grpc.service)?, part(&grpc.method)?])
+            })?,
         };
-        let is_plain = pattern.is_none() && *spec == ir::Match { path: spec.path.clone(), ..ir::Match::default() };
-        Some(Self { kind, literal, tests: (!is_plain).then(|| tests.into()) })
+        let is_plain = pattern.is_none()
+            && *spec
+                == ir::Match {
+                    path: spec.path.clone(),
+                    ..ir::Match::default()
+                };
+        Some(Self {
+            kind,
+            literal,
+            tests: (!is_plain).then(|| tests.into()),
+        })
     }
 
     pub(super) fn is_plain(&self) -> bool {
@@ -98,7 +109,10 @@ impl Matcher {
     /// Among matches of one kind and literal, the least ranks first.
     pub(super) fn rank(&self) -> impl Ord {
         Reverse(self.tests.as_ref().map(|tests| {
-            let grpc = tests.grpc.as_ref().map(|parts| parts.each_ref().map(|part| part.as_ref().map(Value::len)));
+            let grpc = tests
+                .grpc
+                .as_ref()
+                .map(|parts| parts.each_ref().map(|part| part.as_ref().map(Value::len)));
             (
                 tests.path.as_ref().map(|regex| regex.as_str().len()),
                 grpc,
@@ -117,7 +131,12 @@ impl Matcher {
             all.find(|(key, _)| key == name).map(|(_, value)| value)
         };
         let is_call = |parts: &[Option<Value>; 2]| {
-            let given = request.uri.path().trim_start_matches('/').split_once('/').map_or(["", ""], <[_; 2]>::from);
+            let given = request
+                .uri
+                .path()
+                .trim_start_matches('/')
+                .split_once('/')
+                .map_or(["", ""], <[_; 2]>::from);
             let fits =
                 |(part, given): (&Option<Value>, &str)| part.as_ref().is_none_or(|part| part.matches(given.as_bytes()));
             is_grpc(&request.headers) && parts.iter().zip(given).all(fits)
@@ -125,17 +144,39 @@ impl Matcher {
         let lacks_header = |(name, value): &&(HeaderName, Value)| !header_matches(&request.headers, name, value);
         let lacks_parameter =
             |(name, value): &&(Name, Value)| !parameter(name).is_some_and(|given| value.matches(given.as_bytes()));
-        (tests.method.as_ref().filter(|method| **method != request.method).map(|_| Mismatch::Method))
-            .or_else(|| tests.headers.iter().find(lacks_header).map(|(name, _)| Mismatch::Header(name)))
-            .or_else(|| tests.query.iter().find(lacks_parameter).map(|(name, _)| Mismatch::Parameter(name)))
-            .or_else(|| {
-                tests
-                    .path
-                    .as_ref()
-                    .filter(|regex| !regex.is_match(request.uri.path().as_bytes()))
-                    .map(|_| Mismatch::Path)
-            })
-            .or_else(|| tests.grpc.as_ref().filter(|parts| !is_call(parts)).map(|_| Mismatch::Call))
+        (tests
+            .method
+            .as_ref()
+            .filter(|method| **method != request.method)
+            .map(|_| Mismatch::Method))
+        .or_else(|| {
+            tests
+                .headers
+                .iter()
+                .find(lacks_header)
+                .map(|(name, _)| Mismatch::Header(name))
+        })
+        .or_else(|| {
+            tests
+                .query
+                .iter()
+                .find(lacks_parameter)
+                .map(|(name, _)| Mismatch::Parameter(name))
+        })
+        .or_else(|| {
+            tests
+                .path
+                .as_ref()
+                .filter(|regex| !regex.is_match(request.uri.path().as_bytes()))
+                .map(|_| Mismatch::Path)
+        })
+        .or_else(|| {
+            tests
+                .grpc
+                .as_ref()
+                .filter(|parts| !is_call(parts))
+                .map(|_| Mismatch::Call)
+        })
     }
 }
 
@@ -161,10 +202,20 @@ fn header_matches(headers: &HeaderMap, name: &HeaderName, value: &Value) -> bool
 /// The segments that every path which fits the pattern begins with.
 fn literal_segments(pattern: &str) -> &str {
     let pattern = pattern.strip_prefix('^').unwrap_or(pattern);
-    let plain = pattern.find(|c: char| !c.is_ascii_alphanumeric() && !"/-_~".contains(c)).unwrap_or(pattern.len());
+    let plain = pattern
+        .find(|c: char| !c.is_ascii_alphanumeric() && !"/-_~".contains(c))
+        .unwrap_or(pattern.len());
     // A quantifier may make the last plain character optional, and an alternative may start anywhere.
-    let certain = if pattern[plain..].starts_with(['?', '*', '{']) { plain.saturating_sub(1) } else { plain };
-    if pattern.contains('|') { "" } else { &pattern[..pattern[..certain].rfind('/').unwrap_or(0)] }
+    let certain = if pattern[plain..].starts_with(['?', '*', '{']) {
+        plain.saturating_sub(1)
+    } else {
+        plain
+    };
+    if pattern.contains('|') {
+        ""
+    } else {
+        &pattern[..pattern[..certain].rfind('/').unwrap_or(0)]
+    }
 }
 
 #[cfg(test)]

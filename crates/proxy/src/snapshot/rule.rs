@@ -73,13 +73,22 @@ impl Route {
                 ..action.unwrap_or_default()
             }
         };
-        Self { rules: spec.rules.iter().map(compile).map(Arc::new).collect(), spec: spec.clone(), counters }
+        Self {
+            rules: spec.rules.iter().map(compile).map(Arc::new).collect(),
+            spec: spec.clone(),
+            counters,
+        }
     }
 }
 
 impl Rule {
     fn action(gateway: &Name, spec: &ir::Action) -> Option<Self> {
-        let filters = |specs: &[ir::Filter]| specs.iter().map(|spec| Filter::new(gateway, spec)).collect::<Option<_>>();
+        let filters = |specs: &[ir::Filter]| {
+            specs
+                .iter()
+                .map(|spec| Filter::new(gateway, spec))
+                .collect::<Option<_>>()
+        };
         let ids = |names: &[Name]| names.iter().map(|name| Id::of(gateway, name)).collect();
         let backend = |spec: &ir::WeightedBackend| {
             let backend = spec.backend.as_ref().map(|name| Id::of(gateway, name));
@@ -110,11 +119,22 @@ impl Rule {
 
     pub fn counters(&self, (thread, threads): (usize, usize)) -> Option<&OfThread> {
         let origin = self.origin.as_ref()?;
-        origin.counters.get_or_init(|| origin.route.of_threads(threads)).get(thread)
+        origin
+            .counters
+            .get_or_init(|| origin.route.of_threads(threads))
+            .get(thread)
     }
 
     pub fn choose(&self) -> Option<&WeightedBackend> {
-        let mut left = if self.backends.len() > 1 { fastrand::u64(..self.total_weight.max(1)) } else { 0 };
-        self.backends.iter().find(|backend| left.checked_sub(backend.weight.into()).map(|rest| left = rest).is_none())
+        let mut left = if self.backends.len() > 1 {
+            fastrand::u64(..self.total_weight.max(1))
+        } else {
+            0
+        };
+        self.backends.iter().find(|backend| {
+            left.checked_sub(backend.weight.into())
+                .map(|rest| left = rest)
+                .is_none()
+        })
     }
 }

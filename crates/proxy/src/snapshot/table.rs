@@ -77,7 +77,13 @@ impl Entry {
     fn rank(&self) -> impl Ord {
         let Route { counters, spec, .. } = &*self.route;
         // On a tenant's Gateway, only the redirect is open to all hosts, and it gives way.
-        (self.matcher().rank(), spec.standing == Standing::Open, &spec.created, &counters.key, self.position)
+        (
+            self.matcher().rank(),
+            spec.standing == Standing::Open,
+            &spec.created,
+            &counters.key,
+            self.position,
+        )
     }
 }
 
@@ -92,36 +98,65 @@ impl Table {
         self.lengths.candidates(host).find_map(|host| {
             let host_slot = self.hasher.hash_one((listener, host));
             let listed = self.probes.get(&host_slot).map_or(&[][..], |probes| probes);
-            listed.iter().map(|(probe, _)| *probe).chain([ROOT]).find_map(|(kind, Reverse(length))| {
-                let literal = beginning(path, kind, length as usize)?;
-                let found =
-                    self.entries.get(&self.hasher.hash_one((host_slot, kind, literal)))?.iter().find(|entry| {
-                        (entry.listener, hostname::index_key(&entry.hostname), entry.kind, &*entry.literal)
-                            == (listener, host, kind, literal)
-                            && entry.is_for(owner)
-                            && (entry.is_plain || accepts(entry.matcher()))
-                    })?;
-                Some((&found.rule, &*found.literal))
-            })
+            listed
+                .iter()
+                .map(|(probe, _)| *probe)
+                .chain([ROOT])
+                .find_map(|(kind, Reverse(length))| {
+                    let literal = beginning(path, kind, length as usize)?;
+                    let found = self
+                        .entries
+                        .get(&self.hasher.hash_one((host_slot, kind, literal)))?
+                        .iter()
+                        .find(|entry| {
+                            (
+                                entry.listener,
+                                hostname::index_key(&entry.hostname),
+                                entry.kind,
+                                &*entry.literal,
+                            ) == (listener, host, kind, literal)
+                                && entry.is_for(owner)
+                                && (entry.is_plain || accepts(entry.matcher()))
+                        })?;
+                    Some((&found.rule, &*found.literal))
+                })
         })
     }
 
-    fn place(&self, Entry { listener, hostname, kind, literal, .. }: &Entry) -> (u64, Probe, u64) {
+    fn place(
+        &self,
+        Entry {
+            listener,
+            hostname,
+            kind,
+            literal,
+            ..
+        }: &Entry,
+    ) -> (u64, Probe, u64) {
         let host_slot = self.hasher.hash_one((*listener, hostname::index_key(hostname)));
-        (host_slot, (*kind, Reverse(literal.len() as u32)), self.hasher.hash_one((host_slot, *kind, &**literal)))
+        (
+            host_slot,
+            (*kind, Reverse(literal.len() as u32)),
+            self.hasher.hash_one((host_slot, *kind, &**literal)),
+        )
     }
 
     pub fn insert(&mut self, route: &Arc<Route>) {
         for entry in Entry::all(route) {
             let (host_slot, probe, slot) = self.place(&entry);
             self.lengths.add(&entry.hostname);
-            edit(&mut self.probes, host_slot, |probes| match probes.binary_search_by_key(&probe, |known| known.0) {
-                _ if probe == ROOT => {}
-                Ok(at) => probes[at].1 += 1,
-                Err(at) => probes.insert(at, (probe, 1)),
+            edit(&mut self.probes, host_slot, |probes| {
+                match probes.binary_search_by_key(&probe, |known| known.0) {
+                    _ if probe == ROOT => {}
+                    Ok(at) => probes[at].1 += 1,
+                    Err(at) => probes.insert(at, (probe, 1)),
+                }
             });
             edit(&mut self.entries, slot, |entries| {
-                entries.insert(entries.partition_point(|earlier| earlier.rank() < entry.rank()), entry.clone());
+                entries.insert(
+                    entries.partition_point(|earlier| earlier.rank() < entry.rank()),
+                    entry.clone(),
+                );
             });
         }
     }
@@ -130,10 +165,15 @@ impl Table {
         for entry in Entry::all(route) {
             let (host_slot, probe, slot) = self.place(&entry);
             edit(&mut self.probes, host_slot, |probes| {
-                probes.iter_mut().filter(|known| known.0 == probe).for_each(|known| known.1 -= 1);
+                probes
+                    .iter_mut()
+                    .filter(|known| known.0 == probe)
+                    .for_each(|known| known.1 -= 1);
                 probes.retain(|known| known.1 > 0);
             });
-            edit(&mut self.entries, slot, |entries| entries.retain(|known| !Arc::ptr_eq(&known.route, route)));
+            edit(&mut self.entries, slot, |entries| {
+                entries.retain(|known| !Arc::ptr_eq(&known.route, route))
+            });
         }
     }
 }

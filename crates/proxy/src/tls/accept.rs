@@ -33,19 +33,31 @@ pub(crate) enum Opened {
 
 pub(crate) async fn accept(worker: &Worker, port: Port, mut stream: TcpStream) -> io::Result<Opened> {
     let (accepted, hello) = read_hello(&mut stream).await?;
-    let server_name =
-        accepted.client_hello().server_name().unwrap_or_default().trim_end_matches('.').to_ascii_lowercase();
+    let server_name = accepted
+        .client_hello()
+        .server_name()
+        .unwrap_or_default()
+        .trim_end_matches('.')
+        .to_ascii_lowercase();
     let snapshot = worker.snapshot();
-    let listener =
-        snapshot.listener(port, &server_name).ok_or_else(|| io::Error::other("no listener has this name"))?;
+    let listener = snapshot
+        .listener(port, &server_name)
+        .ok_or_else(|| io::Error::other("no listener has this name"))?;
     let protocol = listener.protocol;
     if protocol == Protocol::TlsPassthrough {
-        return Ok(Opened::Bytes { stream: Stream::Left(stream), server_name, hello: Some(hello.into()) });
+        return Ok(Opened::Bytes {
+            stream: Stream::Left(stream),
+            server_name,
+            hello: Some(hello.into()),
+        });
     }
     if protocol == Protocol::TlsTerminate && snapshot.stream_rule(port, &server_name).is_none() {
         return Err(io::Error::other("no route has this name"));
     }
-    let config = listener.tls.as_ref().and_then(|tls| tls.config(&snapshot, &accepted.client_hello()));
+    let config = listener
+        .tls
+        .as_ref()
+        .and_then(|tls| tls.config(&snapshot, &accepted.client_hello()));
     let config = config.ok_or_else(|| io::Error::other("the listener has no usable certificate"))?;
     drop(snapshot);
     let stream = StartHandshake::from_parts(accepted, stream).into_stream(config).await?;
@@ -57,9 +69,22 @@ pub(crate) async fn accept(worker: &Worker, port: Port, mut stream: TcpStream) -
     Ok(match protocol {
         Protocol::Https => Opened::Http(
             stream,
-            Some(Session { server_name, is_http2, is_tls13, chain, verdict: RefCell::default() }.into()),
+            Some(
+                Session {
+                    server_name,
+                    is_http2,
+                    is_tls13,
+                    chain,
+                    verdict: RefCell::default(),
+                }
+                .into(),
+            ),
         ),
-        _ => Opened::Bytes { stream, server_name, hello: None },
+        _ => Opened::Bytes {
+            stream,
+            server_name,
+            hello: None,
+        },
     })
 }
 
@@ -104,17 +129,25 @@ impl Session {
     /// Checked for each request, since a connection can outlive the rules that it was made under. Returns the
     /// certificate if it is trusted, in the form of RFC 9440.
     pub fn admit(&self, listener: &Listener) -> Result<Option<HeaderValue>, Error> {
-        let terminator =
-            listener.tls.as_ref().filter(|_| listener.protocol == Protocol::Https).ok_or(Error::Misdirected)?;
+        let terminator = listener
+            .tls
+            .as_ref()
+            .filter(|_| listener.protocol == Protocol::Https)
+            .ok_or(Error::Misdirected)?;
         if listener.settings.requires_tls13 && !self.is_tls13 {
             return Err(Error::Misdirected);
         }
-        let Some(validation) = &terminator.validation else { return Ok(None) };
+        let Some(validation) = &terminator.validation else {
+            return Ok(None);
+        };
         let mut verdict = self.verdict.borrow_mut();
         verdict.take_if(|(id, _)| *id != validation.id);
         let (_, certificate) = verdict.get_or_insert_with(|| {
             let leaf = self.chain.first().filter(|_| validation.trusts(&self.chain));
-            (validation.id, leaf.and_then(|leaf| format!(":{}:", BASE64_STANDARD.encode(leaf)).parse().ok()))
+            (
+                validation.id,
+                leaf.and_then(|leaf| format!(":{}:", BASE64_STANDARD.encode(leaf)).parse().ok()),
+            )
         });
         if certificate.is_some() || validation.insecure_fallback {
             Ok(certificate.clone())

@@ -48,12 +48,18 @@ impl Connector {
         let identity = Id::digest(&serde_json::to_vec(&(spec, protocol)).map_err(general)?);
         known.try_get(identity, || {
             let server_name = ServerName::try_from(spec.server_name.to_string()).map_err(general)?;
-            Ok(Self { identity, server_name, connector: Arc::new(config(spec, protocol)?).into() })
+            Ok(Self {
+                identity,
+                server_name,
+                connector: Arc::new(config(spec, protocol)?).into(),
+            })
         })
     }
 
     pub async fn connect(&self, stream: TcpStream) -> io::Result<Stream> {
-        Ok(Stream::Right(Box::new(self.connector.connect(self.server_name.clone(), stream).await?.into())))
+        Ok(Stream::Right(Box::new(
+            self.connector.connect(self.server_name.clone(), stream).await?.into(),
+        )))
     }
 }
 
@@ -65,7 +71,10 @@ fn config(spec: &ir::BackendTls, protocol: BackendProtocol) -> Result<ClientConf
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { roots, names: spec.subject_alt_names.clone() }));
+        .with_custom_certificate_verifier(Arc::new(Verifier {
+            roots,
+            names: spec.subject_alt_names.clone(),
+        }));
     let mut config = match &spec.client_certificate {
         Some(certificate) => {
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified_key(certificate)?)))

@@ -28,7 +28,10 @@ impl Certificate {
         if x509_parser::parse_x509_certificate(leaf).is_ok_and(|(_, leaf)| !leaf.validity().is_valid()) {
             tracing::warn!(secret = name, "serving a certificate that is expired or not yet valid");
         }
-        Ok(Self { key: certified_key(spec)?, names: subject_alt_names(leaf) })
+        Ok(Self {
+            key: certified_key(spec)?,
+            names: subject_alt_names(leaf),
+        })
     }
 }
 
@@ -50,7 +53,11 @@ impl Terminator {
                 certificate.names.iter().any(is_named),
             )
         };
-        let mut candidates = self.certificates.iter().rev().filter_map(|id| snapshot.certificate(*id));
+        let mut candidates = self
+            .certificates
+            .iter()
+            .rev()
+            .filter_map(|id| snapshot.certificate(*id));
         let chosen = match self.by_host {
             Some(gateway) => snapshot.certificate(snapshot.host(gateway, hello.server_name()?)?.certificate?),
             None if self.certificates.len() == 1 => candidates.next(),
@@ -69,12 +76,23 @@ pub(crate) struct Terminators {
 
 impl Terminators {
     pub fn new() -> Result<Self, rustls::Error> {
-        Ok(Self { ticketer: rustls::crypto::aws_lc_rs::Ticketer::new()? })
+        Ok(Self {
+            ticketer: rustls::crypto::aws_lc_rs::Ticketer::new()?,
+        })
     }
 
     pub fn build(&self, gateway: &str, listener: &ir::Listener) -> Result<Terminator, rustls::Error> {
-        let validation = listener.client_validation.as_ref().map(Validation::new).transpose()?.map(Arc::new);
-        let versions = if listener.settings.requires_tls13 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
+        let validation = listener
+            .client_validation
+            .as_ref()
+            .map(Validation::new)
+            .transpose()?
+            .map(Arc::new);
+        let versions = if listener.settings.requires_tls13 {
+            &[&TLS13][..]
+        } else {
+            &[&TLS13, &TLS12]
+        };
         let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
             .with_protocol_versions(versions)?
             .with_client_cert_verifier(match &validation {
@@ -92,7 +110,12 @@ impl Terminators {
         }
         let certificates = listener.certificates.iter().map(|name| Id::of(gateway, name)).collect();
         let by_host = listener.settings.has_certificates_by_host.then(|| Id::of(gateway, ""));
-        Ok(Terminator { certificates, by_host, config: config.into(), validation })
+        Ok(Terminator {
+            certificates,
+            by_host,
+            config: config.into(),
+            validation,
+        })
     }
 }
 
@@ -108,7 +131,11 @@ impl Validation {
     fn new(spec: &ir::ClientValidation) -> Result<Self, rustls::Error> {
         let verifier = WebPkiClientVerifier::builder_with_provider(root_store(&spec.roots), PROVIDER.clone());
         let id = Id::digest(&serde_json::to_vec(spec).map_err(general)?);
-        Ok(Self { id, insecure_fallback: spec.insecure_fallback, verifier: verifier.build().map_err(general)? })
+        Ok(Self {
+            id,
+            insecure_fallback: spec.insecure_fallback,
+            verifier: verifier.build().map_err(general)?,
+        })
     }
 
     pub fn trusts(&self, chain: &[CertificateDer]) -> bool {

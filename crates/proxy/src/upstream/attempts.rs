@@ -94,12 +94,18 @@ async fn attempt(
         let turn = backend.wait_for_turn(policy.deadline).await?;
         let lease = match policy.pinned.filter(|_| tried.is_empty() && only.is_none()) {
             Some(address) => upstreams.lease(backend, address),
-            None => upstreams.pick(backend, &addresses, &tried, hash).ok_or(Error::NoEndpoints)?,
+            None => upstreams
+                .pick(backend, &addresses, &tried, hash)
+                .ok_or(Error::NoEndpoints)?,
         };
         let (address, lease) = (lease.address(), lease.holding(turn));
         policy.trail.inspect(|trail| trail.attempt(address));
         let deadline = Deadline::earlier(policy.deadline, policy.attempt_timeout);
-        let terms = Terms { deadline, connect_timeout: backend.connect_timeout(policy.connect_timeout_ms), may_reuse };
+        let terms = Terms {
+            deadline,
+            connect_timeout: backend.connect_timeout(policy.connect_timeout_ms),
+            may_reuse,
+        };
         let outcome = Exchange::start(worker, backend, lease, (head, body.rewound()), terms).await;
         let error = outcome.as_ref().err().copied();
         if (error.is_none() && policy.retry.is_none()) || !body.can_rewind() {
@@ -122,8 +128,12 @@ async fn attempt(
         if is_free && failovers < limits::FAILOVERS {
             failovers += 1;
         } else {
-            let retry = policy.retry.filter(|retry| retries < retry.attempts && is_retriable(retry, head, &outcome));
-            let Some(resume) = retry.map(|retry| Instant::now() + backoff(retry, retries)) else { return outcome };
+            let retry = policy
+                .retry
+                .filter(|retry| retries < retry.attempts && is_retriable(retry, head, &outcome));
+            let Some(resume) = retry.map(|retry| Instant::now() + backoff(retry, retries)) else {
+                return outcome;
+            };
             if policy.deadline.is_some_and(|deadline| deadline <= resume) || !upstreams.budgets.withdraw(backend.id) {
                 return outcome;
             }
@@ -160,7 +170,10 @@ const RESERVE: u32 = 50 * RETRY_COST;
 
 impl Budgets {
     fn deposit(&self, backend: Id) {
-        self.0.borrow_mut().entry(backend).and_modify(|spent| *spent = spent.saturating_sub(1));
+        self.0
+            .borrow_mut()
+            .entry(backend)
+            .and_modify(|spent| *spent = spent.saturating_sub(1));
     }
 
     fn withdraw(&self, backend: Id) -> bool {

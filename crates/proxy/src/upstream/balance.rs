@@ -32,11 +32,13 @@ fn bits(address: IpAddr) -> u128 {
 /// Rendezvous hashing: every replica ranks the endpoints alike, and losing one moves only its own clients.
 fn affinity(hash: u64, endpoint: SocketAddr) -> u64 {
     let address = bits(endpoint.ip());
-    [(address >> 64) as u64, address as u64, endpoint.port().into()].into_iter().fold(hash, |state, part| {
-        let product = u128::from(state ^ part) * 0x9e37_79b9_7f4a_7c15;
-        let folded = (product >> 64) as u64 ^ product as u64;
-        (folded ^ (folded >> 31)).wrapping_mul(0xd6e8_feb8_6659_fd93)
-    })
+    [(address >> 64) as u64, address as u64, endpoint.port().into()]
+        .into_iter()
+        .fold(hash, |state, part| {
+            let product = u128::from(state ^ part) * 0x9e37_79b9_7f4a_7c15;
+            let folded = (product >> 64) as u64 ^ product as u64;
+            (folded ^ (folded >> 31)).wrapping_mul(0xd6e8_feb8_6659_fd93)
+        })
 }
 
 impl Upstreams {
@@ -57,7 +59,11 @@ impl Upstreams {
         }
         let judge = |at: usize| {
             let endpoint = self.endpoint(backend, addresses[at % count]);
-            ((tried.contains(&endpoint.address), endpoint.is_failing()), at % count, endpoint)
+            (
+                (tried.contains(&endpoint.address), endpoint.is_failing()),
+                at % count,
+                endpoint,
+            )
         };
         let is_sound = |faults| faults == (false, false);
         // The first sound one of these, or else the least bad.
@@ -76,14 +82,20 @@ impl Upstreams {
                 let mut next = (0..count).max_by_key(rank);
                 let mut is_first = true;
                 let ranked = std::iter::from_fn(|| {
-                    next = if std::mem::take(&mut is_first) { next } else { below(&next?) };
+                    next = if std::mem::take(&mut is_first) {
+                        next
+                    } else {
+                        below(&next?)
+                    };
                     next
                 });
                 search(&mut ranked.take(SEARCH))?
             }
             (Balancer::RoundRobin, _) => {
                 let mut turns = self.turns.borrow_mut();
-                let (next, is_used) = turns.entry(backend.id).or_insert_with(|| (fastrand::usize(..count), true));
+                let (next, is_used) = turns
+                    .entry(backend.id)
+                    .or_insert_with(|| (fastrand::usize(..count), true));
                 let chosen = from(*next)?;
                 (*next, *is_used) = (chosen.1 + 1, true);
                 chosen

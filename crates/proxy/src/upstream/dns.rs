@@ -36,7 +36,12 @@ struct Record {
 
 impl Names {
     pub async fn get(&self, query: Id, backend: &Arc<ir::Backend>) -> Rc<[SocketAddr]> {
-        let record = self.0.borrow_mut().entry(query).or_insert_with(|| Record::new(backend).into()).clone();
+        let record = self
+            .0
+            .borrow_mut()
+            .entry(query)
+            .or_insert_with(|| Record::new(backend).into())
+            .clone();
         record.unused_sweeps.set(0);
         record.keep_fresh();
         if record.addresses.borrow().is_none() {
@@ -59,7 +64,15 @@ impl Record {
     fn new(backend: &Arc<ir::Backend>) -> Self {
         let answers = vec![Rc::default(); backend.endpoints.names.len()].into();
         let (addresses, expiry, is_resolving, resolved, unused_sweeps) = Default::default();
-        Self { backend: backend.clone(), answers, addresses, expiry, is_resolving, resolved, unused_sweeps }
+        Self {
+            backend: backend.clone(),
+            answers,
+            addresses,
+            expiry,
+            is_resolving,
+            resolved,
+            unused_sweeps,
+        }
     }
 
     fn keep_fresh(self: &Rc<Self>) {
@@ -77,7 +90,12 @@ impl Record {
             }
         }
         let all = usable(
-            self.answers.borrow().iter().flat_map(|answer| answer.iter()).chain(&endpoints.addresses).copied(),
+            self.answers
+                .borrow()
+                .iter()
+                .flat_map(|answer| answer.iter())
+                .chain(&endpoints.addresses)
+                .copied(),
             true,
         );
         self.addresses.replace(Some(all));

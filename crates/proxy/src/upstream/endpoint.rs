@@ -15,7 +15,11 @@ use crate::{alarm::Alarm, gate::Ticket};
 
 /// Without a policy, one failed connection is enough. Errors in answers count too, because an endpoint that gives only
 /// those is quick, and would draw traffic by looking idle.
-const DEFAULT_EJECTION: Ejection = Ejection { errors: 5, base_ms: 250, max_ms: 8000 };
+const DEFAULT_EJECTION: Ejection = Ejection {
+    errors: 5,
+    base_ms: 250,
+    max_ms: 8000,
+};
 /// Sweeps that an unused endpoint's health is remembered for.
 const MEMORY: u32 = 3;
 
@@ -80,8 +84,16 @@ impl Lease {
         endpoint.load.update(|load| load + 1);
         endpoint.unused_sweeps.set(0);
         // One request at a time finds out whether it has recovered.
-        endpoint.backoff.update(|backoff| backoff.map(|(_, length)| (Instant::now() + length, length)));
-        Self { is_probe: endpoint.backoff.get().is_some(), endpoint, ejection, turn: None, ticket: None }
+        endpoint
+            .backoff
+            .update(|backoff| backoff.map(|(_, length)| (Instant::now() + length, length)));
+        Self {
+            is_probe: endpoint.backoff.get().is_some(),
+            endpoint,
+            ejection,
+            turn: None,
+            ticket: None,
+        }
     }
 
     pub fn holding(mut self, turn: Option<OwnedSemaphorePermit>) -> Self {
@@ -102,16 +114,30 @@ impl Lease {
     }
 
     pub fn failed(&self) {
-        self.count_error(if self.ejection.is_some() { 1 } else { DEFAULT_EJECTION.errors });
+        self.count_error(if self.ejection.is_some() {
+            1
+        } else {
+            DEFAULT_EJECTION.errors
+        });
     }
 
     pub(super) fn answered(&self, status: http::StatusCode) {
-        if status.is_server_error() { self.count_error(1) } else { self.succeeded() }
+        if status.is_server_error() {
+            self.count_error(1)
+        } else {
+            self.succeeded()
+        }
     }
 
     fn count_error(&self, weight: u32) {
-        let (Ejection { errors, base_ms, max_ms }, endpoint) =
-            (self.ejection.unwrap_or(DEFAULT_EJECTION), &self.endpoint);
+        let (
+            Ejection {
+                errors,
+                base_ms,
+                max_ms,
+            },
+            endpoint,
+        ) = (self.ejection.unwrap_or(DEFAULT_EJECTION), &self.endpoint);
         endpoint.errors.update(|count| count.saturating_add(weight));
         if endpoint.errors.get() >= errors {
             let longer = |(_, length)| length * if self.is_probe { 2 } else { 1 };

@@ -36,8 +36,14 @@ pub(crate) struct Deadline {
 
 impl Deadline {
     pub fn earlier(request: Option<Instant>, attempt: Option<Duration>) -> Option<Self> {
-        let request = request.map(|at| Self { at, error: Error::RequestTimeout });
-        let attempt = attempt.map(|timeout| Self { at: Instant::now() + timeout, error: Error::BackendTimeout });
+        let request = request.map(|at| Self {
+            at,
+            error: Error::RequestTimeout,
+        });
+        let attempt = attempt.map(|timeout| Self {
+            at: Instant::now() + timeout,
+            error: Error::BackendTimeout,
+        });
         request.into_iter().chain(attempt).min_by_key(|deadline| deadline.at)
     }
 }
@@ -78,7 +84,11 @@ impl Exchange {
         backend: &Backend,
         lease: Lease,
         (head, body): (&Parts, RequestBody),
-        Terms { deadline, connect_timeout, may_reuse }: Terms,
+        Terms {
+            deadline,
+            connect_timeout,
+            may_reuse,
+        }: Terms,
     ) -> Result<Response<Box<Self>>, Error> {
         let endpoint = &lease.endpoint;
         // A WebSocket handshake needs HTTP/1.1, whatever else the backend speaks.
@@ -89,17 +99,22 @@ impl Exchange {
         };
         // While connecting, even the rule's own timeout is the endpoint's fault.
         let blame = |_: &Error| lease.failed();
-        let connect_timeout =
-            deadline.filter(|deadline| deadline.error == Error::BackendTimeout).map_or(connect_timeout, |attempt| {
+        let connect_timeout = deadline
+            .filter(|deadline| deadline.error == Error::BackendTimeout)
+            .map_or(connect_timeout, |attempt| {
                 connect_timeout.min(attempt.at.saturating_duration_since(Instant::now()))
             });
         let overall = deadline.filter(|deadline| deadline.error == Error::RequestTimeout);
         let transport = if is_http2 {
             let connection = match endpoint.http2.take() {
                 Some(connection) => connection,
-                None => before(overall, || endpoint.http2.connect(worker, endpoint.address, backend, connect_timeout))
-                    .await
-                    .inspect_err(blame)?,
+                None => before(overall, || {
+                    endpoint
+                        .http2
+                        .connect(worker, endpoint.address, backend, connect_timeout)
+                })
+                .await
+                .inspect_err(blame)?,
             };
             Transport::Http2(connection.send(head, &body, backend, endpoint.address)?.into())
         } else {
@@ -117,7 +132,11 @@ impl Exchange {
             Transport::Http1(connection)
         };
         let alarm = endpoint.alarms.borrow_mut().pop().unwrap_or_default();
-        let upload = Upload { body, progressed: false, awaits_client: false };
+        let upload = Upload {
+            body,
+            progressed: false,
+            awaits_client: false,
+        };
         // Boxed, since it is moved at each step of the way back.
         let mut exchange = Box::new(Self {
             transport,
@@ -143,7 +162,11 @@ impl Exchange {
             Transport::Http2(stream) => stream.poll_head(cx, &mut self.upload),
             Transport::Detached => Poll::Ready(Err(Error::BackendReset)),
         };
-        if polled.is_ready() { polled } else { self.poll_timeout(cx, self.upload.awaits_client).map(Err) }
+        if polled.is_ready() {
+            polled
+        } else {
+            self.poll_timeout(cx, self.upload.awaits_client).map(Err)
+        }
     }
 
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Error>> {
@@ -153,7 +176,11 @@ impl Exchange {
             Transport::Http2(stream) => stream.poll_frame(cx, &mut self.upload),
             Transport::Detached => Poll::Ready(Ok(None)),
         };
-        if polled.is_ready() { polled } else { self.poll_timeout(cx, false).map(Err) }
+        if polled.is_ready() {
+            polled
+        } else {
+            self.poll_timeout(cx, false).map(Err)
+        }
     }
 
     pub fn is_spliceable(&self) -> bool {
@@ -163,23 +190,40 @@ impl Exchange {
     /// Moves the next bytes of a body that [`Self::is_spliceable`] into an empty pipe, and returns their number.
     pub fn poll_splice(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> Poll<Result<usize, Error>> {
         self.check_deadline()?;
-        let Transport::Http1(connection) = &mut self.transport else { return Poll::Ready(Ok(0)) };
+        let Transport::Http1(connection) = &mut self.transport else {
+            return Poll::Ready(Ok(0));
+        };
         let polled = connection.poll_splice(cx, pipe, &mut self.upload);
-        if polled.is_ready() { polled.map(Ok) } else { self.poll_timeout(cx, false).map(Err) }
+        if polled.is_ready() {
+            polled.map(Ok)
+        } else {
+            self.poll_timeout(cx, false).map(Err)
+        }
     }
 
     /// A backend that always has more to send never lets the alarm be polled.
     fn check_deadline(&self) -> Result<(), Error> {
-        self.deadline.filter(|deadline| deadline.at <= Instant::now()).map_or(Ok(()), |deadline| Err(deadline.error))
+        self.deadline
+            .filter(|deadline| deadline.at <= Instant::now())
+            .map_or(Ok(()), |deadline| Err(deadline.error))
     }
 
     fn poll_timeout(&mut self, cx: &mut Context<'_>, awaits_client: bool) -> Poll<Error> {
         self.since.take_if(|_| std::mem::take(&mut self.upload.progressed));
         let since = *self.since.get_or_insert_with(roughly_now);
         let deadline = self.deadline.unwrap_or_else(|| match (self.is_grpc, awaits_client) {
-            (true, _) => Deadline { at: since + limits::STREAM_IDLE, error: Error::BackendTimeout },
-            (_, true) => Deadline { at: since + self.upload.body.patience(), error: Error::ClientTimeout },
-            _ => Deadline { at: since + limits::BACKEND_SILENCE, error: Error::BackendTimeout },
+            (true, _) => Deadline {
+                at: since + limits::STREAM_IDLE,
+                error: Error::BackendTimeout,
+            },
+            (_, true) => Deadline {
+                at: since + self.upload.body.patience(),
+                error: Error::ClientTimeout,
+            },
+            _ => Deadline {
+                at: since + limits::BACKEND_SILENCE,
+                error: Error::BackendTimeout,
+            },
         });
         ready!(self.alarm.poll(cx, deadline.at));
         Poll::Ready(deadline.error)
@@ -196,7 +240,11 @@ impl Exchange {
 
     /// The code with which an HTTP/2 backend reset the stream.
     pub fn reset_reason(&self) -> Option<h2::Reason> {
-        if let Transport::Http2(stream) = &self.transport { stream.reset } else { None }
+        if let Transport::Http2(stream) = &self.transport {
+            stream.reset
+        } else {
+            None
+        }
     }
 
     pub fn address(&self) -> SocketAddr {

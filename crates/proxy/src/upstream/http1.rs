@@ -119,7 +119,9 @@ impl Connection {
 
     pub fn begin(&mut self, request: &Parts, body: &RequestBody, endpoint: SocketAddr) {
         head::encode(request, body.length(), endpoint, &mut self.output);
-        self.sending = body.length().map_or(Sending::Chunks { is_inside: false }, Sending::Length);
+        self.sending = body
+            .length()
+            .map_or(Sending::Chunks { is_inside: false }, Sending::Length);
         (self.is_head, self.is_upgrade) = (request.method == Method::HEAD, request.headers.contains_key(UPGRADE));
         (self.has_sent, self.has_received, self.informational) = (false, false, 0);
     }
@@ -138,7 +140,9 @@ impl Connection {
     /// Makes no system call unless the socket has reported an event.
     fn is_quiet(&mut self) -> bool {
         let mut cx = Context::from_waker(Waker::noop());
-        Pin::new(&mut self.stream).poll_read(&mut cx, &mut ReadBuf::new(&mut [0])).is_pending()
+        Pin::new(&mut self.stream)
+            .poll_read(&mut cx, &mut ReadBuf::new(&mut [0]))
+            .is_pending()
     }
 
     pub fn into_stream(self) -> (Stream, Bytes) {
@@ -146,7 +150,11 @@ impl Connection {
     }
 
     pub fn remaining(&self) -> Option<u64> {
-        if let Some(Framing::Length(left)) = self.receiving { Some(left) } else { None }
+        if let Some(Framing::Length(left)) = self.receiving {
+            Some(left)
+        } else {
+            None
+        }
     }
 
     pub fn poll_head(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Poll<Result<Response<()>, Error>> {
@@ -182,7 +190,10 @@ impl Connection {
         while let Some(framing) = &mut self.receiving {
             if framing.is_done() {
                 return Poll::Ready(
-                    framing.take_trailers().map(|section| head::trailers(&section).map(Frame::trailers)).transpose(),
+                    framing
+                        .take_trailers()
+                        .map(|section| head::trailers(&section).map(Frame::trailers))
+                        .transpose(),
                 );
             }
             if !self.unread.is_empty() {
@@ -208,8 +219,10 @@ impl Connection {
 
     /// Whether all that is left of the exchange is a long run of cleartext with no framing.
     pub fn is_spliceable(&self) -> bool {
-        matches!((&self.stream, &self.receiving), (Stream::Left(_), Some(Framing::Length(SMALLEST_SPLICE..))))
-            && self.unread.is_empty()
+        matches!(
+            (&self.stream, &self.receiving),
+            (Stream::Left(_), Some(Framing::Length(SMALLEST_SPLICE..)))
+        ) && self.unread.is_empty()
             && self.sending == Sending::Done
     }
 
@@ -233,7 +246,11 @@ impl Connection {
         if self.space.capacity() - self.space.len() < self.read_size / 2 {
             self.space.reserve(self.read_size);
         }
-        let count = ready!(tokio_util::io::poll_read_buf(Pin::new(&mut self.stream), cx, &mut self.space))?;
+        let count = ready!(tokio_util::io::poll_read_buf(
+            Pin::new(&mut self.stream),
+            cx,
+            &mut self.space
+        ))?;
         if self.space.len() == self.space.capacity() {
             self.read_size = (self.read_size * 8).min(LARGE_READ);
         }
@@ -284,7 +301,9 @@ impl Connection {
             (Sending::Chunks { .. }, end) => {
                 self.output.extend_from_slice(b"0\r\n");
                 if let Some(Chunk::Trailers(trailers)) = end {
-                    trailers.iter().for_each(|(name, value)| head::encode_field(name, value, &mut self.output));
+                    trailers
+                        .iter()
+                        .for_each(|(name, value)| head::encode_field(name, value, &mut self.output));
                 }
                 self.output.extend_from_slice(b"\r\n");
                 Sending::Flushing
@@ -293,7 +312,11 @@ impl Connection {
             (Sending::Length(left), Some(Chunk::Data(data))) => {
                 let left = left.checked_sub(data.len() as u64).ok_or(Error::RequestAborted)?;
                 self.queue(data);
-                if left == 0 { Sending::Flushing } else { Sending::Length(left) }
+                if left == 0 {
+                    Sending::Flushing
+                } else {
+                    Sending::Length(left)
+                }
             }
             (Sending::Length(0), _) => Sending::Flushing,
             _ => return Err(Error::RequestAborted),
@@ -302,7 +325,11 @@ impl Connection {
     }
 
     fn queue(&mut self, data: Bytes) {
-        if data.len() > COPY_LIMIT { self.data = data } else { self.output.extend_from_slice(&data) }
+        if data.len() > COPY_LIMIT {
+            self.data = data
+        } else {
+            self.output.extend_from_slice(&data)
+        }
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Poll<std::io::Result<()>> {

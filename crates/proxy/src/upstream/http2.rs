@@ -113,7 +113,11 @@ async fn handshake(stream: crate::Stream) -> Option<Connection> {
         let _ = driver.await;
         flag.set(true);
     });
-    Some(Connection { sender: sender.into(), is_closed, last_used: Instant::now().into() })
+    Some(Connection {
+        sender: sender.into(),
+        is_closed,
+        last_used: Instant::now().into(),
+    })
 }
 
 impl Connection {
@@ -127,7 +131,11 @@ impl Connection {
         let mut request = Request::new(());
         *request.headers_mut() = head.headers.clone();
         let mut uri = http::uri::Parts::default();
-        uri.scheme = Some(if backend.tls.is_some() { http::uri::Scheme::HTTPS } else { http::uri::Scheme::HTTP });
+        uri.scheme = Some(if backend.tls.is_some() {
+            http::uri::Scheme::HTTPS
+        } else {
+            http::uri::Scheme::HTTP
+        });
         uri.authority = match request.headers_mut().remove(HOST) {
             Some(host) => Authority::try_from(host.as_bytes()).ok(),
             None => endpoint.to_string().parse().ok(),
@@ -143,7 +151,13 @@ impl Connection {
             Error::BackendRefused
         })?;
         let (sender, receiving) = ((!is_empty).then_some(sender), Receiving::Head(response));
-        Ok(Stream { connection: self, sender, data: Bytes::new(), receiving, reset: None })
+        Ok(Stream {
+            connection: self,
+            sender,
+            data: Bytes::new(),
+            receiving,
+            reset: None,
+        })
     }
 }
 
@@ -170,13 +184,21 @@ impl Stream {
 
     pub fn poll_head(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Poll<Result<Response<()>, Error>> {
         let _ = self.poll_send(cx, upload)?;
-        let Receiving::Head(future) = &mut self.receiving else { return Poll::Ready(Err(Error::BackendReset)) };
-        let (mut head, body) = ready!(Pin::new(future).poll(cx)).map_err(|error| self.classify(&error))?.into_parts();
+        let Receiving::Head(future) = &mut self.receiving else {
+            return Poll::Ready(Err(Error::BackendReset));
+        };
+        let (mut head, body) = ready!(Pin::new(future).poll(cx))
+            .map_err(|error| self.classify(&error))?
+            .into_parts();
         // The one hop-by-hop header that h2 lets through.
         head.headers.remove(TE);
         // A reset that follows a trailers-only gRPC response can hide that the stream had ended.
         let is_done = body.is_end_stream() || head.headers.contains_key("grpc-status");
-        self.receiving = if is_done { Receiving::Done } else { Receiving::Data(body) };
+        self.receiving = if is_done {
+            Receiving::Done
+        } else {
+            Receiving::Data(body)
+        };
         upload.progressed = true;
         Poll::Ready(Ok(Response::from_parts(head, ())))
     }
@@ -205,7 +227,11 @@ impl Stream {
         Poll::Ready(received.or_else(|error| {
             self.reset = error.reason().filter(|_| error.is_reset());
             // RFC 9113, section 8.1: this ends a complete response to a request that is not.
-            if self.reset == Some(Reason::NO_ERROR) { Ok(None) } else { Err(Error::BackendReset) }
+            if self.reset == Some(Reason::NO_ERROR) {
+                Ok(None)
+            } else {
+                Err(Error::BackendReset)
+            }
         }))
     }
 
@@ -222,7 +248,9 @@ impl Stream {
                 self.receiving = Receiving::Trailers(body);
             }
         }
-        let Receiving::Trailers(body) = &mut self.receiving else { return Poll::Ready(Ok(None)) };
+        let Receiving::Trailers(body) = &mut self.receiving else {
+            return Poll::Ready(Ok(None));
+        };
         let trailers = ready!(body.poll_trailers(cx))?;
         self.receiving = Receiving::Done;
         Poll::Ready(Ok(trailers.map(Frame::trailers)))

@@ -34,7 +34,11 @@ impl From<kube::Error> for Failure {
         let message = backoff::describe(&error);
         match backoff::code(&error) {
             Some(400 | 403 | 413 | 422) => Failure::Refused(message),
-            Some(500) if ["webhook", "allocate", "typed patch"].iter().any(|cause| message.contains(cause)) => {
+            Some(500)
+                if ["webhook", "allocate", "typed patch"]
+                    .iter()
+                    .any(|cause| message.contains(cause)) =>
+            {
                 Failure::Refused(message)
             }
             _ => Failure::Transient(error),
@@ -52,7 +56,9 @@ impl fmt::Display for Failure {
 }
 
 fn owner(object: &Value) -> Option<&str> {
-    controller(object)["uid"].as_str().or(object["metadata"]["annotations"][OWNER].as_str())
+    controller(object)["uid"]
+        .as_str()
+        .or(object["metadata"]["annotations"][OWNER].as_str())
 }
 
 impl Objects {
@@ -67,7 +73,9 @@ impl Objects {
         if !is_object_name(&name.name) || !is_object_name(&name.namespace) {
             return Ok(None);
         }
-        Ok(bounded(self.api(&name.namespace).get_opt(&name.name)).await?.map(to_json))
+        Ok(bounded(self.api(&name.namespace).get_opt(&name.name))
+            .await?
+            .map(to_json))
     }
 
     /// Server-side apply, so that the fields of others stay. An object that exists must have the same owner.
@@ -82,7 +90,9 @@ impl Objects {
         if !is_object_name(&name.name) || !is_object_name(&name.namespace) {
             return Err(refused("not a valid name"));
         }
-        let known = lock(&self.entries).get(&name).map(|entry| (entry.object.clone(), entry.applied));
+        let known = lock(&self.entries)
+            .get(&name)
+            .map(|entry| (entry.object.clone(), entry.applied));
         let existing = match known {
             Some((object, applied)) if applied == Some((digest, fingerprint(&object))) => return Ok(object),
             Some((object, _)) => Some(object),
@@ -95,7 +105,12 @@ impl Objects {
             wanted["metadata"]["uid"] = existing["metadata"]["uid"].clone();
         }
         let params = PatchParams::apply(FIELD_MANAGER).force();
-        let object = match bounded(self.api(&name.namespace).patch(&name.name, &params, &Patch::Apply(&wanted))).await {
+        let object = match bounded(
+            self.api(&name.namespace)
+                .patch(&name.name, &params, &Patch::Apply(&wanted)),
+        )
+        .await
+        {
             Ok(object) => to_json(object),
             Err(error) if backoff::code(&error) == Some(404) => return Err(refused(&backoff::describe(&error))),
             Err(error) => {
@@ -107,7 +122,9 @@ impl Objects {
         };
         let applied = Some((digest, fingerprint(&object)));
         let object = self.keep(object);
-        lock(&self.entries).entry(name).and_modify(|entry| entry.applied = applied);
+        lock(&self.entries)
+            .entry(name)
+            .and_modify(|entry| entry.applied = applied);
         Ok(object)
     }
 
@@ -123,9 +140,17 @@ impl Objects {
     pub async fn patch(&self, object: &Value, mut patch: Value) -> Result<Arc<Value>, Failure> {
         let name = name_of(object);
         patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
-        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
-        Ok(self
-            .keep(to_json(bounded(self.api(&name.namespace).patch(&name.name, &params, &Patch::Merge(patch))).await?)))
+        let params = PatchParams {
+            field_manager: Some(FIELD_MANAGER.into()),
+            ..PatchParams::default()
+        };
+        Ok(self.keep(to_json(
+            bounded(
+                self.api(&name.namespace)
+                    .patch(&name.name, &params, &Patch::Merge(patch)),
+            )
+            .await?,
+        )))
     }
 
     pub async fn set_finalizer(
@@ -153,15 +178,23 @@ impl Objects {
         (changed["apiVersion"], changed["kind"]) = (json!(self.resource.api_version), json!(self.resource.kind));
         changed["status"] = status;
         let changed = serde_json::from_value(changed).map_err(kube::Error::SerdeError)?;
-        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
-        self.keep(to_json(bounded(self.api(&name.namespace).replace_status(&name.name, &params, &changed)).await?));
+        let params = PostParams {
+            field_manager: Some(FIELD_MANAGER.into()),
+            ..PostParams::default()
+        };
+        self.keep(to_json(
+            bounded(self.api(&name.namespace).replace_status(&name.name, &params, &changed)).await?,
+        ));
         Ok(true)
     }
 
     /// Only this very object, and not a later one of its name.
     pub async fn delete(&self, object: &Value) -> Result<(), Failure> {
         let (name, uid) = (name_of(object), Some(text(&object["metadata"]["uid"]).into()));
-        let params = DeleteParams::background().preconditions(Preconditions { uid, resource_version: None });
+        let params = DeleteParams::background().preconditions(Preconditions {
+            uid,
+            resource_version: None,
+        });
         match bounded(self.api(&name.namespace).delete(&name.name, &params)).await {
             Err(error) if !matches!(backoff::code(&error), Some(404 | 409)) => Err(error.into()),
             _ => Ok(()),
@@ -174,7 +207,11 @@ impl Objects {
         for object in wanted {
             outcome = outcome.and(self.apply(object).await.map(drop));
         }
-        for child in self.children(owner).iter().filter(|child| !names.contains(&name_of(child))) {
+        for child in self
+            .children(owner)
+            .iter()
+            .filter(|child| !names.contains(&name_of(child)))
+        {
             outcome = outcome.and(self.delete(child).await);
         }
         outcome

@@ -37,7 +37,11 @@ impl Https {
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
-        let connector = HttpsConnectorBuilder::new().with_tls_config(config).https_only().enable_http1().build();
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(config)
+            .https_only()
+            .enable_http1()
+            .build();
         Ok(Self(Client::builder(TokioExecutor::new()).build(connector)))
     }
 }
@@ -47,13 +51,16 @@ impl HttpClient for Https {
         &self,
         mut request: Request<BodyWrapper<Bytes>>,
     ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, Error>> + Send>> {
-        request
-            .headers_mut()
-            .insert(USER_AGENT, HeaderValue::from_static(concat!("portico/", env!("CARGO_PKG_VERSION"))));
+        request.headers_mut().insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("portico/", env!("CARGO_PKG_VERSION"))),
+        );
         let response = tokio::time::timeout(TIMEOUT, self.0.request(request));
         Box::pin(async move {
-            let response =
-                response.await.map_err(|_| Error::Other("the CA did not answer".into()))?.map_err(|error| {
+            let response = response
+                .await
+                .map_err(|_| Error::Other("the CA did not answer".into()))?
+                .map_err(|error| {
                     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
                     Error::Other(format!("cannot reach the CA: {}", causes.last().unwrap_or(&error)).into())
                 })?;
@@ -66,16 +73,23 @@ impl HttpClient for Https {
 pub(super) async fn account(issuer: &Issuer, ledger: &Ledger) -> Result<Account, Setback> {
     let https = Https::new(issuer).map_err(|error| Setback::Passing(error.to_string()))?;
     let (builder, turn) = (Account::builder_with_http(Box::new(https)), ledger.turn.lock().await);
-    let stored =
-        ledger.get::<(String, AccountCredentials)>("account").filter(|(directory, _)| *directory == issuer.directory);
+    let stored = ledger
+        .get::<(String, AccountCredentials)>("account")
+        .filter(|(directory, _)| *directory == issuer.directory);
     if let Some((_, credentials)) = stored {
         drop(turn);
         return Ok(builder.from_credentials(credentials).await?);
     }
     let mailto = format!("mailto:{}", issuer.email);
     let contact = if issuer.email.is_empty() { &[][..] } else { &[&*mailto] };
-    let new = NewAccount { contact, terms_of_service_agreed: true, only_return_existing: false };
+    let new = NewAccount {
+        contact,
+        terms_of_service_agreed: true,
+        only_return_existing: false,
+    };
     let (account, credentials) = builder.create(&new, issuer.directory.clone(), None).await?;
-    ledger.set("account", Some(json!([issuer.directory, credentials]))).await?;
+    ledger
+        .set("account", Some(json!([issuer.directory, credentials])))
+        .await?;
     Ok(account)
 }

@@ -42,7 +42,11 @@ impl From<instant_acme::Error> for Setback {
     fn from(error: instant_acme::Error) -> Self {
         let is_final = matches!(&error, instant_acme::Error::Api(problem) if problem.status < Some(500))
             && !is_problem(&error, "badNonce");
-        if is_final { Self::Final(error.to_string()) } else { Self::Passing(error.to_string()) }
+        if is_final {
+            Self::Final(error.to_string())
+        } else {
+            Self::Passing(error.to_string())
+        }
     }
 }
 
@@ -76,13 +80,23 @@ pub(super) struct Attempt<'a> {
 impl Attempt<'_> {
     pub async fn run(&mut self) -> Result<(), Setback> {
         let name = NamespacedName::new(name_of(self.tenant).namespace, self.wanted.secret.clone());
-        if self.term.secrets.fetch(&name).await?.is_some_and(|found| controller(&found)["uid"] != *self.plan.uid) {
-            return Err(Setback::Passing(format!("Secret {name} exists, and belongs to someone else")));
+        if self
+            .term
+            .secrets
+            .fetch(&name)
+            .await?
+            .is_some_and(|found| controller(&found)["uid"] != *self.plan.uid)
+        {
+            return Err(Setback::Passing(format!(
+                "Secret {name} exists, and belongs to someone else"
+            )));
         }
         let updater = match self.layout.nameserver.as_ref().zip(self.plan.spec.dns01.as_ref()) {
-            Some((server, dns01)) => {
-                Some(Updater::new(&self.term.secrets, &name.namespace, server, dns01).await.map_err(Setback::Passing)?)
-            }
+            Some((server, dns01)) => Some(
+                Updater::new(&self.term.secrets, &name.namespace, server, dns01)
+                    .await
+                    .map_err(Setback::Passing)?,
+            ),
             None => None,
         };
         let (mut order, key) = self.resume_or_place().await?;
@@ -96,12 +110,17 @@ impl Attempt<'_> {
         if order.state().status == OrderStatus::Ready {
             let mut request = CertificateParams::new(self.names().collect::<Vec<_>>())?;
             request.distinguished_name = DistinguishedName::new();
-            order.finalize_csr(request.serialize_request(&KeyPair::from_pem(&key)?)?.der()).await?;
+            order
+                .finalize_csr(request.serialize_request(&KeyPair::from_pem(&key)?)?.der())
+                .await?;
         }
         let chain = order.poll_certificate(&POLLING).await?;
         let data = json!({"tls.crt": BASE64_STANDARD.encode(chain), "tls.key": BASE64_STANDARD.encode(key)});
         let metadata = render::metadata(self.tenant, &name.name);
-        self.term.secrets.apply(json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data})).await?;
+        self.term
+            .secrets
+            .apply(json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data}))
+            .await?;
         Ok(())
     }
 
@@ -115,19 +134,27 @@ impl Attempt<'_> {
         }
         self.recent_orders()?;
         let account = client::account(self.issuer, self.ledger).await?;
-        self.edit_count(|_| self.recent_orders().map(|placed| [placed, vec![now()]].concat())).await?;
+        self.edit_count(|_| self.recent_orders().map(|placed| [placed, vec![now()]].concat()))
+            .await?;
         let identifiers: Vec<_> = self.names().map(Identifier::Dns).collect();
         let placed = account.new_order(&NewOrder::new(&identifiers)).await;
-        if placed.as_ref().is_err_and(|error| is_problem(error, "accountDoesNotExist")) {
+        if placed
+            .as_ref()
+            .is_err_and(|error| is_problem(error, "accountDoesNotExist"))
+        {
             self.ledger.set("account", None).await?;
         }
         let placed = placed.map_err(Setback::from);
         // An outage at the CA must not use up the cap.
         if matches!(placed, Err(Setback::Passing(_))) {
-            self.edit_count(|placed| Ok(placed[..placed.len().saturating_sub(1)].into())).await?;
+            self.edit_count(|placed| Ok(placed[..placed.len().saturating_sub(1)].into()))
+                .await?;
         }
         let (order, key) = (placed?, KeyPair::generate()?.serialize_pem());
-        self.entry.order = Some(ledger::Order { url: order.url().into(), key: key.clone() });
+        self.entry.order = Some(ledger::Order {
+            url: order.url().into(),
+            key: key.clone(),
+        });
         self.ledger.set_entry(&self.wanted.secret, Some(&self.entry)).await?;
         Ok((order, key))
     }
@@ -144,8 +171,16 @@ impl Attempt<'_> {
         let mut placed: Vec<i64> = self.ledger.get("placed").unwrap_or_default();
         placed.retain(|time| now() - time < DAY);
         // Part of the cap is kept for renewals, so that hostnames which keep failing let no certificate lapse.
-        if placed.len() >= if self.wanted.current.is_ok() { cap } else { cap - cap / 5 } {
-            return Err(Setback::Capped(format!("the tenant is at its cap of {cap} orders a day")));
+        if placed.len()
+            >= if self.wanted.current.is_ok() {
+                cap
+            } else {
+                cap - cap / 5
+            }
+        {
+            return Err(Setback::Capped(format!(
+                "the tenant is at its cap of {cap} orders a day"
+            )));
         }
         Ok(placed)
     }
@@ -157,21 +192,35 @@ impl Attempt<'_> {
         updater: Option<&Updater>,
         records: &mut Vec<(String, String)>,
     ) -> Result<(), Setback> {
-        let kind = || if updater.is_some() { ChallengeType::Dns01 } else { ChallengeType::Http01 };
+        let kind = || {
+            if updater.is_some() {
+                ChallengeType::Dns01
+            } else {
+                ChallengeType::Http01
+            }
+        };
         let (mut authorizations, mut is_any_pending) = (order.authorizations(), false);
         while let Some(mut authorization) = authorizations.next().await.transpose()? {
-            let (is_pending, hostname) =
-                (authorization.status == AuthorizationStatus::Pending, authorization.identifier().to_string());
+            let (is_pending, hostname) = (
+                authorization.status == AuthorizationStatus::Pending,
+                authorization.identifier().to_string(),
+            );
             let Some(challenge) = authorization.challenge(kind()) else {
                 if is_pending {
-                    return Err(Setback::Final(format!("the CA offers no {:?} challenge for {hostname}", kind())));
+                    return Err(Setback::Final(format!(
+                        "the CA offers no {:?} challenge for {hostname}",
+                        kind()
+                    )));
                 }
                 continue;
             };
             let answer = challenge.key_authorization();
             is_any_pending |= is_pending;
             if let Some(updater) = updater {
-                let record = (format!("_acme-challenge.{}.", hostname.trim_start_matches("*.")), answer.dns_value());
+                let record = (
+                    format!("_acme-challenge.{}.", hostname.trim_start_matches("*.")),
+                    answer.dns_value(),
+                );
                 if is_pending {
                     updater.add(&record).await.map_err(Setback::Passing)?;
                 }
@@ -186,8 +235,9 @@ impl Attempt<'_> {
         let mut authorizations = order.authorizations();
         while let Some(mut authorization) = authorizations.next().await.transpose()? {
             let is_pending = authorization.status == AuthorizationStatus::Pending;
-            if let Some(mut challenge) =
-                authorization.challenge(kind()).filter(|found| is_pending && found.status == ChallengeStatus::Pending)
+            if let Some(mut challenge) = authorization
+                .challenge(kind())
+                .filter(|found| is_pending && found.status == ChallengeStatus::Pending)
             {
                 challenge.set_ready().await?;
             }
@@ -211,19 +261,27 @@ impl Attempt<'_> {
         let [policy, route] = render::challenge(self.tenant, &self.wanted.secret, hostname, challenge);
         let name = name_of(&route);
         let is_live = |route: &Value| {
-            let mut ours =
-                items(&route["status"]["parents"]).iter().filter(|parent| parent["controllerName"] == CONTROLLER_NAME);
+            let mut ours = items(&route["status"]["parents"])
+                .iter()
+                .filter(|parent| parent["controllerName"] == CONTROLLER_NAME);
             ours.any(|parent| holds(route, parent, "portico.dev/Live") && holds(route, parent, "ResolvedRefs"))
         };
         let deliver = async {
             // The policy comes first: a route that was live without it would not be judged again.
             self.term.policies.apply(policy).await?;
-            self.term.policies.until(&name, |policy| !policy["status"].is_null()).await;
+            self.term
+                .policies
+                .until(&name, |policy| !policy["status"].is_null())
+                .await;
             self.term.routes.apply(route).await?;
             self.term.routes.until(&name, is_live).await;
             Ok(())
         };
-        let late = || Setback::Passing(format!("HTTPRoute {name}, which answers the challenge, has not become live"));
+        let late = || {
+            Setback::Passing(format!(
+                "HTTPRoute {name}, which answers the challenge, has not become live"
+            ))
+        };
         timeout(DELIVERY_TIMEOUT, deliver).await.unwrap_or_else(|_| Err(late()))
     }
 }
@@ -233,8 +291,16 @@ async fn why_invalid(order: &mut Order) -> String {
     let mut cause = order.state().error.as_ref().map(ToString::to_string);
     let mut authorizations = order.authorizations();
     while let Some(Ok(mut authorization)) = authorizations.next().await {
-        let challenges = authorization.refresh().await.into_iter().flat_map(|state| &state.challenges);
-        cause = challenges.filter_map(|challenge| challenge.error.as_ref()).map(ToString::to_string).next().or(cause);
+        let challenges = authorization
+            .refresh()
+            .await
+            .into_iter()
+            .flat_map(|state| &state.challenges);
+        cause = challenges
+            .filter_map(|challenge| challenge.error.as_ref())
+            .map(ToString::to_string)
+            .next()
+            .or(cause);
     }
     cause.unwrap_or_else(|| "the CA found the order invalid".into())
 }

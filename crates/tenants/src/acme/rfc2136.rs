@@ -44,7 +44,10 @@ impl Updater {
         let Some(Ok(Object::Secret(secret))) = found.map(|json| Object::decode(Kind::Secret, &json)) else {
             return Err(format!("Secret {name}, for the TSIG key, does not exist"));
         };
-        let entry = reference.key.as_ref().map_or(secret.only_entry(), |key| secret.get(key));
+        let entry = reference
+            .key
+            .as_ref()
+            .map_or(secret.only_entry(), |key| secret.get(key));
         let key = entry.and_then(|entry| decode_base64(str::from_utf8(entry).ok()?.trim()));
         let key =
             key.ok_or_else(|| format!("Secret {name} does not have the TSIG key, in base64, under that entry"))?;
@@ -58,18 +61,26 @@ impl Updater {
         let signer = TSigner::new(key, algorithm, key_name, FUDGE).map_err(|error| error.to_string())?;
         let propagation_delay =
             Duration::from_millis(spec.propagation_delay.map_or(5000, |delay| delay.millis.min(300_000)));
-        Ok(Self { server: server.clone(), signer, propagation_delay })
+        Ok(Self {
+            server: server.clone(),
+            signer,
+            propagation_delay,
+        })
     }
 
     pub async fn add(&self, record: &(String, String)) -> Result<(), String> {
-        let outcome = self.update(record, |set, zone| update_message::append(set, zone, false, false)).await;
+        let outcome = self
+            .update(record, |set, zone| update_message::append(set, zone, false, false))
+            .await;
         outcome.map_err(|cause| format!("cannot add {} on {}: {cause}", record.0, self.server.0))
     }
 
     /// Only these values go, since another client may be using the same name.
     pub async fn remove(&self, records: &[(String, String)]) {
         for record in records {
-            if let Err(cause) = self.update(record, |set, zone| update_message::delete_by_rdata(set, zone, false)).await
+            if let Err(cause) = self
+                .update(record, |set, zone| update_message::delete_by_rdata(set, zone, false))
+                .await
             {
                 tracing::warn!(name = record.0, %cause, "cannot remove a challenge record");
             }
@@ -91,8 +102,11 @@ impl Updater {
                 .iter()
                 .chain(&answer.authorities)
                 .filter(|record| record.record_type() == RecordType::SOA);
-            let zone =
-                apexes.find(|apex| apex.name.zone_of(&name)).ok_or("the server has no zone for it")?.name.clone();
+            let zone = apexes
+                .find(|apex| apex.name.zone_of(&name))
+                .ok_or("the server has no zone for it")?
+                .name
+                .clone();
             let mut set = RecordSet::with_ttl(name, RecordType::TXT, TTL);
             set.add_rdata(RData::TXT(TXT::try_from(value.clone())?));
             let mut update = compose(set, zone);
@@ -102,7 +116,9 @@ impl Updater {
                 code => Err(format!("the server answered {code}").into()),
             }
         };
-        timeout(TIMEOUT, exchanges).await.map_err(|_| "the server did not answer")?
+        timeout(TIMEOUT, exchanges)
+            .await
+            .map_err(|_| "the server did not answer")?
     }
 
     async fn connect(&self) -> Result<TcpStream, Error> {
@@ -113,12 +129,18 @@ impl Updater {
 
 fn permitted(found: impl Iterator<Item = SocketAddr>) -> Result<Vec<SocketAddr>, &'static str> {
     let addresses: Vec<_> = found.filter(|address| !portico_ir::is_local(address.ip())).collect();
-    if addresses.is_empty() { Err("its name leads only to loopback or link-local addresses") } else { Ok(addresses) }
+    if addresses.is_empty() {
+        Err("its name leads only to loopback or link-local addresses")
+    } else {
+        Ok(addresses)
+    }
 }
 
 async fn exchange(stream: &mut TcpStream, message: &Message) -> Result<Message, Error> {
     let bytes = message.to_vec()?;
-    stream.write_all(&[&u16::try_from(bytes.len())?.to_be_bytes(), &*bytes].concat()).await?;
+    stream
+        .write_all(&[&u16::try_from(bytes.len())?.to_be_bytes(), &*bytes].concat())
+        .await?;
     let mut answer = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut answer).await?;
     Ok(Message::from_vec(&answer)?)

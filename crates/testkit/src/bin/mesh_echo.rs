@@ -28,8 +28,10 @@ fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
 async fn serve(arguments: &[String]) -> Result<()> {
     let (name, mut backends) = (std::env::var("HOSTNAME")?, Vec::new());
     let mut terminate = signal(SignalKind::terminate())?;
-    for (_, port) in
-        arguments.iter().filter_map(|flag| flag.split_once('=')).filter(|flag| matches!(flag.0, "--port" | "--grpc"))
+    for (_, port) in arguments
+        .iter()
+        .filter_map(|flag| flag.split_once('='))
+        .filter(|flag| matches!(flag.0, "--port" | "--grpc"))
     {
         let tls = (flag(arguments, "--tls=") == Some(port)).then(|| Ca::new("echo").issue(&["echo"]).server(None));
         backends.push(Backend::start_on(&name, &format!("[::]:{port}"), tls).await);
@@ -53,7 +55,11 @@ async fn call(url: &Uri, arguments: &[String]) -> Result<()> {
 }
 
 async fn call_grpc(address: SocketAddr) -> Result<()> {
-    let answers = grpc::Client::connect(address).await.call("/test.Echo/Echo", &["ping"]).await.concat();
+    let answers = grpc::Client::connect(address)
+        .await
+        .call("/test.Echo/Echo", &["ping"])
+        .await
+        .concat();
     let name = answers.strip_suffix(":ping").ok_or(answers.clone())?;
     println!("StatusCode=200\nHostname={name}");
     Ok(())
@@ -66,16 +72,29 @@ async fn call_http(address: SocketAddr, url: &Uri, arguments: &[String]) -> Resu
         .filter_map(|pair| pair[1].split_once(':'))
         .map(|(name, value)| (name.to_ascii_lowercase(), value))
         .collect();
-    let host = headers.remove("host").or(url.authority().map(|authority| authority.as_str())).unwrap_or_default();
+    let host = headers
+        .remove("host")
+        .or(url.authority().map(|authority| authority.as_str()))
+        .unwrap_or_default();
     let target = format!("{host}{}", url.path_and_query().map_or("/", |target| target.as_str()));
     let request = request(flag(arguments, "--method=").unwrap_or("GET"), &target);
-    let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
-    let reply = Client::connect(address, false).await?.try_send(request, Body::empty()).await?;
+    let request = headers
+        .into_iter()
+        .fold(request, |request, (name, value)| request.header(name, value));
+    let reply = Client::connect(address, false)
+        .await?
+        .try_send(request, Body::empty())
+        .await?;
     println!("StatusCode={}", reply.status);
     if let Ok(seen) = serde_json::from_slice::<Seen>(&reply.body) {
-        println!("Hostname={}\nHost={}\nURL={}\nMethod={}", seen.backend, seen.host, seen.target, seen.method);
+        println!(
+            "Hostname={}\nHost={}\nURL={}\nMethod={}",
+            seen.backend, seen.host, seen.target, seen.method
+        );
         for (name, values) in &seen.headers {
-            values.split('|').for_each(|value| println!("RequestHeader={name}:{value}"));
+            values
+                .split('|')
+                .for_each(|value| println!("RequestHeader={name}:{value}"));
         }
     }
     for (name, value) in &reply.headers {

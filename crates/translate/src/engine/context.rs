@@ -21,7 +21,13 @@ pub(crate) struct Cx<'a> {
 
 impl<'a> Cx<'a> {
     pub(super) fn new(db: &'a Db, settings: &'a Settings) -> Self {
-        Self { db, settings, reads: RefCell::default(), links: RefCell::default(), emissions: RefCell::default() }
+        Self {
+            db,
+            settings,
+            reads: RefCell::default(),
+            links: RefCell::default(),
+            emissions: RefCell::default(),
+        }
     }
 
     pub fn get<K: Hash + Eq, V>(&self, table: &'a Table<K, V>, key: &K) -> Option<&'a V> {
@@ -54,7 +60,11 @@ impl<'a> Cx<'a> {
             items.dedup();
             items.into()
         }
-        Record { reads: sorted(self.reads), links: sorted(self.links), emissions: self.emissions.into_inner().into() }
+        Record {
+            reads: sorted(self.reads),
+            links: sorted(self.links),
+            emissions: self.emissions.into_inner().into(),
+        }
     }
 }
 

@@ -45,7 +45,10 @@ pub(crate) type Index<K, V> = Table<K, Vec<V>>;
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { rows: HashMap::default(), hasher: RandomState::default() }
+        Self {
+            rows: HashMap::default(),
+            hasher: RandomState::default(),
+        }
     }
 }
 
@@ -73,7 +76,10 @@ impl<K: Hash + Eq, V> Table<K, V> {
         if self.rows.get(&key) == value.as_ref() {
             return Changed::default();
         }
-        let changed = Changed { value: Some(self.dependency(&key, Aspect::Value)), ..Changed::default() };
+        let changed = Changed {
+            value: Some(self.dependency(&key, Aspect::Value)),
+            ..Changed::default()
+        };
         match value {
             Some(value) => self.rows.insert(key, value),
             None => self.rows.remove(&key),
@@ -97,6 +103,10 @@ impl<K: Clone + Hash + Eq, V: Clone + Ord> Index<K, V> {
             self.rows.remove(key);
         }
         let first = (at == 0).then(|| self.dependency(key, Aspect::First));
-        Changed { value: Some(self.dependency(key, Aspect::Value)), first, is_first_or_last }
+        Changed {
+            value: Some(self.dependency(key, Aspect::Value)),
+            first,
+            is_first_or_last,
+        }
     }
 }

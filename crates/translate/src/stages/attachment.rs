@@ -46,9 +46,16 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Attachments> {
     let mut references = route.spec.parent_refs.to_vec();
     if route.spec.use_default_gateways == DefaultScope::All {
         let is_named = |gateway: &&NamespacedName| {
-            route.spec.parent_refs.iter().any(|r| Kind::Gateway.is(&r.group, &r.kind) && r.target(home) == **gateway)
+            route
+                .spec
+                .parent_refs
+                .iter()
+                .any(|r| Kind::Gateway.is(&r.group, &r.kind) && r.target(home) == **gateway)
         };
-        let defaults = cx.members(&cx.db.default_gateways, &()).iter().filter(|gateway| !is_named(gateway));
+        let defaults = cx
+            .members(&cx.db.default_gateways, &())
+            .iter()
+            .filter(|gateway| !is_named(gateway));
         references.extend(defaults.map(ParentReference::to_gateway));
     }
     let mut of_tenants = Vec::new();
@@ -60,9 +67,15 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Attachments> {
         let kind = Kind::find(&reference.group, &reference.kind)
             .filter(|kind| matches!(kind, Kind::Gateway | Kind::ListenerSet))?;
         let parent = reference.target(home).of_kind(kind);
-        let verdict =
-            (kind == Kind::Gateway).then(|| tenants::judge(cx, (key, route), &reference, &parent.name)).flatten();
-        if let Some(Verdict { problem, is_reported: true, .. }) = &verdict {
+        let verdict = (kind == Kind::Gateway)
+            .then(|| tenants::judge(cx, (key, route), &reference, &parent.name))
+            .flatten();
+        if let Some(Verdict {
+            problem,
+            is_reported: true,
+            ..
+        }) = &verdict
+        {
             let listeners = problem.clone().map_or(Ok(Box::default()), Err);
             let (reference, gateway, standing) = (reference.clone(), parent.name.clone(), ir::Standing::Open);
             of_tenants.push(Attachment {
@@ -75,7 +88,13 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Attachments> {
             });
         }
         let attachable = cx.get(&cx.db.attachables, &parent)?;
-        let listeners = select(cx, (key, &route.spec), &reference, (&parent, attachable), verdict.as_ref());
+        let listeners = select(
+            cx,
+            (key, &route.spec),
+            &reference,
+            (&parent, attachable),
+            verdict.as_ref(),
+        );
         let standing = match verdict {
             Some(verdict) => verdict.standing,
             // A ListenerSet that someone lets into a tenant's Gateway is no way around the owners.
@@ -127,26 +146,54 @@ fn select(
         return Err(Reason::NotAllowedByListeners.because(format!("no selected listener takes a {}", key.kind)));
     }
     let namespace = &key.name.namespace;
-    sections.retain(|section| cx.admits(&section.namespaces, FromNamespaces::Same, &parent.name.namespace, namespace));
+    sections.retain(|section| {
+        cx.admits(
+            &section.namespaces,
+            FromNamespaces::Same,
+            &parent.name.namespace,
+            namespace,
+        )
+    });
     if sections.is_empty() {
         return Err(Reason::NotAllowedByListeners
             .because(format!("no selected listener allows routes from namespace {namespace}")));
     }
-    let mut own = if spec.hostnames.is_empty() { vec![Name::default()] } else { spec.hostnames.to_vec() };
+    let mut own = if spec.hostnames.is_empty() {
+        vec![Name::default()]
+    } else {
+        spec.hostnames.to_vec()
+    };
     if let Some(verdict) = verdict {
         own.retain(|hostname| !verdict.refused.contains(hostname));
         verdict.problem.clone().filter(|_| own.is_empty()).map_or(Ok(()), Err)?;
         let is_challenge = verdict.standing == ir::Standing::Challenge;
-        sections.retain(|section| if section.port == 80 { verdict.may_use_port_80 } else { !is_challenge });
+        sections.retain(|section| {
+            if section.port == 80 {
+                verdict.may_use_port_80
+            } else {
+                !is_challenge
+            }
+        });
     }
     let attach = |section: &Section| {
         // Every namespace may attach to that port, and each has only its own `NAME.NAMESPACE.svc` names there.
         let is_own =
             |name: &&Name| section.port != INTERNAL_PORT || name.split('.').skip(1).take(2).eq([&**namespace, "svc"]);
-        let hostnames: Vec<_> =
-            own.iter().filter(|name| hostname::intersect(name, &section.hostname)).filter(is_own).cloned().collect();
-        let ir = (!hostnames.is_empty()).then(|| ir::Attachment { listener: section.full_name.clone(), hostnames })?;
-        Some(Attached { section: section.name.clone(), port: section.port, ir })
+        let hostnames: Vec<_> = own
+            .iter()
+            .filter(|name| hostname::intersect(name, &section.hostname))
+            .filter(is_own)
+            .cloned()
+            .collect();
+        let ir = (!hostnames.is_empty()).then(|| ir::Attachment {
+            listener: section.full_name.clone(),
+            hostnames,
+        })?;
+        Some(Attached {
+            section: section.name.clone(),
+            port: section.port,
+            ir,
+        })
     };
     let attached: Box<[_]> = sections.into_iter().filter_map(attach).collect();
     if attached.is_empty() {
@@ -170,11 +217,21 @@ pub(crate) struct HostKey {
 }
 
 fn host_key(gateway: &NamespacedName, listener: &Name, kind: Kind, hostname: &str, below: bool) -> Box<HostKey> {
-    Box::new(HostKey { gateway: gateway.clone(), listener: listener.clone(), kind, hostname: hostname.into(), below })
+    Box::new(HostKey {
+        gateway: gateway.clone(),
+        listener: listener.clone(),
+        kind,
+        hostname: hostname.into(),
+        below,
+    })
 }
 
 fn named(attachment: &ir::Attachment) -> impl Iterator<Item = &str> {
-    attachment.hostnames.iter().filter(|name| !name.is_empty()).map(|name| hostname::index_key(name))
+    attachment
+        .hostnames
+        .iter()
+        .filter(|name| !name.is_empty())
+        .map(|name| hostname::index_key(name))
 }
 
 fn claim_hostnames(
@@ -213,17 +270,25 @@ pub(super) fn kind_conflict(
         Kind::GrpcRoute => Kind::HttpRoute,
         _ => return None,
     };
-    let first =
-        |name: &str, below| cx.first(&cx.db.route_hosts, &host_key(gateway, &attachment.listener, other, name, below));
+    let first = |name: &str, below| {
+        cx.first(
+            &cx.db.route_hosts,
+            &host_key(gateway, &attachment.listener, other, name, below),
+        )
+    };
     named(attachment).next().and_then(|_| first("", true))?;
     let own: Seniority = (created.clone(), key.name.clone());
-    let rivals = named(attachment)
-        .flat_map(|name| hostname::candidates(name).map(|above| first(above, false)).chain([first(name, true)]));
-    let (_, rival) = rivals.flatten().filter(|rival| (*rival, other) < (&own, key.kind)).min()?;
-    Some(
-        Reason::HostnameConflict.because(format!(
-            "the older {other} {rival} has one of these hostnames on listener {}",
-            attachment.listener
-        )),
-    )
+    let rivals = named(attachment).flat_map(|name| {
+        hostname::candidates(name)
+            .map(|above| first(above, false))
+            .chain([first(name, true)])
+    });
+    let (_, rival) = rivals
+        .flatten()
+        .filter(|rival| (*rival, other) < (&own, key.kind))
+        .min()?;
+    Some(Reason::HostnameConflict.because(format!(
+        "the older {other} {rival} has one of these hostnames on listener {}",
+        attachment.listener
+    )))
 }

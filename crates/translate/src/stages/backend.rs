@@ -25,7 +25,9 @@ pub(crate) struct BackendKey {
 }
 
 pub(super) fn index_slice(cx: &Cx, key: &ObjectKey) -> Option<()> {
-    let Object::EndpointSlice(slice) = cx.object(key)? else { return None };
+    let Object::EndpointSlice(slice) = cx.object(key)? else {
+        return None;
+    };
     let service = NamespacedName::new(key.name.namespace.clone(), slice.service.clone()?);
     cx.link(Link::Slice(service, key.name.name.clone()));
     Some(())
@@ -33,7 +35,12 @@ pub(super) fn index_slice(cx: &Cx, key: &ObjectKey) -> Option<()> {
 
 /// Emits nothing when one of the backend's policies is broken, which makes its requests fail.
 pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
-    let Target { place, port, protocol, server_name } = &key.target;
+    let Target {
+        place,
+        port,
+        protocol,
+        server_name,
+    } = &key.target;
     let public = |name: &Name| ir::BackendTls {
         server_name: name.clone(),
         roots: ir::Roots::System,
@@ -43,13 +50,18 @@ pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
     let (mut tls, mut settings) = (server_name.as_ref().map(public), None);
     let mut sources = vec![(place, *port)];
     if let Place::Service(name) = place {
-        let (service, port_name) =
-            (name.of_kind(Kind::Service), service_port(cx.service(name)?, *port, *protocol)?.name);
+        let (service, port_name) = (
+            name.of_kind(Kind::Service),
+            service_port(cx.service(name)?, *port, *protocol)?.name,
+        );
         if !cx.members(&cx.db.policy_targets, &service).is_empty() {
             cx.link(Link::ServiceUser(name.clone(), key.clone()));
         }
         let is_opaque = matches!(protocol, BackendProtocol::Tcp | BackendProtocol::Udp);
-        for kind in [Kind::BackendTlsPolicy, Kind::BackendPolicy].into_iter().skip(is_opaque.into()) {
+        for kind in [Kind::BackendTlsPolicy, Kind::BackendPolicy]
+            .into_iter()
+            .skip(is_opaque.into())
+        {
             let Some(policy) = policies::governing(cx, kind, &service, &port_name, Some(&key.gateway)) else {
                 continue;
             };
@@ -59,7 +71,10 @@ pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
                         true => None,
                         false => cx.get(&cx.db.gateways, &key.gateway)?.client_certificate.clone().ok()?,
                     };
-                    tls = Some(ir::BackendTls { client_certificate, ..own.clone() });
+                    tls = Some(ir::BackendTls {
+                        client_certificate,
+                        ..own.clone()
+                    });
                 }
                 Compiled::Backend(own, endpoints) => {
                     let settings = settings.insert(own.clone());
@@ -67,21 +82,39 @@ pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
                         Arc::make_mut(settings).session.iter_mut().for_each(mesh::rekey);
                     }
                     if let Some(endpoints) = endpoints {
-                        sources = endpoints.iter().map(|(place, own)| (place, own.unwrap_or(*port))).collect();
+                        sources = endpoints
+                            .iter()
+                            .map(|(place, own)| (place, own.unwrap_or(*port)))
+                            .collect();
                     }
                 }
                 _ => {}
             }
         }
     }
-    let mut endpoints = ir::Endpoints { allow_local: !cx.in_cluster(), ..ir::Endpoints::default() };
+    let mut endpoints = ir::Endpoints {
+        allow_local: !cx.in_cluster(),
+        ..ir::Endpoints::default()
+    };
     // Where requests can be held, waiting for a new pod is better than using one that is stopping.
     let only_ready = settings.as_ref().is_some_and(|settings| settings.scaling.is_some());
-    sources.into_iter().for_each(|source| _ = add_endpoints(cx, source, *protocol, only_ready, &mut endpoints));
+    sources
+        .into_iter()
+        .for_each(|source| _ = add_endpoints(cx, source, *protocol, only_ready, &mut endpoints));
     endpoints.addresses.sort_unstable();
     endpoints.addresses.dedup();
-    let backend = ir::Backend { protocol: *protocol, tls: tls.map(Arc::new), endpoints, settings };
-    cx.emit_resource(&key.gateway, ir::Kind::Backend, key.target.name(), ir::Resource::Backend(backend.into()));
+    let backend = ir::Backend {
+        protocol: *protocol,
+        tls: tls.map(Arc::new),
+        endpoints,
+        settings,
+    };
+    cx.emit_resource(
+        &key.gateway,
+        ir::Kind::Backend,
+        key.target.name(),
+        ir::Resource::Backend(backend.into()),
+    );
     Some(())
 }
 
@@ -126,10 +159,15 @@ fn addresses(cx: &Cx, name: &NamespacedName, service: &Service, port_name: &Name
     });
     // A dual-stack pod is listed twice. Terminating endpoints are a last resort.
     let is_primary = |endpoint: &Endpoint| {
-        service.ip_families.first().is_none_or(|family| endpoint.address.is_ipv6() == (*family == IpFamily::V6))
+        service
+            .ip_families
+            .first()
+            .is_none_or(|family| endpoint.address.is_ipv6() == (*family == IpFamily::V6))
     };
     let rank = |endpoint: &Endpoint| (endpoint.ready, is_primary(endpoint));
     let best = all.iter().map(|(endpoint, _)| rank(endpoint)).max();
     let usable = all.into_iter().filter(|(endpoint, _)| Some(rank(endpoint)) == best);
-    usable.map(|(endpoint, port)| SocketAddr::new(endpoint.address, port)).collect()
+    usable
+        .map(|(endpoint, port)| SocketAddr::new(endpoint.address, port))
+        .collect()
 }

@@ -13,7 +13,9 @@ use super::{Link, reference::permitted};
 use crate::{engine::Cx, pem};
 
 pub(super) fn key_pair(cx: &Cx, key: &ObjectKey) -> Option<Result<Arc<ir::Certificate>, String>> {
-    let Object::Secret(secret) = cx.object(key)? else { return None };
+    let Object::Secret(secret) = cx.object(key)? else {
+        return None;
+    };
     Some(pem::key_pair(secret.get("tls.crt"), secret.get("tls.key")).map(Arc::new))
 }
 
@@ -27,7 +29,12 @@ pub(super) fn ca_bundle(cx: &Cx, key: &ObjectKey) -> Option<Result<Vec<ir::Der>,
 
 pub(super) fn emit(cx: &Cx, gateway: &NamespacedName, secret: &NamespacedName) -> Option<()> {
     let certificate = cx.get(&cx.db.key_pairs, secret)?.clone().ok()?;
-    cx.emit_resource(gateway, ir::Kind::Certificate, secret.to_string().into(), ir::Resource::Certificate(certificate));
+    cx.emit_resource(
+        gateway,
+        ir::Kind::Certificate,
+        secret.to_string().into(),
+        ir::Resource::Certificate(certificate),
+    );
     Some(())
 }
 
@@ -54,12 +61,23 @@ pub(super) fn resolve_roots(
     invalid_kind: Reason,
 ) -> (Vec<ir::Der>, Option<Problem>) {
     let resolve = |reference: &Reference| {
-        let kind = [Kind::ConfigMap, Kind::Secret].into_iter().find(|kind| reference.is(*kind)).ok_or_else(|| {
-            invalid_kind
-                .because(format!("{} is not a ConfigMap or a Secret", reference.qualified_kind(Kind::ConfigMap)))
-        })?;
+        let kind = [Kind::ConfigMap, Kind::Secret]
+            .into_iter()
+            .find(|kind| reference.is(*kind))
+            .ok_or_else(|| {
+                invalid_kind.because(format!(
+                    "{} is not a ConfigMap or a Secret",
+                    reference.qualified_kind(Kind::ConfigMap)
+                ))
+            })?;
         let source = permitted(cx, from, reference, kind)?;
-        usable(cx, user, &source, cx.get(&cx.db.ca_bundles, &source), Reason::InvalidCACertificateRef)
+        usable(
+            cx,
+            user,
+            &source,
+            cx.get(&cx.db.ca_bundles, &source),
+            Reason::InvalidCACertificateRef,
+        )
     };
     let (mut roots, mut problems) = (Vec::new(), Vec::new());
     for (at, reference) in references.iter().enumerate() {
@@ -80,5 +98,6 @@ fn usable<'a, T>(
 ) -> Result<&'a T, Problem> {
     cx.link(Link::Wanted(source.clone(), user.clone()));
     let row = row.ok_or_else(|| invalid.because(format!("{source} does not exist")))?;
-    row.as_ref().map_err(|cause| invalid.because(format!("{source} is not usable: {cause}")))
+    row.as_ref()
+        .map_err(|cause| invalid.because(format!("{source} is not usable: {cause}")))
 }

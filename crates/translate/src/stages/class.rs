@@ -15,7 +15,9 @@ pub(crate) struct Class {
 }
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
-    let Object::GatewayClass(class) = cx.object(key)? else { return None };
+    let Object::GatewayClass(class) = cx.object(key)? else {
+        return None;
+    };
     if &*class.spec.controller_name != CONTROLLER_NAME {
         return None;
     }
@@ -24,22 +26,39 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
         None => parameters::resolve(cx, class.spec.parameters_ref.as_ref(), None),
     };
     let bundle = cx.get(&cx.db.bundle, &());
-    let is_supported =
-        |version: &str| version.strip_prefix(SUPPORTED_VERSION).is_some_and(|rest| rest.starts_with('.'));
-    let unsupported = bundle.into_iter().flatten().find(|(_, release)| !is_supported(&release.version)).map(
-        |(kind, Release { version, .. })| {
+    let is_supported = |version: &str| {
+        version
+            .strip_prefix(SUPPORTED_VERSION)
+            .is_some_and(|rest| rest.starts_with('.'))
+    };
+    let unsupported = bundle
+        .into_iter()
+        .flatten()
+        .find(|(_, release)| !is_supported(&release.version))
+        .map(|(kind, Release { version, .. })| {
             let message = format!(
                 "the {kind} CRD is of bundle {version:?}; Portico supports {SUPPORTED_VERSION}, and does its best"
             );
             Reason::UnsupportedVersion.because(message)
-        },
-    );
+        });
     let (kind, reason) = (ConditionType::SupportedVersion, Reason::SupportedVersion);
     let conditions = vec![
         Condition::accepted(parameters.as_ref().err()),
-        Condition::unless(unsupported.as_ref(), kind, reason, "The Gateway API CRDs are of a supported version"),
+        Condition::unless(
+            unsupported.as_ref(),
+            kind,
+            reason,
+            "The Gateway API CRDs are of a supported version",
+        ),
     ];
     let supported_features = features::supported(bundle);
-    cx.emit_status(key, class.meta.generation, Detail::GatewayClass { conditions, supported_features });
+    cx.emit_status(
+        key,
+        class.meta.generation,
+        Detail::GatewayClass {
+            conditions,
+            supported_features,
+        },
+    );
     Some(Class { parameters })
 }

@@ -41,7 +41,11 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn name(&self) -> Name {
-        let tls = self.server_name.as_ref().map(|name| format!(" as {name}")).unwrap_or_default();
+        let tls = self
+            .server_name
+            .as_ref()
+            .map(|name| format!(" as {name}"))
+            .unwrap_or_default();
         format!("{}:{} {:?}{tls}", self.place, self.port, self.protocol).into()
     }
 }
@@ -51,8 +55,9 @@ fn may_go_outside(cx: &Cx) -> bool {
 }
 
 fn find_service<'a>(cx: &Cx<'a>, key: ObjectKey) -> Result<(ObjectKey, &'a Service), Problem> {
-    let service =
-        cx.service(&key.name).ok_or_else(|| Reason::BackendNotFound.because(format!("{key} does not exist")))?;
+    let service = cx
+        .service(&key.name)
+        .ok_or_else(|| Reason::BackendNotFound.because(format!("{key} does not exist")))?;
     if service.kind == ServiceType::ExternalName && !may_go_outside(cx) {
         let message = format!("{key} is of type ExternalName, which the administrator has not allowed");
         return Err(Reason::UnsupportedValue.because(message));
@@ -98,12 +103,17 @@ pub(super) fn resolve(
         false => permitted(cx, route, reference, Kind::Service)?,
     };
     let (key, service) = find_service(cx, key)?;
-    let number = reference.port.ok_or_else(|| Reason::UnsupportedValue.because("port is required"))?;
+    let number = reference
+        .port
+        .ok_or_else(|| Reason::UnsupportedValue.because("port is required"))?;
     let port = service_port(service, number, protocol).ok_or_else(|| {
         let transport = if protocol == BackendProtocol::Udp { "UDP" } else { "TCP" };
         Reason::BackendNotFound.because(format!("{key} has no {transport} port {number}"))
     })?;
-    let is_http = matches!(protocol, BackendProtocol::Http1 | BackendProtocol::Http2 | BackendProtocol::SameHttp);
+    let is_http = matches!(
+        protocol,
+        BackendProtocol::Http1 | BackendProtocol::Http2 | BackendProtocol::SameHttp
+    );
     let has_tls = || policies::governing(cx, Kind::BackendTlsPolicy, &key, &port.name, None).is_some();
     let protocol = match app_protocol(&port) {
         _ if !is_http => protocol,
@@ -116,12 +126,25 @@ pub(super) fn resolve(
         }
         _ => protocol,
     };
-    Ok(Target { place: Place::Service(key.name), port: number, protocol, server_name: None })
+    Ok(Target {
+        place: Place::Service(key.name),
+        port: number,
+        protocol,
+        server_name: None,
+    })
 }
 
 pub(super) fn service_port(service: &Service, number: u16, protocol: BackendProtocol) -> Option<ServicePort> {
-    let transport = if protocol == BackendProtocol::Udp { PortProtocol::Udp } else { PortProtocol::Tcp };
-    let listed = service.ports.iter().find(|port| port.port == number && port.protocol == transport).cloned();
+    let transport = if protocol == BackendProtocol::Udp {
+        PortProtocol::Udp
+    } else {
+        PortProtocol::Tcp
+    };
+    let listed = service
+        .ports
+        .iter()
+        .find(|port| port.port == number && port.protocol == transport)
+        .cloned();
     // An ExternalName Service need not list its ports.
     listed.or_else(|| (service.kind == ServiceType::ExternalName).then(ServicePort::default))
 }
@@ -132,7 +155,9 @@ pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: 
     let address = &address.to_ascii_lowercase();
     let outside = |place| match may_go_outside(cx) {
         true => Ok(place),
-        false => Err(format!("{address} is not a Service, and the administrator has not allowed other addresses")),
+        false => Err(format!(
+            "{address} is not a Service, and the administrator has not allowed other addresses"
+        )),
     };
     if let Ok(literal) = address.trim_matches(['[', ']']).parse() {
         let is_refused = cx.in_cluster() && ir::is_local(literal);
@@ -144,14 +169,23 @@ pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: 
     }
     rustls::pki_types::DnsName::try_from(address.as_str())
         .map_err(|_| format!("{address:?} is not an IP address or a DNS name"))?;
-    let domain = Some(&*cx.settings.cluster_domain).filter(|domain| !domain.is_empty()).unwrap_or("cluster.local");
-    let short = address.trim_end_matches('.').strip_suffix(&format!(".svc.{domain}")).or(address.strip_suffix(".svc"));
+    let domain = Some(&*cx.settings.cluster_domain)
+        .filter(|domain| !domain.is_empty())
+        .unwrap_or("cluster.local");
+    let short = address
+        .trim_end_matches('.')
+        .strip_suffix(&format!(".svc.{domain}"))
+        .or(address.strip_suffix(".svc"));
     let (name, namespace) = match short.unwrap_or(address).split('.').collect::<Vec<_>>()[..] {
         [name] => (name, None),
         [name, namespace] if !namespace.is_empty() => (name, Some(namespace.into())),
         _ => return outside(Place::Host(address.as_str().into())),
     };
-    let reference = Reference { name: name.into(), namespace, ..Reference::default() };
+    let reference = Reference {
+        name: name.into(),
+        namespace,
+        ..Reference::default()
+    };
     if !cx.in_cluster() && short.is_none() && cx.service(&reference.target(&policy.name.namespace)).is_none() {
         return Ok(Place::Host(address.as_str().into()));
     }
@@ -176,16 +210,37 @@ pub(super) fn resolve_url(
 ) -> Result<(Target, ir::policy::Url), String> {
     let invalid = || format!("not a {} or {} URL", schemes[0].0, schemes[1].0);
     let uri: http::Uri = url.parse().map_err(|_| invalid())?;
-    let (scheme, authority) = (schemes.iter().position(|(name, _)| uri.scheme_str() == Some(name)), uri.authority());
+    let (scheme, authority) = (
+        schemes.iter().position(|(name, _)| uri.scheme_str() == Some(name)),
+        uri.authority(),
+    );
     let (scheme, authority) = scheme.zip(authority).ok_or_else(invalid)?;
     if authority.as_str().contains('@') {
         return Err("a URL may not hold credentials".into());
     }
     let (host, has_port) = (authority.host(), authority.as_str() != authority.host());
-    let port = if has_port { authority.port_u16().ok_or_else(invalid)? } else { schemes[scheme].1 };
+    let port = if has_port {
+        authority.port_u16().ok_or_else(invalid)?
+    } else {
+        schemes[scheme].1
+    };
     let server_name = (scheme == 1).then(|| host.trim_matches(['[', ']', '.']).into());
-    let target = Target { place: resolve_address(cx, policy, host, Some(port))?, port, protocol, server_name };
-    let path = format!("{}{}", uri.path(), uri.query().map(|query| format!("?{query}")).unwrap_or_default()).into();
-    let url = ir::policy::Url { backend: target.name(), authority: authority.as_str().into(), path };
+    let target = Target {
+        place: resolve_address(cx, policy, host, Some(port))?,
+        port,
+        protocol,
+        server_name,
+    };
+    let path = format!(
+        "{}{}",
+        uri.path(),
+        uri.query().map(|query| format!("?{query}")).unwrap_or_default()
+    )
+    .into();
+    let url = ir::policy::Url {
+        backend: target.name(),
+        authority: authority.as_str().into(),
+        path,
+    };
     Ok((target, url))
 }

@@ -42,25 +42,40 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Gateway> {
     }
     let of_class = class.map_or(Ok(GatewayParametersSpec::default()), |class| class.parameters.clone());
     let of_class = of_class.map_err(|problem| problem.at(format_args!("GatewayClass {}", spec.gateway_class_name)));
-    let own = parameters::resolve(cx, spec.infrastructure.parameters_ref.as_ref(), Some(&key.name.namespace));
-    let parameters =
-        match gateway.undecodable.as_ref().map(|cause| Reason::Invalid.because(cause)).or(bad_address(spec)) {
-            Some(problem) => Err(problem),
-            None => of_class.and_then(|of_class| parameters::merge(of_class, own?)),
-        };
+    let own = parameters::resolve(
+        cx,
+        spec.infrastructure.parameters_ref.as_ref(),
+        Some(&key.name.namespace),
+    );
+    let parameters = match gateway
+        .undecodable
+        .as_ref()
+        .map(|cause| Reason::Invalid.because(cause))
+        .or(bad_address(spec))
+    {
+        Some(problem) => Err(problem),
+        None => of_class.and_then(|of_class| parameters::merge(of_class, own?)),
+    };
     let client_certificate = spec.tls.backend.client_certificate_ref.as_ref().map(|reference| {
         let resolved = resolve_key_pair(cx, key, reference, Reason::InvalidClientCertificateRef);
-        resolved.map(|(_, certificate)| certificate).map_err(|problem| problem.at("tls.backend.clientCertificateRef"))
+        resolved
+            .map(|(_, certificate)| certificate)
+            .map_err(|problem| problem.at("tls.backend.clientCertificateRef"))
     });
-    Some(Gateway { parameters, client_certificate: client_certificate.transpose() })
+    Some(Gateway {
+        parameters,
+        client_certificate: client_certificate.transpose(),
+    })
 }
 
 fn bad_address(spec: &GatewaySpec) -> Option<Problem> {
-    spec.addresses.iter().enumerate().find_map(|(at, address)| match &address.kind {
-        AddressType::IpAddress => None,
-        AddressType::Unknown(kind) => Some(
-            Reason::UnsupportedAddress
-                .because(format!("addresses[{at}]: only an IPAddress can be asked for, not {kind}")),
-        ),
-    })
+    spec.addresses
+        .iter()
+        .enumerate()
+        .find_map(|(at, address)| match &address.kind {
+            AddressType::IpAddress => None,
+            AddressType::Unknown(kind) => Some(Reason::UnsupportedAddress.because(format!(
+                "addresses[{at}]: only an IPAddress can be asked for, not {kind}"
+            ))),
+        })
 }

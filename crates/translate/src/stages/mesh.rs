@@ -45,7 +45,12 @@ pub(super) fn ancestor(gateway: &NamespacedName) -> ParentReference {
         return ParentReference::to_gateway(gateway);
     }
     let (group, kind) = (Kind::XMesh.group().into(), Kind::XMesh.name().into());
-    ParentReference { group, kind, name: "portico".into(), ..ParentReference::default() }
+    ParentReference {
+        group,
+        kind,
+        name: "portico".into(),
+        ..ParentReference::default()
+    }
 }
 
 /// Every pod of the mesh can read a sidecar's config, so it must not have the key that a Gateway uses.
@@ -61,7 +66,11 @@ pub(super) fn attach(cx: &Cx, route: &ObjectKey, reference: ParentReference) -> 
     let home = &route.name.namespace;
     let parent = reference.target(home).of_kind(Kind::Service);
     let [producers, consumers] = mesh_scopes(home);
-    let gateway = if parent.name.namespace == *home { producers } else { consumers };
+    let gateway = if parent.name.namespace == *home {
+        producers
+    } else {
+        consumers
+    };
     Attachment {
         listeners: select_ports(cx, route.kind, &reference, &parent),
         reference,
@@ -82,8 +91,9 @@ fn select_ports(
     if !matches!(kind, Kind::HttpRoute | Kind::GrpcRoute) {
         return unsupported(format!("a {kind} cannot have a Service as its parent"));
     }
-    let service =
-        cx.service(&parent.name).ok_or_else(|| Reason::NoMatchingParent.because(format!("{parent} does not exist")))?;
+    let service = cx
+        .service(&parent.name)
+        .ok_or_else(|| Reason::NoMatchingParent.because(format!("{parent} does not exist")))?;
     if service.is_headless() || service.kind == ServiceType::ExternalName {
         return unsupported(format!("{parent} has no cluster IP"));
     }
@@ -100,19 +110,28 @@ fn select_ports(
     }
     ports.retain(|port| !matches!(app_protocol(port), AppProtocol::Tls | AppProtocol::Other));
     if ports.is_empty() {
-        return unsupported(format!("by its appProtocol, no selected port of {parent} carries cleartext HTTP"));
+        return unsupported(format!(
+            "by its appProtocol, no selected port of {parent} carries cleartext HTTP"
+        ));
     }
     let attach = |port: &ServicePort| Attached {
         section: port.name.clone(),
         port: port.port,
-        ir: ir::Attachment { listener: listener_name(&parent.name, port.port), hostnames: vec![Name::default()] },
+        ir: ir::Attachment {
+            listener: listener_name(&parent.name, port.port),
+            hostnames: vec![Name::default()],
+        },
     };
     Ok(ports.into_iter().map(attach).collect())
 }
 
 fn frontend_key(attachment: &Attachment, attached: &Attached) -> Arc<FrontendKey> {
-    FrontendKey { scope: attachment.gateway.clone(), service: attachment.parent.name.clone(), port: attached.port }
-        .into()
+    FrontendKey {
+        scope: attachment.gateway.clone(),
+        service: attachment.parent.name.clone(),
+        port: attached.port,
+    }
+    .into()
 }
 
 /// A GRPCRoute outranks every HTTPRoute on its port.
@@ -124,7 +143,10 @@ pub(super) fn kind_conflict(
 ) -> Option<Problem> {
     let key = (route.kind == Kind::HttpRoute).then(|| frontend_key(attachment, attached))?;
     let rival = cx.first(&cx.db.grpc_frontends, &key)?;
-    Some(Reason::Conflicted.because(format!("GRPCRoute {rival} has port {} of {}", key.port, attachment.parent)))
+    Some(Reason::Conflicted.because(format!(
+        "GRPCRoute {rival} has port {} of {}",
+        key.port, attachment.parent
+    )))
 }
 
 /// From now on the port's traffic follows routes.
@@ -136,7 +158,14 @@ pub(super) fn take_over(cx: &Cx, route: &ObjectKey, attachment: &Attachment, att
     cx.link(Link::FrontendRoute(key, route.clone()));
 }
 
-pub(super) fn emit_frontend(cx: &Cx, FrontendKey { scope, service: name, port }: &FrontendKey) -> Option<()> {
+pub(super) fn emit_frontend(
+    cx: &Cx,
+    FrontendKey {
+        scope,
+        service: name,
+        port,
+    }: &FrontendKey,
+) -> Option<()> {
     let service = cx.service(name)?;
     let frontend = ir::Frontend {
         addresses: service.cluster_ips().collect(),
@@ -152,12 +181,19 @@ pub(super) fn emit_frontend(cx: &Cx, FrontendKey { scope, service: name, port }:
         settings: ir::ListenerSettings::default(),
         frontend: Some(frontend),
     };
-    cx.emit_resource(scope, ir::Kind::Listener, listener_name(name, *port), ir::Resource::Listener(listener.into()));
+    cx.emit_resource(
+        scope,
+        ir::Kind::Listener,
+        listener_name(name, *port),
+        ir::Resource::Listener(listener.into()),
+    );
     Some(())
 }
 
 pub(super) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
-    let Object::GatewayClass(mesh) = cx.object(key)? else { return None };
+    let Object::GatewayClass(mesh) = cx.object(key)? else {
+        return None;
+    };
     if &*mesh.spec.controller_name != CONTROLLER_NAME {
         return None;
     }
@@ -166,8 +202,19 @@ pub(super) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
         Some(_) => Some(Reason::InvalidParameters.because("parametersRef: the mesh takes no parameters")),
         None => None,
     };
-    let supported_features = if cx.settings.mesh { features::MESH.into() } else { Vec::new() };
+    let supported_features = if cx.settings.mesh {
+        features::MESH.into()
+    } else {
+        Vec::new()
+    };
     let conditions = vec![Condition::accepted(problem.as_ref())];
-    cx.emit_status(key, mesh.meta.generation, Detail::GatewayClass { conditions, supported_features });
+    cx.emit_status(
+        key,
+        mesh.meta.generation,
+        Detail::GatewayClass {
+            conditions,
+            supported_features,
+        },
+    );
     Some(())
 }

@@ -20,15 +20,27 @@ impl<'a> Cx<'a> {
     }
 
     pub(super) fn gateway(&self, name: &NamespacedName) -> Option<&'a Resource<GatewaySpec>> {
-        if let Object::Gateway(gateway) = self.object(&name.of_kind(Kind::Gateway))? { Some(gateway) } else { None }
+        if let Object::Gateway(gateway) = self.object(&name.of_kind(Kind::Gateway))? {
+            Some(gateway)
+        } else {
+            None
+        }
     }
 
     pub(super) fn route(&self, key: &ObjectKey) -> Option<&'a Resource<RouteSpec>> {
-        if let Object::Route(route) = self.object(key)? { Some(route) } else { None }
+        if let Object::Route(route) = self.object(key)? {
+            Some(route)
+        } else {
+            None
+        }
     }
 
     pub(super) fn service(&self, name: &NamespacedName) -> Option<&'a Service> {
-        if let Object::Service(service) = self.object(&name.of_kind(Kind::Service))? { Some(service) } else { None }
+        if let Object::Service(service) = self.object(&name.of_kind(Kind::Service))? {
+            Some(service)
+        } else {
+            None
+        }
     }
 
     pub(super) fn in_cluster(&self) -> bool {
@@ -54,7 +66,14 @@ impl<'a> Cx<'a> {
     }
 
     pub(super) fn emit_resource(&self, gateway: &NamespacedName, kind: ir::Kind, name: Name, resource: ir::Resource) {
-        self.emit(Emission::Resource(ir::Key { gateway: crate::gateway_name(gateway), kind, name }, resource));
+        self.emit(Emission::Resource(
+            ir::Key {
+                gateway: crate::gateway_name(gateway),
+                kind,
+                name,
+            },
+            resource,
+        ));
     }
 
     pub(super) fn emit_status(&self, key: &ObjectKey, generation: i64, detail: Detail) {

@@ -17,18 +17,28 @@ pub(super) fn resolve(
     reference: Option<&Reference>,
     home: Option<&Name>,
 ) -> Result<GatewayParametersSpec, Problem> {
-    let Some(reference) = reference else { return Ok(GatewayParametersSpec::default()) };
+    let Some(reference) = reference else {
+        return Ok(GatewayParametersSpec::default());
+    };
     let invalid = |message: String| Reason::InvalidParameters.because(message).at("parametersRef");
     let kind = Kind::GatewayParameters;
     if !reference.is(kind) {
-        return Err(invalid(format!("{} is not {kind}.{}", reference.qualified_kind(kind), kind.group())));
+        return Err(invalid(format!(
+            "{} is not {kind}.{}",
+            reference.qualified_kind(kind),
+            kind.group()
+        )));
     }
-    let namespace = home.or(reference.namespace.as_ref()).ok_or_else(|| invalid("namespace is required".into()))?;
+    let namespace = home
+        .or(reference.namespace.as_ref())
+        .ok_or_else(|| invalid("namespace is required".into()))?;
     let key = NamespacedName::new(namespace.clone(), reference.name.clone()).of_kind(kind);
     let Some(Object::GatewayParameters(spec)) = cx.object(&key) else {
         return Err(invalid(format!("{key} does not exist")));
     };
-    let spec = spec.as_deref().map_err(|cause| invalid(format!("{key}: spec.{cause}")))?;
+    let spec = spec
+        .as_deref()
+        .map_err(|cause| invalid(format!("{key}: spec.{cause}")))?;
     match mistake(spec, home.is_some()) {
         Some(mistake) => Err(invalid(format!("{key}: spec.{mistake}"))),
         None => Ok(spec.clone()),
@@ -40,13 +50,25 @@ fn mistake(spec: &GatewayParametersSpec, is_gateways: bool) -> Option<String> {
         return Some("deployment.image: only the GatewayClass's parameters may set it".into());
     }
     let Resources { requests, limits } = &spec.deployment.resources;
-    if let Some((name, _)) = requests.iter().chain(limits).find(|(_, amount)| amount.quantity().is_none()) {
-        return Some(format!("deployment.resources: {name} is not a quantity, such as 100m or 64Mi"));
-    }
-    if let Some(range) =
-        spec.service.load_balancer_source_ranges.iter().flatten().find(|range| range.parse::<ipnet::IpNet>().is_err())
+    if let Some((name, _)) = requests
+        .iter()
+        .chain(limits)
+        .find(|(_, amount)| amount.quantity().is_none())
     {
-        return Some(format!("service.loadBalancerSourceRanges: {range:?} is not a CIDR, such as 192.0.2.0/24"));
+        return Some(format!(
+            "deployment.resources: {name} is not a quantity, such as 100m or 64Mi"
+        ));
+    }
+    if let Some(range) = spec
+        .service
+        .load_balancer_source_ranges
+        .iter()
+        .flatten()
+        .find(|range| range.parse::<ipnet::IpNet>().is_err())
+    {
+        return Some(format!(
+            "service.loadBalancerSourceRanges: {range:?} is not a CIDR, such as 192.0.2.0/24"
+        ));
     }
     let budget = spec.pod_disruption_budget.as_ref()?;
     (budget.min_available.is_some() && budget.max_unavailable.is_some())
@@ -58,8 +80,11 @@ pub(super) fn merge(
     class: GatewayParametersSpec,
     gateway: GatewayParametersSpec,
 ) -> Result<GatewayParametersSpec, Problem> {
-    let (winner, other) =
-        if class.merging_mode == Some(MergingMode::PreferGateway) { (gateway, class) } else { (class, gateway) };
+    let (winner, other) = if class.merging_mode == Some(MergingMode::PreferGateway) {
+        (gateway, class)
+    } else {
+        (class, gateway)
+    };
     let autoscaler = match (winner.horizontal_pod_autoscaler, other.horizontal_pod_autoscaler) {
         (Some(a), Some(b)) => Some(Autoscaler {
             min_replicas: a.min_replicas.or(b.min_replicas),
@@ -70,7 +95,10 @@ pub(super) fn merge(
         }),
         (a, b) => a.or(b),
     };
-    if autoscaler.as_ref().is_some_and(|scaler| scaler.max_replicas < scaler.min_replicas.or(Some(1))) {
+    if autoscaler
+        .as_ref()
+        .is_some_and(|scaler| scaler.max_replicas < scaler.min_replicas.or(Some(1)))
+    {
         let message = "horizontalPodAutoscaler.maxReplicas must be set, and be at least minReplicas";
         return Err(Reason::InvalidParameters.because(message));
     }

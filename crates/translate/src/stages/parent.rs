@@ -78,8 +78,10 @@ impl Claim {
     }
 
     pub fn owner(&self) -> String {
-        let (kind, (_, name)) =
-            self.listener_set.as_ref().map_or((Kind::Gateway, &self.gateway), |set| (Kind::ListenerSet, set));
+        let (kind, (_, name)) = self
+            .listener_set
+            .as_ref()
+            .map_or((Kind::Gateway, &self.gateway), |set| (Kind::ListenerSet, set));
         format!("listener {} of {kind} {name}", self.listener)
     }
 }
@@ -87,16 +89,23 @@ impl Claim {
 impl Parent {
     pub fn attachable(&self) -> Attachable {
         let sections = self.listeners.iter().map(|listener| listener.section.clone()).collect();
-        Attachable { gateway: self.gateway.clone(), is_refused: self.refusal.is_some(), sections }
+        Attachable {
+            gateway: self.gateway.clone(),
+            is_refused: self.refusal.is_some(),
+            sections,
+        }
     }
 }
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Parent> {
     let (name, meta, specs, set) = match cx.object(key)? {
         Object::Gateway(gateway) => (key.name.clone(), &gateway.meta, &gateway.spec.listeners, None),
-        Object::ListenerSet(set) if Kind::Gateway.is(&set.spec.parent_ref.group, &set.spec.parent_ref.kind) => {
-            (set.spec.parent_ref.target(&key.name.namespace), &set.meta, &set.spec.listeners, Some(set))
-        }
+        Object::ListenerSet(set) if Kind::Gateway.is(&set.spec.parent_ref.group, &set.spec.parent_ref.kind) => (
+            set.spec.parent_ref.target(&key.name.namespace),
+            &set.meta,
+            &set.spec.listeners,
+            Some(set),
+        ),
         _ => return None,
     };
     cx.get(&cx.db.gateways, &name)?;
@@ -104,21 +113,36 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Parent> {
     let refusal = set.and_then(|set| {
         let allowed = &gateway.spec.allowed_listeners.namespaces;
         if !cx.admits(allowed, FromNamespaces::None, &name.namespace, &key.name.namespace) {
-            let message =
-                format!("allowedListeners of Gateway {name} does not take in namespace {}", key.name.namespace);
+            let message = format!(
+                "allowedListeners of Gateway {name} does not take in namespace {}",
+                key.name.namespace
+            );
             return Some(Reason::NotAllowed.because(message));
         }
         set.undecodable.as_ref().map(|cause| Reason::Invalid.because(cause))
     });
     let listener_set = set.map(|_| (meta.creation_timestamp.clone(), key.name.clone()));
-    let owner = Owner { key, gateway_name: &name, gateway, listener_set };
+    let owner = Owner {
+        key,
+        gateway_name: &name,
+        gateway,
+        listener_set,
+    };
     let specs = if refusal.is_some() { &[] } else { specs.as_slice() };
     let listeners: Vec<_> = specs.iter().map(|spec| owner.listener(cx, spec)).collect();
     for (listener, claim) in listeners.iter().flat_map(|listener| &listener.candidate) {
         cx.link(Link::PortClaim(claim.port.clone(), claim.clone()));
-        cx.link(Link::HostClaim((claim.port.clone(), claim.family, listener.hostname.clone()), claim.clone()));
+        cx.link(Link::HostClaim(
+            (claim.port.clone(), claim.family, listener.hostname.clone()),
+            claim.clone(),
+        ));
     }
-    Some(Parent { gateway: name, generation: meta.generation, refusal, listeners })
+    Some(Parent {
+        gateway: name,
+        generation: meta.generation,
+        refusal,
+        listeners,
+    })
 }
 
 struct Owner<'a> {
@@ -145,13 +169,22 @@ impl Owner<'_> {
             kinds,
             namespaces: spec.allowed_routes.namespaces.clone(),
         };
-        let mut listener =
-            Listener { section, candidate: None, secrets: Vec::new(), unaccepted: None, unresolved: bad_kinds };
+        let mut listener = Listener {
+            section,
+            candidate: None,
+            secrets: Vec::new(),
+            unaccepted: None,
+            unresolved: bad_kinds,
+        };
         match protocol.and_then(|protocol| usable(cx, spec, protocol)) {
             Err(problem) => listener.unaccepted = Some(problem),
             Ok(protocol) => {
                 let client_validation = self.secure(cx, spec, protocol, &mut listener);
-                let certificates = listener.secrets.iter().map(|secret| secret.to_string().into()).collect();
+                let certificates = listener
+                    .secrets
+                    .iter()
+                    .map(|secret| secret.to_string().into())
+                    .collect();
                 let hostname = listener.section.hostname.clone();
                 let candidate = ir::Listener {
                     port: spec.port,
@@ -198,10 +231,18 @@ impl Owner<'_> {
         if spec.tls.certificate_refs.is_empty() && !self.is_by_hostname(cx, spec) {
             problems.push(Reason::InvalidCertificateRef.because("tls.certificateRefs names no Secret"));
         }
-        let validation =
-            self.gateway.spec.tls.frontend.validation(spec.port).filter(|_| protocol == ir::Protocol::Https);
+        let validation = self
+            .gateway
+            .spec
+            .tls
+            .frontend
+            .validation(spec.port)
+            .filter(|_| protocol == ir::Protocol::Https);
         let validation = validation.map(|validation| {
-            let (gateway, references) = (self.gateway_name.of_kind(Kind::Gateway), &validation.ca_certificate_refs);
+            let (gateway, references) = (
+                self.gateway_name.of_kind(Kind::Gateway),
+                &validation.ca_certificate_refs,
+            );
             let (roots, problem) =
                 resolve_roots(cx, (&gateway, self.key), references, Reason::InvalidCACertificateKind);
             problems.extend(problem.map(|problem| problem.at("the Gateway's tls.frontend")));
@@ -210,7 +251,10 @@ impl Owner<'_> {
                     Some(Reason::NoValidCACertificate.because("no CA for client certificates is usable"));
                 listener.secrets.clear();
             }
-            ir::ClientValidation { roots, insecure_fallback: validation.mode == ValidationMode::AllowInsecureFallback }
+            ir::ClientValidation {
+                roots,
+                insecure_fallback: validation.mode == ValidationMode::AllowInsecureFallback,
+            }
         });
         listener.unresolved = Problem::join(problems.into_iter().chain(listener.unresolved.take()));
         validation
@@ -223,7 +267,10 @@ impl Owner<'_> {
             listener_set: self.listener_set.clone(),
             listener: spec.name.clone(),
             family: protocol.family(),
-            port: ((!is_shared).then(|| self.gateway_name.clone()), protocol.port(spec.port)),
+            port: (
+                (!is_shared).then(|| self.gateway_name.clone()),
+                protocol.port(spec.port),
+            ),
         }
     }
 }
@@ -258,7 +305,9 @@ fn usable(cx: &Cx, spec: &api::Listener, protocol: ir::Protocol) -> Result<ir::P
         _ => None,
     };
     mistake.map_or(Ok(protocol), |cause| {
-        Err(Reason::UnsupportedValue.because(cause).at("allowedRoutes.namespaces.selector"))
+        Err(Reason::UnsupportedValue
+            .because(cause)
+            .at("allowedRoutes.namespaces.selector"))
     })
 }
 
@@ -273,10 +322,18 @@ fn route_kinds(spec: &api::Listener, protocol: Option<ir::Protocol>) -> (Vec<Kin
     let asked = &spec.allowed_routes.kinds;
     let names =
         |kind: &Kind, asked: &api::RouteGroupKind| kind.is(asked.group.as_deref().unwrap_or(GROUP), &asked.kind);
-    let kinds =
-        possible.iter().copied().filter(|kind| asked.is_empty() || asked.iter().any(|asked| names(kind, asked)));
-    let problem = asked.iter().find(|asked| !possible.iter().any(|kind| names(kind, asked))).map(|asked| {
-        Reason::InvalidRouteKinds.because(format!("allowedRoutes.kinds: {} cannot attach to this protocol", asked.kind))
-    });
+    let kinds = possible
+        .iter()
+        .copied()
+        .filter(|kind| asked.is_empty() || asked.iter().any(|asked| names(kind, asked)));
+    let problem = asked
+        .iter()
+        .find(|asked| !possible.iter().any(|kind| names(kind, asked)))
+        .map(|asked| {
+            Reason::InvalidRouteKinds.because(format!(
+                "allowedRoutes.kinds: {} cannot attach to this protocol",
+                asked.kind
+            ))
+        });
     (kinds.collect(), problem)
 }

@@ -24,7 +24,11 @@ type Judged<'a> = (&'a Listener, Option<&'a Problem>);
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
     let parent = cx.get(&cx.db.parents, key)?;
     let conflicts = cx.get(&cx.db.conflicts, key)?;
-    let judged: Vec<Judged> = parent.listeners.iter().zip(conflicts.iter().map(Option::as_ref)).collect();
+    let judged: Vec<Judged> = parent
+        .listeners
+        .iter()
+        .zip(conflicts.iter().map(Option::as_ref))
+        .collect();
     let (gateway, row) = (cx.gateway(&parent.gateway)?, cx.get(&cx.db.gateways, &parent.gateway)?);
     let observation = cx.get(&cx.db.observations, &parent.gateway);
     let not_running = match (not_running(cx, &gateway.spec, observation), &row.parameters) {
@@ -34,11 +38,16 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
     let exposed = observation.and_then(|seen| seen.ports.as_ref());
     let is_pending = |(listener, _): &Judged| {
         not_running.is_some()
-            || exposed.zip(listener.candidate.as_ref()).is_some_and(|(ports, (_, claim))| {
-                !ports.contains(&claim.port.1) && claim.port.1.number != INTERNAL_PORT
-            })
+            || exposed
+                .zip(listener.candidate.as_ref())
+                .is_some_and(|(ports, (_, claim))| {
+                    !ports.contains(&claim.port.1) && claim.port.1.number != INTERNAL_PORT
+                })
     };
-    let listeners = judged.iter().map(|one| listener_status(cx, key, *one, &judged, is_pending(one))).collect();
+    let listeners = judged
+        .iter()
+        .map(|one| listener_status(cx, key, *one, &judged, is_pending(one)))
+        .collect();
     let detail = match key.kind {
         Kind::ListenerSet => {
             let conditions = listener_set_conditions(parent, &judged, row.parameters.is_ok(), not_running.is_some());
@@ -54,17 +63,26 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
             let nothing_valid = (accepted.reason == Reason::ListenersNotValid && !accepted.status)
                 .then(|| Reason::Invalid.because("no listener is valid"));
             let mut programmed = Condition::programmed(nothing_valid.or(not_running).as_ref());
-            if let Some(failure) = observation.and_then(|seen| seen.pod_failure.as_ref()).filter(|_| programmed.status)
+            if let Some(failure) = observation
+                .and_then(|seen| seen.pod_failure.as_ref())
+                .filter(|_| programmed.status)
             {
                 let note =
                     Reason::Programmed.because(format!("{PROGRAMMED}, but more proxies cannot start: {failure}"));
                 programmed = Condition::new(ConditionType::Programmed, true, &note);
             }
-            let mut conditions =
-                vec![accepted, programmed, resolved_refs(row.client_certificate.as_ref().err(), &judged)];
+            let mut conditions = vec![
+                accepted,
+                programmed,
+                resolved_refs(row.client_certificate.as_ref().err(), &judged),
+            ];
             if gateway.spec.tls.frontend.allows_insecure_fallback() {
                 let note = Reason::ConfigurationChanged.because("Clients without a valid certificate are let in");
-                conditions.push(Condition::new(ConditionType::InsecureFrontendValidationMode, true, &note));
+                conditions.push(Condition::new(
+                    ConditionType::InsecureFrontendValidationMode,
+                    true,
+                    &note,
+                ));
             }
             let addresses = observation.map(|seen| seen.addresses.clone()).unwrap_or_default();
             Detail::Gateway {
@@ -80,7 +98,10 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
 }
 
 fn requested_addresses(spec: &GatewaySpec) -> impl Iterator<Item = &Name> {
-    spec.addresses.iter().map(|address| &address.value).filter(|value| !value.is_empty())
+    spec.addresses
+        .iter()
+        .map(|address| &address.value)
+        .filter(|value| !value.is_empty())
 }
 
 /// Why the Gateway lacks a ready proxy or an address.
@@ -88,21 +109,31 @@ fn not_running(cx: &Cx, spec: &GatewaySpec, observation: Option<&Observation>) -
     if !cx.in_cluster() {
         return None;
     }
-    let Some(seen) = observation else { return Some(Reason::Pending.because("waiting for the proxies to be created")) };
-    let is_assigned = |wanted: &&Name| {
-        seen.addresses.iter().any(|given| given.parse::<IpAddr>().is_ok_and(|given| wanted.parse() == Ok(given)))
+    let Some(seen) = observation else {
+        return Some(Reason::Pending.because("waiting for the proxies to be created"));
     };
-    Some(if let Some(cause) = seen.refusal.as_ref().or(seen.pod_failure.as_ref().filter(|_| !seen.has_ready_proxy)) {
-        Reason::NoResources.because(cause)
-    } else if let Some(address) = requested_addresses(spec).find(|address| !is_assigned(address)) {
-        Reason::AddressNotUsable.because(format!("the load balancer has not assigned {address}"))
-    } else if seen.addresses.is_empty() {
-        Reason::AddressNotAssigned.because("the load balancer has not assigned an address yet")
-    } else if !seen.has_ready_proxy {
-        Reason::Pending.because("no proxy is ready")
-    } else {
-        return None;
-    })
+    let is_assigned = |wanted: &&Name| {
+        seen.addresses
+            .iter()
+            .any(|given| given.parse::<IpAddr>().is_ok_and(|given| wanted.parse() == Ok(given)))
+    };
+    Some(
+        if let Some(cause) = seen
+            .refusal
+            .as_ref()
+            .or(seen.pod_failure.as_ref().filter(|_| !seen.has_ready_proxy))
+        {
+            Reason::NoResources.because(cause)
+        } else if let Some(address) = requested_addresses(spec).find(|address| !is_assigned(address)) {
+            Reason::AddressNotUsable.because(format!("the load balancer has not assigned {address}"))
+        } else if seen.addresses.is_empty() {
+            Reason::AddressNotAssigned.because("the load balancer has not assigned an address yet")
+        } else if !seen.has_ready_proxy {
+            Reason::Pending.because("no proxy is ready")
+        } else {
+            return None;
+        },
+    )
 }
 
 fn emit_workload(
@@ -125,11 +156,22 @@ fn emit_workload(
         addresses: requested_addresses(spec).cloned().collect(),
         parameters: parameters.clone(),
     });
-    cx.emit(Emission::Workload(key.name.clone(), Box::new(Workload { uid: gateway.meta.uid.clone(), ports, plan })));
+    cx.emit(Emission::Workload(
+        key.name.clone(),
+        Box::new(Workload {
+            uid: gateway.meta.uid.clone(),
+            ports,
+            plan,
+        }),
+    ));
 }
 
 fn names(judged: &[Judged], include: impl Fn(Judged) -> bool) -> Vec<Name> {
-    judged.iter().filter(|one| include(**one)).map(|(listener, _)| listener.section.name.clone()).collect()
+    judged
+        .iter()
+        .filter(|one| include(**one))
+        .map(|(listener, _)| listener.section.name.clone())
+        .collect()
 }
 
 fn acceptance(problem: Option<&Problem>, judged: &[Judged], is_valid: impl Fn(Judged) -> bool) -> Condition {
@@ -144,8 +186,10 @@ fn acceptance(problem: Option<&Problem>, judged: &[Judged], is_valid: impl Fn(Ju
 fn resolved_refs(own: Option<&Problem>, judged: &[Judged]) -> Condition {
     let unresolved = names(judged, |(listener, _)| listener.unresolved.is_some());
     let of_listeners = (!unresolved.is_empty()).then(|| {
-        Reason::ListenersNotResolved
-            .because(format!("these listeners have unresolved references: {}", unresolved.join(", ")))
+        Reason::ListenersNotResolved.because(format!(
+            "these listeners have unresolved references: {}",
+            unresolved.join(", ")
+        ))
     });
     Condition::resolved_refs(own.or(of_listeners.as_ref()))
 }
@@ -160,7 +204,9 @@ fn listener_set_conditions(
     let parent_problem =
         (!gateway_is_accepted).then(|| Reason::ParentNotAccepted.because(format!("Gateway {gateway} is not accepted")));
     let problem = set.refusal.as_ref().or(parent_problem.as_ref());
-    let accepted = acceptance(problem, judged, |(listener, conflict)| can_serve(listener) && conflict.is_none());
+    let accepted = acceptance(problem, judged, |(listener, conflict)| {
+        can_serve(listener) && conflict.is_none()
+    });
     let unprogrammed = if !accepted.status && accepted.reason != Reason::ParentNotAccepted {
         Some(accepted.reason.because(accepted.message.clone()))
     } else {
@@ -190,11 +236,19 @@ fn listener_status(
         Condition::accepted(listener.unaccepted.as_ref().or(conflict)),
         Condition::programmed(unprogrammed.as_ref()),
         Condition::resolved_refs(listener.unresolved.as_ref()),
-        Condition::new(ConditionType::Conflicted, conflict.is_some(), conflict.unwrap_or(&no_conflicts)),
+        Condition::new(
+            ConditionType::Conflicted,
+            conflict.is_some(),
+            conflict.unwrap_or(&no_conflicts),
+        ),
     ];
     let own = &listener.section;
-    let is_tls =
-        |listener: &Listener| listener.section.protocol.is_some_and(|protocol| protocol.family() == Family::Tls);
+    let is_tls = |listener: &Listener| {
+        listener
+            .section
+            .protocol
+            .is_some_and(|protocol| protocol.family() == Family::Tls)
+    };
     let overlapping = names(all, |(other, _)| {
         let section = &other.section;
         section.name != own.name
@@ -207,6 +261,13 @@ fn listener_status(
             Reason::OverlappingHostnames.because(format!("The hostname overlaps with: {}", overlapping.join(", ")));
         conditions.push(Condition::new(ConditionType::OverlappingTLSConfig, true, &note));
     }
-    let attached_routes = cx.members(&cx.db.attached_routes, &(key.clone(), own.name.clone())).len();
-    ListenerStatus { name: own.name.clone(), supported_kinds: own.kinds.clone(), attached_routes, conditions }
+    let attached_routes = cx
+        .members(&cx.db.attached_routes, &(key.clone(), own.name.clone()))
+        .len();
+    ListenerStatus {
+        name: own.name.clone(),
+        supported_kinds: own.kinds.clone(),
+        attached_routes,
+        conditions,
+    }
 }

@@ -91,7 +91,10 @@ fn common<'a>(key: &ObjectKey, object: &'a Object) -> Option<Common<'a>> {
                     gateway.name.clone(),
                 )
             });
-            Common { gateways: gateways.collect(), ..of!(policy) }
+            Common {
+                gateways: gateways.collect(),
+                ..of!(policy)
+            }
         }
         _ => return None,
     })
@@ -118,13 +121,29 @@ fn target_key(policy: &ObjectKey, target: &TargetRef) -> Option<ObjectKey> {
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Policy> {
     let object = cx.object(key)?;
-    let Common { meta, targets, gateways, undecodable } = common(key, object)?;
-    for (target, reference) in targets.iter().filter_map(|reference| Some((target_key(key, reference)?, reference))) {
-        let (seniority, section) =
-            ((meta.creation_timestamp.clone(), key.name.clone()), reference.section_name.clone());
+    let Common {
+        meta,
+        targets,
+        gateways,
+        undecodable,
+    } = common(key, object)?;
+    for (target, reference) in targets
+        .iter()
+        .filter_map(|reference| Some((target_key(key, reference)?, reference)))
+    {
+        let (seniority, section) = (
+            (meta.creation_timestamp.clone(), key.name.clone()),
+            reference.section_name.clone(),
+        );
         cx.link(Link::PolicyTarget(
             target,
-            Attached { seniority, kind: key.kind, section, gateways: gateways.clone() }.into(),
+            Attached {
+                seniority,
+                kind: key.kind,
+                section,
+                gateways: gateways.clone(),
+            }
+            .into(),
         ));
     }
     let compiled = match object {
@@ -135,7 +154,10 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Policy> {
         Object::FilterPolicy(policy) => filter::compile(cx, key, &policy.spec),
         _ => return None,
     };
-    Some(Policy { compiled: compiled.map_err(|cause| Reason::Invalid.because(cause)), unresolved: None })
+    Some(Policy {
+        compiled: compiled.map_err(|cause| Reason::Invalid.because(cause)),
+        unresolved: None,
+    })
 }
 
 /// The policy that holds for exactly this section, or for the whole target.
@@ -169,22 +191,42 @@ pub(super) fn governing(
 pub(super) fn emit_filter(cx: &Cx, gateway: &NamespacedName, name: &NamespacedName) -> Option<()> {
     cx.link(Link::PolicyGateway(name.clone(), gateway.clone()));
     let key = name.of_kind(Kind::FilterPolicy);
-    let Ok(Compiled::Filter { policy, servers, has_secrets }) = &cx.get(&cx.db.policies, &key)?.compiled else {
+    let Ok(Compiled::Filter {
+        policy,
+        servers,
+        has_secrets,
+    }) = &cx.get(&cx.db.policies, &key)?.compiled
+    else {
         return None;
     };
     if *has_secrets && is_mesh_scope(gateway) {
         return None;
     }
     for target in servers {
-        cx.link(Link::BackendUser(BackendKey { gateway: gateway.clone(), target: target.clone() }.into(), key.clone()));
+        cx.link(Link::BackendUser(
+            BackendKey {
+                gateway: gateway.clone(),
+                target: target.clone(),
+            }
+            .into(),
+            key.clone(),
+        ));
     }
-    cx.emit_resource(gateway, ir::Kind::Policy, name.to_string().into(), ir::Resource::Policy(policy.clone()));
+    cx.emit_resource(
+        gateway,
+        ir::Kind::Policy,
+        name.to_string().into(),
+        ir::Resource::Policy(policy.clone()),
+    );
     Some(())
 }
 
 pub(super) fn refusal_in_mesh(cx: &Cx, policy: &ObjectKey) -> Option<Problem> {
-    matches!(cx.get(&cx.db.policies, policy)?.compiled, Ok(Compiled::Filter { has_secrets: true, .. }))
-        .then(|| Reason::Invalid.because("it needs a secret, and the sidecars that serve a Service parent hold none"))
+    matches!(
+        cx.get(&cx.db.policies, policy)?.compiled,
+        Ok(Compiled::Filter { has_secrets: true, .. })
+    )
+    .then(|| Reason::Invalid.because("it needs a secret, and the sidecars that serve a Service parent hold none"))
 }
 
 /// Puts the field in front of an error.
@@ -196,17 +238,22 @@ fn positive(duration: Option<Duration>, field: &str) -> Result<Option<u64>, Stri
     at(
         field,
         duration
-            .map(|duration| Some(duration.millis).filter(|millis| *millis > 0).ok_or("must be more than 0s"))
+            .map(|duration| {
+                Some(duration.millis)
+                    .filter(|millis| *millis > 0)
+                    .ok_or("must be more than 0s")
+            })
             .transpose(),
     )
 }
 
 fn networks(texts: &[Name], field: &str) -> Result<Networks, String> {
     let parse = |text: &Name| {
-        let network = text
-            .parse()
-            .ok()
-            .or_else(|| text.parse::<std::net::IpAddr>().ok().map(|address| IpNet::from(address.to_canonical())));
+        let network = text.parse().ok().or_else(|| {
+            text.parse::<std::net::IpAddr>()
+                .ok()
+                .map(|address| IpNet::from(address.to_canonical()))
+        });
         network.ok_or_else(|| format!("{text:?} is not a CIDR or an IP address"))
     };
     Ok(Networks::new(&at(field, texts.iter().map(parse).collect())?))

@@ -17,8 +17,14 @@ pub(crate) struct GrantKey {
 }
 
 pub(super) fn index_grant(cx: &Cx, key: &ObjectKey) -> Option<()> {
-    let Object::ReferenceGrant(grant) = cx.object(key)? else { return None };
-    for (from, to) in grant.from.iter().flat_map(|from| grant.to.iter().map(move |to| (from, to))) {
+    let Object::ReferenceGrant(grant) = cx.object(key)? else {
+        return None;
+    };
+    for (from, to) in grant
+        .from
+        .iter()
+        .flat_map(|from| grant.to.iter().map(move |to| (from, to)))
+    {
         if let (Some(from_kind), Some(to_kind)) = (Kind::find(&from.group, &from.kind), Kind::find(&to.group, &to.kind))
         {
             let grant = GrantKey {
@@ -38,13 +44,18 @@ pub(super) fn permitted(cx: &Cx, from: &ObjectKey, reference: &Reference, kind: 
     let target = reference.target(home).of_kind(kind);
     let namespace = &target.name.namespace;
     let is_granted = |name| {
-        let key = GrantKey { from: (from.kind, home.clone()), to: (kind, namespace.clone()), name };
+        let key = GrantKey {
+            from: (from.kind, home.clone()),
+            to: (kind, namespace.clone()),
+            name,
+        };
         cx.first(&cx.db.grants, &key.into()).is_some()
     };
     if namespace == home || is_granted(None) || is_granted(Some(reference.name.clone())) {
         return Ok(target);
     }
     let from = from.kind;
-    Err(Reason::RefNotPermitted
-        .because(format!("no ReferenceGrant lets a {from} in namespace {home} refer to {target}")))
+    Err(Reason::RefNotPermitted.because(format!(
+        "no ReferenceGrant lets a {from} in namespace {home} refer to {target}"
+    )))
 }

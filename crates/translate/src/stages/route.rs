@@ -28,7 +28,15 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
     };
     let mut served = BTreeMap::<&NamespacedName, (&ir::Standing, Vec<&Attached>)>::new();
     let mut parents = Vec::with_capacity(attachments.len());
-    for attachment @ Attachment { reference, parent, gateway, listeners, standing, is_tenants } in attachments {
+    for attachment @ Attachment {
+        reference,
+        parent,
+        gateway,
+        listeners,
+        standing,
+        is_tenants,
+    } in attachments
+    {
         let mut report = |listeners, conditions| {
             parents.push(ParentStatus {
                 reference: reference.clone(),
@@ -59,21 +67,31 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
             if in_mesh {
                 mesh::take_over(cx, key, attachment, listener);
             } else {
-                cx.link(Link::AttachedRoute((parent.clone(), listener.section.clone()), key.clone()));
+                cx.link(Link::AttachedRoute(
+                    (parent.clone(), listener.section.clone()),
+                    key.clone(),
+                ));
             }
         }
         let conditions = conditions(refusal.filter(|_| attached.is_empty()).as_ref(), compiled);
         let listeners = attached.iter().map(|listener| listener.ir.listener.clone()).collect();
         report(listeners, conditions);
         // A route with no valid rule is still served: its requests must fail, not fall to a broader route.
-        served.entry(gateway).or_insert((standing, Vec::new())).1.extend(attached);
+        served
+            .entry(gateway)
+            .or_insert((standing, Vec::new()))
+            .1
+            .extend(attached);
     }
     for (gateway, (standing, mut attached)) in served.into_iter().filter(|(_, (_, attached))| !attached.is_empty()) {
         let compiled = compiled_for(gateway);
         attached.sort_by_key(|listener| &listener.ir.listener);
         attached.dedup_by_key(|listener| listener.ir.listener.clone());
         for target in &compiled.backends {
-            let backend = BackendKey { gateway: gateway.clone(), target: target.clone() };
+            let backend = BackendKey {
+                gateway: gateway.clone(),
+                target: target.clone(),
+            };
             cx.link(Link::BackendUser(Arc::new(backend), key.clone()));
         }
         for policy in &compiled.policies {
@@ -86,7 +104,10 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
             rules: compiled.rules.clone(),
             standing: standing.clone(),
         };
-        cx.emit(Emission::Resource(crate::route_key(gateway, key), ir::Resource::Route(resource.into())));
+        cx.emit(Emission::Resource(
+            crate::route_key(gateway, key),
+            ir::Resource::Route(resource.into()),
+        ));
     }
     cx.emit_status(key, route.meta.generation, Detail::Route { parents });
     Some(())
@@ -99,5 +120,8 @@ fn conditions(refusal: Option<&Problem>, compiled: &Compiled) -> Vec<Condition> 
         let problem = problem.reason.because(format!("Dropped Rule: {}", problem.message));
         Condition::new(ConditionType::PartiallyInvalid, true, &problem)
     });
-    [accepted, Condition::resolved_refs(compiled.unresolved.as_ref())].into_iter().chain(partial).collect()
+    [accepted, Condition::resolved_refs(compiled.unresolved.as_ref())]
+        .into_iter()
+        .chain(partial)
+        .collect()
 }

@@ -87,9 +87,19 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_
         let (index, name, action) = (at as u16, rule.name.clone(), compiler.action(rule, &field));
         match (matches::compile(key.kind, rule, &field), action) {
             (Err(problem), _) => invalid.push(problem),
-            (Ok(matches), Ok(action)) => rules.push(ir::Rule { index, name, matches, action }),
+            (Ok(matches), Ok(action)) => rules.push(ir::Rule {
+                index,
+                name,
+                matches,
+                action,
+            }),
             (Ok(matches), Err(failure)) => {
-                rules.push(ir::Rule { index, name, matches, action: ir::Action::default() });
+                rules.push(ir::Rule {
+                    index,
+                    name,
+                    matches,
+                    action: ir::Action::default(),
+                });
                 if let Failure::Invalid(problem) = failure {
                     invalid.push(problem);
                 }
@@ -120,7 +130,9 @@ impl Compiler<'_> {
 
     fn backend(&mut self, reference: &Reference, protocol: BackendProtocol, field: &str) -> Option<Name> {
         let resolved = destination::resolve(self.cx, self.key, reference, protocol, self.in_mesh);
-        let target = resolved.map_err(|problem| self.unresolved.push(problem.at(field))).ok()?;
+        let target = resolved
+            .map_err(|problem| self.unresolved.push(problem.at(field)))
+            .ok()?;
         let name = target.name();
         self.backends.push(target);
         Some(name)
@@ -130,8 +142,11 @@ impl Compiler<'_> {
         if self.in_mesh
             && let Some(problem) = policies::refusal_in_mesh(self.cx, &policy.of_kind(Kind::FilterPolicy))
         {
-            self.unresolved
-                .push(Reason::RefNotPermitted.because(problem.message).at(format_args!("FilterPolicy {policy}")));
+            self.unresolved.push(
+                Reason::RefNotPermitted
+                    .because(problem.message)
+                    .at(format_args!("FilterPolicy {policy}")),
+            );
         }
         let name = policy.to_string().into();
         self.policies.push(policy);
@@ -153,7 +168,12 @@ impl Compiler<'_> {
                 Err(Failure::Unresolved) => (None, Default::default()),
                 Err(invalid) => return Err(invalid),
             };
-            backends.push(ir::WeightedBackend { weight: reference.weight.unwrap_or(1), backend, filters, policies });
+            backends.push(ir::WeightedBackend {
+                weight: reference.weight.unwrap_or(1),
+                backend,
+                filters,
+                policies,
+            });
         }
         // A backend that takes no new sessions still keeps its old ones.
         backends.retain(|backend| backend.weight > 0 || rule.session_persistence.is_some());
@@ -166,7 +186,11 @@ impl Compiler<'_> {
             backend_timeout_ms: millis(&rule.timeouts.backend_request, field, "timeouts.backendRequest")?
                 .filter(|ms| *ms > 0),
             retry: rule.retry.as_deref().map(|spec| retry(spec, field)).transpose()?,
-            session: rule.session_persistence.as_deref().map(|spec| self.session(spec, rule, field)).transpose()?,
+            session: rule
+                .session_persistence
+                .as_deref()
+                .map(|spec| self.session(spec, rule, field))
+                .transpose()?,
         })
     }
 
@@ -183,7 +207,9 @@ impl Compiler<'_> {
         let lifetime_ms = millis(&spec.absolute_timeout, field, "sessionPersistence.absoluteTimeout")?;
         let mut session = session(carrier, spec.session_name.as_ref(), lifetime_ms, (&identity, self.uid));
         session.iter_mut().filter(|_| self.in_mesh).for_each(mesh::rekey);
-        session.map(Box::new).ok_or_else(|| invalid("sessionName cannot be the name of a cookie or header"))
+        session
+            .map(Box::new)
+            .ok_or_else(|| invalid("sessionName cannot be the name of a cookie or header"))
     }
 }
 
@@ -198,13 +224,22 @@ pub(super) fn session(
     let name = name.filter(|name| !name.is_empty()).cloned().unwrap_or_else(generated);
     settable_header(&name).ok()?;
     let key = ir::Private::new(&ir::digest(format!("{uid} {identity}").as_bytes()).to_be_bytes());
-    Some(ir::Session { carrier, name, lifetime_ms: lifetime_ms.filter(|ms| *ms > 0), key })
+    Some(ir::Session {
+        carrier,
+        name,
+        lifetime_ms: lifetime_ms.filter(|ms| *ms > 0),
+        key,
+    })
 }
 
 fn millis(text: &Option<Name>, field: &str, name: &str) -> Result<Option<u64>, Problem> {
     let parse =
         |text: &Name| duration::parse(text).ok_or_else(|| unsupported(format!("{field}.{name}: not a duration")));
-    Ok(text.as_ref().map(parse).transpose()?.map(|duration| duration.as_millis() as u64))
+    Ok(text
+        .as_ref()
+        .map(parse)
+        .transpose()?
+        .map(|duration| duration.as_millis() as u64))
 }
 
 fn retry(spec: &Retry, field: &str) -> Result<Box<ir::Retry>, Problem> {

@@ -34,19 +34,34 @@ pub(crate) struct Tenant {
 }
 
 pub(super) fn index_namespace(cx: &Cx, key: &ObjectKey) -> Option<()> {
-    cx.link(Link::Labelled(label(cx, &key.name.name, GATEWAY_LABEL)?.into(), key.name.name.clone()));
+    cx.link(Link::Labelled(
+        label(cx, &key.name.name, GATEWAY_LABEL)?.into(),
+        key.name.name.clone(),
+    ));
     Some(())
 }
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Tenant> {
     cx.settings.trusted_namespaces.as_ref()?;
-    let Object::TenantGateway(tenant) = cx.object(key)? else { return None };
+    let Object::TenantGateway(tenant) = cx.object(key)? else {
+        return None;
+    };
     for owner in &tenant.owners {
-        cx.link(Link::RecordedOwner((key.name.clone(), owner.hostname.clone()).into(), owner.namespace.clone()));
+        cx.link(Link::RecordedOwner(
+            (key.name.clone(), owner.hostname.clone()).into(),
+            owner.namespace.clone(),
+        ));
     }
     let (uid, spec) = (tenant.resource.meta.uid.clone(), tenant.resource.spec.clone());
-    let is_displaced = cx.gateway(&key.name).is_some_and(|gateway| gateway.meta.controller.as_ref() != Some(&uid));
-    Some(Tenant { is_our_class: cx.get(&cx.db.classes, &class_name(&spec)).is_some(), uid, spec, is_displaced })
+    let is_displaced = cx
+        .gateway(&key.name)
+        .is_some_and(|gateway| gateway.meta.controller.as_ref() != Some(&uid));
+    Some(Tenant {
+        is_our_class: cx.get(&cx.db.classes, &class_name(&spec)).is_some(),
+        uid,
+        spec,
+        is_displaced,
+    })
 }
 
 /// The tenant that a Gateway of this name belongs to, or would.
@@ -61,7 +76,11 @@ fn class_name(spec: &TenantGatewaySpec) -> Name {
 
 fn namespace<'a>(cx: &Cx<'a>, name: &Name) -> Option<&'a portico_api::Labels> {
     let object = cx.object(&NamespacedName::new("", name.clone()).of_kind(Kind::Namespace))?;
-    if let Object::Namespace(namespace) = object { Some(&namespace.labels) } else { None }
+    if let Object::Namespace(namespace) = object {
+        Some(&namespace.labels)
+    } else {
+        None
+    }
 }
 
 fn label<'a>(cx: &Cx<'a>, name: &Name, key: &str) -> Option<&'a str> {
@@ -75,12 +94,18 @@ fn apex_of(cx: &Cx, namespace: &Name) -> Option<String> {
 
 fn is_trusted(cx: &Cx, namespace: &str) -> bool {
     let mut patterns = cx.settings.trusted_namespaces.iter().flatten();
-    patterns
-        .any(|pattern| pattern.strip_suffix('*').map_or(**pattern == *namespace, |start| namespace.starts_with(start)))
+    patterns.any(|pattern| {
+        pattern
+            .strip_suffix('*')
+            .map_or(**pattern == *namespace, |start| namespace.starts_with(start))
+    })
 }
 
 fn is_at_or_below(hostname: &str, apex: &str) -> bool {
-    !apex.is_empty() && hostname.strip_suffix(apex).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    !apex.is_empty()
+        && hostname
+            .strip_suffix(apex)
+            .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 /// Why the tenant's own namespace may not have this apex.
@@ -88,10 +113,12 @@ fn undelegated(cx: &Cx, home: &Name, apex: &str) -> Option<String> {
     match apex_of(cx, home) {
         _ if is_trusted(cx, home) => None,
         Some(delegated) if is_at_or_below(apex, &delegated) => None,
-        Some(delegated) => {
-            Some(format!("{apex} is not at or below {delegated:?}, which is delegated to namespace {home}"))
-        }
-        None => Some(format!("namespace {home} has no label {APEX_LABEL}, so no domain is delegated to it")),
+        Some(delegated) => Some(format!(
+            "{apex} is not at or below {delegated:?}, which is delegated to namespace {home}"
+        )),
+        None => Some(format!(
+            "namespace {home} has no label {APEX_LABEL}, so no domain is delegated to it"
+        )),
     }
 }
 
@@ -115,7 +142,9 @@ mod tests {
                 .all(|name| super::is_at_or_below(name, "acme.example"))
         );
         assert!(
-            !["notacme.example", "example", "*.example"].iter().any(|name| super::is_at_or_below(name, "acme.example"))
+            !["notacme.example", "example", "*.example"]
+                .iter()
+                .any(|name| super::is_at_or_below(name, "acme.example"))
         );
         assert_eq!(super::tag("shop.acme.example"), "shop-d8122176");
     }

@@ -14,7 +14,11 @@ const HTTP: &str = "{name: http, protocol: HTTP, port: 80}";
 
 fn render(output: &Output) -> Result<String, std::fmt::Error> {
     let mut text = String::new();
-    for (key, resource) in output.resources.iter().filter_map(|(key, resource)| Some((key, resource.as_ref()?))) {
+    for (key, resource) in output
+        .resources
+        .iter()
+        .filter_map(|(key, resource)| Some((key, resource.as_ref()?)))
+    {
         match resource {
             Resource::Gateway(_) => {}
             Resource::Host(host) => writeln!(text, "host {}: {}", key.name, host.owner)?,
@@ -42,11 +46,16 @@ fn render(output: &Output) -> Result<String, std::fmt::Error> {
             }
         }
     }
-    for (key, status) in output.statuses.iter().filter_map(|(key, status)| Some((key, status.as_ref()?))) {
+    for (key, status) in output
+        .statuses
+        .iter()
+        .filter_map(|(key, status)| Some((key, status.as_ref()?)))
+    {
         let attached = match &status.detail {
-            Detail::Gateway { listeners, .. } | Detail::ListenerSet { listeners, .. } => {
-                listeners.iter().map(|listener| format!(" {}={}", listener.name, listener.attached_routes)).collect()
-            }
+            Detail::Gateway { listeners, .. } | Detail::ListenerSet { listeners, .. } => listeners
+                .iter()
+                .map(|listener| format!(" {}={}", listener.name, listener.attached_routes))
+                .collect(),
             Detail::GatewayClass { .. } => continue,
             _ => String::new(),
         };
@@ -56,7 +65,11 @@ fn render(output: &Output) -> Result<String, std::fmt::Error> {
             .iter()
             .filter(|(_, c)| c.is_problem() || c.reason == portico_api::status::Reason::ListenersNotValid)
         {
-            writeln!(text, "  [{place}] {:?}={} {:?}: {}", c.kind, c.status, c.reason, c.message)?;
+            writeln!(
+                text,
+                "  [{place}] {:?}={} {:?}: {}",
+                c.kind, c.status, c.reason, c.message
+            )?;
         }
     }
     Ok(text)
@@ -65,7 +78,11 @@ fn render(output: &Output) -> Result<String, std::fmt::Error> {
 fn check(name: &str, manifests: &[String]) {
     let objects = parse(&(CLASS.to_owned() + &manifests.concat()));
     let (mut translator, mut output) = (load(&Settings::default(), &objects), Output::default());
-    let running = Observation { addresses: vec!["192.0.2.1".into()], has_ready_proxy: true, ..Observation::default() };
+    let running = Observation {
+        addresses: vec!["192.0.2.1".into()],
+        has_ready_proxy: true,
+        ..Observation::default()
+    };
     objects
         .keys()
         .filter(|key| key.kind == Kind::Gateway)
@@ -112,11 +129,23 @@ fn backends() {
         &[
             gateway(HTTP, ""),
             http_route("app", &format!("{{backendRefs: [{backends}]}}")),
-            service("web", &["192.0.2.7:8080".parse().unwrap(), "127.0.0.1:8080".parse().unwrap()]),
-            object("v1", "Service", "outside", "spec: {type: ExternalName, externalName: outside.test}"),
+            service(
+                "web",
+                &["192.0.2.7:8080".parse().unwrap(), "127.0.0.1:8080".parse().unwrap()],
+            ),
+            object(
+                "v1",
+                "Service",
+                "outside",
+                "spec: {type: ExternalName, externalName: outside.test}",
+            ),
             service("b/open", &[]),
             service("b/closed", &[]),
-            spec("ReferenceGrant", "b/grant", &format!("{from}, to: [{{group: '', kind: Service, name: open}}]")),
+            spec(
+                "ReferenceGrant",
+                "b/grant",
+                &format!("{from}, to: [{{group: '', kind: Service, name: open}}]"),
+            ),
         ],
     );
 }
@@ -233,7 +262,10 @@ fn policy_targets() {
         "policy_targets",
         &[
             gateway(HTTP, ""),
-            http_route("app", &format!("{{name: admin}}, {}, {}", referring("shared"), referring("absent"))),
+            http_route(
+                "app",
+                &format!("{{name: admin}}, {}, {}", referring("shared"), referring("absent")),
+            ),
             on(2020, "older", "HTTPRoute/app"),
             on(2021, "newer", "HTTPRoute/app"),
             on(2021, "rule", "HTTPRoute/app#admin"),
@@ -261,17 +293,34 @@ fn policy_addresses_in_a_cluster() {
         "policy_addresses_in_a_cluster",
         &[
             gateway(HTTP, ""),
-            http_route("app", "{backendRefs: [{name: full, port: 80}, {name: ungranted, port: 80}]}"),
+            http_route(
+                "app",
+                "{backendRefs: [{name: full, port: 80}, {name: ungranted, port: 80}]}",
+            ),
             service("b/open", &["192.0.2.7:8080".parse().unwrap()]),
-            spec("ReferenceGrant", "b/grant", &format!("{from}, to: [{{group: '', kind: Service, name: open}}]")),
+            spec(
+                "ReferenceGrant",
+                "b/grant",
+                &format!("{from}, to: [{{group: '', kind: Service, name: open}}]"),
+            ),
             replacing("full", "open.b.svc.cluster.local"),
             replacing("short", "open.b"),
             replacing("ungranted", "closed.b"),
             replacing("literal", "192.0.2.1"),
             replacing("outside", "api.example.test"),
             replacing("link-local", "::ffff:169.254.0.7"),
-            policy("FilterPolicy", "url", "", "opa: {url: 'http://opa.example.test/v1/data/allow'}"),
-            policy("FilterPolicy", "password", "", "opa: {url: 'http://user:hunter2@opa/v1/data/allow'}"),
+            policy(
+                "FilterPolicy",
+                "url",
+                "",
+                "opa: {url: 'http://opa.example.test/v1/data/allow'}",
+            ),
+            policy(
+                "FilterPolicy",
+                "password",
+                "",
+                "opa: {url: 'http://user:hunter2@opa/v1/data/allow'}",
+            ),
         ],
     );
 }

@@ -33,8 +33,16 @@ impl Generator {
 
     fn listeners(&mut self) -> String {
         let mut listeners = Vec::new();
-        for (name, protocol) in [("l1", "HTTP"), ("l2", "HTTPS"), ("l3", self.pick(&["TLS", "TCP", "UDP"]))] {
-            let port = if self.rng.u8(..8) == 0 { 80 } else { [80, 443, 9000][listeners.len()] };
+        for (name, protocol) in [
+            ("l1", "HTTP"),
+            ("l2", "HTTPS"),
+            ("l3", self.pick(&["TLS", "TCP", "UDP"])),
+        ] {
+            let port = if self.rng.u8(..8) == 0 {
+                80
+            } else {
+                [80, 443, 9000][listeners.len()]
+            };
             let hostname = if matches!(protocol, "TCP" | "UDP") {
                 ""
             } else {
@@ -57,11 +65,24 @@ impl Generator {
     }
 
     fn route(&mut self, name: &str) -> String {
-        let kind = self.pick(&["HTTPRoute", "HTTPRoute", "GRPCRoute", "GRPCRoute", "TLSRoute", "TCPRoute", "UDPRoute"]);
+        let kind = self.pick(&[
+            "HTTPRoute",
+            "HTTPRoute",
+            "GRPCRoute",
+            "GRPCRoute",
+            "TLSRoute",
+            "TCPRoute",
+            "UDPRoute",
+        ]);
         let hostnames = match kind {
             "TCPRoute" | "UDPRoute" => "",
             "TLSRoute" => "hostnames: [a.test],",
-            _ => self.pick(&["", "hostnames: [a.test],", "hostnames: ['*.test'],", "hostnames: [b.test, a.test],"]),
+            _ => self.pick(&[
+                "",
+                "hostnames: [a.test],",
+                "hostnames: ['*.test'],",
+                "hostnames: [b.test, a.test],",
+            ]),
         };
         let parent = format!(
             "{{kind: {}, {}}}",
@@ -82,7 +103,10 @@ impl Generator {
         let (namespace, short) = (self.namespace(), self.pick(&["p", "q"]));
         let name = &format!("{namespace}/{short}");
         let manifest = match self.rng.u8(..23) {
-            0 => CLASS.replace("portico.dev", self.pick(&["portico.dev", "portico.dev", "portico.dev", "other.test"])),
+            0 => CLASS.replace(
+                "portico.dev",
+                self.pick(&["portico.dev", "portico.dev", "portico.dev", "other.test"]),
+            ),
             1 | 2 => {
                 let more = self.pick(&[
                     "defaultScope: All",
@@ -100,10 +124,20 @@ impl Generator {
                     ),
                 )
             }
-            3 => spec("ListenerSet", name, &format!("parentRef: {{{}}}, {}", self.reference(), self.listeners())),
+            3 => spec(
+                "ListenerSet",
+                name,
+                &format!("parentRef: {{{}}}, {}", self.reference(), self.listeners()),
+            ),
             4 => service_with(
                 name,
-                self.pick(&["", "", "appProtocol: https", "appProtocol: kubernetes.io/h2c", "protocol: UDP"]),
+                self.pick(&[
+                    "",
+                    "",
+                    "appProtocol: https",
+                    "appProtocol: kubernetes.io/h2c",
+                    "protocol: UDP",
+                ]),
                 &[],
             ),
             5 => {
@@ -117,7 +151,10 @@ impl Generator {
             7 => ca_bundle(name, &self.pairs[self.rng.usize(..3)].certificate),
             8 => {
                 let from = ["HTTPRoute", "Gateway", "ListenerSet"].map(|kind| {
-                    format!("{{group: gateway.networking.k8s.io, kind: {kind}, namespace: {}}}", self.namespace())
+                    format!(
+                        "{{group: gateway.networking.k8s.io, kind: {kind}, namespace: {}}}",
+                        self.namespace()
+                    )
                 });
                 spec(
                     "ReferenceGrant",
@@ -163,7 +200,11 @@ impl Generator {
                 "BackendPolicy",
                 name,
                 self.pick(&["Service/p", "Service/q"]),
-                self.pick(&["endpoints: [{address: q}]", "gateways: [{name: p}]", "scaleToZero: {deployment: p}"]),
+                self.pick(&[
+                    "endpoints: [{address: q}]",
+                    "gateways: [{name: p}]",
+                    "scaleToZero: {deployment: p}",
+                ]),
             ),
             14 | 15 => {
                 let target = self.pick(&["Gateway/p", "Gateway/q#l1", "HTTPRoute/p", "ListenerSet/q"]);
@@ -171,18 +212,29 @@ impl Generator {
                     "FilterPolicy",
                     name,
                     target,
-                    self.pick(&["csrf: {}", "opa: {url: 'http://p/'}", "basicAuth: {secretRef: {name: p}}"]),
+                    self.pick(&[
+                        "csrf: {}",
+                        "opa: {url: 'http://p/'}",
+                        "basicAuth: {secretRef: {name: p}}",
+                    ]),
                 )
             }
             16 => own(
                 "TenantGateway",
                 name,
-                self.pick(&["apex: test", "apex: a.test, certMode: edge", "apex: test, tlsPassthroughServices: [a]"]),
+                self.pick(&[
+                    "apex: test",
+                    "apex: a.test, certMode: edge",
+                    "apex: test, tlsPassthroughServices: [a]",
+                ]),
             ),
             _ => self.route(name),
         };
         // With no uid, this makes a Gateway the one of any TenantGateway of its name.
-        let owner = self.pick(&["metadata: {", "metadata: {ownerReferences: [{controller: true, uid: ''}], "]);
+        let owner = self.pick(&[
+            "metadata: {",
+            "metadata: {ownerReferences: [{controller: true, uid: ''}], ",
+        ]);
         created(2020 + self.rng.u16(..3), &manifest.replacen("metadata: {", owner, 1))
     }
 }
@@ -190,23 +242,54 @@ impl Generator {
 #[test]
 fn after_each_edit_the_state_equals_a_fresh_run() {
     let ca = Ca::new("test");
-    let pairs = [ca.issue(&["a.test"]), ca.issue(&["b.test"]), Pair { certificate: "junk".into(), key: "junk".into() }];
+    let pairs = [
+        ca.issue(&["a.test"]),
+        ca.issue(&["b.test"]),
+        Pair {
+            certificate: "junk".into(),
+            key: "junk".into(),
+        },
+    ];
     let mut kinds_seen = BTreeSet::new();
     for seed in 0..8 {
-        let mode = if seed % 2 == 0 { Mode::Cluster } else { Mode::Files { class: None, shared_ports: true } };
+        let mode = if seed % 2 == 0 {
+            Mode::Cluster
+        } else {
+            Mode::Files {
+                class: None,
+                shared_ports: true,
+            }
+        };
         let (settings, mut generator) = (
-            Settings { mode, mesh: true, ..crate::tenants::settings() },
-            Generator { rng: Rng::with_seed(seed), pairs: pairs.clone() },
+            Settings {
+                mode,
+                mesh: true,
+                ..crate::tenants::settings()
+            },
+            Generator {
+                rng: Rng::with_seed(seed),
+                pairs: pairs.clone(),
+            },
         );
         let mut objects = parse(CLASS);
         let (mut translator, mut state, mut wanted) = (load(&settings, &objects), Output::default(), BTreeSet::new());
         let mut check = |translator: &mut Translator, objects: &Objects| {
             for (key, is_wanted) in translator.take_wanted() {
-                assert!(if is_wanted { wanted.insert(key) } else { wanted.remove(&key) }, "seed {seed}");
+                assert!(
+                    if is_wanted {
+                        wanted.insert(key)
+                    } else {
+                        wanted.remove(&key)
+                    },
+                    "seed {seed}"
+                );
             }
             fold(&mut state, translator.take_output());
             assert_eq!(state, translate(&settings, objects), "seed {seed}");
-            assert!(wanted.iter().eq(load(&settings, objects).take_wanted().keys()), "seed {seed}");
+            assert!(
+                wanted.iter().eq(load(&settings, objects).take_wanted().keys()),
+                "seed {seed}"
+            );
             kinds_seen.extend(state.resources.keys().map(|key| format!("{:?}", key.kind)));
             kinds_seen.extend(state.statuses.keys().map(|key| key.kind.to_string()));
         };
@@ -244,22 +327,30 @@ fn an_edit_costs_as_much_at_ten_thousand_routes_as_at_ten() {
     let costs = |routes: usize| {
         let listener = "{name: https, protocol: HTTPS, port: 443, tls: {certificateRefs: [{name: cert}]}}";
         let base = [CLASS, &gateway(listener, ""), &secret("cert", &ca.issue(&["*.test"]))].concat();
-        let mut translator =
-            load(&Settings::default(), &parse(&(base + &(0..routes).map(|at| app(at, "/", 1)).collect::<String>())));
+        let mut translator = load(
+            &Settings::default(),
+            &parse(&(base + &(0..routes).map(|at| app(at, "/", 1)).collect::<String>())),
+        );
         translator.take_output();
-        [app(3, "/new", 1), app(3, "/new", 2), app(routes, "/", 1), secret("cert", &ca.issue(&["*.test"]))].map(
-            |edit| {
-                let before = translator.runs();
-                parse(&edit).into_iter().for_each(|(key, object)| translator.set(key, Some(object)));
-                let output = translator.take_output();
-                let route_statuses = output.statuses.keys().filter(|key| key.kind == Kind::HttpRoute).count();
-                (
-                    translator.runs() - before,
-                    output.resources.into_keys().map(|key| key.kind).collect::<Vec<_>>(),
-                    route_statuses,
-                )
-            },
-        )
+        [
+            app(3, "/new", 1),
+            app(3, "/new", 2),
+            app(routes, "/", 1),
+            secret("cert", &ca.issue(&["*.test"])),
+        ]
+        .map(|edit| {
+            let before = translator.runs();
+            parse(&edit)
+                .into_iter()
+                .for_each(|(key, object)| translator.set(key, Some(object)));
+            let output = translator.take_output();
+            let route_statuses = output.statuses.keys().filter(|key| key.kind == Kind::HttpRoute).count();
+            (
+                translator.runs() - before,
+                output.resources.into_keys().map(|key| key.kind).collect::<Vec<_>>(),
+                route_statuses,
+            )
+        })
     };
     let small = costs(10);
     assert_eq!(small, costs(10_000));

@@ -23,12 +23,18 @@ spec: {controllerName: portico.dev/gateway}
 fn parse(yaml: &str) -> Objects {
     let parsed = portico_manifest::parse(Path::new("test.yaml"), yaml.as_bytes());
     assert!(parsed.diagnostics.is_empty(), "{}", parsed.diagnostics[0]);
-    parsed.documents.into_iter().map(|document| (document.key, document.object)).collect()
+    parsed
+        .documents
+        .into_iter()
+        .map(|document| (document.key, document.object))
+        .collect()
 }
 
 fn load(settings: &Settings, objects: &Objects) -> Translator {
     let mut translator = Translator::new(settings.clone());
-    objects.iter().for_each(|(key, object)| translator.set(key.clone(), Some(object.clone())));
+    objects
+        .iter()
+        .for_each(|(key, object)| translator.set(key.clone(), Some(object.clone())));
     translator
 }
 

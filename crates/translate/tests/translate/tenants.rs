@@ -7,7 +7,10 @@ use portico_translate::{Output, Settings};
 use crate::{CLASS, parse, translate};
 
 pub fn settings() -> Settings {
-    Settings { trusted_namespaces: Some(vec!["platform-*".into()]), ..Settings::default() }
+    Settings {
+        trusted_namespaces: Some(vec!["platform-*".into()]),
+        ..Settings::default()
+    }
 }
 
 pub fn namespace(name: &str, labels: &str) -> String {
@@ -23,14 +26,20 @@ fn run(fields: &str, status: &str, more: &[String]) -> Output {
         member("platform-a", ""),
     ];
     let mut objects = parse(&[CLASS, &namespaces.concat(), &more.concat()].concat());
-    let (key, mut tenant) =
-        parse(&own("TenantGateway", "acme/edge", &format!("apex: acme.test, {fields}"))).pop_first().unwrap();
+    let (key, mut tenant) = parse(&own(
+        "TenantGateway",
+        "acme/edge",
+        &format!("apex: acme.test, {fields}"),
+    ))
+    .pop_first()
+    .unwrap();
     if let (portico_api::Object::TenantGateway(tenant), Some((hostname, namespace))) =
         (&mut tenant, status.split_once('='))
     {
-        tenant
-            .owners
-            .push(portico_api::tenant::HostnameOwner { hostname: hostname.into(), namespace: namespace.into() });
+        tenant.owners.push(portico_api::tenant::HostnameOwner {
+            hostname: hostname.into(),
+            namespace: namespace.into(),
+        });
     }
     objects.insert(key, tenant);
     translate(&settings(), &objects)
@@ -49,11 +58,18 @@ fn claim(year: u16, kind: &str, name: &str, hostname: &str, parent: &str) -> Str
 }
 
 fn owners(output: &Output) -> Vec<String> {
-    layout(output).unwrap().owners.iter().map(|owner| format!("{}={}", owner.hostname, owner.namespace)).collect()
+    layout(output)
+        .unwrap()
+        .owners
+        .iter()
+        .map(|owner| format!("{}={}", owner.hostname, owner.namespace))
+        .collect()
 }
 
 fn verdict(output: &Output, namespace: &str, name: &str) -> String {
-    let status = output.statuses[&NamespacedName::new(namespace, name).of_kind(Kind::HttpRoute)].as_ref().unwrap();
+    let status = output.statuses[&NamespacedName::new(namespace, name).of_kind(Kind::HttpRoute)]
+        .as_ref()
+        .unwrap();
     format!("{:?}", status.conditions().last().unwrap().1.reason)
 }
 
@@ -62,14 +78,21 @@ fn the_trusted_come_first_and_then_the_owner_on_record_and_then_the_oldest() {
     let shop = |year, name| claim(year, "HTTPRoute", name, "shop.acme.test", "");
     for mode in ["", "certMode: edge"] {
         let (old, new) = (shop(2020, "b/app"), shop(2021, "acme/app"));
-        assert_eq!(owners(&run(mode, "", &[old.clone(), new.clone()])), ["shop.acme.test=b"]);
+        assert_eq!(
+            owners(&run(mode, "", &[old.clone(), new.clone()])),
+            ["shop.acme.test=b"]
+        );
         let recorded = run(mode, "shop.acme.test=acme", &[old.clone(), new.clone()]);
         assert_eq!(
             (owners(&recorded), &*verdict(&recorded, "b", "app")),
             (vec!["shop.acme.test=acme".into()], "HostnameConflict")
         );
         assert_eq!(
-            owners(&run(mode, "shop.acme.test=acme", &[old, new, shop(2022, "platform-a/app")])),
+            owners(&run(
+                mode,
+                "shop.acme.test=acme",
+                &[old, new, shop(2022, "platform-a/app")]
+            )),
             ["shop.acme.test=platform-a"]
         );
     }
@@ -92,18 +115,30 @@ fn a_route_that_cannot_attach_displaces_none() {
     );
     assert_eq!(owners(&output), ["clear.acme.test=acme", "shop.acme.test=acme"]);
     assert_eq!(
-        layout(&output).unwrap().certificates.iter().map(|one| &*one.dns_names[0]).collect::<Vec<_>>(),
+        layout(&output)
+            .unwrap()
+            .certificates
+            .iter()
+            .map(|one| &*one.dns_names[0])
+            .collect::<Vec<_>>(),
         ["shop.acme.test"]
     );
     assert_eq!(verdict(&output, "stranger", "app"), "NotAllowedByListeners");
-    for (namespace, name) in [("eu", "outside"), ("b", "pinned"), ("b", "wild"), ("platform-a", "beyond")] {
+    for (namespace, name) in [
+        ("eu", "outside"),
+        ("b", "pinned"),
+        ("b", "wild"),
+        ("platform-a", "beyond"),
+    ] {
         assert_eq!(verdict(&output, namespace, name), "NoMatchingListenerHostname");
     }
 }
 
 #[test]
 fn only_a_tls_route_with_a_backend_takes_a_hostname_from_https() {
-    let routes = ["HTTPRoute", "TLSRoute"].map(|kind| claim(2020, kind, "acme/app", "api.acme.test", "")).concat();
+    let routes = ["HTTPRoute", "TLSRoute"]
+        .map(|kind| claim(2020, kind, "acme/app", "api.acme.test", ""))
+        .concat();
     let last_listener = |more: String| {
         layout(&run("tlsPassthroughServices: [api]", "", &[more]))
             .unwrap()
@@ -120,9 +155,21 @@ fn only_a_tls_route_with_a_backend_takes_a_hostname_from_https() {
 #[test]
 fn another_class_refuses_only_the_hostnames_that_do_not_fit() {
     let routes: Vec<_> = (0..70)
-        .map(|at| claim(2020, "HTTPRoute", &format!("acme/r{at}"), &format!("h{at:02}.acme.test"), ""))
+        .map(|at| {
+            claim(
+                2020,
+                "HTTPRoute",
+                &format!("acme/r{at}"),
+                &format!("h{at:02}.acme.test"),
+                "",
+            )
+        })
         .collect();
-    let output = run("gatewayClassName: other, issuerRef: {name: corp}", "h69.acme.test=acme", &routes);
+    let output = run(
+        "gatewayClassName: other, issuerRef: {name: corp}",
+        "h69.acme.test=acme",
+        &routes,
+    );
     assert_eq!(layout(&output).unwrap().listeners.len(), 64);
     assert_eq!(
         ["r61", "r62", "r69"].map(|name| verdict(&output, "acme", name)),
@@ -141,8 +188,14 @@ fn mistakes_that_the_crd_may_have_let_through_are_found() {
             "tlsPassthroughServices: [a], tlsPassthroughListeners: [{name: b, port: 1, hostname: '*.acme.test'}]",
             "in common",
         ),
-        ("tlsPassthroughListeners: [{name: b, port: 443, hostname: acme.test}]", "cannot have port"),
-        ("tlsPassthroughListeners: [{name: b, port: 1, hostname: else.test}]", "at or below"),
+        (
+            "tlsPassthroughListeners: [{name: b, port: 443, hostname: acme.test}]",
+            "cannot have port",
+        ),
+        (
+            "tlsPassthroughListeners: [{name: b, port: 1, hostname: else.test}]",
+            "at or below",
+        ),
         (&format!("tlsPassthroughServices: [{}]", many.join(",")), "shorten"),
         ("certMode: dns01", "needs it"),
         (
@@ -150,7 +203,10 @@ fn mistakes_that_the_crd_may_have_let_through_are_found() {
             "loopback",
         ),
     ] {
-        assert!(layout(&run(fields, "", &[])).is_err_and(|cause| cause.contains(words)), "{fields}");
+        assert!(
+            layout(&run(fields, "", &[])).is_err_and(|cause| cause.contains(words)),
+            "{fields}"
+        );
     }
 }
 
@@ -161,8 +217,10 @@ fn of_two_hostnames_with_one_tag_the_second_is_refused() {
             .replace("namespace: acme", "namespace: platform-a")
     });
     let tenant = own("TenantGateway", "platform-a/edge", "apex: acme.example");
-    let output =
-        translate(&settings(), &parse(&[CLASS, &namespace("platform-a", ""), &tenant, &routes.concat()].concat()));
+    let output = translate(
+        &settings(),
+        &parse(&[CLASS, &namespace("platform-a", ""), &tenant, &routes.concat()].concat()),
+    );
     assert_eq!(owners(&output), ["a.x196327.acme.example=platform-a"]);
     assert_eq!(verdict(&output, "platform-a", "one"), "NoMatchingListenerHostname");
 }
@@ -171,9 +229,18 @@ fn of_two_hostnames_with_one_tag_the_second_is_refused() {
 fn a_route_with_the_redirects_name_gets_no_favours() {
     let routes = [
         claim(2020, "HTTPRoute", "b/app", "shop.acme.test", "sectionName: http"),
-        claim(2021, "HTTPRoute", "acme/edge-http-redirect", "shop.acme.test", "sectionName: http"),
+        claim(
+            2021,
+            "HTTPRoute",
+            "acme/edge-http-redirect",
+            "shop.acme.test",
+            "sectionName: http",
+        ),
     ];
-    assert_eq!(verdict(&run("", "", &routes), "acme", "edge-http-redirect"), "HostnameConflict");
+    assert_eq!(
+        verdict(&run("", "", &routes), "acme", "edge-http-redirect"),
+        "HostnameConflict"
+    );
 }
 
 #[test]

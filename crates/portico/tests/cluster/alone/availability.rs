@@ -12,25 +12,44 @@ use crate::{
 #[tokio::test]
 async fn with_no_controller_a_restarted_proxy_serves_and_status_catches_up_later() {
     let (space, address) = Space::serving("absent", 1).await;
-    space.apply(&[http_route("moving", "{matches: [{path: {value: /moving}}]}")]).await;
+    space
+        .apply(&[http_route("moving", "{matches: [{path: {value: /moving}}]}")])
+        .await;
     space.wait_live("httproute/moving", "2m").await.unwrap();
     let resting = "httproute/app deployment/edge-portico service/edge-portico serviceaccount/edge-portico";
     stop_controllers().await;
-    space.patch("httproute/moving", json!({"spec": {"parentRefs": [{"name": "elsewhere"}]}})).await;
+    space
+        .patch(
+            "httproute/moving",
+            json!({"spec": {"parentRefs": [{"name": "elsewhere"}]}}),
+        )
+        .await;
     let proxy = space.proxies(1).await.remove(0);
     proxy.signal("SIGKILL").await;
     let status = |pod: &Value| pod["status"]["containerStatuses"][0].clone();
     space
-        .until(&format!("pod/{}", proxy.name), |pod| status(pod)["restartCount"] == 1 && status(pod)["ready"] == true)
+        .until(&format!("pod/{}", proxy.name), |pod| {
+            status(pod)["restartCount"] == 1 && status(pod)["ready"] == true
+        })
         .await;
     answers(address, "web").await;
     assert_eq!(fetch(address, "/moving").await.unwrap().0, "500");
-    space.until("deployment/edge-portico", |deployment| deployment["status"]["availableReplicas"] == 1).await;
+    space
+        .until("deployment/edge-portico", |deployment| {
+            deployment["status"]["availableReplicas"] == 1
+        })
+        .await;
 
     let (load, before, proxies) = (Load::start(address), space.get(resting).await, space.proxies(1).await);
     start_controllers().await;
-    space.until("httproute/moving", |route| route["status"]["parents"] == json!([])).await;
-    space.until("gateway/edge", |gateway| gateway["status"]["listeners"][0]["attachedRoutes"] == 1).await;
+    space
+        .until("httproute/moving", |route| route["status"]["parents"] == json!([]))
+        .await;
+    space
+        .until("gateway/edge", |gateway| {
+            gateway["status"]["listeners"][0]["attachedRoutes"] == 1
+        })
+        .await;
     eventually("the proxy has caught up", async || {
         fetch(address, "/moving").await.is_some_and(|reply| reply.0 == "web")
     })
@@ -51,15 +70,21 @@ async fn a_controller_that_cannot_list_everything_publishes_nothing() {
     stop_controllers().await;
     let role = run("kubectl get clusterrole portico -o json").await;
     let replace = async |role: String| {
-        try_run("sh -c", &["grep -v resourceVersion | kubectl replace -f -"], &role).await.unwrap()
+        try_run("sh -c", &["grep -v resourceVersion | kubectl replace -f -"], &role)
+            .await
+            .unwrap()
     };
     replace(role.replace("\"endpointslices\"", "\"nothing\"")).await;
     run("kubectl -n portico-system scale deployment/portico --replicas=2").await;
     space.kubectl("rollout restart deployment/edge-portico").await;
     eventually("a controller has tried for a while", async || {
-        let log = try_run("kubectl -n portico-system logs -l app.kubernetes.io/name=portico --tail=-1", &[], "")
-            .await
-            .unwrap_or_default();
+        let log = try_run(
+            "kubectl -n portico-system logs -l app.kubernetes.io/name=portico --tail=-1",
+            &[],
+            "",
+        )
+        .await
+        .unwrap_or_default();
         log.matches("a watch failed").count() > 40
     })
     .await;
@@ -83,7 +108,10 @@ async fn a_stalled_stream_is_replaced() {
         controller.signal("SIGSTOP").await;
     }
     space.apply(&[app("missing")]).await;
-    eventually("the stall is counted", async || proxy.metric("proxy_config_stalls_total").await > Some(0)).await;
+    eventually("the stall is counted", async || {
+        proxy.metric("proxy_config_stalls_total").await > Some(0)
+    })
+    .await;
     assert_eq!(proxy.metric("proxy_config_connected").await, Some(0));
     for controller in &all {
         controller.signal("SIGCONT").await;
@@ -98,13 +126,19 @@ async fn five_hundred_routes_get_their_status_through_conflicts_and_a_change_of_
     let (space, _) = Space::serving("many", 1).await;
     let routes: Vec<_> = (0..500)
         .map(|at| {
-            route("HTTPRoute", &format!("r{at}"), &format!("hostnames: [r{at}.test], rules: [{{{}}}]", to("web")))
+            route(
+                "HTTPRoute",
+                &format!("r{at}"),
+                &format!("hostnames: [r{at}.test], rules: [{{{}}}]", to("web")),
+            )
         })
         .collect();
     space.apply(&routes[..100]).await;
     let annotate = async {
         for round in 0..3 {
-            space.kubectl(&format!("annotate httproutes --all --overwrite round={round}")).await;
+            space
+                .kubectl(&format!("annotate httproutes --all --overwrite round={round}"))
+                .await;
         }
     };
     tokio::join!(space.apply(&routes[100..]), kill_leader(), annotate);
@@ -112,12 +146,19 @@ async fn five_hundred_routes_get_their_status_through_conflicts_and_a_change_of_
         routes.len() == 501 && routes.iter().all(|route| condition(route, LIVE) == "True/Live")
     })
     .await;
-    space.until("gateway/edge", |gateway| gateway["status"]["listeners"][0]["attachedRoutes"] == 501).await;
+    space
+        .until("gateway/edge", |gateway| {
+            gateway["status"]["listeners"][0]["attachedRoutes"] == 501
+        })
+        .await;
 
-    let (leader, versions) =
-        (leader().await, async || space.kubectl("get httproutes -o jsonpath={..resourceVersion}").await);
+    let (leader, versions) = (leader().await, async || {
+        space.kubectl("get httproutes -o jsonpath={..resourceVersion}").await
+    });
     let (before, writes) = (versions().await, leader.metric("controller_status_writes_total").await);
-    space.kubectl("rollout restart deployment/edge-portico deployment/web").await;
+    space
+        .kubectl("rollout restart deployment/edge-portico deployment/web")
+        .await;
     space.kubectl("rollout status deployment/edge-portico").await;
     until(&format!("pods -n {}", space.0), |pods| {
         pods.len() == 2 && pods.iter().all(|pod| pod["metadata"]["annotations"].is_object())
@@ -136,9 +177,15 @@ async fn a_lost_ca_is_replaced_with_no_manual_step() {
     let (space, address) = Space::serving("authority", 1).await;
     let load = Load::start(address);
     run("kubectl -n portico-system delete secret portico-ca").await;
-    space.until("deployment/edge-portico", |deployment| deployment["metadata"]["generation"] == 2).await;
+    space
+        .until("deployment/edge-portico", |deployment| {
+            deployment["metadata"]["generation"] == 2
+        })
+        .await;
     space.kubectl("rollout status deployment/edge-portico").await;
-    space.apply_live(http_route("app", &format!("{{name: renamed, {}}}", to("web")))).await;
+    space
+        .apply_live(http_route("app", &format!("{{name: renamed, {}}}", to("web"))))
+        .await;
     load.finish().await;
 }
 
@@ -147,13 +194,22 @@ async fn a_lost_ca_is_replaced_with_no_manual_step() {
 async fn an_allowed_external_name_follows_dns() {
     upgrade("--set allowExternalAddresses=true").await;
     let (space, address) = Space::serving("dns", 1).await;
-    let headless =
-        |app: &str| object("v1", "Service", "named", &format!("spec: {{clusterIP: None, selector: {{app: {app}}}}}"));
+    let headless = |app: &str| {
+        object(
+            "v1",
+            "Service",
+            "named",
+            &format!("spec: {{clusterIP: None, selector: {{app: {app}}}}}"),
+        )
+    };
     let outside = object(
         "v1",
         "Service",
         "outside",
-        &format!("spec: {{type: ExternalName, externalName: named.{}.svc.cluster.local}}", space.0),
+        &format!(
+            "spec: {{type: ExternalName, externalName: named.{}.svc.cluster.local}}",
+            space.0
+        ),
     );
     space
         .apply(&[

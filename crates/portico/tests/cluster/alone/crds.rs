@@ -14,18 +14,28 @@ async fn install(channel: &str, plural: &str) {
         "{}/config/crd/{channel}/gateway.networking.k8s.io_{plural}.yaml",
         std::env::var("GATEWAY_API").unwrap()
     );
-    try_run("kubectl apply --server-side --force-conflicts -f", &[&file], "").await.unwrap();
-    run(&format!("kubectl wait crd/{plural}.gateway.networking.k8s.io --for=condition=Established")).await;
+    try_run("kubectl apply --server-side --force-conflicts -f", &[&file], "")
+        .await
+        .unwrap();
+    run(&format!(
+        "kubectl wait crd/{plural}.gateway.networking.k8s.io --for=condition=Established"
+    ))
+    .await;
 }
 
 fn features(class: &Value) -> Vec<&str> {
-    items(&class["status"]["supportedFeatures"]).iter().map(|feature| text(&feature["name"])).collect()
+    items(&class["status"]["supportedFeatures"])
+        .iter()
+        .map(|feature| text(&feature["name"]))
+        .collect()
 }
 
 #[tokio::test]
 async fn what_is_installed_works_and_a_later_crd_needs_no_restart() {
     let space = Space::new("crds").await;
-    let all = space.until_condition("gatewayclass/portico", "SupportedVersion", "True/SupportedVersion").await;
+    let all = space
+        .until_condition("gatewayclass/portico", "SupportedVersion", "True/SupportedVersion")
+        .await;
     assert!(features(&all).is_sorted());
     // It forbids going back from the standard channel.
     run("kubectl delete validatingadmissionpolicybinding safe-upgrades.gateway.networking.k8s.io --ignore-not-found")
@@ -38,14 +48,25 @@ async fn what_is_installed_works_and_a_later_crd_needs_no_restart() {
     crate::portico::stop_controllers().await;
     crate::portico::start_controllers().await;
     let before = controllers().await;
-    let class = space.until_condition("gatewayclass/portico", "SupportedVersion", "False/UnsupportedVersion").await;
+    let class = space
+        .until_condition("gatewayclass/portico", "SupportedVersion", "False/UnsupportedVersion")
+        .await;
     assert!(condition(&class, "Accepted") == "True/Accepted" && features(&class).contains(&"HTTPRoute"));
-    assert!(!["TCPRoute", "ListenerSet", "HTTPRouteRetry"].iter().any(|gone| features(&class).contains(gone)));
+    assert!(
+        !["TCPRoute", "ListenerSet", "HTTPRouteRetry"]
+            .iter()
+            .any(|gone| features(&class).contains(gone))
+    );
     let (space, http) = Space::serving("partial", 1).await;
 
     install("standard", "tcproutes").await;
     let listeners = format!("{HTTP}, {{name: tcp, protocol: TCP, port: 9000}}");
-    space.apply(&[gateway(&listeners, WITH_PARAMETERS), app("web").replace("HTTPRoute", "TCPRoute")]).await;
+    space
+        .apply(&[
+            gateway(&listeners, WITH_PARAMETERS),
+            app("web").replace("HTTPRoute", "TCPRoute"),
+        ])
+        .await;
     space.wait_live("tcproute/app", "2m").await.unwrap();
     answers((http.ip(), 9000).into(), "web").await;
 

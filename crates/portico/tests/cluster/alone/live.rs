@@ -11,7 +11,13 @@ use crate::{
 fn marked(name: &str, mark: usize) -> String {
     let filter =
         format!("{{type: RequestHeaderModifier, requestHeaderModifier: {{set: [{{name: mark, value: m{mark}}}]}}}}");
-    http_route(name, &format!("{{matches: [{{path: {{value: /{name}}}}}], filters: [{filter}], {}}}", to("web")))
+    http_route(
+        name,
+        &format!(
+            "{{matches: [{{path: {{value: /{name}}}}}], filters: [{filter}], {}}}",
+            to("web")
+        ),
+    )
 }
 
 async fn every_proxy_serves_what_is_live(rounds: usize) {
@@ -35,19 +41,31 @@ async fn every_proxy_serves_what_is_live(rounds: usize) {
         space.wait_live(&route, "2m").await.unwrap();
         for proxy in &proxies {
             let (_, seen) = fetch((proxy.ip, 80).into(), &format!("/{name}")).await.unwrap();
-            assert!(seen.contains(&format!("\"m{round}\"")), "{} missed round {round}: {seen}", proxy.name);
+            assert!(
+                seen.contains(&format!("\"m{round}\"")),
+                "{} missed round {round}: {seen}",
+                proxy.name
+            );
         }
     }
 
     proxies[1].signal("SIGSTOP").await;
     space.apply(&[marked("r0", rounds)]).await;
-    let held = space.until_condition("httproute/r0", LIVE, "False/ProxiesLagging").await;
+    let held = space
+        .until_condition("httproute/r0", LIVE, "False/ProxiesLagging")
+        .await;
     let message = items(&held["status"]["parents"][0]["conditions"])
         .iter()
         .find(|condition| condition["type"] == LIVE)
         .map(|live| text(&live["message"]));
     assert_eq!(message, Some(&*format!("waiting for {}", proxies[1].name)));
-    assert!(space.wait_live("httproute/r0", "2s").await.unwrap_err().contains(&proxies[1].name));
+    assert!(
+        space
+            .wait_live("httproute/r0", "2s")
+            .await
+            .unwrap_err()
+            .contains(&proxies[1].name)
+    );
     space.wait_live("httproute/r1", "2m").await.unwrap();
     proxies[1].signal("SIGCONT").await;
     space.wait_live("httproute/r0", "2m").await.unwrap();

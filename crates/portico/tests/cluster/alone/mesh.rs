@@ -12,7 +12,12 @@ use crate::{
 #[tokio::test]
 async fn a_pod_keeps_its_routes_while_the_controller_is_down() {
     let (space, pod) = Inside::new_space("outage").await;
-    space.apply(&[backend("web", 1), mesh_route("HTTPRoute", "app", "web", &format!("{{{}}}", to("client")))]).await;
+    space
+        .apply(&[
+            backend("web", 1),
+            mesh_route("HTTPRoute", "app", "web", &format!("{{{}}}", to("client"))),
+        ])
+        .await;
     let web = space.frontend("web").await;
     space.kubectl("rollout status deployment/web").await;
     pod.answers(web, "/", "client").await;
@@ -23,11 +28,20 @@ async fn a_pod_keeps_its_routes_while_the_controller_is_down() {
     let sidecar = text(&client["status"]["initContainerStatuses"][1]["containerID"]).replace("containerd://", "");
     run(&format!("ctr -n k8s.io tasks kill --signal SIGKILL {sidecar}")).await;
     let name = format!("pod/{}", text(&client["metadata"]["name"]));
-    space.until(&name, |pod| pod["status"]["initContainerStatuses"][1]["restartCount"] == 1).await;
+    space
+        .until(&name, |pod| {
+            pod["status"]["initContainerStatuses"][1]["restartCount"] == 1
+        })
+        .await;
     pod.answers(web, "/", "client").await;
 
     let trial = |namespace: &str| format!("kubectl -n {namespace} run trial --image=none --dry-run=server");
-    assert!(try_run(&trial(&space.0), &[], "").await.unwrap_err().contains("sidecar.portico.dev"));
+    assert!(
+        try_run(&trial(&space.0), &[], "")
+            .await
+            .unwrap_err()
+            .contains("sidecar.portico.dev")
+    );
     run(&trial("default")).await;
     start_controllers().await;
 

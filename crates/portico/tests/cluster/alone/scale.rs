@@ -11,14 +11,21 @@ use crate::{
 };
 
 async fn series(pod: &Pod) -> usize {
-    fetch((pod.ip, 19100).into(), "/metrics").await.unwrap().1.lines().count()
+    fetch((pod.ip, 19100).into(), "/metrics")
+        .await
+        .unwrap()
+        .1
+        .lines()
+        .count()
 }
 
 #[tokio::test]
 #[ignore = "long"]
 async fn churn_levels_off_and_unrelated_secrets_cost_nothing() {
-    let ((space, _), backend) =
-        (Space::serving("churn", 1).await, Backend::start_on("node", "10.244.0.1:0", None).await);
+    let ((space, _), backend) = (
+        Space::serving("churn", 1).await,
+        Backend::start_on("node", "10.244.0.1:0", None).await,
+    );
     let restart = async || {
         stop_controllers().await;
         start_controllers().await;
@@ -41,10 +48,17 @@ async fn churn_levels_off_and_unrelated_secrets_cost_nothing() {
 
     let pods = [leader().await, space.proxies(1).await.remove(0)];
     let (mut marks, until_attached) = (Vec::new(), async |count: usize| {
-        space.until("gateway/edge", |gateway| gateway["status"]["listeners"][0]["attachedRoutes"] == count).await;
+        space
+            .until("gateway/edge", |gateway| {
+                gateway["status"]["listeners"][0]["attachedRoutes"] == count
+            })
+            .await;
     });
-    let at_rest =
-        (pods[0].metric("controller_translator_rows").await.unwrap(), series(&pods[0]).await, series(&pods[1]).await);
+    let at_rest = (
+        pods[0].metric("controller_translator_rows").await.unwrap(),
+        series(&pods[0]).await,
+        series(&pods[1]).await,
+    );
     for round in 0..20 {
         let route =
             |at| application(&format!("r{round}-{at}"), json!([{"name": "edge"}]), backend.address).split_off(2);
@@ -64,5 +78,10 @@ async fn churn_levels_off_and_unrelated_secrets_cost_nothing() {
         "peak MiB of the controller and the proxy, after 5 rounds and after 20: {:.0?}, {:.0?}",
         marks[4], marks[19]
     );
-    assert!(marks[19].iter().zip(marks[4]).all(|(late, early)| *late < early * 1.25 + 4.0));
+    assert!(
+        marks[19]
+            .iter()
+            .zip(marks[4])
+            .all(|(late, early)| *late < early * 1.25 + 4.0)
+    );
 }

@@ -12,20 +12,32 @@ use crate::{
 };
 
 fn issued() -> usize {
-    std::fs::read_to_string(node_state().join("log/pebble")).unwrap().matches("Issued certificate serial").count()
+    std::fs::read_to_string(node_state().join("log/pebble"))
+        .unwrap()
+        .matches("Issued certificate serial")
+        .count()
 }
 
 #[tokio::test]
 #[ignore = "long"]
 async fn a_leader_that_is_killed_during_an_order_leaves_one_certificate() {
     let (tenant, (mode, objects), before) = (Tenant::new("killed").await, dns01("10s"), issued());
-    tenant.space.apply(&[objects, tenant.route("HTTPRoute", "app", &["shop"], "", "web")]).await;
+    tenant
+        .space
+        .apply(&[objects, tenant.route("HTTPRoute", "app", &["shop"], "", "web")])
+        .await;
     tenant.set(&mode).await;
     let query = format!("kdig +short -p 5353 @10.244.0.1 TXT {}", tenant.host("_acme-challenge"));
     eventually("the order is under way", async || !run(&query).await.is_empty()).await;
     kill_leader().await;
     let https = SocketAddr::new(tenant.publish(1).await, 443);
-    serves(&root(14000).await, https, &format!("https://{}/", tenant.host("shop")), "200 web").await;
+    serves(
+        &root(14000).await,
+        https,
+        &format!("https://{}/", tenant.host("shop")),
+        "200 web",
+    )
+    .await;
     tenant.until_ready("True/Reconciled").await;
     assert_eq!((issued() - before, run(&query).await), (1, String::new()));
 }
@@ -39,19 +51,33 @@ async fn renewals_lose_no_request_and_a_failed_one_keeps_the_certificate() {
     tenant.space.label(json!({"portico.dev/apex": tenant.apex})).await;
     tenant.set("issuerName: brief").await;
     let https = SocketAddr::new(tenant.publish(2).await, 443);
-    tenant.space.apply(&[tenant.route("HTTPRoute", "app", &["x"], "", "web").replace("x.any", "any")]).await;
+    tenant
+        .space
+        .apply(&[tenant
+            .route("HTTPRoute", "app", &["x"], "", "web")
+            .replace("x.any", "any")])
+        .await;
     serves(&root, https, "https://any.test/", "200 web").await;
     let mut load = Load::default();
     load.add(https, Some(client_config(&root, None)));
-    let certificate =
-        async || Client::https(https, "any.test", client_config(&root, None), false).await.unwrap().certificate;
+    let certificate = async || {
+        Client::https(https, "any.test", client_config(&root, None), false)
+            .await
+            .unwrap()
+            .certificate
+    };
     for _ in 0..2 {
         let old = certificate().await;
         eventually("it is renewed", async || certificate().await != old).await;
     }
     let kept = certificate().await;
     upgrade("--set acme.issuers.brief.directory=https://10.244.0.1:1/dir").await;
-    tenant.space.until(TENANT, |tenant| tenant["status"]["certificates"][0]["lastError"].is_string()).await;
+    tenant
+        .space
+        .until(TENANT, |tenant| {
+            tenant["status"]["certificates"][0]["lastError"].is_string()
+        })
+        .await;
     assert_eq!(certificate().await, kept);
     println!("two renewals: none of {} requests failed", load.finish().await);
     upgrade("").await;
@@ -68,19 +94,42 @@ async fn a_hundred_hostnames_all_serve_and_the_cap_stops_more() {
     let started = std::time::Instant::now();
     tenant
         .space
-        .apply(&labels.iter().map(|label| tenant.route("HTTPRoute", label, &[label], "", "web")).collect::<Vec<_>>())
+        .apply(
+            &labels
+                .iter()
+                .map(|label| tenant.route("HTTPRoute", label, &[label], "", "web"))
+                .collect::<Vec<_>>(),
+        )
         .await;
     let is_done = |tenant: &serde_json::Value| {
-        items(&tenant["status"]["certificates"]).iter().filter(|one| one["ready"] == true).count() == 100
+        items(&tenant["status"]["certificates"])
+            .iter()
+            .filter(|one| one["ready"] == true)
+            .count()
+            == 100
     };
     tenant.space.until(TENANT, is_done).await;
     println!("a hundred certificates: {:?}", started.elapsed());
     for label in &labels {
-        tenant.space.wait_live(&format!("httproute/{label}"), "2m").await.unwrap();
-        assert_eq!(curl(&root, https, &format!("https://{}/", tenant.host(label))).await, "200 web", "{label}");
+        tenant
+            .space
+            .wait_live(&format!("httproute/{label}"), "2m")
+            .await
+            .unwrap();
+        assert_eq!(
+            curl(&root, https, &format!("https://{}/", tenant.host(label))).await,
+            "200 web",
+            "{label}"
+        );
     }
-    assert_eq!(items(&tenant.until_ready("True/Reconciled").await["status"]["listeners"]).len(), 64);
-    tenant.space.apply(&[tenant.route("HTTPRoute", "more", &["more"], "", "web")]).await;
+    assert_eq!(
+        items(&tenant.until_ready("True/Reconciled").await["status"]["listeners"]).len(),
+        64
+    );
+    tenant
+        .space
+        .apply(&[tenant.route("HTTPRoute", "more", &["more"], "", "web")])
+        .await;
     tenant.space.until_event("OrderFailed", "cap of 125").await;
     assert_eq!(issued() - before, 100);
     upgrade("").await;

@@ -24,14 +24,23 @@ struct Traffic {
 }
 
 async fn open_streams(address: SocketAddr) -> (WebSocket, grpc::Call) {
-    (WebSocket::open(address, "/socket").await, grpc::Client::connect(address).await.open("/test.Echo/Echo").await)
+    (
+        WebSocket::open(address, "/socket").await,
+        grpc::Client::connect(address).await.open("/test.Echo/Echo").await,
+    )
 }
 
 impl Traffic {
     async fn survived(&mut self, change: &str) {
         let requests = self.load.check().await;
-        assert!(self.socket.is_open().await && self.call.is_open().await, "{change} closed a stream");
-        eprintln!("{change}: 0 of {} requests failed", requests - std::mem::replace(&mut self.requests, requests));
+        assert!(
+            self.socket.is_open().await && self.call.is_open().await,
+            "{change} closed a stream"
+        );
+        eprintln!(
+            "{change}: 0 of {} requests failed",
+            requests - std::mem::replace(&mut self.requests, requests)
+        );
     }
 }
 
@@ -42,7 +51,10 @@ async fn no_change_fails_a_request() {
     let listeners =
         format!("{HTTP}, {{name: https, protocol: HTTPS, port: 443, tls: {{certificateRefs: [{{name: cert}}]}}}}");
     let streams = [
-        http_route("socket", &format!("{{matches: [{{path: {{value: /socket}}}}], {}}}", to("streams"))),
+        http_route(
+            "socket",
+            &format!("{{matches: [{{path: {{value: /socket}}}}], {}}}", to("streams")),
+        ),
         route("GRPCRoute", "calls", &format!("rules: [{{{}}}]", to("streams"))),
     ];
     let edge = [
@@ -62,10 +74,17 @@ async fn no_change_fails_a_request() {
         .await;
     let (address, proxies) = (space.address().await, space.proxies(2).await);
     let [http, https, added] = [80, 443, 8080].map(|port| SocketAddr::new(address, port));
-    space.kubectl("wait deployments --all --for=condition=Available --timeout=2m").await;
+    space
+        .kubectl("wait deployments --all --for=condition=Available --timeout=2m")
+        .await;
     answers(http, "web").await;
     let (socket, call) = open_streams(http).await;
-    let mut traffic = Traffic { load: Load::start(http), socket, call, requests: 0 };
+    let mut traffic = Traffic {
+        load: Load::start(http),
+        socket,
+        call,
+        requests: 0,
+    };
     traffic.load.add(https, Some(ca.client(None)));
     let flip = async |service: &str| {
         space.apply_live(app(service)).await;
@@ -80,13 +99,20 @@ async fn no_change_fails_a_request() {
     let rotated = ca.issue(&["any.test"]);
     space.apply(&[secret("cert", &rotated)]).await;
     eventually("it is served", async || {
-        Client::https(https, "any.test", ca.client(None), false).await.unwrap().certificate == Some(rotated.der())
+        Client::https(https, "any.test", ca.client(None), false)
+            .await
+            .unwrap()
+            .certificate
+            == Some(rotated.der())
     })
     .await;
     traffic.survived("a certificate rotation").await;
 
     space
-        .apply(&[gateway(&format!("{listeners}, {{name: added, protocol: HTTP, port: 8080}}"), WITH_PARAMETERS)])
+        .apply(&[gateway(
+            &format!("{listeners}, {{name: added, protocol: HTTP, port: 8080}}"),
+            WITH_PARAMETERS,
+        )])
         .await;
     answers(added, "web").await;
     traffic.survived("adding a listener").await;
@@ -105,8 +131,15 @@ async fn no_change_fails_a_request() {
     traffic.survived("stopping every controller").await;
 
     let before = controllers().await;
-    run(&format!("kill -KILL {}", std::fs::read_to_string(node_state().join("kube-apiserver.pid")).unwrap())).await;
-    eventually("the API server is back", async || try_run("kubectl get --raw /readyz", &[], "").await.is_ok()).await;
+    run(&format!(
+        "kill -KILL {}",
+        std::fs::read_to_string(node_state().join("kube-apiserver.pid")).unwrap()
+    ))
+    .await;
+    eventually("the API server is back", async || {
+        try_run("kubectl get --raw /readyz", &[], "").await.is_ok()
+    })
+    .await;
     flip("next").await;
     eventually("expired watches are counted", async || {
         before[0].metric("controller_watch_relists_total").await > Some(0)

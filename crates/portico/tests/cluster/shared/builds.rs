@@ -11,7 +11,12 @@ use crate::{
 async fn source_becomes_a_url_and_a_bad_build_leaves_it_serving() {
     let functions = Functions::new("build", 1).await;
     let (space, (commit, fields)) = (&functions.space, functions.repository().await);
-    functions.set(&fields("revision: main", "dockerfile: Dockerfile, env: {NAME: '$(IMAGE);id'}"), "").await;
+    functions
+        .set(
+            &fields("revision: main", "dockerfile: Dockerfile, env: {NAME: '$(IMAGE);id'}"),
+            "",
+        )
+        .await;
     let status = functions.until("build", "Succeeded").await;
     assert_eq!(
         status["sources"][0]["git"],
@@ -24,7 +29,10 @@ async fn source_becomes_a_url_and_a_bad_build_leaves_it_serving() {
     );
     assert_eq!(functions.post(0).await.outcome(), "built-$(IMAGE);id");
     assert!(
-        space.kubectl("get functions").await.contains(&format!("Succeeded   Running   http://{}", functions.target))
+        space
+            .kubectl("get functions")
+            .await
+            .contains(&format!("Succeeded   Running   http://{}", functions.target))
     );
     assert_eq!(space.kubectl("get builders -o name").await, "");
 
@@ -32,9 +40,19 @@ async fn source_becomes_a_url_and_a_bad_build_leaves_it_serving() {
     load.add_for(&functions.target, functions.address, None);
     for (source, build, state, words) in [
         ("revision: nowhere", "dockerfile: Dockerfile", "Failed", "nowhere"),
-        (&*format!("revision: '{commit:.10}'"), "dockerfile: Broken", "Failed", "can't open '/no-such-file'"),
+        (
+            &*format!("revision: '{commit:.10}'"),
+            "dockerfile: Broken",
+            "Failed",
+            "can't open '/no-such-file'",
+        ),
         ("", "strategy: unknown", "Failed", "no strategy unknown"),
-        ("", "dockerfile: Slow, timeout: 2s, failedBuildsHistoryLimit: 0", "Timeout", "timeout"),
+        (
+            "",
+            "dockerfile: Slow, timeout: 2s, failedBuildsHistoryLimit: 0",
+            "Timeout",
+            "timeout",
+        ),
     ] {
         functions.set(&fields(source, build), "").await;
         let status = functions.until("build", state).await;
@@ -46,15 +64,37 @@ async fn source_becomes_a_url_and_a_bad_build_leaves_it_serving() {
     }
     // With its Builder pruned, a failed build still does not start again.
     space.until_gone("builders --all").await;
-    functions.set(&fields("", "dockerfile: Slow, timeout: 9m, failedBuildsHistoryLimit: 5"), "").await;
+    functions
+        .set(
+            &fields("", "dockerfile: Slow, timeout: 9m, failedBuildsHistoryLimit: 5"),
+            "",
+        )
+        .await;
     functions.until("build", "Timeout").await;
 
-    functions.set(&fields("revision: main", "dockerfile: Slow, failedBuildsHistoryLimit: 5"), "").await;
+    functions
+        .set(
+            &fields("revision: main", "dockerfile: Slow, failedBuildsHistoryLimit: 5"),
+            "",
+        )
+        .await;
     let slow = functions.until("build", "Building").await["build"]["resourceRef"].take();
     let job = space.get("jobs").await["items"][0].take();
     assert_eq!(job["spec"]["template"]["spec"]["automountServiceAccountToken"], false);
-    functions.set(&fields("", "dockerfile: Dockerfile, env: {NAME: again}, failedBuildsHistoryLimit: 5"), "").await;
-    space.until(&format!("builder/{}", text(&slow)), |builder| builder["status"]["state"] == "Canceled").await;
+    functions
+        .set(
+            &fields(
+                "",
+                "dockerfile: Dockerfile, env: {NAME: again}, failedBuildsHistoryLimit: 5",
+            ),
+            "",
+        )
+        .await;
+    space
+        .until(&format!("builder/{}", text(&slow)), |builder| {
+            builder["status"]["state"] == "Canceled"
+        })
+        .await;
     functions.answers("built-again").await;
     assert_eq!(items(&space.get("builders").await["items"]).len(), 1);
     load.finish().await;

@@ -16,9 +16,18 @@ async fn a_new_revision_loses_no_request_and_a_broken_one_takes_none() {
     let (space, scale) = (&functions.space, "maxConcurrency: 4");
     functions.set_backend("one", scale).await;
     let first = functions.published().await;
-    let (internal, status) = (format!("app.{}.svc.cluster.local", space.0), space.get(FUNCTION).await["status"].take());
-    let urls = [("External", format!("http://{}", functions.target)), ("Internal", format!("http://{internal}/"))];
-    assert_eq!(status["addresses"], json!(urls.map(|(kind, value)| json!({"type": kind, "value": value}))));
+    let (internal, status) = (
+        format!("app.{}.svc.cluster.local", space.0),
+        space.get(FUNCTION).await["status"].take(),
+    );
+    let urls = [
+        ("External", format!("http://{}", functions.target)),
+        ("Internal", format!("http://{internal}/")),
+    ];
+    assert_eq!(
+        status["addresses"],
+        json!(urls.map(|(kind, value)| json!({"type": kind, "value": value})))
+    );
     assert_eq!(functions.post(0).await.outcome(), "one");
     let inside = run(&format!("kdig +short @10.244.0.1 {internal}"))
         .await
@@ -28,11 +37,19 @@ async fn a_new_revision_loses_no_request_and_a_broken_one_takes_none() {
         .parse::<std::net::IpAddr>()
         .unwrap();
     eventually("the internal name answers", async || {
-        fetch((inside, 80).into(), &format!("{internal}/")).await.is_some_and(|reply| reply.0 == "one")
+        fetch((inside, 80).into(), &format!("{internal}/"))
+            .await
+            .is_some_and(|reply| reply.0 == "one")
     })
     .await;
-    assert_eq!(fetch(functions.address, &format!("{internal}/")).await.unwrap().0, "404");
-    assert_eq!(items(&space.get("service/edge-portico").await["spec"]["ports"]).len(), 1);
+    assert_eq!(
+        fetch(functions.address, &format!("{internal}/")).await.unwrap().0,
+        "404"
+    );
+    assert_eq!(
+        items(&space.get("service/edge-portico").await["spec"]["ports"]).len(),
+        1
+    );
 
     let mut load = Load::default();
     load.add_for(&functions.target, functions.address, None);
@@ -44,46 +61,100 @@ async fn a_new_revision_loses_no_request_and_a_broken_one_takes_none() {
     };
     assert_eq!(tokio::join!(functions.post(15_000), roll_out).0.outcome(), "one");
     for (fields, serving, state, words) in [
-        (&*format!("image: '{BACKEND}'"), "template: {hostPID: true}", "Failed", "template.hostPID"),
+        (
+            &*format!("image: '{BACKEND}'"),
+            "template: {hostPID: true}",
+            "Failed",
+            "template.hostPID",
+        ),
         ("image: '10.244.0.1:5000/missing:1'", "", "Failed", "missing:1"),
-        ("image: 'localhost/pause:1'", "timeout: 2s", "Timeout", "no pod was ready"),
-        (&*format!("image: '{BACKEND}'"), "template: {nodeSelector: {absent: label}}", "Failed", "node"),
-        (&*format!("image: '{BACKEND}'"), "outputs: [{dapr: {name: a, type: bindings.http}}]", "Failed", "Dapr"),
+        (
+            "image: 'localhost/pause:1'",
+            "timeout: 2s",
+            "Timeout",
+            "no pod was ready",
+        ),
+        (
+            &*format!("image: '{BACKEND}'"),
+            "template: {nodeSelector: {absent: label}}",
+            "Failed",
+            "node",
+        ),
+        (
+            &*format!("image: '{BACKEND}'"),
+            "outputs: [{dapr: {name: a, type: bindings.http}}]",
+            "Failed",
+            "Dapr",
+        ),
     ] {
         functions.set(fields, serving).await;
         assert!(text(&functions.until("serving", state).await["serving"]["message"]).contains(words));
         space.until_event(&format!("Serving{state}"), words).await;
         assert_eq!(functions.post(0).await.outcome(), "two");
     }
-    println!("a rollout and five broken ones: none of {} requests failed", load.finish().await);
+    println!(
+        "a rollout and five broken ones: none of {} requests failed",
+        load.finish().await
+    );
 
     // Going back, and an edit of the route alone, replace nothing.
     let second = functions.published().await;
     functions.set_backend("two", scale).await;
     space.patch(FUNCTION, json!({"spec": {"serving": {"triggers": {"http": {"route": {"hostnames": ["api.fn.test", "else.test"]}}}}}})).await;
     let url = format!("api.fn.test/{}/app", space.0);
-    let function =
-        space.until(FUNCTION, |function| function["status"]["addresses"][0]["value"] == format!("http://{url}")).await;
-    assert_eq!((items(&function["status"]["addresses"]).len(), functions.published().await), (2, second));
+    let function = space
+        .until(FUNCTION, |function| {
+            function["status"]["addresses"][0]["value"] == format!("http://{url}")
+        })
+        .await;
+    assert_eq!(
+        (
+            items(&function["status"]["addresses"]).len(),
+            functions.published().await
+        ),
+        (2, second)
+    );
     assert_eq!(fetch(functions.address, &url).await.unwrap().0, "two");
 
     // With Dapr's CRD, though no Dapr, what is rendered for events can be seen.
     space.apply(&[any_crd("dapr.io", "v1alpha1", "Component")]).await;
     let events = "triggers: {dapr: [{name: tick}]}, bindings: {tick: {type: bindings.cron, version: v1}}";
     space.kubectl(&format!("delete {FUNCTION} --cascade=foreground")).await;
-    space.apply(&[own("Function", "app", &format!("image: '{BACKEND}', serving: {{{events}}}"))]).await;
+    space
+        .apply(&[own(
+            "Function",
+            "app",
+            &format!("image: '{BACKEND}', serving: {{{events}}}"),
+        )])
+        .await;
     let serving = text(&functions.until("serving", "Running").await["serving"]["service"]).to_owned();
     let (pod, component) = (
         space.get(&format!("deployment/{serving}")).await["spec"]["template"].take(),
         format!("{serving}-binding-tick"),
     );
-    assert_eq!(pod["metadata"]["annotations"]["dapr.io/app-id"], format!("app-{}", space.0));
-    let context =
-        items(&pod["spec"]["containers"][0]["env"]).iter().find(|variable| variable["name"] == "FUNC_CONTEXT").unwrap();
+    assert_eq!(
+        pod["metadata"]["annotations"]["dapr.io/app-id"],
+        format!("app-{}", space.0)
+    );
+    let context = items(&pod["spec"]["containers"][0]["env"])
+        .iter()
+        .find(|variable| variable["name"] == "FUNC_CONTEXT")
+        .unwrap();
     let context: Value = serde_json::from_str(text(&context["value"])).unwrap();
-    assert_eq!((text(&context["runtime"]), text(&context["inputs"]["tick"]["componentName"])), ("Async", &*component));
-    assert_eq!(space.get(&format!("component/{component}")).await["scopes"][0], format!("app-{}", space.0));
-    space.until("service/app", |service| service["spec"]["clusterIP"] == "None").await;
+    assert_eq!(
+        (
+            text(&context["runtime"]),
+            text(&context["inputs"]["tick"]["componentName"])
+        ),
+        ("Async", &*component)
+    );
+    assert_eq!(
+        space.get(&format!("component/{component}")).await["scopes"][0],
+        format!("app-{}", space.0)
+    );
+    space
+        .until("service/app", |service| service["spec"]["clusterIP"] == "None")
+        .await;
     space.kubectl("delete crd components.dapr.io").await;
 }
 
@@ -91,10 +162,21 @@ async fn a_new_revision_loses_no_request_and_a_broken_one_takes_none() {
 async fn a_borrowed_gateway_takes_consent_and_gets_its_listeners_back() {
     let (owner, space) = (Space::new("lender").await, Space::new("borrower").await);
     let listeners = async |count: usize| {
-        owner.until("gateway/edge", |gateway| items(&gateway["spec"]["listeners"]).len() == count).await
+        owner
+            .until("gateway/edge", |gateway| {
+                items(&gateway["spec"]["listeners"]).len() == count
+            })
+            .await
     };
-    space.apply(&[function_gateway(&format!("gatewayRef: {{name: edge, namespace: {}}}", owner.0))]).await;
-    space.until_condition("functiongateway/edge", "Ready", "False/RefNotPermitted").await;
+    space
+        .apply(&[function_gateway(&format!(
+            "gatewayRef: {{name: edge, namespace: {}}}",
+            owner.0
+        ))])
+        .await;
+    space
+        .until_condition("functiongateway/edge", "Ready", "False/RefNotPermitted")
+        .await;
     let from = format!("{{group: portico.dev, kind: FunctionGateway, namespace: {}}}", space.0);
     owner
         .apply(&[spec(
@@ -103,9 +185,14 @@ async fn a_borrowed_gateway_takes_consent_and_gets_its_listeners_back() {
             &format!("from: [{from}], to: [{{group: gateway.networking.k8s.io, kind: Gateway}}]"),
         )])
         .await;
-    space.until_condition("functiongateway/edge", "Ready", "False/NotFound").await;
+    space
+        .until_condition("functiongateway/edge", "Ready", "False/NotFound")
+        .await;
     owner.apply(&[gateway(HTTP, "")]).await;
-    let status = space.until_condition("functiongateway/edge", "Ready", "True/Ready").await["status"].take();
+    let status = space
+        .until_condition("functiongateway/edge", "Ready", "True/Ready")
+        .await["status"]
+        .take();
     assert!(
         items(&status["listeners"]).len() == 2 && status["addresses"][0]["value"] == owner.address().await.to_string()
     );
@@ -121,7 +208,9 @@ async fn a_borrowed_gateway_takes_consent_and_gets_its_listeners_back() {
     ] {
         let create = format!("kubectl -n {} create --validate=false -f -", space.0);
         assert!(
-            try_run(&create, &[], &own("Function", "app", &format!("image: a, {fields}"))).await.is_err(),
+            try_run(&create, &[], &own("Function", "app", &format!("image: a, {fields}")))
+                .await
+                .is_err(),
             "{fields}"
         );
     }

@@ -12,8 +12,13 @@ use crate::{
 #[tokio::test]
 async fn every_metric_that_the_chart_names_exists() {
     let (space, _) = Space::serving("monitoring", 1).await;
-    let (pods, mut served) =
-        ([(leader().await, "portico-system"), (space.proxies(1).await.remove(0), &*space.0)], Surface::new());
+    let (pods, mut served) = (
+        [
+            (leader().await, "portico-system"),
+            (space.proxies(1).await.remove(0), &*space.0),
+        ],
+        Surface::new(),
+    );
     let values = "--set=monitoring.podMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,monitoring.labels.a=b";
     let rendered = try_run(
         &format!("helm template --show-only=templates/monitoring.yaml {values}"),
@@ -28,15 +33,23 @@ async fn every_metric_that_the_chart_names_exists() {
     for (pod, namespace) in pods {
         let found: Value =
             serde_json::from_str(&run(&format!("kubectl -n {namespace} get pod {} -o json", pod.name)).await).unwrap();
-        let (selector, endpoint) =
-            (&monitor["spec"]["selector"]["matchExpressions"][0], &monitor["spec"]["podMetricsEndpoints"][0]);
+        let (selector, endpoint) = (
+            &monitor["spec"]["selector"]["matchExpressions"][0],
+            &monitor["spec"]["podMetricsEndpoints"][0],
+        );
         assert!(items(&selector["values"]).contains(&found["metadata"]["labels"][text(&selector["key"])]));
         let port = items(&found["spec"]["containers"][0]["ports"])
             .iter()
             .find(|port| port["name"] == endpoint["port"])
             .unwrap();
         served.extend(metrics(
-            &fetch((pod.ip, port["containerPort"].as_u64().unwrap() as u16).into(), "/metrics").await.unwrap().1,
+            &fetch(
+                (pod.ip, port["containerPort"].as_u64().unwrap() as u16).into(),
+                "/metrics",
+            )
+            .await
+            .unwrap()
+            .1,
         ));
     }
     // Whether it has series depends on the other tests' tenants.
@@ -44,12 +57,16 @@ async fn every_metric_that_the_chart_names_exists() {
     hold_to_releases("metrics.txt", &served);
 
     let dashboard: Value = serde_json::from_str(text(&map["data"]["portico.json"])).unwrap();
-    let queries = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
+    let queries = items(&dashboard["panels"])
+        .iter()
+        .flat_map(|panel| items(&panel["targets"]));
     let queries: Value = queries
         .map(|target| json!({"record": "panel", "expr": text(&target["expr"]).replace("$__rate_interval", "5m")}))
         .collect();
     let rules = json!({"groups": [alerts["spec"]["groups"][0], {"name": "dashboard", "rules": queries}]}).to_string();
-    try_run("promtool check rules --lint=none /dev/stdin", &[], &rules).await.unwrap();
+    try_run("promtool check rules --lint=none /dev/stdin", &[], &rules)
+        .await
+        .unwrap();
     let all = format!("{rules}{dashboard}");
     let named: Surface = all
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
@@ -57,7 +74,12 @@ async fn every_metric_that_the_chart_names_exists() {
         .map(String::from)
         .collect();
     let exists = |name: &&String| {
-        served.iter().any(|line| line.split(' ').next() == Some(name) || *line == format!("TYPE {name} gauge"))
+        served
+            .iter()
+            .any(|line| line.split(' ').next() == Some(name) || *line == format!("TYPE {name} gauge"))
     };
-    assert_eq!((named.len() > 12, named.iter().find(|name| !exists(name))), (true, None));
+    assert_eq!(
+        (named.len() > 12, named.iter().find(|name| !exists(name))),
+        (true, None)
+    );
 }

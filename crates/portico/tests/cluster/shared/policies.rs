@@ -23,15 +23,24 @@ async fn each_kind_takes_effect_and_reports_on_its_gateway() {
         assert_eq!(accepted["status"]["ancestors"][0]["ancestorRef"]["name"], "edge");
     }
     eventually("all three are in force", async || {
-        let reply =
-            Client::http1(address).await.send(get("/").header("accept-encoding", "gzip").header("x-ticks", 1)).await;
+        let reply = Client::http1(address)
+            .await
+            .send(get("/").header("accept-encoding", "gzip").header("x-ticks", 1))
+            .await;
         reply.header("content-encoding") == "gzip"
             && reply.header("set-cookie").starts_with("server=")
             && fetch(address, "/a%2Fb").await.unwrap().0 == "400"
     })
     .await;
 
-    space.apply(&[policy("BackendPolicy", "web", "Service/web", "endpoints: [{address: 192.0.2.1}]")]).await;
+    space
+        .apply(&[policy(
+            "BackendPolicy",
+            "web",
+            "Service/web",
+            "endpoints: [{address: 192.0.2.1}]",
+        )])
+        .await;
     space.until_event("Invalid", "administrator").await;
     answers(address, "500").await;
     space
@@ -44,12 +53,28 @@ async fn each_kind_takes_effect_and_reports_on_its_gateway() {
         .await;
     answers(address, "next").await;
 
-    space.apply(&[policy("FilterPolicy", "login", "Gateway/edge", "basicAuth: {secretRef: {name: users}}")]).await;
+    space
+        .apply(&[policy(
+            "FilterPolicy",
+            "login",
+            "Gateway/edge",
+            "basicAuth: {secretRef: {name: users}}",
+        )])
+        .await;
     answers(address, "500").await;
-    space.apply(&[opaque("users", &format!("ada:{}", run("openssl passwd -apr1 word").await))]).await;
+    space
+        .apply(&[opaque(
+            "users",
+            &format!("ada:{}", run("openssl passwd -apr1 word").await),
+        )])
+        .await;
     answers(address, "401").await;
-    space.apply(&[policy("FilterPolicy", "login", "Gateway/typo", "csrf: {}")]).await;
-    space.until("filterpolicy/login", |policy| reason(policy) == "False/TargetNotFound").await;
+    space
+        .apply(&[policy("FilterPolicy", "login", "Gateway/typo", "csrf: {}")])
+        .await;
+    space
+        .until("filterpolicy/login", |policy| reason(policy) == "False/TargetNotFound")
+        .await;
     answers(address, "next").await;
     assert_eq!(space.get("deployment/edge-portico").await["metadata"]["generation"], 1);
 }

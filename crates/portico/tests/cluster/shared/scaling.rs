@@ -14,7 +14,10 @@ use crate::{
 /// Each backend counts its requests, so one that ran twice would leave a gap.
 fn assert_each_ran_once(replies: &[Reply]) -> usize {
     let mut counts = BTreeMap::<_, Vec<_>>::new();
-    replies.iter().map(Reply::seen).for_each(|seen| counts.entry(seen.instance).or_default().push(seen.earlier));
+    replies
+        .iter()
+        .map(Reply::seen)
+        .for_each(|seen| counts.entry(seen.instance).or_default().push(seen.earlier));
     for earlier in counts.values_mut() {
         earlier.sort();
         assert!(earlier.iter().copied().eq(0..earlier.len()), "{earlier:?}");
@@ -25,7 +28,12 @@ fn assert_each_ran_once(replies: &[Reply]) -> usize {
 #[tokio::test]
 async fn a_burst_from_zero_is_held_capped_and_bounded() {
     let functions = Functions::new("burst", 2).await;
-    functions.set_backend("app", "idleTimeout: 2s, maxReplicas: 2, maxConcurrency: 10, maxPendingRequests: 200").await;
+    functions
+        .set_backend(
+            "app",
+            "idleTimeout: 2s, maxReplicas: 2, maxConcurrency: 10, maxPendingRequests: 200",
+        )
+        .await;
     let deployment = functions.published().await;
     functions.until_asleep(&deployment).await;
     let replies = join_all((0..200).map(|_| functions.post(200))).await;
@@ -34,17 +42,24 @@ async fn a_burst_from_zero_is_held_capped_and_bounded() {
     assert!((6..=10).contains(&most), "a pod had {most} at once");
 
     functions.until_asleep(&deployment).await;
-    let (served, refused): (Vec<_>, Vec<_>) =
-        join_all((0..600).map(|_| functions.post(1))).await.into_iter().partition(|reply| reply.status == 200);
+    let (served, refused): (Vec<_>, Vec<_>) = join_all((0..600).map(|_| functions.post(1)))
+        .await
+        .into_iter()
+        .partition(|reply| reply.status == 200);
     assert_each_ran_once(&served);
     assert!(
         served.len() >= 400
             && !refused.is_empty()
-            && refused.iter().all(|reply| reply.status == 503 && reply.header("retry-after") == "1")
+            && refused
+                .iter()
+                .all(|reply| reply.status == 503 && reply.header("retry-after") == "1")
     );
 
     // Three times the idle timeout.
-    let stream = Client::http1(functions.address).await.send(get(&functions.target).header("x-ticks", 7)).await;
+    let stream = Client::http1(functions.address)
+        .await
+        .send(get(&functions.target).header("x-ticks", 7))
+        .await;
     assert_eq!(stream.body.len(), 7 * "tick\n".len());
     assert_ne!(functions.space.get(&deployment).await["spec"]["replicas"], 0);
 }
@@ -52,8 +67,22 @@ async fn a_burst_from_zero_is_held_capped_and_bounded() {
 #[tokio::test]
 async fn any_deployment_sleeps_and_refused_traffic_wakes_nothing() {
     let (space, address) = Space::serving("sleeper", 1).await;
-    let scaled = |fields: &str| policy("BackendPolicy", "web", "Service/web", &format!("scaleToZero: {{{fields}}}"));
-    space.apply(&[policy("FilterPolicy", "closed", "HTTPRoute/app", "ipAccess: {allow: [192.0.2.0/24]}")]).await;
+    let scaled = |fields: &str| {
+        policy(
+            "BackendPolicy",
+            "web",
+            "Service/web",
+            &format!("scaleToZero: {{{fields}}}"),
+        )
+    };
+    space
+        .apply(&[policy(
+            "FilterPolicy",
+            "closed",
+            "HTTPRoute/app",
+            "ipAccess: {allow: [192.0.2.0/24]}",
+        )])
+        .await;
     answers(address, "403").await;
     space.apply(&[scaled("idleTimeout: 1s")]).await;
     let load = async {

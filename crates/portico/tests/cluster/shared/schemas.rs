@@ -12,7 +12,12 @@ async fn check_refuses_the_upstream_examples_that_the_api_server_refuses() {
     let root = std::env::var("GATEWAY_API").unwrap();
     let files = try_run(
         "find",
-        &[&format!("{root}/examples"), &format!("{root}/hack/invalid-examples"), "-name", "*.yaml"],
+        &[
+            &format!("{root}/examples"),
+            &format!("{root}/hack/invalid-examples"),
+            "-name",
+            "*.yaml",
+        ],
         "",
     )
     .await
@@ -22,7 +27,10 @@ async fn check_refuses_the_upstream_examples_that_the_api_server_refuses() {
         let verdict = loop {
             let verdict = try_run("kubectl create --dry-run=server -f", &[file], "").await;
             let errors = verdict.err().unwrap_or_default();
-            match errors.split_once("(NotFound)").and_then(|(_, rest)| rest.split_once("namespaces \"")) {
+            match errors
+                .split_once("(NotFound)")
+                .and_then(|(_, rest)| rest.split_once("namespaces \""))
+            {
                 Some((_, rest)) => {
                     drop(run(&format!("kubectl create namespace {}", rest.split('"').next().unwrap())).await)
                 }
@@ -34,7 +42,11 @@ async fn check_refuses_the_upstream_examples_that_the_api_server_refuses() {
                 }
             }
         };
-        let output = tokio::process::Command::new(BINARY).args(["check", file]).output().await.unwrap();
+        let output = tokio::process::Command::new(BINARY)
+            .args(["check", file])
+            .output()
+            .await
+            .unwrap();
         assert_eq!(
             output.status.code() == Some(2),
             verdict.is_some(),
@@ -43,7 +55,10 @@ async fn check_refuses_the_upstream_examples_that_the_api_server_refuses() {
         );
         refused += usize::from(verdict.is_some());
     }
-    assert!(refused >= 30 && files.lines().count() - refused >= 80, "{refused} refused");
+    assert!(
+        refused >= 30 && files.lines().count() - refused >= 80,
+        "{refused} refused"
+    );
 }
 
 /// A value that has every field of the schema, and its first choice wherever there is one.
@@ -73,13 +88,21 @@ async fn check_knows_every_field_of_the_crds_and_its_type() {
         .map(|crd| &crd["spec"])
         .filter(|crd| crd["group"] == "gateway.networking.k8s.io" || crd["group"] == "portico.dev")
     {
-        for version in items(&crd["versions"]).iter().filter(|version| version["served"] == true) {
+        for version in items(&crd["versions"])
+            .iter()
+            .filter(|version| version["served"] == true)
+        {
             let spec = everything(&version["schema"]["openAPIV3Schema"]["properties"]["spec"]);
             let api_version = format!("{}/{}", text(&crd["group"]), text(&version["name"]));
             let object = json!({"apiVersion": api_version, "kind": crd["names"]["kind"], "metadata": {"name": "a"}, "spec": spec});
-            let errors = try_run("env", &[BINARY, "check", "-"], &object.to_string()).await.err().unwrap_or_default();
+            let errors = try_run("env", &[BINARY, "check", "-"], &object.to_string())
+                .await
+                .err()
+                .unwrap_or_default();
             assert!(
-                !["unknown", "expected ", "not served", "not one of"].iter().any(|words| errors.contains(words)),
+                !["unknown", "expected ", "not served", "not one of"]
+                    .iter()
+                    .any(|words| errors.contains(words)),
                 "{api_version}: {errors}"
             );
             versions += 1;

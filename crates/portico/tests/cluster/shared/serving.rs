@@ -43,11 +43,20 @@ async fn the_example_serves_and_config_changes_restart_nothing() {
         }
     }
     space.kubectl("rollout status deployment/next").await;
-    space.apply_live(route("HTTPRoute", "app", &format!("hostnames: [any.test], rules: [{{{}}}]", to("next")))).await;
+    space
+        .apply_live(route(
+            "HTTPRoute",
+            "app",
+            &format!("hostnames: [any.test], rules: [{{{}}}]", to("next")),
+        ))
+        .await;
     assert_eq!(fetch(http, "/").await.unwrap().0, "next");
     load.finish().await;
     assert_eq!(
-        (space.proxies(1).await, &space.get("deployment/edge-portico").await["metadata"]["generation"]),
+        (
+            space.proxies(1).await,
+            &space.get("deployment/edge-portico").await["metadata"]["generation"]
+        ),
         (proxies.clone(), &1.into())
     );
     assert_eq!(fetch((proxies[0].ip, 19100).into(), "/config").await.unwrap().0, "403");
@@ -60,10 +69,17 @@ async fn an_external_name_is_refused_by_default() {
         .apply(&[
             gateway(HTTP, ""),
             app("outside"),
-            object("v1", "Service", "outside", "spec: {type: ExternalName, externalName: outside.test}"),
+            object(
+                "v1",
+                "Service",
+                "outside",
+                "spec: {type: ExternalName, externalName: outside.test}",
+            ),
         ])
         .await;
-    let route = space.until_condition("httproute/app", "ResolvedRefs", "False/UnsupportedValue").await;
+    let route = space
+        .until_condition("httproute/app", "ResolvedRefs", "False/UnsupportedValue")
+        .await;
     assert!(
         items(&route["status"]["parents"][0]["conditions"])
             .iter()

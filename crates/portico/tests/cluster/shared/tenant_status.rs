@@ -12,9 +12,16 @@ use crate::{
 /// The test plays the controller of another class.
 async fn report(space: &Space, what: &str, status: Value) {
     let patch = json!({"status": status}).to_string();
-    try_run(&format!("kubectl -n {} patch {what} --subresource=status --type=merge -p", space.0), &[&patch], "")
-        .await
-        .unwrap();
+    try_run(
+        &format!(
+            "kubectl -n {} patch {what} --subresource=status --type=merge -p",
+            space.0
+        ),
+        &[&patch],
+        "",
+    )
+    .await
+    .unwrap();
 }
 
 #[tokio::test]
@@ -37,11 +44,18 @@ async fn ready_follows_another_class_through_each_reason() {
     tenant.set(&on_class).await;
     space.kubectl("delete gateway edge").await;
     fails_with("only a class of Portico's answers HTTP-01").await;
-    tenant.set(&format!("{on_class}, {}", dns01("0s").0.replace("dns:80", "192.0.2.1:53"))).await;
+    tenant
+        .set(&format!(
+            "{on_class}, {}",
+            dns01("0s").0.replace("dns:80", "192.0.2.1:53")
+        ))
+        .await;
     fails_with("the administrator has not allowed").await;
 
     let fields = format!("{on_class}, issuerRef: {{name: corp, kind: ClusterIssuer}}, tlsPassthroughServices: [api]");
-    space.apply(&[tenant.route("HTTPRoute", "app", &["shop"], "", "web")]).await;
+    space
+        .apply(&[tenant.route("HTTPRoute", "app", &["shop"], "", "web")])
+        .await;
     tenant.set(&fields).await;
     fails_with("no CRD for this kind").await;
     space.apply(&[any_crd("cert-manager.io", "v1", "Certificate")]).await;
@@ -51,8 +65,12 @@ async fn ready_follows_another_class_through_each_reason() {
     let name = text(&status["certificates"][0]["name"]);
     let rendered = json!({"secretName": name, "dnsNames": [tenant.host("shop")], "issuerRef": {"name": "corp", "kind": "ClusterIssuer"}});
     assert_eq!(space.get(&format!("certificate/{name}")).await["spec"], rendered);
-    space.until("httproute/app", |route| claim(route) == "True/Accepted").await;
-    space.apply(&[spec("GatewayClass", &space.0, "controllerName: example.test/other")]).await;
+    space
+        .until("httproute/app", |route| claim(route) == "True/Accepted")
+        .await;
+    space
+        .apply(&[spec("GatewayClass", &space.0, "controllerName: example.test/other")])
+        .await;
     report(space, &class, json!({"supportedFeatures": [{"name": "HTTPRoute"}]})).await;
     tenant.until_ready("False/GatewayClassUnsupported").await;
     report(space, &class, json!({"supportedFeatures": []})).await;
@@ -71,16 +89,32 @@ async fn ready_follows_another_class_through_each_reason() {
         (2, 2, "True/Reconciled", Value::Null),
     ] {
         let entries = ["http", "tls-api"].map(|name| json!({"name": name, "attachedRoutes": 0, "supportedKinds": [], "conditions": conditions(listeners)}));
-        report(space, "gateway/edge", json!({"conditions": conditions(own), "listeners": entries})).await;
-        assert_eq!(tenant.until_ready(expected).await["status"]["listeners"][1]["reason"], reason);
+        report(
+            space,
+            "gateway/edge",
+            json!({"conditions": conditions(own), "listeners": entries}),
+        )
+        .await;
+        assert_eq!(
+            tenant.until_ready(expected).await["status"]["listeners"][1]["reason"],
+            reason
+        );
     }
     // Drift is undone, and what was said of an older generation does not count.
-    space.patch("gateway/edge", json!({"spec": {"gatewayClassName": "drifted"}})).await;
+    space
+        .patch("gateway/edge", json!({"spec": {"gatewayClassName": "drifted"}}))
+        .await;
     tenant.until_ready("False/GatewayNotAccepted").await;
-    space.until("gateway/edge", |gateway| gateway["spec"]["gatewayClassName"] == *space.0).await;
+    space
+        .until("gateway/edge", |gateway| {
+            gateway["spec"]["gatewayClassName"] == *space.0
+        })
+        .await;
 
     let foreign = Tenant::new("foreign").await;
-    tenant.set(&format!("{fields}, attachedNamespaces: [{}]", foreign.space.0)).await;
+    tenant
+        .set(&format!("{fields}, attachedNamespaces: [{}]", foreign.space.0))
+        .await;
     fails_with("is not at or below").await;
     assert!(
         space.get(&format!("namespace/{}", foreign.space.0)).await["metadata"]["labels"]["portico.dev/gateway"]
@@ -96,7 +130,12 @@ async fn admission_keeps_a_tenant_within_its_apex() {
     let tenant = Tenant::new("admission").await;
     let (namespace, apex) = (&tenant.space.0, &tenant.apex);
     let verdict = async |manifest: &str| {
-        try_run(&format!("kubectl -n {namespace} create --dry-run=server -f -"), &[], manifest).await
+        try_run(
+            &format!("kubectl -n {namespace} create --dry-run=server -f -"),
+            &[],
+            manifest,
+        )
+        .await
     };
     let outside = route("HTTPRoute", "app", &format!("hostnames: [not{apex}]"));
     eventually("the policy is in force", async || verdict(&outside).await.is_err()).await;
@@ -106,14 +145,28 @@ async fn admission_keeps_a_tenant_within_its_apex() {
         (outside.clone(), "at or below"),
         (route("GRPCRoute", "app", ""), "at or below"),
         (route("HTTPRoute", "app", "hostnames: []"), "must list its hostnames"),
-        (gateway("{name: a, protocol: HTTP, port: 80, hostname: '*.test'}", ""), "at or below"),
+        (
+            gateway("{name: a, protocol: HTTP, port: 80, hostname: '*.test'}", ""),
+            "at or below",
+        ),
         (ingress("rules: [{host: else.test}]"), "at or below"),
-        (ingress("defaultBackend: {service: {name: web, port: {number: 80}}}"), "default backend"),
+        (
+            ingress("defaultBackend: {service: {name: web, port: {number: 80}}}"),
+            "default backend",
+        ),
         (own("TenantGateway", "edge", "apex: else.test"), "at or below"),
         (own("TenantGateway", "edge", "apex: UPPER.test"), "should match"),
         (with("certMode: existingSecret"), "needs wildcardSecretRef"),
-        (with(&format!("tlsPassthroughListeners: [{{name: a, port: 443, hostname: {apex}}}]")), "port of its own"),
-        (with("tlsPassthroughListeners: [{name: a, port: 1, hostname: else.test}]"), "at or below"),
+        (
+            with(&format!(
+                "tlsPassthroughListeners: [{{name: a, port: 443, hostname: {apex}}}]"
+            )),
+            "port of its own",
+        ),
+        (
+            with("tlsPassthroughListeners: [{name: a, port: 1, hostname: else.test}]"),
+            "at or below",
+        ),
     ] {
         assert!(
             verdict(&manifest).await.is_err_and(|error| error.contains(words)),
@@ -129,13 +182,31 @@ async fn admission_keeps_a_tenant_within_its_apex() {
         verdict(&manifest).await.unwrap();
     }
 
-    run(&format!("kubectl create clusterrole {namespace} --verb=get,patch --resource=namespaces")).await;
-    run(&format!("kubectl create clusterrolebinding {namespace} --clusterrole={namespace} --user={namespace}")).await;
+    run(&format!(
+        "kubectl create clusterrole {namespace} --verb=get,patch --resource=namespaces"
+    ))
+    .await;
+    run(&format!(
+        "kubectl create clusterrolebinding {namespace} --clusterrole={namespace} --user={namespace}"
+    ))
+    .await;
     let label = async |label: &str| {
-        try_run(&format!("kubectl --as={namespace} label --overwrite namespace {namespace} {label}"), &[], "").await
+        try_run(
+            &format!("kubectl --as={namespace} label --overwrite namespace {namespace} {label}"),
+            &[],
+            "",
+        )
+        .await
     };
-    eventually("the user may label namespaces", async || label("team=red").await.is_ok()).await;
-    for change in ["portico.dev/apex=test", "portico.dev/apex-", "portico.dev/gateway=other"] {
+    eventually("the user may label namespaces", async || {
+        label("team=red").await.is_ok()
+    })
+    .await;
+    for change in [
+        "portico.dev/apex=test",
+        "portico.dev/apex-",
+        "portico.dev/gateway=other",
+    ] {
         assert!(label(change).await.unwrap_err().contains("delegate"));
     }
 }

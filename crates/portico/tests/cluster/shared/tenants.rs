@@ -17,13 +17,27 @@ async fn a_route_alone_gives_https_and_a_second_claim_gets_nothing() {
     let (tenant, other, root) = (Tenant::new("acme").await, Space::new("rival").await, root(14000).await);
     let (space, shop) = (&tenant.space, tenant.host("shop"));
     // Its route is the older one, and it will add the hostname later.
-    other.apply(&[backend("rival", 1), tenant.route("HTTPRoute", "app", &["*"], "sectionName: http", "rival")]).await;
+    other
+        .apply(&[
+            backend("rival", 1),
+            tenant.route("HTTPRoute", "app", &["*"], "sectionName: http", "rival"),
+        ])
+        .await;
     tenant.set(&format!("attachedNamespaces: [{}, later]", other.0)).await;
     let address = tenant.publish(3).await;
     let [http, https] = [80, 443].map(|port| SocketAddr::new(address, port));
     // The Gateway's own access rules hold up no challenge.
-    space.apply(&[policy("FilterPolicy", "closed", "Gateway/edge#http", "ipAccess: {allow: [192.0.2.0/24]}")]).await;
-    tenant.point(&tenant.host("astray"), "10.244.0.1".parse().unwrap()).await;
+    space
+        .apply(&[policy(
+            "FilterPolicy",
+            "closed",
+            "Gateway/edge#http",
+            "ipAccess: {allow: [192.0.2.0/24]}",
+        )])
+        .await;
+    tenant
+        .point(&tenant.host("astray"), "10.244.0.1".parse().unwrap())
+        .await;
 
     let started = Instant::now();
     space
@@ -34,11 +48,23 @@ async fn a_route_alone_gives_https_and_a_second_claim_gets_nothing() {
     serves(&root, https, &format!("https://{shop}/a"), "200 web").await;
     println!("from a route to trusted HTTPS: {:?}", started.elapsed());
     space.kubectl("delete filterpolicy closed").await;
-    serves(&root, http, &format!("http://{shop}/a?b"), &format!("301 https://{shop}/a?b")).await;
-    let status =
-        space.until(TENANT, |tenant| tenant["status"]["certificates"][0]["lastError"].is_string()).await["status"]
-            .take();
-    assert!(text(&status["certificates"][0]["lastError"]).contains("astray"), "{status:#}");
+    serves(
+        &root,
+        http,
+        &format!("http://{shop}/a?b"),
+        &format!("301 https://{shop}/a?b"),
+    )
+    .await;
+    let status = space
+        .until(TENANT, |tenant| {
+            tenant["status"]["certificates"][0]["lastError"].is_string()
+        })
+        .await["status"]
+        .take();
+    assert!(
+        text(&status["certificates"][0]["lastError"]).contains("astray"),
+        "{status:#}"
+    );
     assert!(
         status["certificates"][1]["notAfter"].is_string() && status["certificates"][1]["ready"] == true,
         "{status:#}"
@@ -75,13 +101,17 @@ async fn a_route_alone_gives_https_and_a_second_claim_gets_nothing() {
 
     // Another ACME client's tokens reach its route, on every proxy.
     let token = "/.well-known/acme-challenge/theirs";
-    let solver = tenant
-        .route("HTTPRoute", "solver", &["shop"], "", "web")
-        .replace("rules: [{", &format!("rules: [{{matches: [{{path: {{type: Exact, value: {token}}}}}], "));
+    let solver = tenant.route("HTTPRoute", "solver", &["shop"], "", "web").replace(
+        "rules: [{",
+        &format!("rules: [{{matches: [{{path: {{type: Exact, value: {token}}}}}], "),
+    );
     space.apply(&[solver]).await;
     space.wait_live("httproute/solver", "2m").await.unwrap();
     for proxy in space.proxies(3).await {
-        assert_eq!(fetch((proxy.ip, 80).into(), &format!("{shop}{token}")).await.unwrap().0, "web");
+        assert_eq!(
+            fetch((proxy.ip, 80).into(), &format!("{shop}{token}")).await.unwrap().0,
+            "web"
+        );
     }
 
     // With its last claim, a hostname passes on, and what nobody claims goes.
@@ -92,7 +122,11 @@ async fn a_route_alone_gives_https_and_a_second_claim_gets_nothing() {
     space.kubectl(&format!("delete {TENANT}")).await;
     space.until_gone(&format!("secret/{secret}")).await;
     assert!(other.get(&format!("namespace/{}", other.0)).await["metadata"]["labels"]["portico.dev/gateway"].is_null());
-    assert!(!run("kubectl -n portico-system get secrets -o name").await.contains(&ledger));
+    assert!(
+        !run("kubectl -n portico-system get secrets -o name")
+            .await
+            .contains(&ledger)
+    );
 }
 
 #[tokio::test]
@@ -100,15 +134,28 @@ async fn a_wildcard_comes_through_dns_and_passthrough_works_beside_it() {
     let (tenant, child, root) = (Tenant::new("wild").await, Space::new("child").await, root(14000).await);
     let (space, ca, (mode, objects)) = (&tenant.space, Ca::new("test"), dns01("100ms"));
     let hostnames = [tenant.host("api"), tenant.host("db")];
-    let secure =
-        Backend::start_on("secure", "10.244.0.1:0", Some(ca.issue(&[&hostnames[0], &hostnames[1]]).server(None))).await;
-    child.label(json!({"portico.dev/apex": tenant.host("eu"), "portico.dev/gateway": space.0})).await;
-    child.apply(&[backend("child", 1), tenant.route("HTTPRoute", "app", &["shop.eu"], "", "child")]).await;
+    let secure = Backend::start_on(
+        "secure",
+        "10.244.0.1:0",
+        Some(ca.issue(&[&hostnames[0], &hostnames[1]]).server(None)),
+    )
+    .await;
+    child
+        .label(json!({"portico.dev/apex": tenant.host("eu"), "portico.dev/gateway": space.0}))
+        .await;
+    child
+        .apply(&[
+            backend("child", 1),
+            tenant.route("HTTPRoute", "app", &["shop.eu"], "", "child"),
+        ])
+        .await;
     let routes = [
         tenant.route("HTTPRoute", "app", &["*"], "", "web"),
         tenant.route("TLSRoute", "app", &["api", "db"], "", "secure"),
     ];
-    space.apply(&[objects, service("secure", &[secure.address]), routes.concat()]).await;
+    space
+        .apply(&[objects, service("secure", &[secure.address]), routes.concat()])
+        .await;
     let passthrough = format!(
         "tlsPassthroughServices: [api], tlsPassthroughListeners: [{{name: db, port: 5432, hostname: {}}}]",
         hostnames[1]
@@ -119,25 +166,51 @@ async fn a_wildcard_comes_through_dns_and_passthrough_works_beside_it() {
     let [https, db] = [443, 5432].map(|port| SocketAddr::new(address, port));
     serves(&root, https, &format!("https://{}/", tenant.host("any")), "200 web").await;
     println!("from a TenantGateway to a trusted wildcard: {:?}", started.elapsed());
-    serves(&root, https, &format!("https://{}/", tenant.host("shop.eu")), "200 child").await;
+    serves(
+        &root,
+        https,
+        &format!("https://{}/", tenant.host("shop.eu")),
+        "200 child",
+    )
+    .await;
     serves(&ca.pem(), https, &format!("https://{}/", hostnames[0]), "200 secure").await;
     serves(&ca.pem(), db, &format!("https://{}/", hostnames[1]), "200 secure").await;
-    assert_eq!(curl(&root, https, &format!("https://{}/", hostnames[1])).await, "200 web");
+    assert_eq!(
+        curl(&root, https, &format!("https://{}/", hostnames[1])).await,
+        "200 web"
+    );
     tenant.until_ready("True/Reconciled").await;
-    assert_eq!(run(&format!("kdig +short -p 5353 @10.244.0.1 TXT {}", tenant.host("_acme-challenge"))).await, "");
+    assert_eq!(
+        run(&format!(
+            "kdig +short -p 5353 @10.244.0.1 TXT {}",
+            tenant.host("_acme-challenge")
+        ))
+        .await,
+        ""
+    );
 
     // Each change of mode removes what the last one needed, and never the supplied Secret.
     space.apply(&[secret("bought", &ca.issue(&[&tenant.host("*")]))]).await;
-    tenant.set("certMode: existingSecret, wildcardSecretRef: {name: bought}").await;
+    tenant
+        .set("certMode: existingSecret, wildcardSecretRef: {name: bought}")
+        .await;
     serves(&ca.pem(), https, &format!("https://{}/", tenant.host("any")), "200 web").await;
     space.until_gone("secret/edge-gateway-tls").await;
     let status = space
-        .until(TENANT, |tenant| tenant["status"]["listeners"][1]["reason"] == "CertificateNotReady")
+        .until(TENANT, |tenant| {
+            tenant["status"]["listeners"][1]["reason"] == "CertificateNotReady"
+        })
         .await["status"]
         .take();
     assert!(text(&status["certificates"][0]["message"]).contains("does not cover"));
     tenant.set("certMode: edge").await;
-    serves(&root, (address, 80).into(), &format!("http://{}/", tenant.host("any")), "200 web").await;
+    serves(
+        &root,
+        (address, 80).into(),
+        &format!("http://{}/", tenant.host("any")),
+        "200 web",
+    )
+    .await;
     space.until_gone("httproute/edge-http-redirect").await;
     space.kubectl(&format!("delete {TENANT}")).await;
     space.until_gone("gateway/edge").await;

@@ -19,8 +19,10 @@ use crate::{
 /// Starts a proxy here with the token. Returns its config, or why it got none.
 async fn config_for(token: &str) -> Result<String, String> {
     let roots = run(r"kubectl -n portico-system get secret portico-ca -o jsonpath={.data.ca-0\.crt}").await;
-    let (file, admin) =
-        (tempfile::NamedTempFile::new().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let (file, admin) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(),
+    );
     std::fs::write(&file, token).unwrap();
     let mut command = Command::new(BINARY);
     command.args([
@@ -29,10 +31,10 @@ async fn config_for(token: &str) -> Result<String, String> {
         &format!("--admin={admin}"),
         &format!("--controller={}:18443", controllers().await[0].ip),
     ]);
-    command
-        .arg("--token-file")
-        .arg(file.path())
-        .env("PORTICO_CONTROLLER_CA", String::from_utf8(BASE64_STANDARD.decode(roots).unwrap()).unwrap());
+    command.arg("--token-file").arg(file.path()).env(
+        "PORTICO_CONTROLLER_CA",
+        String::from_utf8(BASE64_STANDARD.decode(roots).unwrap()).unwrap(),
+    );
     let mut proxy = command.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let mut log = BufReader::new(proxy.stderr.take().unwrap()).lines();
     let line = soon(log.next_line()).await.unwrap().unwrap();
@@ -42,16 +44,24 @@ async fn config_for(token: &str) -> Result<String, String> {
 
 /// The same token with another expiry, signed with the test cluster's key.
 async fn expiring(token: &str, seconds_from_now: i64) -> String {
-    let [header, claims, _] = token.split('.').collect::<Vec<_>>()[..] else { panic!("not a JWT") };
+    let [header, claims, _] = token.split('.').collect::<Vec<_>>()[..] else {
+        panic!("not a JWT")
+    };
     let mut claims: Value = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).unwrap()).unwrap();
     claims["exp"] = (claims["iat"].as_i64().unwrap() + seconds_from_now).into();
     let signed = format!("{header}.{}", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()));
     let key = node_state().join("pki/api.key");
-    let signature =
-        try_run("sh -c", &["openssl dgst -sha256 -sign \"$0\" | base64 -w0", key.to_str().unwrap()], &signed)
-            .await
-            .unwrap();
-    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(BASE64_STANDARD.decode(signature).unwrap()))
+    let signature = try_run(
+        "sh -c",
+        &["openssl dgst -sha256 -sign \"$0\" | base64 -w0", key.to_str().unwrap()],
+        &signed,
+    )
+    .await
+    .unwrap();
+    format!(
+        "{signed}.{}",
+        BASE64_URL_SAFE_NO_PAD.encode(BASE64_STANDARD.decode(signature).unwrap())
+    )
 }
 
 #[tokio::test]
@@ -59,19 +69,41 @@ async fn only_a_gateways_own_valid_token_gets_its_config() {
     let (own, other) = (Space::new("own").await, Space::new("other").await);
     for space in [&own, &other] {
         let listener = "{name: https, protocol: HTTPS, port: 18555, tls: {certificateRefs: [{name: cert}]}}";
-        space.apply(&[secret("cert", &Ca::new("test").issue(&["a.test"])), gateway(listener, "")]).await;
+        space
+            .apply(&[
+                secret("cert", &Ca::new("test").issue(&["a.test"])),
+                gateway(listener, ""),
+            ])
+            .await;
     }
     other.address().await;
-    let bound = format!("--bound-object-kind=Pod --bound-object-name={}", own.proxies(1).await[0].name);
-    let token = own.kubectl(&format!("create token edge-portico --audience=portico.dev/config {bound}")).await;
+    let bound = format!(
+        "--bound-object-kind=Pod --bound-object-name={}",
+        own.proxies(1).await[0].name
+    );
+    let token = own
+        .kubectl(&format!(
+            "create token edge-portico --audience=portico.dev/config {bound}"
+        ))
+        .await;
     let config = config_for(&expiring(&token, 900).await).await.unwrap();
-    assert!(config.contains(&format!("{}/cert", own.0)) && !config.contains(&other.0), "{config}");
+    assert!(
+        config.contains(&format!("{}/cert", own.0)) && !config.contains(&other.0),
+        "{config}"
+    );
 
     for (token, cause) in [
         (String::new(), "not valid"),
         (expiring(&token, -900).await, "not valid"),
-        (own.kubectl(&format!("create token edge-portico {bound}")).await, "not valid"),
-        (own.kubectl("create token edge-portico --audience=portico.dev/config").await, "not bound to a pod"),
+        (
+            own.kubectl(&format!("create token edge-portico {bound}")).await,
+            "not valid",
+        ),
+        (
+            own.kubectl("create token edge-portico --audience=portico.dev/config")
+                .await,
+            "not bound to a pod",
+        ),
         (
             own.kubectl("create token default --audience=portico.dev/config").await,
             "not the service account of a Gateway",

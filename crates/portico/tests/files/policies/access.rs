@@ -30,7 +30,12 @@ async fn access_rules_of_every_level_apply_and_the_most_specific_setting_wins() 
     let portico = Portico::http(&[
         trusting_loopback(),
         http_route("app", &rules),
-        policy("FilterPolicy", "gateway", "Gateway/edge", "ipAccess: {allow: [192.0.2.0/24], deny: [192.0.2.1]}"),
+        policy(
+            "FilterPolicy",
+            "gateway",
+            "Gateway/edge",
+            "ipAccess: {allow: [192.0.2.0/24], deny: [192.0.2.1]}",
+        ),
         level("listener", "Gateway/edge#http", 2),
         created(2020, &level("route", "HTTPRoute/app", 3)),
         created(2021, &level("newer", "HTTPRoute/app", 9)),
@@ -39,20 +44,32 @@ async fn access_rules_of_every_level_apply_and_the_most_specific_setting_wins() 
     ])
     .await;
     let mut client = portico.client().await;
-    for (name, denied) in
-        [("listener", &[1, 2][..]), ("route", &[1, 2, 3]), ("rule", &[1, 2, 3, 4]), ("extension", &[1, 2, 3, 5])]
-    {
+    for (name, denied) in [
+        ("listener", &[1, 2][..]),
+        ("route", &[1, 2, 3]),
+        ("rule", &[1, 2, 3, 4]),
+        ("extension", &[1, 2, 3, 5]),
+    ] {
         for host in [1, 2, 3, 4, 5, 9] {
-            let reply =
-                client.send(get(&format!("/{name}")).header("x-forwarded-for", format!("192.0.2.{host}"))).await;
+            let reply = client
+                .send(get(&format!("/{name}")).header("x-forwarded-for", format!("192.0.2.{host}")))
+                .await;
             assert!(
-                if denied.contains(&host) { reply.status == 403 } else { reply.body == name },
+                if denied.contains(&host) {
+                    reply.status == 403
+                } else {
+                    reply.body == name
+                },
                 "{name} {host}: {reply:?}"
             );
         }
     }
     assert_eq!(client.outcome("/route").await, "403");
-    assert!(portico.output().contains("Accepted=False Conflicted: the older FilterPolicy default/route"));
+    assert!(
+        portico
+            .output()
+            .contains("Accepted=False Conflicted: the older FilterPolicy default/route")
+    );
 }
 
 #[tokio::test]
@@ -61,35 +78,63 @@ async fn a_broken_policy_fails_its_target_and_nothing_else() {
     let admin = |filters: &str| {
         http_route(
             "admin",
-            &format!("{{matches: [{{path: {{value: /admin}}}}], filters: [{filters}], {}}}", to("admin")),
+            &format!(
+                "{{matches: [{{path: {{value: /admin}}}}], filters: [{filters}], {}}}",
+                to("admin")
+            ),
         ) + &service("admin", &[web.address])
     };
     let on_admin = |fields| admin("") + &policy("FilterPolicy", "guard", "HTTPRoute/admin", fields);
     let mut portico = Portico::http(&[]).await;
     for (broken, cause) in [
         (on_admin("ipAccess: {allow: [192.0.2.0/33]}"), "not a CIDR"),
-        (on_admin("basicAuth: {secretRef: {name: absent}}"), "Secret default/absent does not exist"),
-        (on_admin("basicAuth: {secretRef: {name: users}}") + &opaque("users", "ada:hunter2"), "line 1"),
-        (on_admin("jwt: {providers: [{name: a, issuer: a, jwks: {inline: hunter2}}]}"), "not a JSON Web Key Set"),
-        (on_admin("regexRewrite: {pattern: '/(a)', replacement: /$2}"), "no capture"),
-        (on_admin("rateLimit: {requests: 1, per: 1s, scope: Global}"), "rateLimit.store"),
+        (
+            on_admin("basicAuth: {secretRef: {name: absent}}"),
+            "Secret default/absent does not exist",
+        ),
+        (
+            on_admin("basicAuth: {secretRef: {name: users}}") + &opaque("users", "ada:hunter2"),
+            "line 1",
+        ),
+        (
+            on_admin("jwt: {providers: [{name: a, issuer: a, jwks: {inline: hunter2}}]}"),
+            "not a JSON Web Key Set",
+        ),
+        (
+            on_admin("regexRewrite: {pattern: '/(a)', replacement: /$2}"),
+            "no capture",
+        ),
+        (
+            on_admin("rateLimit: {requests: 1, per: 1s, scope: Global}"),
+            "rateLimit.store",
+        ),
         (
             admin("{type: ExtensionRef, extensionRef: {group: portico.dev, kind: FilterPolicy, name: absent}}"),
             "FilterPolicy default/absent does not exist",
         ),
-        (admin("") + &policy("BackendPolicy", "check", "Service/admin", "healthCheck: {}"), "exactly one"),
+        (
+            admin("") + &policy("BackendPolicy", "check", "Service/admin", "healthCheck: {}"),
+            "exactly one",
+        ),
     ] {
         portico.edit_http(&[app(&[web.address]), broken]).await;
         let (mut client, before) = (portico.client().await, web.hits());
         assert_eq!(
-            (&*client.outcome("/admin").await, web.hits(), &*client.outcome("/").await),
+            (
+                &*client.outcome("/admin").await,
+                web.hits(),
+                &*client.outcome("/").await
+            ),
             ("500", before, "web"),
             "{cause}"
         );
         portico.has_said(cause).await;
     }
     portico
-        .edit_http(&[app(&[web.address]), policy("GatewayPolicy", "edge", "Gateway/edge", "timeouts: {idle: 0s}")])
+        .edit_http(&[
+            app(&[web.address]),
+            policy("GatewayPolicy", "edge", "Gateway/edge", "timeouts: {idle: 0s}"),
+        ])
         .await;
     assert_eq!(portico.client().await.outcome("/").await, "500");
     assert!(!portico.output().contains("hunter2"));
@@ -100,18 +145,27 @@ async fn addresses_are_checked_on_tcp_too() {
     let greeter = raw::serve(async |mut stream, _| stream.write_all(b"hello").await).await;
     let tcp = gateway(&HTTP.replace("HTTP", "TCP"), "") + &app(&[greeter]).replace("HTTPRoute", "TCPRoute");
     let mut portico = Portico::start(std::slice::from_ref(&tcp)).await;
-    for (target, rule, expected) in
-        [("Gateway/edge", "deny", ""), ("TCPRoute/app", "allow", "hello"), ("TCPRoute/app", "deny", "")]
-    {
+    for (target, rule, expected) in [
+        ("Gateway/edge", "deny", ""),
+        ("TCPRoute/app", "allow", "hello"),
+        ("TCPRoute/app", "deny", ""),
+    ] {
         portico
             .edit(&[
                 tcp.clone(),
-                policy("FilterPolicy", "guard", target, &format!("ipAccess: {{{rule}: [127.0.0.0/8]}}")),
+                policy(
+                    "FilterPolicy",
+                    "guard",
+                    target,
+                    &format!("ipAccess: {{{rule}: [127.0.0.0/8]}}"),
+                ),
             ])
             .await;
         assert_eq!(raw::exchange(portico.address, "").await, expected);
     }
-    portico.edit(&[tcp, policy("FilterPolicy", "guard", "Gateway/edge#http", "csrf: {}")]).await;
+    portico
+        .edit(&[tcp, policy("FilterPolicy", "guard", "Gateway/edge#http", "csrf: {}")])
+        .await;
     portico.has_said("only ipAccess can apply").await;
     assert_eq!(raw::exchange(portico.address, "").await, "");
 }
@@ -122,21 +176,33 @@ async fn passwords_are_checked_off_the_traffic_thread() {
     let hash = async |scheme| program("openssl", &["passwd", scheme, "pass:word"]).await.1;
     let bcrypt = htauth::hash_password("pass:word", htauth::HashAlgorithm::Bcrypt).unwrap();
     let slow = format!("$2y$14${}", &bcrypt[7..]);
-    let users = format!("# staff\r\napr:{}sha:{}ada:{bcrypt}\r\nslow:{slow}\n", hash("-apr1").await, hash("-6").await);
+    let users = format!(
+        "# staff\r\napr:{}sha:{}ada:{bcrypt}\r\nslow:{slow}\n",
+        hash("-apr1").await,
+        hash("-6").await
+    );
     let guard = policy(
         "FilterPolicy",
         "login",
         "HTTPRoute/app",
         "basicAuth: {secretRef: {name: users, key: entry}, realm: staff, userHeader: x-user}",
     );
-    let open = http_route("open", &format!("{{matches: [{{path: {{value: /open}}}}], {}}}", to("web")));
+    let open = http_route(
+        "open",
+        &format!("{{matches: [{{path: {{value: /open}}}}], {}}}", to("web")),
+    );
     let mut portico = Portico::http(&[app(&[web.address]), open, guard.clone(), opaque("users", &users)]).await;
     let login = |pair: &str| {
-        get("/").header("authorization", format!("basic {}", BASE64_STANDARD.encode(pair))).header("x-user", "forged")
+        get("/")
+            .header("authorization", format!("basic {}", BASE64_STANDARD.encode(pair)))
+            .header("x-user", "forged")
     };
     let mut client = portico.client().await;
     for name in ["apr", "sha", "ada", "ada"] {
-        assert_eq!(client.send(login(&format!("{name}:pass:word"))).await.seen().headers["x-user"], name);
+        assert_eq!(
+            client.send(login(&format!("{name}:pass:word"))).await.seen().headers["x-user"],
+            name
+        );
     }
     for refused in [
         get("/"),
@@ -146,9 +212,17 @@ async fn passwords_are_checked_off_the_traffic_thread() {
         get("/").header("authorization", "Basic !"),
     ] {
         let reply = client.send(refused).await;
-        assert_eq!((reply.status, reply.header("www-authenticate")), (401, "Basic realm=\"staff\", charset=\"UTF-8\""));
+        assert_eq!(
+            (reply.status, reply.header("www-authenticate")),
+            (401, "Basic realm=\"staff\", charset=\"UTF-8\"")
+        );
     }
-    assert!(!portico.admin("/config").await.contains(&BASE64_STANDARD.encode(&bcrypt)));
+    assert!(
+        !portico
+            .admin("/config")
+            .await
+            .contains(&BASE64_STANDARD.encode(&bcrypt))
+    );
 
     // The proxy has one thread, and the slow hash takes far longer than these requests.
     let mut other = portico.client().await;
@@ -157,7 +231,13 @@ async fn passwords_are_checked_off_the_traffic_thread() {
         _ = other.send(login("slow:guess")) => panic!("hashing held up other requests"),
         _ = crate::harness::tally(&mut client, "/open", 10, ["web"]) => {}
     }
-    portico.edit_http(&[app(&[web.address]), guard, opaque("users", users.lines().nth(1).unwrap())]).await;
+    portico
+        .edit_http(&[
+            app(&[web.address]),
+            guard,
+            opaque("users", users.lines().nth(1).unwrap()),
+        ])
+        .await;
     assert_eq!(client.send(login("ada:pass:word")).await.status, 401);
 }
 
@@ -166,7 +246,12 @@ async fn cross_site_requests_are_refused() {
     let web = Backend::start("web").await;
     let portico = Portico::http(&[
         app(&[web.address]),
-        policy("FilterPolicy", "csrf", "HTTPRoute/app", "csrf: {allowedOrigins: ['https://*.partner.test']}"),
+        policy(
+            "FilterPolicy",
+            "csrf",
+            "HTTPRoute/app",
+            "csrf: {allowedOrigins: ['https://*.partner.test']}",
+        ),
     ])
     .await;
     let mut client = portico.client().await;
@@ -181,8 +266,12 @@ async fn cross_site_requests_are_refused() {
         ("POST", "", "https://shop.test.evil.test", 403),
         ("POST", "", "null", 403),
     ] {
-        let headers = [("sec-fetch-site", site), ("origin", origin)].into_iter().filter(|(_, value)| !value.is_empty());
-        let asking = headers.fold(request(method, "shop.test/"), |asking, (name, value)| asking.header(name, value));
+        let headers = [("sec-fetch-site", site), ("origin", origin)]
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty());
+        let asking = headers.fold(request(method, "shop.test/"), |asking, (name, value)| {
+            asking.header(name, value)
+        });
         assert_eq!(client.send(asking).await.status, expected, "{method} {site} {origin}");
     }
     let socket = get("shop.test/")
@@ -197,14 +286,33 @@ async fn only_a_clear_yes_from_opa_passes() {
     // It answers with the query's `reply`, provided that the rest of the input is right.
     let opa = raw::serve(async |mut stream, _| {
         let head = raw::read_head(&mut stream).await?;
-        let mut body = vec![0; head.split_once("content-length: ")?.1.split('\r').next()?.parse().ok()?];
+        let mut body = vec![
+            0;
+            head.split_once("content-length: ")?
+                .1
+                .split('\r')
+                .next()?
+                .parse()
+                .ok()?
+        ];
         stream.read_exact(&mut body).await.ok()?;
         let input = &serde_json::from_slice::<Value>(&body).ok()?["input"];
         assert!(head.starts_with("POST /v1/data/allow HTTP"));
-        let given = json!([input["method"], input["host"], input["path"], input["client_ip"], input["headers"]["x-a"]]);
+        let given = json!([
+            input["method"],
+            input["host"],
+            input["path"],
+            input["client_ip"],
+            input["headers"]["x-a"]
+        ]);
         assert_eq!(given, json!(["GET", "any.test", "/p", "127.0.0.1", "1"]));
-        let Some(reply) = input["query"]["reply"][0].as_str() else { return std::future::pending().await };
-        stream.write_all(format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{reply}").as_bytes()).await.ok()
+        let Some(reply) = input["query"]["reply"][0].as_str() else {
+            return std::future::pending().await;
+        };
+        stream
+            .write_all(format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{reply}").as_bytes())
+            .await
+            .ok()
     });
     let web = Backend::start("web").await;
     let with = |opa: &[_], timeout: &str| {
@@ -231,7 +339,12 @@ async fn only_a_clear_yes_from_opa_passes() {
     ] {
         portico.edit_http(&with(endpoints, timeout)).await;
         assert_eq!(
-            portico.client().await.send(get(&format!("/p?{query}")).header("x-a", 1)).await.outcome(),
+            portico
+                .client()
+                .await
+                .send(get(&format!("/p?{query}")).header("x-a", 1))
+                .await
+                .outcome(),
             expected,
             "{query}"
         );

@@ -38,8 +38,15 @@ async fn round_robin_and_random_ignore_the_load() {
         ("Random", |count| count > 10),
         ("LeastRequest", |count| count == 0),
     ] {
-        portico.edit_http(&[app(&addresses), on_web(&format!("loadBalancer: {{type: {kind}}}"))]).await;
-        let held = portico.client().await.start(get("/").header("x-ticks", 600), Body::empty()).await.unwrap();
+        portico
+            .edit_http(&[app(&addresses), on_web(&format!("loadBalancer: {{type: {kind}}}"))])
+            .await;
+        let held = portico
+            .client()
+            .await
+            .start(get("/").header("x-ticks", 600), Body::empty())
+            .await
+            .unwrap();
         let busy: usize = held.headers()["x-backend"].to_str().unwrap().parse().unwrap();
         let counts = tally(&mut portico.client().await, "/", 200, ["0", "1", "2", "3"]).await;
         assert!(is_expected(counts[busy]), "{kind}: {counts:?}");
@@ -51,9 +58,11 @@ async fn round_robin_and_random_ignore_the_load() {
 #[tokio::test]
 async fn a_consistent_hash_is_the_same_on_every_replica_and_moves_few_clients() {
     let (_all, addresses) = four().await;
-    for (field, header, prefix) in
-        [("header: x-key", "x-key", ""), ("cookie: key", "cookie", "a=b; key="), ("", "x-forwarded-for", "192.0.2.")]
-    {
+    for (field, header, prefix) in [
+        ("header: x-key", "x-key", ""),
+        ("cookie: key", "cookie", "a=b; key="),
+        ("", "x-forwarded-for", "192.0.2."),
+    ] {
         let mut choices = Vec::new();
         for endpoints in [&addresses[..], &addresses[..], &addresses[..3]] {
             let portico = Portico::http(&[
@@ -64,20 +73,37 @@ async fn a_consistent_hash_is_the_same_on_every_replica_and_moves_few_clients() 
             .await;
             let (mut client, mut chosen) = (portico.client().await, Vec::new());
             for key in 0..100 {
-                chosen.push(client.send(get("/").header(header, format!("{prefix}{key}"))).await.outcome());
+                chosen.push(
+                    client
+                        .send(get("/").header(header, format!("{prefix}{key}")))
+                        .await
+                        .outcome(),
+                );
             }
             choices.push(chosen);
         }
-        assert!(choices[0] == choices[1] && BTreeSet::from_iter(&choices[0]).len() == 4, "{field}");
-        assert!(choices[0].iter().zip(&choices[2]).all(|(before, after)| before == after || before == "3"), "{field}");
+        assert!(
+            choices[0] == choices[1] && BTreeSet::from_iter(&choices[0]).len() == 4,
+            "{field}"
+        );
+        assert!(
+            choices[0]
+                .iter()
+                .zip(&choices[2])
+                .all(|(before, after)| before == after || before == "3"),
+            "{field}"
+        );
     }
 }
 
 /// Answers HTTP/1.1 as the backend `moody`. Only a right probe, while it is well, gets a 204.
 async fn moody_http(mut stream: TcpStream, is_well: bool) -> Option<()> {
     let head = raw::read_head(&mut stream).await?;
-    let status =
-        if is_well && head.starts_with("GET /healthz ") && head.contains("host: probe.test") { 204 } else { 200 };
+    let status = if is_well && head.starts_with("GET /healthz ") && head.contains("host: probe.test") {
+        204
+    } else {
+        200
+    };
     stream
         .write_all(format!("HTTP/1.1 {status} OK\r\nx-backend: moody\r\nconnection: close\r\n\r\n").as_bytes())
         .await
@@ -96,8 +122,13 @@ async fn moody_grpc(stream: TcpStream, is_well: bool) -> Option<()> {
             let is_right = asked.uri().path() == "/grpc.health.v1.Health/Check"
                 && asked.into_body().data().await?.ok()?.ends_with(b"\x0a\x04cart");
             let mut body = respond.send_response(http::Response::new(()), false).ok()?;
-            body.send_data(vec![0, 0, 0, 0, 2, 8, if is_right && is_well { 1 } else { 2 }].into(), false).ok()?;
-            body.send_trailers([("grpc-status".parse().ok()?, 0.into())].into_iter().collect()).ok()
+            body.send_data(
+                vec![0, 0, 0, 0, 2, 8, if is_right && is_well { 1 } else { 2 }].into(),
+                false,
+            )
+            .ok()?;
+            body.send_trailers([("grpc-status".parse().ok()?, 0.into())].into_iter().collect())
+                .ok()
         });
     }
     Some(())
@@ -113,7 +144,10 @@ async fn health_checks_take_an_endpoint_out_and_bring_it_back() {
             "healthCheck: {{{probe}, interval: 100ms, timeout: 5s, healthyThreshold: 1, unhealthyThreshold: 2}}"
         ))
     };
-    for probe in ["http: {path: /healthz, host: probe.test, expectedStatuses: [204]}", "grpc: {service: cart}"] {
+    for probe in [
+        "http: {path: /healthz, host: probe.test, expectedStatuses: [204]}",
+        "grpc: {service: cart}",
+    ] {
         let portico = Portico::start_with(&[gateway(HTTP, ""), app(&[moody]), check(probe)], &["--threads=3"]).await;
         for (well, expected) in [(false, "503"), (true, "moody")] {
             is_well.store(well, Relaxed);
@@ -137,7 +171,13 @@ async fn a_verdict_takes_so_many_probes_in_a_row() {
     // The first eight probes time out.
     let flaky = raw::serve(move |stream, earlier| {
         counted.fetch_add(1, Relaxed);
-        async move { if earlier < 8 { std::future::pending().await } else { moody_http(stream, true).await } }
+        async move {
+            if earlier < 8 {
+                std::future::pending().await
+            } else {
+                moody_http(stream, true).await
+            }
+        }
     });
     let flaky = flaky.await;
     let check = "healthCheck: {http: {}, interval: 100ms, timeout: 400ms, healthyThreshold: 5, unhealthyThreshold: 4}";
@@ -152,17 +192,25 @@ async fn a_verdict_takes_so_many_probes_in_a_row() {
 async fn an_outlier_is_ejected_after_so_many_errors_and_for_so_long() {
     let good = Backend::start("good").await;
     let bad = raw::serve(async |mut stream, _| {
-        (raw::read_head(&mut stream).await, stream.write_all(b"HTTP/1.1 500 No\r\nconnection: close\r\n\r\n").await)
+        (
+            raw::read_head(&mut stream).await,
+            stream.write_all(b"HTTP/1.1 500 No\r\nconnection: close\r\n\r\n").await,
+        )
     })
     .await;
     let ejecting = |times| {
         [
             app(&[good.address, bad]),
-            on_web(&format!("loadBalancer: {{type: RoundRobin}}, outlierDetection: {{consecutiveErrors: 8, {times}}}")),
+            on_web(&format!(
+                "loadBalancer: {{type: RoundRobin}}, outlierDetection: {{consecutiveErrors: 8, {times}}}"
+            )),
         ]
     };
     let portico = Portico::http(&ejecting("baseEjectionTime: 1h")).await;
-    assert_eq!(tally(&mut portico.client().await, "/", 300, ["500", "good"]).await[0], 8);
+    assert_eq!(
+        tally(&mut portico.client().await, "/", 300, ["500", "good"]).await[0],
+        8
+    );
 
     let portico = Portico::http(&ejecting("baseEjectionTime: 1h, maxEjectionTime: 100ms")).await;
     tally(&mut portico.client().await, "/", 16, ["500", "good"]).await;
@@ -173,14 +221,27 @@ async fn an_outlier_is_ejected_after_so_many_errors_and_for_so_long() {
 async fn requests_past_the_limit_wait_and_past_the_queue_are_refused() {
     let web = Backend::start("web").await;
     let portico = Portico::start_with(
-        &[gateway(HTTP, ""), app(&[web.address]), on_web("limits: {connections: 1, pendingRequests: 2}")],
+        &[
+            gateway(HTTP, ""),
+            app(&[web.address]),
+            on_web("limits: {connections: 1, pendingRequests: 2}"),
+        ],
         &["--threads=3"],
     )
     .await;
-    let held = portico.client().await.start(get("/").header("x-ticks", 600), Body::empty()).await.unwrap();
-    let mut others: futures::stream::FuturesUnordered<_> =
-        (0..3).map(async |_| portico.client().await.outcome("/").await).collect();
-    assert_eq!((futures::StreamExt::next(&mut others).await.unwrap(), web.hits()), ("503".into(), 1));
+    let held = portico
+        .client()
+        .await
+        .start(get("/").header("x-ticks", 600), Body::empty())
+        .await
+        .unwrap();
+    let mut others: futures::stream::FuturesUnordered<_> = (0..3)
+        .map(async |_| portico.client().await.outcome("/").await)
+        .collect();
+    assert_eq!(
+        (futures::StreamExt::next(&mut others).await.unwrap(), web.hits()),
+        ("503".into(), 1)
+    );
     drop(held);
     assert_eq!(futures::StreamExt::collect::<Vec<_>>(others).await, ["web", "web"]);
 }
@@ -229,8 +290,22 @@ async fn endpoints_are_replaced_for_the_named_gateway_and_port_only() {
         ),
     ])
     .await;
-    assert!(tally(&mut portico.client().await, "/", 200, ["1", "2", "3"]).await.iter().all(|count| *count > 0));
-    assert_eq!(tally(&mut Client::http1((portico.address.ip(), inner).into()).await, "/", 20, ["0"]).await, [20]);
+    assert!(
+        tally(&mut portico.client().await, "/", 200, ["1", "2", "3"])
+            .await
+            .iter()
+            .all(|count| *count > 0)
+    );
+    assert_eq!(
+        tally(
+            &mut Client::http1((portico.address.ip(), inner).into()).await,
+            "/",
+            20,
+            ["0"]
+        )
+        .await,
+        [20]
+    );
 }
 
 #[tokio::test]
@@ -240,8 +315,11 @@ async fn long_with_no_policy_a_resetting_backend_costs_under_two_percent() {
     let (real, is_down) = (addresses[3], move || started.elapsed().as_secs() / 20 % 2 == 0);
     addresses[3] = raw::serve(move |mut stream, _| async move {
         let mut backend = TcpStream::connect(real).await.unwrap();
-        let outage =
-            tokio::time::sleep(Duration::from_secs(if is_down() { 0 } else { 20 - started.elapsed().as_secs() % 20 }));
+        let outage = tokio::time::sleep(Duration::from_secs(if is_down() {
+            0
+        } else {
+            20 - started.elapsed().as_secs() % 20
+        }));
         tokio::select! {
             _ = tokio::io::copy_bidirectional(&mut stream, &mut backend), if !is_down() => {}
             () = outage => {}
@@ -250,8 +328,11 @@ async fn long_with_no_policy_a_resetting_backend_costs_under_two_percent() {
     })
     .await;
     let portico = Portico::http(&[app(&addresses)]).await;
-    let (mut client, mut pace, mut failed) =
-        (portico.client().await, tokio::time::interval(Duration::from_millis(20)), 0);
+    let (mut client, mut pace, mut failed) = (
+        portico.client().await,
+        tokio::time::interval(Duration::from_millis(20)),
+        0,
+    );
     for _ in 0..4000 {
         pace.tick().await;
         // A POST, which is never sent again.

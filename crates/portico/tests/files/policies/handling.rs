@@ -14,7 +14,11 @@ use crate::harness::{Portico, app};
 
 async fn with(fields: &str) -> (Backend, Portico) {
     let web = Backend::start("web").await;
-    let portico = Portico::http(&[app(&[web.address]), policy("FilterPolicy", "app", "HTTPRoute/app", fields)]).await;
+    let portico = Portico::http(&[
+        app(&[web.address]),
+        policy("FilterPolicy", "app", "HTTPRoute/app", fields),
+    ])
+    .await;
     (web, portico)
 }
 
@@ -22,14 +26,31 @@ async fn with(fields: &str) -> (Backend, Portico) {
 async fn a_body_is_limited_whether_or_not_its_length_is_known() {
     let (web, portico) = with("bodyLimit: {maxBytes: 1Ki}").await;
     for (length, expected) in [(1025, 413), (1024, 200)] {
-        assert_eq!(portico.client().await.send_body(request("POST", "/"), "x".repeat(length)).await.status, expected);
+        assert_eq!(
+            portico
+                .client()
+                .await
+                .send_body(request("POST", "/"), "x".repeat(length))
+                .await
+                .status,
+            expected
+        );
         assert!(expected == 200 || web.hits() == 0);
         let (mut sender, body) = streamed();
         for part in [1000, length - 1000] {
             sender.send_data("x".repeat(part).into()).await.unwrap();
         }
         drop(sender);
-        assert_eq!(portico.client().await.try_send(request("POST", "/"), body).await.unwrap().status, expected);
+        assert_eq!(
+            portico
+                .client()
+                .await
+                .try_send(request("POST", "/"), body)
+                .await
+                .unwrap()
+                .status,
+            expected
+        );
     }
 }
 
@@ -81,8 +102,10 @@ async fn responses_are_compressed_as_the_client_prefers_but_never_some() {
         ("gzip", "content-encoding=other", 1000, "other"),
     ] {
         let text: String = "compress me ".chars().cycle().take(length).collect();
-        let asking =
-            request("POST", "/").header("x-echo", 1).header("accept-encoding", accepted).header("x-respond", extra);
+        let asking = request("POST", "/")
+            .header("x-echo", 1)
+            .header("accept-encoding", accepted)
+            .header("x-respond", extra);
         let (reply, mut decoded) = (client.send_body(asking, text.clone()).await, String::new());
         decoder(expected, &reply.body).read_to_string(&mut decoded).unwrap();
         assert!(
@@ -110,13 +133,19 @@ async fn responses_are_compressed_as_the_client_prefers_but_never_some() {
         let mut ticks = portico
             .client()
             .await
-            .start(get("/").header("accept-encoding", coding).header("x-ticks", 600), Body::empty())
+            .start(
+                get("/").header("accept-encoding", coding).header("x-ticks", 600),
+                Body::empty(),
+            )
             .await
             .unwrap();
         let (mut received, mut first) = (Vec::new(), [0; 5]);
         while decoder(coding, &received).read_exact(&mut first).is_err() {
             received.extend(soon(ticks.frame()).await.unwrap().unwrap().into_data().unwrap());
         }
-        assert_eq!((&first, &ticks.headers()["content-encoding"]), (b"tick\n", &coding.parse().unwrap()));
+        assert_eq!(
+            (&first, &ticks.headers()["content-encoding"]),
+            (b"tick\n", &coding.parse().unwrap())
+        );
     }
 }

@@ -24,7 +24,11 @@ use crate::harness::{Portico, app, eventually};
 struct Signer(&'static str, EcdsaKeyPair);
 
 fn token(header: &Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
-    let signed = format!("{}.{}", BASE64.encode(header.to_string()), BASE64.encode(claims.to_string()));
+    let signed = format!(
+        "{}.{}",
+        BASE64.encode(header.to_string()),
+        BASE64.encode(claims.to_string())
+    );
     format!("Bearer {signed}.{}", BASE64.encode(sign(signed.as_bytes())))
 }
 
@@ -67,11 +71,22 @@ async fn a_token_must_be_right_in_every_way() {
         "HTTPRoute/app",
         &format!("jwt: {{providers: [{providers}]}}, rateLimit: {{requests: 2, per: 1h, key: 'claim:sub'}}"),
     );
-    let portico = Portico::http(&[cors, service("web", &[web.address]), guard, opaque("keys", &corp.jwks())]).await;
+    let portico = Portico::http(&[
+        cors,
+        service("web", &[web.address]),
+        guard,
+        opaque("keys", &corp.jwks()),
+    ])
+    .await;
     let mut client = portico.client().await;
     let mut send = async |token: &str| {
         client
-            .send(get("/").header("authorization", token).header("x-user", "forged").header("origin", "https://a.test"))
+            .send(
+                get("/")
+                    .header("authorization", token)
+                    .header("x-user", "forged")
+                    .header("origin", "https://a.test"),
+            )
             .await
     };
     let good = json!({"iss": "corp", "aud": ["other", "api"], "sub": "ada", "exp": 9_000_000_000_u64, "org": {"teams": ["a", "b"]}});
@@ -82,8 +97,22 @@ async fn a_token_must_be_right_in_every_way() {
     };
     let seen = send(&corp.sign(&good)).await.seen();
     assert_eq!((&*seen.headers["x-user"], &*seen.headers["x-teams"]), ("ada", "a,b"));
-    assert_eq!(send(&partner.sign(&json!({"iss": "partner"}))).await.seen().headers.get("x-user"), None);
-    assert_eq!(send(&corp.sign(&with("sub", "a\r\nx-admin: 1".into()))).await.seen().headers.get("x-user"), None);
+    assert_eq!(
+        send(&partner.sign(&json!({"iss": "partner"})))
+            .await
+            .seen()
+            .headers
+            .get("x-user"),
+        None
+    );
+    assert_eq!(
+        send(&corp.sign(&with("sub", "a\r\nx-admin: 1".into())))
+            .await
+            .seen()
+            .headers
+            .get("x-user"),
+        None
+    );
 
     let public = hmac::Key::new(hmac::HMAC_SHA256, corp.1.public_key().as_ref());
     let wrong = [
@@ -97,11 +126,18 @@ async fn a_token_must_be_right_in_every_way() {
     let forged = [
         partner.sign(&good),
         token(&json!({"alg": "none"}), &good, |_| Vec::new()),
-        token(&json!({"alg": "HS256", "kid": "k"}), &good, |data| hmac::sign(&public, data).as_ref().into()),
+        token(&json!({"alg": "HS256", "kid": "k"}), &good, |data| {
+            hmac::sign(&public, data).as_ref().into()
+        }),
         "Bearer junk".into(),
         "Basic YTpi".into(),
     ];
-    for (at, token) in wrong.map(|(name, value)| corp.sign(&with(name, value))).iter().chain(&forged).enumerate() {
+    for (at, token) in wrong
+        .map(|(name, value)| corp.sign(&with(name, value)))
+        .iter()
+        .chain(&forged)
+        .enumerate()
+    {
         let reply = send(token).await;
         assert!(
             reply.status == 401
@@ -118,10 +154,15 @@ async fn a_token_must_be_right_in_every_way() {
         ],
         [200, 429, 200]
     );
-    let preflight =
-        request("OPTIONS", "/").header("origin", "https://a.test").header("access-control-request-method", "GET");
+    let preflight = request("OPTIONS", "/")
+        .header("origin", "https://a.test")
+        .header("access-control-request-method", "GET");
     assert_eq!(
-        (client.send(preflight).await.status, client.send(request("OPTIONS", "/")).await.status, web.hits()),
+        (
+            client.send(preflight).await.status,
+            client.send(request("OPTIONS", "/")).await.status,
+            web.hits()
+        ),
         (204, 401, 5)
     );
 }
@@ -134,9 +175,14 @@ async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
     let server = raw::serve(move |mut stream, _| {
         let shared = shared.clone();
         async move {
-            raw::read_head(&mut stream).await.filter(|head| head.starts_with("GET /keys?v=1 "))?;
+            raw::read_head(&mut stream)
+                .await
+                .filter(|head| head.starts_with("GET /keys?v=1 "))?;
             shared.lock().unwrap().1 += 1;
-            let response = format!("HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{}", shared.lock().unwrap().0);
+            let response = format!(
+                "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{}",
+                shared.lock().unwrap().0
+            );
             stream.write_all(response.as_bytes()).await.ok()
         }
     });
@@ -146,7 +192,12 @@ async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
     );
     let portico = Portico::http(&[app(&[web.address]), policy("FilterPolicy", "api", "Gateway/edge", &jwt)]).await;
     let status = async |signer: &Signer| {
-        portico.client().await.send(get("/").header("authorization", signer.sign(&json!({"iss": "corp"})))).await.status
+        portico
+            .client()
+            .await
+            .send(get("/").header("authorization", signer.sign(&json!({"iss": "corp"}))))
+            .await
+            .status
     };
     assert_eq!(status(&old).await, 503);
     published.lock().unwrap().0 = old.jwks();
@@ -164,10 +215,16 @@ async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
 
 #[tokio::test]
 async fn rsa_keys_come_over_verified_tls() {
-    let (web, ca, key) =
-        (Backend::start("web").await, Ca::new("test"), RsaKeyPair::generate(KeySize::Rsa2048).unwrap());
-    let [n, e] =
-        [key.public_key().modulus().big_endian_without_leading_zero(), b"\x01\0\x01"].map(|part| BASE64.encode(part));
+    let (web, ca, key) = (
+        Backend::start("web").await,
+        Ca::new("test"),
+        RsaKeyPair::generate(KeySize::Rsa2048).unwrap(),
+    );
+    let [n, e] = [
+        key.public_key().modulus().big_endian_without_leading_zero(),
+        b"\x01\0\x01",
+    ]
+    .map(|part| BASE64.encode(part));
     let response = format!(
         "HTTP/1.1 200 OK\r\n\r\n{}",
         json!({"keys": [{"kty": "RSA", "use": "sig", "alg": "RS256", "n": n, "e": e}]})
@@ -191,12 +248,21 @@ async fn rsa_keys_come_over_verified_tls() {
     let untrusted = [app(&[web.address]), guard, service("id", &[server.await])].concat();
     let bearer = token(&json!({"alg": "RS256"}), &json!({"iss": "a"}), |data| {
         let mut signature = vec![0; key.public_modulus_len()];
-        key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), data, &mut signature).unwrap();
+        key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), data, &mut signature)
+            .unwrap();
         signature
     });
     let trust = crate::tls::tls_policy("id", "hostname: id.test") + &ca_bundle("ca", &ca.pem());
     for (trust, expected) in [(String::new(), 503), (trust, 200)] {
         let portico = Portico::http(&[untrusted.clone(), trust]).await;
-        assert_eq!(portico.client().await.send(get("/").header("authorization", &bearer)).await.status, expected);
+        assert_eq!(
+            portico
+                .client()
+                .await
+                .send(get("/").header("authorization", &bearer))
+                .await
+                .status,
+            expected
+        );
     }
 }

@@ -7,24 +7,36 @@ use portico_testkit::{backend::Backend, client::get, manifests::*, raw};
 use crate::harness::{HTTP, Portico, app, eventually, free_port, tally, trusting_loopback};
 
 fn limit(fields: &str) -> String {
-    policy("FilterPolicy", "limit", "HTTPRoute/app", &format!("rateLimit: {{{fields}}}"))
+    policy(
+        "FilterPolicy",
+        "limit",
+        "HTTPRoute/app",
+        &format!("rateLimit: {{{fields}}}"),
+    )
 }
 
 #[tokio::test]
 async fn a_bucket_is_shared_by_threads_and_survives_edits() {
     let (web, next) = (Backend::start("web").await, Backend::start("next").await);
     let quota = limit("requests: 60, per: 10h, burst: 20");
-    let mut portico =
-        Portico::start_with(&[gateway(HTTP, ""), app(&[web.address]), quota.clone()], &["--threads=4"]).await;
+    let mut portico = Portico::start_with(
+        &[gateway(HTTP, ""), app(&[web.address]), quota.clone()],
+        &["--threads=4"],
+    )
+    .await;
     for _ in 0..40 {
         portico.client().await.send(get("/")).await;
     }
-    portico.edit_http(&[app(&[next.address]), quota.replace("rateLimit", "csrf: {}, rateLimit")]).await;
+    portico
+        .edit_http(&[app(&[next.address]), quota.replace("rateLimit", "csrf: {}, rateLimit")])
+        .await;
     let reply = portico.client().await.send(get("/")).await;
     assert_eq!((web.hits(), reply.status), (20, 429));
     assert!((500..=600).contains(&reply.header("retry-after").parse::<u32>().unwrap()));
 
-    portico.edit_http(&[app(&[next.address]), limit("requests: 1, per: 200ms")]).await;
+    portico
+        .edit_http(&[app(&[next.address]), limit("requests: 1, per: 200ms")])
+        .await;
     eventually(async || portico.client().await.outcome("/").await == "429").await;
     eventually(async || portico.client().await.outcome("/").await == "next").await;
 }
@@ -32,8 +44,13 @@ async fn a_bucket_is_shared_by_threads_and_survives_edits() {
 #[tokio::test]
 async fn each_key_has_a_bucket_of_its_own() {
     let (web, mut portico) = (Backend::start("web").await, Portico::http(&[]).await);
-    let clients =
-        [("192.0.2.1", "a"), ("192.0.2.2", "a"), ("192.0.2.1", "b"), ("2001:db8::1", ""), ("2001:db8::2", "")];
+    let clients = [
+        ("192.0.2.1", "a"),
+        ("192.0.2.2", "a"),
+        ("192.0.2.1", "b"),
+        ("2001:db8::1", ""),
+        ("2001:db8::2", ""),
+    ];
     for (key, expected) in [
         ("ClientIP", [200, 200, 429, 200, 429]),
         ("header:x-key", [200, 429, 200, 200, 429]),
@@ -50,7 +67,11 @@ async fn each_key_has_a_bucket_of_its_own() {
             let asking = get("/")
                 .header("x-forwarded-for", address)
                 .header(if value.is_empty() { "x-other" } else { "x-key" }, value);
-            assert_eq!(portico.client().await.send(asking).await.status, expected, "{key} {address} {value}");
+            assert_eq!(
+                portico.client().await.send(asking).await.status,
+                expected,
+                "{key} {address} {value}"
+            );
         }
     }
 }
@@ -59,12 +80,22 @@ async fn each_key_has_a_bucket_of_its_own() {
 async fn a_store_that_is_down_has_the_stated_effect() {
     let (web, mut portico) = (Backend::start("web").await, Portico::http(&[]).await);
     let silent = raw::serve(async |stream, _| (std::future::pending::<()>().await, stream)).await;
-    for (on_failure, expected) in [("", [2, 3, 0]), ("onFailure: Allow", [5, 0, 0]), ("onFailure: Deny", [0, 0, 5])] {
+    for (on_failure, expected) in [
+        ("", [2, 3, 0]),
+        ("onFailure: Allow", [5, 0, 0]),
+        ("onFailure: Deny", [0, 0, 5]),
+    ] {
         let store = format!("store: {{url: 'redis://{silent}', timeout: 50ms, {on_failure}}}");
         portico
-            .edit_http(&[app(&[web.address]), limit(&format!("requests: 2, per: 1h, scope: Global, {store}"))])
+            .edit_http(&[
+                app(&[web.address]),
+                limit(&format!("requests: 2, per: 1h, scope: Global, {store}")),
+            ])
             .await;
-        assert_eq!(tally(&mut portico.client().await, "/", 5, ["web", "429", "503"]).await, expected);
+        assert_eq!(
+            tally(&mut portico.client().await, "/", 5, ["web", "429", "503"]).await,
+            expected
+        );
     }
     assert_eq!(portico.metric("rate_store_failures_total").await, 15);
 }
@@ -76,24 +107,41 @@ async fn two_proxies_share_one_quota_through_redis() {
     let arguments =
         format!("--port {port} --bind 127.0.0.1 --user default off --user gateway on >hunter2 ~portico:* +@all");
     let mut redis = tokio::process::Command::new("redis-server");
-    let _redis =
-        redis.args(arguments.split(' ')).args(["--save", ""]).stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let _redis = redis
+        .args(arguments.split(' '))
+        .args(["--save", ""])
+        .stdout(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
     eventually(async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
     let store = format!(
         "store: {{url: 'redis://127.0.0.1:{port}/2', username: gateway, passwordSecretRef: {{name: login}}, timeout: 20s, onFailure: Deny}}"
     );
     let with = |rate: &str| {
-        [app(&[web.address]), opaque("login", "hunter2\n"), limit(&format!("{rate}, scope: Global, {store}"))]
+        [
+            app(&[web.address]),
+            opaque("login", "hunter2\n"),
+            limit(&format!("{rate}, scope: Global, {store}")),
+        ]
     };
-    let mut proxies =
-        [Portico::http(&with("requests: 200, per: 10h")).await, Portico::http(&with("requests: 200, per: 10h")).await];
+    let mut proxies = [
+        Portico::http(&with("requests: 200, per: 10h")).await,
+        Portico::http(&with("requests: 200, per: 10h")).await,
+    ];
     let hammer = async |portico: &Portico| tally(&mut portico.client().await, "/", 300, ["web", "429"]).await[0];
     let (first, second) = tokio::join!(hammer(&proxies[0]), hammer(&proxies[1]));
     assert!(first + second == 200 && first > 0 && second > 0, "{first} {second}");
 
     // A connection that the server has closed is no outage.
     let kill = format!("--no-auth-warning -p {port} --user gateway --pass hunter2 client kill type normal");
-    assert_eq!(crate::harness::program("redis-cli", &kill.split(' ').collect::<Vec<_>>()).await.1.trim(), "2");
+    assert_eq!(
+        crate::harness::program("redis-cli", &kill.split(' ').collect::<Vec<_>>())
+            .await
+            .1
+            .trim(),
+        "2"
+    );
     for portico in &mut proxies {
         portico.edit_http(&with("requests: 50, per: 1s, burst: 25")).await;
     }

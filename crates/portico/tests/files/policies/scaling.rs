@@ -6,19 +6,33 @@ use portico_testkit::{backend::Backend, client::*, manifests::*, raw};
 use crate::harness::{Portico, app};
 
 fn scaled(fields: &str) -> String {
-    policy("BackendPolicy", "web", "Service/web", &format!("scaleToZero: {{{fields}}}"))
+    policy(
+        "BackendPolicy",
+        "web",
+        "Service/web",
+        &format!("scaleToZero: {{{fields}}}"),
+    )
 }
 
 #[tokio::test]
 async fn held_requests_go_on_within_the_cap_once_an_endpoint_accepts() {
-    let (web, (refusing, _socket), policy) =
-        (Backend::start("web").await, raw::refusing(), scaled("maxConcurrency: 2, maxPendingRequests: 8"));
-    let mut portico =
-        Portico::start_with(&[gateway(crate::harness::HTTP, ""), app(&[]), policy.clone()], &["--threads=2"]).await;
+    let (web, (refusing, _socket), policy) = (
+        Backend::start("web").await,
+        raw::refusing(),
+        scaled("maxConcurrency: 2, maxPendingRequests: 8"),
+    );
+    let mut portico = Portico::start_with(
+        &[gateway(crate::harness::HTTP, ""), app(&[]), policy.clone()],
+        &["--threads=2"],
+    )
+    .await;
     let address = portico.address;
     let post = |_| {
         tokio::spawn(async move {
-            Client::http1(address).await.send_body(request("POST", "/").header("x-sleep", 50), "once").await
+            Client::http1(address)
+                .await
+                .send_body(request("POST", "/").header("x-sleep", 50), "once")
+                .await
         })
     };
     let mut replies: FuturesUnordered<_> = (0..9).map(post).collect();

@@ -30,7 +30,11 @@ impl Origin {
             Some((host, port)) => (host, port.parse().ok()?),
             None => (authority, if scheme == "https" { 443 } else { 80 }),
         };
-        (!host.contains(['/', '@', '?', '#', ' '])).then(|| Self { scheme: scheme.into(), host: host.into(), port })
+        (!host.contains(['/', '@', '?', '#', ' '])).then(|| Self {
+            scheme: scheme.into(),
+            host: host.into(),
+            port,
+        })
     }
 
     pub fn covers(&self, other: &Self) -> bool {
@@ -47,7 +51,13 @@ fn is_preflight(head: &http::request::Parts) -> bool {
 impl Cors {
     pub fn new(spec: &ir::Cors) -> Option<Self> {
         let list = |names: &[Name]| (!names.is_empty()).then(|| names.join(", ").parse()).transpose().ok();
-        let origin = |text: &Name| if &**text == "*" { Some(None) } else { Origin::parse(text).map(Some) };
+        let origin = |text: &Name| {
+            if &**text == "*" {
+                Some(None)
+            } else {
+                Origin::parse(text).map(Some)
+            }
+        };
         Some(Self {
             origins: spec.origins.iter().filter_map(origin).collect(),
             credentials: spec.credentials,
@@ -62,7 +72,9 @@ impl Cors {
         let origin = request.get(ORIGIN)?;
         let given = origin.to_str().ok().and_then(Origin::parse);
         let allows = |allowed: &Option<Origin>| {
-            allowed.as_ref().is_none_or(|allowed| given.as_ref().is_some_and(|given| allowed.covers(given)))
+            allowed
+                .as_ref()
+                .is_none_or(|allowed| given.as_ref().is_some_and(|given| allowed.covers(given)))
         };
         self.origins.iter().any(allows).then_some(origin)
     }
@@ -75,13 +87,25 @@ impl Cors {
             let headers = response.headers_mut();
             headers.insert(ACCESS_CONTROL_MAX_AGE, self.max_age.clone());
             for (allowed, asked, name) in [
-                (&self.methods, ACCESS_CONTROL_REQUEST_METHOD, ACCESS_CONTROL_ALLOW_METHODS),
-                (&self.headers, ACCESS_CONTROL_REQUEST_HEADERS, ACCESS_CONTROL_ALLOW_HEADERS),
+                (
+                    &self.methods,
+                    ACCESS_CONTROL_REQUEST_METHOD,
+                    ACCESS_CONTROL_ALLOW_METHODS,
+                ),
+                (
+                    &self.headers,
+                    ACCESS_CONTROL_REQUEST_HEADERS,
+                    ACCESS_CONTROL_ALLOW_HEADERS,
+                ),
             ] {
                 // Browsers take no wildcard along with credentials, so it is spelt out.
-                let value = allowed
-                    .as_ref()
-                    .and_then(|allowed| if allowed == "*" { request.get(&asked) } else { Some(allowed) });
+                let value = allowed.as_ref().and_then(|allowed| {
+                    if allowed == "*" {
+                        request.get(&asked)
+                    } else {
+                        Some(allowed)
+                    }
+                });
                 headers.extend(value.map(|value| (name, value.clone())));
                 headers.append(VARY, asked.into());
             }
@@ -94,11 +118,17 @@ impl Cors {
             .iter()
             .for_each(|name| drop(headers.remove(name)));
         headers.append(VARY, ORIGIN.into());
-        let Some(origin) = self.allowed_origin(&call.head.headers) else { return };
+        let Some(origin) = self.allowed_origin(&call.head.headers) else {
+            return;
+        };
         let expose = match &self.expose {
-            Some(all) if all == "*" && self.credentials => {
-                headers.keys().map(HeaderName::as_str).collect::<Vec<_>>().join(", ").parse().ok()
-            }
+            Some(all) if all == "*" && self.credentials => headers
+                .keys()
+                .map(HeaderName::as_str)
+                .collect::<Vec<_>>()
+                .join(", ")
+                .parse()
+                .ok(),
             listed => listed.clone(),
         };
         headers.extend(expose.map(|names| (ACCESS_CONTROL_EXPOSE_HEADERS, names)));

@@ -24,7 +24,13 @@ use crate::{
 };
 
 /// Sent to an HTTP server whatever the filter lists.
-const ALWAYS_SENT: [HeaderName; 5] = [HOST, AUTHORIZATION, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO];
+const ALWAYS_SENT: [HeaderName; 5] = [
+    HOST,
+    AUTHORIZATION,
+    X_FORWARDED_FOR,
+    X_FORWARDED_HOST,
+    X_FORWARDED_PROTO,
+];
 const MAX_HEADERS: usize = limits::RESPONSE_HEADERS;
 
 pub(super) struct ExternalAuth {
@@ -44,34 +50,50 @@ impl ExternalAuth {
     pub fn new(gateway: &str, spec: &ir::ExternalAuth) -> Option<Self> {
         let names = |names: &[Name]| names.iter().map(|name| name.parse().ok()).collect::<Option<Vec<_>>>();
         let (path_prefix, response_headers) = match &spec.protocol {
-            ir::AuthProtocol::Http { path_prefix, response_headers } => {
-                (Some(path_prefix.clone()), names(response_headers)?)
-            }
+            ir::AuthProtocol::Http {
+                path_prefix,
+                response_headers,
+            } => (Some(path_prefix.clone()), names(response_headers)?),
             ir::AuthProtocol::Grpc => (None, Vec::new()),
         };
         let (backend, request_headers) = (Id::of(gateway, &spec.backend), names(&spec.request_headers)?);
-        Some(Self { backend, path_prefix, request_headers, response_headers, max_body: spec.max_body })
+        Some(Self {
+            backend,
+            path_prefix,
+            request_headers,
+            response_headers,
+            max_body: spec.max_body,
+        })
     }
 
     /// Returns the refusal, or `None` if the request may go on.
     pub async fn check(&self, call: &mut Call<'_>) -> Result<Option<Response>, Error> {
         let body = match self.max_body {
             0 => Bytes::new(),
-            limit => timeout(call.body.patience(), call.body.peek(limit)).await.unwrap_or(Err(Error::ClientTimeout))?,
+            limit => timeout(call.body.patience(), call.body.peek(limit))
+                .await
+                .unwrap_or(Err(Error::ClientTimeout))?,
         };
         let verdict = match &self.path_prefix {
             Some(prefix) => self.ask_http(call, prefix, body).await,
             None => self.ask_grpc(call, body).await,
         };
         verdict.map_err(|error| {
-            if matches!(error, Error::InvalidRule | Error::RequestTimeout) { error } else { Error::AuthUnavailable }
+            if matches!(error, Error::InvalidRule | Error::RequestTimeout) {
+                error
+            } else {
+                Error::AuthUnavailable
+            }
         })
     }
 
     async fn send(&self, call: &Call<'_>, head: &Parts, body: Bytes) -> Result<http::Response<Box<Exchange>>, Error> {
         let backend = call.snapshot.backend(self.backend).ok_or(Error::InvalidRule)?;
-        let policy =
-            Policy { deadline: call.deadline, attempt_timeout: Some(limits::AUTH_TIMEOUT), ..Policy::default() };
+        let policy = Policy {
+            deadline: call.deadline,
+            attempt_timeout: Some(limits::AUTH_TIMEOUT),
+            ..Policy::default()
+        };
         upstream::send(&call.client.worker, backend, head, &RequestBody::fixed(body), &policy).await
     }
 
@@ -86,13 +108,23 @@ impl ExternalAuth {
             .filter(|(name, _)| is_sent(name))
             .map(|(name, value)| (name.clone(), value.clone()));
         let uri = with_path(&call.head.uri, &format!("{prefix}{}", call.head.uri.path()))?;
-        let (answer, mut exchange) =
-            self.send(call, &unary::head(call.head.method.clone(), uri, headers.collect()), body).await?.into_parts();
+        let (answer, mut exchange) = self
+            .send(
+                call,
+                &unary::head(call.head.method.clone(), uri, headers.collect()),
+                body,
+            )
+            .await?
+            .into_parts();
         let text = exchange.collect(limits::AUTH_RESPONSE_BYTES).await?;
         if answer.status != StatusCode::OK {
             // Another kind of success is no clear yes, and must not look like the backend's own answer.
             let mut refusal = Response::new(Content::Fixed(text.into()));
-            *refusal.status_mut() = if answer.status.is_success() { StatusCode::FORBIDDEN } else { answer.status };
+            *refusal.status_mut() = if answer.status.is_success() {
+                StatusCode::FORBIDDEN
+            } else {
+                answer.status
+            };
             *refusal.headers_mut() = answer.headers;
             return Ok(Some(refusal));
         }
@@ -105,7 +137,11 @@ impl ExternalAuth {
         };
         for name in copied.into_iter().filter(|name| is_end_to_end(name)) {
             call.head.headers.remove(name);
-            answer.headers.get_all(name).iter().for_each(|value| _ = call.head.headers.append(name, value.clone()));
+            answer
+                .headers
+                .get_all(name)
+                .iter()
+                .for_each(|value| _ = call.head.headers.append(name, value.clone()));
         }
         Ok(None)
     }
@@ -115,26 +151,38 @@ impl ExternalAuth {
         let answer: wire::CheckResponse = unary::grpc_reply(self.send(call, &head, message).await?).await?;
         if answer.status.is_none_or(|status| status.code != 0) || answer.denied_response.is_some() {
             let denied = answer.denied_response.unwrap_or_default();
-            let status = denied.status.and_then(|status| StatusCode::from_u16(status.code.try_into().ok()?).ok());
-            let mut refusal =
-                response::empty(status.filter(|status| !status.is_informational()).unwrap_or(StatusCode::FORBIDDEN));
+            let status = denied
+                .status
+                .and_then(|status| StatusCode::from_u16(status.code.try_into().ok()?).ok());
+            let mut refusal = response::empty(
+                status
+                    .filter(|status| !status.is_informational())
+                    .unwrap_or(StatusCode::FORBIDDEN),
+            );
             apply(denied.headers, refusal.headers_mut())?;
             *refusal.body_mut() = Content::Fixed(denied.body);
             return Ok(Some(refusal));
         }
         let allowed = answer.ok_response.unwrap_or_default();
         let removed = allowed.headers_to_remove.iter().filter_map(|name| name.parse().ok());
-        removed.filter(is_end_to_end).for_each(|name| drop(call.head.headers.remove(name)));
+        removed
+            .filter(is_end_to_end)
+            .for_each(|name| drop(call.head.headers.remove(name)));
         apply(allowed.headers, &mut call.head.headers)?;
-        apply(allowed.response_headers_to_add, call.response_headers.get_or_insert_default())?;
+        apply(
+            allowed.response_headers_to_add,
+            call.response_headers.get_or_insert_default(),
+        )?;
         Ok(None)
     }
 
     fn check_request(&self, call: &Call<'_>, body: Bytes) -> wire::CheckRequest {
         let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let (head, peer) = (&*call.head, call.client.peer);
-        let names =
-            head.headers.keys().filter(|name| self.request_headers.is_empty() || self.request_headers.contains(name));
+        let names = head
+            .headers
+            .keys()
+            .filter(|name| self.request_headers.is_empty() || self.request_headers.contains(name));
         let joined = |name: &HeaderName| (name.to_string(), headers::joined(&head.headers, name));
         let (body, raw_body) =
             str::from_utf8(&body).map_or((String::new(), body.clone()), |text| (text.into(), Bytes::new()));
@@ -149,9 +197,19 @@ impl ExternalAuth {
             body,
             raw_body,
         };
-        let socket_address = wire::SocketAddress { address: call.address.to_string(), port_value: peer.port().into() };
-        let source = wire::Peer { address: wire::Address { socket_address } };
-        wire::CheckRequest { attributes: wire::AttributeContext { source, request: wire::Request { http } } }
+        let socket_address = wire::SocketAddress {
+            address: call.address.to_string(),
+            port_value: peer.port().into(),
+        };
+        let source = wire::Peer {
+            address: wire::Address { socket_address },
+        };
+        wire::CheckRequest {
+            attributes: wire::AttributeContext {
+                source,
+                request: wire::Request { http },
+            },
+        }
     }
 }
 
@@ -162,9 +220,17 @@ fn apply(options: Vec<wire::HeaderValueOption>, headers: &mut HeaderMap) -> Resu
     }
     let mut replaced = Vec::new();
     for wire::HeaderValueOption { header, append } in options {
-        let value =
-            HeaderValue::from_maybe_shared(if header.value.is_empty() { header.raw_value } else { header.value });
-        let (name, value) = header.key.parse::<HeaderName>().ok().zip(value.ok()).ok_or(Error::InvalidResponse)?;
+        let value = HeaderValue::from_maybe_shared(if header.value.is_empty() {
+            header.raw_value
+        } else {
+            header.value
+        });
+        let (name, value) = header
+            .key
+            .parse::<HeaderName>()
+            .ok()
+            .zip(value.ok())
+            .ok_or(Error::InvalidResponse)?;
         if !is_end_to_end(&name) {
             continue;
         }

@@ -34,18 +34,28 @@ impl Mirror {
             return;
         }
         let worker = call.client.worker.clone();
-        let Some(backend) =
-            call.snapshot.backend(self.backend).filter(|_| worker.mirrors.get() < limits::MIRRORS).cloned()
+        let Some(backend) = call
+            .snapshot
+            .backend(self.backend)
+            .filter(|_| worker.mirrors.get() < limits::MIRRORS)
+            .cloned()
         else {
             return worker.counters.mirrors_dropped.increment();
         };
         let (mut head, body) = (call.head.clone(), call.body.mirror());
-        [CONNECTION, UPGRADE].iter().for_each(|name| drop(head.headers.remove(name)));
+        [CONNECTION, UPGRADE]
+            .iter()
+            .for_each(|name| drop(head.headers.remove(name)));
         worker.mirrors.update(|count| count + 1);
         tokio::task::spawn_local(async move {
-            let policy = Policy { deadline: Some(Instant::now() + limits::MIRROR_TIMEOUT), ..Policy::default() };
+            let policy = Policy {
+                deadline: Some(Instant::now() + limits::MIRROR_TIMEOUT),
+                ..Policy::default()
+            };
             let mirrored = async {
-                let mut exchange = upstream::send(&worker, &backend, &head, &body, &policy).await?.into_body();
+                let mut exchange = upstream::send(&worker, &backend, &head, &body, &policy)
+                    .await?
+                    .into_body();
                 while poll_fn(|cx| exchange.poll_frame(cx)).await?.is_some() {}
                 Ok::<_, Error>(())
             };

@@ -38,9 +38,16 @@ impl BasicAuth {
         let text = |hash: &portico_ir::Private| Arc::from(String::from_utf8_lossy(hash.expose()));
         Some(Self {
             // Of two lines for one name, the first counts.
-            users: spec.users.iter().rev().map(|(name, hash)| (name.clone(), text(hash))).collect(),
+            users: spec
+                .users
+                .iter()
+                .rev()
+                .map(|(name, hash)| (name.clone(), text(hash)))
+                .collect(),
             decoy: text(&spec.users.first()?.1),
-            challenge: format!("Basic realm=\"{}\", charset=\"UTF-8\"", spec.realm).parse().ok()?,
+            challenge: format!("Basic realm=\"{}\", charset=\"UTF-8\"", spec.realm)
+                .parse()
+                .ok()?,
             user_header: optional(spec.user_header.as_ref(), |name| name.parse().ok())?,
         })
     }
@@ -48,9 +55,13 @@ impl BasicAuth {
     pub async fn check(&self, call: &mut Call<'_>) -> Result<(), Error> {
         let given =
             credentials(call.head, "Basic").and_then(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok());
-        let given =
-            given.as_ref().and_then(|text| text.split_once(':')).filter(|(_, password)| password.len() <= MAX_PASSWORD);
-        let Some((name, password)) = given else { return Err(challenge(call, self.challenge.clone())) };
+        let given = given
+            .as_ref()
+            .and_then(|text| text.split_once(':'))
+            .filter(|(_, password)| password.len() <= MAX_PASSWORD);
+        let Some((name, password)) = given else {
+            return Err(challenge(call, self.challenge.clone()));
+        };
         let (hash, Verified(verified)) = (self.users.get(name), &call.client.worker.policies.passwords);
         let proof = Id::digest([&**hash.unwrap_or(&self.decoy), password].join("\0").as_bytes());
         if !(hash.is_some() && verified.borrow().contains(&proof)) {
@@ -72,8 +83,12 @@ impl BasicAuth {
 
 async fn verify(hash: Arc<str>, password: String) -> Result<bool, Error> {
     let _place = WAITING.try_acquire().map_err(|_| Error::Overloaded)?;
-    let turn = timeout(limits::AUTH_TIMEOUT, HASHING.acquire()).await.map_err(|_| Error::Overloaded)?;
+    let turn = timeout(limits::AUTH_TIMEOUT, HASHING.acquire())
+        .await
+        .map_err(|_| Error::Overloaded)?;
     // The turn goes along, so that a client which hangs up frees it no sooner.
     let work = move || (htauth::verify_password(&password, &hash).unwrap_or(false), turn).0;
-    tokio::task::spawn_blocking(work).await.map_err(|_| Error::InvalidPolicy)
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| Error::InvalidPolicy)
 }

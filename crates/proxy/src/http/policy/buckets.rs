@@ -42,8 +42,13 @@ impl Buckets {
         let taken = self
             .slot(now, bucket)
             .full_at
-            .fetch_update(Relaxed, Relaxed, |full_at| Some(after(full_at)).filter(|next| *next <= limit));
-        taken.map_or_else(|full_at| Duration::from_nanos(after(full_at) - limit), |_| Duration::ZERO)
+            .fetch_update(Relaxed, Relaxed, |full_at| {
+                Some(after(full_at)).filter(|next| *next <= limit)
+            });
+        taken.map_or_else(
+            |full_at| Duration::from_nanos(after(full_at) - limit),
+            |_| Duration::ZERO,
+        )
     }
 
     /// Two threads that claim one slot at the same moment share it for one request, which is no harm.
@@ -58,7 +63,9 @@ impl Buckets {
         }
         let all = || (0..SLOTS.len()).flat_map(set);
         let free = all().find(|slot| slot.full_at.load(Relaxed) <= now);
-        let slot = free.or_else(|| all().min_by_key(|slot| slot.full_at.load(Relaxed))).unwrap_or(&set(0)[0]);
+        let slot = free
+            .or_else(|| all().min_by_key(|slot| slot.full_at.load(Relaxed)))
+            .unwrap_or(&set(0)[0]);
         if slot.owner.swap(owner, Relaxed) != owner && free.is_none() {
             slot.full_at.store(0, Relaxed);
         }
@@ -75,9 +82,16 @@ mod tests {
     #[test]
     fn the_burst_is_the_whole_capacity_and_it_refills_evenly() {
         let buckets = Buckets::default();
-        let admitted = |now| (0..100).filter(|_| buckets.take_at(now, Id([1, 1]), SECOND, 5).is_zero()).count();
+        let admitted = |now| {
+            (0..100)
+                .filter(|_| buckets.take_at(now, Id([1, 1]), SECOND, 5).is_zero())
+                .count()
+        };
         assert_eq!([0, SECOND / 2, 2 * SECOND, 60 * SECOND].map(admitted), [5, 0, 2, 5]);
-        assert_eq!(buckets.take_at(60 * SECOND, Id([1, 1]), SECOND, 5), Duration::from_secs(1));
+        assert_eq!(
+            buckets.take_at(60 * SECOND, Id([1, 1]), SECOND, 5),
+            Duration::from_secs(1)
+        );
     }
 
     #[test]

@@ -48,14 +48,21 @@ fn token(coding: Coding) -> &'static str {
 
 pub(super) fn apply(spec: &Compression, request: &Parts, response: &mut Response) {
     let (headers, status) = (response.headers(), response.status());
-    let kind = headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase()).unwrap_or_default();
-    let length = headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    let kind = headers
+        .get(CONTENT_TYPE)
+        .map(|kind| kind.as_bytes().to_ascii_lowercase())
+        .unwrap_or_default();
+    let length = headers
+        .get(CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
     let is_eligible = matches!(response.body(), Content::Backend(_))
         && !spec.codings.is_empty()
         && !(status.is_informational() || matches!(status, StatusCode::NO_CONTENT | StatusCode::PARTIAL_CONTENT))
         && (kind.starts_with(b"image/svg") || !LEFT_ALONE.iter().any(|start| kind.starts_with(start.as_bytes())))
         && length.is_none_or(|length| length >= spec.min_bytes.max(1))
-        && ![CONTENT_ENCODING, CONTENT_RANGE].iter().any(|name| headers.contains_key(name))
+        && ![CONTENT_ENCODING, CONTENT_RANGE]
+            .iter()
+            .any(|name| headers.contains_key(name))
         && !has_token(headers, CACHE_CONTROL, "no-transform");
     if !is_eligible {
         return;
@@ -66,10 +73,14 @@ pub(super) fn apply(spec: &Compression, request: &Parts, response: &mut Response
     let has_whole_body =
         request.method != Method::HEAD && status != StatusCode::NOT_MODIFIED && !request.headers.contains_key(RANGE);
     let chosen = choose(&spec.codings, &request.headers).filter(|_| has_whole_body);
-    let Some((coding, Ok(encoder))) = chosen.map(|coding| (coding, Encoder::new(coding))) else { return };
+    let Some((coding, Ok(encoder))) = chosen.map(|coding| (coding, Encoder::new(coding))) else {
+        return;
+    };
     let headers = response.headers_mut();
     headers.insert(CONTENT_ENCODING, HeaderValue::from_static(token(coding)));
-    [CONTENT_LENGTH, ACCEPT_RANGES].iter().for_each(|name| drop(headers.remove(name)));
+    [CONTENT_LENGTH, ACCEPT_RANGES]
+        .iter()
+        .for_each(|name| drop(headers.remove(name)));
     // The bytes are no longer those that a strong validator stands for.
     let strong = headers.get(ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/"));
     if let Some(Ok(weak)) = strong.map(|tag| HeaderValue::from_bytes(&[b"W/", tag.as_bytes()].concat())) {
@@ -77,7 +88,13 @@ pub(super) fn apply(spec: &Compression, request: &Parts, response: &mut Response
     }
     if let Content::Backend(exchange) = std::mem::replace(response.body_mut(), Content::Fixed(Bytes::new())) {
         *response.body_mut() = Content::Compressed(
-            Compressor { exchange, encoder: Some(encoder), is_flushed: true, trailers: None }.into(),
+            Compressor {
+                exchange,
+                encoder: Some(encoder),
+                is_flushed: true,
+                trailers: None,
+            }
+            .into(),
         );
     }
 }
@@ -85,17 +102,31 @@ pub(super) fn apply(spec: &Compression, request: &Parts, response: &mut Response
 /// The one that the client weighs highest. Ours is the order among equals.
 fn choose(codings: &[Coding], request: &HeaderMap) -> Option<Coding> {
     let weight = |name: &str| {
-        request.get_all(ACCEPT_ENCODING).iter().flat_map(|list| tokens(list.as_bytes())).find_map(|entry| {
-            let entry = str::from_utf8(entry).ok()?;
-            let (given, weight) = entry.split_once(';').unwrap_or((entry, "q=1"));
-            let weight =
-                weight.split_once('=').and_then(|(_, number)| number.trim().parse::<f32>().ok()).unwrap_or(0.0);
-            given.trim().eq_ignore_ascii_case(name).then_some((weight * 1000.0) as u32)
-        })
+        request
+            .get_all(ACCEPT_ENCODING)
+            .iter()
+            .flat_map(|list| tokens(list.as_bytes()))
+            .find_map(|entry| {
+                let entry = str::from_utf8(entry).ok()?;
+                let (given, weight) = entry.split_once(';').unwrap_or((entry, "q=1"));
+                let weight = weight
+                    .split_once('=')
+                    .and_then(|(_, number)| number.trim().parse::<f32>().ok())
+                    .unwrap_or(0.0);
+                given
+                    .trim()
+                    .eq_ignore_ascii_case(name)
+                    .then_some((weight * 1000.0) as u32)
+            })
     };
-    let weighed =
-        codings.iter().rev().filter_map(|coding| Some((*coding, weight(token(*coding)).or_else(|| weight("*"))?)));
-    weighed.filter(|(_, weight)| *weight > 0).max_by_key(|(_, weight)| *weight).map(|(coding, _)| coding)
+    let weighed = codings
+        .iter()
+        .rev()
+        .filter_map(|coding| Some((*coding, weight(token(*coding)).or_else(|| weight("*"))?)));
+    weighed
+        .filter(|(_, weight)| *weight > 0)
+        .max_by_key(|(_, weight)| *weight)
+        .map(|(coding, _)| coding)
 }
 
 enum Encoder {

@@ -29,8 +29,15 @@ impl Csrf {
         };
         // A WebSocket handshake is a GET, but it carries the user's cookies and no CORS rule covers it.
         let is_safe = head.method.is_safe() && !head.headers.contains_key(UPGRADE);
-        let is_allowed =
-            || origin.and_then(Origin::parse).is_some_and(|given| self.0.iter().any(|allowed| allowed.covers(&given)));
-        if is_safe || is_own || is_allowed() { Ok(()) } else { Err(Error::CrossSite) }
+        let is_allowed = || {
+            origin
+                .and_then(Origin::parse)
+                .is_some_and(|given| self.0.iter().any(|allowed| allowed.covers(&given)))
+        };
+        if is_safe || is_own || is_allowed() {
+            Ok(())
+        } else {
+            Err(Error::CrossSite)
+        }
     }
 }

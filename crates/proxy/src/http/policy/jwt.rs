@@ -48,7 +48,12 @@ impl Jwt {
                 .iter()
                 .map(|(claim, header)| Some((claim.clone(), header.parse().ok()?)))
                 .collect::<Option<_>>()?;
-            Some(Provider { issuer: spec.issuer.clone(), audiences: spec.audiences.clone(), keys, claims })
+            Some(Provider {
+                issuer: spec.issuer.clone(),
+                audiences: spec.audiences.clone(),
+                keys,
+                claims,
+            })
         };
         providers.iter().map(provider).collect::<Option<_>>().map(Self)
     }
@@ -69,7 +74,12 @@ impl Jwt {
                 let is_valid = match &provider.keys {
                     Keys::Given(keys) => provider.accepts(&token, keys),
                     Keys::Remote(server) => {
-                        match worker.policies.keys.get(worker, server, token.header.kid.as_deref()).await {
+                        match worker
+                            .policies
+                            .keys
+                            .get(worker, server, token.header.kid.as_deref())
+                            .await
+                        {
                             Some(keys) => provider.accepts(&token, &keys),
                             None => {
                                 outage = Some(Error::AuthUnavailable);
@@ -100,19 +110,39 @@ impl Provider {
             (LEEWAY_SECONDS, true, !self.audiences.is_empty());
         validation.set_audience(&self.audiences);
         // A time that is given must be readable.
-        let is_required =
-            |name: &&str| if *name == "aud" { validation.validate_aud } else { token.claims.get(name).is_some() };
-        validation.required_spec_claims =
-            ["aud", "exp", "nbf"].into_iter().filter(is_required).map(String::from).collect();
+        let is_required = |name: &&str| {
+            if *name == "aud" {
+                validation.validate_aud
+            } else {
+                token.claims.get(name).is_some()
+            }
+        };
+        validation.required_spec_claims = ["aud", "exp", "nbf"]
+            .into_iter()
+            .filter(is_required)
+            .map(String::from)
+            .collect();
         let is_named = |key: &Key| key.id.is_none() || token.header.kid.is_none() || key.id == token.header.kid;
-        let mut candidates = keys.iter().filter(|key| is_named(key) && key.algorithms.contains(&token.header.alg));
+        let mut candidates = keys
+            .iter()
+            .filter(|key| is_named(key) && key.algorithms.contains(&token.header.alg));
         candidates.any(|key| jsonwebtoken::decode::<serde::de::IgnoredAny>(token.text, &key.key, &validation).is_ok())
     }
 }
 
 /// A claim as text. A list of texts is joined with commas, and anything else is JSON.
 pub(super) fn claim(claims: &Value, name: &str) -> Option<String> {
-    let value = claims.get(name).or_else(|| name.split('.').try_fold(claims, |outer, part| outer.get(part)))?;
-    let texts = value.as_array().and_then(|items| items.iter().map(Value::as_str).collect::<Option<Vec<_>>>());
-    Some(value.as_str().map(String::from).or(texts.map(|texts| texts.join(","))).unwrap_or_else(|| value.to_string()))
+    let value = claims
+        .get(name)
+        .or_else(|| name.split('.').try_fold(claims, |outer, part| outer.get(part)))?;
+    let texts = value
+        .as_array()
+        .and_then(|items| items.iter().map(Value::as_str).collect::<Option<Vec<_>>>());
+    Some(
+        value
+            .as_str()
+            .map(String::from)
+            .or(texts.map(|texts| texts.join(",")))
+            .unwrap_or_else(|| value.to_string()),
+    )
 }

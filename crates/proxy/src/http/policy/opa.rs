@@ -18,7 +18,10 @@ pub(super) struct Opa {
 
 impl Opa {
     pub fn new(gateway: &str, spec: &ir::Opa) -> Option<Self> {
-        Some(Self { server: Server::new(gateway, &spec.url)?, timeout: Duration::from_millis(spec.timeout_ms) })
+        Some(Self {
+            server: Server::new(gateway, &spec.url)?,
+            timeout: Duration::from_millis(spec.timeout_ms),
+        })
     }
 
     pub async fn check(&self, call: &Call<'_>, claims: Option<&Value>) -> Result<(), Error> {
@@ -40,13 +43,19 @@ impl Opa {
             "client_ip": call.address,
             "claims": claims,
         }});
-        let reply = self.server.call(&call.client.worker, Some(input.to_string().into()), self.timeout).await.map_err(
-            |error| match error {
+        let reply = self
+            .server
+            .call(&call.client.worker, Some(input.to_string().into()), self.timeout)
+            .await
+            .map_err(|error| match error {
                 Error::RequestTimeout | Error::InvalidResponse | Error::InvalidPolicy => error,
                 _ => Error::AuthUnavailable,
-            },
-        )?;
+            })?;
         let result = &serde_json::from_slice::<Value>(&reply).map_err(|_| Error::InvalidResponse)?["result"];
-        if *result == true || result["allow"] == true { Ok(()) } else { Err(Error::Denied) }
+        if *result == true || result["allow"] == true {
+            Ok(())
+        } else {
+            Err(Error::Denied)
+        }
     }
 }

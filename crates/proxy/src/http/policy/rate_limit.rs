@@ -25,7 +25,12 @@ impl RateLimit {
     pub fn new(gateway: &str, policy: Id, spec: &ir::RateLimit, buckets: &mut Lasting<Buckets>) -> Self {
         let id = policy.with((spec.interval_ns, spec.burst, &spec.key));
         let store = spec.store.as_ref().map(|store| Id::of(gateway, &store.backend));
-        Self { id, spec: spec.clone(), buckets: buckets.get(id, Buckets::default), store }
+        Self {
+            id,
+            spec: spec.clone(),
+            buckets: buckets.get(id, Buckets::default),
+            store,
+        }
     }
 
     /// A header may be one that authentication sets.
@@ -39,7 +44,11 @@ impl RateLimit {
             RateKey::None => return self.id,
             RateKey::ClientAddress => None,
             RateKey::Header(name) => call.head.headers.get(&**name).map(|value| value.as_bytes().to_vec()),
-            RateKey::Claim(name) => claims.iter().rev().find_map(|claims| claim(claims, name)).map(String::into_bytes),
+            RateKey::Claim(name) => claims
+                .iter()
+                .rev()
+                .find_map(|claims| claim(claims, name))
+                .map(String::into_bytes),
         };
         let (tag, key) = match (named, call.address) {
             (Some(named), _) => (0, named),
@@ -47,7 +56,15 @@ impl RateLimit {
             // One subscriber has a whole /64.
             (None, IpAddr::V6(v6)) => (6, v6.octets()[..8].into()),
         };
-        Id::digest(&[&self.id.0[0].to_be_bytes()[..], &self.id.0[1].to_be_bytes(), &[tag], &key].concat())
+        Id::digest(
+            &[
+                &self.id.0[0].to_be_bytes()[..],
+                &self.id.0[1].to_be_bytes(),
+                &[tag],
+                &key,
+            ]
+            .concat(),
+        )
     }
 
     pub async fn check(&self, call: &mut Call<'_>, claims: &[Value]) -> Result<(), Error> {
@@ -56,7 +73,12 @@ impl RateLimit {
         let wait = match self.spec.store.as_ref().zip(self.store) {
             None => local(),
             Some((store, backend)) => {
-                match worker.policies.stores.take(worker, backend, store, bucket, &self.spec).await {
+                match worker
+                    .policies
+                    .stores
+                    .take(worker, backend, store, bucket, &self.spec)
+                    .await
+                {
                     Some(wait) => wait,
                     None => {
                         worker.counters.store_failures.increment();
@@ -72,7 +94,9 @@ impl RateLimit {
         if wait.is_zero() {
             return Ok(());
         }
-        call.response_headers.get_or_insert_default().insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
+        call.response_headers
+            .get_or_insert_default()
+            .insert(RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).into());
         Err(Error::RateLimited)
     }
 }

@@ -65,11 +65,16 @@ impl Stores {
         let ask = async {
             let mut connection = link.connect(worker, backend, store).await?;
             let mut call = TAKE.key(format!("portico:rate:{:016x}{:016x}", bucket.0[0], bucket.0[1]));
-            let wait = call.arg(limit.interval_ns.div_ceil(1000)).arg(limit.burst).invoke_async(&mut connection).await;
+            let wait = call
+                .arg(limit.interval_ns.div_ceil(1000))
+                .arg(limit.burst)
+                .invoke_async(&mut connection)
+                .await;
             wait.map_err(|error| error.code().unwrap_or(error.category()).to_owned())
         };
-        let outcome =
-            timeout(Duration::from_millis(store.timeout_ms), ask).await.unwrap_or_else(|_| Err("timed out".into()));
+        let outcome = timeout(Duration::from_millis(store.timeout_ms), ask)
+            .await
+            .unwrap_or_else(|_| Err("timed out".into()));
         if let Err(cause) = &outcome
             && link.paused_until.replace(Some(Instant::now() + PAUSE)) < Some(now)
         {
@@ -105,10 +110,22 @@ impl Link {
         if let Some((connection, _)) = slot.as_ref().filter(|(_, driver)| !driver.is_finished()) {
             return Ok(connection.clone());
         }
-        let backend = worker.snapshot().backend(backend).cloned().ok_or("its backend is invalid")?;
-        let address = worker.upstreams.addresses(&backend).await.first().copied().ok_or("it has no endpoint")?;
+        let backend = worker
+            .snapshot()
+            .backend(backend)
+            .cloned()
+            .ok_or("its backend is invalid")?;
+        let address = worker
+            .upstreams
+            .addresses(&backend)
+            .await
+            .first()
+            .copied()
+            .ok_or("it has no endpoint")?;
         let stream = upstream::connect(worker, address, backend.tls.as_deref(), limits::CONNECT_TIMEOUT).await;
-        let mut login = RedisConnectionInfo::default().set_db(store.database.into()).set_skip_set_lib_name();
+        let mut login = RedisConnectionInfo::default()
+            .set_db(store.database.into())
+            .set_skip_set_lib_name();
         if let Some(username) = &store.username {
             login = login.set_username(username);
         }

@@ -34,7 +34,13 @@ impl RemoteKeys {
     /// `None` when there are none to be had.
     pub async fn get(&self, worker: &Rc<Worker>, server: &Server, id: Option<&str>) -> Option<Rc<[Key]>> {
         let entry = self.0.borrow_mut().entry(server.id).or_default().clone();
-        let usable = || entry.keys.borrow().clone().filter(|(_, fetched)| fetched.elapsed() < STALE);
+        let usable = || {
+            entry
+                .keys
+                .borrow()
+                .clone()
+                .filter(|(_, fetched)| fetched.elapsed() < STALE)
+        };
         // In a task of its own, so that a client which hangs up cannot cancel it for the others.
         let fetch = || {
             let (entry, worker, server) = (entry.clone(), worker.clone(), server.clone());
@@ -65,7 +71,10 @@ impl Entry {
 
     /// Requests that wait together share one fetch.
     async fn fetch(&self, worker: &Worker, server: &Server) {
-        let fetched = server.call(worker, None, limits::CONNECT_TIMEOUT).await.map_err(|error| error.reason());
+        let fetched = server
+            .call(worker, None, limits::CONNECT_TIMEOUT)
+            .await
+            .map_err(|error| error.reason());
         match fetched.and_then(|json| jwks::parse(&json)) {
             Ok(keys) => drop(self.keys.replace(Some((keys.into(), Instant::now())))),
             Err(cause) => tracing::warn!(cause, "cannot fetch a key set"),

@@ -40,11 +40,25 @@ impl Server {
 
     /// The body of a 200. With `json` it is a POST. Redirects are not followed: they could lead anywhere.
     pub async fn call(&self, worker: &Worker, json: Option<Bytes>, timeout: Duration) -> Result<Vec<u8>, Error> {
-        let backend = worker.snapshot().backend(self.backend).cloned().ok_or(Error::InvalidPolicy)?;
+        let backend = worker
+            .snapshot()
+            .backend(self.backend)
+            .cloned()
+            .ok_or(Error::InvalidPolicy)?;
         let mut headers = HeaderMap::from_iter([(HOST, self.authority.clone())]);
-        headers.extend(json.as_ref().map(|_| (CONTENT_TYPE, HeaderValue::from_static("application/json"))));
-        let head = unary::head(if json.is_some() { Method::POST } else { Method::GET }, self.path.clone(), headers);
-        let policy = Policy { deadline: Some(Instant::now() + timeout), ..Policy::default() };
+        headers.extend(
+            json.as_ref()
+                .map(|_| (CONTENT_TYPE, HeaderValue::from_static("application/json"))),
+        );
+        let head = unary::head(
+            if json.is_some() { Method::POST } else { Method::GET },
+            self.path.clone(),
+            headers,
+        );
+        let policy = Policy {
+            deadline: Some(Instant::now() + timeout),
+            ..Policy::default()
+        };
         let body = RequestBody::fixed(json.unwrap_or_default());
         let mut response = match upstream::send(worker, &backend, &head, &body, &policy).await {
             // These calls change nothing, so they may be repeated whatever their method.
@@ -52,6 +66,10 @@ impl Server {
             outcome => outcome,
         }?;
         let body = response.body_mut().collect(limits::AUTH_RESPONSE_BYTES).await?;
-        if response.status() == StatusCode::OK { Ok(body) } else { Err(Error::InvalidResponse) }
+        if response.status() == StatusCode::OK {
+            Ok(body)
+        } else {
+            Err(Error::InvalidResponse)
+        }
     }
 }

@@ -30,19 +30,33 @@ impl Entry {
 
     /// The order in which [`Table::find`] tries them.
     fn precedence(&self) -> impl Ord {
-        (Reverse(hostname::index_key(&self.hostname).len()), self.kind, Reverse(self.literal.len()), self.rank())
+        (
+            Reverse(hostname::index_key(&self.hostname).len()),
+            self.kind,
+            Reverse(self.literal.len()),
+            self.rank(),
+        )
     }
 
     fn mismatch(&self, owner: Option<&str>, request: &Parts) -> Option<String> {
         let has_literal = beginning(request.uri.path(), self.kind, self.literal.len()) == Some(&self.literal);
-        Some(match if has_literal { self.matcher().mismatch(request) } else { Some(Mismatch::Path) } {
-            Some(Mismatch::Path) => "the path does not match".into(),
-            Some(Mismatch::Method) => "the method does not match".into(),
-            Some(Mismatch::Header(name)) => format!("the header {name} does not match"),
-            Some(Mismatch::Parameter(name)) => format!("the query parameter {name} does not match"),
-            Some(Mismatch::Call) => "it is not a gRPC call that matches".into(),
-            None => format!("the host belongs to namespace {}", owner.filter(|_| !self.is_for(owner))?),
-        })
+        Some(
+            match if has_literal {
+                self.matcher().mismatch(request)
+            } else {
+                Some(Mismatch::Path)
+            } {
+                Some(Mismatch::Path) => "the path does not match".into(),
+                Some(Mismatch::Method) => "the method does not match".into(),
+                Some(Mismatch::Header(name)) => format!("the header {name} does not match"),
+                Some(Mismatch::Parameter(name)) => format!("the query parameter {name} does not match"),
+                Some(Mismatch::Call) => "it is not a gRPC call that matches".into(),
+                None => format!(
+                    "the host belongs to namespace {}",
+                    owner.filter(|_| !self.is_for(owner))?
+                ),
+            },
+        )
     }
 
     fn advantage_over(&self, loser: &Entry) -> &'static str {
@@ -77,14 +91,33 @@ impl Entry {
 
     /// What every path begins with that it takes, if it takes all of those whatever else the request has.
     fn catch_all(&self) -> Option<&str> {
-        let ir::Match { path: path @ PathMatch::Regex(pattern), .. } = self.spec() else { return None };
-        let start = pattern.trim_start_matches('^').trim_end_matches('$').strip_suffix(".*")?;
-        let is_plain = start.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-_~".contains(&byte));
-        (is_plain && *self.spec() == ir::Match { path: path.clone(), ..ir::Match::default() }).then_some(start)
+        let ir::Match {
+            path: path @ PathMatch::Regex(pattern),
+            ..
+        } = self.spec()
+        else {
+            return None;
+        };
+        let start = pattern
+            .trim_start_matches('^')
+            .trim_end_matches('$')
+            .strip_suffix(".*")?;
+        let is_plain = start
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"/-_~".contains(&byte));
+        (is_plain
+            && *self.spec()
+                == ir::Match {
+                    path: path.clone(),
+                    ..ir::Match::default()
+                })
+        .then_some(start)
     }
 
     fn lacks_slash(&self) -> bool {
-        let PathMatch::Regex(pattern) = &self.spec().path else { return false };
+        let PathMatch::Regex(pattern) = &self.spec().path else {
+            return false;
+        };
         let start = pattern.trim_start_matches('^').as_bytes();
         !pattern.contains('|')
             && start.first().is_some_and(u8::is_ascii_alphanumeric)
@@ -100,7 +133,11 @@ impl Table {
         (host, owner): (&str, Option<&str>),
         request: &Parts,
     ) -> Vec<Contender> {
-        let covering = self.entries.values().flatten().filter(|entry| hostname::covers(&entry.hostname, host));
+        let covering = self
+            .entries
+            .values()
+            .flatten()
+            .filter(|entry| hostname::covers(&entry.hostname, host));
         let judge = |entry: &Entry| match entry.listener == listener {
             true => Some(entry.mismatch(owner, request)),
             false => (entry.mismatch(None, request).is_none() && is_on_port(entry.listener))
@@ -117,7 +154,9 @@ impl Table {
                 .is_none_or(|winner| std::ptr::eq(winner, entry) || !std::sync::Arc::ptr_eq(&winner.rule, &entry.rule))
         };
         let outranked = |entry: &Entry| {
-            winner.filter(|winner| !std::ptr::eq(*winner, entry)).map(|winner| winner.advantage_over(entry).into())
+            winner
+                .filter(|winner| !std::ptr::eq(*winner, entry))
+                .map(|winner| winner.advantage_over(entry).into())
         };
         all.into_iter()
             .filter(|(entry, _)| is_rival(entry))
@@ -128,8 +167,16 @@ impl Table {
     /// The rules that no request can reach, through any of their matches, hostnames or listeners.
     pub fn dead_rules(&self) -> Vec<(Contender, String)> {
         let mut catch_alls = foldhash::HashMap::<_, Vec<_>>::default();
-        for (entry, start) in self.entries.values().flatten().filter_map(|entry| Some((entry, entry.catch_all()?))) {
-            catch_alls.entry((entry.listener, &entry.hostname)).or_default().push((entry, start));
+        for (entry, start) in self
+            .entries
+            .values()
+            .flatten()
+            .filter_map(|entry| Some((entry, entry.catch_all()?)))
+        {
+            catch_alls
+                .entry((entry.listener, &entry.hostname))
+                .or_default()
+                .push((entry, start));
         }
         let mut rules = BTreeMap::new();
         for list in self.entries.values() {
@@ -139,7 +186,9 @@ impl Table {
                 [&mut tests.headers, &mut tests.query]
                     .into_iter()
                     .for_each(|tests| tests.sort_by(|a, b| a.0.cmp(&b.0)));
-                let twin = *first_of.entry(format!("{:?}", (tests, &entry.route.spec.standing))).or_insert(entry);
+                let twin = *first_of
+                    .entry(format!("{:?}", (tests, &entry.route.spec.standing)))
+                    .or_insert(entry);
                 let takes_all = |(other, start): &&(&Entry, &str)| {
                     entry.kind == PathKind::Prefix
                         && other.route.spec.standing == entry.route.spec.standing
@@ -156,16 +205,25 @@ impl Table {
                     _ if entry.lacks_slash() => {
                         Some("a regular expression must match the whole path, which begins with /".into())
                     }
-                    Some(winner) => {
-                        Some(format!("{} takes its requests: {}", winner.contender(None), winner.advantage_over(entry)))
-                    }
+                    Some(winner) => Some(format!(
+                        "{} takes its requests: {}",
+                        winner.contender(None),
+                        winner.advantage_over(entry)
+                    )),
                     None => None,
                 };
-                let (_, known) =
-                    rules.entry((&entry.route.counters.key.name, entry.position.0)).or_insert((entry, cause.clone()));
-                *known = known.take().zip(cause).map(|(one, other): (String, String)| one.min(other));
+                let (_, known) = rules
+                    .entry((&entry.route.counters.key.name, entry.position.0))
+                    .or_insert((entry, cause.clone()));
+                *known = known
+                    .take()
+                    .zip(cause)
+                    .map(|(one, other): (String, String)| one.min(other));
             }
         }
-        rules.into_values().filter_map(|(entry, cause)| Some((entry.contender(None), cause?))).collect()
+        rules
+            .into_values()
+            .filter_map(|(entry, cause)| Some((entry.contender(None), cause?)))
+            .collect()
     }
 }

@@ -64,12 +64,18 @@ pub(crate) fn parse(input: &mut Bytes, is_head: bool) -> Result<Option<Head>, Er
             _ => return Err(Error::InvalidResponse),
         };
     let mut response = Response::new(());
-    *response.status_mut() =
-        parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(Error::InvalidResponse)?;
+    *response.status_mut() = parsed
+        .code
+        .and_then(|code| StatusCode::from_u16(code).ok())
+        .ok_or(Error::InvalidResponse)?;
     let (status, is_http10) = (response.status(), parsed.version == Some(0));
     // With room for the headers that the next request on the client's connection will get, since hyper reuses the map.
     let mut fields = HeaderMap::with_capacity(parsed.headers.len() + 4);
-    let mut hop = HopByHop { closes: is_http10, idle: limits::POOL_IDLE, ..HopByHop::default() };
+    let mut hop = HopByHop {
+        closes: is_http10,
+        idle: limits::POOL_IDLE,
+        ..HopByHop::default()
+    };
     for field in &*parsed.headers {
         let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| Error::InvalidResponse)?;
         if hop.keeps(&name, field.value, status)? {
@@ -90,7 +96,11 @@ pub(crate) fn parse(input: &mut Bytes, is_head: bool) -> Result<Option<Head>, Er
     let keep_alive = (!hop.closes && !status.is_informational()).then_some(hop.idle);
     *response.headers_mut() = fields;
     input.advance(length);
-    Ok(Some(Head { response, framing, keep_alive }))
+    Ok(Some(Head {
+        response,
+        framing,
+        keep_alive,
+    }))
 }
 
 #[derive(Default)]
@@ -123,7 +133,9 @@ impl HopByHop {
             Role::KeepAlive => {
                 if let Some(seconds) = headers::tokens(value).find_map(|token| number(token.strip_prefix(b"timeout=")?))
                 {
-                    self.idle = self.idle.min(Duration::from_secs(seconds).saturating_sub(Duration::from_millis(500)));
+                    self.idle = self
+                        .idle
+                        .min(Duration::from_secs(seconds).saturating_sub(Duration::from_millis(500)));
                 }
             }
             Role::Upgrade => return Ok(status == StatusCode::SWITCHING_PROTOCOLS),
@@ -135,7 +147,10 @@ impl HopByHop {
 }
 
 fn number(digits: &[u8]) -> Option<u64> {
-    let add = |sum: u64, digit: &u8| sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into());
+    let add = |sum: u64, digit: &u8| {
+        sum.checked_mul(10)?
+            .checked_add(char::from(*digit).to_digit(10)?.into())
+    };
     digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
 }
 
@@ -145,5 +160,9 @@ pub(crate) fn trailers(section: &[u8]) -> Result<HeaderMap, Error> {
         return Err(Error::InvalidResponse);
     };
     let field = |field: &httparse::Header| Some((field.name.parse().ok()?, HeaderValue::from_bytes(field.value).ok()?));
-    fields.iter().map(field).collect::<Option<_>>().ok_or(Error::InvalidResponse)
+    fields
+        .iter()
+        .map(field)
+        .collect::<Option<_>>()
+        .ok_or(Error::InvalidResponse)
 }

@@ -21,8 +21,11 @@ pub(super) fn compile(
     Resource { spec, meta, .. }: &Resource<BackendPolicySpec>,
 ) -> Result<Compiled, String> {
     let affinity = |api::Affinity { cookie }: &api::Affinity| {
-        let carrier =
-            if cookie.ttl.is_some() { ir::SessionCarrier::PermanentCookie } else { ir::SessionCarrier::SessionCookie };
+        let carrier = if cookie.ttl.is_some() {
+            ir::SessionCarrier::PermanentCookie
+        } else {
+            ir::SessionCarrier::SessionCookie
+        };
         let made = session(
             carrier,
             cookie.name.as_ref(),
@@ -45,10 +48,17 @@ pub(super) fn compile(
         scaling: super::scaling::compile(key, spec)?,
     };
     let endpoint = |(index, endpoint): (usize, &api::Endpoint)| {
-        at(&format!("endpoints[{index}]"), resolve_address(cx, key, &endpoint.address, endpoint.port))
-            .map(|place| (place, endpoint.port))
+        at(
+            &format!("endpoints[{index}]"),
+            resolve_address(cx, key, &endpoint.address, endpoint.port),
+        )
+        .map(|place| (place, endpoint.port))
     };
-    let endpoints = spec.endpoints.as_ref().map(|all| all.iter().enumerate().map(endpoint).collect()).transpose()?;
+    let endpoints = spec
+        .endpoints
+        .as_ref()
+        .map(|all| all.iter().enumerate().map(endpoint).collect())
+        .transpose()?;
     Ok(Compiled::Backend(settings.into(), endpoints))
 }
 
@@ -69,12 +79,23 @@ fn health_check(spec: &api::HealthCheck) -> Result<ir::HealthCheck, String> {
         (Some(http), None, None) => {
             let path = http.path.clone().unwrap_or_else(|| "/".into());
             let is_path = path.starts_with('/') && path.parse::<http::uri::PathAndQuery>().is_ok();
-            if !is_path || http.host.as_ref().is_some_and(|host| host.parse::<http::uri::Authority>().is_err()) {
+            if !is_path
+                || http
+                    .host
+                    .as_ref()
+                    .is_some_and(|host| host.parse::<http::uri::Authority>().is_err())
+            {
                 return at("healthCheck.http", Err("the path or the host is malformed"));
             }
-            ir::Probe::Http { path, host: http.host.clone(), statuses: http.expected_statuses.clone() }
+            ir::Probe::Http {
+                path,
+                host: http.host.clone(),
+                statuses: http.expected_statuses.clone(),
+            }
         }
-        (None, Some(grpc), None) => ir::Probe::Grpc { service: grpc.service.clone() },
+        (None, Some(grpc), None) => ir::Probe::Grpc {
+            service: grpc.service.clone(),
+        },
         (None, None, Some(_)) => ir::Probe::Tcp,
         _ => return at("healthCheck", Err("give exactly one of http, grpc and tcp")),
     };
@@ -91,5 +112,9 @@ fn health_check(spec: &api::HealthCheck) -> Result<ir::HealthCheck, String> {
 fn ejection(spec: &api::OutlierDetection) -> Result<ir::Ejection, String> {
     let base_ms = positive(spec.base_ejection_time, "outlierDetection.baseEjectionTime")?.unwrap_or(30_000);
     let max_ms = positive(spec.max_ejection_time, "outlierDetection.maxEjectionTime")?.unwrap_or(base_ms.max(300_000));
-    Ok(ir::Ejection { errors: spec.consecutive_errors.unwrap_or(5), base_ms, max_ms })
+    Ok(ir::Ejection {
+        errors: spec.consecutive_errors.unwrap_or(5),
+        base_ms,
+        max_ms,
+    })
 }

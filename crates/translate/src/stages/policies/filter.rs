@@ -34,59 +34,110 @@ struct Compiler<'a> {
 }
 
 pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &FilterPolicySpec) -> Result<Compiled, String> {
-    let mut compiler = Compiler { cx, key, servers: Vec::new() };
-    let (allow, deny) = spec.ip_access.as_ref().map_or((&[][..], &[][..]), |access| (&access.allow, &access.deny));
-    let providers = spec.jwt.iter().flat_map(|jwt| &jwt.providers);
-    let body_limit = spec
-        .body_limit
+    let mut compiler = Compiler {
+        cx,
+        key,
+        servers: Vec::new(),
+    };
+    let (allow, deny) = spec
+        .ip_access
         .as_ref()
-        .map(|limit| limit.max_bytes.quantity().map(|bytes| bytes as u64).ok_or("not a quantity"));
+        .map_or((&[][..], &[][..]), |access| (&access.allow, &access.deny));
+    let providers = spec.jwt.iter().flat_map(|jwt| &jwt.providers);
+    let body_limit = spec.body_limit.as_ref().map(|limit| {
+        limit
+            .max_bytes
+            .quantity()
+            .map(|bytes| bytes as u64)
+            .ok_or("not a quantity")
+    });
     let policy = ir::Policy {
         allow: networks(allow, "ipAccess.allow")?,
         deny: networks(deny, "ipAccess.deny")?,
         csrf: at("csrf.allowedOrigins", spec.csrf.as_ref().map(origins).transpose())?,
-        basic_auth: at("basicAuth", spec.basic_auth.as_ref().map(|auth| compiler.basic_auth(auth)).transpose())?,
+        basic_auth: at(
+            "basicAuth",
+            spec.basic_auth
+                .as_ref()
+                .map(|auth| compiler.basic_auth(auth))
+                .transpose(),
+        )?,
         jwt: providers
-            .map(|provider| at(&format!("jwt.providers[{}]", provider.name), compiler.provider(provider)))
+            .map(|provider| {
+                at(
+                    &format!("jwt.providers[{}]", provider.name),
+                    compiler.provider(provider),
+                )
+            })
             .collect::<Result<_, _>>()?,
         opa: spec.opa.as_ref().map(|opa| compiler.opa(opa)).transpose()?,
-        rate_limit: spec.rate_limit.as_ref().map(|limit| compiler.rate_limit(limit)).transpose()?,
+        rate_limit: spec
+            .rate_limit
+            .as_ref()
+            .map(|limit| compiler.rate_limit(limit))
+            .transpose()?,
         body_limit: at("bodyLimit.maxBytes", body_limit.transpose())?,
-        direct_response: at("directResponse", spec.direct_response.as_ref().map(direct_response).transpose())?,
-        regex_rewrite: at("regexRewrite", spec.regex_rewrite.as_ref().map(regex_rewrite).transpose())?,
+        direct_response: at(
+            "directResponse",
+            spec.direct_response.as_ref().map(direct_response).transpose(),
+        )?,
+        regex_rewrite: at(
+            "regexRewrite",
+            spec.regex_rewrite.as_ref().map(regex_rewrite).transpose(),
+        )?,
         compression: spec.compression.as_ref().map(compression),
     };
     if spec.jwt.is_some() && policy.jwt.is_empty() {
         return at("jwt.providers", Err("there are none"));
     }
     if policy.needs_http()
-        && spec.target_refs.iter().any(|target| matches!(&*target.kind, "TCPRoute" | "TLSRoute" | "UDPRoute"))
+        && spec
+            .target_refs
+            .iter()
+            .any(|target| matches!(&*target.kind, "TCPRoute" | "TLSRoute" | "UDPRoute"))
     {
         return Err("only ipAccess can apply to a TCPRoute, TLSRoute or UDPRoute".into());
     }
-    Ok(Compiled::Filter { policy: policy.into(), servers: compiler.servers, has_secrets: has_secrets(spec) })
+    Ok(Compiled::Filter {
+        policy: policy.into(),
+        servers: compiler.servers,
+        has_secrets: has_secrets(spec),
+    })
 }
 
 fn has_secrets(spec: &FilterPolicySpec) -> bool {
     let is_secret = |jwks: &api::Jwks| {
         jwks.secret_ref.is_some()
-            || jwks.inline.as_ref().is_some_and(|json| portico_ir::jwks::has_shared_key(json.as_bytes()))
+            || jwks
+                .inline
+                .as_ref()
+                .is_some_and(|json| portico_ir::jwks::has_shared_key(json.as_bytes()))
     };
     spec.basic_auth.is_some()
-        || spec.jwt.iter().flat_map(|jwt| &jwt.providers).any(|provider| is_secret(&provider.jwks))
-        || spec.rate_limit.iter().flat_map(|limit| &limit.store).any(|store| store.password_secret_ref.is_some())
+        || spec
+            .jwt
+            .iter()
+            .flat_map(|jwt| &jwt.providers)
+            .any(|provider| is_secret(&provider.jwks))
+        || spec
+            .rate_limit
+            .iter()
+            .flat_map(|limit| &limit.store)
+            .any(|store| store.password_secret_ref.is_some())
 }
 
 impl<'a> Compiler<'a> {
     fn secret(&self, reference: &SecretRef) -> Result<&'a [u8], String> {
         let key = NamespacedName::new(self.key.name.namespace.clone(), reference.name.clone()).of_kind(Kind::Secret);
         self.cx.link(Link::Wanted(key.clone(), self.key.clone()));
-        let Some(Object::Secret(secret)) = self.cx.object(&key) else { return Err(format!("{key} does not exist")) };
+        let Some(Object::Secret(secret)) = self.cx.object(&key) else {
+            return Err(format!("{key} does not exist"));
+        };
         match &reference.key {
             Some(entry) => secret.get(entry).ok_or_else(|| format!("{key} has no entry {entry}")),
-            None => {
-                secret.only_entry().ok_or_else(|| format!("{key} does not have exactly one entry, so give its key"))
-            }
+            None => secret
+                .only_entry()
+                .ok_or_else(|| format!("{key} does not have exactly one entry, so give its key")),
         }
     }
 
@@ -114,7 +165,11 @@ impl<'a> Compiler<'a> {
         if users.is_empty() || realm.contains(|c: char| c.is_control() || matches!(c, '"' | '\\')) {
             return Err("the Secret has no users, or the realm has a quote, backslash or control character".into());
         }
-        Ok(ir::BasicAuth { users, realm, user_header: spec.user_header.as_ref().map(own_header).transpose()? })
+        Ok(ir::BasicAuth {
+            users,
+            realm,
+            user_header: spec.user_header.as_ref().map(own_header).transpose()?,
+        })
     }
 
     fn provider(&mut self, spec: &api::JwtProvider) -> Result<ir::JwtProvider, String> {
@@ -129,7 +184,10 @@ impl<'a> Compiler<'a> {
             (None, None, Some(url)) => ir::Keys::Remote(self.url(url, HTTP, BackendProtocol::Http1)?),
             _ => return Err("jwks: give exactly one of secretRef, inline and url".into()),
         };
-        let claims = spec.claims_to_headers.iter().map(|pair| Ok((pair.claim.clone(), own_header(&pair.header)?)));
+        let claims = spec
+            .claims_to_headers
+            .iter()
+            .map(|pair| Ok((pair.claim.clone(), own_header(&pair.header)?)));
         Ok(ir::JwtProvider {
             issuer: spec.issuer.clone(),
             audiences: spec.audiences.clone(),
@@ -140,7 +198,10 @@ impl<'a> Compiler<'a> {
 
     fn opa(&mut self, spec: &api::Opa) -> Result<ir::Opa, String> {
         let url = at("opa.url", self.url(&spec.url, HTTP, BackendProtocol::Http1))?;
-        Ok(ir::Opa { url, timeout_ms: positive(spec.timeout, "opa.timeout")?.unwrap_or(1000) })
+        Ok(ir::Opa {
+            url,
+            timeout_ms: positive(spec.timeout, "opa.timeout")?.unwrap_or(1000),
+        })
     }
 
     fn rate_limit(&mut self, spec: &api::RateLimit) -> Result<ir::RateLimit, String> {
@@ -155,24 +216,50 @@ impl<'a> Compiler<'a> {
         let store = match (spec.scope, &spec.store) {
             (Some(api::Scope::Global), Some(store)) => Some(self.store(store)?),
             (None | Some(api::Scope::Local), None) => None,
-            _ => return at("rateLimit.store", Err("it goes with the scope Global, and that needs it")),
+            _ => {
+                return at(
+                    "rateLimit.store",
+                    Err("it goes with the scope Global, and that needs it"),
+                );
+            }
         };
-        let period_ns = positive(Some(spec.per), "rateLimit.per")?.unwrap_or_default().saturating_mul(1_000_000);
-        let (interval_ns, burst) =
-            (period_ns.div_ceil(spec.requests.max(1).into()), spec.burst.unwrap_or(spec.requests));
+        let period_ns = positive(Some(spec.per), "rateLimit.per")?
+            .unwrap_or_default()
+            .saturating_mul(1_000_000);
+        let (interval_ns, burst) = (
+            period_ns.div_ceil(spec.requests.max(1).into()),
+            spec.burst.unwrap_or(spec.requests),
+        );
         if interval_ns.saturating_mul(burst.into()) > MAX_REFILL_NS {
             return at("rateLimit", Err("the bucket would take more than ten years to fill"));
         }
-        Ok(ir::RateLimit { interval_ns, burst, key, store })
+        Ok(ir::RateLimit {
+            interval_ns,
+            burst,
+            key,
+            store,
+        })
     }
 
     fn store(&mut self, spec: &api::Store) -> Result<ir::Store, String> {
-        let url = at("rateLimit.store.url", self.url(&spec.url, REDIS, BackendProtocol::Stream))?;
-        let database = Some(&url.path[1..]).filter(|number| !number.is_empty()).map_or(Ok(0), str::parse);
-        let password = spec.password_secret_ref.as_ref().map(|secret| self.secret(secret)).transpose();
+        let url = at(
+            "rateLimit.store.url",
+            self.url(&spec.url, REDIS, BackendProtocol::Stream),
+        )?;
+        let database = Some(&url.path[1..])
+            .filter(|number| !number.is_empty())
+            .map_or(Ok(0), str::parse);
+        let password = spec
+            .password_secret_ref
+            .as_ref()
+            .map(|secret| self.secret(secret))
+            .transpose();
         Ok(ir::Store {
             backend: url.backend,
-            database: at("rateLimit.store.url", database.map_err(|_| "its path is not the number of a database"))?,
+            database: at(
+                "rateLimit.store.url",
+                database.map_err(|_| "its path is not the number of a database"),
+            )?,
             username: spec.username.clone(),
             password: at("rateLimit.store.passwordSecretRef", password)?
                 .map(|password| Private::new(password.trim_ascii_end())),
@@ -221,12 +308,19 @@ fn origins(spec: &api::Csrf) -> Result<Vec<Name>, String> {
 }
 
 fn direct_response(spec: &api::DirectResponse) -> Result<ir::DirectResponse, &'static str> {
-    let content_type = spec.content_type.clone().unwrap_or_else(|| "text/plain; charset=utf-8".into());
+    let content_type = spec
+        .content_type
+        .clone()
+        .unwrap_or_else(|| "text/plain; charset=utf-8".into());
     http::HeaderValue::from_str(&content_type).map_err(|_| "contentType is not valid in a header")?;
     if matches!(spec.status, 204 | 304) && !spec.body.is_empty() {
         return Err("this status has no body");
     }
-    Ok(ir::DirectResponse { status: spec.status, body: spec.body.clone(), content_type })
+    Ok(ir::DirectResponse {
+        status: spec.status,
+        body: spec.body.clone(),
+        content_type,
+    })
 }
 
 fn regex_rewrite(spec: &api::RegexRewrite) -> Result<(Name, Name), String> {
@@ -243,7 +337,9 @@ fn regex_rewrite(spec: &api::RegexRewrite) -> Result<(Name, Name), String> {
         if !name.parse().is_ok_and(|number: usize| number < regex.captures_len())
             && !regex.capture_names().any(|known| known == Some(name))
         {
-            return Err(format!("the pattern has no capture {name:?}; before a letter, write ${{1}}"));
+            return Err(format!(
+                "the pattern has no capture {name:?}; before a letter, write ${{1}}"
+            ));
         }
     }
     Ok((spec.pattern.clone(), spec.replacement.clone()))

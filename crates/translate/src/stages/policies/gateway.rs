@@ -38,13 +38,23 @@ pub(crate) struct Settings {
 
 pub(super) fn backend_timeouts(spec: &api::BackendTimeouts, field: &str) -> Result<ir::BackendTimeouts, String> {
     let connect_ms = positive(spec.connect, &format!("{field}.connect"))?;
-    Ok(ir::BackendTimeouts { connect_ms, request_ms: spec.request.map(|request| request.millis) })
+    Ok(ir::BackendTimeouts {
+        connect_ms,
+        request_ms: spec.request.map(|request| request.millis),
+    })
 }
 
 /// A collector that cannot be found turns tracing off. Unlike the other fields, it guards nothing.
 pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &GatewayPolicySpec) -> Policy {
-    let tracing = spec.tracing.as_ref().map(|spec| at("tracing.url", tracing(cx, key, spec))).transpose();
-    let unresolved = tracing.as_ref().err().map(|cause| Reason::BackendNotFound.because(cause));
+    let tracing = spec
+        .tracing
+        .as_ref()
+        .map(|spec| at("tracing.url", tracing(cx, key, spec)))
+        .transpose();
+    let unresolved = tracing
+        .as_ref()
+        .err()
+        .map(|cause| Reason::BackendNotFound.because(cause));
     Policy {
         compiled: compile_with(spec, tracing.ok().flatten()).map_err(|cause| Reason::Invalid.because(cause)),
         unresolved,
@@ -52,14 +62,29 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &GatewayPolicySpec) -> Pol
 }
 
 fn tracing(cx: &Cx, key: &ObjectKey, spec: &api::Tracing) -> Result<(Target, ir::Tracing), String> {
-    let (target, mut url) =
-        resolve_url(cx, key, &spec.url, [("http", 80), ("https", 443)], ir::BackendProtocol::Http1)?;
+    let (target, mut url) = resolve_url(
+        cx,
+        key,
+        &spec.url,
+        [("http", 80), ("https", 443)],
+        ir::BackendProtocol::Http1,
+    )?;
     if &*url.path == "/" {
         url.path = "/v1/traces".into();
     }
-    let (service_name, sample_one_in) =
-        (spec.service_name.clone().unwrap_or_default(), spec.sample_one_in.unwrap_or(1));
-    Ok((target, ir::Tracing { url, service_name, sample_one_in, follows_caller: spec.follow_caller.unwrap_or(true) }))
+    let (service_name, sample_one_in) = (
+        spec.service_name.clone().unwrap_or_default(),
+        spec.sample_one_in.unwrap_or(1),
+    );
+    Ok((
+        target,
+        ir::Tracing {
+            url,
+            service_name,
+            sample_one_in,
+            follows_caller: spec.follow_caller.unwrap_or(true),
+        },
+    ))
 }
 
 fn compile_with(spec: &GatewayPolicySpec, tracing: Option<(Target, ir::Tracing)>) -> Result<Compiled, String> {
@@ -108,7 +133,9 @@ fn compile_with(spec: &GatewayPolicySpec, tracing: Option<(Target, ir::Tracing)>
 
 /// `None` if the policy is broken.
 fn settings(cx: &Cx, policy: Option<ObjectKey>) -> Option<Settings> {
-    let Some(policy) = policy else { return Some(Settings::default()) };
+    let Some(policy) = policy else {
+        return Some(Settings::default());
+    };
     if let Ok(Compiled::Gateway(settings)) = &cx.get(&cx.db.policies, &policy)?.compiled {
         Some((**settings).clone())
     } else {
@@ -121,11 +148,24 @@ fn of_gateway(cx: &Cx, gateway: &ObjectKey, section: Option<&Name>) -> Option<Se
 }
 
 pub(crate) fn process_settings(cx: &Cx, gateway: &ObjectKey) -> ir::Gateway {
-    let Settings { mut process, collector, .. } = of_gateway(cx, gateway, None).unwrap_or_default();
+    let Settings {
+        mut process, collector, ..
+    } = of_gateway(cx, gateway, None).unwrap_or_default();
     if let Some(target) = collector {
-        cx.link(Link::BackendUser(BackendKey { gateway: gateway.name.clone(), target }.into(), gateway.clone()));
+        cx.link(Link::BackendUser(
+            BackendKey {
+                gateway: gateway.name.clone(),
+                target,
+            }
+            .into(),
+            gateway.clone(),
+        ));
     }
-    if let Some(tracing) = process.tracing.as_mut().filter(|tracing| tracing.service_name.is_empty()) {
+    if let Some(tracing) = process
+        .tracing
+        .as_mut()
+        .filter(|tracing| tracing.service_name.is_empty())
+    {
         Arc::make_mut(tracing).service_name = format!("{}.{}", gateway.name.name, gateway.name.namespace).into();
     }
     process
@@ -133,8 +173,10 @@ pub(crate) fn process_settings(cx: &Cx, gateway: &ObjectKey) -> ir::Gateway {
 
 /// The oldest of the policies on a port's listeners that has settings for the port.
 fn port_policy(cx: &Cx, gateway: &ObjectKey, port: ir::Port) -> Option<ObjectKey> {
-    let attached =
-        cx.members(&cx.db.policy_targets, gateway).iter().filter(|attached| attached.kind == Kind::GatewayPolicy);
+    let attached = cx
+        .members(&cx.db.policy_targets, gateway)
+        .iter()
+        .filter(|attached| attached.kind == Kind::GatewayPolicy);
     attached
         .filter(|attached| attached.section.as_ref().and_then(|name| port_of(cx, gateway, name)) == Some(port))
         .find_map(|attached| {
@@ -146,14 +188,25 @@ fn port_policy(cx: &Cx, gateway: &ObjectKey, port: ir::Port) -> Option<ObjectKey
 }
 
 fn port_of(cx: &Cx, gateway: &ObjectKey, listener: &Name) -> Option<ir::Port> {
-    let section = cx.get(&cx.db.attachables, gateway)?.sections.iter().find(|section| section.name == *listener)?;
+    let section = cx
+        .get(&cx.db.attachables, gateway)?
+        .sections
+        .iter()
+        .find(|section| section.name == *listener)?;
     Some(section.protocol?.port(section.port))
 }
 
 /// A broken policy counts too. Its port must then fail, rather than judge clients by their balancer's address.
 fn has_port_settings(cx: &Cx, policy: &ObjectKey) -> bool {
-    let Some(Object::GatewayPolicy(policy)) = cx.object(policy) else { return false };
-    let GatewayPolicySpec { timeouts, limits, client_address, .. } = &policy.spec;
+    let Some(Object::GatewayPolicy(policy)) = cx.object(policy) else {
+        return false;
+    };
+    let GatewayPolicySpec {
+        timeouts,
+        limits,
+        client_address,
+        ..
+    } = &policy.spec;
     policy.undecodable.is_some()
         || client_address.is_some()
         || *timeouts != api::Timeouts::default()
@@ -178,8 +231,9 @@ pub(crate) fn listener_settings(
     let (gateway_key, port_owner) = (gateway.of_kind(Kind::Gateway), port_owner.of_kind(Kind::Gateway));
     let levels = [(&gateway_key, None), (parent, None), (parent, Some(&section.name))];
     let mut policies = Vec::new();
-    for policy in
-        levels.into_iter().filter_map(|(target, section)| oldest(cx, Kind::FilterPolicy, target, section, None))
+    for policy in levels
+        .into_iter()
+        .filter_map(|(target, section)| oldest(cx, Kind::FilterPolicy, target, section, None))
     {
         policies.push(policy.name.to_string().into());
         cx.link(Link::PolicyUser((gateway.clone(), policy.name).into(), parent.clone()));
@@ -187,10 +241,18 @@ pub(crate) fn listener_settings(
     policies.dedup();
     let own = oldest(cx, Kind::GatewayPolicy, parent, Some(&section.name), None);
     let (own, wide) = (
-        settings(cx, own.filter(|own| port_conflict(cx, own, parent, &section.name).is_none())),
+        settings(
+            cx,
+            own.filter(|own| port_conflict(cx, own, parent, &section.name).is_none()),
+        ),
         of_gateway(cx, &gateway_key, None),
     );
-    let levels = [own, wide, settings(cx, port_policy(cx, &port_owner, port)), of_gateway(cx, &port_owner, None)];
+    let levels = [
+        own,
+        wide,
+        settings(cx, port_policy(cx, &port_owner, port)),
+        of_gateway(cx, &port_owner, None),
+    ];
     let is_broken = levels.contains(&None) || needs_http(cx, parent, section).is_some();
     let [own, wide, Settings { port: near, .. }, Settings { port: far, .. }] = levels.map(Option::unwrap_or_default);
     ir::ListenerSettings {
@@ -216,7 +278,9 @@ pub(crate) fn listener_settings(
 
 /// The FilterPolicy on this very listener, if it asks for more than a listener without HTTP can give.
 pub(super) fn needs_http(cx: &Cx, parent: &ObjectKey, section: &Section) -> Option<ObjectKey> {
-    section.protocol.filter(|protocol| !matches!(protocol, ir::Protocol::Http | ir::Protocol::Https))?;
+    section
+        .protocol
+        .filter(|protocol| !matches!(protocol, ir::Protocol::Http | ir::Protocol::Https))?;
     let key = oldest(cx, Kind::FilterPolicy, parent, Some(&section.name), None)?;
     matches!(&cx.get(&cx.db.policies, &key)?.compiled, Ok(Compiled::Filter { policy, .. }) if policy.needs_http())
         .then_some(key)

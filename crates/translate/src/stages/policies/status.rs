@@ -42,8 +42,9 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
         gateways.retain(|gateway| policy.gateways.is_empty() || policy.gateways.contains(gateway));
         let problem = |gateway| {
             let target = target.as_ref();
-            let winner =
-                target.and_then(|target| oldest(cx, key.kind, target, section, gateway)).filter(|winner| winner != key);
+            let winner = target
+                .and_then(|target| oldest(cx, key.kind, target, section, gateway))
+                .filter(|winner| winner != key);
             let winner = winner.or_else(|| port_conflict(cx, key, target?, section?));
             missing
                 .clone()
@@ -92,7 +93,11 @@ pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
 }
 
 fn misfit(cx: &Cx, policy: &ObjectKey, parent: &ObjectKey, listener: &Name) -> Option<Problem> {
-    let section = cx.get(&cx.db.attachables, parent)?.sections.iter().find(|section| section.name == *listener)?;
+    let section = cx
+        .get(&cx.db.attachables, parent)?
+        .sections
+        .iter()
+        .find(|section| section.name == *listener)?;
     let message = format!("only ipAccess can apply to listener {listener}, which is not HTTP or HTTPS");
     (needs_http(cx, parent, section)? == *policy).then(|| Reason::Invalid.because(message))
 }
@@ -113,10 +118,14 @@ fn as_ancestor(policy: &ObjectKey, target: &TargetRef) -> ParentReference {
 fn locate(cx: &Cx, target: &ObjectKey, section: Option<&Name>) -> (Vec<NamespacedName>, Option<Problem>) {
     let (mut gateways, sections): (Vec<_>, Option<Vec<_>>) = match target.kind {
         Kind::Service => {
-            let users = cx.members(&cx.db.service_users, &target.name).iter().map(|user| user.gateway.clone());
+            let users = cx
+                .members(&cx.db.service_users, &target.name)
+                .iter()
+                .map(|user| user.gateway.clone());
             (
                 users.collect(),
-                cx.service(&target.name).map(|service| service.ports.iter().map(|port| &port.name).collect()),
+                cx.service(&target.name)
+                    .map(|service| service.ports.iter().map(|port| &port.name).collect()),
             )
         }
         Kind::Gateway | Kind::ListenerSet => {

@@ -12,7 +12,10 @@ use crate::{engine::Cx, stages::certificate::resolve_roots};
 
 pub(super) fn compile(cx: &Cx, key: &ObjectKey, validation: &Validation) -> Policy {
     let (roots, unresolved) = resolve_roots(cx, (key, key), &validation.ca_certificate_refs, Reason::InvalidKind);
-    Policy { compiled: settings(validation, roots).map(Compiled::Tls), unresolved }
+    Policy {
+        compiled: settings(validation, roots).map(Compiled::Tls),
+        unresolved,
+    }
 }
 
 fn settings(validation: &Validation, roots: Vec<ir::Der>) -> Result<ir::BackendTls, Problem> {
@@ -37,5 +40,10 @@ fn settings(validation: &Validation, roots: Vec<ir::Der>) -> Result<ir::BackendT
         }
     });
     let subject_alt_names = names.collect::<Result<_, _>>()?;
-    Ok(ir::BackendTls { server_name: validation.hostname.clone(), roots, subject_alt_names, client_certificate: None })
+    Ok(ir::BackendTls {
+        server_name: validation.hostname.clone(),
+        roots,
+        subject_alt_names,
+        client_certificate: None,
+    })
 }

@@ -17,8 +17,15 @@ use super::{Compiler, Failure, unsupported};
 const MAX_AUTH_BODY: i64 = 1 << 20;
 
 /// Framing and hop-by-hop headers, which the proxy writes itself.
-const MANAGED_HEADERS: [&str; 7] =
-    ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding", "upgrade"];
+const MANAGED_HEADERS: [&str; 7] = [
+    "connection",
+    "content-length",
+    "keep-alive",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
 
 impl Compiler<'_> {
     /// Also returns the policies that `ExtensionRef` filters name.
@@ -26,11 +33,17 @@ impl Compiler<'_> {
         let (mut filters, mut policies, mut is_complete) = (Vec::new(), Vec::new(), true);
         for (at, spec) in specs.iter().enumerate() {
             let field = format!("{field}.filters[{at}]");
-            if let Some(reference) = spec.extension_ref.as_deref().filter(|_| spec.kind == FilterType::ExtensionRef) {
+            if let Some(reference) = spec
+                .extension_ref
+                .as_deref()
+                .filter(|_| spec.kind == FilterType::ExtensionRef)
+            {
                 policies.push(self.extension(reference, &field));
                 continue;
             }
-            let filter = self.filter(spec, &field).map_err(|cause| unsupported(format!("{field}: {cause}")))?;
+            let filter = self
+                .filter(spec, &field)
+                .map_err(|cause| unsupported(format!("{field}: {cause}")))?;
             is_complete &= filter.is_some() || spec.kind == FilterType::RequestMirror;
             filters.extend(filter);
         }
@@ -50,9 +63,10 @@ impl Compiler<'_> {
             NamespacedName::new(self.key.name.namespace.clone(), reference.name.clone()).of_kind(Kind::FilterPolicy);
         let problem = match self.cx.get(&self.cx.db.policies, &key) {
             None => Some(Reason::BackendNotFound.because(format!("{key} does not exist"))),
-            Some(policy) => {
-                policy.compiled.is_err().then(|| Reason::UnsupportedValue.because(format!("{key} is invalid")))
-            }
+            Some(policy) => policy
+                .compiled
+                .is_err()
+                .then(|| Reason::UnsupportedValue.because(format!("{key} is invalid"))),
         };
         self.unresolved.extend(problem.map(|problem| problem.at(field)));
         Some(self.policy(key.name))
@@ -61,7 +75,9 @@ impl Compiler<'_> {
     /// `None` when a reference is unresolved.
     fn filter(&mut self, spec: &Filter, field: &str) -> Result<Option<ir::Filter>, String> {
         fn given<T>(settings: &Option<Box<T>>) -> Result<&T, String> {
-            settings.as_deref().ok_or_else(|| "the settings for this type are missing".into())
+            settings
+                .as_deref()
+                .ok_or_else(|| "the settings for this type are missing".into())
         }
         Ok(Some(match &spec.kind {
             FilterType::RequestHeaderModifier => {
@@ -73,7 +89,10 @@ impl Compiler<'_> {
             FilterType::RequestRedirect => ir::Filter::Redirect(redirect(given(&spec.request_redirect)?)?),
             FilterType::UrlRewrite => {
                 let rewrite = given(&spec.url_rewrite)?;
-                ir::Filter::Rewrite(ir::Rewrite { hostname: rewrite.hostname.clone(), path: path(&rewrite.path)? })
+                ir::Filter::Rewrite(ir::Rewrite {
+                    hostname: rewrite.hostname.clone(),
+                    path: path(&rewrite.path)?,
+                })
             }
             FilterType::Cors => ir::Filter::Cors(cors(given(&spec.cors)?)),
             FilterType::RequestMirror => return Ok(self.mirror(given(&spec.request_mirror)?, field)),
@@ -89,7 +108,11 @@ impl Compiler<'_> {
             None => (spec.percent.unwrap_or(100), 100),
         };
         let backend = self.backend(&spec.backend_ref, self.protocol(), field)?;
-        Some(ir::Filter::Mirror(ir::Mirror { backend, numerator, denominator }))
+        Some(ir::Filter::Mirror(ir::Mirror {
+            backend,
+            numerator,
+            denominator,
+        }))
     }
 
     fn external_auth(&mut self, spec: &ExternalAuth, field: &str) -> Result<Option<ir::Filter>, String> {
@@ -99,7 +122,14 @@ impl Compiler<'_> {
             AuthProtocol::Http => {
                 let path_prefix = absolute(&spec.http.path)?.trim_end_matches('/').into();
                 let response_headers = names(&spec.http.allowed_response_headers)?;
-                (BackendProtocol::Http1, &spec.http, ir::AuthProtocol::Http { path_prefix, response_headers })
+                (
+                    BackendProtocol::Http1,
+                    &spec.http,
+                    ir::AuthProtocol::Http {
+                        path_prefix,
+                        response_headers,
+                    },
+                )
             }
             AuthProtocol::Unknown(name) => return Err(format!("unknown protocol {name}")),
         };
@@ -109,7 +139,12 @@ impl Compiler<'_> {
         let (request_headers, max_body) = (names(&config.allowed_headers)?, spec.forward_body.max_size as usize);
         let backend = self.backend(&spec.backend_ref, transport, field);
         Ok(backend.map(|backend| {
-            ir::Filter::ExternalAuth(Box::new(ir::ExternalAuth { backend, protocol, request_headers, max_body }))
+            ir::Filter::ExternalAuth(Box::new(ir::ExternalAuth {
+                backend,
+                protocol,
+                request_headers,
+                max_body,
+            }))
         }))
     }
 }
@@ -151,8 +186,16 @@ fn headers(spec: &HeaderModifier) -> Result<ir::HeaderModifier, String> {
         return Err("a request has only one host header: use set".into());
     }
     // Nothing by any other name is ever forwarded.
-    let remove = spec.remove.iter().filter_map(|name| settable_header(name).ok()).collect();
-    Ok(ir::HeaderModifier { set: pairs(&spec.set)?, add, remove })
+    let remove = spec
+        .remove
+        .iter()
+        .filter_map(|name| settable_header(name).ok())
+        .collect();
+    Ok(ir::HeaderModifier {
+        set: pairs(&spec.set)?,
+        add,
+        remove,
+    })
 }
 
 fn redirect(spec: &Redirect) -> Result<ir::Redirect, String> {
@@ -163,23 +206,32 @@ fn redirect(spec: &Redirect) -> Result<ir::Redirect, String> {
         return Err("unknown statusCode or scheme".into());
     }
     let (scheme, hostname) = (spec.scheme.clone(), spec.hostname.clone());
-    Ok(ir::Redirect { status, scheme, hostname, port: spec.port, path: path(&spec.path)? })
+    Ok(ir::Redirect {
+        status,
+        scheme,
+        hostname,
+        port: spec.port,
+        path: path(&spec.path)?,
+    })
 }
 
 fn path(spec: &Option<PathModifier>) -> Result<Option<ir::PathModifier>, String> {
     let Some(spec) = spec else { return Ok(None) };
     match (&spec.kind, &spec.replace_full_path, &spec.replace_prefix_match) {
         (PathModifierType::ReplaceFullPath, Some(full), _) => Ok(Some(ir::PathModifier::Full(absolute(full)?.into()))),
-        (PathModifierType::ReplacePrefixMatch, _, Some(prefix)) => {
-            Ok(Some(ir::PathModifier::Prefix(absolute(prefix)?.trim_end_matches('/').into())))
-        }
+        (PathModifierType::ReplacePrefixMatch, _, Some(prefix)) => Ok(Some(ir::PathModifier::Prefix(
+            absolute(prefix)?.trim_end_matches('/').into(),
+        ))),
         _ => Err("path: unknown type, or no value for it".into()),
     }
 }
 
 /// The API puts no limit on these paths' characters, and they end up in a request line.
 pub(crate) fn absolute(path: &str) -> Result<String, String> {
-    if !path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/%".contains(&byte)) {
+    if !path
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/%".contains(&byte))
+    {
         return Err(format!("the path {path:?} has characters that must be percent-encoded"));
     }
     Ok(format!("/{}", path.strip_prefix('/').unwrap_or(path)))

@@ -11,7 +11,11 @@ use super::unsupported;
 
 pub(super) fn compile(kind: Kind, rule: &Rule, field: &str) -> Result<Vec<ir::Match>, Problem> {
     let everything = [Match::default()];
-    let matches = if rule.matches.is_empty() { &everything } else { &*rule.matches };
+    let matches = if rule.matches.is_empty() {
+        &everything
+    } else {
+        &*rule.matches
+    };
     let one =
         |(at, spec)| compile_one(kind, spec).map_err(|cause| unsupported(format!("{field}.matches[{at}].{cause}")));
     matches.iter().enumerate().map(one).collect()
@@ -25,7 +29,11 @@ fn compile_one(kind: Kind, spec: &Match) -> Result<ir::Match, String> {
         query: values(&spec.query_params, "queryParams", Name::clone)?,
         grpc: (kind == Kind::GrpcRoute).then(Box::default),
     };
-    if let Some((name, _)) = compiled.headers.iter().find(|(name, _)| name.parse::<http::HeaderName>().is_err()) {
+    if let Some((name, _)) = compiled
+        .headers
+        .iter()
+        .find(|(name, _)| name.parse::<http::HeaderName>().is_err())
+    {
         return Err(format!("headers: {name:?} is not a header name"));
     }
     match &spec.method {
@@ -37,7 +45,8 @@ fn compile_one(kind: Kind, spec: &Match) -> Result<ir::Match, String> {
         Some(MethodMatch::Grpc { kind, service, method }) => {
             let part = |text: &Option<Name>| {
                 let text = text.as_ref().filter(|text| !text.is_empty());
-                text.map(|text| value(kind, text).map_err(|cause| format!("method: {cause}"))).transpose()
+                text.map(|text| value(kind, text).map_err(|cause| format!("method: {cause}")))
+                    .transpose()
             };
             let (service, method) = (part(service)?, part(method)?);
             if let Some(ir::ValueMatch::Exact(service)) = &service {
@@ -56,7 +65,11 @@ fn compile_one(kind: Kind, spec: &Match) -> Result<ir::Match, String> {
 
 fn path(spec: &PathMatch) -> Result<ir::PathMatch, String> {
     let text = spec.value.as_deref().unwrap_or("/");
-    let normal = || ir::path::normalize(text).filter(|_| text.starts_with('/')).ok_or("not an absolute path");
+    let normal = || {
+        ir::path::normalize(text)
+            .filter(|_| text.starts_with('/'))
+            .ok_or("not an absolute path")
+    };
     Ok(match &spec.kind {
         PathMatchType::Exact => ir::PathMatch::Exact(normal()?.into()),
         PathMatchType::PathPrefix => ir::PathMatch::Prefix(normal()?.trim_end_matches('/').into()),
@@ -71,7 +84,10 @@ fn values(specs: &[ValueMatch], field: &str, key: fn(&Name) -> Name) -> Result<V
     for (at, spec) in specs.iter().enumerate() {
         let name = key(&spec.name);
         if !compiled.iter().any(|(earlier, _)| *earlier == name) {
-            compiled.push((name, value(&spec.kind, &spec.value).map_err(|cause| format!("{field}[{at}]: {cause}"))?));
+            compiled.push((
+                name,
+                value(&spec.kind, &spec.value).map_err(|cause| format!("{field}[{at}]: {cause}"))?,
+            ));
         }
     }
     Ok(compiled)
@@ -86,5 +102,7 @@ fn value(kind: &MatchType, text: &Name) -> Result<ir::ValueMatch, String> {
 }
 
 fn pattern(text: &str) -> Result<Name, String> {
-    ir::pattern::compile(text).map(|_| text.into()).map_err(|cause| format!("invalid regular expression: {cause}"))
+    ir::pattern::compile(text)
+        .map(|_| text.into())
+        .map_err(|cause| format!("invalid regular expression: {cause}"))
 }

@@ -59,21 +59,37 @@ pub(in crate::stages) fn settle(cx: &Cx, key: &HostKey) -> Option<Host> {
     let (first, recorded) = (claims.first()?, cx.first(&cx.db.recorded_owners, key));
     let namespace = |claim: &Claim| claim.seniority.1.namespace.clone();
     let equals = claims.iter().filter(|claim| claim.is_untrusted == first.is_untrusted);
-    let owner = equals.map(|claim| namespace(claim)).find(|own| Some(own) == recorded).unwrap_or(namespace(first));
-    let purpose = claims.iter().filter(|claim| namespace(claim) == owner).map(|claim| claim.purpose).max()?;
+    let owner = equals
+        .map(|claim| namespace(claim))
+        .find(|own| Some(own) == recorded)
+        .unwrap_or(namespace(first));
+    let purpose = claims
+        .iter()
+        .filter(|claim| namespace(claim) == owner)
+        .map(|claim| claim.purpose)
+        .max()?;
     cx.link(Link::TenantHostname(name.clone(), hostname.clone()));
     if tenant.is_our_class {
         let secret = NamespacedName::new(name.namespace.clone(), certificate_name(name, hostname));
         let has_own = tenant.spec.cert_mode == CertMode::Http01 && purpose == Purpose::Https;
         // The plan asks for it too, but there is no plan while the spec has a mistake.
         if has_own {
-            cx.link(Link::Wanted(secret.of_kind(Kind::Secret), name.of_kind(Kind::TenantGateway)));
+            cx.link(Link::Wanted(
+                secret.of_kind(Kind::Secret),
+                name.of_kind(Kind::TenantGateway),
+            ));
         }
         let is_issued = has_own && cx.get(&cx.db.key_pairs, &secret).is_some_and(Result::is_ok);
         if is_issued {
-            cx.link(Link::CertificateUser((name.clone(), secret.clone()).into(), name.of_kind(Kind::TenantGateway)));
+            cx.link(Link::CertificateUser(
+                (name.clone(), secret.clone()).into(),
+                name.of_kind(Kind::TenantGateway),
+            ));
         }
-        let host = ir::Host { owner: owner.clone(), certificate: is_issued.then(|| secret.to_string().into()) };
+        let host = ir::Host {
+            owner: owner.clone(),
+            certificate: is_issued.then(|| secret.to_string().into()),
+        };
         cx.emit_resource(name, ir::Kind::Host, hostname.clone(), ir::Resource::Host(host.into()));
     }
     Some(Host { owner, purpose })
@@ -98,10 +114,19 @@ pub(in crate::stages) fn judge(
     };
     let is_named = is_home && *key.name.name == redirect_name(&gateway.name) && section == Some(HTTP_LISTENER);
     if key.kind == Kind::HttpRoute && is_named && is_redirect(&route.spec, tenant) {
-        return Some(Verdict { standing: Standing::Open, is_reported: false, ..verdict });
+        return Some(Verdict {
+            standing: Standing::Open,
+            is_reported: false,
+            ..verdict
+        });
     }
     if key.kind == Kind::HttpRoute && (is_home || is_trusted(cx, namespace)) && is_challenge(&route.spec) {
-        return Some(Verdict { standing: Standing::Challenge, may_use_port_80: true, is_reported: false, ..verdict });
+        return Some(Verdict {
+            standing: Standing::Challenge,
+            may_use_port_80: true,
+            is_reported: false,
+            ..verdict
+        });
     }
     let apex = &tenant.spec.apex;
     let own_apex = apex_of(cx, namespace).filter(|_| !is_home && !is_trusted(cx, namespace));
@@ -114,19 +139,38 @@ pub(in crate::stages) fn judge(
     };
     if let Some(cause) = outsider {
         let problem = Some(Reason::NotAllowedByListeners.because(cause));
-        return Some(Verdict { refused: [&[Name::default()], &*route.spec.hostnames].concat(), problem, ..verdict });
+        return Some(Verdict {
+            refused: [&[Name::default()], &*route.spec.hostnames].concat(),
+            problem,
+            ..verdict
+        });
     }
-    let claimant = Claimant { cx, key, route, reference, gateway, tenant };
+    let claimant = Claimant {
+        cx,
+        key,
+        route,
+        reference,
+        gateway,
+        tenant,
+    };
     let (mut lost, mut others) = (Vec::new(), Vec::new());
     for hostname in &route.spec.hostnames {
-        let within = own_apex.iter().map(String::as_str).chain([&**apex]).find(|apex| !is_at_or_below(hostname, apex));
+        let within = own_apex
+            .iter()
+            .map(String::as_str)
+            .chain([&**apex])
+            .find(|apex| !is_at_or_below(hostname, apex));
         let outcome = match within {
             Some(apex) => Err(Reason::NoMatchingListenerHostname.because(format!("it is not at or below {apex:?}"))),
             None => claimant.claim(hostname),
         };
         if let Err(problem) = outcome {
             verdict.refused.push(hostname.clone());
-            let list = if problem.reason == Reason::HostnameConflict { &mut lost } else { &mut others };
+            let list = if problem.reason == Reason::HostnameConflict {
+                &mut lost
+            } else {
+                &mut others
+            };
             list.push(problem.at(hostname));
         }
     }
@@ -134,13 +178,26 @@ pub(in crate::stages) fn judge(
         list.sort_by(|a, b| a.message.cmp(&b.message));
         list.dedup();
     }
-    Some(Verdict { problem: Problem::join(lost.into_iter().chain(others)), ..verdict })
+    Some(Verdict {
+        problem: Problem::join(lost.into_iter().chain(others)),
+        ..verdict
+    })
 }
 
 /// It is told by what it does, since the tenant's own team could give any route its name and owner.
 fn is_redirect(spec: &RouteSpec, tenant: &Tenant) -> bool {
-    let ([rule], apex) = (&*spec.rules, &tenant.spec.apex) else { return false };
-    let [Filter { request_redirect: Some(to), .. }] = &*rule.filters else { return false };
+    let ([rule], apex) = (&*spec.rules, &tenant.spec.apex) else {
+        return false;
+    };
+    let [
+        Filter {
+            request_redirect: Some(to),
+            ..
+        },
+    ] = &*rule.filters
+    else {
+        return false;
+    };
     let is_everything = |found: &Match| {
         found.path.kind == PathMatchType::PathPrefix
             && found.path.value.as_deref().is_none_or(|path| path == "/")
@@ -162,12 +219,18 @@ fn is_challenge(spec: &RouteSpec) -> bool {
     let is_token =
         |token: &str| !token.is_empty() && token.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
     let has_only_tokens = |rule: &Rule| {
-        let mut paths = rule
-            .matches
-            .iter()
-            .map(|found| found.path.value.as_deref().filter(|_| found.path.kind == PathMatchType::Exact));
+        let mut paths = rule.matches.iter().map(|found| {
+            found
+                .path
+                .value
+                .as_deref()
+                .filter(|_| found.path.kind == PathMatchType::Exact)
+        });
         !rule.matches.is_empty()
-            && paths.all(|path| path.and_then(|path| path.strip_prefix(CHALLENGE_PATH)).is_some_and(is_token))
+            && paths.all(|path| {
+                path.and_then(|path| path.strip_prefix(CHALLENGE_PATH))
+                    .is_some_and(is_token)
+            })
     };
     !spec.rules.is_empty() && spec.rules.iter().all(has_only_tokens)
 }
@@ -199,7 +262,11 @@ impl Claimant<'_> {
         let is_apex = *hostname == self.tenant.spec.apex;
         let is_wildcards = |prefix: &str, name: &str| {
             name.strip_prefix(prefix).is_some_and(|rest| {
-                if is_apex { rest == "-apex" } else { rest.is_empty() || rest.starts_with("-child-") }
+                if is_apex {
+                    rest == "-apex"
+                } else {
+                    rest.is_empty() || rest.starts_with("-child-")
+                }
             })
         };
         let asks_for_80 = self.reference.section_name.is_some() || self.reference.port.is_some();
@@ -242,14 +309,16 @@ impl Claimant<'_> {
             if !hostname::intersect(&own, hostname) || !self.selects(listener.port, |name| name == &*listener.name) {
                 continue;
             }
-            outcomes.push(match (listener.is_shared, self.key.name.namespace == self.gateway.namespace) {
-                (true, _) if has_backend() => self.contest(&own, Purpose::Passthrough),
-                // It takes the hostname from nobody, and its own status says what is missing.
-                (true, _) | (false, true) => Ok(()),
-                (false, false) => {
-                    Err(Reason::NotAllowedByListeners.because("that port is for the tenant's own namespace"))
-                }
-            });
+            outcomes.push(
+                match (listener.is_shared, self.key.name.namespace == self.gateway.namespace) {
+                    (true, _) if has_backend() => self.contest(&own, Purpose::Passthrough),
+                    // It takes the hostname from nobody, and its own status says what is missing.
+                    (true, _) | (false, true) => Ok(()),
+                    (false, false) => {
+                        Err(Reason::NotAllowedByListeners.because("that port is for the tenant's own namespace"))
+                    }
+                },
+            );
         }
         let none = || Err(Reason::NoMatchingListenerHostname.because("no selected passthrough listener has it"));
         outcomes.into_iter().reduce(Result::or).unwrap_or_else(none)
@@ -261,7 +330,12 @@ impl Claimant<'_> {
         let seniority = (self.route.meta.creation_timestamp.clone(), self.key.name.clone());
         cx.link(Link::HostnameClaim(
             key.clone(),
-            Claim { is_untrusted: !is_trusted(cx, namespace), seniority, purpose }.into(),
+            Claim {
+                is_untrusted: !is_trusted(cx, namespace),
+                seniority,
+                purpose,
+            }
+            .into(),
         ));
         let conflict = |cause: String| Err(Reason::HostnameConflict.because(cause));
         match cx.get(&cx.db.hosts, &key) {

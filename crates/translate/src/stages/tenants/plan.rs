@@ -31,18 +31,34 @@ const MAX_CHILD_APEXES: usize = 49;
 
 pub(in crate::stages) fn emit_plan(cx: &Cx, key: &ObjectKey) -> Option<()> {
     let tenant = cx.get(&cx.db.tenants, &key.name)?;
-    let Object::TenantGateway(object) = cx.object(key)? else { return None };
+    let Object::TenantGateway(object) = cx.object(key)? else {
+        return None;
+    };
     let labelled = cx.members(&cx.db.labelled, &key.name.namespace).to_vec();
     let layout = match &object.resource.undecodable {
         Some(cause) => Err(cause.clone()),
         None if tenant.is_displaced => Err(format!("Gateway {}: it exists, and belongs to someone else", key.name)),
-        None => spec::check(cx, key, tenant)
-            .and_then(|()| Planner { cx, key, tenant, layout: Layout::default() }.plan(&labelled)),
+        None => spec::check(cx, key, tenant).and_then(|()| {
+            Planner {
+                cx,
+                key,
+                tenant,
+                layout: Layout::default(),
+            }
+            .plan(&labelled)
+        }),
     };
     let (uid, generation) = (tenant.uid.clone(), object.resource.meta.generation);
     cx.emit(Emission::Tenant(
         key.name.clone(),
-        Plan { uid, generation, spec: tenant.spec.clone(), labelled, layout }.into(),
+        Plan {
+            uid,
+            generation,
+            spec: tenant.spec.clone(),
+            labelled,
+            layout,
+        }
+        .into(),
     ));
     Some(())
 }
@@ -71,8 +87,13 @@ impl<'a> Planner<'a> {
                 is_shared,
             });
         }
-        let fixed =
-            1 + passthrough.len() + if spec.cert_mode == CertMode::Http01 && !self.tenant.is_our_class { 0 } else { 2 };
+        let fixed = 1
+            + passthrough.len()
+            + if spec.cert_mode == CertMode::Http01 && !self.tenant.is_our_class {
+                0
+            } else {
+                2
+            };
         let room = MAX_LISTENERS.checked_sub(fixed).ok_or_else(|| {
             format!(
                 "a Gateway holds {MAX_LISTENERS} listeners: shorten tlsPassthroughServices or tlsPassthroughListeners"
@@ -80,8 +101,11 @@ impl<'a> Planner<'a> {
         })?;
         let is_capped = spec.cert_mode == CertMode::Http01 && !self.tenant.is_our_class;
         let hosts = self.choose_hosts(if is_capped { room } else { MAX_HOSTNAMES });
-        let terminated: Vec<_> =
-            hosts.iter().filter(|(_, host)| host.purpose == Purpose::Https).map(|(name, _)| name.clone()).collect();
+        let terminated: Vec<_> = hosts
+            .iter()
+            .filter(|(_, host)| host.purpose == Purpose::Https)
+            .map(|(name, _)| name.clone())
+            .collect();
         // Declaring a passthrough listener takes no hostname from an HTTPRoute. Only a TLSRoute does.
         passthrough.retain(|listener| {
             listener.port != 443 || !listener.hostname.as_ref().is_some_and(|name| terminated.contains(name))
@@ -93,7 +117,10 @@ impl<'a> Planner<'a> {
         self.layout.listeners.extend(passthrough);
         self.layout.owners = hosts
             .into_iter()
-            .map(|(hostname, host)| HostnameOwner { hostname, namespace: host.owner.clone() })
+            .map(|(hostname, host)| HostnameOwner {
+                hostname,
+                namespace: host.owner.clone(),
+            })
             .collect();
         Ok(self.layout)
     }
@@ -110,9 +137,13 @@ impl<'a> Planner<'a> {
         {
             let is_foreign = |apex: &String| name != home && !is_at_or_below(apex, &spec.apex);
             if apex_of(cx, name).filter(is_foreign).is_some() {
-                self.layout.omissions.push(format!("the apex of namespace {name} is not at or below {}", spec.apex));
+                self.layout
+                    .omissions
+                    .push(format!("the apex of namespace {name} is not at or below {}", spec.apex));
             } else if label(cx, name, GATEWAY_LABEL).is_some_and(|other| other != &**home) {
-                self.layout.omissions.push(format!("namespace {name} is attached to another tenant"));
+                self.layout
+                    .omissions
+                    .push(format!("namespace {name} is attached to another tenant"));
             } else {
                 self.layout.members.push(name.clone());
             }
@@ -122,8 +153,10 @@ impl<'a> Planner<'a> {
     /// Sorted. Those on record come first when room is short, so that a newcomer displaces none.
     fn choose_hosts(&self, room_for_https: usize) -> Vec<(Name, &'a Host)> {
         let (cx, tenant) = (self.cx, &self.key.name);
-        let keys =
-            cx.members(&cx.db.tenant_hostnames, tenant).iter().map(|name| HostKey::new((tenant.clone(), name.clone())));
+        let keys = cx
+            .members(&cx.db.tenant_hostnames, tenant)
+            .iter()
+            .map(|name| HostKey::new((tenant.clone(), name.clone())));
         let mut keys: Vec<_> = keys.collect();
         keys.sort_by_cached_key(|key| cx.first(&cx.db.recorded_owners, key).is_none());
         let (mut chosen, mut terminated, mut tags) = (Vec::new(), 0, BTreeSet::new());
@@ -163,7 +196,11 @@ impl<'a> Planner<'a> {
             let secret = certificate_name(&self.key.name, hostname);
             if hostname == apex || spare > 0 {
                 spare -= usize::from(hostname != apex);
-                self.listen(format!("https-{}", tag(hostname)), hostname.to_string(), Tls::Secret(secret.clone()));
+                self.listen(
+                    format!("https-{}", tag(hostname)),
+                    hostname.to_string(),
+                    Tls::Secret(secret.clone()),
+                );
             }
             self.certify(secret, vec![hostname.clone()]);
         }
@@ -188,33 +225,56 @@ impl<'a> Planner<'a> {
             (CertMode::ExistingSecret, Some(supplied)) => Some(supplied.name.clone()),
             _ => Some(format!("{name}-gateway-tls").into()),
         };
-        let (prefix, tls) = secret.clone().map_or(("edge", Tls::None), |secret| ("https", Tls::Secret(secret)));
+        let (prefix, tls) = secret
+            .clone()
+            .map_or(("edge", Tls::None), |secret| ("https", Tls::Secret(secret)));
         self.listen(prefix.into(), format!("*.{apex}"), tls.clone());
         self.listen(format!("{prefix}-apex"), apex.into(), tls.clone());
         let mut names: Vec<Name> = vec![apex.into(), format!("*.{apex}").into()];
         for (at, child) in children.iter().enumerate() {
             // Here a wildcard spans any number of labels, so a child with no listener of its own is served all the same.
             if at < room {
-                self.listen(format!("{prefix}-child-{}", tag(child)), format!("*.{child}"), tls.clone());
+                self.listen(
+                    format!("{prefix}-child-{}", tag(child)),
+                    format!("*.{child}"),
+                    tls.clone(),
+                );
             }
             if at < MAX_CHILD_APEXES || spec.cert_mode != CertMode::Dns01 {
                 // A CA refuses a name that a wildcard in the same order covers.
-                let is_covered =
-                    child.split_once('.').is_some_and(|(_, parent)| parent == apex || children.contains(parent));
+                let is_covered = child
+                    .split_once('.')
+                    .is_some_and(|(_, parent)| parent == apex || children.contains(parent));
                 names.extend(
-                    (!is_covered).then(|| child.as_str().into()).into_iter().chain([format!("*.{child}").into()]),
+                    (!is_covered)
+                        .then(|| child.as_str().into())
+                        .into_iter()
+                        .chain([format!("*.{child}").into()]),
                 );
             } else {
-                self.layout.omissions.push(format!("the certificate has no room for the child apex {child}"));
+                self.layout
+                    .omissions
+                    .push(format!("the certificate has no room for the child apex {child}"));
             }
         }
-        secret.into_iter().for_each(|secret| self.certify(secret, names.clone()));
+        secret
+            .into_iter()
+            .for_each(|secret| self.certify(secret, names.clone()));
     }
 
     fn certify(&mut self, secret: Name, dns_names: Vec<Name>) {
-        let reference = Reference { name: secret.clone(), ..Reference::default() };
+        let reference = Reference {
+            name: secret.clone(),
+            ..Reference::default()
+        };
         let found = resolve_key_pair(self.cx, self.key, &reference, Reason::InvalidCertificateRef);
-        let current = found.map_err(|problem| problem.message).and_then(|(_, pair)| pem::describe(&pair, &dns_names));
-        self.layout.certificates.push(Certificate { secret, dns_names, current });
+        let current = found
+            .map_err(|problem| problem.message)
+            .and_then(|(_, pair)| pem::describe(&pair, &dns_names));
+        self.layout.certificates.push(Certificate {
+            secret,
+            dns_names,
+            current,
+        });
     }
 }

@@ -34,9 +34,14 @@ pub(super) fn passthrough(spec: &TenantGatewaySpec) -> Vec<Listener> {
         tls: Tls::Passthrough,
         is_shared: port == 443,
     };
-    let shared =
-        spec.tls_passthrough_services.iter().map(|name| listener(name, 443, format!("{name}.{}", spec.apex).into()));
-    let own = spec.tls_passthrough_listeners.iter().map(|own| listener(&own.name, own.port, own.hostname.clone()));
+    let shared = spec
+        .tls_passthrough_services
+        .iter()
+        .map(|name| listener(name, 443, format!("{name}.{}", spec.apex).into()));
+    let own = spec
+        .tls_passthrough_listeners
+        .iter()
+        .map(|own| listener(&own.name, own.port, own.hostname.clone()));
     shared.chain(own).filter(|_| spec.cert_mode != CertMode::Edge).collect()
 }
 
@@ -63,10 +68,19 @@ pub(super) fn check(cx: &Cx, key: &ObjectKey, Tenant { spec, is_our_class, .. }:
         _ => {}
     }
     let (listeners, field) = (passthrough(spec), "tlsPassthroughServices, tlsPassthroughListeners");
-    for (at, Listener { name, port, hostname, .. }) in listeners.iter().enumerate() {
+    for (
+        at,
+        Listener {
+            name, port, hostname, ..
+        },
+    ) in listeners.iter().enumerate()
+    {
         let hostname = hostname.as_deref().unwrap_or_default();
         if !is_hostname(name) || !is_hostname(hostname) || !is_at_or_below(hostname, &spec.apex) {
-            return fail(field, format!("{name} needs a valid name, and a valid hostname at or below the apex"));
+            return fail(
+                field,
+                format!("{name} needs a valid name, and a valid hostname at or below the apex"),
+            );
         }
         let is_own_port = at >= spec.tls_passthrough_services.len();
         if is_own_port && matches!(port, 0 | 80 | 443) {
@@ -78,7 +92,10 @@ pub(super) fn check(cx: &Cx, key: &ObjectKey, Tenant { spec, is_our_class, .. }:
                 || hostname::intersect(other.hostname.as_deref().unwrap_or_default(), hostname)
         };
         if let Some(other) = listeners[..at].iter().find(clashes) {
-            return fail(field, format!("{} and {name} have a name, a port or hostnames in common", other.name));
+            return fail(
+                field,
+                format!("{} and {name} have a name, a port or hostnames in common", other.name),
+            );
         }
     }
     Ok(())
@@ -86,8 +103,13 @@ pub(super) fn check(cx: &Cx, key: &ObjectKey, Tenant { spec, is_our_class, .. }:
 
 /// Where DNS updates go, if we are the ones to send them.
 pub(super) fn nameserver(cx: &Cx, key: &ObjectKey, spec: &TenantGatewaySpec) -> Result<Option<(Name, u16)>, String> {
-    let dns01 = spec.dns01.as_ref().filter(|_| spec.cert_mode == CertMode::Dns01 && spec.issuer_ref.is_none());
-    let Some(text) = dns01.map(|dns01| &*dns01.rfc2136.nameserver) else { return Ok(None) };
+    let dns01 = spec
+        .dns01
+        .as_ref()
+        .filter(|_| spec.cert_mode == CertMode::Dns01 && spec.issuer_ref.is_none());
+    let Some(text) = dns01.map(|dns01| &*dns01.rfc2136.nameserver) else {
+        return Ok(None);
+    };
     let resolve = || {
         let (host, port) = match text.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
             Some((host, port)) => (host, port.parse().map_err(|_| "write it like HOST:PORT")?),
