@@ -1,0 +1,60 @@
+//! Reads a PROXY protocol header, of version 1 or 2, and not a byte more.
+
+use std::{io, net::SocketAddr};
+
+use proxy_header::{ParseConfig, ProxyHeader};
+use tokio::{io::AsyncReadExt, net::TcpStream};
+
+use crate::socket;
+
+/// The length of `PROXY UNKNOWN\r\n`.
+const SHORTEST: usize = 15;
+const LONGEST_V1: usize = 107;
+const V2_SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
+/// Its last two bytes are the length of the rest.
+const V2_FIXED_PART: usize = 16;
+
+/// Returns the client's address, or `None` when the peer speaks for itself, as in a health check.
+///
+/// A header that does not parse fails with [`io::ErrorKind::InvalidData`].
+pub async fn read(stream: &mut TcpStream) -> io::Result<Option<SocketAddr>> {
+    let mut header = vec![0; SHORTEST];
+    stream.read_exact(&mut header).await?;
+    if header.starts_with(V2_SIGNATURE) {
+        read_rest_of_v2(stream, &mut header).await?;
+    } else if header.starts_with(b"PROXY ") {
+        read_rest_of_v1(stream, &mut header).await?;
+    }
+    let config = ParseConfig {
+        include_tlvs: false,
+        ..ParseConfig::default()
+    };
+    let (parsed, _) = ProxyHeader::parse(&header, config).map_err(|_| io::ErrorKind::InvalidData)?;
+    Ok(parsed
+        .proxied_address()
+        .map(|address| socket::canonical(address.source)))
+}
+
+async fn read_rest_of_v1(stream: &mut TcpStream, header: &mut Vec<u8>) -> io::Result<()> {
+    while !header.ends_with(b"\n") && header.len() < LONGEST_V1 {
+        let start = header.len();
+        header.resize(LONGEST_V1, 0);
+        let available = stream.peek(&mut header[start..]).await?;
+        let count = match memchr::memchr(b'\n', &header[start..start + available]) {
+            Some(end) => end + 1,
+            // With nothing available the input has ended, which asking for one byte reports.
+            None => available.max(1),
+        };
+        header.truncate(start + count);
+        stream.read_exact(&mut header[start..]).await?;
+    }
+    Ok(())
+}
+
+async fn read_rest_of_v2(stream: &mut TcpStream, header: &mut Vec<u8>) -> io::Result<()> {
+    header.push(stream.read_u8().await?);
+    let rest = u16::from_be_bytes([header[V2_FIXED_PART - 2], header[V2_FIXED_PART - 1]]);
+    header.resize(V2_FIXED_PART + usize::from(rest), 0);
+    stream.read_exact(&mut header[V2_FIXED_PART..]).await?;
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! Opens sockets: listening ones, one for each thread so that the kernel spreads the clients, and outgoing ones.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use portico_ir::{Port, Transport};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpStream, UdpSocket};
+
+/// Finds peers that vanished, within about two minutes.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(45))
+    .with_interval(Duration::from_secs(10));
+
+/// Opens `count` sockets on one port. With no address, they take every address, of IPv6 too if the host has it.
+pub fn bind(address: Option<IpAddr>, port: Port, count: usize) -> io::Result<Vec<Socket>> {
+    let address = SocketAddr::new(address.unwrap_or_else(every_address), port.number);
+    // Sharing a port would hide that another process has it already.
+    let exclusive = listen(address, port.transport, false)?;
+    if count == 1 {
+        return Ok(vec![exclusive]);
+    }
+    drop(exclusive);
+    (0..count).map(|_| listen(address, port.transport, true)).collect()
+}
+
+fn every_address() -> IpAddr {
+    match Socket::new(Domain::IPV6, Type::STREAM, None) {
+        Ok(_) => Ipv6Addr::UNSPECIFIED.into(),
+        Err(_) => Ipv4Addr::UNSPECIFIED.into(),
+    }
+}
+
+fn listen(address: SocketAddr, transport: Transport, is_shared: bool) -> io::Result<Socket> {
+    let is_tcp = transport == Transport::Tcp;
+    let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
+    let socket = Socket::new(Domain::for_address(address), kind, None)?;
+    socket.set_nonblocking(true)?;
+    socket.set_reuse_port(is_shared)?;
+    socket.set_reuse_address(is_tcp)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    if is_tcp {
+        // Accepted sockets inherit these.
+        socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_keepalive(&KEEPALIVE)?;
+        socket.listen(4096)?;
+    }
+    Ok(socket)
+}
+
+pub async fn connect_tcp(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+    Ok(socket)
+}
+
+pub fn connect_udp(address: SocketAddr) -> io::Result<UdpSocket> {
+    let local = match address {
+        SocketAddr::V4(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
+        SocketAddr::V6(_) => IpAddr::from(Ipv6Addr::UNSPECIFIED),
+    };
+    let socket = std::net::UdpSocket::bind((local, 0))?;
+    socket.connect(address)?;
+    socket.set_nonblocking(true)?;
+    UdpSocket::from_std(socket)
+}
+
+/// Where a connection was going before a sidecar's rules redirected it.
+///
+/// It is `None` for one that was not redirected: serving that would make a loop, or a relay for other pods.
+pub fn original_destination(stream: &TcpStream) -> Option<SocketAddr> {
+    let socket = SockRef::from(stream);
+    let local = stream.local_addr().ok()?.ip().to_canonical();
+    let original = if local.is_ipv4() {
+        socket.original_dst_v4()
+    } else {
+        socket.original_dst_v6()
+    };
+    let original = original.ok()?.as_socket()?;
+    if !local.is_loopback() || original.ip().is_loopback() {
+        return None;
+    }
+    Some(SocketAddr::new(original.ip(), original.port()))
+}
+
+/// An IPv4 peer of an IPv6 socket, with its IPv4 address.
+pub fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+/// The usual soft limit of 1,024 exists for `select`, and would cap the proxy at 500 clients.
+pub fn raise_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::debug!(%error, "the limit on open files stays as it is");
+    }
+}

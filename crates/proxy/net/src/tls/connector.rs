@@ -1,0 +1,134 @@
+//! TLS towards backends.
+
+use std::{
+    io,
+    sync::{Arc, LazyLock},
+};
+
+use portico_ir::{self as ir, BackendProtocol, SubjectAltName, hostname};
+use rustls::{
+    ClientConfig, RootCertStore,
+    client::{
+        Resumption,
+        danger::{ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
+    sign::SingleCertAndKey,
+};
+use tokio::net::TcpStream;
+
+use super::{
+    PROVIDER,
+    certificate::{certified_key, root_store, subject_alt_names},
+    general, standard_signatures,
+};
+use crate::{Id, SharedState, Stream};
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(store)
+});
+
+pub struct Connector {
+    /// Covers the name, the trust and the client certificate. Only equal identities share a connection.
+    pub identity: Id,
+    server_name: ServerName<'static>,
+    connector: tokio_rustls::TlsConnector,
+}
+
+impl Connector {
+    /// Takes it from `known` if it is there, so that a change of endpoints does not build a TLS config anew.
+    pub fn shared(
+        spec: &ir::BackendTls,
+        protocol: BackendProtocol,
+        known: &mut SharedState<Self>,
+    ) -> Result<Arc<Self>, rustls::Error> {
+        let identity = Id::of_settings(&(spec, protocol));
+        known.get_or_try(identity, || {
+            Ok(Self {
+                identity,
+                server_name: ServerName::try_from(spec.server_name.to_string()).map_err(general)?,
+                connector: Arc::new(config(spec, protocol)?).into(),
+            })
+        })
+    }
+
+    pub async fn connect(&self, socket: TcpStream) -> io::Result<Stream> {
+        let stream = self.connector.connect(self.server_name.clone(), socket).await?;
+        Ok(Stream::Tls(Box::new(stream.into())))
+    }
+}
+
+fn config(spec: &ir::BackendTls, protocol: BackendProtocol) -> Result<ClientConfig, rustls::Error> {
+    let roots = match &spec.roots {
+        ir::Roots::System => SYSTEM_ROOTS.clone(),
+        ir::Roots::Bundle(roots) => root_store(roots),
+    };
+    let verifier = Verifier {
+        roots,
+        names: spec.subject_alt_names.clone(),
+    };
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let mut config = match &spec.client_certificate {
+        Some(certificate) => {
+            let resolver = SingleCertAndKey::from(certified_key(certificate)?);
+            builder.with_client_cert_resolver(Arc::new(resolver))
+        }
+        None => builder.with_no_client_auth(),
+    };
+    // Endpoints share a name but not their tickets, and connections are pooled anyway.
+    config.resumption = Resumption::disabled();
+    config.alpn_protocols = match protocol {
+        BackendProtocol::Http1 | BackendProtocol::SameHttp => vec![b"http/1.1".into()],
+        BackendProtocol::Http2 => vec![b"h2".into()],
+        BackendProtocol::Stream | BackendProtocol::Tcp | BackendProtocol::Udp => Vec::new(),
+    };
+    Ok(config)
+}
+
+/// The usual verification, except that listed names take the place of the server name.
+#[derive(Debug)]
+struct Verifier {
+    roots: Arc<RootCertStore>,
+    names: Vec<SubjectAltName>,
+}
+
+impl Verifier {
+    fn is_listed(&self, given: &SubjectAltName) -> bool {
+        self.names.iter().any(|wanted| match (given, wanted) {
+            (SubjectAltName::Dns(given), SubjectAltName::Dns(wanted)) => {
+                hostname::certifies(given, wanted) || hostname::covers(wanted, given)
+            }
+            _ => given == wanted,
+        })
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        server_name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let parsed = ParsedCertificate::try_from(leaf)?;
+        let algorithms = PROVIDER.signature_verification_algorithms.all;
+        verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)?;
+        if self.names.is_empty() {
+            verify_server_name(&parsed, server_name)?;
+        } else if !subject_alt_names(leaf).iter().any(|name| self.is_listed(name)) {
+            return Err(rustls::CertificateError::NotValidForName.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    standard_signatures!();
+}
