@@ -139,6 +139,11 @@ pub enum SubjectAltName {
     Uri(Name),
 }
 
+/// The Service and port in a backend's name, which goes on with its protocol.
+pub fn service_of(backend: &str) -> &str {
+    backend.split(' ').next().unwrap_or_default()
+}
+
 /// Whether an address leads to the proxy itself or to its host's services, such as cloud metadata.
 pub fn is_local(address: IpAddr) -> bool {
     match address.to_canonical() {

@@ -7,6 +7,7 @@ mod backend;
 mod bytes;
 mod filter;
 pub mod hostname;
+mod invalid;
 pub mod jwks;
 mod listener;
 pub mod names;
@@ -20,7 +21,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use self::{backend::*, bytes::*, filter::*, listener::*, route::*, scaling::*};
+pub use self::{backend::*, bytes::*, filter::*, invalid::*, listener::*, route::*, scaling::*};
 
 /// Raised when a change to these types would make an older proxy misread a newer controller.
 pub const SCHEMA_VERSION: u32 = 1;

@@ -83,6 +83,9 @@ pub struct ListenerSettings {
     pub backend_timeouts: BackendTimeouts,
     pub requires_tls13: bool,
     pub strict_paths: bool,
+    /// The protocols that a client may switch to, beside WebSocket.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub upgrades: Vec<Name>,
     /// Its settings could not be worked out, so all that comes to it fails.
     pub is_broken: bool,
     /// Set on a tenant's Gateway, where only a hostname's owner gets its requests. This one has all that are unclaimed.
@@ -91,6 +94,14 @@ pub struct ListenerSettings {
     /// Its certificates are those of the [`Host`]s.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_certificates_by_host: bool,
+}
+
+/// Whether an upgrade to this protocol would carry further HTTP requests, which no route or policy would see.
+pub fn carries_http(protocol: &str) -> bool {
+    let protocol = protocol.to_ascii_lowercase();
+    // Drafts of HTTP/2 had names such as `h2c-14`.
+    let name = protocol.split(['/', '-']).next().unwrap_or_default();
+    matches!(name, "h2c" | "h2" | "http" | "tls")
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

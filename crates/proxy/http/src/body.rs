@@ -1,0 +1,31 @@
+//! The pieces that a body comes in.
+
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+
+use crate::{Error, Fields, names::Role};
+
+#[derive(Clone)]
+pub enum Chunk {
+    Data(Bytes),
+    /// Nothing follows them.
+    Trailers(Box<Fields>),
+}
+
+impl Chunk {
+    /// Without the fields that frame or route a message, which a next hop might merge into its head.
+    pub fn trailers(mut fields: Fields) -> Self {
+        fields.remove_where(|field| !Role::of(field.name).is_plain());
+        Self::Trailers(Box::new(fields))
+    }
+}
+
+/// A request's body as it comes from a client. Each version of HTTP has its own.
+pub trait BodySource {
+    /// `None` is the end of a whole body.
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>>;
+
+    /// Whether the client has ended the body, and all of it has been read.
+    fn is_complete(&self) -> bool;
+}

@@ -1,0 +1,362 @@
+//! A message's header or trailer fields.
+//!
+//! Those that came over HTTP/1 stay in the bytes that they came in. Edits are a short overlay: a mark on each line
+//! that is removed, and a list of the fields that are added. Names are compared without regard to case.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, btree_map::Entry},
+    ops::Range,
+};
+
+use bytes::Bytes;
+use foldhash::HashSet;
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE},
+};
+
+#[derive(Clone, Default)]
+pub struct Fields {
+    source: Bytes,
+    lines: Vec<Line>,
+    /// They follow the lines. All of an HTTP/2 message's fields are here.
+    added: Vec<(HeaderName, HeaderValue)>,
+}
+
+/// Where one field is in the bytes that came.
+#[derive(Clone)]
+pub(crate) struct Line {
+    name: Range<u32>,
+    value: Range<u32>,
+    /// A removed line is kept for its spelling, in case the name is set again.
+    is_removed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Field<'a> {
+    pub name: &'a [u8],
+    pub value: &'a [u8],
+}
+
+impl Field<'_> {
+    pub fn lower_case_name(&self) -> String {
+        String::from_utf8_lossy(self.name).to_ascii_lowercase()
+    }
+}
+
+impl Line {
+    /// `name` and `value` are slices of `source`.
+    pub fn within(source: &[u8], name: &[u8], value: &[u8]) -> Self {
+        Self {
+            name: range_within(source, name),
+            value: range_within(source, value),
+            is_removed: false,
+        }
+    }
+
+    fn field<'a>(&self, source: &'a [u8]) -> Field<'a> {
+        Field {
+            name: &source[widen(&self.name)],
+            value: &source[widen(&self.value)],
+        }
+    }
+
+    fn is_named(&self, source: &[u8], name: &[u8]) -> bool {
+        self.name.len() == name.len() && source[widen(&self.name)].eq_ignore_ascii_case(name)
+    }
+}
+
+pub(crate) fn range_within(source: &[u8], part: &[u8]) -> Range<u32> {
+    if part.is_empty() {
+        return 0..0;
+    }
+    let start = (part.as_ptr().addr() - source.as_ptr().addr()) as u32;
+    start..start + part.len() as u32
+}
+
+pub(crate) fn widen(range: &Range<u32>) -> Range<usize> {
+    range.start as usize..range.end as usize
+}
+
+impl Fields {
+    pub(crate) fn received(source: Bytes, lines: Vec<Line>) -> Self {
+        Self {
+            source,
+            lines,
+            added: Vec::new(),
+        }
+    }
+
+    /// With the names as they came, and those that were added in lower case.
+    pub fn iter(&self) -> impl Iterator<Item = Field<'_>> {
+        let received = self.kept_lines().map(|line| line.field(&self.source));
+        let added = self.added.iter().map(|(name, value)| Field {
+            name: name.as_ref(),
+            value: value.as_bytes(),
+        });
+        received.chain(added)
+    }
+
+    /// Like [`Self::iter`], but a field that has replaced one which came takes over its spelling.
+    pub(crate) fn iter_for_http1(&self) -> impl Iterator<Item = Field<'_>> {
+        let received = self.kept_lines().map(|line| line.field(&self.source));
+        let added = self.added.iter().map(|(name, value)| Field {
+            name: self.spelling(name.as_ref()).unwrap_or(name.as_ref()),
+            value: value.as_bytes(),
+        });
+        received.chain(added)
+    }
+
+    /// How an HTTP/1 peer wrote this name, if it did.
+    pub(crate) fn spelling(&self, name: &[u8]) -> Option<&[u8]> {
+        let line = self.lines.iter().find(|line| line.is_named(&self.source, name))?;
+        Some(line.field(&self.source).name)
+    }
+
+    fn kept_lines(&self) -> impl DoubleEndedIterator<Item = &Line> {
+        self.lines.iter().filter(|line| !line.is_removed)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.iter().next().is_none()
+    }
+
+    pub fn get_all<'a>(&'a self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+        let text = name.as_str().as_bytes();
+        let received = self.kept_lines().filter(move |line| line.is_named(&self.source, text));
+        let added = self.added.iter().filter(move |(added, _)| added == name);
+        received
+            .map(|line| line.field(&self.source).value)
+            .chain(added.map(|(_, value)| value.as_bytes()))
+    }
+
+    /// The first value.
+    pub fn get(&self, name: &HeaderName) -> Option<&[u8]> {
+        self.get_all(name).next()
+    }
+
+    /// The value, unless there are several.
+    pub fn get_only(&self, name: &HeaderName) -> Option<&[u8]> {
+        let mut values = self.get_all(name);
+        match (values.next(), values.next()) {
+            (Some(only), None) => Some(only),
+            _ => None,
+        }
+    }
+
+    /// The first value, as one that can outlive an edit. It shares the head's bytes.
+    pub fn get_shared(&self, name: &HeaderName) -> Option<HeaderValue> {
+        if let Some(line) = self
+            .kept_lines()
+            .find(|line| line.is_named(&self.source, name.as_ref()))
+        {
+            return self.value_of(line);
+        }
+        let (_, value) = self.added.iter().find(|(added, _)| added == name)?;
+        Some(value.clone())
+    }
+
+    fn value_of(&self, line: &Line) -> Option<HeaderValue> {
+        HeaderValue::from_maybe_shared(self.source.slice(widen(&line.value))).ok()
+    }
+
+    pub fn contains(&self, name: &HeaderName) -> bool {
+        self.get(name).is_some()
+    }
+
+    /// All of a name's values as one, with `separator` between them.
+    pub fn joined(&self, name: &HeaderName, separator: &[u8]) -> Option<Cow<'_, [u8]>> {
+        let mut values = self.get_all(name);
+        let mut joined = Cow::Borrowed(values.next()?);
+        for value in values {
+            joined.to_mut().extend_from_slice(separator);
+            joined.to_mut().extend_from_slice(value);
+        }
+        Some(joined)
+    }
+
+    /// The members of a comma-separated list, over all of its lines.
+    pub fn tokens<'a>(&'a self, name: &HeaderName) -> impl Iterator<Item = &'a [u8]> {
+        let members = self.get_all(name).flat_map(|list| list.split(|byte| *byte == b','));
+        members.map(<[u8]>::trim_ascii).filter(|token| !token.is_empty())
+    }
+
+    /// The member of a list that is `token`, as it was spelt.
+    pub fn find_token(&self, name: &HeaderName, token: &str) -> Option<&[u8]> {
+        self.tokens(name)
+            .find(|given| given.eq_ignore_ascii_case(token.as_bytes()))
+    }
+
+    pub fn has_token(&self, name: &HeaderName, token: &str) -> bool {
+        self.find_token(name, token).is_some()
+    }
+
+    /// The values of the cookies with this name.
+    pub fn cookies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        static NAME: HeaderName = COOKIE;
+        let pairs = self.get_all(&NAME).flat_map(|line| line.split(|byte| *byte == b';'));
+        pairs.filter_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+    }
+
+    /// For JSON and the like: each name in lower case, with its values joined by commas.
+    pub fn to_text_map(&self) -> BTreeMap<String, String> {
+        let mut map = BTreeMap::<String, String>::new();
+        for field in self.iter() {
+            let value = String::from_utf8_lossy(field.value);
+            match map.entry(field.lower_case_name()) {
+                Entry::Vacant(entry) => {
+                    entry.insert(value.into());
+                }
+                Entry::Occupied(mut entry) => {
+                    entry.get_mut().push(',');
+                    entry.get_mut().push_str(&value);
+                }
+            }
+        }
+        map
+    }
+
+    pub fn content_length(&self) -> Option<u64> {
+        decimal(self.get(&CONTENT_LENGTH)?)
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.get(&CONTENT_TYPE)
+            .is_some_and(|kind| kind.starts_with(b"application/grpc"))
+    }
+
+    pub fn append(&mut self, name: &HeaderName, value: HeaderValue) {
+        self.added.push((name.clone(), value));
+    }
+
+    /// Replaces all of the name's values.
+    pub fn set(&mut self, name: &HeaderName, value: HeaderValue) {
+        self.remove(name);
+        self.append(name, value);
+    }
+
+    /// Makes one value of the name's values and `last`, because many servers read only a header's first line.
+    pub fn append_joined(&mut self, name: &HeaderName, separator: &[u8], last: &HeaderValue) {
+        let Some(earlier) = self.joined(name, separator) else {
+            return self.append(name, last.clone());
+        };
+        if let Ok(joined) = HeaderValue::from_bytes(&[&earlier, separator, last.as_bytes()].concat()) {
+            self.set(name, joined);
+        }
+    }
+
+    pub fn remove(&mut self, name: &HeaderName) {
+        for line in &mut self.lines {
+            if line.is_named(&self.source, name.as_ref()) {
+                line.is_removed = true;
+            }
+        }
+        self.added.retain(|(added, _)| added != name);
+    }
+
+    pub fn remove_where(&mut self, is_unwanted: impl Fn(Field<'_>) -> bool) {
+        for line in &mut self.lines {
+            if is_unwanted(line.field(&self.source)) {
+                line.is_removed = true;
+            }
+        }
+        self.added.retain(|(name, value)| {
+            !is_unwanted(Field {
+                name: name.as_ref(),
+                value: value.as_bytes(),
+            })
+        });
+    }
+
+    /// Removes the further fields that `Connection` declares hop-by-hop.
+    pub(crate) fn remove_nominated(&mut self) {
+        // A set, since both the list and the head may be long.
+        let mut nominated = HashSet::default();
+        for token in self.tokens(&CONNECTION) {
+            let is_option = ["keep-alive", "close", "upgrade", "te"]
+                .iter()
+                .any(|known| token.eq_ignore_ascii_case(known.as_bytes()));
+            if !is_option {
+                nominated.insert(token.to_ascii_lowercase());
+            }
+        }
+        if !nominated.is_empty() {
+            self.remove_where(|field| nominated.contains(&field.name.to_ascii_lowercase()));
+        }
+    }
+
+    /// Adds all of `other`'s fields after these.
+    pub fn extend(&mut self, other: &Fields) {
+        for line in other.kept_lines() {
+            self.added.extend(other.typed(line));
+        }
+        self.added.extend_from_slice(&other.added);
+    }
+
+    fn typed(&self, line: &Line) -> Option<(HeaderName, HeaderValue)> {
+        let name = HeaderName::from_bytes(line.field(&self.source).name).ok()?;
+        Some((name, self.value_of(line)?))
+    }
+
+    /// For HTTP/2. It is `None` if there are more fields, or a longer name, than a map can hold.
+    pub fn into_header_map(self) -> Option<HeaderMap> {
+        let mut map = self.map_of_lines()?;
+        for (name, value) in self.added {
+            map.try_append(name, value).ok()?;
+        }
+        Some(map)
+    }
+
+    /// Like [`Self::into_header_map`], for a request that may have to be sent again.
+    pub(crate) fn to_header_map_without(&self, omitted: &HeaderName) -> Option<HeaderMap> {
+        let mut map = self.map_of_lines()?;
+        map.remove(omitted);
+        for (name, value) in &self.added {
+            if name != omitted {
+                map.try_append(name, value.clone()).ok()?;
+            }
+        }
+        Some(map)
+    }
+
+    /// With room for the added fields, and for one more.
+    fn map_of_lines(&self) -> Option<HeaderMap> {
+        let mut map = HeaderMap::try_with_capacity(self.lines.len() + self.added.len() + 1).ok()?;
+        for line in self.kept_lines() {
+            let (name, value) = self.typed(line)?;
+            map.try_append(name, value).ok()?;
+        }
+        Some(map)
+    }
+}
+
+impl From<HeaderMap> for Fields {
+    fn from(map: HeaderMap) -> Self {
+        // With room for the host and the forwarding headers.
+        let mut added: Vec<(HeaderName, HeaderValue)> = Vec::with_capacity(map.len() + 4);
+        for (name, value) in map {
+            // The map gives a name only with its first value.
+            if let Some(name) = name.or_else(|| Some(added.last()?.0.clone())) {
+                added.push((name, value));
+            }
+        }
+        Self {
+            added,
+            ..Self::default()
+        }
+    }
+}
+
+/// Unlike `str::parse`, it takes no sign.
+pub(crate) fn decimal(digits: &[u8]) -> Option<u64> {
+    if digits.is_empty() {
+        return None;
+    }
+    let mut number: u64 = 0;
+    for byte in digits {
+        let digit = char::from(*byte).to_digit(10)?;
+        number = number.checked_mul(10)?.checked_add(digit.into())?;
+    }
+    Some(number)
+}

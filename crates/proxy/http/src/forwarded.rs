@@ -1,0 +1,68 @@
+//! The `X-Forwarded-*` headers: which of them are believed, and what the backend is told.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::HeaderValue;
+use portico_ir::{AddressSource, PortSettings, policy::Networks};
+
+use crate::{
+    Fields, Scheme,
+    names::{X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO},
+};
+
+/// The hop from the peer to this proxy.
+pub struct Hop<'a> {
+    pub peer: IpAddr,
+    /// The same address, formatted once for the connection.
+    pub peer_text: &'a HeaderValue,
+    pub scheme: Scheme,
+    pub authority: Option<&'a HeaderValue>,
+}
+
+/// Writes the headers, and returns the client's address.
+pub fn add(fields: &mut Fields, hop: &Hop<'_>, port: &PortSettings) -> IpAddr {
+    let mut client = hop.peer;
+    let mut is_peer_trusted = false;
+    match &port.client_address {
+        Some((AddressSource::ForwardedFor, trusted)) if trusted.contains(hop.peer) => {
+            client = forwarded_client(fields, hop.peer, trusted);
+            is_peer_trusted = true;
+        }
+        Some(_) => fields.remove(&X_FORWARDED_FOR),
+        None => {}
+    }
+    fields.append_joined(&X_FORWARDED_FOR, b", ", hop.peer_text);
+    if !(is_peer_trusted && fields.contains(&X_FORWARDED_PROTO)) {
+        fields.set(&X_FORWARDED_PROTO, HeaderValue::from_static(hop.scheme.as_str()));
+    }
+    // Normalising has removed the client's own.
+    if let Some(authority) = hop.authority {
+        fields.append(&X_FORWARDED_HOST, authority.clone());
+    }
+    client
+}
+
+/// Reads `X-Forwarded-For` from the right, for as long as each address is vouched for by a trusted one.
+fn forwarded_client(fields: &Fields, peer: IpAddr, trusted: &Networks) -> IpAddr {
+    let mut client = peer;
+    let entries = fields
+        .get_all(&X_FORWARDED_FOR)
+        .rev()
+        .flat_map(|list| list.rsplit(|byte| *byte == b','));
+    for entry in entries {
+        match parse_address(entry) {
+            Some(address) if trusted.contains(client) => client = address.to_canonical(),
+            _ => break,
+        }
+    }
+    client
+}
+
+/// Some balancers add the port.
+fn parse_address(entry: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(entry.trim_ascii()).ok()?;
+    match text.parse::<SocketAddr>() {
+        Ok(with_port) => Some(with_port.ip()),
+        Err(_) => text.parse().ok(),
+    }
+}

@@ -1,0 +1,245 @@
+//! Request heads: decoded from clients, and encoded for backends.
+
+use std::{io::Write, net::SocketAddr};
+
+use bytes::{Buf, Bytes, BytesMut};
+use http::{Method, Version, header::CONNECTION};
+
+use super::{
+    Framing,
+    request_line::RequestLine,
+    section::{self, EndSearch, encode_field, encode_own_field},
+};
+use crate::{Error, Fields, Refusal, RequestHead, fields::decimal, names::Role};
+
+/// Finds the heads of one connection's requests.
+pub struct RequestDecoder {
+    max_head_bytes: usize,
+    search: EndSearch,
+}
+
+pub struct DecodedRequest {
+    pub head: RequestHead,
+    pub framing: Framing,
+    /// Whether the client wants to send another request afterwards.
+    pub is_persistent: bool,
+}
+
+impl RequestDecoder {
+    pub fn new(max_head_bytes: usize) -> Self {
+        Self {
+            max_head_bytes,
+            search: EndSearch::default(),
+        }
+    }
+
+    /// Takes one head off `input`, if all of it is there. The empty lines that may come before it are always taken.
+    ///
+    /// After a refusal the connection must be closed, since nothing tells where the next request begins.
+    pub fn decode(&mut self, input: &mut BytesMut) -> Result<Option<DecodedRequest>, Refusal> {
+        skip_empty_lines(input);
+        if input.is_empty() || input[..] == *b"\r" {
+            return Ok(None);
+        }
+        let is_at_limit = input.len() >= self.max_head_bytes;
+        if !is_at_limit && !self.search.is_worth_parsing(input) {
+            return Ok(None);
+        }
+        let allowed = &input[..input.len().min(self.max_head_bytes)];
+        let line = match RequestLine::parse(allowed) {
+            Ok(Some(line)) => line,
+            Ok(None) if is_at_limit => {
+                return Err(Refusal {
+                    error: Error::TargetTooLong,
+                    head: None,
+                });
+            }
+            Ok(None) => return Ok(None),
+            Err(error) => return Err(Refusal { error, head: None }),
+        };
+        let section = match section::parse(allowed, line.end) {
+            Ok(Some(section)) => section,
+            Ok(None) if is_at_limit => return Err(refusal_after(&line, input, Error::HeadTooLarge)),
+            Ok(None) => return Ok(None),
+            Err(_) => return Err(refusal_after(&line, input, Error::InvalidHeader)),
+        };
+        self.search = EndSearch::default();
+
+        let source = input.split_to(section.end).freeze();
+        let mut head = line.to_head(&source).map_err(|error| Refusal { error, head: None })?;
+        head.fields = Fields::received(source, section.lines);
+        match framing(&head) {
+            Ok(framing) => Ok(Some(DecodedRequest {
+                is_persistent: is_persistent(&head),
+                head,
+                framing,
+            })),
+            Err(error) => Err(Refusal {
+                error,
+                head: Some(Box::new(head)),
+            }),
+        }
+    }
+}
+
+fn skip_empty_lines(input: &mut BytesMut) {
+    loop {
+        match input[..] {
+            [b'\n', ..] => input.advance(1),
+            [b'\r', b'\n', ..] => input.advance(2),
+            _ => return,
+        }
+    }
+}
+
+fn refusal_after(line: &RequestLine, input: &[u8], error: Error) -> Refusal {
+    let head = line.to_head(&Bytes::copy_from_slice(&input[..line.end]));
+    Refusal {
+        error,
+        head: head.ok().map(Box::new),
+    }
+}
+
+/// A request may say in only one way, and only once, where its body ends. A balancer in front of us might believe
+/// another of several.
+fn framing(head: &RequestHead) -> Result<Framing, Error> {
+    let mut framing = None;
+    for field in head.fields.iter() {
+        let declared = match Role::of(field.name) {
+            Role::ContentLength => Framing::Length(decimal(field.value).ok_or(Error::AmbiguousFraming)?),
+            Role::TransferEncoding
+                if field.value.eq_ignore_ascii_case(b"chunked") && head.version == Version::HTTP_11 =>
+            {
+                Framing::Chunked
+            }
+            Role::TransferEncoding => return Err(Error::AmbiguousFraming),
+            _ => continue,
+        };
+        if framing.is_some() {
+            return Err(Error::AmbiguousFraming);
+        }
+        framing = Some(declared);
+    }
+    Ok(framing.unwrap_or(Framing::Length(0)))
+}
+
+fn is_persistent(head: &RequestHead) -> bool {
+    if head.fields.has_token(&CONNECTION, "close") {
+        return false;
+    }
+    head.version == Version::HTTP_11 || head.fields.has_token(&CONNECTION, "keep-alive")
+}
+
+pub struct RequestOptions {
+    /// The body's length. Without one, it is chunked.
+    pub length: Option<u64>,
+    /// It stands in for a `Host` that the request lacks.
+    pub endpoint: SocketAddr,
+    pub expects_continue: bool,
+}
+
+/// Appends a normalised request's head, and returns how its body must be framed.
+pub fn encode_request(head: &RequestHead, options: &RequestOptions, output: &mut Vec<u8>) -> Framing {
+    output.extend_from_slice(head.method.as_str().as_bytes());
+    output.push(b' ');
+    output.extend_from_slice(head.target.as_bytes());
+    output.extend_from_slice(b" HTTP/1.1\r\n");
+
+    let mut has_host = false;
+    let mut had_length = false;
+    for field in head.fields.iter_for_http1() {
+        let role = Role::of(field.name);
+        has_host |= role == Role::Host;
+        if role == Role::ContentLength {
+            had_length = true;
+        } else {
+            encode_field(field.name, field.value, output);
+        }
+    }
+    if !has_host {
+        // Writing to a vector cannot fail.
+        let _ = write!(output, "Host: {}\r\n", options.endpoint);
+    }
+    if options.expects_continue {
+        encode_own_field(&head.fields, "Expect", b"100-continue", output);
+    }
+    let framing = options.length.map_or(Framing::Chunked, Framing::Length);
+    // Some servers refuse these methods without a length, and others refuse a GET with one.
+    let usually_has_body = matches!(head.method, Method::POST | Method::PUT | Method::PATCH);
+    if framing != Framing::Length(0) || had_length || usually_has_body {
+        framing.encode_field(&head.fields, output);
+    }
+    output.extend_from_slice(b"\r\n");
+    framing
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Feeds the decoder `piece` bytes at a time.
+    fn decode(wire: &[u8], piece: usize) -> Result<Option<DecodedRequest>, Error> {
+        let mut decoder = RequestDecoder::new(64 << 10);
+        let mut input = BytesMut::new();
+        for part in wire.chunks(piece) {
+            input.extend_from_slice(part);
+            if let Some(request) = decoder.decode(&mut input).map_err(|refusal| refusal.error)? {
+                return Ok(Some(request));
+            }
+        }
+        Ok(None)
+    }
+
+    #[test]
+    fn a_head_is_encoded_as_it_came_however_it_was_split() {
+        let many = "a: 1\r\n".repeat(5000);
+        let wire = [
+            b"POST /caf\xe9?q=\"<`>\" HTTP/1.1\r\nhOST: a\r\n",
+            many.as_bytes(),
+            b"content-LENGTH: 2\r\n\r\n",
+        ]
+        .concat();
+        for piece in [1, 2, 7, 4096, wire.len()] {
+            let request = decode(&wire, piece).unwrap().unwrap();
+            let options = RequestOptions {
+                length: Some(2),
+                endpoint: ([127, 0, 0, 1], 80).into(),
+                expects_continue: false,
+            };
+            let mut output = Vec::new();
+            encode_request(&request.head, &options, &mut output);
+            assert!(output == wire, "in pieces of {piece}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_refused_before_the_head_ends() {
+        for (wire, error) in [
+            ("\x16\x03\x01", Error::InvalidRequestLine),
+            ("\rGET", Error::InvalidRequestLine),
+            ("GET  /", Error::InvalidRequestLine),
+            ("GET /a b", Error::InvalidRequestLine),
+            ("GET /a\tb", Error::InvalidRequestLine),
+            ("GET / HTTP/1.2", Error::InvalidRequestLine),
+            ("GET / HTTP/1.1\rH", Error::InvalidRequestLine),
+            ("GET / HTTP/1.1\r\n a", Error::InvalidHeader),
+            ("GET / HTTP/1.1\r\na :", Error::InvalidHeader),
+            ("GET / HTTP/1.1\r\na: b\rc", Error::InvalidHeader),
+            ("GET / HTTP/1.1\r\na: b\r\n c", Error::InvalidHeader),
+        ] {
+            assert_eq!(decode(wire.as_bytes(), 1).err(), Some(error), "{wire:?}");
+        }
+    }
+
+    #[test]
+    fn the_limit_is_exact() {
+        let with_length = |length: usize| format!("GET / HTTP/1.1\r\na: {}\r\n\r\n", "x".repeat(length - 23));
+        for piece in [1000, 100_000] {
+            assert!(decode(with_length(64 << 10).as_bytes(), piece).unwrap().is_some());
+            assert_eq!(
+                decode(with_length((64 << 10) + 1).as_bytes(), piece).err(),
+                Some(Error::HeadTooLarge)
+            );
+        }
+    }
+}

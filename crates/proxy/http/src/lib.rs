@@ -1,0 +1,29 @@
+//! HTTP as the proxy holds it: heads, bodies, errors, normalisation, and the HTTP/1 codec for both directions.
+//!
+//! Nothing here does I/O. An HTTP/1 head stays as the bytes that came, so the next hop gets the target and the names
+//! of the fields exactly as they were sent.
+
+mod body;
+mod date;
+mod error;
+mod fields;
+pub mod forwarded;
+mod head;
+pub mod http1;
+pub mod http2;
+mod interim;
+pub mod names;
+pub mod normalize;
+mod request_body;
+mod target;
+pub mod upgrade;
+
+pub use self::{
+    body::{BodySource, Chunk},
+    error::Error,
+    fields::{Field, Fields},
+    head::{Refusal, RequestHead, ResponseHead, Scheme},
+    interim::InterimResponses,
+    request_body::RequestBody,
+    target::Target,
+};

@@ -1,0 +1,68 @@
+//! The header names that a proxy must treat specially.
+
+use http::HeaderName;
+
+pub static CLIENT_CERT: HeaderName = HeaderName::from_static("client-cert");
+pub static GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+pub static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+pub static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+pub static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+pub static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// What a field means to a proxy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Connection,
+    ContentLength,
+    Expect,
+    Host,
+    KeepAlive,
+    ProxyConnection,
+    Te,
+    TransferEncoding,
+    Upgrade,
+    /// Backends believe it because a proxy wrote it, so a client must not.
+    Assertion,
+    EndToEnd,
+}
+
+impl Role {
+    pub fn of(name: &[u8]) -> Self {
+        let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+        // The length spares most names every comparison.
+        match name.len() {
+            2 if is("te") => Self::Te,
+            4 if is("host") => Self::Host,
+            6 if is("expect") => Self::Expect,
+            7 if is("upgrade") => Self::Upgrade,
+            9 if is("forwarded") => Self::Assertion,
+            10 if is("connection") => Self::Connection,
+            10 if is("keep-alive") => Self::KeepAlive,
+            11 if is("client-cert") => Self::Assertion,
+            14 if is("content-length") => Self::ContentLength,
+            16 if is("proxy-connection") => Self::ProxyConnection,
+            16 if is("x-forwarded-host") || is("x-forwarded-port") => Self::Assertion,
+            17 if is("transfer-encoding") => Self::TransferEncoding,
+            17 if is("client-cert-chain") => Self::Assertion,
+            _ => Self::EndToEnd,
+        }
+    }
+
+    /// Whether it concerns one connection only, and so is never passed on as it came.
+    pub fn is_hop_by_hop(self) -> bool {
+        matches!(
+            self,
+            Self::Connection
+                | Self::KeepAlive
+                | Self::ProxyConnection
+                | Self::Te
+                | Self::TransferEncoding
+                | Self::Upgrade
+        )
+    }
+
+    /// Whether changing it leaves a message's framing, its connection and its destination as they are.
+    pub fn is_plain(self) -> bool {
+        matches!(self, Self::EndToEnd | Self::Assertion)
+    }
+}
