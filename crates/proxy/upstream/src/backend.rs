@@ -1,0 +1,199 @@
+//! A backend, ready to be connected to.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, LazyLock, atomic::AtomicU32},
+    time::Duration,
+};
+
+use portico_http::Error;
+use portico_ir::{self as ir, BackendProtocol, InField, InvalidSetting};
+use portico_net::{Id, ShardedMap, SharedState, limits, tls};
+use smallvec::SmallVec;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    activator::{Activator, Workload},
+    session::SessionPersistence,
+};
+
+pub struct Backend {
+    pub(crate) id: Id,
+    pub(crate) protocol: BackendProtocol,
+    pub(crate) tls: Option<Arc<tls::Connector>>,
+    pub(crate) spec: Arc<ir::Backend>,
+    /// This and `settings` are copied from the spec, which saves a request two cache misses.
+    pub(crate) addresses: SmallVec<[SocketAddr; 1]>,
+    settings: Option<Arc<ir::BackendSettings>>,
+    /// Stands for the endpoints, if some are names.
+    pub(crate) dns_query: Option<Id>,
+    pub session: Option<Box<SessionPersistence>>,
+    capacity: Option<Arc<Capacity>>,
+    /// Set if it scales with demand.
+    pub(crate) workload: Option<Arc<Workload>>,
+    /// How many requests each of the addresses has, if that is capped.
+    pub(crate) concurrency: Box<[Arc<AtomicU32>]>,
+}
+
+/// A limit on a backend's requests, which all threads share.
+struct Capacity {
+    active: Arc<Semaphore>,
+    pending: Semaphore,
+}
+
+impl Backend {
+    fn plain(id: Id, spec: Arc<ir::Backend>, tls: Option<Arc<tls::Connector>>) -> Self {
+        let has_names = !spec.endpoints.names.is_empty();
+        Self {
+            id,
+            protocol: spec.protocol,
+            tls,
+            addresses: spec.endpoints.addresses[..].into(),
+            settings: spec.settings.clone(),
+            dns_query: has_names.then(|| Id::of_settings(&(id, &spec.endpoints))),
+            spec,
+            session: None,
+            capacity: None,
+            workload: None,
+            concurrency: Box::default(),
+        }
+    }
+
+    /// A Service's own address, for Kubernetes to balance.
+    pub fn direct(address: SocketAddr) -> Self {
+        let endpoints = ir::Endpoints {
+            addresses: vec![address],
+            ..ir::Endpoints::default()
+        };
+        let spec = ir::Backend {
+            protocol: BackendProtocol::SameHttp,
+            tls: None,
+            endpoints,
+            settings: None,
+        };
+        Self::plain(Id::default(), Arc::new(spec), None)
+    }
+
+    /// The same backend, for a health check that speaks another protocol.
+    pub(crate) fn speaking(&self, protocol: BackendProtocol) -> Self {
+        Self {
+            protocol,
+            ..Self::plain(self.id, self.spec.clone(), self.tls.clone())
+        }
+    }
+
+    pub fn settings(&self) -> &ir::BackendSettings {
+        static DEFAULT: LazyLock<ir::BackendSettings> = LazyLock::new(Default::default);
+        self.settings.as_deref().unwrap_or(&DEFAULT)
+    }
+
+    /// Whether it has an endpoint, or may get one from DNS or by being woken.
+    pub fn may_have_endpoints(&self) -> bool {
+        !self.addresses.is_empty() || self.dns_query.is_some() || self.workload.is_some()
+    }
+
+    pub(crate) fn connect_timeout(&self, default_ms: Option<u64>) -> Duration {
+        match self.settings().timeouts.connect_ms.or(default_ms) {
+            Some(millis) => Duration::from_millis(millis),
+            None => limits::CONNECT_TIMEOUT,
+        }
+    }
+
+    /// Waits for room under the backend's limit. If it has none, no permit is needed.
+    pub(crate) async fn acquire_permit(
+        &self,
+        deadline: Option<Instant>,
+    ) -> Result<Option<OwnedSemaphorePermit>, Error> {
+        let Some(capacity) = &self.capacity else {
+            return Ok(None);
+        };
+        if let Ok(permit) = capacity.active.clone().try_acquire_owned() {
+            return Ok(Some(permit));
+        }
+        let _waiting = capacity.pending.try_acquire().map_err(|_| Error::Overloaded)?;
+        let deadline = deadline.unwrap_or_else(|| Instant::now() + limits::PENDING_TIMEOUT);
+        match Box::pin(timeout_at(deadline, capacity.active.clone().acquire_owned())).await {
+            Ok(Ok(permit)) => Ok(Some(permit)),
+            Ok(Err(_)) | Err(_) => Err(Error::Overloaded),
+        }
+    }
+}
+
+/// The backends of one snapshot. Cloning it is cheap.
+#[derive(Clone, Default)]
+pub struct Backends {
+    all: ShardedMap<Id, Arc<Backend>>,
+    /// Those that have a health check.
+    checked: ShardedMap<Id, ()>,
+}
+
+impl Backends {
+    pub fn get(&self, id: Id) -> Option<&Arc<Backend>> {
+        self.all.get(&id)
+    }
+
+    pub fn insert(&mut self, backend: Backend) {
+        if backend.settings().health_check.is_some() {
+            self.checked.insert(backend.id, ());
+        }
+        self.all.insert(backend.id, Arc::new(backend));
+    }
+
+    pub fn remove(&mut self, id: Id) {
+        self.all.remove(&id);
+        self.checked.remove(&id);
+    }
+
+    pub(crate) fn checked(&self) -> impl Iterator<Item = Id> {
+        self.checked.keys().copied()
+    }
+
+    pub(crate) fn health_check(&self, id: Id) -> Option<&ir::HealthCheck> {
+        self.get(id)?.settings().health_check.as_ref()
+    }
+}
+
+/// Compiles backends, and hands each the state that its predecessor had.
+#[derive(Default)]
+pub struct BackendBuilder {
+    connectors: SharedState<tls::Connector>,
+    capacities: SharedState<Capacity>,
+    concurrency: SharedState<AtomicU32>,
+    pub activator: Arc<Activator>,
+}
+
+impl BackendBuilder {
+    pub fn build(&mut self, id: Id, spec: &Arc<ir::Backend>) -> Result<Backend, InvalidSetting> {
+        let mut backend = Backend::plain(id, spec.clone(), None);
+        if let Some(tls) = &spec.tls {
+            let connector = tls::Connector::shared(tls, spec.protocol, &mut self.connectors);
+            backend.tls = Some(connector.in_field("validation")?);
+        }
+        let Some(settings) = &spec.settings else {
+            return Ok(backend);
+        };
+        if let Some(session) = &settings.session {
+            backend.session = Some(Box::new(SessionPersistence::new(session)?));
+        }
+        if let Some(limit) = settings.capacity {
+            backend.capacity = Some(self.capacities.get_or_make(Id::of_settings(&(id, limit)), || Capacity {
+                active: Arc::new(Semaphore::new(limit.active as usize)),
+                pending: Semaphore::new(limit.pending as usize),
+            }));
+        }
+        if let Some(scaling) = &settings.scaling {
+            backend.workload = Some(self.activator.workload(&scaling.workload));
+            if scaling.max_concurrency.is_some() {
+                let count_of = |address| {
+                    self.concurrency
+                        .get_or_make(Id::of_settings(&(&scaling.workload, address)), AtomicU32::default)
+                };
+                backend.concurrency = spec.endpoints.addresses.iter().map(count_of).collect();
+            }
+        }
+        Ok(backend)
+    }
+}

@@ -1,0 +1,123 @@
+//! One thread's view of each endpoint: its load, its health and its connections.
+
+use std::{
+    cell::{Cell, RefCell},
+    net::SocketAddr,
+    rc::Rc,
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use portico_ir::BackendProtocol;
+use portico_net::{Alarm, Id};
+use tokio::time::Instant;
+
+use crate::{backend::Backend, http1, http2};
+
+/// Sweeps that an unused endpoint's health is remembered for.
+const REMEMBERED_SWEEPS: u32 = 3;
+
+#[derive(Default)]
+pub(crate) struct Endpoints(RefCell<HashMap<EndpointKey, Rc<Endpoint>>>);
+
+/// Backends that agree on all of it share their connections.
+#[derive(PartialEq, Eq, Hash)]
+struct EndpointKey {
+    address: SocketAddr,
+    protocol: BackendProtocol,
+    tls_identity: Option<Id>,
+}
+
+impl Endpoints {
+    pub fn get(&self, backend: &Backend, address: SocketAddr) -> Rc<Endpoint> {
+        let tls_identity = backend.tls.as_ref().map(|tls| tls.identity);
+        let key = EndpointKey {
+            address,
+            protocol: backend.protocol,
+            tls_identity,
+        };
+        self.0
+            .borrow_mut()
+            .entry(key)
+            .or_insert_with(|| Rc::new(Endpoint::new(address)))
+            .clone()
+    }
+
+    /// Whether any of these addresses, which are sorted, has had a request lately.
+    pub fn has_used(&self, addresses: &[SocketAddr]) -> bool {
+        self.0
+            .borrow()
+            .keys()
+            .any(|key| addresses.binary_search(&key.address).is_ok())
+    }
+
+    pub fn sweep(&self) {
+        let mut endpoints = self.0.borrow_mut();
+        for endpoint in endpoints.values() {
+            endpoint.sweep();
+        }
+        endpoints.retain(|_, endpoint| endpoint.is_worth_keeping());
+    }
+}
+
+pub(crate) struct Endpoint {
+    pub address: SocketAddr,
+    /// The number of leases on it.
+    pub load: Cell<u32>,
+    /// Set while it is failing.
+    pub backoff: Cell<Option<Backoff>>,
+    /// Since the last success.
+    pub errors: Cell<u32>,
+    pub unused_sweeps: Cell<u32>,
+    pub http1: http1::Pool,
+    pub http2: http2::Pool,
+    /// Handed from one exchange to the next, already running.
+    pub alarms: RefCell<Vec<Alarm>>,
+}
+
+/// A time for which an endpoint is passed over.
+#[derive(Clone, Copy)]
+pub(crate) struct Backoff {
+    until: Instant,
+    pub length: Duration,
+}
+
+impl Backoff {
+    pub fn from_now(length: Duration) -> Self {
+        Self {
+            until: Instant::now() + length,
+            length,
+        }
+    }
+}
+
+impl Endpoint {
+    pub fn new(address: SocketAddr) -> Self {
+        Self {
+            address,
+            load: Cell::default(),
+            backoff: Cell::default(),
+            errors: Cell::default(),
+            unused_sweeps: Cell::default(),
+            http1: http1::Pool::default(),
+            http2: http2::Pool::default(),
+            alarms: RefCell::default(),
+        }
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.backoff.get().is_some_and(|backoff| Instant::now() < backoff.until)
+    }
+
+    fn sweep(&self) {
+        self.alarms.take();
+        self.unused_sweeps.update(|count| count.saturating_add(1));
+        self.http1.sweep();
+        self.http2.sweep();
+    }
+
+    fn is_worth_keeping(&self) -> bool {
+        let has_connections = !(self.http1.is_empty() && self.http2.is_empty());
+        has_connections || self.load.get() > 0 || self.unused_sweeps.get() <= REMEMBERED_SWEEPS || self.is_failing()
+    }
+}

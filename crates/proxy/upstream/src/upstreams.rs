@@ -1,0 +1,138 @@
+//! What one thread knows of the backends.
+
+use std::{cell::RefCell, net::SocketAddr, ops::Deref, rc::Rc, sync::Arc};
+
+use portico_http::Error;
+use portico_net::{Id, Stream, limits};
+
+use crate::{
+    backend::{Backend, Backends},
+    balance::Balancer,
+    connector::{Connector, Counters},
+    dns::Resolver,
+    endpoint::Endpoints,
+    retry_budget::RetryBudgets,
+};
+
+/// For each backend that has any, the endpoints that fail their health check, sorted.
+pub type FailingEndpoints = imbl::HashMap<Id, Arc<[SocketAddr]>>;
+
+#[derive(Default)]
+pub struct Upstreams {
+    /// Those of the newest snapshot, for work that outlives the one that it began with.
+    backends: RefCell<Backends>,
+    failing: RefCell<FailingEndpoints>,
+    resolver: Resolver,
+    pub(crate) endpoints: Endpoints,
+    pub(crate) balancer: Balancer,
+    pub(crate) retry_budgets: RetryBudgets,
+    pub(crate) counters: Arc<Counters>,
+}
+
+/// Sorted.
+pub(crate) enum Addresses<'a> {
+    Listed(&'a [SocketAddr]),
+    Computed(Rc<[SocketAddr]>),
+}
+
+impl Deref for Addresses<'_> {
+    type Target = [SocketAddr];
+
+    fn deref(&self) -> &[SocketAddr] {
+        match self {
+            Self::Listed(addresses) => addresses,
+            Self::Computed(addresses) => addresses,
+        }
+    }
+}
+
+impl Upstreams {
+    pub fn new(counters: Arc<Counters>) -> Self {
+        Self {
+            counters,
+            ..Self::default()
+        }
+    }
+
+    pub fn set_backends(&self, backends: Backends) {
+        self.backends.replace(backends);
+    }
+
+    pub fn set_failing(&self, failing: FailingEndpoints) {
+        self.failing.replace(failing);
+    }
+
+    pub(crate) fn backends(&self) -> Backends {
+        self.backends.borrow().clone()
+    }
+
+    /// The backend as it is now.
+    pub fn backend(&self, id: Id) -> Option<Arc<Backend>> {
+        self.backends.borrow().get(id).cloned()
+    }
+
+    pub(crate) fn failing(&self, backend: &Backend) -> Option<Arc<[SocketAddr]>> {
+        backend.settings().health_check.as_ref()?;
+        self.failing.borrow().get(&backend.id).cloned()
+    }
+
+    pub(crate) async fn all_addresses<'a>(&self, backend: &'a Backend) -> Addresses<'a> {
+        match backend.dns_query {
+            None => Addresses::Listed(&backend.addresses),
+            Some(query) => Addresses::Computed(Box::pin(self.resolver.resolve(query, &backend.spec)).await),
+        }
+    }
+
+    /// Leaves out those that fail their health check.
+    pub(crate) async fn healthy_addresses<'a>(&self, backend: &'a Backend) -> Addresses<'a> {
+        let all = self.all_addresses(backend).await;
+        let Some(failing) = self.failing(backend) else {
+            return all;
+        };
+        let healthy = all.iter().filter(|address| failing.binary_search(address).is_err());
+        Addresses::Computed(healthy.copied().collect())
+    }
+
+    /// Whether this is one of the backend's healthy endpoints.
+    pub async fn has_endpoint(&self, backend: &Backend, address: SocketAddr) -> bool {
+        self.healthy_addresses(backend).await.binary_search(&address).is_ok()
+    }
+
+    /// Connects to a backend's first endpoint, which is the same one on every replica.
+    pub async fn connect_to_first(&self, backend: &Backend) -> Result<Stream, Error> {
+        let address = *self
+            .healthy_addresses(backend)
+            .await
+            .first()
+            .ok_or(Error::NoEndpoints)?;
+        let tls = backend.tls.as_deref();
+        Connector {
+            address,
+            tls,
+            timeout: limits::CONNECT_TIMEOUT,
+            counters: &self.counters,
+        }
+        .connect()
+        .await
+    }
+
+    /// Connects to an address that is no backend's.
+    pub async fn connect_to(&self, address: SocketAddr) -> Result<Stream, Error> {
+        Connector {
+            address,
+            tls: None,
+            timeout: limits::CONNECT_TIMEOUT,
+            counters: &self.counters,
+        }
+        .connect()
+        .await
+    }
+
+    /// Closes connections that are stale, and forgets what is no longer used.
+    pub fn sweep(&self) {
+        self.endpoints.sweep();
+        self.resolver.sweep();
+        self.retry_budgets.sweep();
+        self.balancer.sweep();
+    }
+}
