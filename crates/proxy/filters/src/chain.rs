@@ -1,0 +1,165 @@
+//! The filters of one request, gathered from its levels and put in order.
+
+use std::{mem, net::IpAddr};
+
+use portico_http::{Error, RequestHead};
+use portico_ir::Name;
+
+use crate::{
+    Filter, FilterContext, FilterState, Phase, Policies, PolicyRef, Response,
+    declaration::{Declaration, DryRun, Levels},
+    filter::Kind,
+    invalid_policy::InvalidPolicy,
+};
+
+#[derive(Default)]
+pub struct Chain<'a> {
+    steps: Vec<Step<'a>>,
+}
+
+struct Step<'a> {
+    filter: &'a Filter,
+    declaration: Declaration<'a>,
+    /// `None` for a route's own filter.
+    policy: Option<&'a PolicyRef>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Live,
+    /// Nothing is sent or counted, and the checks that would need that are taken to pass.
+    Dry,
+}
+
+pub struct StepDescription {
+    pub phase: Phase,
+    pub name: &'static str,
+    pub detail: String,
+    pub policy: Option<Name>,
+    /// Whether it could refuse the request, and a dry run takes it to pass.
+    pub is_assumed: bool,
+}
+
+impl<'a> Chain<'a> {
+    /// `references` has the least specific policy first, and `route_filters` is in the order given.
+    pub fn new(
+        policies: &'a Policies,
+        references: impl IntoIterator<Item = &'a PolicyRef>,
+        route_filters: impl IntoIterator<Item = &'a Filter>,
+    ) -> Self {
+        let mut chain = Self::default();
+        for reference in references {
+            chain.add_policy(policies, reference);
+        }
+        for filter in route_filters {
+            chain.add(filter, None);
+        }
+        // The sort is stable, which keeps the order within a phase.
+        chain.steps.sort_by_key(|step| step.declaration.phase);
+        chain
+    }
+
+    fn add_policy(&mut self, policies: &'a Policies, reference: &'a PolicyRef) {
+        static INVALID: Filter = Filter(Kind::InvalidPolicy(InvalidPolicy));
+        // A policy that several levels name runs once, as the most specific of them.
+        self.steps
+            .retain(|step| step.policy.is_none_or(|policy| policy.id != reference.id));
+        let Some(filters) = policies.get(&reference.id) else {
+            return self.add(&INVALID, Some(reference));
+        };
+        for filter in filters.iter() {
+            self.add(filter, Some(reference));
+        }
+    }
+
+    fn add(&mut self, filter: &'a Filter, policy: Option<&'a PolicyRef>) {
+        let declaration = filter.declared().declaration();
+        if declaration.levels == Levels::MostSpecificRuns {
+            self.steps
+                .retain(|step| mem::discriminant(&step.filter.0) != mem::discriminant(&filter.0));
+        }
+        if declaration.phase == Phase::ExternalAuth {
+            for earlier in &mut self.steps {
+                if earlier.declaration.phase == Phase::Route {
+                    earlier.declaration.phase = Phase::ExternalAuth;
+                }
+            }
+        }
+        self.steps.push(Step {
+            filter,
+            declaration,
+            policy,
+        });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    /// Runs the request phases. Returns an answer if a filter gives one, and an error if one refuses the request.
+    pub async fn on_request(
+        &self,
+        context: &mut FilterContext<'_>,
+        state: &FilterState,
+        mode: Mode,
+    ) -> Result<Option<Response>, Error> {
+        for step in &self.steps {
+            for name in step.declaration.owned_headers {
+                context.head.fields.remove(name);
+            }
+        }
+        for Step {
+            filter, declaration, ..
+        } in &self.steps
+        {
+            if declaration.phase.is_for_response() || (mode == Mode::Dry && declaration.dry_run != DryRun::Run) {
+                continue;
+            }
+            // A copy may have been made before a check, and must not be sent if that refuses the request.
+            if declaration.phase.follows_every_check() {
+                state.mirrors.send_all(&mut context.mirror_copies);
+            }
+            if let Some(answer) = filter.on_request(context, state).await? {
+                return Ok(Some(answer));
+            }
+        }
+        state.mirrors.send_all(&mut context.mirror_copies);
+        Ok(None)
+    }
+
+    /// Runs the response phases, whoever made the response.
+    pub fn on_response(&self, request: &RequestHead, response: &mut Response) {
+        for step in &self.steps {
+            if step.declaration.phase.is_for_response() {
+                step.filter.on_response(request, response);
+            }
+        }
+    }
+
+    /// Runs the phases that apply to a connection or a session that is not HTTP.
+    pub fn on_connection(&self, client: IpAddr) -> Result<(), Error> {
+        for step in self
+            .steps
+            .iter()
+            .filter(|step| step.declaration.phase.is_for_connection())
+        {
+            match &step.filter.0 {
+                Kind::IpAccess(filter) => filter.check(client)?,
+                // Any other filter of these phases that has no way to judge a connection fails closed.
+                _ => return Err(Error::InvalidPolicy),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn describe(&self) -> Vec<StepDescription> {
+        let describe = |step: &Step<'_>| StepDescription {
+            phase: step.declaration.phase,
+            name: step.declaration.name,
+            detail: step.filter.declared().describe(),
+            policy: step.policy.map(|policy| policy.name.clone()),
+            is_assumed: step.declaration.dry_run == DryRun::AssumePass,
+        };
+        self.steps.iter().map(describe).collect()
+    }
+}

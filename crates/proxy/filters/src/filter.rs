@@ -1,0 +1,160 @@
+//! The one enum behind every filter. No match here has a wildcard, so a new variant must be handled in each.
+
+use std::sync::Arc;
+
+use portico_http::{Error, RequestHead};
+use portico_ir::{self as ir, InvalidSetting};
+
+use crate::{
+    FilterContext, FilterState, Response,
+    basic_auth::BasicAuth,
+    body_limit::BodyLimit,
+    compression::Compression,
+    cors::{Cors, CorsHeaders, CorsPreflight},
+    csrf::Csrf,
+    declaration::Declare,
+    direct_response::DirectResponse,
+    external_auth::ExternalAuth,
+    header_modifier::{RequestHeaders, ResponseHeaders},
+    invalid_policy::InvalidPolicy,
+    ip_access::IpAccess,
+    jwt::Jwt,
+    mirror::Mirror,
+    opa::Opa,
+    rate_limit::RateLimit,
+    redirect::Redirect,
+    regex_rewrite::RegexRewrite,
+    url_rewrite::UrlRewrite,
+};
+
+pub struct Filter(pub(crate) Kind);
+
+/// The large ones are boxed, since a proxy may hold tens of thousands of the small ones.
+pub(crate) enum Kind {
+    BasicAuth(Box<BasicAuth>),
+    BodyLimit(BodyLimit),
+    Compression(Compression),
+    CorsHeaders(CorsHeaders),
+    CorsPreflight(CorsPreflight),
+    Csrf(Csrf),
+    DirectResponse(Box<DirectResponse>),
+    ExternalAuth(Box<ExternalAuth>),
+    InvalidPolicy(InvalidPolicy),
+    IpAccess(IpAccess),
+    Jwt(Jwt),
+    Mirror(Mirror),
+    Opa(Box<Opa>),
+    RateLimit(Box<RateLimit>),
+    Redirect(Redirect),
+    RegexRewrite(RegexRewrite),
+    RequestHeaders(RequestHeaders),
+    ResponseHeaders(ResponseHeaders),
+    UrlRewrite(UrlRewrite),
+}
+
+impl Filter {
+    /// Compiles the filters of a rule or a backendRef. Those of a policy are compiled in `policy.rs`.
+    pub fn of_route(gateway: &str, specs: &[ir::Filter]) -> Result<Box<[Self]>, InvalidSetting> {
+        let mut kinds = Vec::new();
+        for spec in specs {
+            match spec {
+                ir::Filter::RequestHeaders(spec) => kinds.push(Kind::RequestHeaders(RequestHeaders::new(spec)?)),
+                ir::Filter::ResponseHeaders(spec) => kinds.push(Kind::ResponseHeaders(ResponseHeaders::new(spec)?)),
+                ir::Filter::Redirect(spec) => kinds.push(Kind::Redirect(Redirect::new(spec)?)),
+                ir::Filter::Rewrite(spec) => kinds.push(Kind::UrlRewrite(UrlRewrite::new(spec)?)),
+                ir::Filter::Mirror(spec) => kinds.push(Kind::Mirror(Mirror::new(gateway, spec))),
+                ir::Filter::Cors(spec) => {
+                    let cors = Arc::new(Cors::new(spec)?);
+                    kinds.push(Kind::CorsPreflight(CorsPreflight(cors.clone())));
+                    kinds.push(Kind::CorsHeaders(CorsHeaders(cors)));
+                }
+                ir::Filter::ExternalAuth(spec) => {
+                    kinds.push(Kind::ExternalAuth(Box::new(ExternalAuth::new(gateway, spec)?)));
+                }
+            }
+        }
+        Ok(kinds.into_iter().map(Self).collect())
+    }
+
+    pub fn holds_secrets(&self) -> bool {
+        self.declared().declaration().holds_secrets
+    }
+
+    pub(crate) fn declared(&self) -> &dyn Declare {
+        match &self.0 {
+            Kind::BasicAuth(filter) => &**filter,
+            Kind::BodyLimit(filter) => filter,
+            Kind::Compression(filter) => filter,
+            Kind::CorsHeaders(filter) => filter,
+            Kind::CorsPreflight(filter) => filter,
+            Kind::Csrf(filter) => filter,
+            Kind::DirectResponse(filter) => &**filter,
+            Kind::ExternalAuth(filter) => &**filter,
+            Kind::InvalidPolicy(filter) => filter,
+            Kind::IpAccess(filter) => filter,
+            Kind::Jwt(filter) => filter,
+            Kind::Mirror(filter) => filter,
+            Kind::Opa(filter) => &**filter,
+            Kind::RateLimit(filter) => &**filter,
+            Kind::Redirect(filter) => filter,
+            Kind::RegexRewrite(filter) => filter,
+            Kind::RequestHeaders(filter) => filter,
+            Kind::ResponseHeaders(filter) => filter,
+            Kind::UrlRewrite(filter) => filter,
+        }
+    }
+
+    /// Returns an answer if the filter gives one in the backend's place, and an error if it refuses the request.
+    ///
+    /// Those that wait are boxed, so that a request carries the state of only the filters that it has.
+    pub(crate) async fn on_request(
+        &self,
+        context: &mut FilterContext<'_>,
+        state: &FilterState,
+    ) -> Result<Option<Response>, Error> {
+        match &self.0 {
+            Kind::BasicAuth(filter) => Box::pin(filter.check(context, &state.passwords)).await?,
+            Kind::BodyLimit(filter) => filter.apply(context)?,
+            Kind::CorsPreflight(filter) => return Ok(filter.answer(context.head)),
+            Kind::Csrf(filter) => filter.check(context.head)?,
+            Kind::DirectResponse(filter) => return Ok(Some(filter.answer())),
+            Kind::ExternalAuth(filter) => return Box::pin(filter.check(context, &state.upstreams)).await,
+            Kind::InvalidPolicy(filter) => filter.check()?,
+            Kind::IpAccess(filter) => filter.check(context.client.address)?,
+            Kind::Jwt(filter) => Box::pin(filter.check(context, &state.key_sets)).await?,
+            Kind::Mirror(filter) => filter.copy(context),
+            Kind::Opa(filter) => Box::pin(filter.check(context, &state.upstreams)).await?,
+            Kind::RateLimit(filter) => Box::pin(filter.check(context, &state.rate_stores)).await?,
+            Kind::Redirect(filter) => return filter.answer(context).map(Some),
+            Kind::RegexRewrite(filter) => filter.apply(context.head)?,
+            Kind::RequestHeaders(filter) => filter.apply(context.head),
+            Kind::UrlRewrite(filter) => filter.apply(context)?,
+            Kind::Compression(_) | Kind::CorsHeaders(_) | Kind::ResponseHeaders(_) => {}
+        }
+        Ok(None)
+    }
+
+    pub(crate) fn on_response(&self, request: &RequestHead, response: &mut Response) {
+        match &self.0 {
+            Kind::Compression(filter) => filter.apply(request, response),
+            Kind::CorsHeaders(filter) => filter.apply(request, &mut response.head),
+            Kind::ResponseHeaders(filter) => filter.apply(&mut response.head),
+            Kind::BasicAuth(_)
+            | Kind::BodyLimit(_)
+            | Kind::CorsPreflight(_)
+            | Kind::Csrf(_)
+            | Kind::DirectResponse(_)
+            | Kind::ExternalAuth(_)
+            | Kind::InvalidPolicy(_)
+            | Kind::IpAccess(_)
+            | Kind::Jwt(_)
+            | Kind::Mirror(_)
+            | Kind::Opa(_)
+            | Kind::RateLimit(_)
+            | Kind::Redirect(_)
+            | Kind::RegexRewrite(_)
+            | Kind::RequestHeaders(_)
+            | Kind::UrlRewrite(_) => {}
+        }
+    }
+}

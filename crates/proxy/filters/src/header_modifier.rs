@@ -1,0 +1,122 @@
+//! RequestHeaderModifier and ResponseHeaderModifier.
+
+use http::{
+    HeaderName, HeaderValue,
+    header::{COOKIE, SET_COOKIE},
+};
+use portico_http::{Fields, RequestHead, ResponseHead};
+use portico_ir::{self as ir, InField, InvalidSetting, Name};
+
+use crate::{
+    Phase,
+    declaration::{Declaration, Declare, DryRun, Levels},
+};
+
+pub(crate) struct RequestHeaders(Edits);
+
+impl Declare for RequestHeaders {
+    // What it sets is no header of its own: authentication must still see the client's `Authorization`, say.
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            name: "RequestHeaderModifier",
+            phase: Phase::Route,
+            levels: Levels::EveryOneRuns,
+            owned_headers: &[],
+            holds_secrets: false,
+            dry_run: DryRun::Run,
+        }
+    }
+
+    fn describe(&self) -> String {
+        self.0.describe()
+    }
+}
+
+impl RequestHeaders {
+    pub fn new(spec: &ir::HeaderModifier) -> Result<Self, InvalidSetting> {
+        Edits::new(spec, "requestHeaderModifier").map(Self)
+    }
+
+    pub fn apply(&self, head: &mut RequestHead) {
+        self.0.apply(&mut head.fields);
+    }
+}
+
+pub(crate) struct ResponseHeaders(Edits);
+
+impl Declare for ResponseHeaders {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            name: "ResponseHeaderModifier",
+            phase: Phase::ResponseHeaders,
+            levels: Levels::EveryOneRuns,
+            owned_headers: &[],
+            holds_secrets: false,
+            dry_run: DryRun::Run,
+        }
+    }
+
+    fn describe(&self) -> String {
+        self.0.describe()
+    }
+}
+
+impl ResponseHeaders {
+    pub fn new(spec: &ir::HeaderModifier) -> Result<Self, InvalidSetting> {
+        Edits::new(spec, "responseHeaderModifier").map(Self)
+    }
+
+    pub fn apply(&self, head: &mut ResponseHead) {
+        self.0.apply(&mut head.fields);
+    }
+}
+
+/// In the order in which they are made.
+struct Edits(Box<[Edit]>);
+
+enum Edit {
+    Remove(HeaderName),
+    Set(HeaderName, HeaderValue),
+    Add(HeaderName, HeaderValue),
+}
+
+impl Edits {
+    fn new(spec: &ir::HeaderModifier, field: &'static str) -> Result<Self, InvalidSetting> {
+        let parse_name = |name: &Name| name.parse::<HeaderName>().in_field(field);
+        let parse_value = |value: &Name| value.parse::<HeaderValue>().in_field(field);
+        let mut edits = Vec::new();
+        for name in &spec.remove {
+            edits.push(Edit::Remove(parse_name(name)?));
+        }
+        for (name, value) in &spec.set {
+            edits.push(Edit::Set(parse_name(name)?, parse_value(value)?));
+        }
+        for (name, value) in &spec.add {
+            edits.push(Edit::Add(parse_name(name)?, parse_value(value)?));
+        }
+        Ok(Self(edits.into()))
+    }
+
+    fn apply(&self, fields: &mut Fields) {
+        for edit in &self.0 {
+            match edit {
+                Edit::Remove(name) => fields.remove(name),
+                Edit::Set(name, value) => fields.set(name, value.clone()),
+                // Cookies have rules of their own (RFC 6265).
+                Edit::Add(name, value) if name == SET_COOKIE => fields.append(name, value.clone()),
+                Edit::Add(name, value) if name == COOKIE => fields.append_joined(name, b"; ", value),
+                Edit::Add(name, value) => fields.append_joined(name, b",", value),
+            }
+        }
+    }
+
+    fn describe(&self) -> String {
+        let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let describe = |edit: &Edit| match edit {
+            Edit::Remove(name) => format!("remove {name}"),
+            Edit::Set(name, value) => format!("set {name}: {}", text(value)),
+            Edit::Add(name, value) => format!("add {name}: {}", text(value)),
+        };
+        self.0.iter().map(describe).collect::<Vec<_>>().join("; ")
+    }
+}

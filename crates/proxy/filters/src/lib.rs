@@ -1,0 +1,52 @@
+//! Everything that is done to a request between routing and forwarding, and to its response on the way back.
+//!
+//! A route's filters and the parts of a FilterPolicy are one mechanism: each compiles to a [`Filter`], and has a file of
+//! its own here. [`Phase`] is the one order in which they run, and a [`Chain`] holds those of one request.
+//!
+//! To add a filter, give it a file and a variant of the enum in `filter.rs`. The compiler then asks for the rest.
+
+// The mechanism.
+mod chain;
+mod context;
+mod declaration;
+mod filter;
+mod phase;
+mod policy;
+mod response;
+mod state;
+
+// The filters.
+mod basic_auth;
+mod body_limit;
+mod compression;
+mod cors;
+mod csrf;
+mod direct_response;
+mod external_auth;
+mod header_modifier;
+mod invalid_policy;
+mod ip_access;
+mod jwt;
+mod mirror;
+mod opa;
+mod rate_limit;
+mod redirect;
+mod regex_rewrite;
+mod url_rewrite;
+
+// What several filters share.
+mod counters;
+mod identity;
+mod origin;
+mod path_modifier;
+
+pub use self::{
+    chain::{Chain, Mode, StepDescription},
+    context::{Client, FilterContext, Routing},
+    counters::Counters,
+    filter::Filter,
+    phase::Phase,
+    policy::{Policies, PolicyBuilder, PolicyRef},
+    response::{Response, ResponseBody, Transform},
+    state::FilterState,
+};

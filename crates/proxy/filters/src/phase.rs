@@ -1,0 +1,56 @@
+//! The order in which filters run. It is written here, and nowhere else.
+
+/// Filters run from the first phase to the last. Within a phase, policies run from the least specific to the most, and
+/// a route's filters in the order given, the rule's before its backendRef's.
+///
+/// Before all of them, every header that one of them vouches for is removed from the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// A policy that cannot run fails the request.
+    Validity,
+    /// `ipAccess`. This and the one above are all that apply to TCP, TLS and UDP.
+    Address,
+    /// A `rateLimit` that needs no identity. It comes early, so that it slows down guessing too.
+    AnonymousRateLimit,
+    /// CORS answers a browser's preflight, which never carries credentials.
+    Preflight,
+    /// `csrf`.
+    Origin,
+    /// `bodyLimit`, before anything reads the body.
+    BodyLimit,
+    /// `basicAuth` and `jwt`.
+    Authentication,
+    /// ExternalAuth. The route filters that are listed before it come along, so that they keep the order given.
+    ExternalAuth,
+    /// A `rateLimit` by header or claim, which the phases above may have set.
+    IdentityRateLimit,
+    /// `opa`. It is the last check: a request that gets past it has been let in.
+    Authorization,
+    /// `directResponse`.
+    DirectResponse,
+    /// RequestHeaderModifier, URLRewrite, RequestRedirect and RequestMirror.
+    Route,
+    /// `regexRewrite`.
+    RegexRewrite,
+
+    // The request is forwarded here. The rest run on every response, the proxy's own included.
+    /// ResponseHeaderModifier, and the headers of CORS.
+    ResponseHeaders,
+    /// `compression`.
+    Compression,
+}
+
+impl Phase {
+    pub fn is_for_response(self) -> bool {
+        self >= Self::ResponseHeaders
+    }
+
+    /// Whether it applies to a connection that is not HTTP.
+    pub fn is_for_connection(self) -> bool {
+        self <= Self::Address
+    }
+
+    pub(crate) fn follows_every_check(self) -> bool {
+        self > Self::Authorization
+    }
+}

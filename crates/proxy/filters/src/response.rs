@@ -1,0 +1,118 @@
+//! A response, whether a backend made it or the proxy did.
+
+use std::{
+    mem,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, StatusCode,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+use portico_http::{
+    Chunk, Error, ResponseHead,
+    names::{GRPC_MESSAGE, GRPC_STATUS},
+};
+use portico_upstream::{self as upstream, Exchange};
+
+pub struct Response {
+    pub head: ResponseHead,
+    pub body: ResponseBody,
+}
+
+pub enum ResponseBody {
+    Fixed(Bytes),
+    Backend(Box<Exchange>),
+    /// Another body, which a filter changes as it passes.
+    Transformed(Box<dyn Transform>),
+}
+
+pub trait Transform {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>>;
+}
+
+impl From<upstream::Response> for Response {
+    fn from(response: upstream::Response) -> Self {
+        Self {
+            head: response.head,
+            body: ResponseBody::Backend(response.exchange),
+        }
+    }
+}
+
+impl Response {
+    pub fn empty(status: StatusCode) -> Self {
+        Self::fixed(status, Bytes::new())
+    }
+
+    pub fn fixed(status: StatusCode, body: Bytes) -> Self {
+        Self {
+            head: ResponseHead::new(status),
+            body: ResponseBody::Fixed(body),
+        }
+    }
+
+    /// The proxy's own reply to a request that it fails.
+    pub fn of_error(error: Error, is_grpc: bool) -> Self {
+        // A misdirected call must look like one, so that the client tries another connection.
+        let mut response = if is_grpc && error != Error::Misdirected {
+            Self::grpc_error(error)
+        } else {
+            Self::text_error(error)
+        };
+        if error == Error::QueueFull {
+            response.head.fields.append(&RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+
+    fn grpc_error(error: Error) -> Self {
+        let mut response = Self::empty(StatusCode::OK);
+        let fields = &mut response.head.fields;
+        fields.append(&CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        fields.append(&GRPC_STATUS, HeaderValue::from_static(error.grpc_code()));
+        fields.append(&GRPC_MESSAGE, HeaderValue::from_static(error.reason()));
+        response
+    }
+
+    fn text_error(error: Error) -> Self {
+        let mut response = Self::fixed(error.status(), format!("{}: {error}\n", error.status()).into());
+        response
+            .head
+            .fields
+            .append(&CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+        response
+    }
+
+    /// The length that the head declares, or will.
+    pub fn declared_length(&self) -> Option<u64> {
+        match &self.body {
+            ResponseBody::Fixed(data) => Some(data.len() as u64),
+            ResponseBody::Backend(_) | ResponseBody::Transformed(_) => self.head.fields.content_length(),
+        }
+    }
+}
+
+impl ResponseBody {
+    pub const EMPTY: Self = Self::Fixed(Bytes::new());
+
+    /// The bytes that are still to come, if that is known and no trailers can follow.
+    pub fn remaining(&self) -> Option<u64> {
+        match self {
+            Self::Fixed(data) => Some(data.len() as u64),
+            Self::Backend(exchange) => exchange.remaining(),
+            Self::Transformed(_) => None,
+        }
+    }
+
+    /// `None` is the end of a whole body.
+    pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>> {
+        match self {
+            Self::Fixed(data) if data.is_empty() => Poll::Ready(Ok(None)),
+            Self::Fixed(data) => Poll::Ready(Ok(Some(Chunk::Data(mem::take(data))))),
+            Self::Backend(exchange) => exchange.poll_chunk(cx),
+            Self::Transformed(transform) => transform.poll_chunk(cx),
+        }
+    }
+}
