@@ -1,0 +1,24 @@
+//! What the proxy tells of its traffic: metrics, access logs and spans.
+//!
+//! Metrics are always counted. A Gateway that asks for neither logs nor spans pays for neither.
+
+mod access_log;
+mod entry;
+mod log_writer;
+mod metrics;
+mod observers;
+mod otlp;
+mod record;
+mod route_metrics;
+mod thread;
+mod trace_context;
+
+pub use self::{
+    access_log::flush_access_log,
+    log_writer::LogWriter,
+    metrics::{Counters, Totals},
+    observers::Observers,
+    record::{Peer, Record},
+    route_metrics::{RouteCounters, RouteMetrics, RuleOrigin, ThreadRouteCounters},
+    thread::{Telemetry, ThreadIndex},
+};

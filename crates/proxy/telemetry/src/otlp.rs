@@ -1,0 +1,99 @@
+//! Sends one thread's spans in batches, as OTLP's JSON over HTTP. They take the way of any other request to a backend.
+
+mod encode;
+
+use std::{
+    cell::{Cell, RefCell},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use portico_upstream::Upstreams;
+use tokio::{sync::Notify, time::timeout};
+use tokio_util::task::TaskTracker;
+
+use crate::{Counters, entry::Entry, observers::Collector};
+
+const BATCH: usize = 512;
+const CAPACITY: usize = 4 * BATCH;
+/// How long a span waits for its batch to fill.
+const DELAY: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(crate) struct Exporter {
+    upstreams: Rc<Upstreams>,
+    counters: Arc<Counters>,
+    /// In JSON.
+    spans: RefCell<Vec<String>>,
+    /// That of the latest span.
+    collector: RefCell<Option<Arc<Collector>>>,
+    is_running: Cell<bool>,
+    batch_is_full: Notify,
+    task: TaskTracker,
+}
+
+impl Exporter {
+    pub fn new(upstreams: Rc<Upstreams>, counters: Arc<Counters>) -> Self {
+        Self {
+            upstreams,
+            counters,
+            spans: RefCell::default(),
+            collector: RefCell::default(),
+            is_running: Cell::new(false),
+            batch_is_full: Notify::new(),
+            task: TaskTracker::new(),
+        }
+    }
+
+    /// Queues the entry's span, if it has one that is sampled.
+    pub fn add(self: &Rc<Self>, entry: &Entry, collector: &Arc<Collector>) {
+        let Some(request) = &entry.request else {
+            return;
+        };
+        let Some(span) = request.span.filter(|span| span.is_sampled) else {
+            return;
+        };
+        let mut spans = self.spans.borrow_mut();
+        if spans.len() == CAPACITY {
+            return self.counters.spans_dropped.increment();
+        }
+        spans.push(encode::span(entry, request, span));
+        self.collector.replace(Some(collector.clone()));
+        if spans.len() == BATCH {
+            self.batch_is_full.notify_one();
+        }
+        if !self.is_running.get() {
+            self.is_running.set(true);
+            self.task.spawn_local(self.clone().run());
+        }
+    }
+
+    async fn run(self: Rc<Self>) {
+        while !self.spans.borrow().is_empty() {
+            if self.spans.borrow().len() < BATCH {
+                let _ = timeout(DELAY, self.batch_is_full.notified()).await;
+            }
+            let count = self.spans.borrow().len().min(BATCH);
+            let batch: Vec<_> = self.spans.borrow_mut().drain(..count).collect();
+            self.send(&batch).await;
+        }
+        self.is_running.set(false);
+    }
+
+    async fn send(&self, spans: &[String]) {
+        let Some(collector) = self.collector.borrow().clone() else {
+            return;
+        };
+        let body = encode::batch(&collector.settings.service_name, spans);
+        if let Err(error) = collector.server.post_json(&self.upstreams, body, TIMEOUT).await {
+            tracing::debug!(%error, "cannot export spans");
+            self.counters.spans_dropped.add(spans.len() as u64);
+        }
+    }
+
+    pub async fn finish(&self) {
+        self.task.close();
+        self.task.wait().await;
+    }
+}

@@ -1,0 +1,149 @@
+//! Each route's responses. A route has series from its first request until it is removed.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
+    time::Duration,
+};
+
+use http::StatusCode;
+use portico_ir::{Key, Name};
+use portico_net::Counter;
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, NoLabelSet},
+    metrics::MetricType,
+};
+
+use crate::metrics::{STATUS_CLASSES, encode_count, status_class};
+
+/// The routes that have had a request.
+#[derive(Clone, Debug, Default)]
+pub struct RouteMetrics(Arc<Mutex<Vec<Weak<RouteCounters>>>>);
+
+/// They outlive an edit of their route.
+#[derive(Debug)]
+pub struct RouteCounters {
+    pub key: Key,
+    /// They are made for the route's first request.
+    threads: OnceLock<Arc<[ThreadRouteCounters]>>,
+    all: RouteMetrics,
+}
+
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub struct ThreadRouteCounters {
+    responses: [Counter; STATUS_CLASSES.len()],
+    micros: Counter,
+}
+
+/// Where a rule was written.
+#[derive(Clone)]
+pub struct RuleOrigin {
+    pub route: Arc<RouteCounters>,
+    /// Its place in `spec.rules`.
+    pub index: u16,
+    pub name: Option<Name>,
+}
+
+impl RouteMetrics {
+    pub fn counters_for(&self, key: &Key) -> Arc<RouteCounters> {
+        Arc::new(RouteCounters {
+            key: key.clone(),
+            threads: OnceLock::new(),
+            all: self.clone(),
+        })
+    }
+
+    fn enlist(&self, route: &Arc<RouteCounters>) {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if all.len() == all.capacity() {
+            all.retain(|route| route.strong_count() > 0);
+        }
+        all.push(Arc::downgrade(route));
+    }
+}
+
+impl RouteCounters {
+    /// One set for each of the threads.
+    pub fn of_threads(self: &Arc<Self>, threads: usize) -> Arc<[ThreadRouteCounters]> {
+        let make = || {
+            self.all.enlist(self);
+            (0..threads).map(|_| ThreadRouteCounters::default()).collect()
+        };
+        self.threads.get_or_init(make).clone()
+    }
+}
+
+impl ThreadRouteCounters {
+    /// Starts to bring them into the cache.
+    pub fn prefetch(&self) {
+        std::hint::black_box(self.micros.get());
+    }
+
+    pub(crate) fn count_response(&self, status: StatusCode, latency: Duration) {
+        self.responses[status_class(status)].increment();
+        self.micros.add(latency.as_micros() as u64);
+    }
+}
+
+#[derive(Default)]
+struct RouteTotals {
+    responses: [u64; STATUS_CLASSES.len()],
+    micros: u64,
+}
+
+impl RouteTotals {
+    fn add(&mut self, route: &RouteCounters) {
+        for thread in route.threads.get().map_or(&[][..], |threads| threads) {
+            for (total, count) in self.responses.iter_mut().zip(&thread.responses) {
+                *total += count.get();
+            }
+            self.micros += thread.micros.get();
+        }
+    }
+}
+
+fn labels([namespace, name, kind]: [&str; 3]) -> Vec<(&str, &str)> {
+    vec![("route_kind", kind), ("route_namespace", namespace), ("route", name)]
+}
+
+impl Collector for RouteMetrics {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let routes: Vec<_> = self
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
+        // One process may serve a route for several Gateways.
+        let mut all = BTreeMap::<_, RouteTotals>::new();
+        for route in &routes {
+            all.entry(route.key.route()).or_default().add(route);
+        }
+
+        let help = "A route's responses, by class of status";
+        let mut family = encoder.encode_descriptor("route_responses", help, None, MetricType::Counter)?;
+        for (route, totals) in &all {
+            for (class, count) in STATUS_CLASSES.into_iter().zip(totals.responses) {
+                if count > 0 {
+                    let mut labels = labels(*route);
+                    labels.push(("class", class));
+                    encode_count(family.encode_family(&labels)?, count)?;
+                }
+            }
+        }
+
+        let help = "The sum of a route's times to respond";
+        let mut family = encoder.encode_descriptor("route_response_seconds", help, None, MetricType::Counter)?;
+        for (route, totals) in &all {
+            let seconds = totals.micros as f64 / 1e6;
+            family
+                .encode_family(&labels(*route))?
+                .encode_counter::<NoLabelSet, _, u64>(&seconds, None)?;
+        }
+        Ok(())
+    }
+}
