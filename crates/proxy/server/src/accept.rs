@@ -1,0 +1,171 @@
+//! Stage 1: accepts TCP connections, learns their facts, and hands each to the server of its protocol.
+
+mod capture;
+mod opened;
+mod tls;
+
+use std::{io, net::SocketAddr, rc::Rc, time::Duration};
+
+use futures::future::LocalBoxFuture;
+use portico_http::Error;
+use portico_ir::{Family, Port};
+use portico_net::{Stream, limits, proxy_protocol, relay, socket};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::oneshot,
+    time::timeout,
+};
+
+use self::opened::Opened;
+use crate::{
+    connection::Connection,
+    drain::Drain,
+    http1::Http1Server,
+    http2,
+    layer4::{Layer4, tcp},
+    pipeline::Pipeline,
+    snapshot::OpenPort,
+    sniff::Sniffer,
+};
+
+const BACKLOG: usize = 4096;
+
+/// One thread's.
+pub(crate) struct Acceptor {
+    pub pipeline: Rc<Pipeline>,
+    pub layer4: Rc<Layer4>,
+    pub drain: Rc<Drain>,
+}
+
+impl Acceptor {
+    /// Serves a port until `stop` is dropped.
+    pub async fn serve(
+        self: Rc<Self>,
+        port: Port,
+        socket: std::net::TcpListener,
+        mut stop: oneshot::Receiver<()>,
+    ) -> io::Result<()> {
+        let listener = TcpListener::from_std(socket)?;
+        loop {
+            let accepted = tokio::select! {
+                accepted = listener.accept() => accepted,
+                _ = &mut stop => break,
+            };
+            match accepted {
+                Ok((socket, peer)) => self.spawn(port, socket, peer),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    // It is out of files or memory. Clients wait in the backlog meanwhile.
+                    tracing::warn!(%port, %error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+            }
+        }
+        // Closing the socket would reset the clients in its backlog.
+        let listener = listener.into_std()?;
+        for _ in 0..BACKLOG {
+            let Ok((socket, peer)) = listener.accept() else {
+                break;
+            };
+            socket.set_nonblocking(true)?;
+            self.spawn(port, TcpStream::from_std(socket)?, peer);
+        }
+        Ok(())
+    }
+
+    fn spawn(self: &Rc<Self>, port: Port, socket: TcpStream, peer: SocketAddr) {
+        let Some(open_port) = self.layer4.snapshot.get().ports.get(&port).cloned() else {
+            return;
+        };
+        let permit = match open_port
+            .settings
+            .connection_limit
+            .clone()
+            .map(|limit| limit.try_acquire_owned())
+        {
+            Some(Err(_)) => return self.layer4.telemetry.counters.connections_refused.increment(),
+            Some(Ok(permit)) => Some(permit),
+            None => None,
+        };
+        let registration = self.drain.register();
+        let acceptor = self.clone();
+        tokio::task::spawn_local(async move {
+            registration.subscribe().await;
+            // Each step is boxed, so that a connection has the memory of only the one that it is at.
+            let opened = Box::pin(acceptor.open(port, open_port, socket, socket::canonical(peer))).await;
+            if let Some(serving) = opened.map(|opened| acceptor.dispatch(opened)) {
+                serving.await;
+            }
+            drop(permit);
+        });
+    }
+
+    /// Reads what comes before the protocol: a PROXY header, a TLS handshake, or enough to tell the version of HTTP.
+    async fn open(&self, port: Port, open_port: OpenPort, mut socket: TcpStream, peer: SocketAddr) -> Option<Opened> {
+        let mut connection = Connection::new(port, peer, open_port.settings);
+        if connection.settings.proxy_protocol.contains(peer.ip()) {
+            let client = self.read_proxy_header(&connection, &mut socket).await?;
+            connection = Connection::new(port, client, connection.settings);
+        }
+        match open_port.family {
+            Family::Http => Opened::cleartext_http(connection, Sniffer::new(Stream::Plain(socket))).await,
+            Family::Tls => Box::pin(self.open_tls(connection, socket)).await,
+            Family::Opaque if self.layer4.snapshot.get().is_sidecar => {
+                Box::pin(capture::open(&self.layer4, connection, socket)).await
+            }
+            Family::Opaque => Some(Opened::tunnel(connection, Stream::Plain(socket), String::new())),
+        }
+    }
+
+    /// Returns the client's address.
+    async fn read_proxy_header(&self, connection: &Connection, socket: &mut TcpStream) -> Option<SocketAddr> {
+        match timeout(connection.settings.header_timeout, proxy_protocol::read(socket)).await {
+            Ok(Ok(client)) => return Some(client.unwrap_or(connection.peer)),
+            Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                self.pipeline
+                    .record_failure(connection, Error::InvalidProxyHeader, None);
+            }
+            Ok(Err(_)) | Err(_) => {}
+        }
+        self.layer4.telemetry.counters.connections_refused.increment();
+        None
+    }
+
+    async fn open_tls(&self, connection: Connection, socket: TcpStream) -> Option<Opened> {
+        let handshake = tls::accept(&self.layer4.snapshot, connection.port, socket);
+        match timeout(connection.settings.header_timeout, handshake).await {
+            Ok(Ok(accepted)) => return Some(accepted.open(connection)),
+            Ok(Err(error)) => {
+                tracing::debug!(peer = %connection.peer, %error, "TLS handshake failed");
+                // A peer that only closes, as a balancer's health check does, has sent nothing that was refused.
+                if error.kind() == io::ErrorKind::InvalidData {
+                    self.pipeline.record_failure(&connection, Error::InvalidHandshake, None);
+                }
+            }
+            Err(_) => {}
+        }
+        self.layer4.telemetry.counters.handshakes_failed.increment();
+        None
+    }
+
+    fn dispatch(&self, opened: Opened) -> LocalBoxFuture<'_, ()> {
+        let pipeline = self.pipeline.clone();
+        let drain = self.drain.clone();
+        match opened {
+            Opened::Http1 {
+                connection,
+                stream,
+                unread,
+            } => Box::pin(Http1Server::new(connection, stream, unread, pipeline, drain).serve()),
+            Opened::Http2 {
+                connection,
+                stream,
+                unread,
+            } => Box::pin(http2::serve(connection, stream, unread, pipeline, drain)),
+            Opened::Tunnel(tunnel) => Box::pin(tcp::serve(&self.layer4, tunnel)),
+            Opened::Passthrough { client, server } => {
+                Box::pin(relay::run(client, server.into(), limits::PASSTHROUGH_IDLE))
+            }
+        }
+    }
+}

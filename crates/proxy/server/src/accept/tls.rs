@@ -1,0 +1,91 @@
+//! Finds a TLS connection's listener by its server name, and then terminates TLS or passes it through.
+
+use std::{io, sync::Arc};
+
+use bytes::{Bytes, BytesMut};
+use portico_ir::{Port, Protocol};
+use portico_net::{
+    Stream, relay,
+    tls::{Handshake, Hello},
+};
+use rustls::ServerConfig;
+use tokio::net::TcpStream;
+
+use super::opened::Opened;
+use crate::{
+    connection::{Connection, TlsSession},
+    layer4::tcp::Tunnel,
+    snapshot::{CurrentSnapshot, Listener, Snapshot},
+};
+
+pub(super) enum Accepted {
+    Https(Stream, Handshake),
+    Terminated(Stream, Handshake),
+    PassedThrough { client: relay::Peer, server_name: String },
+}
+
+pub(super) async fn accept(current: &CurrentSnapshot, port: Port, socket: TcpStream) -> io::Result<Accepted> {
+    let hello = Hello::read(socket).await?;
+    let snapshot = current.get();
+    let listener = snapshot.listeners.find(port, &hello.server_name);
+    let listener = listener.ok_or_else(|| io::Error::other("no listener has this name"))?;
+    let protocol = listener.protocol;
+    if protocol == Protocol::TlsPassthrough {
+        return Ok(Accepted::PassedThrough {
+            server_name: hello.server_name.clone(),
+            client: hello.pass_through(),
+        });
+    }
+    if protocol == Protocol::TlsTerminate && snapshot.stream_rule(listener, &hello.server_name).is_none() {
+        return Err(io::Error::other("no route has this name"));
+    }
+    let config = config(&snapshot, listener, &hello)
+        .ok_or_else(|| io::Error::other("the listener has no usable certificate"))?;
+    // A slow handshake must not keep an old config alive.
+    drop(snapshot);
+    let (stream, handshake) = hello.terminate(config).await?;
+    if protocol == Protocol::Https {
+        return Ok(Accepted::Https(stream, handshake));
+    }
+    Ok(Accepted::Terminated(stream, handshake))
+}
+
+fn config(snapshot: &Snapshot, listener: &Listener, hello: &Hello) -> Option<Arc<ServerConfig>> {
+    Some(
+        listener
+            .terminator
+            .as_ref()?
+            .config_with(snapshot.certificate(listener, hello)?),
+    )
+}
+
+impl Accepted {
+    pub fn open(self, mut connection: Connection) -> Opened {
+        match self {
+            Self::Https(stream, handshake) => {
+                let is_http2 = handshake.is_http2;
+                connection.tls = Some(Box::new(TlsSession::new(handshake)));
+                if is_http2 {
+                    Opened::Http2 {
+                        connection,
+                        stream,
+                        unread: Bytes::new(),
+                    }
+                } else {
+                    Opened::Http1 {
+                        connection,
+                        stream,
+                        unread: BytesMut::new(),
+                    }
+                }
+            }
+            Self::Terminated(stream, handshake) => Opened::tunnel(connection, stream, handshake.server_name),
+            Self::PassedThrough { client, server_name } => Opened::Tunnel(Tunnel {
+                connection,
+                client,
+                server_name,
+                is_encrypted: true,
+            }),
+        }
+    }
+}

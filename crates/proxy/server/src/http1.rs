@@ -1,0 +1,212 @@
+//! Serves one HTTP/1 connection. Its requests are decoded, answered and encoded one after the other, in its own task.
+
+mod download;
+mod responder;
+mod socket;
+
+use std::{
+    cell::RefCell,
+    future::poll_fn,
+    rc::Rc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::BytesMut;
+use portico_http::{
+    Error, Refusal, RequestBody,
+    http1::{BodyDecoder, DecodedRequest, RequestDecoder},
+};
+use portico_net::{Alarm, Stream, limits, relay, roughly_now};
+use portico_upstream::Exchange;
+use tokio::time::{Instant, timeout};
+
+use self::{
+    responder::{Ending, Http1Responder},
+    socket::{Socket, Upload},
+};
+use crate::{
+    connection::Connection,
+    drain::{Drain, DrainState},
+    pipeline::{Pipeline, Request},
+};
+
+/// While it waits for a request, it holds no buffer, and none of a request's state.
+pub(crate) struct Http1Server {
+    connection: Connection,
+    pipeline: Rc<Pipeline>,
+    drain: Rc<Drain>,
+    /// A request's body reads from it too.
+    socket: Rc<RefCell<Socket>>,
+    decoder: RequestDecoder,
+    alarm: Alarm,
+}
+
+enum State {
+    /// Waits for a request's head.
+    Waiting(Wait),
+    /// Reads the rest of a body that nobody wanted, so that the connection can go on.
+    Discarding,
+    /// Relays bytes, after a 101.
+    Upgraded(Box<Exchange>),
+    /// Closes politely, so that the last response arrives whole.
+    Closing,
+    Closed,
+}
+
+/// A wait for a head, with its deadline.
+#[derive(Clone, Copy)]
+enum Wait {
+    /// No byte of it has come, and the connection has had a request before.
+    Idle(Instant),
+    /// It has begun, or it is the connection's first. Trickling does not put the deadline off.
+    Head(Instant),
+}
+
+enum Arrival {
+    Request(DecodedRequest),
+    Refusal(Refusal),
+    /// The head was begun, and not finished in time.
+    TimedOut,
+    /// The client has closed, or has been idle for long enough.
+    Nothing,
+}
+
+impl Http1Server {
+    /// `unread` is what has been read from the stream already.
+    pub fn new(
+        connection: Connection,
+        stream: Stream,
+        unread: BytesMut,
+        pipeline: Rc<Pipeline>,
+        drain: Rc<Drain>,
+    ) -> Self {
+        Self {
+            socket: Rc::new(RefCell::new(Socket::new(stream, unread))),
+            decoder: RequestDecoder::new(connection.settings.header_bytes),
+            alarm: Alarm::default(),
+            connection,
+            pipeline,
+            drain,
+        }
+    }
+
+    /// All but waiting is boxed, so that an idle connection's task stays small.
+    pub async fn serve(mut self) {
+        let mut state = State::Waiting(Wait::Head(roughly_now() + self.connection.settings.header_timeout));
+        loop {
+            state = match state {
+                State::Waiting(mut wait) => {
+                    let arrival = poll_fn(|cx| self.poll_head(cx, &mut wait)).await;
+                    Box::pin(self.answer(arrival)).await
+                }
+                State::Discarding => Box::pin(self.discard_body()).await,
+                State::Upgraded(exchange) => return Box::pin(self.relay(exchange)).await,
+                State::Closing => Box::pin(self.close()).await,
+                State::Closed => return,
+            };
+        }
+    }
+
+    fn idle(&self) -> State {
+        State::Waiting(Wait::Idle(roughly_now() + self.connection.settings.idle_timeout))
+    }
+
+    /// Stage 2.
+    fn poll_head(&mut self, cx: &mut Context<'_>, wait: &mut Wait) -> Poll<Arrival> {
+        let mut socket = self.socket.borrow_mut();
+        loop {
+            match self.decoder.decode(&mut socket.input.unread) {
+                Ok(Some(request)) => return Poll::Ready(Arrival::Request(request)),
+                Ok(None) => {}
+                Err(refusal) => return Poll::Ready(Arrival::Refusal(refusal)),
+            }
+            match socket.poll_fill(cx) {
+                Poll::Ready(Ok(1..)) => {}
+                Poll::Ready(_) => return Poll::Ready(Arrival::Nothing),
+                Poll::Pending => break,
+            }
+        }
+        // Empty lines before a head have been dropped, so they do not count as its beginning.
+        let has_begun = !socket.input.unread.is_empty();
+        socket.input.release();
+        if has_begun && matches!(wait, Wait::Idle(_)) {
+            *wait = Wait::Head(roughly_now() + self.connection.settings.header_timeout);
+        }
+        match *wait {
+            // Closing an idle connection races with the client's next request, so it is left until accepting has stopped.
+            Wait::Idle(_) if self.drain.state() == DrainState::Closing => {}
+            Wait::Idle(deadline) | Wait::Head(deadline) => ready!(self.alarm.poll(cx, deadline)),
+        }
+        Poll::Ready(if has_begun { Arrival::TimedOut } else { Arrival::Nothing })
+    }
+
+    async fn answer(&mut self, arrival: Arrival) -> State {
+        let settings = &self.connection.settings;
+        let mut responder = Http1Responder::new(&self.socket, &mut self.alarm, settings.stall_timeout, &self.drain);
+        let decoded = match arrival {
+            Arrival::Request(DecodedRequest {
+                head,
+                framing,
+                is_persistent,
+            }) => {
+                responder.version = head.version;
+                responder.is_persistent = is_persistent;
+                self.socket.borrow_mut().body = BodyDecoder::new(framing);
+                let body =
+                    RequestBody::from_client(Upload(self.socket.clone()), framing.length(), settings.stall_timeout);
+                Ok(Request { head, body })
+            }
+            Arrival::Refusal(refusal) => {
+                self.socket.borrow_mut().lose_track(refusal.error);
+                Err(refusal)
+            }
+            Arrival::TimedOut => {
+                self.pipeline
+                    .record_failure(&self.connection, Error::ClientTimeout, None);
+                return State::Closed;
+            }
+            Arrival::Nothing => return State::Closing,
+        };
+        self.pipeline.serve(&self.connection, decoded, &mut responder).await;
+        match responder.ending {
+            Ending::KeepAlive if self.socket.borrow().body.is_done() => self.idle(),
+            Ending::KeepAlive => State::Discarding,
+            Ending::Close => State::Closing,
+            Ending::Upgrade(exchange) => State::Upgraded(exchange),
+            Ending::Cut => State::Closed,
+        }
+    }
+
+    async fn discard_body(&mut self) -> State {
+        let mut allowance = limits::DISCARD_BYTES;
+        let discarding = poll_fn(|cx| self.socket.borrow_mut().poll_discard_body(cx, &mut allowance));
+        match timeout(limits::LINGER, discarding).await {
+            Ok(Ok(())) => self.idle(),
+            Ok(Err(_)) | Err(_) => State::Closing,
+        }
+    }
+
+    /// The exchange is kept to the end, since it counts towards its endpoint's load.
+    async fn relay(self, mut exchange: Box<Exchange>) {
+        if let Some(backend) = exchange.detach()
+            && let Some(socket) = Rc::into_inner(self.socket)
+        {
+            relay::run(socket.into_inner().into_peer(), backend, limits::STREAM_IDLE).await;
+        }
+    }
+
+    /// Closing a socket that has unread input resets it, which could destroy the response on its way. So while the
+    /// client may still be sending, its input is read and dropped for a moment.
+    async fn close(&mut self) -> State {
+        let may_be_sending = self.socket.borrow().may_have_more_input();
+        let closing = async {
+            poll_fn(|cx| self.socket.borrow_mut().poll_shutdown(cx)).await?;
+            if may_be_sending {
+                poll_fn(|cx| self.socket.borrow_mut().poll_discard_all(cx)).await?;
+            }
+            std::io::Result::Ok(())
+        };
+        let _ = timeout(limits::LINGER, closing).await;
+        State::Closed
+    }
+}

@@ -1,0 +1,343 @@
+//! Writes one request's responses to an HTTP/1 client, and watches for the client to leave.
+//!
+//! The end of a client's input does not say whether it has left, or has only closed its sending side and waits for
+//! the response. Writing tells, since a socket that is closed answers with a reset. So if the response is slow to come,
+//! a byte is sent ahead that it would have had anyway: the `H` of `HTTP/1.1`, or a leading zero for a chunk's size.
+
+use std::{
+    cell::RefCell,
+    future::poll_fn,
+    io, mem,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use http::{StatusCode, Version};
+use portico_filters::{Response, ResponseBody};
+use portico_http::{
+    Error, ResponseHead,
+    http1::{self, Framing, Persistence, ResponseOptions},
+};
+use portico_net::{Alarm, WriteBuffer, limits, roughly_now, splice::Pipe};
+use portico_telemetry::Record;
+use portico_upstream::Exchange;
+use tokio::{io::AsyncWrite, time::Instant};
+
+use super::{
+    download::{Download, DownloadState},
+    socket::Socket,
+};
+use crate::{
+    drain::{Drain, DrainState},
+    pipeline::{Departure, Reply, Responder},
+};
+
+pub(super) struct Http1Responder<'a> {
+    socket: &'a RefCell<Socket>,
+    alarm: &'a mut Alarm,
+    stall_timeout: Duration,
+    drain: &'a Drain,
+    /// The request's.
+    pub version: Version,
+    pub is_persistent: bool,
+    output: WriteBuffer,
+    /// Whether the first byte of the next head has been sent ahead.
+    is_head_begun: bool,
+    writing: Writing,
+    input: Input,
+    pub ending: Ending,
+}
+
+/// What becomes of the connection.
+pub(super) enum Ending {
+    KeepAlive,
+    Close,
+    Upgrade(Box<Exchange>),
+    /// The response is not whole, and the client must be able to tell.
+    Cut,
+}
+
+#[derive(Clone, Copy)]
+enum Writing {
+    /// All that there was has been written.
+    UpToDate { since: Instant },
+    /// The client is not reading.
+    Blocked { since: Instant },
+}
+
+#[derive(Clone, Copy)]
+enum Input {
+    Open,
+    Ended { next_check: Instant, is_probed: bool },
+}
+
+/// The byte that can be sent ahead at the moment.
+#[derive(Clone, Copy)]
+enum Probe {
+    StartOfHead,
+    LeadingZero,
+    None,
+}
+
+impl<'a> Http1Responder<'a> {
+    pub fn new(socket: &'a RefCell<Socket>, alarm: &'a mut Alarm, stall_timeout: Duration, drain: &'a Drain) -> Self {
+        Self {
+            socket,
+            alarm,
+            stall_timeout,
+            drain,
+            version: Version::HTTP_11,
+            is_persistent: false,
+            output: WriteBuffer::default(),
+            is_head_begun: false,
+            writing: Writing::UpToDate { since: roughly_now() },
+            input: Input::Open,
+            ending: Ending::Cut,
+        }
+    }
+
+    fn push_head(&mut self, encode: impl FnOnce(&mut Vec<u8>)) {
+        let bytes = self.output.bytes_mut();
+        let start = bytes.len();
+        encode(bytes);
+        if self.is_head_begun {
+            bytes.remove(start);
+            self.is_head_begun = false;
+        }
+    }
+
+    /// `None` if no body follows.
+    fn framing(&self, reply: &Reply) -> Option<Framing> {
+        if !reply.has_body {
+            return None;
+        }
+        Some(
+            match reply
+                .response
+                .body
+                .remaining()
+                .or_else(|| reply.response.declared_length())
+            {
+                Some(length) => Framing::Length(length),
+                None if self.version == Version::HTTP_10 => Framing::UntilClose,
+                None => Framing::Chunked,
+            },
+        )
+    }
+
+    fn persistence(&self, reply: &Reply, framing: Option<Framing>) -> Persistence {
+        if reply.response.head.status == StatusCode::SWITCHING_PROTOCOLS {
+            return Persistence::Upgrade;
+        }
+        let may_go_on = self.is_persistent
+            && !reply.ends_connection
+            && self.drain.state() == DrainState::Serving
+            && framing != Some(Framing::UntilClose)
+            && self.expects_whole_body(reply);
+        if may_go_on {
+            Persistence::KeepAlive
+        } else {
+            Persistence::Close
+        }
+    }
+
+    /// Whether the rest of the request's body is likely to be read, so that another request can follow.
+    fn expects_whole_body(&self, reply: &Reply) -> bool {
+        let body = &self.socket.borrow().body;
+        if body.is_done() {
+            return true;
+        }
+        // The client may or may not send it, and its next bytes could be either.
+        if body.has_failed() || reply.withheld_continue {
+            return false;
+        }
+        // A backend that has said yes may go on reading. After a refusal, only a small rest is worth discarding.
+        reply.response.head.status.is_success() || body.remaining().is_none_or(|rest| rest <= limits::DISCARD_BYTES)
+    }
+
+    /// It is ready when the body has ended, whole or not, and all of it is written.
+    fn poll_download(
+        &mut self,
+        cx: &mut Context<'_>,
+        download: &mut Download,
+        record: &mut Record<'_>,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            let filled = download.poll_fill(cx, &mut self.output, record);
+            ready!(self.poll_flush(cx, &mut download.pipe))?;
+            if download.state != DownloadState::Flowing {
+                return Poll::Ready(Ok(()));
+            }
+            ready!(filled);
+        }
+    }
+
+    /// Writes the buffer, and then what the pipe holds.
+    fn poll_flush(&mut self, cx: &mut Context<'_>, pipe: &mut Option<Pipe>) -> Poll<io::Result<()>> {
+        let mut has_written = false;
+        let flushed = self.poll_write_all(cx, pipe, &mut has_written);
+        self.writing = match (self.writing, flushed.is_ready()) {
+            (unchanged @ Writing::UpToDate { .. }, true) | (unchanged @ Writing::Blocked { .. }, false)
+                if !has_written =>
+            {
+                unchanged
+            }
+            (_, true) => Writing::UpToDate { since: roughly_now() },
+            (_, false) => Writing::Blocked { since: roughly_now() },
+        };
+        flushed
+    }
+
+    fn poll_write_all(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Option<Pipe>,
+        has_written: &mut bool,
+    ) -> Poll<io::Result<()>> {
+        let stream = &mut self.socket.borrow_mut().stream;
+        while !self.output.is_empty() {
+            ready!(self.output.poll_write(cx, stream))?;
+            *has_written = true;
+        }
+        if let (Some(held), Some(socket)) = (pipe.as_mut(), stream.as_plain()) {
+            while !held.is_empty() {
+                ready!(held.poll_drain(cx, socket))?;
+                *has_written = true;
+            }
+        }
+        if let Some(emptied) = pipe.take() {
+            emptied.release();
+        }
+        Pin::new(stream).poll_flush(cx)
+    }
+
+    /// It is ready when the client has left, or has taken too long.
+    fn poll_watch(&mut self, cx: &mut Context<'_>, probe: Probe) -> Poll<Departure> {
+        if self.notice_end_of_input(cx).is_err() {
+            return Poll::Ready(Departure::Left);
+        }
+        let deadline = match self.writing {
+            Writing::Blocked { since } => since + self.stall_timeout,
+            Writing::UpToDate { since } => since.max(self.socket.borrow().last_upload) + limits::STREAM_IDLE,
+        };
+        while let Input::Ended { next_check, is_probed } = self.input
+            && next_check < deadline
+        {
+            ready!(self.alarm.poll(cx, next_check));
+            if self.socket.borrow().stream.is_reset() {
+                return Poll::Ready(Departure::Left);
+            }
+            if !is_probed {
+                self.push_probe(probe);
+                // The next poll writes it.
+                cx.waker().wake_by_ref();
+            }
+            self.input = Input::Ended {
+                next_check: Instant::now() + limits::HALF_CLOSE_CHECK,
+                is_probed: true,
+            };
+        }
+        ready!(self.alarm.poll(cx, deadline));
+        Poll::Ready(Departure::Failed(Error::ClientTimeout))
+    }
+
+    /// Reads only once the request is whole, and no further than the start of the next one.
+    fn notice_end_of_input(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let mut socket = self.socket.borrow_mut();
+        if !matches!(self.input, Input::Open) || socket.may_have_more_input() {
+            return Ok(());
+        }
+        if socket.poll_fill(cx)? == Poll::Ready(0) {
+            self.input = Input::Ended {
+                next_check: Instant::now() + limits::HALF_CLOSE_CHECK,
+                is_probed: false,
+            };
+        }
+        Ok(())
+    }
+
+    fn push_probe(&mut self, probe: Probe) {
+        // Whatever waits to be written is a probe already.
+        if !self.output.is_empty() {
+            return;
+        }
+        match probe {
+            Probe::StartOfHead => {
+                self.output.bytes_mut().push(b'H');
+                self.is_head_begun = true;
+            }
+            Probe::LeadingZero => self.output.bytes_mut().push(b'0'),
+            Probe::None => {}
+        }
+    }
+
+    /// Returns whether all of it was sent.
+    async fn send_body(&mut self, mut download: Download, record: &mut Record<'_>) -> bool {
+        let outcome = poll_fn(|cx| match self.poll_download(cx, &mut download, record) {
+            Poll::Ready(written) => Poll::Ready(written.map_err(|_| Departure::Left)),
+            Poll::Pending => {
+                let probe = if download.is_chunked() {
+                    Probe::LeadingZero
+                } else {
+                    Probe::None
+                };
+                self.poll_watch(cx, probe).map(Err)
+            }
+        });
+        match outcome.await {
+            Ok(()) => download.state == DownloadState::Whole,
+            Err(departure) => {
+                departure.note_in(record);
+                false
+            }
+        }
+    }
+}
+
+impl Responder for Http1Responder<'_> {
+    fn send_interim(&mut self, head: ResponseHead) {
+        if self.version == Version::HTTP_11 {
+            self.push_head(|output| http1::encode_interim(&head, output));
+        }
+    }
+
+    fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure> {
+        if !self.output.is_empty() || matches!(self.writing, Writing::Blocked { .. }) {
+            let flushed = self.poll_flush(cx, &mut None);
+            if matches!(flushed, Poll::Ready(Err(_))) {
+                return Poll::Ready(Departure::Left);
+            }
+        }
+        self.poll_watch(cx, Probe::StartOfHead)
+    }
+
+    async fn encode(&mut self, reply: Reply, record: &mut Record<'_>) {
+        let framing = self.framing(&reply);
+        let persistence = self.persistence(&reply, framing);
+        let options = ResponseOptions {
+            version: self.version,
+            framing,
+            persistence,
+        };
+        let Response { head, mut body } = reply.response;
+        self.push_head(|output| http1::encode_response(&head, &options, output));
+        drop(head);
+
+        let ending = match persistence {
+            Persistence::KeepAlive => Ending::KeepAlive,
+            Persistence::Close => Ending::Close,
+            Persistence::Upgrade => match mem::replace(&mut body, ResponseBody::EMPTY) {
+                ResponseBody::Backend(exchange) => Ending::Upgrade(exchange),
+                ResponseBody::Fixed(_) | ResponseBody::Transformed(_) => Ending::Close,
+            },
+        };
+        let is_cleartext = self.socket.borrow().stream.as_plain().is_some();
+        let download = Download::new(body, framing.unwrap_or(Framing::Length(0)), is_cleartext);
+        let is_whole = self.send_body(download, record).await;
+        if is_whole {
+            self.ending = ending;
+            self.output.release();
+        }
+    }
+}

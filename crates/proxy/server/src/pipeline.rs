@@ -1,0 +1,138 @@
+//! The life of an HTTP request. It passes nine stages, once, from the top:
+//!
+//! 1. **Accept** (`accept.rs`) gives the facts of a [`Connection`].
+//! 2. **Decode** (`http1.rs`, `http2.rs`) gives a [`Request`] of any version, or a [`Refusal`].
+//! 3. **Normalise** the host and the path, and remove what a client may not say.
+//! 4. **Route** to a listener, a rule and a backendRef.
+//! 5. **Request filters** run, in the order of [`portico_filters::Phase`].
+//! 6. **Pick an endpoint**, by session, activator and balancer. It may wait.
+//! 7. **Forward**, with retries.
+//! 8. **Respond**: the proxy's own replies and the backend's take one path through the response filters.
+//! 9. **Encode and record**.
+//!
+//! `explain` runs stages 3 to 8 of this same code, with a [`DryRun`].
+
+mod dry_run;
+mod filter;
+mod forward;
+mod request;
+mod respond;
+mod responder;
+mod route;
+mod thread;
+
+use std::pin::pin;
+
+use portico_filters::Response;
+use portico_http::{Error, InterimResponses, Refusal};
+use portico_telemetry::Record;
+
+pub(crate) use self::{
+    dry_run::DryRun,
+    request::{Request, Scope},
+    respond::Reply,
+    responder::{Departure, Responder},
+    thread::Pipeline,
+};
+use self::{respond::ResponsePath, route::Destination};
+use crate::connection::Connection;
+
+impl Pipeline {
+    /// Takes over from stages 1 and 2, and returns when the response is sent or the client has left.
+    pub async fn serve(
+        &self,
+        connection: &Connection,
+        decoded: Result<Request, Refusal>,
+        responder: &mut impl Responder,
+    ) {
+        let snapshot = self.snapshot.get();
+        let mut record = Record::new(&self.telemetry, snapshot.observers.as_ref(), connection.logged_peer());
+        let reply = match decoded {
+            Ok(mut request) => {
+                record.note_request(&request.head, connection.scheme());
+                let interim = InterimResponses::default();
+                let scope = Scope {
+                    snapshot: &snapshot,
+                    connection,
+                    interim: &interim,
+                    dry_run: None,
+                };
+                let answered = responder
+                    .wait_for(pin!(self.answer(scope, &mut request, &mut record)), &interim)
+                    .await;
+                request.body.stop_recording();
+                match answered {
+                    Ok(reply) => reply,
+                    Err(departure) => return departure.note_in(&mut record),
+                }
+            }
+            Err(refusal) => respond::refuse(refusal, connection, &mut record),
+        };
+        // A long response must not keep an old config alive.
+        drop(snapshot);
+
+        // 9. Encode and record. The record is told when it is dropped, however the response ends.
+        responder.encode(reply, &mut record).await;
+    }
+
+    /// Stages 3 to 8.
+    pub async fn answer(&self, scope: Scope<'_>, request: &mut Request, record: &mut Record<'_>) -> Reply {
+        let mut path = ResponsePath::default();
+        let outcome = self.handle(scope, request, &mut path, record).await;
+
+        // 8. Respond.
+        path.respond(outcome, &request.head, scope.interim, record)
+    }
+
+    /// Stages 3 to 7. Any of them may fail the request, and each leaves in `path` what the response must pass.
+    async fn handle<'a>(
+        &self,
+        scope: Scope<'a>,
+        request: &mut Request,
+        path: &mut ResponsePath<'a>,
+        record: &mut Record<'_>,
+    ) -> Result<Response, Error> {
+        // 3. Normalise.
+        let normalized = request.normalize(scope)?;
+        let host = normalized.hostname()?;
+
+        // 4. Route.
+        let listener = match route::destination(scope, &host)? {
+            Destination::Listener(listener) => listener,
+            Destination::Service(address) => {
+                return Box::pin(forward::to_service(
+                    &self.upstreams,
+                    address,
+                    scope,
+                    &normalized,
+                    request,
+                ))
+                .await;
+            }
+        };
+        let client = route::enter_listener(scope, listener, &host, &normalized, &mut request.head, record)?;
+        let mut route = route::find_rule(scope, listener, &host, &mut request.head, client, record);
+        route
+            .choose_backend(scope, &self.upstreams, &request.head, record.began())
+            .await;
+        path.follow(scope.snapshot, &route, self.telemetry.thread);
+
+        // 5. Request filters.
+        if !path.chain.is_empty()
+            && let Some(answer) = filter::run(&self.filters, scope, &route, &host, request, path).await?
+        {
+            return Ok(answer);
+        }
+        let backend = route.require_backend()?;
+        if let Some(dry_run) = scope.dry_run {
+            return dry_run.forward(backend, &request.head);
+        }
+
+        // 6. Pick an endpoint.
+        let mut picker = forward::picker(&self.upstreams, backend, &route, request, record.attempts());
+        let lease = picker.pick().await?;
+
+        // 7. Forward.
+        forward::send(&mut picker, lease, scope, &route, request).await
+    }
+}

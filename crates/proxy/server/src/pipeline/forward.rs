@@ -1,0 +1,80 @@
+//! Stages 6 and 7: hands a routed request to `portico-upstream`.
+
+use std::net::SocketAddr;
+
+use portico_filters::Response;
+use portico_http::{Error, normalize::Normalized};
+use portico_upstream::{self as upstream, Attempts, Backend, ForwardOptions, Lease, PickOptions, Picker, Upstreams};
+
+use super::{
+    request::{Request, Scope},
+    route::Route,
+};
+
+pub(super) fn picker<'a>(
+    upstreams: &'a Upstreams,
+    backend: &'a Backend,
+    route: &Route<'_>,
+    request: &'a Request,
+    attempts: Option<&'a Attempts>,
+) -> Picker<'a> {
+    let options = PickOptions {
+        deadline: route.deadline,
+        pinned: route.pinned,
+        client: Some(route.client),
+        request: Some(&request.head.fields),
+        connect_timeout_ms: route.listener.settings.backend_timeouts.connect_ms,
+        attempts,
+    };
+    Picker::new(upstreams, backend, options)
+}
+
+/// The first attempt goes to `lease`. A session begins with whichever endpoint answers.
+pub(super) async fn send(
+    picker: &mut Picker<'_>,
+    lease: Lease,
+    scope: Scope<'_>,
+    route: &Route<'_>,
+    request: &Request,
+) -> Result<Response, Error> {
+    let options = ForwardOptions {
+        attempt_timeout: route.rule.and_then(|rule| rule.attempt_timeout),
+        retry: route.rule.and_then(|rule| rule.retry.as_deref()),
+        interim: Some(scope.interim),
+    };
+    let mut response = upstream::forward(picker, lease, &request.head, &request.body, &options).await?;
+    let endpoint = response.exchange.address();
+    if let Some(session) = route.session
+        && route.pinned != Some(endpoint)
+    {
+        session.begin(endpoint, scope.connection.scheme(), &mut response.head.fields);
+    }
+    Ok(response.into())
+}
+
+/// Sends a sidecar's request to the Service's own address, as if there were no mesh.
+pub(super) async fn to_service(
+    upstreams: &Upstreams,
+    service: SocketAddr,
+    scope: Scope<'_>,
+    normalized: &Normalized,
+    request: &mut Request,
+) -> Result<Response, Error> {
+    if let Some(offer) = &normalized.upgrade {
+        offer.restore(&[], &mut request.head.fields);
+    }
+    let options = ForwardOptions {
+        interim: Some(scope.interim),
+        ..ForwardOptions::default()
+    };
+    let response = upstream::send(
+        upstreams,
+        &Backend::direct(service),
+        &request.head,
+        &request.body,
+        None,
+        &options,
+    )
+    .await?;
+    Ok(response.into())
+}

@@ -1,0 +1,38 @@
+//! A decoded request, what surrounds it, and stage 3.
+
+use portico_http::{
+    Error, InterimResponses, RequestBody, RequestHead,
+    normalize::{self, Assertions, Normalized},
+};
+
+use super::dry_run::DryRun;
+use crate::{connection::Connection, snapshot::Snapshot};
+
+pub(crate) struct Request {
+    pub head: RequestHead,
+    pub body: RequestBody,
+}
+
+/// What stays the same from a request's first stage to its last.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub snapshot: &'a Snapshot,
+    pub connection: &'a Connection,
+    /// The way to the client for 1xx responses.
+    pub interim: &'a InterimResponses,
+    pub dry_run: Option<&'a DryRun>,
+}
+
+impl Request {
+    pub(super) fn normalize(&mut self, scope: Scope<'_>) -> Result<Normalized, Error> {
+        let assertions = match scope.connection.destination {
+            Some(_) => Assertions::Keep,
+            None => Assertions::Remove,
+        };
+        let normalized = normalize::request(&mut self.head, !self.body.is_empty(), assertions)?;
+        if normalized.expects_continue {
+            scope.interim.expect_continue();
+        }
+        Ok(normalized)
+    }
+}

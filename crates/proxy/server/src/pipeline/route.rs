@@ -1,0 +1,255 @@
+//! Stage 4: finds a request's listener, its rule and its backendRef.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    slice,
+    time::Duration,
+};
+
+use portico_http::{
+    Error, RequestHead,
+    forwarded::{self, Hop},
+    names::CLIENT_CERT,
+    normalize::{self, Normalized},
+};
+use portico_ir::Protocol;
+use portico_telemetry::Record;
+use portico_upstream::{Backend, SessionPersistence, Upstreams};
+use tokio::time::Instant;
+
+use super::request::Scope;
+use crate::{
+    connection::TlsSession,
+    snapshot::{BackendRef, Listener, Rule, Snapshot},
+};
+
+pub(super) enum Destination<'a> {
+    Listener(&'a Listener),
+    /// The Service's last route has left since a sidecar captured this connection.
+    Service(SocketAddr),
+}
+
+pub(super) struct Route<'a> {
+    pub listener: &'a Listener,
+    /// The real client's address.
+    pub client: IpAddr,
+    pub rule: Option<&'a Rule>,
+    /// What the rule's match took of the path.
+    pub prefix: &'a str,
+    pub backend_ref: Option<&'a BackendRef>,
+    backend: Option<&'a Backend>,
+    /// The rule's, or else the backend's.
+    pub session: Option<&'a SessionPersistence>,
+    /// The endpoint that the request's session is bound to.
+    pub pinned: Option<SocketAddr>,
+    pub deadline: Option<Instant>,
+}
+
+/// Only the routes of the most specific listener for a host are ever consulted.
+pub(super) fn destination<'a>(scope: Scope<'a>, host: &str) -> Result<Destination<'a>, Error> {
+    let Scope {
+        snapshot, connection, ..
+    } = scope;
+    match connection.destination {
+        Some(service) => Ok(snapshot
+            .frontend(service)
+            .map_or(Destination::Service(service), Destination::Listener)),
+        None => snapshot
+            .listeners
+            .find(connection.port, host)
+            .map(Destination::Listener)
+            .ok_or(Error::NoRoute),
+    }
+}
+
+/// Applies the listener's settings as they are now, since a connection can outlive those that it was made under.
+///
+/// Returns the real client's address.
+pub(super) fn enter_listener(
+    scope: Scope<'_>,
+    listener: &Listener,
+    host: &str,
+    normalized: &Normalized,
+    head: &mut RequestHead,
+    record: &mut Record<'_>,
+) -> Result<IpAddr, Error> {
+    let connection = scope.connection;
+    let mut client = connection.peer.ip();
+    // A sidecar is no hop that its pod's peers should see.
+    if connection.destination.is_none() {
+        let authority = normalized.authority.as_ref();
+        let hop = Hop {
+            peer: client,
+            peer_text: &connection.peer_text,
+            scheme: connection.scheme(),
+            authority,
+        };
+        client = forwarded::add(&mut head.fields, &hop, &listener.settings.port);
+        record.note_client(client);
+    }
+    if let Some(offer) = &normalized.upgrade {
+        offer.restore(&listener.settings.upgrades, &mut head.fields);
+    }
+    if let Some(dry_run) = scope.dry_run {
+        dry_run.note_arrival(host, head);
+    }
+
+    if listener.settings.is_broken {
+        return Err(Error::InvalidPolicy);
+    }
+    if listener.settings.strict_paths && normalize::is_ambiguous(&head.target.path()) {
+        return Err(Error::InvalidPath);
+    }
+    if !belongs_to(scope, listener, host) {
+        return Err(Error::Misdirected);
+    }
+    if let Some(dry_run) = scope.dry_run {
+        // It has no certificate to show, so it is taken to have the right one.
+        dry_run.is_admitted.set(true);
+    } else if let Some(session) = &connection.tls {
+        check_tls(session, listener, head)?;
+    }
+    Ok(client)
+}
+
+/// A request must be for the listener that its connection's handshake was made with.
+fn belongs_to(scope: Scope<'_>, listener: &Listener, host: &str) -> bool {
+    let Some(session) = &scope.connection.tls else {
+        // The port may have turned to another protocol since this connection was made.
+        return listener.protocol == Protocol::Http;
+    };
+    let server_name = &session.handshake.server_name;
+    server_name == host
+        || scope
+            .snapshot
+            .listeners
+            .find(scope.connection.port, server_name)
+            .is_some_and(|own| own.id == listener.id)
+}
+
+/// A connection that would no longer be let in is misdirected, which has the client try a new one.
+fn check_tls(session: &TlsSession, listener: &Listener, head: &mut RequestHead) -> Result<(), Error> {
+    let (Protocol::Https, Some(terminator)) = (listener.protocol, &listener.terminator) else {
+        return Err(Error::Misdirected);
+    };
+    if listener.settings.requires_tls13 && !session.handshake.is_tls13 {
+        return Err(Error::Misdirected);
+    }
+    if let Some(validation) = &terminator.client_validation {
+        match session.trusted_certificate(validation) {
+            Some(certificate) => head.fields.set(&CLIENT_CERT, certificate),
+            None if validation.insecure_fallback => {}
+            None => return Err(Error::Misdirected),
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn find_rule<'a>(
+    scope: Scope<'a>,
+    listener: &'a Listener,
+    host: &str,
+    head: &mut RequestHead,
+    client: IpAddr,
+    record: &mut Record<'_>,
+) -> Route<'a> {
+    let mut route = Route {
+        listener,
+        client,
+        rule: None,
+        prefix: "",
+        backend_ref: None,
+        backend: None,
+        session: None,
+        pinned: None,
+        deadline: None,
+    };
+    if let Some(found) = scope.snapshot.routes.find(&scope.snapshot.query(listener, host, head)) {
+        route.rule = Some(found.action);
+        route.prefix = found.prefix;
+        record.note_rule(&found.action.origin);
+    }
+    record.stamp(&mut head.fields);
+    route
+}
+
+impl<'a> Route<'a> {
+    /// A session outranks the weights. Finding its endpoint may wait for DNS.
+    pub async fn choose_backend(
+        &mut self,
+        scope: Scope<'a>,
+        upstreams: &Upstreams,
+        head: &RequestHead,
+        began: Instant,
+    ) {
+        if let Some(rule) = self.rule {
+            let backend_ref = match scope.dry_run {
+                Some(dry_run) => rule.backend_refs.get(dry_run.backend_index),
+                None => rule.choose_backend_ref(),
+            };
+            self.set_backend_ref(scope.snapshot, backend_ref);
+            self.session = rule.session.as_deref().or_else(|| self.backend?.session.as_deref());
+            if let Some(session) = self.session
+                && scope.dry_run.is_none()
+            {
+                // A rule's session may be with any of its backends, and a backend's only with that one.
+                let candidates = match (&rule.session, backend_ref) {
+                    (None, Some(chosen)) => slice::from_ref(chosen),
+                    _ => &rule.backend_refs,
+                };
+                Box::pin(self.resume(scope.snapshot, upstreams, candidates, session.endpoints(&head.fields))).await;
+            }
+        }
+        self.deadline = self.request_timeout().map(|timeout| began + timeout);
+    }
+
+    fn set_backend_ref(&mut self, snapshot: &'a Snapshot, backend_ref: Option<&'a BackendRef>) {
+        self.backend_ref = backend_ref;
+        self.backend = backend_ref
+            .and_then(|backend_ref| snapshot.backend(backend_ref))
+            .map(|backend| &**backend);
+    }
+
+    /// Pins the request to the first of the session's endpoints that one of the candidates still has.
+    async fn resume(
+        &mut self,
+        snapshot: &'a Snapshot,
+        upstreams: &Upstreams,
+        candidates: &'a [BackendRef],
+        endpoints: Vec<SocketAddr>,
+    ) {
+        for endpoint in endpoints {
+            for candidate in candidates {
+                if let Some(backend) = snapshot.backend(candidate)
+                    && upstreams.has_endpoint(backend, endpoint).await
+                {
+                    self.set_backend_ref(snapshot, Some(candidate));
+                    self.pinned = Some(endpoint);
+                    return;
+                }
+            }
+        }
+    }
+
+    /// The rule's, or else the backend's, or else the listener's. Zero is no limit, and hides those after it.
+    fn request_timeout(&self) -> Option<Duration> {
+        let of_rule = self.rule.and_then(|rule| rule.request_timeout_ms);
+        let of_backend = self.backend.and_then(|backend| backend.settings().timeouts.request_ms);
+        match of_rule
+            .or(of_backend)
+            .or(self.listener.settings.backend_timeouts.request_ms)
+        {
+            None | Some(0) => None,
+            Some(millis) => Some(Duration::from_millis(millis)),
+        }
+    }
+
+    /// It is asked for only after the filters, since one of them may answer for a rule that has no backend.
+    pub fn require_backend(&self) -> Result<&'a Backend, Error> {
+        match (self.rule, self.backend) {
+            (_, Some(backend)) => Ok(backend),
+            (Some(_), None) => Err(Error::InvalidRule),
+            (None, None) => Err(Error::NoRoute),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The proxy as its process sees it: it takes changes of config, and starts and stops the traffic threads.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    net::IpAddr,
+    num::NonZeroUsize,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::join_all;
+use portico_ir::{self as ir, Name, Port};
+use portico_net::socket;
+use portico_telemetry::{ThreadIndex, Totals};
+use portico_upstream::{Activator, Probing};
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+
+use crate::{
+    snapshot::{Resources, Snapshot, SnapshotBuilder},
+    worker::{Command, WorkerHandle},
+};
+
+pub struct Options {
+    /// `None` is every address, of IPv6 too if the host has it.
+    pub bind: Option<IpAddr>,
+    pub threads: NonZeroUsize,
+    /// Makes it a sidecar: the port to which its pod's connections to Services are redirected.
+    pub capture: Option<u16>,
+}
+
+pub struct Proxy {
+    bind: Option<IpAddr>,
+    builder: SnapshotBuilder,
+    published: Arc<Snapshot>,
+    bound: BTreeSet<Port>,
+    workers: Vec<WorkerHandle>,
+}
+
+impl Proxy {
+    pub fn start(options: &Options, registry: &mut Registry) -> io::Result<Self> {
+        socket::raise_file_limit();
+        let probing = if options.capture.is_some() {
+            Probing::RecentlyUsed
+        } else {
+            Probing::All
+        };
+        let failing = watch::Sender::default();
+        let count = options.threads.get();
+        let mut workers = Vec::new();
+        for index in 0..count {
+            workers.push(WorkerHandle::spawn(
+                ThreadIndex { index, count },
+                probing,
+                failing.clone(),
+            )?);
+        }
+        let builder = SnapshotBuilder::new(options.capture).map_err(io::Error::other)?;
+        let counters = workers.iter().map(|worker| worker.counters.clone()).collect();
+        registry.register_collector(Box::new(Totals(counters)));
+        registry.register_collector(Box::new(builder.route_metrics.clone()));
+        Ok(Self {
+            bind: options.bind,
+            builder,
+            published: Arc::default(),
+            bound: BTreeSet::new(),
+            workers,
+        })
+    }
+
+    /// Returns once every thread serves the new config, with the ports that could not be opened. The next call tries
+    /// those again.
+    pub async fn apply(&mut self, transaction: ir::Transaction) -> BTreeMap<Port, io::Error> {
+        let changed_workloads = scaled_workloads(&transaction);
+        let snapshot = Arc::new(self.builder.apply(transaction));
+
+        self.bound.retain(|port| snapshot.ports.contains_key(port));
+        let mut sockets_by_worker: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
+        let mut failures = BTreeMap::new();
+        for &port in snapshot.ports.keys() {
+            if self.bound.contains(&port) {
+                continue;
+            }
+            match socket::bind(self.bind, port, self.workers.len()) {
+                Ok(sockets) => {
+                    self.bound.insert(port);
+                    for (of_worker, socket) in sockets_by_worker.iter_mut().zip(sockets) {
+                        of_worker.push((port, socket));
+                    }
+                }
+                Err(error) => {
+                    failures.insert(port, error);
+                }
+            }
+        }
+
+        let mut swaps = Vec::new();
+        for (worker, new_sockets) in self.workers.iter().zip(sockets_by_worker) {
+            swaps.push(worker.clone().run(Command::Serve {
+                snapshot: snapshot.clone(),
+                new_sockets,
+            }));
+        }
+        join_all(swaps).await;
+        self.builder.activator().release(&changed_workloads);
+        // The old snapshot was held until now, so that this thread is the one to free it.
+        self.published = snapshot;
+        failures
+    }
+
+    /// The ports that the config has listeners on.
+    pub fn ports(&self) -> impl Iterator<Item = Port> {
+        self.published.ports.keys().copied()
+    }
+
+    /// Of several Gateways, the first to set a field decides it.
+    pub fn process_settings(&self) -> ir::Gateway {
+        let mut settings = ir::Gateway::default();
+        for next in self.builder.gateways().cloned() {
+            settings = ir::Gateway {
+                drain_delay_ms: settings.drain_delay_ms.or(next.drain_delay_ms),
+                drain_timeout_ms: settings.drain_timeout_ms.or(next.drain_timeout_ms),
+                log_level: settings.log_level.or(next.log_level),
+                access_log: settings.access_log.or(next.access_log),
+                tracing: settings.tracing.or(next.tracing),
+            };
+        }
+        settings
+    }
+
+    pub fn activator(&self) -> Arc<Activator> {
+        self.builder.activator().clone()
+    }
+
+    pub fn resources(&self) -> &Resources {
+        self.builder.resources()
+    }
+
+    /// Keeps accepting, but asks each client to reconnect after its current request.
+    pub async fn begin_drain(&self) {
+        join_all(self.workers.iter().map(|worker| worker.clone().run(Command::Drain))).await;
+    }
+
+    /// Stops accepting, and waits for the work in progress. Returns whether it ended in time.
+    ///
+    /// Config can still be applied meanwhile.
+    pub fn stop(&self, timeout: Duration) -> impl Future<Output = bool> + use<> {
+        let closing = join_all(self.workers.iter().map(|worker| worker.clone().run(Command::Close)));
+        async move {
+            let outcome = tokio::time::timeout(timeout, closing).await;
+            portico_telemetry::flush_access_log();
+            outcome.is_ok()
+        }
+    }
+}
+
+/// The workloads whose endpoints the transaction may change.
+fn scaled_workloads(transaction: &ir::Transaction) -> Vec<Name> {
+    let mut workloads = Vec::new();
+    for (_, resource) in transaction {
+        if let Some(scaling) = resource.as_ref().and_then(ir::Resource::scaling) {
+            workloads.push(scaling.workload.clone());
+        }
+    }
+    workloads
+}

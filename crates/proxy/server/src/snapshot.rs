@@ -1,0 +1,167 @@
+//! The config as traffic threads read it. A snapshot never changes, and shares what it can with the one before.
+
+mod builder;
+mod listener;
+mod rule;
+
+use std::{cell::RefCell, collections::BTreeMap, net::SocketAddr, ops::Deref, rc::Rc, sync::Arc};
+
+use portico_filters::{Chain, Policies};
+use portico_http::RequestHead;
+use portico_ir::{self as ir, Family, Name, Port};
+use portico_net::{Id, ShardedMap, tls};
+use portico_router::{HostTable, Query, RouteTable};
+use portico_telemetry::Observers;
+use portico_upstream::{Backend, Backends};
+
+pub(crate) use self::{
+    builder::SnapshotBuilder,
+    listener::{Certificates, Listener},
+    rule::{BackendRef, Rule},
+};
+use crate::connection::PortSettings;
+
+/// The resources of a proxy at one moment. Cloning it is cheap.
+pub type Resources = imbl::OrdMap<ir::Key, ir::Resource>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Snapshot {
+    pub version: u64,
+    pub is_sidecar: bool,
+    pub observers: Option<Arc<Observers>>,
+    pub ports: BTreeMap<Port, OpenPort>,
+    pub listeners: HostTable<Port, Listener>,
+    /// A sidecar's listeners.
+    frontends: ShardedMap<FrontendKey, Arc<Listener>>,
+    /// By Gateway.
+    hosts: HostTable<Id, ClaimedHost>,
+    certificates: ShardedMap<Id, Arc<tls::Certificate>>,
+    policies: Policies,
+    pub routes: RouteTable<Rule>,
+    pub backends: Backends,
+}
+
+#[derive(Clone)]
+pub(crate) struct OpenPort {
+    pub family: Family,
+    pub settings: Arc<PortSettings>,
+    listeners: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct FrontendKey {
+    service: SocketAddr,
+    is_consumers: bool,
+}
+
+/// A hostname on a tenant's Gateway.
+struct ClaimedHost {
+    owner: Name,
+    certificate: Option<Id>,
+}
+
+impl Snapshot {
+    /// The listener for a Service's address. A consumer's routes take the place of the producer's.
+    pub fn frontend(&self, service: SocketAddr) -> Option<&Listener> {
+        let of = |is_consumers| self.frontends.get(&FrontendKey { service, is_consumers });
+        of(true).or_else(|| of(false)).map(Arc::as_ref)
+    }
+
+    /// Certificates are looked up for each handshake, so that rotating one touches no listener.
+    pub fn certificate(&self, listener: &Listener, hello: &tls::Hello) -> Option<&tls::Certificate> {
+        let get = |id: &Id| self.certificates.get(id).map(Arc::as_ref);
+        match &listener.certificates {
+            Certificates::Listed(ids) => hello.choose(ids.iter().filter_map(get)),
+            Certificates::ByHost => get(&self.hosts.find(listener.gateway, &hello.server_name)?.certificate?),
+        }
+    }
+
+    /// What to ask the route table for a request on this listener.
+    pub fn query<'a>(&'a self, listener: &'a Listener, host: &'a str, request: &'a RequestHead) -> Query<'a> {
+        let owner =
+            listener
+                .settings
+                .default_owner
+                .as_ref()
+                .map(|default| match self.hosts.find(listener.gateway, host) {
+                    Some(claimed) => &*claimed.owner,
+                    None => &**default,
+                });
+        Query {
+            listener: listener.id,
+            host,
+            owner,
+            request,
+        }
+    }
+
+    /// The rule for a TCP or TLS connection, or a UDP session.
+    pub fn stream_rule(&self, listener: &Listener, server_name: &str) -> Option<&Rule> {
+        let no_request = RequestHead::default();
+        Some(
+            self.routes
+                .find(&self.query(listener, server_name, &no_request))?
+                .action,
+        )
+    }
+
+    /// `None` if the reference is invalid.
+    pub fn backend(&self, backend_ref: &BackendRef) -> Option<&Arc<Backend>> {
+        self.backends.get(backend_ref.backend?)
+    }
+
+    /// The policies and filters of all these levels. A request with no rule still meets its listener's.
+    pub fn chain<'a>(
+        &'a self,
+        listener: Option<&'a Listener>,
+        rule: Option<&'a Rule>,
+        backend_ref: Option<&'a BackendRef>,
+    ) -> Chain<'a> {
+        let is_challenge = rule.is_some_and(|rule| rule.is_challenge);
+        let listener_policies = match listener {
+            Some(listener) if !is_challenge => &*listener.policies,
+            _ => &[],
+        };
+        let policies = [
+            listener_policies,
+            rule.map_or(&[], |rule| &rule.policies),
+            backend_ref.map_or(&[], |backend_ref| &backend_ref.policies),
+        ];
+        let filters = [
+            rule.map_or(&[][..], |rule| &rule.filters),
+            backend_ref.map_or(&[], |backend_ref| &backend_ref.filters),
+        ];
+        Chain::new(
+            &self.policies,
+            policies.into_iter().flatten(),
+            filters.into_iter().flatten(),
+        )
+    }
+}
+
+/// One thread's newest snapshot.
+#[derive(Default)]
+pub(crate) struct CurrentSnapshot(RefCell<LocalSnapshot>);
+
+/// The `Rc` spares each request an atomic operation on a cache line that all threads share.
+#[derive(Clone, Default)]
+#[expect(clippy::redundant_allocation)]
+pub(crate) struct LocalSnapshot(Rc<Arc<Snapshot>>);
+
+impl CurrentSnapshot {
+    pub fn get(&self) -> LocalSnapshot {
+        self.0.borrow().clone()
+    }
+
+    pub fn set(&self, snapshot: Arc<Snapshot>) {
+        self.0.replace(LocalSnapshot(Rc::new(snapshot)));
+    }
+}
+
+impl Deref for LocalSnapshot {
+    type Target = Snapshot;
+
+    fn deref(&self) -> &Snapshot {
+        &self.0
+    }
+}

@@ -1,0 +1,58 @@
+//! A listener, compiled.
+
+use portico_filters::PolicyRef;
+use portico_ir as ir;
+use portico_net::{Id, tls};
+
+pub(crate) struct Listener {
+    pub key: ir::Key,
+    pub id: Id,
+    pub gateway: Id,
+    pub protocol: ir::Protocol,
+    /// Without one, a terminating listener refuses every handshake.
+    pub terminator: Option<Box<tls::Terminator>>,
+    pub certificates: Certificates,
+    pub policies: Box<[PolicyRef]>,
+    pub settings: ir::ListenerSettings,
+    /// Whether a captured connection must be looked at before it is taken for HTTP.
+    pub needs_sniffing: bool,
+}
+
+pub(crate) enum Certificates {
+    Listed(Box<[Id]>),
+    /// Each of a tenant's hostnames has its own.
+    ByHost,
+}
+
+impl Listener {
+    pub(super) fn new(key: &ir::Key, spec: &ir::Listener, ticket_keys: &tls::TicketKeys) -> Self {
+        let mut terminator = None;
+        if spec.has_certificates() {
+            match tls::Terminator::new(spec, ticket_keys) {
+                Ok(made) => terminator = Some(Box::new(made)),
+                Err(error) => tracing::error!(resource = %key, %error, "unusable, so it refuses handshakes"),
+            }
+        }
+        let certificates = if spec.settings.has_certificates_by_host {
+            Certificates::ByHost
+        } else {
+            Certificates::Listed(
+                spec.certificates
+                    .iter()
+                    .map(|name| Id::of(&key.gateway, name))
+                    .collect(),
+            )
+        };
+        Self {
+            key: key.clone(),
+            id: Id::of(&key.gateway, &key.name),
+            gateway: Id::of(&key.gateway, ""),
+            protocol: spec.protocol,
+            terminator,
+            certificates,
+            policies: PolicyRef::all(&key.gateway, &spec.settings.policies),
+            settings: spec.settings.clone(),
+            needs_sniffing: spec.frontend.as_ref().is_some_and(|frontend| !frontend.is_known_http),
+        }
+    }
+}

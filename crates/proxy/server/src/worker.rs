@@ -1,0 +1,210 @@
+//! A traffic thread. It makes the thread's state, hands each part to those who need it, and runs the proxy's commands.
+
+use std::{collections::BTreeMap, io, rc::Rc, sync::Arc, time::Duration};
+
+use portico_ir::{Port, Transport};
+use portico_net::splice;
+use portico_telemetry::{Counters, ThreadIndex};
+use portico_upstream::{FailingEndpoints, HealthChecker, Probing};
+use socket2::Socket;
+use tokio::{
+    runtime::LocalOptions,
+    sync::{mpsc, oneshot, watch},
+    task::{JoinHandle, spawn_local},
+};
+
+use crate::{
+    accept::Acceptor,
+    drain::{Drain, DrainState},
+    layer4::{Layer4, udp},
+    pipeline::Pipeline,
+    snapshot::Snapshot,
+};
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) enum Command {
+    Serve {
+        snapshot: Arc<Snapshot>,
+        new_sockets: Vec<(Port, Socket)>,
+    },
+    /// Asks each client to reconnect after its current request.
+    Drain,
+    /// Stops accepting. It is done when the work in progress is.
+    Close,
+}
+
+struct Message {
+    command: Command,
+    done: oneshot::Sender<()>,
+}
+
+#[derive(Clone)]
+pub(crate) struct WorkerHandle {
+    messages: mpsc::Sender<Message>,
+    pub counters: Arc<Counters>,
+}
+
+impl WorkerHandle {
+    /// The first thread also runs the health checks, and tells the others through `failing`.
+    pub fn spawn(thread: ThreadIndex, probing: Probing, failing: watch::Sender<FailingEndpoints>) -> io::Result<Self> {
+        let (messages, inbox) = mpsc::channel(1);
+        let handle = Self {
+            messages,
+            counters: Arc::default(),
+        };
+        let counters = handle.counters.clone();
+        let (report_start, started) = std::sync::mpsc::sync_channel(1);
+        let run = move || match tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build_local(LocalOptions::default())
+        {
+            Ok(runtime) => {
+                let _ = report_start.send(Ok(()));
+                let verdicts = failing.subscribe();
+                let mut worker = Worker::new(thread, counters);
+                if thread.index == 0 {
+                    worker.health_checker =
+                        Some(HealthChecker::new(worker.pipeline.upstreams.clone(), failing, probing));
+                }
+                runtime.block_on(worker.run_commands(inbox, verdicts));
+            }
+            Err(error) => {
+                let _ = report_start.send(Err(error));
+            }
+        };
+        std::thread::Builder::new()
+            .name(format!("traffic-{}", thread.index))
+            .spawn(run)?;
+        started.recv().map_err(io::Error::other)??;
+        Ok(handle)
+    }
+
+    /// Returns when the thread has carried the command out.
+    pub async fn run(self, command: Command) {
+        let (done, finished) = oneshot::channel();
+        let sent = self.messages.send(Message { command, done }).await;
+        if sent.is_ok() {
+            let _ = finished.await;
+        }
+    }
+}
+
+struct Worker {
+    pipeline: Rc<Pipeline>,
+    layer4: Rc<Layer4>,
+    drain: Rc<Drain>,
+    health_checker: Option<HealthChecker>,
+    ports: BTreeMap<Port, PortTask>,
+}
+
+/// The task that serves a port. It closes the socket when `stop` is dropped.
+struct PortTask {
+    stop: oneshot::Sender<()>,
+    task: JoinHandle<()>,
+}
+
+impl Worker {
+    fn new(thread: ThreadIndex, counters: Arc<Counters>) -> Self {
+        let pipeline = Pipeline::new(thread, counters.clone());
+        let layer4 = Layer4 {
+            snapshot: pipeline.snapshot.clone(),
+            upstreams: pipeline.upstreams.clone(),
+            telemetry: pipeline.telemetry.clone(),
+        };
+        Self {
+            pipeline: Rc::new(pipeline),
+            layer4: Rc::new(layer4),
+            drain: Rc::new(Drain::new(counters)),
+            health_checker: None,
+            ports: BTreeMap::new(),
+        }
+    }
+
+    async fn run_commands(
+        mut self,
+        mut inbox: mpsc::Receiver<Message>,
+        mut failing: watch::Receiver<FailingEndpoints>,
+    ) {
+        let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
+        loop {
+            tokio::select! {
+                message = inbox.recv() => match message {
+                    Some(message) => self.run(message).await,
+                    None => return,
+                },
+                _ = sweeps.tick() => self.sweep(),
+                Ok(()) = failing.changed() => self.pipeline.upstreams.set_failing(failing.borrow_and_update().clone()),
+            }
+        }
+    }
+
+    async fn run(&mut self, Message { command, done }: Message) {
+        match command {
+            Command::Serve { snapshot, new_sockets } => self.serve(snapshot, new_sockets).await,
+            Command::Drain => self.drain.enter(DrainState::Draining),
+            Command::Close => return self.close(done).await,
+        }
+        let _ = done.send(());
+    }
+
+    fn sweep(&self) {
+        self.pipeline.upstreams.sweep();
+        self.pipeline.filters.sweep();
+        splice::sweep();
+    }
+
+    async fn serve(&mut self, snapshot: Arc<Snapshot>, new_sockets: Vec<(Port, Socket)>) {
+        self.pipeline.snapshot.set(snapshot.clone());
+        self.pipeline.upstreams.set_backends(snapshot.backends.clone());
+        if let Some(health_checker) = &mut self.health_checker {
+            health_checker.follow_backends();
+        }
+        self.close_ports(|port| !snapshot.ports.contains_key(port)).await;
+        if self.drain.state() != DrainState::Closing {
+            for (port, socket) in new_sockets {
+                self.open_port(port, socket);
+            }
+        }
+    }
+
+    async fn close(&mut self, done: oneshot::Sender<()>) {
+        self.drain.enter(DrainState::Closing);
+        self.close_ports(|port| port.transport == Transport::Tcp).await;
+        // It waits in a task of its own, since new endpoints must still reach the requests that are left.
+        let drain = self.drain.clone();
+        let telemetry = self.pipeline.telemetry.clone();
+        spawn_local(async move {
+            drain.until_all_closed().await;
+            telemetry.finish().await;
+            let _ = done.send(());
+        });
+    }
+
+    fn open_port(&mut self, port: Port, socket: Socket) {
+        let acceptor = Acceptor {
+            pipeline: self.pipeline.clone(),
+            layer4: self.layer4.clone(),
+            drain: self.drain.clone(),
+        };
+        let (stop, stopped) = oneshot::channel();
+        let task = spawn_local(async move {
+            let served = match port.transport {
+                Transport::Tcp => Rc::new(acceptor).serve(port, socket.into(), stopped).await,
+                Transport::Udp => udp::serve(acceptor.layer4, port, socket.into(), stopped).await,
+            };
+            if let Err(error) = served {
+                tracing::error!(%port, %error, "cannot serve the port");
+            }
+        });
+        self.ports.insert(port, PortTask { stop, task });
+    }
+
+    async fn close_ports(&mut self, is_unwanted: impl Fn(&Port) -> bool) {
+        let unwanted: Vec<_> = self.ports.extract_if(.., |port, _| is_unwanted(port)).collect();
+        for (_, PortTask { stop, task }) in unwanted {
+            drop(stop);
+            let _ = task.await;
+        }
+    }
+}

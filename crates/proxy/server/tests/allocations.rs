@@ -1,0 +1,78 @@
+//! The cost of a request in allocations, which unlike its cost in time can be counted exactly.
+
+use std::{
+    alloc::System,
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+};
+
+use portico_ir::{Key, Kind};
+use portico_server::{Options, Proxy};
+use serde_json::json;
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+const REQUESTS: usize = 1000;
+const MOST_FOR_EACH: usize = 7;
+const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
+
+#[tokio::test]
+async fn a_plain_request_allocates_little() {
+    let [backend, free] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let (address, endpoint) = (free.local_addr().unwrap(), backend.local_addr().unwrap());
+    drop(free);
+    let rule = json!({"matches": [{}], "action": {"backends": [{"weight": 1, "backend": "a"}]}});
+    let resources = [
+        (
+            Kind::Listener,
+            json!({"Listener": {"port": address.port(), "hostname": "", "protocol": "Http"}}),
+        ),
+        (
+            Kind::Backend,
+            json!({"Backend": {"protocol": "Http1", "endpoints": {"addresses": [endpoint]}}}),
+        ),
+        (
+            Kind::Route,
+            json!({"Route": {"created": "", "attachments": [{"listener": "a", "hostnames": [""]}], "rules": [rule]}}),
+        ),
+    ];
+    let resources = resources.map(|(kind, json)| {
+        (
+            Key {
+                gateway: "g".into(),
+                kind,
+                name: "a".into(),
+            },
+            serde_json::from_value(json).ok(),
+        )
+    });
+    let options = Options {
+        bind: Some(address.ip()),
+        threads: 1.try_into().unwrap(),
+        capture: None,
+    };
+    let mut proxy = Proxy::start(&options, &mut Default::default()).unwrap();
+    assert!(proxy.apply(resources.into()).await.is_empty());
+
+    let (mut client, mut server, mut buffer) = (TcpStream::connect(address).unwrap(), None, [0; 1024]);
+    let mut exchange = |_| {
+        client
+            .write_all(b"GET /a?b HTTP/1.1\r\nhost: any.test\r\naccept: */*\r\n\r\n")
+            .unwrap();
+        let server = server.get_or_insert_with(|| backend.accept().unwrap().0);
+        assert!(server.read(&mut buffer).unwrap() > 0);
+        server.write_all(RESPONSE).unwrap();
+        let count = client.read(&mut buffer).unwrap();
+        assert!(buffer[..count].ends_with(b"\r\n\r\nok"));
+    };
+    (0..100).for_each(&mut exchange);
+    let region = Region::new(ALLOCATOR);
+    (0..REQUESTS).for_each(exchange);
+    let made = region.change().allocations + region.change().reallocations;
+    assert!(
+        made / REQUESTS <= MOST_FOR_EACH,
+        "{made} allocations for {REQUESTS} requests"
+    );
+}
