@@ -253,6 +253,16 @@
                       "url"
                     ],
                     "type": "object"
+                  },
+                  "upgrades": {
+                    "description": "The protocols that a client may switch to with an Upgrade header, such as SPDY/3.1. WebSocket is always allowed, and h2c never.",
+                    "items": {
+                      "maxLength": 64,
+                      "minLength": 1,
+                      "type": "string"
+                    },
+                    "maxItems": 16,
+                    "type": "array"
                   }
                 },
                 "required": [

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use portico_api::Name;
 use portico_ir as ir;
-use portico_proxy::inspect::Probe;
+use portico_server::inspect::{Probe, Rivals};
 use serde::Serialize;
 
 use self::{
@@ -104,7 +104,7 @@ impl Diff {
     fn compare(&mut self, gateway: &Name, worlds: [&World; 2], configs: [&Config; 2]) -> Result<(), String> {
         let (inspectors, mut seen) = ([configs[0].inspector()?, configs[1].inspector()?], BTreeMap::new());
         let is_complete = Examples::new(configs).for_each(|example: Example, probe: &Probe| {
-            let previews = inspectors.map(|inspector| inspector.preview(probe, false));
+            let previews = inspectors.map(|inspector| inspector.preview(probe, Rivals::Skip));
             let [old, new] = [0, 1].map(|at| Explanation::of(worlds[at], configs[at], &previews[at]));
             let [before, after] =
                 [(0, &old), (1, &new)].map(|(at, explanation)| aspects(configs[at], &previews[at], explanation));

@@ -4,11 +4,12 @@ mod text;
 
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header::HOST};
+use http::{HeaderName, HeaderValue, Method, Uri, header::HOST};
 use portico_api::{Name, NamespacedName};
+use portico_http::{RequestHead, Target};
 use portico_ir::{self as ir, Port, Transport, hostname};
-pub use portico_proxy::inspect::Probe;
-use portico_proxy::inspect::{Contender, Fate, Preview};
+pub use portico_server::inspect::Probe;
+use portico_server::inspect::{self as inspect, Branch, Contender, Preview, Rivals};
 use serde::Serialize;
 
 use crate::{
@@ -85,42 +86,39 @@ pub fn probe(
     headers: impl IntoIterator<Item = (HeaderName, HeaderValue)>,
     client: IpAddr,
 ) -> Result<Probe, String> {
-    let url: Uri = url.parse().map_err(|error| format!("not a URL: {error}"))?;
-    let (transport, is_secure, usual_port) = match url.scheme_str() {
+    // The proxy takes targets that are no valid URI, so only what comes before the target is parsed as one.
+    let (origin, target) = split_url(url);
+    let origin: Uri = origin.parse().map_err(|error| format!("not a URL: {error}"))?;
+    let (transport, is_secure, usual_port) = match origin.scheme_str() {
         Some("http") => (Transport::Tcp, false, Some(80)),
         Some("https" | "tls") => (Transport::Tcp, true, Some(443)),
         Some("tcp") => (Transport::Tcp, false, None),
         Some("udp") => (Transport::Udp, false, None),
         _ => return Err("the URL must begin with http://, https://, tls://, tcp:// or udp://".into()),
     };
-    let (authority, host) = (
-        url.authority().map_or("", |authority| authority.as_str()),
-        url.host().unwrap_or_default(),
-    );
+    let authority = origin.authority().map_or("", |authority| authority.as_str());
+    let host = origin.host().unwrap_or_default();
     let number = if authority.ends_with(host) {
         usual_port
     } else {
-        url.port_u16()
+        origin.port_u16()
+    };
+    let number = number.ok_or("the URL needs a port from 1 to 65535")?;
+    let target = if target.starts_with('/') {
+        target.to_owned()
+    } else {
+        format!("/{target}")
+    };
+    let target = Target::new(target).map_err(|_| "not a URL: it has a space or a control character")?;
+    let mut head = RequestHead::new(method, target);
+    for (name, value) in headers {
+        head.fields.append(&name, value);
     }
-    .ok_or("the URL needs a port from 1 to 65535")?;
-    let mut head = http::Request::new(()).into_parts().0;
-    let target = format!(
-        "{}{}",
-        url.path(),
-        url.query().map(|query| format!("?{query}")).unwrap_or_default()
-    );
-    (head.method, head.uri, head.headers) = (
-        method,
-        target.parse().map_err(|_| "not a path")?,
-        headers.into_iter().collect(),
-    );
-    let authority = authority
-        .rsplit('@')
-        .next()
-        .unwrap_or_default()
-        .parse()
-        .map_err(|_| "not a host")?;
-    head.headers.entry(HOST).or_insert(authority);
+    if !head.fields.contains(&HOST) {
+        let without_credentials = authority.rsplit('@').next().unwrap_or_default();
+        head.fields
+            .append(&HOST, without_credentials.parse().map_err(|_| "not a host")?);
+    }
     Ok(Probe {
         port: Port { number, transport },
         is_secure,
@@ -128,6 +126,15 @@ pub fn probe(
         client,
         head,
     })
+}
+
+/// The scheme and the authority, and the rest.
+fn split_url(url: &str) -> (&str, &str) {
+    let authority_start = url.find("://").map_or(0, |at| at + "://".len());
+    match url[authority_start..].find(['/', '?', '#']) {
+        Some(length) => url.split_at(authority_start + length),
+        None => (url, ""),
+    }
 }
 
 /// Of the Gateways that would take the request, it picks as `portico run` does: by hostname, and then by age.
@@ -147,7 +154,7 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
             .listeners()
             .any(|(_, listener)| listener.protocol.port(listener.port) == probe.port)
         {
-            let preview = config.inspector()?.preview(probe, true);
+            let preview = config.inspector()?.preview(probe, Rivals::Find);
             let listener = preview.listener.as_ref().and_then(|key| config.listener(key));
             let specificity = listener.map(|listener| hostname::index_key(&listener.hostname).len());
             let created = world.gateway(name).map(|gateway| &gateway.meta.creation_timestamp);
@@ -173,11 +180,8 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
 fn in_mesh(world: &World, probe: &Probe, service: String, from: &str) -> Result<Explanation, String> {
     let (config, mut probe) = (world.sidecar(from), probe.clone());
     // A sidecar goes by the address that was called, whatever the header says.
-    probe
-        .head
-        .headers
-        .insert(HOST, service.parse().map_err(|_| "not a host")?);
-    let preview = config.inspector()?.preview(&probe, true);
+    probe.head.fields.set(&HOST, service.parse().map_err(|_| "not a host")?);
+    let preview = config.inspector()?.preview(&probe, Rivals::Find);
     Ok(Explanation {
         gateway: preview.listener.as_ref().map(|key| key.gateway.clone()),
         ..Explanation::of(world, &config, &preview)
@@ -245,7 +249,7 @@ impl Explanation {
                 }
             })
         });
-        let mut outcomes: Vec<_> = preview.fates.iter().map(Outcome::of).collect();
+        let mut outcomes: Vec<_> = preview.branches.iter().map(Outcome::of).collect();
         for request in outcomes
             .iter_mut()
             .flat_map(|outcome| &mut outcome.request)
@@ -256,16 +260,6 @@ impl Explanation {
                 .retain(|name, _| !matches!(&**name, "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto"));
         }
         for (outcome, chosen) in outcomes.iter_mut().zip(&action.backends) {
-            let own = chosen
-                .policies
-                .iter()
-                .zip(preview.listener.iter().cycle())
-                .map(|(name, near)| (name, config.policy(near, name)));
-            outcome.filters = steps::of_rule(
-                &own.collect::<Vec<_>>(),
-                &chosen.filters.iter().collect::<Vec<_>>(),
-                &no_action,
-            );
             let backend = preview
                 .listener
                 .as_ref()
@@ -283,11 +277,7 @@ impl Explanation {
             listener: preview.listener.as_ref().map(|key| key.name.clone()),
             route: winner.into_iter().next(),
             rivals,
-            steps: steps::of_rule(
-                &policies(config, preview, None),
-                &action.filters.iter().collect::<Vec<_>>(),
-                action,
-            ),
+            steps: steps::of_rule(&preview.steps, action),
             backends: written
                 .filter(has_share)
                 .take(if outcomes.len() == action.backends.len() {
@@ -330,40 +320,29 @@ impl Match {
 }
 
 impl Outcome {
-    fn of(fate: &Fate) -> Self {
-        let flat = |headers: &HeaderMap| {
-            let joined = |name| {
-                headers
-                    .get_all(name)
-                    .iter()
-                    .map(|value| String::from_utf8_lossy(value.as_bytes()))
-                    .collect::<Vec<_>>()
-                    .join(",")
-            };
-            headers.keys().map(|name| (name.to_string(), joined(name))).collect()
+    fn of(branch: &Branch) -> Self {
+        let mut outcome = Self {
+            filters: branch.steps.iter().map(Step::from).collect(),
+            ..Self::default()
         };
-        match fate {
-            Fate::Forwarded(head) => {
-                let request = head.as_ref().map(|head| Request {
+        match &branch.outcome {
+            inspect::Outcome::Forwarded(None) => {}
+            inspect::Outcome::Forwarded(Some(head)) => {
+                outcome.request = Some(Request {
                     method: head.method.to_string(),
-                    path: head.uri.to_string(),
-                    headers: flat(&head.headers),
+                    path: head.target.to_text().into(),
+                    headers: head.fields.to_text_map(),
                 });
-                Self {
-                    request,
-                    ..Self::default()
-                }
             }
-            Fate::Answered { status, headers } => Self {
-                status: Some(status.as_u16()),
-                headers: flat(headers),
-                ..Self::default()
-            },
-            Fate::Failed { status, reason } => Self {
-                status: Some(status.as_u16()),
-                reason: Some(reason),
-                ..Self::default()
-            },
+            inspect::Outcome::Answered { status, fields } => {
+                outcome.status = Some(status.as_u16());
+                outcome.headers = fields.to_text_map();
+            }
+            inspect::Outcome::Failed(error) => {
+                outcome.status = Some(error.status().as_u16());
+                outcome.reason = Some(error.reason());
+            }
         }
+        outcome
     }
 }

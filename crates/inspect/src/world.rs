@@ -4,7 +4,7 @@ use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
 use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, gateway::GatewaySpec, route::Rule, status::Status};
 use portico_ir::{self as ir, Key, Resource};
-use portico_proxy::inspect::Inspector;
+use portico_server::inspect::Inspector;
 use portico_translate::{Settings, Translator, gateway_name, is_mesh_scope, mesh_scopes};
 use serde_json::Value;
 

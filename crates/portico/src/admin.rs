@@ -15,7 +15,7 @@ use http::{Method, Request, Response, StatusCode, header};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use portico_ir::Private;
-use portico_proxy::Resources;
+use portico_server::Resources;
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tokio::{

@@ -10,7 +10,7 @@ use std::{
 use portico_api::{Name, status::Status};
 use portico_ir::{Key, Resource};
 use portico_manifest::{Diagnostic, Document, Manifests, Severity};
-use portico_proxy::inspect::Inspector;
+use portico_server::inspect::{DeadRule, Inspector};
 use portico_translate::{Mode, Output, Settings, Translator};
 use serde_json::Value;
 
@@ -83,7 +83,7 @@ fn warn_of_dead_rules(resources: BTreeMap<Key, Option<Resource>>, manifests: &Ma
     let routes = resources
         .into_iter()
         .filter_map(|(key, resource)| Some((key, resource.filter(|one| matches!(one, Resource::Route(_)))?)));
-    for (rule, cause) in Inspector::new(routes).iter().flat_map(Inspector::dead_rules) {
+    for DeadRule { rule, cause } in Inspector::new(routes).iter().flat_map(Inspector::dead_rules) {
         let Some(document) = manifests.objects().get(&portico_inspect::object_of(&rule.route)) else {
             continue;
         };

@@ -13,7 +13,7 @@ use anyhow::anyhow;
 use ipnet::IpNet;
 use portico_delivery::{Client, ClientOptions};
 use portico_ir::Resource;
-use portico_proxy::Proxy;
+use portico_server::Proxy;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Mutex, watch};
 
@@ -58,18 +58,16 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut signals, mut registry) = (Signals::listen()?, Registry::with_prefix("portico_proxy"));
-    let options = portico_proxy::Options {
+    let options = portico_server::Options {
         bind: args.bind,
         threads: process::threads(args.threads),
         capture: args.capture_port,
     };
     let proxy = Mutex::new(Proxy::start(&options, &mut registry)?);
-    let (gates, (report, demand), (directives, directed)) = (
-        proxy.lock().await.gates(),
-        watch::channel(Vec::new()),
-        watch::channel(Vec::new()),
-    );
-    tokio::spawn(async move { gates.exchange(directed, report).await });
+    let activator = proxy.lock().await.activator();
+    let (report, demand) = watch::channel(Vec::new());
+    let (directives, directed) = watch::channel(Vec::new());
+    tokio::spawn(async move { activator.run(directed, report).await });
     let options = ClientOptions {
         controller: args.controller,
         roots: args.controller_ca,
@@ -136,7 +134,7 @@ pub struct CaptureArgs {
 }
 
 pub fn capture(args: &CaptureArgs) -> anyhow::Result<ExitCode> {
-    portico_proxy::redirect::install(&args.ranges, args.port, args.exempt_uid)
+    portico_net::redirect::install(&args.ranges, args.port, args.exempt_uid)
         .map_err(|error| anyhow!("cannot load the nftables rules, which takes NET_ADMIN and nft_redir: {error}"))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -14,7 +14,7 @@ use anyhow::{anyhow, bail};
 use portico_api::{Kind, Name, ObjectKey};
 use portico_ir::Port;
 use portico_manifest::{Document, Manifests, Watcher};
-use portico_proxy::{Options, Proxy};
+use portico_server::{Options, Proxy};
 use portico_translate::{Mode, Settings, Translator};
 use prometheus_client::registry::Registry;
 use tokio::sync::mpsc;

@@ -43,17 +43,64 @@ pub fn refusing() -> (SocketAddr, TcpSocket) {
 
 /// Reads one head and no more. `None` if the stream ends first.
 pub async fn read_head(stream: &mut TcpStream) -> Option<String> {
+    String::from_utf8(read_head_bytes(stream).await?).ok()
+}
+
+pub async fn read_head_bytes(stream: &mut TcpStream) -> Option<Vec<u8>> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         head.push(stream.read_u8().await.ok()?);
     }
-    String::from_utf8(head).ok()
+    Some(head)
+}
+
+/// Connects, and sends the bytes.
+pub async fn send(address: SocketAddr, bytes: impl AsRef<[u8]>) -> TcpStream {
+    let mut stream = TcpStream::connect(address).await.unwrap();
+    stream.write_all(bytes.as_ref()).await.unwrap();
+    stream
+}
+
+/// All that comes before the connection closes.
+pub async fn read_rest(stream: &mut TcpStream) -> String {
+    let mut received = Vec::new();
+    let _ = soon(stream.read_to_end(&mut received)).await;
+    String::from_utf8_lossy(&received).into()
+}
+
+/// A backend that the test itself plays.
+pub struct Scripted {
+    pub address: SocketAddr,
+    listener: TcpListener,
+}
+
+impl Scripted {
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self {
+            address: listener.local_addr().unwrap(),
+            listener,
+        }
+    }
+
+    /// The next connection, and its first head with all but printable ASCII escaped.
+    pub async fn accept(&self) -> (TcpStream, String) {
+        let (mut stream, _) = soon(self.listener.accept()).await.unwrap();
+        let head = soon(read_head_bytes(&mut stream)).await.unwrap();
+        (stream, head.escape_ascii().to_string())
+    }
+
+    /// Takes the next connection's first head, answers it and closes. Returns the head as [`Self::accept`] does.
+    pub async fn answer(&self, response: impl AsRef<[u8]>) -> String {
+        let (mut stream, head) = self.accept().await;
+        stream.write_all(response.as_ref()).await.unwrap();
+        head
+    }
 }
 
 /// Sends the bytes, and returns all that comes back before the connection closes.
 pub async fn exchange(address: SocketAddr, bytes: impl AsRef<[u8]>) -> String {
-    let (mut stream, mut received) = (TcpStream::connect(address).await.unwrap(), Vec::new());
+    let mut stream = TcpStream::connect(address).await.unwrap();
     let _ = stream.write_all(bytes.as_ref()).await;
-    let _ = soon(stream.read_to_end(&mut received)).await;
-    String::from_utf8_lossy(&received).into()
+    read_rest(&mut stream).await
 }

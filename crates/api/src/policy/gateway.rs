@@ -30,6 +30,10 @@ pub struct GatewayPolicySpec {
     /// Refuses paths that a backend could read otherwise than the Gateway: those with %2F, %5C, %00, a backslash,
     /// an empty segment, or a dot segment with parameters.
     pub strict_paths: Option<bool>,
+    /// The protocols that a client may switch to with an Upgrade header, such as SPDY/3.1. WebSocket is always
+    /// allowed, and h2c never.
+    #[schemars(length(max = 16), inner(length(min = 1, max = 64)))]
+    pub upgrades: Option<Vec<Name>>,
     /// How a proxy stops. Only for a whole Gateway.
     pub drain: Option<Drain>,
     /// The proxies' log level. Only for a whole Gateway.

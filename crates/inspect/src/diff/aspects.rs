@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use portico_ir::{self as ir, Filter, Private, WeightedBackend};
-use portico_proxy::inspect::Preview;
+use portico_server::inspect::Preview;
 use serde_json::{Value, json};
 
 use crate::{
     explain::{self, Explanation},
-    steps::service,
     world::Config,
 };
 
@@ -40,7 +39,7 @@ pub(super) fn aspects(config: &Config, preview: &Preview, explanation: &Explanat
         BTreeMap::<_, u64>::new(),
     );
     for chosen in &action.backends {
-        let name = chosen.backend.as_deref().map_or("none", service);
+        let name = chosen.backend.as_deref().map_or("none", ir::service_of);
         *shares
             .entry(format!("{name} {}", tidy(json!(chosen.filters))))
             .or_default() += u64::from(chosen.weight / divisor);

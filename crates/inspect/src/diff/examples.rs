@@ -9,7 +9,7 @@ use std::{
 };
 
 use portico_ir::{self as ir, Family, PathMatch, Protocol, ValueMatch, hostname};
-use portico_proxy::inspect::Probe;
+use portico_server::inspect::Probe;
 use regex::{bytes::Regex, escape};
 use serde::Serialize;
 

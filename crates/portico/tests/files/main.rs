@@ -6,12 +6,14 @@
 mod backends;
 mod changes;
 mod cli;
+mod clients;
 mod compatibility;
 mod external_auth;
 mod filters;
 mod framing;
 mod grpc;
 mod harness;
+mod interim;
 mod observability;
 mod policies {
     mod access;
@@ -22,6 +24,8 @@ mod policies {
     mod rate_limit;
     mod scaling;
 }
+mod order;
+mod refusals;
 mod retries;
 mod routing;
 mod splicing;
@@ -30,3 +34,4 @@ mod timeouts;
 mod tls;
 mod tools;
 mod tools_agree;
+mod upgrades;

@@ -85,15 +85,22 @@ impl Compression {
     fn is_eligible(&self, response: &Response) -> bool {
         let fields = &response.head.fields;
         let status = response.head.status;
-        !self.0.codings.is_empty()
-            && !(status.is_informational() || matches!(status, StatusCode::NO_CONTENT | StatusCode::PARTIAL_CONTENT))
-            && response
-                .declared_length()
-                .is_none_or(|length| length >= self.0.min_bytes.max(1))
-            && is_compressible(fields.get(&CONTENT_TYPE).unwrap_or_default())
-            && !fields.contains(&CONTENT_ENCODING)
-            && !fields.contains(&CONTENT_RANGE)
-            && !fields.has_token(&CACHE_CONTROL, "no-transform")
+        let has_no_whole_body = status.is_informational()
+            || status == StatusCode::NO_CONTENT
+            || status == StatusCode::PARTIAL_CONTENT
+            || fields.contains(&CONTENT_RANGE);
+        if self.0.codings.is_empty() || has_no_whole_body {
+            return false;
+        }
+        if fields.contains(&CONTENT_ENCODING) || fields.has_token(&CACHE_CONTROL, "no-transform") {
+            return false;
+        }
+        if let Some(length) = response.declared_length()
+            && length < self.0.min_bytes.max(1)
+        {
+            return false;
+        }
+        is_compressible(fields.get(&CONTENT_TYPE).unwrap_or_default())
     }
 
     /// The coding that the client weighs highest. Ours is the order among equals.

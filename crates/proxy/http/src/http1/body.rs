@@ -33,12 +33,12 @@ impl Framing {
             Self::Length(length) => {
                 encode_own_field(
                     fields,
-                    "Content-Length",
+                    "content-length",
                     itoa::Buffer::new().format(length).as_bytes(),
                     output,
                 );
             }
-            Self::Chunked => encode_own_field(fields, "Transfer-Encoding", b"chunked", output),
+            Self::Chunked => encode_own_field(fields, "transfer-encoding", b"chunked", output),
             Self::UntilClose => {}
         }
     }

@@ -158,10 +158,10 @@ pub fn encode_request(head: &RequestHead, options: &RequestOptions, output: &mut
     }
     if !has_host {
         // Writing to a vector cannot fail.
-        let _ = write!(output, "Host: {}\r\n", options.endpoint);
+        let _ = write!(output, "host: {}\r\n", options.endpoint);
     }
     if options.expects_continue {
-        encode_own_field(&head.fields, "Expect", b"100-continue", output);
+        encode_own_field(&head.fields, "expect", b"100-continue", output);
     }
     let framing = options.length.map_or(Framing::Chunked, Framing::Length);
     // Some servers refuse these methods without a length, and others refuse a GET with one.

@@ -266,15 +266,15 @@ pub fn encode_response(head: &ResponseHead, options: &ResponseOptions, output: &
         }
     }
     if !has_date {
-        encode_field(b"Date", date::now().as_bytes(), output);
+        encode_field(b"date", date::now().as_bytes(), output);
     }
     if let Some(framing) = options.framing {
         framing.encode_field(&head.fields, output);
     }
     match options.persistence {
-        Persistence::Close => encode_own_field(&head.fields, "Connection", b"close", output),
+        Persistence::Close => encode_own_field(&head.fields, "connection", b"close", output),
         Persistence::KeepAlive if options.version == Version::HTTP_10 => {
-            encode_own_field(&head.fields, "Connection", b"keep-alive", output);
+            encode_own_field(&head.fields, "connection", b"keep-alive", output);
         }
         Persistence::KeepAlive | Persistence::Upgrade => {}
     }

@@ -105,25 +105,34 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &FilterPolicySpec) -> Resu
     })
 }
 
+/// Any pod can ask for a sidecar's config, so a policy for which this holds is never part of one.
 fn has_secrets(spec: &FilterPolicySpec) -> bool {
+    // Every field is named, so that a new one does not compile until it is judged here.
+    let FilterPolicySpec {
+        target_refs: _,
+        ip_access: _,
+        csrf: _,
+        basic_auth,
+        jwt,
+        opa: _,
+        rate_limit,
+        body_limit: _,
+        direct_response: _,
+        regex_rewrite: _,
+        compression: _,
+    } = spec;
     let is_secret = |jwks: &api::Jwks| {
-        jwks.secret_ref.is_some()
-            || jwks
-                .inline
-                .as_ref()
-                .is_some_and(|json| portico_ir::jwks::has_shared_key(json.as_bytes()))
+        let has_shared_key = jwks
+            .inline
+            .as_ref()
+            .is_some_and(|json| portico_ir::jwks::has_shared_key(json.as_bytes()));
+        has_shared_key || jwks.secret_ref.is_some()
     };
-    spec.basic_auth.is_some()
-        || spec
-            .jwt
-            .iter()
-            .flat_map(|jwt| &jwt.providers)
-            .any(|provider| is_secret(&provider.jwks))
-        || spec
-            .rate_limit
-            .iter()
-            .flat_map(|limit| &limit.store)
-            .any(|store| store.password_secret_ref.is_some())
+    let mut providers = jwt.iter().flat_map(|jwt| &jwt.providers);
+    let store = rate_limit.as_ref().and_then(|limit| limit.store.as_ref());
+    basic_auth.is_some()
+        || providers.any(|provider| is_secret(&provider.jwks))
+        || store.is_some_and(|store| store.password_secret_ref.is_some())
 }
 
 impl<'a> Compiler<'a> {

@@ -32,6 +32,7 @@ pub(crate) struct Settings {
     backend_timeouts: ir::BackendTimeouts,
     requires_tls13: Option<bool>,
     strict_paths: Option<bool>,
+    upgrades: Option<Vec<Name>>,
     process: ir::Gateway,
     collector: Option<Target>,
 }
@@ -114,6 +115,9 @@ fn compile_with(spec: &GatewayPolicySpec, tracing: Option<(Target, ir::Tracing)>
     if process != ir::Gateway::default() && spec.target_refs.iter().any(|target| target.section_name.is_some()) {
         return Err("drain, logLevel, accessLog and tracing are for a whole Gateway, and not for a listener".into());
     }
+    for (index, protocol) in spec.upgrades.iter().flatten().enumerate() {
+        at(&format!("upgrades[{index}]"), check_upgrade(protocol))?;
+    }
     Ok(Compiled::Gateway(Box::new(Settings {
         port: ir::PortSettings {
             header_timeout_ms: positive(spec.timeouts.header, "timeouts.header")?,
@@ -126,9 +130,24 @@ fn compile_with(spec: &GatewayPolicySpec, tracing: Option<(Target, ir::Tracing)>
         backend_timeouts: backend_timeouts(&spec.backend_timeouts, "backendTimeouts")?,
         requires_tls13: spec.tls.min_version.map(|version| version == TlsVersion::V1_3),
         strict_paths: spec.strict_paths,
+        upgrades: spec.upgrades.clone(),
         process,
         collector,
     })))
+}
+
+fn check_upgrade(protocol: &str) -> Result<(), &'static str> {
+    let is_token_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    let is_token = |part: &str| !part.is_empty() && part.bytes().all(is_token_byte);
+    if !protocol.splitn(2, '/').all(is_token) || protocol == "*" {
+        return Err("must be the name of one protocol, such as SPDY/3.1");
+    }
+    if ir::carries_http(protocol) {
+        return Err(
+            "cannot be allowed, since the requests that follow such an upgrade would bypass routes and policies",
+        );
+    }
+    Ok(())
 }
 
 /// `None` if the policy is broken.
@@ -271,6 +290,7 @@ pub(crate) fn listener_settings(
         },
         requires_tls13: own.requires_tls13.or(wide.requires_tls13).unwrap_or_default(),
         strict_paths: own.strict_paths.or(wide.strict_paths).unwrap_or_default(),
+        upgrades: own.upgrades.or(wide.upgrades).unwrap_or_default(),
         is_broken,
         ..ir::ListenerSettings::default()
     }
