@@ -1,10 +1,13 @@
 //! The benchmarks. They print Markdown, which `docs/performance.md` takes its figures from.
 
+mod baseline;
 mod chart;
 mod check;
 mod contenders;
 mod load;
 mod requests;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -27,6 +30,9 @@ pub struct Args {
     /// Of `requests`, measure only these.
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Workload>,
+    /// Of `requests`, compare with this other release build of Portico, in place of the other proxies.
+    #[arg(long, value_name = "BINARY")]
+    against: Option<PathBuf>,
     #[command(flatten)]
     cluster: cluster::Args,
 }
@@ -53,7 +59,10 @@ pub fn run(args: &Args) -> Result<()> {
     let mut cluster = None;
     for suite in &args.suites {
         match suite {
-            Suite::Requests => requests::run(args)?,
+            Suite::Requests => match &args.against {
+                Some(other) => baseline::run(args, other)?,
+                None => requests::run(args)?,
+            },
             Suite::Check => check::run()?,
             _ => {
                 let program = Artifacts::for_tests("--bench measure")?.executable("measure")?;

@@ -224,6 +224,10 @@ impl Contender {
 
     /// With `routes`, it has those in place of the one for each listener.
     pub fn portico(tools: &Tools, backend: &Self, routes: Option<String>) -> Result<Self> {
+        Self::portico_at(&tools.portico, tools, backend, routes)
+    }
+
+    pub fn portico_at(program: &Path, tools: &Tools, backend: &Self, routes: Option<String>) -> Result<Self> {
         let others = ", {name: tls, protocol: HTTPS, port: $TLS, tls: {certificateRefs: [{name: tls}]}},
             {name: grpc, protocol: HTTP, port: $GRPC}, {name: tcp, protocol: TCP, port: $TCP}";
         let listeners = format!(
@@ -255,7 +259,7 @@ impl Contender {
             tools,
             "Portico",
             Some(backend),
-            (&tools.portico, "run"),
+            (program, "run"),
             &(gateway(&listeners, "") + &routes),
         )
     }

@@ -116,7 +116,7 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn rounds<const N: usize>(
+pub fn rounds<const N: usize>(
     args: &Args,
     tools: &Tools,
     start: impl Fn() -> Result<[Contender; N]>,
@@ -143,7 +143,7 @@ fn rounds<const N: usize>(
     Ok(samples)
 }
 
-fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
+pub fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
     quartiles(samples.iter().map(figure))[1]
 }
 
@@ -152,7 +152,7 @@ fn ratios(own: &[Sample], other: &[Sample], figure: fn(&Sample) -> f64) -> [f64;
     quartiles(own.iter().zip(other).map(|(own, other)| figure(own) / figure(other)))
 }
 
-fn spread(own: &[Sample], other: &[Sample], figure: fn(&Sample) -> f64) -> String {
+pub fn spread(own: &[Sample], other: &[Sample], figure: fn(&Sample) -> f64) -> String {
     let [low, ratio, high] = ratios(own, other, figure);
     format!("{ratio:.2} ({low:.2} to {high:.2})")
 }
