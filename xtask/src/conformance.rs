@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{BufRead, BufReader, Write},
+    path::PathBuf,
     process::Stdio,
 };
 
@@ -17,102 +18,146 @@ use crate::{
 const PROFILES: &str = "GATEWAY-HTTP,GATEWAY-GRPC,GATEWAY-TLS,GATEWAY-TCP,GATEWAY-UDP,MESH-HTTP,MESH-GRPC";
 const ALL_TESTS: usize = 153;
 
+const DEFAULT_ADDRESS: &str = "10.97.255.1";
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     cluster: cluster::Args,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
     /// Run only this test, such as HTTPRouteWeight.
     #[arg(long, value_name = "NAME")]
     test: Option<String>,
     /// An address that the cluster's load balancer can assign.
-    #[arg(long, default_value = "10.97.255.1", value_name = "IP")]
+    #[arg(long, default_value = DEFAULT_ADDRESS, value_name = "IP")]
     usable_address: String,
 }
 
-pub fn run(args: &Args) -> Result<()> {
-    let folder = shell::output_folder("conformance")?;
-    // The project's cluster has no way out, so everything is downloaded and compiled first.
-    go("test -c -o /dev/null").run()?;
-    let echo = folder.join("echo-basic");
-    go("build -o")
-        .arg(&echo)
-        .arg("sigs.k8s.io/gateway-api/conformance/echo-basic")
-        .run()?;
-    let stand_in = Artifacts::for_tests("")?.executable("mesh-echo")?;
-    let cluster = Cluster::start(&args.cluster)?;
-    if cluster.is_own() {
-        let tags = ["v1.5.1", "v1.6.0-dev.2", "v1.6.0-dev.3"]
-            .map(|tag| format!("registry.k8s.io/gateway-api/echo-basic:{tag}"));
-        cluster.load(&Image::of(&echo, &[])?.pack(&tags.each_ref().map(String::as_str))?)?;
-        cluster
-            .load(&Image::of(&cluster.which("coredns")?, &[])?.pack(&["registry.k8s.io/coredns/coredns:v1.12.2"])?)?;
-        let mesh_image = Image::of(&stand_in, &[])?.with_program("/bin/client", &stand_in)?;
-        cluster.load(&mesh_image.pack(&["registry.k8s.io/gateway-api/echo-advanced:v1.5.1"])?)?;
-    }
-    cluster
-        .command("kubectl")
-        .args([
-            "wait",
-            "gatewayclass/portico",
-            "xmesh/portico",
-            "--for=condition=Accepted",
-        ])
-        .run()?;
-
-    let mut suite = cluster.command("go");
-    suite.args("-C tests/conformance test -v -count=1 -timeout=40m -parallel=4 -run=TestConformance -args".split(' '));
-    suite.args([
-        "--gateway-class=portico",
-        "--unusable-address=192.0.2.1",
-        "--cleanup-base-resources=false",
-    ]);
-    suite.args([
-        "--organization=portico",
-        "--project=portico",
-        "--url=https://portico.dev",
-        "--contact=https://portico.dev",
-    ]);
-    suite.args([
-        concat!("--version=v", env!("CARGO_PKG_VERSION")),
-        "--usable-address",
-        &args.usable_address,
-    ]);
-    suite.args(["--mesh-name=portico", "--namespace-labels=portico.dev/mesh=enabled"]);
-    suite
-        .args(["--conformance-profiles", PROFILES, "--report-output"])
-        .arg(folder.join("report.yaml"));
-    suite.args(args.test.iter().map(|test| format!("--run-test={test}")));
-    let mut child = suite.stdout(Stdio::piped()).spawn()?;
-    let mut log = File::create(folder.join("output.log"))?;
-    let (mut passed, mut not_passed) = (0, Vec::new());
-    for line in BufReader::new(child.stdout.take().context("no output")?).split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).into_owned();
-        println!("{line}");
-        writeln!(log, "{line}")?;
-        match line
-            .strip_prefix("    --- ")
-            .and_then(|result| result.split_once(": TestConformance/"))
-        {
-            Some(("PASS", _)) => passed += 1,
-            Some(("SKIP", _)) if args.test.is_some() => {}
-            Some((verdict, test)) => not_passed.push(format!("{verdict} {test}")),
-            None => {}
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            test: None,
+            usable_address: DEFAULT_ADDRESS.into(),
         }
     }
-    let (status, expected) = (child.wait()?, if args.test.is_some() { 1 } else { ALL_TESTS });
-    println!(
-        "{passed} of {expected} tests passed. The report is {}",
-        folder.join("report.yaml").display()
-    );
-    if cluster.is_own() {
-        println!("The mesh tests ran against a stand-in for the image echo-advanced.");
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let suite = Suite::build()?;
+    suite.run(&Cluster::start(&args.cluster)?, &args.options)
+}
+
+/// The project's cluster has no way out, so everything is downloaded and compiled first.
+pub struct Suite {
+    folder: PathBuf,
+    echo: PathBuf,
+    mesh_echo: PathBuf,
+}
+
+impl Suite {
+    pub fn build() -> Result<Self> {
+        let folder = shell::output_folder("conformance")?;
+        go("test -c -o /dev/null").run()?;
+        let echo = folder.join("echo-basic");
+        go("build -o")
+            .arg(&echo)
+            .arg("sigs.k8s.io/gateway-api/conformance/echo-basic")
+            .run()?;
+        Ok(Self {
+            folder,
+            echo,
+            mesh_echo: Artifacts::for_tests("")?.executable("mesh-echo")?,
+        })
     }
-    if !status.success() {
-        cluster.show_logs();
+
+    pub fn run(&self, cluster: &Cluster, options: &Options) -> Result<()> {
+        let Self {
+            folder,
+            echo,
+            mesh_echo,
+        } = self;
+        if cluster.is_own() {
+            let tags = ["v1.5.1", "v1.6.0-dev.2", "v1.6.0-dev.3"]
+                .map(|tag| format!("registry.k8s.io/gateway-api/echo-basic:{tag}"));
+            cluster.load(&Image::of(echo, &[])?.pack(&tags.each_ref().map(String::as_str))?)?;
+            cluster.load(
+                &Image::of(&cluster.which("coredns")?, &[])?.pack(&["registry.k8s.io/coredns/coredns:v1.12.2"])?,
+            )?;
+            let mesh_image = Image::of(mesh_echo, &[])?.with_program("/bin/client", mesh_echo)?;
+            cluster.load(&mesh_image.pack(&["registry.k8s.io/gateway-api/echo-advanced:v1.5.1"])?)?;
+        }
+        cluster
+            .command("kubectl")
+            .args([
+                "wait",
+                "gatewayclass/portico",
+                "xmesh/portico",
+                "--for=condition=Accepted",
+            ])
+            .run()?;
+
+        let mut suite = cluster.command("go");
+        suite.args(
+            "-C tests/conformance test -v -count=1 -timeout=40m -parallel=4 -run=TestConformance -args".split(' '),
+        );
+        suite.args([
+            "--gateway-class=portico",
+            "--unusable-address=192.0.2.1",
+            "--cleanup-base-resources=false",
+        ]);
+        suite.args([
+            "--organization=portico",
+            "--project=portico",
+            "--url=https://portico.dev",
+            "--contact=https://portico.dev",
+        ]);
+        suite.args([
+            concat!("--version=v", env!("CARGO_PKG_VERSION")),
+            "--usable-address",
+            &options.usable_address,
+        ]);
+        suite.args(["--mesh-name=portico", "--namespace-labels=portico.dev/mesh=enabled"]);
+        suite
+            .args(["--conformance-profiles", PROFILES, "--report-output"])
+            .arg(folder.join("report.yaml"));
+        suite.args(options.test.iter().map(|test| format!("--run-test={test}")));
+        let mut child = suite.stdout(Stdio::piped()).spawn()?;
+        let mut log = File::create(folder.join("output.log"))?;
+        let (mut passed, mut not_passed) = (0, Vec::new());
+        for line in BufReader::new(child.stdout.take().context("no output")?).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).into_owned();
+            println!("{line}");
+            writeln!(log, "{line}")?;
+            match line
+                .strip_prefix("    --- ")
+                .and_then(|result| result.split_once(": TestConformance/"))
+            {
+                Some(("PASS", _)) => passed += 1,
+                Some(("SKIP", _)) if options.test.is_some() => {}
+                Some((verdict, test)) => not_passed.push(format!("{verdict} {test}")),
+                None => {}
+            }
+        }
+        let (status, expected) = (child.wait()?, if options.test.is_some() { 1 } else { ALL_TESTS });
+        println!(
+            "{passed} of {expected} tests passed. The report is {}",
+            folder.join("report.yaml").display()
+        );
+        if cluster.is_own() {
+            println!("The mesh tests ran against a stand-in for the image echo-advanced.");
+        }
+        if !status.success() {
+            cluster.show_logs();
+        }
+        ensure!(
+            status.success() && passed == expected && not_passed.is_empty(),
+            "the suite did not pass: {not_passed:#?}"
+        );
+        Ok(())
     }
-    ensure!(
-        status.success() && passed == expected && not_passed.is_empty(),
-        "the suite did not pass: {not_passed:#?}"
-    );
-    Ok(())
 }

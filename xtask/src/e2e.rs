@@ -1,5 +1,7 @@
 //! Portico's own cluster tests, which are in `crates/portico/tests/cluster`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use crate::{
@@ -12,6 +14,12 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     cluster: cluster::Args,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(clap::Args, Default)]
+pub struct Selection {
     /// Add the long scenarios.
     #[arg(long)]
     full: bool,
@@ -20,43 +28,59 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let built = Artifacts::for_tests("--test cluster --test files")?;
-    let backend = image::test_backend()?;
-    let receiver = shell::output_folder("tools")?.join("otlp");
-    command("go -C tests/otlp build -o").arg(&receiver).run()?;
+    let suite = Suite::build()?;
     let cluster = Cluster::start(&args.cluster)?;
-    cluster.load(&backend)?;
-    if cluster.is_own() {
-        cluster.load(&image::builder()?)?;
-    }
-    let suite = |name: &str, selection: &str| {
-        let mut tests = cluster.command(built.executable(name)?);
-        tests
-            .env("GATEWAY_API", cluster::gateway_api()?)
-            .env("PORTICO_ROOT", shell::root())
-            .env("OTLP_RECEIVER", &receiver);
-        tests
-            .args(selection.split_whitespace())
-            .args(&args.filters)
-            .run()
-            .inspect_err(|_| cluster.show_logs())
-    };
-    suite("cluster", "--test-threads=3 --skip alone::")?;
-    // These stop controllers or change CRDs, which would disturb any other test.
-    suite("cluster", "--test-threads=1 --skip shared::")?;
-    suite(
-        "files",
-        if args.full {
-            "--ignored --test-threads=8"
-        } else {
-            "--ignored --skip long_"
-        },
-    )?;
-    if args.full {
-        suite("cluster", "--ignored --test-threads=1")?;
-    }
-    if args.full && args.filters.is_empty() {
+    suite.run(&cluster, &args.selection)?;
+    if args.selection.full && args.selection.filters.is_empty() {
         dist::try_out()?;
     }
     Ok(())
+}
+
+/// The tests and their peers. They are built before the cluster starts, so that the two do not compete for cores.
+pub struct Suite {
+    tests: Artifacts,
+    backend_image: PathBuf,
+    otlp_receiver: PathBuf,
+}
+
+impl Suite {
+    pub fn build() -> Result<Self> {
+        let tests = Artifacts::for_tests("--test cluster --test files")?;
+        let otlp_receiver = shell::output_folder("tools")?.join("otlp");
+        command("go -C tests/otlp build -o").arg(&otlp_receiver).run()?;
+        Ok(Self {
+            tests,
+            backend_image: image::test_backend()?,
+            otlp_receiver,
+        })
+    }
+
+    pub fn run(&self, cluster: &Cluster, selection: &Selection) -> Result<()> {
+        cluster.load(&self.backend_image)?;
+        if cluster.is_own() {
+            cluster.load(&image::builder()?)?;
+        }
+        let run = |program: &str, flags: &str| {
+            let mut tests = cluster.command(self.tests.executable(program)?);
+            tests
+                .env("GATEWAY_API", cluster::gateway_api()?)
+                .env("PORTICO_ROOT", shell::root())
+                .env("OTLP_RECEIVER", &self.otlp_receiver);
+            tests
+                .args(flags.split_whitespace())
+                .args(&selection.filters)
+                .run()
+                .inspect_err(|_| cluster.show_logs())
+        };
+        run("cluster", "--test-threads=3 --skip alone::")?;
+        // These stop controllers or change CRDs, which would disturb any other test.
+        run("cluster", "--test-threads=1 --skip shared::")?;
+        if selection.full {
+            run("files", "--ignored --test-threads=8")?;
+            run("cluster", "--ignored --test-threads=1")
+        } else {
+            run("files", "--ignored --skip long_")
+        }
+    }
 }

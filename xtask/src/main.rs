@@ -22,6 +22,8 @@ enum Task {
     E2e(e2e::Args),
     /// Run the official Gateway API conformance suite on a real cluster.
     Conformance(conformance::Args),
+    /// Run both of those on one cluster, as CI does.
+    Suites(cluster::Args),
     /// Compare Portico with other proxies.
     Bench(bench::Args),
     /// Write the chart's CRDs from the Rust types.
@@ -35,9 +37,19 @@ fn main() -> Result<()> {
         Task::Dist => dist::tarball().map(|path| println!("{}", path.display())),
         Task::E2e(args) => e2e::run(&args),
         Task::Conformance(args) => conformance::run(&args),
+        Task::Suites(args) => suites(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Crds => crds().try_for_each(|(path, text)| Ok(std::fs::write(path, text)?)),
     }
+}
+
+fn suites(args: &cluster::Args) -> Result<()> {
+    let e2e = e2e::Suite::build()?;
+    let conformance = conformance::Suite::build()?;
+    let cluster = cluster::Cluster::start(args)?;
+    e2e.run(&cluster, &e2e::Selection::default())?;
+    // It comes last, since it leaves its pods running.
+    conformance.run(&cluster, &conformance::Options::default())
 }
 
 fn crds() -> impl Iterator<Item = (std::path::PathBuf, String)> {

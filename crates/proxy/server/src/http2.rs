@@ -18,7 +18,7 @@ use portico_net::{Alarm, Stream, limits};
 use tokio::time::{Instant, timeout};
 
 use self::{
-    activity::{Activity, Wait},
+    activity::{Activity, WaitFor},
     socket::Socket,
     stream::Shared,
 };
@@ -108,7 +108,7 @@ impl Http2Server {
             let wait = self.shared.activity.wait();
             let deadline = self.deadline(wait);
             ready!(self.alarm.poll(cx, deadline));
-            if wait != Wait::ForRequests || self.state == State::GoingAway {
+            if wait != WaitFor::Requests || self.state == State::GoingAway {
                 return Poll::Ready(Ok(()));
             }
             self.go_away();
@@ -150,13 +150,13 @@ impl Http2Server {
         self.shared.activity.touch();
     }
 
-    fn deadline(&self, wait: Wait) -> Instant {
+    fn deadline(&self, wait: WaitFor) -> Instant {
         let settings = &self.shared.connection.settings;
         let timeout = match wait {
-            Wait::ForClientToRead => settings.stall_timeout,
-            Wait::ForStreams => limits::STREAM_IDLE,
-            Wait::ForRequests if self.state == State::GoingAway => limits::HEADER_TIMEOUT,
-            Wait::ForRequests => settings.idle_timeout,
+            WaitFor::ClientToRead => settings.stall_timeout,
+            WaitFor::Streams => limits::STREAM_IDLE,
+            WaitFor::Requests if self.state == State::GoingAway => limits::HEADER_TIMEOUT,
+            WaitFor::Requests => settings.idle_timeout,
         };
         self.shared.activity.since() + timeout
     }

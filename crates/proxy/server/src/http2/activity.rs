@@ -12,10 +12,10 @@ use tokio::time::Instant;
 use super::refusals::Refusals;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Wait {
-    ForClientToRead,
-    ForStreams,
-    ForRequests,
+pub(super) enum WaitFor {
+    ClientToRead,
+    Streams,
+    Requests,
 }
 
 pub(super) struct Activity {
@@ -38,13 +38,13 @@ impl Activity {
         }
     }
 
-    pub fn wait(&self) -> Wait {
+    pub fn wait(&self) -> WaitFor {
         if self.is_write_blocked.get() {
-            Wait::ForClientToRead
+            WaitFor::ClientToRead
         } else if self.streams.get() > 0 {
-            Wait::ForStreams
+            WaitFor::Streams
         } else {
-            Wait::ForRequests
+            WaitFor::Requests
         }
     }
 
