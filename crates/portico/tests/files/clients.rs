@@ -1,5 +1,7 @@
 //! What real clients send and real backends answer, which must pass as it is or be mended.
 
+use std::io::ErrorKind;
+
 use portico_testkit::{
     backend::Backend,
     client::{Client, get},
@@ -255,6 +257,21 @@ async fn an_untidy_reply_is_mended_for_clients_of_either_version() {
 }
 
 #[tokio::test]
+async fn a_folded_field_keeps_its_case_and_its_place() {
+    let backend = Scripted::start().await;
+    let portico = Portico::http(&[app(&[backend.address])]).await;
+    let mut client = raw::send(portico.address, request_for(b"/")).await;
+    backend
+        .answer("HTTP/1.1 204 OK\r\nSet-Cookie: a=1;\r\n\t Secure\r\nX-Empty:\r\n \r\nSet-Cookie: a=2\r\n\r\n")
+        .await;
+    let reply = raw::read_rest(&mut client).await;
+    assert!(
+        reply.contains("Set-Cookie: a=1; Secure\r\nX-Empty: \r\nSet-Cookie: a=2\r\n"),
+        "{reply}"
+    );
+}
+
+#[tokio::test]
 async fn a_client_that_closes_its_sending_side_gets_its_reply_however_late() {
     let backend = Scripted::start().await;
     let portico = Portico::http(&[app(&[backend.address])]).await;
@@ -303,6 +320,29 @@ async fn a_silent_stream_goes_on_for_a_half_closed_client_and_ends_for_one_that_
     soon(client.peek(&mut [0])).await.unwrap();
     server.write_all(b"2\r\nok\r\n0\r\n\r\n").await.unwrap();
     assert_eq!(raw::read_rest(&mut client).await, "02\r\nok\r\n0\r\n\r\n");
+}
+
+#[tokio::test]
+async fn an_empty_line_after_a_request_does_not_hide_that_its_client_left() {
+    let backend = Scripted::start().await;
+    let portico = Portico::http(&[app(&[backend.address])]).await;
+    let client = raw::send(portico.address, "GET / HTTP/1.1\r\nHost: a\r\n\r\n\r\n").await;
+    let (mut server, _) = backend.accept().await;
+    drop(client);
+    assert_eq!(soon(server.read(&mut [0])).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn an_http10_client_can_tell_that_a_reply_of_no_length_was_cut() {
+    let backend = Scripted::start().await;
+    let portico = Portico::http(&[app(&[backend.address])]).await;
+    for (end, expected) in [("0\r\n\r\n", None), ("", Some(ErrorKind::ConnectionReset))] {
+        let mut client = raw::send(portico.address, "GET / HTTP/1.0\r\n\r\n").await;
+        let head = "HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked";
+        backend.answer(format!("{head}\r\n\r\n2\r\nok\r\n{end}")).await;
+        let outcome = soon(client.read_to_end(&mut Vec::new())).await;
+        assert_eq!(outcome.err().map(|error| error.kind()), expected);
+    }
 }
 
 #[tokio::test]

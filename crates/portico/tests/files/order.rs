@@ -4,7 +4,8 @@ use portico_testkit::{
     backend::Backend,
     client::{get, request},
     manifests::*,
-    raw::Scripted,
+    raw::{self, Scripted},
+    soon,
 };
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -172,4 +173,24 @@ async fn explain_lists_the_steps_in_the_order_in_which_they_run() {
         "ipAccess CORS csrf bodyLimit RequestHeaderModifier ExternalAuth rateLimit opa URLRewrite regexRewrite CORS compression"
     );
     assert_eq!(peers.auth.hits(), 0);
+}
+
+#[tokio::test]
+async fn a_trailer_cannot_stand_in_for_a_header_that_is_vouched_for() {
+    let auth = Backend::start("ada").await;
+    let web = Scripted::start().await;
+    let portico = Portico::http(&[
+        http_route("app", &format!("{{filters: [{AUTH}], {}}}", to("web"))),
+        service("auth", &[auth.address]),
+        service("web", &[web.address]),
+    ])
+    .await;
+    let head = "POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked";
+    let trailers = "X-Backend: root\r\nClient-Cert: a\r\nX-Forwarded-For: 192.0.2.1\r\nX-Sum: 1";
+    let _client = raw::send(portico.address, format!("{head}\r\n\r\n0\r\n{trailers}\r\n\r\n")).await;
+    let (mut server, _) = web.accept().await;
+    assert_eq!(
+        soon(raw::read_head(&mut server)).await.unwrap(),
+        "0\r\nX-Sum: 1\r\n\r\n"
+    );
 }

@@ -160,8 +160,8 @@ async fn so_are_a_bad_handshake_a_bad_proxy_header_and_a_head_that_never_ends() 
     let mut portico = Portico::start(&[listeners.clone(), logging("timeouts: {header: 1s}")]).await;
     raw::exchange((portico.address.ip(), tls_port).into(), "GET / HTTP/1.1\r\n\r\n").await;
     portico.expect(r#""reason":"invalid_tls_handshake""#).await;
-    assert_eq!(raw::exchange(portico.address, "GET / HTTP/1.1\r\nHost").await, "");
-    portico.expect(r#""reason":"client_timeout""#).await;
+    assert_eq!(raw::exchange(portico.address, "GET /cut HTTP/1.1\r\nHost").await, "");
+    portico.expect(r#""path":"/cut""#).await;
 
     portico
         .edit(&[

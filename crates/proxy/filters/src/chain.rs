@@ -106,6 +106,7 @@ impl<'a> Chain<'a> {
         for step in &self.steps {
             for name in step.declaration.owned_headers {
                 context.head.fields.remove(name);
+                context.body.forbid_trailer(name);
             }
         }
         for Step {

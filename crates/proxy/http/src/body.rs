@@ -4,7 +4,10 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 
-use crate::{Error, Fields, names::Role};
+use crate::{
+    Error, Fields,
+    names::{Role, X_FORWARDED_FOR, X_FORWARDED_PROTO},
+};
 
 #[derive(Clone)]
 pub enum Chunk {
@@ -14,9 +17,11 @@ pub enum Chunk {
 }
 
 impl Chunk {
-    /// Without the fields that frame or route a message, which a next hop might merge into its head.
+    /// Without the fields that frame a message, route it or speak for a proxy. A next hop might merge them into its head.
     pub fn trailers(mut fields: Fields) -> Self {
-        fields.remove_where(|field| !Role::of(field.name).is_plain());
+        fields.remove_where(|field| Role::of(field.name) != Role::EndToEnd);
+        fields.remove(&X_FORWARDED_FOR);
+        fields.remove(&X_FORWARDED_PROTO);
         Self::Trailers(Box::new(fields))
     }
 }

@@ -12,6 +12,6 @@ mod section;
 
 pub use self::{
     body::{BodyDecoder, BodyEncoder, Decoded, Framing, LengthMismatch},
-    request::{DecodedRequest, RequestDecoder, RequestOptions, encode_request},
+    request::{DecodedRequest, RequestDecoder, RequestOptions, encode_request, unfinished_head},
     response::{DecodedResponse, Persistence, ResponseDecoder, ResponseOptions, encode_interim, encode_response},
 };

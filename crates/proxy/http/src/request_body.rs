@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use http::HeaderName;
 use portico_net::limits;
 
 use crate::{BodySource, Chunk, Error};
@@ -36,6 +37,8 @@ struct Recording {
     /// How many more bytes the client may send.
     allowance: u64,
     stall_timeout: Duration,
+    /// The fields that are removed from the trailers.
+    forbidden_trailers: Vec<HeaderName>,
     mirrors: Vec<Weak<RefCell<Recording>>>,
 }
 
@@ -106,6 +109,13 @@ impl RequestBody {
         match self.length {
             Some(length) if length > bytes => Err(Error::BodyTooLarge),
             _ => Ok(()),
+        }
+    }
+
+    /// Removes this field from any trailers that come. Call it before anything is read.
+    pub fn forbid_trailer(&self, name: &HeaderName) {
+        if let Some(recording) = &self.recording {
+            recording.borrow_mut().forbidden_trailers.push(name.clone());
         }
     }
 
@@ -232,6 +242,7 @@ impl Recording {
             capacity: limits::REPLAY_BYTES,
             allowance: u64::MAX,
             stall_timeout: limits::CLIENT_STALL,
+            forbidden_trailers: Vec::new(),
             mirrors: Vec::new(),
         }
     }
@@ -248,8 +259,11 @@ impl Recording {
                     self.end(Ok(()));
                 }
             }
-            Ok(Some(trailers)) => {
-                self.push(trailers);
+            Ok(Some(Chunk::Trailers(mut fields))) => {
+                for name in &self.forbidden_trailers {
+                    fields.remove(name);
+                }
+                self.push(Chunk::Trailers(fields));
                 self.end(Ok(()));
             }
             Ok(None) => self.end(Ok(())),

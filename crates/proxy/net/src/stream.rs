@@ -28,11 +28,20 @@ impl Stream {
 
     /// Whether the peer has reset the connection. After the end of its input, reading no longer tells.
     pub fn is_reset(&self) -> bool {
-        let socket = match self {
+        !matches!(self.socket().take_error(), Ok(None))
+    }
+
+    /// Has the connection end with a reset when it is dropped, so that the peer cannot take that for a clean end.
+    pub fn reset_on_drop(&self) {
+        // It fails only on a socket that is gone already.
+        let _ = self.socket().set_zero_linger();
+    }
+
+    fn socket(&self) -> &TcpStream {
+        match self {
             Self::Plain(socket) => socket,
             Self::Tls(stream) => stream.get_ref().0,
-        };
-        !matches!(socket.take_error(), Ok(None))
+        }
     }
 }
 

@@ -13,8 +13,8 @@ use std::{
 
 use bytes::BytesMut;
 use portico_http::{
-    Error, Refusal, RequestBody,
-    http1::{BodyDecoder, DecodedRequest, RequestDecoder},
+    Refusal, RequestBody,
+    http1::{BodyDecoder, DecodedRequest, RequestDecoder, unfinished_head},
 };
 use portico_net::{Alarm, Stream, limits, relay, roughly_now};
 use portico_upstream::Exchange;
@@ -161,8 +161,8 @@ impl Http1Server {
                 Err(refusal)
             }
             Arrival::TimedOut => {
-                self.pipeline
-                    .record_failure(&self.connection, Error::ClientTimeout, None);
+                let head = unfinished_head(&self.socket.borrow().input.unread);
+                self.pipeline.record_unfinished(&self.connection, head.as_ref());
                 return State::Closed;
             }
             Arrival::Nothing => return State::Closing,

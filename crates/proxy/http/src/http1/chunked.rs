@@ -8,6 +8,9 @@ use portico_net::limits;
 use super::{body::Decoded, section};
 use crate::{Chunk, Error, Fields};
 
+/// Smaller data is copied. A slice would keep its whole read buffer alive, which may be full of chunk extensions.
+const COPY_LIMIT: usize = 4 << 10;
+
 #[derive(Default)]
 pub(super) struct ChunkedDecoder {
     state: State,
@@ -70,7 +73,11 @@ impl ChunkedDecoder {
         if self.size == 0 {
             self.state = State::DataCr;
         }
-        input.split_to(count as usize).freeze()
+        let data = input.split_to(count as usize);
+        if data.len() < COPY_LIMIT {
+            return Bytes::copy_from_slice(&data);
+        }
+        data.freeze()
     }
 
     fn take_trailers(&mut self) -> Result<Chunk, Error> {
@@ -145,6 +152,15 @@ mod tests {
         for piece in 1..wire.len() {
             assert_eq!(decode(wire, piece), Ok(("abc0123456789Sum1".into(), "NEXT".into())));
         }
+    }
+
+    #[test]
+    fn a_small_chunk_does_not_keep_its_buffer_alive() {
+        let wire = format!("1;{}\r\nA", "x".repeat(60_000));
+        let mut input = BytesMut::from(wire.as_bytes());
+        let decoded = ChunkedDecoder::default().decode(&mut input);
+        assert!(matches!(&decoded, Ok(Decoded::Chunk(Chunk::Data(data))) if data == "A"));
+        assert!(input.try_reclaim(wire.len()));
     }
 
     #[test]

@@ -82,6 +82,12 @@ impl RequestDecoder {
     }
 }
 
+/// The request line of a head that was never finished, if that much came. It is for the log.
+pub fn unfinished_head(input: &[u8]) -> Option<RequestHead> {
+    let line = RequestLine::parse(input).ok()??;
+    line.to_head(&Bytes::copy_from_slice(&input[..line.end])).ok()
+}
+
 fn skip_empty_lines(input: &mut BytesMut) {
     loop {
         match input[..] {

@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use bytes::BytesMut;
 use http::{
-    HeaderName, HeaderValue, StatusCode, Version,
+    HeaderValue, StatusCode, Version,
     header::{CONNECTION, CONTENT_LENGTH, DATE},
 };
 use portico_net::limits;
@@ -53,15 +53,16 @@ impl ResponseDecoder {
         };
         self.search = EndSearch::default();
 
-        let source = input.split_to(parsed.end).freeze();
+        let mut source = input.split_to(parsed.end);
+        for (place, value) in &parsed.unfolded {
+            source[widen(place)].copy_from_slice(value);
+        }
+        let source = source.freeze();
         let mut head = ResponseHead {
             status: parsed.status,
             reason: source.slice(widen(&parsed.reason)),
             fields: Fields::received(source, parsed.lines),
         };
-        for (name, value) in parsed.unfolded {
-            head.fields.append(&name, value);
-        }
         let hop = HopByHop::of(&head.fields)?;
         let framing = if answers_head || !head.allows_body() {
             Framing::Length(0)
@@ -85,8 +86,8 @@ struct Parsed {
     status: StatusCode,
     reason: Range<u32>,
     lines: Vec<Line>,
-    /// The fields that ran over several lines.
-    unfolded: Vec<(HeaderName, HeaderValue)>,
+    /// Each value that ran over several lines, as one line, with the place where it is to be written over itself.
+    unfolded: Vec<(Range<u32>, Vec<u8>)>,
     end: usize,
 }
 
@@ -115,28 +116,22 @@ impl Parsed {
             end,
         };
         for field in response.headers {
-            if field.value.contains(&b'\n') {
-                parsed.unfolded.push(unfold(field)?);
-            } else {
-                parsed
-                    .lines
-                    .push(Line::within(input, field.name.as_bytes(), field.value));
+            let mut value = field.value;
+            if value.contains(&b'\n') {
+                let unfolded = unfold(value);
+                value = &value[..unfolded.len()];
+                parsed.unfolded.push((range_within(input, value), unfolded));
             }
+            parsed.lines.push(Line::within(input, field.name.as_bytes(), value));
         }
         Ok(Some(parsed))
     }
 }
 
-/// RFC 9112, section 5.2.
-fn unfold(field: &httparse::Header<'_>) -> Result<(HeaderName, HeaderValue), httparse::Error> {
-    let name = field.name.parse().map_err(|_| httparse::Error::HeaderName)?;
-    let parts: Vec<&[u8]> = field
-        .value
-        .split(|byte| *byte == b'\n')
-        .map(<[u8]>::trim_ascii)
-        .collect();
-    let value = HeaderValue::from_bytes(parts.join(&b' ').trim_ascii()).map_err(|_| httparse::Error::HeaderValue)?;
-    Ok((name, value))
+/// RFC 9112, section 5.2. The result is never longer than the value.
+fn unfold(value: &[u8]) -> Vec<u8> {
+    let parts: Vec<&[u8]> = value.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).collect();
+    parts.join(&b' ').trim_ascii().to_vec()
 }
 
 /// What a response's fields say about its framing and its connection.

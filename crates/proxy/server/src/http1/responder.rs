@@ -245,14 +245,17 @@ impl<'a> Http1Responder<'a> {
     /// Reads only once the request is whole, and no further than the start of the next one.
     fn notice_end_of_input(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut socket = self.socket.borrow_mut();
-        if !matches!(self.input, Input::Open) || socket.may_have_more_input() {
-            return Ok(());
-        }
-        if socket.poll_fill(cx)? == Poll::Ready(0) {
-            self.input = Input::Ended {
-                next_check: Instant::now() + limits::HALF_CLOSE_CHECK,
-                is_probed: false,
-            };
+        while matches!(self.input, Input::Open) && socket.is_between_requests() {
+            match socket.poll_fill(cx)? {
+                Poll::Pending => break,
+                Poll::Ready(0) => {
+                    self.input = Input::Ended {
+                        next_check: Instant::now() + limits::HALF_CLOSE_CHECK,
+                        is_probed: false,
+                    };
+                }
+                Poll::Ready(_) => {}
+            }
         }
         Ok(())
     }
@@ -338,6 +341,8 @@ impl Responder for Http1Responder<'_> {
         if is_whole {
             self.ending = ending;
             self.output.release();
+        } else if framing == Some(Framing::UntilClose) {
+            self.socket.borrow().stream.reset_on_drop();
         }
     }
 }

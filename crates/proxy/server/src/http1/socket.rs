@@ -49,6 +49,11 @@ impl Socket {
         !(self.body.is_done() && self.input.unread.is_empty())
     }
 
+    /// Whether the current request is whole, and no other has begun. Some clients send an empty line after each.
+    pub fn is_between_requests(&self) -> bool {
+        self.body.is_done() && matches!(self.input.unread[..], [] | [b'\r' | b'\n'] | [b'\r', b'\n'])
+    }
+
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>> {
         loop {
             match self.body.decode(&mut self.input.unread)? {

@@ -4,7 +4,7 @@ use std::{rc::Rc, sync::Arc};
 
 use http::StatusCode;
 use portico_filters::FilterState;
-use portico_http::{Error, ResponseHead};
+use portico_http::{Error, RequestHead, ResponseHead};
 use portico_telemetry::{Counters, Record, Telemetry, ThreadIndex};
 use portico_upstream::Upstreams;
 
@@ -37,5 +37,15 @@ impl Pipeline {
         if let Some(status) = status {
             record.note_response(&mut ResponseHead::new(status), None);
         }
+    }
+
+    /// Records a head that was begun, and not finished in time.
+    pub fn record_unfinished(&self, connection: &Connection, head: Option<&RequestHead>) {
+        let snapshot = self.snapshot.get();
+        let mut record = Record::new(&self.telemetry, snapshot.observers.as_ref(), connection.logged_peer());
+        if let Some(head) = head {
+            record.note_request(head, connection.scheme());
+        }
+        record.note_error(Error::ClientTimeout);
     }
 }

@@ -1,9 +1,10 @@
 //! One HTTP/1.1 connection to a backend. Its two directions move independently.
 
 use std::{
+    future::poll_fn,
     io,
     net::SocketAddr,
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll, Waker, ready},
     time::Duration,
 };
@@ -15,7 +16,10 @@ use portico_http::{
     http1::{self, BodyDecoder, BodyEncoder, Decoded, RequestOptions, ResponseDecoder},
 };
 use portico_net::{ReadBuffer, Stream, WriteBuffer, relay::Peer, splice::Pipe};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    task::coop::unconstrained,
+};
 
 use crate::upload::Upload;
 
@@ -106,10 +110,10 @@ impl Connection {
     /// Whether an idle connection is still open, with nothing to read. It makes no system call unless the socket has
     /// reported an event.
     pub fn is_quiet(&mut self) -> bool {
-        let mut cx = Context::from_waker(Waker::noop());
-        Pin::new(&mut self.stream)
-            .poll_read(&mut cx, &mut ReadBuf::new(&mut [0]))
-            .is_pending()
+        let read = poll_fn(|cx| Pin::new(&mut self.stream).poll_read(cx, &mut ReadBuf::new(&mut [0])));
+        // A task that has used up its turn finds every socket pending, whatever it holds.
+        let read = pin!(unconstrained(read));
+        read.poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
     pub fn into_peer(self) -> Peer {
