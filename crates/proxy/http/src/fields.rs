@@ -1,15 +1,18 @@
 //! A message's header or trailer fields.
 //!
-//! Those that came over HTTP/1 stay in the bytes that they came in. Edits are a short overlay: a mark on each line
-//! that is removed, and a list of the fields that are added. Names are compared without regard to case.
+//! Those that came over HTTP/1 stay in the bytes that they came in, and those that came over HTTP/2 in the map that h2
+//! made. Edits are a short overlay: a mark on each line that is removed, and a list of the fields that are added. Names
+//! are compared without regard to case.
 
 use std::{
     borrow::Cow,
     collections::{BTreeMap, btree_map::Entry},
+    iter,
     ops::Range,
 };
 
 use bytes::Bytes;
+use either::Either;
 use foldhash::HashSet;
 use http::{
     HeaderMap, HeaderName, HeaderValue,
@@ -20,8 +23,29 @@ use http::{
 pub struct Fields {
     source: Bytes,
     lines: Vec<Line>,
-    /// They follow the lines. All of an HTTP/2 message's fields are here.
+    /// An HTTP/2 message has this in place of lines.
+    map: Option<Box<HeaderMap>>,
+    /// They follow those that came.
     added: Vec<(HeaderName, HeaderValue)>,
+    name_lengths: NameLengths,
+}
+
+/// The lengths of all the names that a message has had. Most lookups are for a field that is absent, and end here.
+#[derive(Clone, Copy, Default)]
+struct NameLengths(u64);
+
+impl NameLengths {
+    fn bit(length: usize) -> u64 {
+        1 << length.min(63)
+    }
+
+    fn add(&mut self, length: usize) {
+        self.0 |= Self::bit(length);
+    }
+
+    fn fit(self, name: &[u8]) -> bool {
+        self.0 & Self::bit(name.len()) != 0
+    }
 }
 
 /// Where one field is in the bytes that came.
@@ -39,7 +63,14 @@ pub struct Field<'a> {
     pub value: &'a [u8],
 }
 
-impl Field<'_> {
+impl<'a> Field<'a> {
+    fn of(name: &'a HeaderName, value: &'a HeaderValue) -> Self {
+        Self {
+            name: name.as_ref(),
+            value: value.as_bytes(),
+        }
+    }
+
     pub fn lower_case_name(&self) -> String {
         String::from_utf8_lossy(self.name).to_ascii_lowercase()
     }
@@ -81,31 +112,38 @@ pub(crate) fn widen(range: &Range<u32>) -> Range<usize> {
 
 impl Fields {
     pub(crate) fn received(source: Bytes, lines: Vec<Line>) -> Self {
+        let mut name_lengths = NameLengths::default();
+        for line in &lines {
+            name_lengths.add(line.name.len());
+        }
         Self {
             source,
             lines,
-            added: Vec::new(),
+            name_lengths,
+            ..Self::default()
         }
     }
 
     /// With the names as they came, and those that were added in lower case.
     pub fn iter(&self) -> impl Iterator<Item = Field<'_>> {
-        let received = self.kept_lines().map(|line| line.field(&self.source));
-        let added = self.added.iter().map(|(name, value)| Field {
-            name: name.as_ref(),
-            value: value.as_bytes(),
-        });
-        received.chain(added)
+        let added = self.added.iter().map(|(name, value)| Field::of(name, value));
+        self.iter_received().chain(added)
     }
 
     /// Like [`Self::iter`], but a field that has replaced one which came takes over its spelling.
     pub(crate) fn iter_for_http1(&self) -> impl Iterator<Item = Field<'_>> {
-        let received = self.kept_lines().map(|line| line.field(&self.source));
         let added = self.added.iter().map(|(name, value)| Field {
             name: self.spelling(name.as_ref()).unwrap_or(name.as_ref()),
             value: value.as_bytes(),
         });
-        received.chain(added)
+        self.iter_received().chain(added)
+    }
+
+    fn iter_received(&self) -> impl Iterator<Item = Field<'_>> {
+        match &self.map {
+            None => Either::Left(self.kept_lines().map(|line| line.field(&self.source))),
+            Some(map) => Either::Right(map.iter().map(|(name, value)| Field::of(name, value))),
+        }
     }
 
     /// How an HTTP/1 peer wrote this name, if it did.
@@ -124,16 +162,45 @@ impl Fields {
 
     pub fn get_all<'a>(&'a self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         let text = name.as_str().as_bytes();
-        let received = self.kept_lines().filter(move |line| line.is_named(&self.source, text));
+        if !self.name_lengths.fit(text) {
+            return Either::Left(iter::empty());
+        }
+        let received = match &self.map {
+            None => {
+                let lines = self.kept_lines().filter(move |line| line.is_named(&self.source, text));
+                Either::Left(lines.map(|line| line.field(&self.source).value))
+            }
+            Some(map) => Either::Right(map.get_all(name).into_iter().map(HeaderValue::as_bytes)),
+        };
         let added = self.added.iter().filter(move |(added, _)| added == name);
-        received
-            .map(|line| line.field(&self.source).value)
-            .chain(added.map(|(_, value)| value.as_bytes()))
+        Either::Right(received.chain(added.map(|(_, value)| value.as_bytes())))
     }
 
     /// The first value.
     pub fn get(&self, name: &HeaderName) -> Option<&[u8]> {
-        self.get_all(name).next()
+        if !self.name_lengths.fit(name.as_ref()) {
+            return None;
+        }
+        match self.first_line(name) {
+            Some(line) => Some(line.field(&self.source).value),
+            None => self.first_value(name).map(HeaderValue::as_bytes),
+        }
+    }
+
+    fn first_line(&self, name: &HeaderName) -> Option<&Line> {
+        let name = name.as_str().as_bytes();
+        self.kept_lines().find(|line| line.is_named(&self.source, name))
+    }
+
+    /// Among the fields that are not lines.
+    fn first_value(&self, name: &HeaderName) -> Option<&HeaderValue> {
+        if let Some(map) = &self.map
+            && let Some(value) = map.get(name)
+        {
+            return Some(value);
+        }
+        let (_, value) = self.added.iter().find(|(added, _)| added == name)?;
+        Some(value)
     }
 
     /// The value, unless there are several.
@@ -147,14 +214,13 @@ impl Fields {
 
     /// The first value, as one that can outlive an edit. It shares the head's bytes.
     pub fn get_shared(&self, name: &HeaderName) -> Option<HeaderValue> {
-        if let Some(line) = self
-            .kept_lines()
-            .find(|line| line.is_named(&self.source, name.as_ref()))
-        {
-            return self.value_of(line);
+        if !self.name_lengths.fit(name.as_ref()) {
+            return None;
         }
-        let (_, value) = self.added.iter().find(|(added, _)| added == name)?;
-        Some(value.clone())
+        match self.first_line(name) {
+            Some(line) => self.value_of(line),
+            None => self.first_value(name).cloned(),
+        }
     }
 
     fn value_of(&self, line: &Line) -> Option<HeaderValue> {
@@ -167,9 +233,8 @@ impl Fields {
 
     /// All of a name's values as one, with `separator` between them.
     pub fn joined(&self, name: &HeaderName, separator: &[u8]) -> Option<Cow<'_, [u8]>> {
-        let mut values = self.get_all(name);
-        let mut joined = Cow::Borrowed(values.next()?);
-        for value in values {
+        let mut joined = Cow::Borrowed(self.get(name)?);
+        for value in self.get_all(name).skip(1) {
             joined.to_mut().extend_from_slice(separator);
             joined.to_mut().extend_from_slice(value);
         }
@@ -227,6 +292,7 @@ impl Fields {
     }
 
     pub fn append(&mut self, name: &HeaderName, value: HeaderValue) {
+        self.name_lengths.add(name.as_str().len());
         self.added.push((name.clone(), value));
     }
 
@@ -247,6 +313,12 @@ impl Fields {
     }
 
     pub fn remove(&mut self, name: &HeaderName) {
+        if !self.name_lengths.fit(name.as_ref()) {
+            return;
+        }
+        if let Some(map) = &mut self.map {
+            map.remove(name);
+        }
         for line in &mut self.lines {
             if line.is_named(&self.source, name.as_ref()) {
                 line.is_removed = true;
@@ -261,12 +333,15 @@ impl Fields {
                 line.is_removed = true;
             }
         }
-        self.added.retain(|(name, value)| {
-            !is_unwanted(Field {
-                name: name.as_ref(),
-                value: value.as_bytes(),
-            })
-        });
+        // A map cannot lose one of a name's values, so its fields move to the list.
+        if let Some(map) = &self.map
+            && map.iter().any(|(name, value)| is_unwanted(Field::of(name, value)))
+        {
+            let received = map.iter().map(|(name, value)| (name.clone(), value.clone()));
+            self.added.splice(..0, received);
+            self.map = None;
+        }
+        self.added.retain(|(name, value)| !is_unwanted(Field::of(name, value)));
     }
 
     /// Removes the further fields that `Connection` declares hop-by-hop.
@@ -291,7 +366,12 @@ impl Fields {
         for line in other.kept_lines() {
             self.added.extend(other.typed(line));
         }
+        if let Some(map) = &other.map {
+            self.added
+                .extend(map.iter().map(|(name, value)| (name.clone(), value.clone())));
+        }
         self.added.extend_from_slice(&other.added);
+        self.name_lengths.0 |= other.name_lengths.0;
     }
 
     fn typed(&self, line: &Line) -> Option<(HeaderName, HeaderValue)> {
@@ -301,7 +381,10 @@ impl Fields {
 
     /// For HTTP/2. It is `None` if there are more fields, or a longer name, than a map can hold.
     pub fn into_header_map(self) -> Option<HeaderMap> {
-        let mut map = self.map_of_lines()?;
+        let mut map = match self.map {
+            Some(map) => *map,
+            None => self.map_of_lines()?,
+        };
         for (name, value) in self.added {
             map.try_append(name, value).ok()?;
         }
@@ -310,7 +393,10 @@ impl Fields {
 
     /// Like [`Self::into_header_map`], for a request that may have to be sent again.
     pub(crate) fn to_header_map_without(&self, omitted: &HeaderName) -> Option<HeaderMap> {
-        let mut map = self.map_of_lines()?;
+        let mut map = match &self.map {
+            Some(map) => HeaderMap::clone(map),
+            None => self.map_of_lines()?,
+        };
         map.remove(omitted);
         for (name, value) in &self.added {
             if name != omitted {
@@ -333,16 +419,13 @@ impl Fields {
 
 impl From<HeaderMap> for Fields {
     fn from(map: HeaderMap) -> Self {
-        // With room for the host and the forwarding headers.
-        let mut added: Vec<(HeaderName, HeaderValue)> = Vec::with_capacity(map.len() + 4);
-        for (name, value) in map {
-            // The map gives a name only with its first value.
-            if let Some(name) = name.or_else(|| Some(added.last()?.0.clone())) {
-                added.push((name, value));
-            }
+        let mut name_lengths = NameLengths::default();
+        for name in map.keys() {
+            name_lengths.add(name.as_str().len());
         }
         Self {
-            added,
+            map: Some(Box::new(map)),
+            name_lengths,
             ..Self::default()
         }
     }

@@ -9,36 +9,53 @@ use http::{
 };
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
-use crate::{Error, RequestHead, ResponseHead, Scheme, Target, date};
+use crate::{Error, RequestHead, ResponseHead, Scheme, Target, date, fields::decimal};
 
 /// The bytes that h2 refuses in a path, and in a query.
 const IN_PATH: &AsciiSet = &CONTROLS.add(b'<').add(b'>').add(b'`');
 const IN_QUERY: &AsciiSet = &CONTROLS.add(b'"').add(b'<').add(b'>');
 
-/// A client's request. Nothing in it is judged yet.
-pub fn decode_request(parts: http::request::Parts) -> RequestHead {
-    // h2 has checked both more strictly than we would.
-    let authority = parts
-        .uri
-        .authority()
-        .and_then(|authority| HeaderValue::from_str(authority.as_str()).ok());
-    let path_and_query = parts.uri.path_and_query().map_or("", PathAndQuery::as_str);
-    let target = Target::new(path_and_query.to_owned()).unwrap_or_default();
-    RequestHead {
-        method: parts.method,
-        authority,
-        target,
-        version: Version::HTTP_2,
-        fields: parts.headers.into(),
+/// Makes heads of one connection's requests.
+#[derive(Default)]
+pub struct RequestDecoder {
+    /// Nearly all of a connection's requests have the same, so they share one copy.
+    last_authority: Option<HeaderValue>,
+}
+
+impl RequestDecoder {
+    /// Nothing in it is judged yet.
+    pub fn decode(&mut self, parts: http::request::Parts) -> RequestHead {
+        // h2 has checked both more strictly than we would.
+        let authority = parts
+            .uri
+            .authority()
+            .and_then(|authority| self.authority(authority.as_str()));
+        let path_and_query = parts.uri.path_and_query().map_or("", PathAndQuery::as_str);
+        let target = Target::new(path_and_query.to_owned()).unwrap_or_default();
+        RequestHead {
+            method: parts.method,
+            authority,
+            target,
+            version: Version::HTTP_2,
+            fields: parts.headers.into(),
+        }
+    }
+
+    fn authority(&mut self, text: &str) -> Option<HeaderValue> {
+        if self.last_authority.as_ref().is_none_or(|last| last != text) {
+            self.last_authority = HeaderValue::from_str(text).ok();
+        }
+        self.last_authority.clone()
     }
 }
 
 /// The length that a client has declared for its body. h2 holds it to that.
 pub fn declared_length(head: &RequestHead) -> Result<Option<u64>, Error> {
-    if head.fields.get_all(&CONTENT_LENGTH).count() > 1 {
-        return Err(Error::AmbiguousFraming);
+    let mut lengths = head.fields.get_all(&CONTENT_LENGTH);
+    match (lengths.next(), lengths.next()) {
+        (only, None) => Ok(only.and_then(decimal)),
+        (_, Some(_)) => Err(Error::AmbiguousFraming),
     }
-    Ok(head.fields.content_length())
 }
 
 pub struct RequestOptions {

@@ -7,7 +7,7 @@ use http::{
     header::{COOKIE, EXPECT, HOST, TE},
 };
 
-use crate::{Error, RequestHead, names::Role, upgrade::Offer};
+use crate::{Error, Field, RequestHead, names::Role, upgrade::Offer};
 
 /// Whether what a client says about earlier hops is passed on.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,20 +49,22 @@ pub fn request(head: &mut RequestHead, has_body: bool, assertions: Assertions) -
     };
     normalize_path(head)?;
 
-    let is_unwanted = |role: Role| match role {
+    let is_unwanted = |field: Field<'_>| match Role::of(field.name) {
+        // Each gRPC call has it, and it is passed on as it is.
+        Role::Te => field.value != b"trailers",
         Role::Assertion => assertions == Assertions::Remove,
         Role::Expect => true,
         other => other.is_hop_by_hop(),
     };
-    if head.fields.iter().any(|field| is_unwanted(Role::of(field.name))) {
+    if head.fields.iter().any(is_unwanted) {
         let takes_trailers = head.fields.has_token(&TE, "trailers");
         normalized.upgrade = Offer::of(head, has_body);
         normalized.expects_continue =
             has_body && head.version != Version::HTTP_10 && head.fields.has_token(&EXPECT, "100-continue");
         head.fields.remove_nominated();
-        head.fields.remove_where(|field| is_unwanted(Role::of(field.name)));
+        head.fields.remove_where(is_unwanted);
         if takes_trailers {
-            head.fields.append(&TE, HeaderValue::from_static("trailers"));
+            head.fields.set(&TE, HeaderValue::from_static("trailers"));
         }
     }
     if let Some(authority) = &normalized.authority

@@ -2,23 +2,44 @@
 
 use std::{
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::{
+    task::coop::unconstrained,
+    time::{Instant, Sleep, sleep_until},
+};
 
 /// Deadlines move with every request, and nearly always later. So the timer stays where it was, and is set again only
 /// when it goes off too early.
 #[derive(Default)]
-pub struct Alarm(Option<Pin<Box<Sleep>>>);
+pub struct Alarm(Option<Timer>);
+
+struct Timer {
+    sleep: Pin<Box<Sleep>>,
+    /// The task that it will wake.
+    task: Waker,
+}
 
 impl Alarm {
     pub fn poll(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
-        let sleep = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        if let Some(Timer { sleep, task }) = &self.0
+            && task.will_wake(cx.waker())
+            && sleep.deadline() <= deadline
+            && !sleep.is_elapsed()
+        {
+            return Poll::Pending;
+        }
+        let Timer { sleep, task } = self.0.get_or_insert_with(|| Timer {
+            sleep: Box::pin(sleep_until(deadline)),
+            task: Waker::noop().clone(),
+        });
+        task.clone_from(cx.waker());
         if deadline < sleep.deadline() {
             sleep.as_mut().reset(deadline);
         }
-        while sleep.as_mut().poll(cx).is_ready() {
+        // A task that has used up its turn would not get to set the timer.
+        while Pin::new(&mut unconstrained(sleep.as_mut())).poll(cx).is_ready() {
             if sleep.deadline() >= deadline {
                 return Poll::Ready(());
             }

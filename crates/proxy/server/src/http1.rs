@@ -62,6 +62,10 @@ enum Wait {
     Head(Instant),
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all are requests, and a box would cost each an allocation"
+)]
 enum Arrival {
     Request(DecodedRequest),
     Refusal(Refusal),

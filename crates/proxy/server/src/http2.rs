@@ -1,11 +1,13 @@
-//! Serves one HTTP/2 connection, through h2. Each of its streams has a task.
+//! Serves one HTTP/2 connection, through h2. Each of its streams is served by a task of its own.
 
 mod activity;
 mod refusals;
 mod socket;
 mod stream;
+mod tasks;
 
 use std::{
+    cell::RefCell,
     future::poll_fn,
     rc::Rc,
     task::{Context, Poll, ready},
@@ -20,7 +22,7 @@ use tokio::time::{Instant, timeout};
 use self::{
     activity::{Activity, WaitFor},
     socket::Socket,
-    stream::Shared,
+    stream::{Accepted, Shared},
 };
 use crate::{
     connection::Connection,
@@ -66,6 +68,7 @@ pub(crate) async fn serve(
         connection,
         pipeline,
         activity,
+        decoder: RefCell::default(),
     });
     let ended = match outcome {
         Ok(Ok(h2)) => {
@@ -123,7 +126,7 @@ impl Http2Server {
                 .refusals
                 .borrow_mut()
                 .note_accepted(respond.stream_id().as_u32());
-            stream::spawn(&self.shared, request, respond);
+            tasks::start(Accepted::new(&self.shared, request, respond));
             if self.state == State::New {
                 self.state = State::Serving;
             }
@@ -136,6 +139,7 @@ impl Http2Server {
             connection,
             pipeline,
             activity,
+            ..
         } = &*self.shared;
         for error in activity.refusals.borrow_mut().take() {
             // It is the one refusal that h2 answers with a response.

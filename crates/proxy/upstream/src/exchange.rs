@@ -109,7 +109,7 @@ impl Attempt<'_> {
                 None => Box::pin(self.connect_http2(lease)).await?,
             };
             let stream = http2::Stream::open(connection, self.head, body, &self.connector, self.expects_continue())?;
-            return Ok(Transport::Http2(Box::new(stream)));
+            return Ok(Transport::Http2(stream));
         }
         let pooled = if self.may_reuse { endpoint.http1.take() } else { None };
         let mut connection = match pooled {
@@ -123,7 +123,7 @@ impl Attempt<'_> {
 
 enum Transport {
     Http1(Box<http1::Connection>),
-    Http2(Box<http2::Stream>),
+    Http2(http2::Stream),
     /// The connection has switched protocols, or has gone back to its pool.
     Detached,
 }

@@ -1,6 +1,6 @@
 //! Response heads: decoded from backends, and encoded for clients.
 
-use std::{ops::Range, time::Duration};
+use std::{mem::MaybeUninit, ops::Range, time::Duration};
 
 use bytes::BytesMut;
 use http::{
@@ -42,8 +42,10 @@ impl ResponseDecoder {
             return Ok(None);
         }
         let allowed = &input[..input.len().min(limits::HEADER_BYTES)];
-        let parsed = match Parsed::new(allowed, &mut [httparse::EMPTY_HEADER; USUAL_FIELDS]) {
-            Err(httparse::Error::TooManyHeaders) => Parsed::new(allowed, &mut section::slots_for(allowed)),
+        let parsed = match Parsed::new(allowed, &mut [MaybeUninit::uninit(); USUAL_FIELDS]) {
+            Err(httparse::Error::TooManyHeaders) => {
+                Parsed::new(allowed, &mut vec![MaybeUninit::uninit(); section::most_fields(allowed)])
+            }
             outcome => outcome,
         };
         let parsed = match parsed {
@@ -58,11 +60,12 @@ impl ResponseDecoder {
             source[widen(place)].copy_from_slice(value);
         }
         let source = source.freeze();
-        let mut head = ResponseHead {
-            status: parsed.status,
-            reason: source.slice(widen(&parsed.reason)),
-            fields: Fields::received(source, parsed.lines),
-        };
+        let mut head = ResponseHead::new(parsed.status);
+        let usual_reason = parsed.status.canonical_reason().unwrap_or_default();
+        if source[widen(&parsed.reason)] != *usual_reason.as_bytes() {
+            head.reason = source.slice(widen(&parsed.reason));
+        }
+        head.fields = Fields::received(source, parsed.lines);
         let hop = HopByHop::of(&head.fields)?;
         let framing = if answers_head || !head.allows_body() {
             Framing::Length(0)
@@ -93,13 +96,16 @@ struct Parsed {
 
 impl Parsed {
     /// What is forgiven here is not passed on, since the encoder writes each line anew.
-    fn new<'a>(input: &'a [u8], slots: &mut [httparse::Header<'a>]) -> Result<Option<Self>, httparse::Error> {
-        let mut response = httparse::Response::new(slots);
+    fn new<'a>(
+        input: &'a [u8],
+        slots: &mut [MaybeUninit<httparse::Header<'a>>],
+    ) -> Result<Option<Self>, httparse::Error> {
+        let mut response = httparse::Response::new(&mut []);
         let status = httparse::ParserConfig::default()
             .allow_multiple_spaces_in_response_status_delimiters(true)
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
-            .parse_response(&mut response, input)?;
+            .parse_response_with_uninit_headers(&mut response, input, slots)?;
         let httparse::Status::Complete(end) = status else {
             return Ok(None);
         };
@@ -143,6 +149,8 @@ struct HopByHop {
     closes: bool,
     idle_timeout: Duration,
     has_fields_to_remove: bool,
+    /// Whether `Connection` may name further fields.
+    may_nominate: bool,
 }
 
 impl HopByHop {
@@ -154,6 +162,7 @@ impl HopByHop {
             closes: false,
             idle_timeout: limits::POOL_IDLE,
             has_fields_to_remove: false,
+            may_nominate: false,
         };
         for field in fields.iter() {
             let role = Role::of(field.name);
@@ -187,7 +196,9 @@ impl HopByHop {
             }
             // Any other coding would be lost along with this field.
             Role::TransferEncoding => return Err(Error::InvalidResponse),
-            Role::Connection => self.closes |= member.eq_ignore_ascii_case(b"close"),
+            Role::Connection if member.eq_ignore_ascii_case(b"keep-alive") => {}
+            Role::Connection if member.eq_ignore_ascii_case(b"close") => self.closes = true,
+            Role::Connection => self.may_nominate = true,
             Role::KeepAlive => {
                 if let Some(seconds) = member.strip_prefix(b"timeout=").and_then(decimal) {
                     // Giving the connection up a little before the backend does avoids the race that fails a POST.
@@ -213,7 +224,9 @@ impl HopByHop {
         let fields = &mut head.fields;
         if head.status == StatusCode::SWITCHING_PROTOCOLS {
             let option = upgrade::connection_option(fields).unwrap_or(HeaderValue::from_static("Upgrade"));
-            fields.remove_nominated();
+            if self.may_nominate {
+                fields.remove_nominated();
+            }
             fields.remove_where(|field| {
                 let role = Role::of(field.name);
                 role.is_hop_by_hop() && role != Role::Upgrade

@@ -28,9 +28,9 @@ fn has_empty_line(bytes: &[u8]) -> bool {
     memchr::memchr_iter(b'\n', bytes).any(|at| matches!(bytes[at + 1..], [b'\n', ..] | [b'\r', b'\n', ..]))
 }
 
-/// Enough slots for all the fields that `input` can have.
-pub(super) fn slots_for(input: &[u8]) -> Vec<httparse::Header<'_>> {
-    vec![httparse::EMPTY_HEADER; memchr::memchr_iter(b'\n', input).count()]
+/// How many fields `input` can have.
+pub(super) fn most_fields(input: &[u8]) -> usize {
+    memchr::memchr_iter(b'\n', input).count()
 }
 
 pub(super) struct Section {
@@ -42,7 +42,9 @@ pub(super) struct Section {
 /// Strictly parses the section that begins at `start`. It is `None` if the section has not ended yet.
 pub(super) fn parse(input: &[u8], start: usize) -> Result<Option<Section>, httparse::Error> {
     match parse_into(input, start, &mut [httparse::EMPTY_HEADER; USUAL_FIELDS]) {
-        Err(httparse::Error::TooManyHeaders) => parse_into(input, start, &mut slots_for(input)),
+        Err(httparse::Error::TooManyHeaders) => {
+            parse_into(input, start, &mut vec![httparse::EMPTY_HEADER; most_fields(input)])
+        }
         outcome => outcome,
     }
 }

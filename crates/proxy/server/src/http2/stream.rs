@@ -1,6 +1,7 @@
 //! One request on an HTTP/2 connection: its body on the way in, and its responses on the way out.
 
 use std::{
+    cell::RefCell,
     future::poll_fn,
     mem,
     rc::Rc,
@@ -25,26 +26,45 @@ pub(super) struct Shared {
     pub connection: Connection,
     pub pipeline: Rc<Pipeline>,
     pub activity: Rc<Activity>,
+    pub decoder: RefCell<http2::RequestDecoder>,
 }
 
-pub(super) fn spawn(shared: &Rc<Shared>, request: http::Request<RecvStream>, respond: SendResponse<Bytes>) {
-    let open = OpenStream::new(&shared.activity);
-    let decoded = decode(shared, request);
-    let shared = shared.clone();
-    // Boxed, or the runtime would move all of the request's state several times while spawning.
-    tokio::task::spawn_local(Box::pin(async move {
-        let mut responder = Http2Responder {
+/// A request that h2 has handed over.
+pub(super) struct Accepted {
+    decoded: Result<Request, Refusal>,
+    respond: SendResponse<Bytes>,
+    shared: Rc<Shared>,
+    _open: OpenStream,
+}
+
+impl Accepted {
+    pub fn new(shared: &Rc<Shared>, request: http::Request<RecvStream>, respond: SendResponse<Bytes>) -> Self {
+        Self {
+            _open: OpenStream::new(&shared.activity),
+            decoded: decode(shared, request),
             respond,
-            activity: &shared.activity,
+            shared: shared.clone(),
+        }
+    }
+
+    pub async fn serve(self) {
+        let Shared {
+            connection,
+            pipeline,
+            activity,
+            ..
+        } = &*self.shared;
+        let mut responder = Http2Responder {
+            respond: self.respond,
+            activity,
         };
-        shared.pipeline.serve(&shared.connection, decoded, &mut responder).await;
-        drop(open);
-    }));
+        pipeline.serve(connection, self.decoded, &mut responder).await;
+    }
 }
 
 fn decode(shared: &Shared, request: http::Request<RecvStream>) -> Result<Request, Refusal> {
     let (parts, stream) = request.into_parts();
-    let head = http2::decode_request(parts);
+    let head = shared.decoder.borrow_mut().decode(parts);
     match http2::declared_length(&head) {
         Ok(length) => {
             let upload = Upload {
