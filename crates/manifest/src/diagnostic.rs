@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use crate::yaml::Position;
+use crate::{cost::MAX_DIAGNOSTICS, yaml::Position};
 
 /// Lines and columns count from 1. Line 0 stands for the whole file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +50,38 @@ impl fmt::Display for Diagnostic {
             self.place, self.subject, self.message
         );
         write!(f, "{}\n  help: {}", printable(&line), printable(&self.suggestion))
+    }
+}
+
+/// Keeps the first of each severity, and then one that says that there are more.
+#[derive(Default)]
+pub(crate) struct Diagnostics {
+    errors: Vec<Diagnostic>,
+    warnings: Vec<Diagnostic>,
+}
+
+impl Diagnostics {
+    pub fn push(&mut self, diagnostic: Diagnostic) {
+        let (kept, noun) = match diagnostic.severity {
+            Severity::Error => (&mut self.errors, "errors"),
+            Severity::Warning => (&mut self.warnings, "warnings"),
+        };
+        if kept.len() < MAX_DIAGNOSTICS {
+            kept.push(diagnostic);
+        } else if kept.len() == MAX_DIAGNOSTICS {
+            kept.push(Diagnostic {
+                subject: String::new(),
+                message: format!("more than {MAX_DIAGNOSTICS} {noun}; the rest are not shown"),
+                suggestion: "fix those above first".into(),
+                ..diagnostic
+            });
+        }
+    }
+
+    pub fn into_sorted(mut self) -> Vec<Diagnostic> {
+        self.errors.append(&mut self.warnings);
+        self.errors.sort();
+        self.errors
     }
 }
 

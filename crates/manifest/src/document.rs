@@ -5,8 +5,9 @@ use std::{path::Path, sync::Arc};
 use portico_api::{GROUP, Kind, NamespacedName, Object, ObjectKey, PORTICO_GROUP};
 
 use crate::{
-    Diagnostic, Place,
-    diagnostic::{Mistake, suggest},
+    Diagnostic, Place, Severity,
+    cost::{self, FileCost},
+    diagnostic::{Diagnostics, Mistake, suggest},
     kinds, text,
     yaml::{self, Node, Value},
 };
@@ -34,35 +35,53 @@ pub fn parse(file: &Path, bytes: &[u8]) -> Parsed {
     let mut reader = Reader {
         file: file.into(),
         parsed: Parsed::default(),
+        diagnostics: Diagnostics::default(),
     };
     match text::decode(bytes) {
+        Ok(text) => reader.read_text(&text),
         Err(mistake) => reader.unreadable(mistake),
-        Ok(text) => {
-            let mut expanded = 0;
-            for (start, text) in text::documents(&text) {
-                match yaml::parse(text, start, &mut expanded) {
-                    Ok(roots) => roots.iter().for_each(|root| reader.read(root)),
-                    Err(mistake) => reader.unreadable(mistake),
-                }
-                if expanded > crate::MAX_FILE_BYTES {
-                    break;
-                }
-            }
-        }
     }
-    reader.parsed.diagnostics.sort();
+    reader.parsed.diagnostics = reader.diagnostics.into_sorted();
     reader.parsed
 }
 
 struct Reader {
     file: Arc<Path>,
     parsed: Parsed,
+    diagnostics: Diagnostics,
 }
 
 impl Reader {
     fn unreadable(&mut self, mistake: Mistake) {
         self.parsed.unreadable = true;
-        self.parsed.diagnostics.push(mistake.locate(&self.file, ""));
+        self.diagnostics.push(mistake.locate(&self.file, ""));
+    }
+
+    fn read_text(&mut self, text: &str) {
+        let documents = match text::documents(text) {
+            Ok(documents) => documents,
+            Err(mistake) => return self.unreadable(mistake),
+        };
+        let mut cost = FileCost::default();
+        for (start, text) in documents {
+            match yaml::parse(text, start, &mut cost) {
+                Ok(tree) => {
+                    for warning in tree.warnings {
+                        self.diagnostics.push(Diagnostic {
+                            severity: Severity::Warning,
+                            ..warning.locate(&self.file, "")
+                        });
+                    }
+                    for root in &tree.roots {
+                        self.read(root);
+                    }
+                }
+                Err(mistake) => self.unreadable(mistake),
+            }
+            if cost.has_too_many_aliases() {
+                return;
+            }
+        }
     }
 
     fn read(&mut self, node: &Node) {
@@ -104,9 +123,9 @@ impl Reader {
                 } else {
                     format!("{:.200}", key.to_string())
                 };
-                self.parsed
-                    .diagnostics
-                    .extend(mistakes.into_iter().map(|mistake| mistake.locate(&self.file, &name)));
+                for mistake in mistakes {
+                    self.diagnostics.push(mistake.locate(&self.file, &name));
+                }
                 self.parsed.unreadable |= key.name.name.is_empty();
                 self.parsed.refused.push(key);
             }
@@ -122,6 +141,7 @@ fn decode(node: &Node, kind: Kind, version: &str) -> Result<(Object, Option<Box<
             Mistake::new(at, "this version is not served", suggestion).in_field("apiVersion"),
         ]);
     };
+    cost::check_object(node.at, node.cost()).map_err(|mistake| vec![mistake])?;
     let json = schema.validate(node)?;
     let object =
         Object::decode(kind, &json).map_err(|cause| vec![Mistake::new(node.at, cause, "correct that field")])?;

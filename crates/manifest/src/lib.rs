@@ -2,6 +2,7 @@
 //!
 //! Input never makes this crate fail: every mistake becomes a [`Diagnostic`] with its place.
 
+mod cost;
 mod diagnostic;
 mod discover;
 mod document;
@@ -17,6 +18,6 @@ pub use document::{Document, Parsed, parse};
 pub use manifests::{Manifests, Reload};
 pub use watch::Watcher;
 
-/// The size of a file, and also of what its aliases expand to. 50,000 routes take about 25 MiB.
+/// 50,000 routes take about 25 MiB.
 pub const MAX_FILE_BYTES: usize = 256 << 20;
 pub const MAX_NESTING: usize = 100;

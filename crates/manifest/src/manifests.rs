@@ -16,7 +16,11 @@ use std::{
 use portico_api::ObjectKey;
 
 use crate::{
-    Diagnostic, Document, MAX_FILE_BYTES, Severity, diagnostic::Mistake, discover::discover, parse, yaml::Position,
+    Diagnostic, Document, MAX_FILE_BYTES, Severity,
+    diagnostic::{Diagnostics, Mistake},
+    discover::discover,
+    parse,
+    yaml::Position,
 };
 
 pub struct Manifests {
@@ -122,22 +126,22 @@ impl Manifests {
 
     fn merge(&mut self, diagnostics: &mut Vec<Diagnostic>) -> Vec<(ObjectKey, Option<Arc<Document>>)> {
         let mut objects = BTreeMap::new();
+        let mut replacements = Diagnostics::default();
         for source in &self.files {
             diagnostics.extend_from_slice(&source.diagnostics);
             for document in &source.documents {
-                diagnostics.extend(
-                    objects
-                        .insert(document.key.clone(), document.clone())
-                        .map(|earlier| Diagnostic {
-                            place: document.place.clone(),
-                            severity: Severity::Warning,
-                            subject: document.key.to_string(),
-                            message: format!("replaces the earlier definition at {}", earlier.place),
-                            suggestion: "remove or rename one of the two".into(),
-                        }),
-                );
+                if let Some(earlier) = objects.insert(document.key.clone(), document.clone()) {
+                    replacements.push(Diagnostic {
+                        place: document.place.clone(),
+                        severity: Severity::Warning,
+                        subject: document.key.to_string(),
+                        message: format!("replaces the earlier definition at {}", earlier.place),
+                        suggestion: "remove or rename one of the two".into(),
+                    });
+                }
             }
         }
+        diagnostics.extend(replacements.into_sorted());
         let gone = self
             .objects
             .keys()

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::{Deserializer, value::RawValue};
 
-use crate::{diagnostic::Mistake, yaml::Position};
+use crate::{cost::MAX_DOCUMENTS, diagnostic::Mistake, yaml::Position};
 
 /// Takes UTF-8 and UTF-16, with or without a byte order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Mistake> {
@@ -39,8 +39,12 @@ fn not_text(before: &str) -> Mistake {
 }
 
 /// Splits before parsing, as kubectl does, so that a syntax error hides no mistake in a later document.
-pub(crate) fn documents(text: &str) -> Vec<(Position, &str)> {
+pub(crate) fn documents(text: &str) -> Result<Vec<(Position, &str)>, Mistake> {
     let mut starts = json_starts(text).unwrap_or_else(|| yaml_starts(text));
+    if starts.len() > MAX_DOCUMENTS {
+        let message = format!("the file has more than {MAX_DOCUMENTS} documents");
+        return Err(Mistake::new(Position::START, message, "split it"));
+    }
     starts.push(text.len());
     let mut position = Position::START;
     let piece = |bounds: &[usize]| {
@@ -49,7 +53,7 @@ pub(crate) fn documents(text: &str) -> Vec<(Position, &str)> {
         position = position.after(piece);
         (start, piece)
     };
-    starts.windows(2).map(piece).collect()
+    Ok(starts.windows(2).map(piece).collect())
 }
 
 /// JSON objects may follow one another with nothing between them.
@@ -60,7 +64,9 @@ fn json_starts(text: &str) -> Option<Vec<usize>> {
     }
     let mut starts = vec![0];
     let mut values = Deserializer::from_str(json).into_iter::<&RawValue>();
-    while let Some(value) = values.next() {
+    while starts.len() < MAX_DOCUMENTS + 2
+        && let Some(value) = values.next()
+    {
         value.ok()?;
         starts.push(text.len() - json.len() + values.byte_offset());
     }
@@ -83,6 +89,9 @@ fn yaml_starts(text: &str) -> Vec<usize> {
         }
         after_directive = is_directive || (after_directive && !is_marker);
         offset += raw.len();
+        if starts.len() > MAX_DOCUMENTS {
+            break;
+        }
     }
     starts
 }

@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json};
 
 use super::{Schema, Shape, Violation, violation};
 use crate::{
+    cost::MAX_DIAGNOSTICS,
     diagnostic::{Mistake, suggest},
     yaml::{Entry, Node, Position, Value},
 };
@@ -48,7 +49,15 @@ struct Walk {
 }
 
 impl Walk {
+    /// One more than is shown tells that there are more.
+    fn has_enough_mistakes(&self) -> bool {
+        self.mistakes.len() > MAX_DIAGNOSTICS
+    }
+
     fn value(&mut self, schema: &Schema, node: &Node, path: &Path) -> Json {
+        if self.has_enough_mistakes() {
+            return Json::Null;
+        }
         let before = self.mistakes.len();
         let json = match (&schema.shape, &node.value) {
             (Shape::Ignored, _) => Json::Null,
@@ -117,6 +126,9 @@ impl Walk {
             .iter()
             .filter(|entry| !fields.iter().any(|(name, _)| **name == *entry.key))
         {
+            if self.has_enough_mistakes() {
+                break;
+            }
             let names: Vec<_> = fields.iter().map(|(name, _)| name.as_str()).collect();
             self.add(*at, &Path::Field(path, key), "unknown field", suggest(key, &names));
         }
