@@ -4,6 +4,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
 use portico_ir::{Name, SCHEMA_VERSION};
+use portico_net::side_port::{self, Place};
 use prometheus_client::{
     metrics::{counter::Counter, gauge::Gauge},
     registry::Registry,
@@ -11,7 +12,7 @@ use prometheus_client::{
 use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    sync::watch,
     time::{Instant, interval},
 };
 use tokio_rustls::TlsAcceptor;
@@ -22,7 +23,11 @@ use crate::{
     wire::{Change, FromController, FromProxy, Wire},
 };
 
-const MAX_HANDSHAKES: usize = 256;
+const HANDSHAKES: side_port::Limits = side_port::Limits {
+    connections: 256,
+    grace: Duration::from_secs(1),
+    silence: Duration::from_secs(10),
+};
 /// A stream ends after about this long, so that the proxy has to prove itself again.
 const MAX_AGE: Duration = Duration::from_secs(3600);
 
@@ -81,31 +86,24 @@ impl Server {
     }
 
     pub async fn serve(self, listener: TcpListener) {
-        let (server, handshakes) = (Arc::new(self), Arc::new(Semaphore::new(MAX_HANDSHAKES)));
-        while let Ok(permit) = handshakes.clone().acquire_owned().await {
-            let Ok((stream, peer)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(250)).await;
-                continue;
-            };
-            let server = server.clone();
-            tokio::spawn(async move {
-                match server.stream(stream, permit).await {
-                    Err(error @ (Error::Stalled | Error::Refused(_))) => {
-                        if matches!(error, Error::Stalled) {
-                            &server.stalls
-                        } else {
-                            &server.refusals
-                        }
-                        .inc();
-                        tracing::warn!(%peer, %error, "ended a config stream");
-                    }
-                    outcome => tracing::debug!(%peer, ?outcome, "a config stream ended"),
-                }
-            });
-        }
+        let server = Arc::new(self);
+        side_port::serve(listener, HANDSHAKES, move |stream, peer, place| {
+            server.clone().serve_stream(stream, peer, place)
+        })
+        .await;
     }
 
-    async fn stream(&self, stream: TcpStream, handshake: OwnedSemaphorePermit) -> Result<(), Error> {
+    async fn serve_stream(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, handshake: Place) {
+        let (counter, error) = match self.stream(stream, handshake).await {
+            Err(error @ Error::Stalled) => (&self.stalls, error),
+            Err(error @ Error::Refused(_)) => (&self.refusals, error),
+            outcome => return tracing::debug!(%peer, ?outcome, "a config stream ended"),
+        };
+        counter.inc();
+        tracing::warn!(%peer, %error, "ended a config stream");
+    }
+
+    async fn stream(&self, stream: TcpStream, handshake: Place) -> Result<(), Error> {
         stream.set_nodelay(true)?;
         let tls = self.tls.borrow().clone().ok_or(Error::Closed)?;
         let mut wire = Wire::new(or_stalled(TlsAcceptor::from(tls).accept(stream)).await?);

@@ -99,6 +99,8 @@ impl Resource {
 pub struct Gateway {
     pub drain_delay_ms: Option<u64>,
     pub drain_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<u64>,
     pub log_level: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub access_log: Option<LogFormat>,

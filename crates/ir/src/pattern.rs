@@ -1,8 +1,11 @@
 //! Regular expressions. The translator and the proxy compile them here, so they agree on which are valid.
 
 use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::{meta, util::syntax};
 
 const MAX_COMPILED_BYTES: usize = 256 << 10;
+/// What even the simplest pattern takes once it is in use.
+const OVERHEAD_BYTES: usize = 8 << 10;
 
 /// Compiles a pattern that must match the whole text. As in RE2, `\w`, `\d` and `\s` are ASCII classes.
 pub fn compile(pattern: &str) -> Result<Regex, String> {
@@ -23,7 +26,22 @@ pub fn compile(pattern: &str) -> Result<Regex, String> {
     };
     // Checked alone first, or `a)|(b` would escape the anchors.
     build(pattern)?;
-    build(&format!("^(?:{pattern})$"))
+    build(&anchored(pattern))
+}
+
+fn anchored(pattern: &str) -> String {
+    format!("^(?:{pattern})$")
+}
+
+/// The memory that a valid pattern takes. Only the engine behind [`Regex`] can tell.
+pub fn footprint(pattern: &str) -> Result<usize, String> {
+    compile(pattern)?;
+    let engine = meta::Regex::builder()
+        .syntax(syntax::Config::new().unicode(false).utf8(false))
+        .configure(meta::Config::new().utf8_empty(false))
+        .build(&anchored(pattern))
+        .map_err(|error| error.to_string())?;
+    Ok(OVERHEAD_BYTES + engine.memory_usage())
 }
 
 #[cfg(test)]

@@ -15,30 +15,37 @@ use http::{Method, Request, Response, StatusCode, header};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use portico_ir::Private;
-use portico_server::Resources;
+use portico_net::side_port::{self, Place};
+use portico_server::{Health, Resources};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tokio::{
-    net::TcpListener,
-    sync::{Semaphore, watch},
+    net::{TcpListener, TcpStream},
+    sync::watch,
 };
 
 /// Where it is in a cluster.
 pub const ADMIN: SocketAddr = SocketAddr::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), portico_controller::PROXY_ADMIN_PORT);
-const MAX_CONNECTIONS: usize = 128;
+const CONNECTIONS: side_port::Limits = side_port::Limits {
+    connections: 128,
+    grace: Duration::from_millis(50),
+    silence: CONNECTION_TIMEOUT,
+};
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain";
 
 pub struct Admin {
     registry: Registry,
+    health: Health,
     is_ready: AtomicBool,
     resources: watch::Sender<Option<Resources>>,
 }
 
 impl Admin {
-    pub async fn start(address: Option<SocketAddr>, registry: Registry) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(address: Option<SocketAddr>, registry: Registry, health: Health) -> anyhow::Result<Arc<Self>> {
         let admin = Arc::new(Self {
             registry,
+            health,
             is_ready: false.into(),
             resources: watch::Sender::new(None),
         });
@@ -50,11 +57,11 @@ impl Admin {
                 }
                 bound => bound,
             };
-            tokio::spawn(
-                admin
-                    .clone()
-                    .serve(listener.map_err(|error| anyhow!("cannot open the admin port {address}: {error}"))?),
-            );
+            let listener = listener.map_err(|error| anyhow!("cannot open the admin port {address}: {error}"))?;
+            let admin = admin.clone();
+            tokio::spawn(side_port::serve(listener, CONNECTIONS, move |stream, peer, place| {
+                admin.clone().serve(stream, peer, place)
+            }));
         }
         Ok(admin)
     }
@@ -67,24 +74,12 @@ impl Admin {
         self.resources.send_replace(Some(resources.clone()));
     }
 
-    async fn serve(self: Arc<Self>, listener: TcpListener) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(permit) = room.clone().acquire_owned().await {
-            let Ok((stream, peer)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(250)).await;
-                continue;
-            };
-            let admin = self.clone();
-            tokio::spawn(async move {
-                let service =
-                    service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.respond(&request, peer))));
-                let connection = http1::Builder::new()
-                    .keep_alive(false)
-                    .serve_connection(TokioIo::new(stream), service);
-                let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
-                drop(permit);
-            });
-        }
+    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, _place: Place) {
+        let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.respond(&request, peer))));
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service);
+        let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
     }
 
     fn respond<B>(&self, request: &Request<B>, peer: SocketAddr) -> Response<String> {
@@ -95,7 +90,10 @@ impl Admin {
             "/readyz" if !self.is_ready.load(Ordering::Relaxed) => {
                 (StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready\n".into())
             }
-            "/healthz" | "/readyz" => (StatusCode::OK, TEXT, "ok\n".into()),
+            "/healthz" | "/readyz" => match self.health.problem() {
+                Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{problem}\n")),
+                None => (StatusCode::OK, TEXT, "ok\n".into()),
+            },
             "/metrics" => {
                 let mut text = String::new();
                 let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);

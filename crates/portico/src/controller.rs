@@ -7,6 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 use portico_controller::{Controller, FunctionOptions, MeshOptions, TenantOptions};
+use portico_server::Health;
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 
@@ -94,7 +95,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }),
     };
     let controller = Controller::start(options, &mut registry).await?;
-    let admin = Admin::start(Some(args.admin), registry).await?;
+    let admin = Admin::start(Some(args.admin), registry, Health::default()).await?;
     let on_ready = || {
         tracing::info!("ready");
         admin.set_ready(true);

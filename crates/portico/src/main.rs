@@ -15,6 +15,7 @@ mod wait;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use portico_telemetry::LogWriter;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -88,9 +89,10 @@ fn main() -> ExitCode {
         Command::Capture(args) => proxy::capture(&args),
         Command::Controller(args) => process::block_on(2, controller::run(*args)),
     };
-    process::flush_log();
+    LogWriter::flush_all();
     outcome.unwrap_or_else(|error| {
         report::complain(format_args!("error: {error}"));
+        LogWriter::flush_all();
         ExitCode::from(2)
     })
 }

@@ -17,18 +17,11 @@ const DEFAULT_MAX_THREADS: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 /// With the level that the command line gave.
 static LOG_FILTER: OnceLock<(reload::Handle<Targets, Registry>, Level)> = OnceLock::new();
 
-/// A traffic thread that logs must not wait for the reader.
-static LOG: OnceLock<LogWriter> = OnceLock::new();
-
-pub fn flush_log() {
-    LOG.get().into_iter().for_each(LogWriter::flush);
-}
-
 pub fn init(level: Level) {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let is_colourful = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(|| LOG.get_or_init(|| LogWriter::new(std::io::stderr())))
+        .with_writer(LogWriter::stderr)
         .with_ansi(is_colourful)
         .with_target(false);
     let (filter, handle) = reload::Layer::new(only_ours(level));

@@ -63,8 +63,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         threads: process::threads(args.threads),
         capture: args.capture_port,
     };
-    let proxy = Mutex::new(Proxy::start(&options, &mut registry)?);
-    let activator = proxy.lock().await.activator();
+    let proxy = Proxy::start(&options, &mut registry)?;
+    let activator = proxy.activator();
+    let health = proxy.health();
+    let proxy = Mutex::new(proxy);
     let (report, demand) = watch::channel(Vec::new());
     let (directives, directed) = watch::channel(Vec::new());
     tokio::spawn(async move { activator.run(directed, report).await });
@@ -77,7 +79,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         directives,
     };
     let client = Client::new(options, &mut registry)?;
-    let admin = Admin::start(Some(args.admin), registry).await?;
+    let admin = Admin::start(Some(args.admin), registry, health).await?;
     let is_draining = Cell::new(false);
     let follow = client.run(async |transaction| {
         let mut proxy = proxy.lock().await;

@@ -1,17 +1,37 @@
 //! Status and diagnostics, for people.
 
-use std::{fmt::Display, io::Write};
+use std::{
+    fmt::Display,
+    io::Write,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use portico_api::status::Status;
 use portico_manifest::{Document, printable};
+use portico_telemetry::LogWriter;
 
-/// A closed pipe is no reason to stop serving, so failures to print are ignored.
+static IS_SERVING: AtomicBool = AtomicBool::new(false);
+
+/// From now on, lines are dropped if their reader falls too far behind. A full pipe must not stop a server.
+pub fn never_wait_for_reader() {
+    IS_SERVING.store(true, Relaxed);
+}
+
+/// A closed pipe is no reason to stop, so failures to print are ignored.
 pub fn say(line: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{line}");
+    if IS_SERVING.load(Relaxed) {
+        LogWriter::stdout().send(format!("{line}\n").into());
+    } else {
+        let _ = writeln!(std::io::stdout(), "{line}");
+    }
 }
 
 pub fn complain(line: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+    if IS_SERVING.load(Relaxed) {
+        LogWriter::stderr().send(format!("{line}\n").into());
+    } else {
+        let _ = writeln!(std::io::stderr(), "{line}");
+    }
 }
 
 pub fn has_problem(status: &Status) -> bool {

@@ -106,9 +106,11 @@ pub async fn serve(
         reserved_port: serving.admin.map(|admin| admin.port()),
         ..Settings::default()
     };
+    let proxy = Proxy::start(&options, &mut registry)?;
+    report::never_wait_for_reader();
     let mut gateway = FileGateway {
-        proxy: Proxy::start(&options, &mut registry)?,
-        admin: Admin::start(serving.admin, registry).await?,
+        admin: Admin::start(serving.admin, registry, proxy.health()).await?,
+        proxy,
         translator: Translator::new(settings),
         bind: serving.bind,
         documents: BTreeMap::new(),

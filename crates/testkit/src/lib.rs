@@ -4,6 +4,7 @@
 pub mod backend;
 pub mod client;
 pub mod grpc;
+pub mod http2;
 pub mod load;
 pub mod manifests;
 pub mod pki;

@@ -68,6 +68,12 @@ pub async fn read_rest(stream: &mut TcpStream) -> String {
     String::from_utf8_lossy(&received).into()
 }
 
+/// Writes until the connection fails.
+pub async fn flood(stream: &mut (impl AsyncWriteExt + Unpin)) {
+    static BYTES: [u8; 1 << 16] = [b'x'; 1 << 16];
+    while stream.write_all(&BYTES).await.is_ok() {}
+}
+
 /// A backend that the test itself plays.
 pub struct Scripted {
     pub address: SocketAddr,
@@ -83,9 +89,13 @@ impl Scripted {
         }
     }
 
+    pub async fn accept_unread(&self) -> TcpStream {
+        soon(self.listener.accept()).await.unwrap().0
+    }
+
     /// The next connection, and its first head with all but printable ASCII escaped.
     pub async fn accept(&self) -> (TcpStream, String) {
-        let (mut stream, _) = soon(self.listener.accept()).await.unwrap();
+        let mut stream = self.accept_unread().await;
         let head = soon(read_head_bytes(&mut stream)).await.unwrap();
         (stream, head.escape_ascii().to_string())
     }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Duration, TargetRef};
-use crate::Name;
+use crate::{Name, parameters::IntOrString};
 
 /// How a Gateway, or one of its listeners, treats its clients. A listener's policy wins field by field.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -16,7 +16,7 @@ pub struct GatewayPolicySpec {
     /// How long clients may take. It holds for the listener's whole port.
     #[serde(default)]
     pub timeouts: Timeouts,
-    /// How much clients may use. It holds for the listener's whole port.
+    /// How much clients may use. All but memory holds for the listener's whole port.
     #[serde(default)]
     pub limits: Limits,
     /// Where the real client address comes from. It holds for the listener's whole port.
@@ -64,6 +64,9 @@ pub struct Limits {
     /// Open TCP connections to each proxy. Further ones are closed at once.
     #[schemars(range(min = 1, max = 10_000_000))]
     pub connections: Option<u32>,
+    /// The memory that traffic may hold in each proxy: a number of bytes, or a quantity such as 256Mi. It is at least
+    /// 8Mi. The default is half of the container's limit, or else 512Mi. Only for a whole Gateway.
+    pub memory: Option<IntOrString>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

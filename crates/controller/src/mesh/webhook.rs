@@ -7,36 +7,47 @@ use http::{Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use portico_net::side_port;
+use rustls::ServerConfig;
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, sync::Semaphore, time::timeout};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
 use tokio_rustls::TlsAcceptor;
 
 use super::inject::Injector;
 use crate::authority::Tls;
 
-const MAX_CONNECTIONS: usize = 64;
+const CONNECTIONS: side_port::Limits = side_port::Limits {
+    connections: 64,
+    grace: Duration::from_millis(500),
+    silence: CONNECTION_TIMEOUT,
+};
 /// More than the API server takes for one object.
 const MAX_REVIEW: usize = 4 << 20;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) async fn serve(listener: TcpListener, tls: Tls, injector: Arc<Injector>) {
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(permit) = room.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(250)).await;
-            continue;
-        };
-        let (config, injector) = (tls.borrow().clone(), injector.clone());
-        tokio::spawn(timeout(CONNECTION_TIMEOUT, async move {
-            let (stream, _permit) = (TlsAcceptor::from(config?).accept(stream).await.ok()?, permit);
-            let service = service_fn(|request| review(&injector, request));
-            http1::Builder::new()
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(stream), service)
-                .await
-                .ok()
-        }));
-    }
+    side_port::serve(listener, CONNECTIONS, move |stream, _, place| {
+        let config = tls.borrow().clone();
+        let injector = injector.clone();
+        async move {
+            // The API server tries again, and reports what goes on failing.
+            let _ = timeout(CONNECTION_TIMEOUT, serve_connection(stream, config, &injector)).await;
+            drop(place);
+        }
+    })
+    .await;
+}
+
+async fn serve_connection(stream: TcpStream, config: Option<Arc<ServerConfig>>, injector: &Injector) -> Option<()> {
+    let stream = TlsAcceptor::from(config?).accept(stream).await.ok()?;
+    http1::Builder::new()
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service_fn(|request| review(injector, request)))
+        .await
+        .ok()
 }
 
 async fn review(

@@ -96,6 +96,11 @@ impl<'a> Chain<'a> {
         self.steps.is_empty()
     }
 
+    /// Whether any of its filters decides who gets through, or answers in the backend's place.
+    pub fn is_guarded(&self) -> bool {
+        self.steps.iter().any(|step| step.declaration.phase.guards())
+    }
+
     /// Runs the request phases. Returns an answer if a filter gives one, and an error if one refuses the request.
     pub async fn on_request(
         &self,
@@ -105,8 +110,7 @@ impl<'a> Chain<'a> {
     ) -> Result<Option<Response>, Error> {
         for step in &self.steps {
             for name in step.declaration.owned_headers {
-                context.head.fields.remove(name);
-                context.body.forbid_trailer(name);
+                context.disown(name);
             }
         }
         for Step {

@@ -13,6 +13,7 @@ use http::{
 };
 use portico_http::{Fields, RequestHead};
 use portico_ir::policy::{self as ir, Coding};
+use portico_net::budget::{self, Pressure};
 
 use self::compressor::{Compressor, Encoder};
 use crate::{
@@ -73,6 +74,7 @@ impl Compression {
             && !request.fields.contains(&RANGE);
         if has_whole_body
             && let Some(coding) = self.choose(&request.fields)
+            && budget::memory_pressure() == Pressure::Low
             && let Ok(encoder) = Encoder::new(coding)
         {
             mark_as_encoded(fields, coding);

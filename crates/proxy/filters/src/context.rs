@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use http::{HeaderValue, header::WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue, header::WWW_AUTHENTICATE};
 use portico_http::{Error, Fields, InterimResponses, RequestBody, RequestHead, Scheme, Target};
 use portico_upstream::{Backend, Backends};
 use tokio::time::Instant;
@@ -73,6 +73,12 @@ impl<'a> FilterContext<'a> {
 
     pub fn into_response_fields(self) -> Fields {
         self.response_fields
+    }
+
+    /// Removes all that the client has said under this name: in each spelling, and in its trailers.
+    pub(crate) fn disown(&mut self, name: &HeaderName) {
+        self.head.fields.remove_every_spelling(name);
+        self.body.forbid_trailer(name);
     }
 
     /// The error that asks the client for credentials.

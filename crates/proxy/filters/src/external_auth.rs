@@ -11,7 +11,6 @@ use portico_http::Error;
 use portico_ir::{self as ir, InField, InvalidSetting, Name};
 use portico_net::Id;
 use portico_upstream::Upstreams;
-use tokio::time::timeout;
 
 use self::{grpc::GrpcCheck, http::HttpCheck, server::AuthServer};
 use crate::{
@@ -110,9 +109,7 @@ impl ExternalAuth {
         }
         // The backend cannot be asked whether it wants the body, since the server needs it first.
         context.interim.send_continue();
-        timeout(context.body.stall_timeout(), context.body.peek(self.max_body))
-            .await
-            .unwrap_or(Err(Error::ClientTimeout))
+        context.body.peek(self.max_body).await
     }
 }
 

@@ -127,7 +127,7 @@ impl Filter {
             Kind::RateLimit(filter) => Box::pin(filter.check(context, &state.rate_stores)).await?,
             Kind::Redirect(filter) => return filter.answer(context).map(Some),
             Kind::RegexRewrite(filter) => filter.apply(context.head)?,
-            Kind::RequestHeaders(filter) => filter.apply(context.head),
+            Kind::RequestHeaders(filter) => filter.apply(context),
             Kind::UrlRewrite(filter) => filter.apply(context)?,
             Kind::Compression(_) | Kind::CorsHeaders(_) | Kind::ResponseHeaders(_) => {}
         }

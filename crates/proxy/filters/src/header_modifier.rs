@@ -4,11 +4,11 @@ use http::{
     HeaderName, HeaderValue,
     header::{COOKIE, SET_COOKIE},
 };
-use portico_http::{Fields, RequestHead, ResponseHead};
+use portico_http::{Fields, ResponseHead};
 use portico_ir::{self as ir, InField, InvalidSetting, Name};
 
 use crate::{
-    Phase,
+    FilterContext, Phase,
     declaration::{Declaration, Declare, DryRun, Levels},
 };
 
@@ -37,8 +37,15 @@ impl RequestHeaders {
         Edits::new(spec, "requestHeaderModifier").map(Self)
     }
 
-    pub fn apply(&self, head: &mut RequestHead) {
-        self.0.apply(&mut head.fields);
+    /// A header that is set or removed must not reach the backend in another spelling, or as a trailer.
+    pub fn apply(&self, context: &mut FilterContext<'_>) {
+        for edit in &self.0.0 {
+            if let Edit::Remove(name) | Edit::Set(name, _) = edit {
+                context.head.fields.remove_underscore_twins(name);
+                context.body.forbid_trailer(name);
+            }
+        }
+        self.0.apply(&mut context.head.fields);
     }
 }
 

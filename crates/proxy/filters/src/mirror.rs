@@ -5,9 +5,13 @@ use std::{cell::Cell, future::poll_fn, rc::Rc, sync::Arc};
 use http::header::{CONNECTION, UPGRADE};
 use portico_http::{Error, RequestBody, RequestHead};
 use portico_ir::{self as ir, Name};
-use portico_net::{Id, limits};
+use portico_net::{
+    Id,
+    budget::{self, Charge, Pressure},
+    limits,
+};
 use portico_upstream::{self as upstream, Backend, ForwardOptions, Upstreams};
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Counters, FilterContext, Phase,
@@ -77,6 +81,7 @@ pub(crate) struct Mirrors {
     upstreams: Rc<Upstreams>,
     counters: Arc<Counters>,
     running: Rc<Cell<usize>>,
+    abandoned: Rc<Notify>,
 }
 
 impl Mirrors {
@@ -85,13 +90,14 @@ impl Mirrors {
             upstreams,
             counters,
             running: Rc::default(),
+            abandoned: Rc::default(),
         }
     }
 
     pub fn send_all(&self, copies: &mut Vec<MirrorCopy>) {
         for copy in copies.drain(..) {
             match copy.backend {
-                Some(backend) if self.running.get() < limits::MIRRORS => {
+                Some(backend) if self.has_room() => {
                     self.running.update(|count| count + 1);
                     tokio::task::spawn_local(self.clone().run(backend, copy.head, copy.body));
                 }
@@ -100,8 +106,21 @@ impl Mirrors {
         }
     }
 
+    fn has_room(&self) -> bool {
+        self.running.get() < limits::MIRRORS && budget::memory_pressure().max(budget::file_pressure()) == Pressure::Low
+    }
+
+    pub fn abandon_all(&self) {
+        self.abandoned.notify_waiters();
+    }
+
     async fn run(self, backend: Arc<Backend>, head: RequestHead, body: RequestBody) {
-        if self.send(&backend, &head, &body).await.is_err() {
+        let _charge = Charge::unowned(limits::REQUEST_BYTES + head.footprint());
+        let is_sent = tokio::select! {
+            outcome = self.send(&backend, &head, &body) => outcome.is_ok(),
+            () = self.abandoned.notified() => false,
+        };
+        if !is_sent {
             self.counters.mirrors_dropped.increment();
         }
         self.running.update(|count| count - 1);
@@ -120,6 +139,6 @@ impl Mirrors {
         .await?;
         // Reading the response lets its connection be used again.
         while poll_fn(|cx| response.exchange.poll_chunk(cx)).await?.is_some() {}
-        Ok(())
+        poll_fn(|cx| response.exchange.poll_finish_upload(cx)).await
     }
 }

@@ -50,6 +50,27 @@ impl Phase {
         self <= Self::Address
     }
 
+    /// Whether its filters keep some requests from the backend by who sends them, or keep all of them from it.
+    pub(crate) fn guards(self) -> bool {
+        match self {
+            Self::Validity
+            | Self::Address
+            | Self::Authentication
+            | Self::ExternalAuth
+            | Self::Authorization
+            | Self::DirectResponse => true,
+            Self::AnonymousRateLimit
+            | Self::Preflight
+            | Self::Origin
+            | Self::BodyLimit
+            | Self::IdentityRateLimit
+            | Self::Route
+            | Self::RegexRewrite
+            | Self::ResponseHeaders
+            | Self::Compression => false,
+        }
+    }
+
     pub(crate) fn follows_every_check(self) -> bool {
         self > Self::Authorization
     }

@@ -15,6 +15,7 @@ use portico_http::{
     names::{GRPC_MESSAGE, GRPC_STATUS},
 };
 use portico_upstream::{self as upstream, Exchange};
+use tokio::time::Instant;
 
 pub struct Response {
     pub head: ResponseHead,
@@ -30,6 +31,9 @@ pub enum ResponseBody {
 
 pub trait Transform {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>>;
+
+    /// The body that it changes.
+    fn source(&mut self) -> &mut ResponseBody;
 }
 
 impl From<upstream::Response> for Response {
@@ -61,7 +65,7 @@ impl Response {
         } else {
             Self::text_error(error)
         };
-        if error == Error::QueueFull {
+        if matches!(error, Error::QueueFull | Error::OutOfMemory | Error::OutOfFiles) {
             response.head.fields.append(&RETRY_AFTER, HeaderValue::from_static("1"));
         }
         response
@@ -103,6 +107,35 @@ impl ResponseBody {
             Self::Fixed(data) => Some(data.len() as u64),
             Self::Backend(exchange) => exchange.remaining(),
             Self::Transformed(_) => None,
+        }
+    }
+
+    /// That with the backend, if the body comes from one.
+    pub fn exchange(&mut self) -> Option<&mut Exchange> {
+        match self {
+            Self::Fixed(_) => None,
+            Self::Backend(exchange) => Some(exchange),
+            Self::Transformed(transform) => transform.source().exchange(),
+        }
+    }
+
+    /// Call it while the body has to wait for its client. See [`Exchange::keep_going`].
+    pub fn keep_going(&mut self, cx: &mut Context<'_>) -> Result<Option<Instant>, Error> {
+        match self.exchange() {
+            Some(exchange) => exchange.keep_going(cx),
+            None => Ok(None),
+        }
+    }
+
+    /// Whether the backend is still to get some of the request, even if the response has ended.
+    pub fn owes_upload(&mut self) -> bool {
+        self.exchange().is_some_and(|exchange| exchange.owes_upload())
+    }
+
+    pub fn poll_finish_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        match self.exchange() {
+            Some(exchange) if exchange.owes_upload() => exchange.poll_finish_upload(cx),
+            _ => Poll::Ready(Ok(())),
         }
     }
 

@@ -25,6 +25,11 @@ impl FilterState {
         }
     }
 
+    /// Gives up the mirrored requests that are in progress.
+    pub fn abandon_mirrors(&self) {
+        self.mirrors.abandon_all();
+    }
+
     /// Forgets what is no longer used.
     pub fn sweep(&self) {
         self.key_sets.sweep();

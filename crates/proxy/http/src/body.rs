@@ -31,6 +31,9 @@ pub trait BodySource {
     /// `None` is the end of a whole body.
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>>;
 
+    /// Called while nobody reads. What keeps arriving regardless is put where it takes least memory.
+    fn set_aside(&mut self, _cx: &mut Context<'_>) {}
+
     /// Whether the client has ended the body, and all of it has been read.
     fn is_complete(&self) -> bool;
 }

@@ -50,6 +50,8 @@ errors! {
     InvalidHttp2 = BAD_REQUEST, INTERNAL, "invalid_http2";
     InvalidHost = BAD_REQUEST, INTERNAL, "invalid_host";
     InvalidPath = BAD_REQUEST, INTERNAL, "invalid_path";
+    /// A backend that tidies the path would take it for one that another rule guards.
+    AmbiguousPath = BAD_REQUEST, INTERNAL, "ambiguous_path";
     RequestAborted = BAD_REQUEST, CANCELLED, "request_aborted";
     Unauthenticated = UNAUTHORIZED, UNAUTHENTICATED, "unauthenticated";
     AddressDenied = FORBIDDEN, PERMISSION_DENIED, "address_denied";
@@ -69,6 +71,10 @@ errors! {
     InvalidRule = INTERNAL_SERVER_ERROR, UNAVAILABLE, "invalid_rule_or_backend";
     NoEndpoints = SERVICE_UNAVAILABLE, UNAVAILABLE, "no_endpoints";
     Overloaded = SERVICE_UNAVAILABLE, UNAVAILABLE, "overloaded";
+    OutOfMemory = SERVICE_UNAVAILABLE, UNAVAILABLE, "out_of_memory";
+    OutOfFiles = SERVICE_UNAVAILABLE, UNAVAILABLE, "out_of_files";
+    /// It had stalled while memory or files were short, and was closed with no answer.
+    Shed = SERVICE_UNAVAILABLE, UNAVAILABLE, "shed";
     QueueFull = SERVICE_UNAVAILABLE, UNAVAILABLE, "queue_full";
     StartTimeout = GATEWAY_TIMEOUT, UNAVAILABLE, "start_timeout";
     StoreUnavailable = SERVICE_UNAVAILABLE, UNAVAILABLE, "rate_store_unavailable";

@@ -19,6 +19,11 @@ use http::{
     header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE},
 };
 
+use crate::names::is_same_for_cgi;
+
+/// What a field takes in a map, apart from its text.
+const FIELD_OVERHEAD: usize = 128;
+
 #[derive(Clone, Default)]
 pub struct Fields {
     source: Bytes,
@@ -158,6 +163,15 @@ impl Fields {
 
     pub fn is_empty(&self) -> bool {
         self.iter().next().is_none()
+    }
+
+    /// About how much memory they take, at most, in either version of HTTP.
+    pub fn footprint(&self) -> usize {
+        let mut bytes = self.source.len() + FIELD_OVERHEAD * (self.lines.len() + self.added.len());
+        for (name, value) in self.map.iter().flat_map(|map| map.iter()) {
+            bytes += FIELD_OVERHEAD + name.as_str().len() + value.len();
+        }
+        bytes
     }
 
     pub fn get_all<'a>(&'a self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &'a [u8]> {
@@ -325,6 +339,24 @@ impl Fields {
             }
         }
         self.added.retain(|(added, _)| added != name);
+    }
+
+    /// Removes the name in each spelling that CGI takes for it, with `-` or with `_`.
+    pub fn remove_every_spelling(&mut self, name: &HeaderName) {
+        if self.name_lengths.fit(name.as_ref()) {
+            self.remove_where(|field| is_same_for_cgi(field.name, name.as_ref()));
+        }
+    }
+
+    /// Removes only the spellings that have `_` in the place of a `-`.
+    pub fn remove_underscore_twins(&mut self, name: &HeaderName) {
+        let name: &[u8] = name.as_ref();
+        let is_twin = |field: Field<'_>| {
+            is_same_for_cgi(field.name, name) && iter::zip(field.name, name).any(|pair| pair == (&b'_', &b'-'))
+        };
+        if self.name_lengths.fit(name) {
+            self.remove_where(is_twin);
+        }
     }
 
     pub fn remove_where(&mut self, is_unwanted: impl Fn(Field<'_>) -> bool) {

@@ -1,4 +1,4 @@
-//! The `X-Forwarded-*` headers: which of them are believed, and what the backend is told.
+//! The `X-Forwarded-*` and `X-Real-IP` headers: which of them are believed, and what the backend is told.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -7,7 +7,7 @@ use portico_ir::{AddressSource, PortSettings, policy::Networks};
 
 use crate::{
     Fields, Scheme,
-    names::{X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO},
+    names::{X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PROTO, X_REAL_IP},
 };
 
 /// The hop from the peer to this proxy.
@@ -35,7 +35,12 @@ pub fn add(fields: &mut Fields, hop: &Hop<'_>, port: &PortSettings) -> IpAddr {
     if !(is_peer_trusted && fields.contains(&X_FORWARDED_PROTO)) {
         fields.set(&X_FORWARDED_PROTO, HeaderValue::from_static(hop.scheme.as_str()));
     }
-    // Normalising has removed the client's own.
+    // Normalising has removed the client's own of these two.
+    if client == hop.peer {
+        fields.append(&X_REAL_IP, hop.peer_text.clone());
+    } else if let Ok(text) = HeaderValue::try_from(client.to_string()) {
+        fields.append(&X_REAL_IP, text);
+    }
     if let Some(authority) = hop.authority {
         fields.append(&X_FORWARDED_HOST, authority.clone());
     }

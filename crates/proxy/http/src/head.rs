@@ -24,6 +24,11 @@ impl RequestHead {
             ..Self::default()
         }
     }
+
+    /// About how much memory it takes.
+    pub fn footprint(&self) -> usize {
+        self.target.as_bytes().len() + self.fields.footprint()
+    }
 }
 
 /// A request that a decoder has refused.

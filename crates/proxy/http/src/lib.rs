@@ -1,6 +1,7 @@
-//! HTTP as the proxy holds it: heads, bodies, errors, normalisation, and the HTTP/1 codec for both directions.
+//! HTTP as the proxy holds it: heads, bodies, errors, normalisation, the HTTP/1 codec for both directions, and
+//! what both directions need around h2.
 //!
-//! Nothing here does I/O. An HTTP/1 head stays as the bytes that came, so the next hop gets the target and the names
+//! Nothing here touches a socket. An HTTP/1 head stays as the bytes that came, so the next hop gets the target and the names
 //! of the fields exactly as they were sent.
 
 mod body;
@@ -16,6 +17,7 @@ pub mod names;
 pub mod normalize;
 mod request_body;
 mod target;
+pub mod tidy;
 pub mod upgrade;
 
 pub use self::{

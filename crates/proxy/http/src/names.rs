@@ -8,6 +8,13 @@ pub static GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 pub static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+pub static X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+
+/// Whether CGI, WSGI and their like take the two for one name. They ignore case, and turn `-` into `_`.
+pub fn is_same_for_cgi(one: &[u8], other: &[u8]) -> bool {
+    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    one.len() == other.len() && one.iter().map(fold).eq(other.iter().map(fold))
+}
 
 /// What a field means to a proxy.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,21 +36,28 @@ pub enum Role {
 impl Role {
     pub fn of(name: &[u8]) -> Self {
         let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
+        let reads_as = |known: &str| is_same_for_cgi(name, known.as_bytes());
+        let is_twin_of = |known: &str| reads_as(known) && !is(known);
         // The length spares most names every comparison.
         match name.len() {
             2 if is("te") => Self::Te,
             4 if is("host") => Self::Host,
+            // CGI makes `HTTP_PROXY` of it, which many libraries take for their own proxy.
+            5 if is("proxy") => Self::Assertion,
             6 if is("expect") => Self::Expect,
             7 if is("upgrade") => Self::Upgrade,
-            9 if is("forwarded") => Self::Assertion,
+            9 if is("forwarded") || reads_as("x-real-ip") => Self::Assertion,
             10 if is("connection") => Self::Connection,
             10 if is("keep-alive") => Self::KeepAlive,
-            11 if is("client-cert") => Self::Assertion,
+            11 if reads_as("client-cert") => Self::Assertion,
             14 if is("content-length") => Self::ContentLength,
+            // The real ones are judged by who the peer is.
+            15 if is_twin_of("x-forwarded-for") => Self::Assertion,
+            17 if is_twin_of("x-forwarded-proto") => Self::Assertion,
             16 if is("proxy-connection") => Self::ProxyConnection,
-            16 if is("x-forwarded-host") || is("x-forwarded-port") => Self::Assertion,
+            16 if reads_as("x-forwarded-host") || reads_as("x-forwarded-port") => Self::Assertion,
             17 if is("transfer-encoding") => Self::TransferEncoding,
-            17 if is("client-cert-chain") => Self::Assertion,
+            17 if reads_as("client-cert-chain") => Self::Assertion,
             _ => Self::EndToEnd,
         }
     }

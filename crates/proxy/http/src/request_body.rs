@@ -1,74 +1,67 @@
-//! A request's body. Its start is kept, uncopied, so that it can be sent again, and mirrors get it as it passes.
+//! A request's body. Its start is kept so that it can be sent again, and mirrors get it as it passes.
+
+mod mirror;
+mod replay;
 
 use std::{
     cell::RefCell,
-    collections::VecDeque,
     future::poll_fn,
-    rc::{Rc, Weak},
-    task::{Context, Poll, Waker, ready},
+    pin::pin,
+    rc::Rc,
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
 use bytes::Bytes;
 use http::HeaderName;
-use portico_net::limits;
+use portico_net::{limits, roughly_now, until};
 
+use self::{mirror::Mirrors, replay::Replay};
 use crate::{BodySource, Chunk, Error};
 
-/// One reader of a body. Only the newest reader may be polled.
+/// Clones are handles on one body, and share the place at which it is being read.
+#[derive(Clone)]
 pub struct RequestBody {
     /// `None` for an empty body.
-    recording: Option<Rc<RefCell<Recording>>>,
-    /// How many chunks this reader has had.
-    position: usize,
+    state: Option<Rc<RefCell<State>>>,
     length: Option<u64>,
 }
 
-/// What a body's readers share.
-struct Recording {
+struct State {
     source: Source,
-    /// No piece of data among them is empty.
-    chunks: VecDeque<Chunk>,
-    /// How many chunks have been let go.
-    released: usize,
-    weight: usize,
-    /// Chunks that have been read are kept up to this weight.
-    capacity: usize,
+    /// All that has come from the source. It is `None` once that is not being kept.
+    replay: Option<Replay>,
     /// How many more bytes the client may send.
     allowance: u64,
     stall_timeout: Duration,
     /// The fields that are removed from the trailers.
     forbidden_trailers: Vec<HeaderName>,
-    mirrors: Vec<Weak<RefCell<Recording>>>,
+    mirrors: Mirrors,
 }
 
 enum Source {
-    Client(Box<dyn BodySource>),
-    /// A mirror never reads from the client itself, so it cannot slow the request down.
-    Original(Option<Waker>),
+    Open(Box<dyn BodySource>),
     Ended,
     Failed(Error),
 }
 
-/// Tiny chunks count for more, because each can keep a whole read buffer alive.
-fn weight(chunk: &Chunk) -> usize {
-    match chunk {
-        Chunk::Data(data) => data.len().max(64),
-        Chunk::Trailers(_) => 0,
-    }
-}
-
 impl RequestBody {
     pub const EMPTY: Self = Self {
-        recording: None,
-        position: 0,
+        state: None,
         length: Some(0),
     };
 
-    fn recorded(recording: Recording, length: Option<u64>) -> Self {
+    fn new(source: Source, replay: Replay, length: Option<u64>, stall_timeout: Duration) -> Self {
+        let state = State {
+            source,
+            replay: Some(replay),
+            allowance: u64::MAX,
+            stall_timeout,
+            forbidden_trailers: Vec::new(),
+            mirrors: Mirrors::default(),
+        };
         Self {
-            recording: Some(Rc::new(RefCell::new(recording))),
-            position: 0,
+            state: Some(Rc::new(RefCell::new(state))),
             length,
         }
     }
@@ -77,9 +70,7 @@ impl RequestBody {
         if source.is_complete() {
             return Self::EMPTY;
         }
-        let mut recording = Recording::new(Source::Client(Box::new(source)), VecDeque::new());
-        recording.stall_timeout = stall_timeout;
-        Self::recorded(recording, length)
+        Self::new(Source::Open(Box::new(source)), Replay::default(), length, stall_timeout)
     }
 
     pub fn fixed(data: Bytes) -> Self {
@@ -87,9 +78,7 @@ impl RequestBody {
             return Self::EMPTY;
         }
         let length = data.len() as u64;
-        let mut recording = Recording::new(Source::Ended, [Chunk::Data(data)].into());
-        recording.capacity = usize::MAX;
-        Self::recorded(recording, Some(length))
+        Self::new(Source::Ended, Replay::of(data), Some(length), limits::CLIENT_STALL)
     }
 
     /// The length that was declared, if one was.
@@ -103,8 +92,8 @@ impl RequestBody {
 
     /// Fails the body once it is longer than this. Call it before anything is read.
     pub fn limit(&self, bytes: u64) -> Result<(), Error> {
-        if let Some(recording) = &self.recording {
-            recording.borrow_mut().allowance = bytes;
+        if let Some(state) = &self.state {
+            state.borrow_mut().allowance = bytes;
         }
         match self.length {
             Some(length) if length > bytes => Err(Error::BodyTooLarge),
@@ -112,202 +101,179 @@ impl RequestBody {
         }
     }
 
-    /// Removes this field from any trailers that come. Call it before anything is read.
+    /// Removes this field, in every spelling, from the trailers.
     pub fn forbid_trailer(&self, name: &HeaderName) {
-        if let Some(recording) = &self.recording {
-            recording.borrow_mut().forbidden_trailers.push(name.clone());
+        if let Some(state) = &self.state {
+            let state = &mut *state.borrow_mut();
+            state.forbidden_trailers.push(name.clone());
+            if let Some(replay) = &mut state.replay {
+                replay.remove_trailer(name);
+            }
         }
     }
 
     /// How long its sender may stall.
     pub fn stall_timeout(&self) -> Duration {
-        match &self.recording {
-            Some(recording) => recording.borrow().stall_timeout,
+        match &self.state {
+            Some(state) => state.borrow().stall_timeout,
             None => limits::CLIENT_STALL,
         }
     }
 
     /// Whether all that has been read so far is still there.
     pub fn can_rewind(&self) -> bool {
-        self.recording
-            .as_ref()
-            .is_none_or(|recording| recording.borrow().released == 0)
+        self.state.as_ref().is_none_or(|state| state.borrow().replay.is_some())
     }
 
-    /// A new reader, at the start.
-    pub fn rewound(&self) -> Self {
-        Self {
-            recording: self.recording.clone(),
-            position: 0,
-            length: self.length,
+    /// Goes back to the start. If it cannot, the body fails.
+    pub fn rewind(&self) {
+        if let Some(state) = &self.state {
+            let state = &mut *state.borrow_mut();
+            match &mut state.replay {
+                Some(replay) => replay.rewind(),
+                None => state.end(Err(Error::RequestAborted)),
+            }
         }
     }
 
     /// Says that there will be no further attempt, so nothing need be kept.
     pub fn stop_recording(&self) {
-        if let Some(recording) = &self.recording {
-            recording.borrow_mut().capacity = 0;
+        if let Some(state) = &self.state {
+            let replay = &mut state.borrow_mut().replay;
+            match replay {
+                Some(unread) if !unread.is_read() => unread.set_capacity(0),
+                _ => *replay = None,
+            }
         }
     }
 
-    /// Whether this reader has had all of it.
+    /// Whether all of it has been read.
     pub fn is_finished(&self) -> bool {
-        let Some(recording) = &self.recording else {
+        let Some(state) = &self.state else {
             return true;
         };
-        let recording = recording.borrow();
-        matches!(recording.source, Source::Ended) && self.position == recording.released + recording.chunks.len()
+        let state = state.borrow();
+        matches!(state.source, Source::Ended) && state.replay.as_ref().is_none_or(Replay::is_read)
     }
 
     /// A copy that gets each chunk as this body's reader takes it from the client.
     pub fn mirror(&self) -> Self {
-        let Some(original) = &self.recording else {
+        let Some(state) = &self.state else {
             return Self::EMPTY;
         };
-        let mut original = original.borrow_mut();
-        let source = match original.source {
-            Source::Client(_) | Source::Original(_) => Source::Original(None),
-            Source::Ended => Source::Ended,
-            Source::Failed(error) => Source::Failed(error),
+        let state = &mut *state.borrow_mut();
+        let source = match (&state.source, &state.replay) {
+            (Source::Open(_), Some(_)) => Source::Open(Box::new(state.mirrors.add())),
+            (Source::Ended, Some(_)) => Source::Ended,
+            (Source::Failed(_), _) | (_, None) => Source::Failed(Error::RequestAborted),
         };
-        let copy = Rc::new(RefCell::new(Recording::new(source, original.chunks.clone())));
-        original.mirrors.push(Rc::downgrade(&copy));
-        Self {
-            recording: Some(copy),
-            position: 0,
-            length: self.length,
-        }
+        let replay = state.replay.as_ref().map(Replay::copy).unwrap_or_default();
+        Self::new(source, replay, self.length, state.stall_timeout)
     }
 
-    /// Reads a whole body of at most `limit` bytes, and leaves it there to be read again.
+    /// Reads a whole body of at most `limit` bytes, and keeps it to be read again.
     pub async fn peek(&self, limit: usize) -> Result<Bytes, Error> {
-        if let Some(recording) = &self.recording {
-            recording.borrow_mut().capacity = limits::REPLAY_BYTES + 2 * limit;
+        self.rewind();
+        if let Some(state) = &self.state
+            && let Some(replay) = &mut state.borrow_mut().replay
+        {
+            replay.set_capacity(limit.max(limits::REPLAY_BYTES));
         }
-        let mut reader = self.rewound();
-        let mut data = Vec::new();
-        while self.length.unwrap_or(data.len() as u64) <= limit as u64 && self.can_rewind() {
-            match poll_fn(|cx| reader.poll_chunk(cx)).await? {
-                Some(Chunk::Data(more)) => data.extend_from_slice(&more),
-                Some(Chunk::Trailers(_)) | None => return Ok(data.into()),
+        loop {
+            let deadline = roughly_now() + self.stall_timeout();
+            let chunk = until(Some(deadline), pin!(poll_fn(|cx| self.poll_chunk(cx)))).await;
+            let has_ended = chunk.ok_or(Error::ClientTimeout)??.is_none();
+            let Some(state) = &self.state else {
+                return Ok(Bytes::new());
+            };
+            match state.borrow().replay.as_ref().map(Replay::data) {
+                Some(data) if data.len() <= limit && has_ended => return Ok(Bytes::copy_from_slice(data)),
+                Some(data) if data.len() <= limit => {}
+                Some(_) | None => return Err(Error::BodyTooLarge),
             }
         }
-        Err(Error::BodyTooLarge)
     }
 
-    /// `None` is the end of a whole body.
-    pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>> {
-        let Some(recording) = &self.recording else {
+    /// `None` is the end of a whole body. No piece of data is empty.
+    pub fn poll_chunk(&self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>> {
+        let Some(state) = &self.state else {
             return Poll::Ready(Ok(None));
         };
-        let recording = &mut *recording.borrow_mut();
-        let index = self
-            .position
-            .checked_sub(recording.released)
-            .ok_or(Error::RequestAborted)?;
-        while index >= recording.chunks.len() {
-            match &mut recording.source {
-                Source::Client(source) => {
-                    let received = ready!(source.poll_chunk(cx));
-                    let is_complete = source.is_complete();
-                    recording.receive(received, is_complete);
-                }
-                Source::Original(waker) => {
-                    *waker = Some(cx.waker().clone());
-                    return Poll::Pending;
-                }
+        let state = &mut *state.borrow_mut();
+        if let Some(chunk) = state.replay.as_mut().and_then(Replay::read) {
+            return Poll::Ready(Ok(Some(chunk)));
+        }
+        loop {
+            let source = match &mut state.source {
+                Source::Open(source) => source,
                 Source::Ended => return Poll::Ready(Ok(None)),
                 Source::Failed(error) => return Poll::Ready(Err(*error)),
+            };
+            let received = ready!(source.poll_chunk(cx));
+            let is_complete = source.is_complete();
+            if let Some(chunk) = state.receive(received, is_complete) {
+                return Poll::Ready(Ok(Some(chunk)));
             }
         }
-        let chunk = recording.chunks[index].clone();
-        self.position += 1;
-        if recording.weight > recording.capacity || recording.released > 0 {
-            for released in recording.chunks.drain(..=index) {
-                recording.weight -= weight(&released);
-            }
-            recording.released = self.position;
+    }
+
+    /// Call it whenever the request has to wait. See [`BodySource::set_aside`].
+    pub fn set_aside(&self, cx: &mut Context<'_>) {
+        if let Some(state) = &self.state
+            && let Source::Open(source) = &mut state.borrow_mut().source
+        {
+            source.set_aside(cx);
         }
-        Poll::Ready(Ok(Some(chunk)))
     }
 }
 
-impl Recording {
-    fn new(source: Source, chunks: VecDeque<Chunk>) -> Self {
-        Self {
-            source,
-            weight: chunks.iter().map(weight).sum(),
-            chunks,
-            released: 0,
-            capacity: limits::REPLAY_BYTES,
-            allowance: u64::MAX,
-            stall_timeout: limits::CLIENT_STALL,
-            forbidden_trailers: Vec::new(),
-            mirrors: Vec::new(),
+impl State {
+    /// Returns what the reader gets of it, if anything.
+    fn receive(&mut self, received: Result<Option<Chunk>, Error>, is_complete: bool) -> Option<Chunk> {
+        let chunk = match received.and_then(|chunk| self.admit(chunk)) {
+            Ok(Some(chunk)) => chunk,
+            other => {
+                self.end(other.map(|_| ()));
+                return None;
+            }
+        };
+        self.mirrors.push(&chunk);
+        if let Some(replay) = &mut self.replay {
+            let is_kept = replay.keep(&chunk);
+            if !is_kept {
+                self.replay = None;
+            }
+        }
+        if is_complete || matches!(chunk, Chunk::Trailers(_)) {
+            self.end(Ok(()));
+        }
+        match &chunk {
+            Chunk::Data(data) if data.is_empty() => None,
+            _ => Some(chunk),
         }
     }
 
-    fn receive(&mut self, received: Result<Option<Chunk>, Error>, is_complete: bool) {
-        match received {
-            Ok(Some(Chunk::Data(data))) if data.len() as u64 > self.allowance => self.end(Err(Error::BodyTooLarge)),
-            Ok(Some(Chunk::Data(data))) => {
-                self.allowance -= data.len() as u64;
-                if !data.is_empty() {
-                    self.push(Chunk::Data(data));
-                }
-                if is_complete {
-                    self.end(Ok(()));
-                }
+    fn admit(&mut self, mut chunk: Option<Chunk>) -> Result<Option<Chunk>, Error> {
+        match &mut chunk {
+            Some(Chunk::Data(data)) => {
+                let left = self.allowance.checked_sub(data.len() as u64);
+                self.allowance = left.ok_or(Error::BodyTooLarge)?;
             }
-            Ok(Some(Chunk::Trailers(mut fields))) => {
+            Some(Chunk::Trailers(fields)) => {
                 for name in &self.forbidden_trailers {
-                    fields.remove(name);
+                    fields.remove_every_spelling(name);
                 }
-                self.push(Chunk::Trailers(fields));
-                self.end(Ok(()));
             }
-            Ok(None) => self.end(Ok(())),
-            Err(error) => self.end(Err(error)),
+            None => {}
         }
-    }
-
-    fn push(&mut self, chunk: Chunk) {
-        self.update_mirrors(|mirror| {
-            if mirror.weight > limits::MIRROR_BYTES {
-                mirror.end(Err(Error::RequestAborted));
-            } else {
-                mirror.push(chunk.clone());
-            }
-        });
-        self.weight += weight(&chunk);
-        self.chunks.push_back(chunk);
+        Ok(chunk)
     }
 
     fn end(&mut self, outcome: Result<(), Error>) {
-        self.update_mirrors(|mirror| mirror.end(outcome));
+        self.mirrors.end(outcome);
         self.source = match outcome {
             Ok(()) => Source::Ended,
             Err(error) => Source::Failed(error),
         };
-    }
-
-    /// Applies `update` to each mirror that still follows this body, and wakes it.
-    fn update_mirrors(&self, update: impl Fn(&mut Recording)) {
-        for mirror in self.mirrors.iter().filter_map(Weak::upgrade) {
-            let mirror = &mut *mirror.borrow_mut();
-            let Source::Original(waker) = &mut mirror.source else {
-                continue;
-            };
-            if let Some(waker) = waker.take() {
-                waker.wake();
-            }
-            update(mirror);
-        }
-    }
-}
-
-impl Drop for Recording {
-    fn drop(&mut self) {
-        self.update_mirrors(|mirror| mirror.end(Err(Error::RequestAborted)));
     }
 }

@@ -1,6 +1,7 @@
 //! A deadline that costs nothing to put off.
 
 use std::{
+    future::poll_fn,
     pin::Pin,
     task::{Context, Poll, Waker},
 };
@@ -47,4 +48,15 @@ impl Alarm {
         }
         Poll::Pending
     }
+}
+
+/// Gives `None` if there is a deadline, and it passes first. Work that does not wait sets no timer.
+pub async fn until<T>(deadline: Option<Instant>, mut work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+    let mut alarm = Alarm::default();
+    poll_fn(|cx| match (work.as_mut().poll(cx), deadline) {
+        (Poll::Ready(outcome), _) => Poll::Ready(Some(outcome)),
+        (Poll::Pending, Some(deadline)) => alarm.poll(cx, deadline).map(|()| None),
+        (Poll::Pending, None) => Poll::Pending,
+    })
+    .await
 }

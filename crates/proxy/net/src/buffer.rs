@@ -11,7 +11,11 @@ use std::{
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::AsyncWrite;
 
-use crate::Stream;
+use crate::{
+    Stream,
+    budget::{self, Charge, Pressure},
+    turn,
+};
 
 const SMALL_READ: usize = 8 << 10;
 const LARGE_READ: usize = 128 << 10;
@@ -36,32 +40,72 @@ pub struct ReadBuffer {
     pub unread: BytesMut,
     /// It grows while reads fill all the room that they are given.
     read_size: usize,
+    /// For the whole allocation, of which `unread` may be only the end.
+    allocation: Charge,
 }
 
 impl ReadBuffer {
     pub fn new(unread: BytesMut) -> Self {
         Self {
+            allocation: Charge::new(unread.capacity()),
             unread,
             read_size: SMALL_READ,
         }
     }
 
+    fn allocation(&self) -> usize {
+        self.allocation.bytes()
+    }
+
+    /// The memory that any piece of `unread` keeps alive, beyond that of a small buffer.
+    pub fn excess_allocation(&self) -> usize {
+        self.allocation().saturating_sub(SMALL_READ)
+    }
+
     /// Appends to `unread`, and returns how many bytes came. Zero is the end of the input.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>, stream: &mut Stream) -> Poll<io::Result<usize>> {
+        self.make_room();
+        let Poll::Ready(count) = tokio_util::io::poll_read_buf(Pin::new(stream), cx, &mut self.unread)? else {
+            // The wait may be long, and only a small buffer is worth keeping through it.
+            if self.allocation() > SMALL_READ && self.unread.is_empty() {
+                self.unread = BytesMut::new();
+                self.allocation.set(0);
+            }
+            return Poll::Pending;
+        };
+        turn::count_bytes(cx, count);
+        if self.unread.len() == self.unread.capacity() {
+            self.read_size = match budget::memory_pressure() {
+                Pressure::Low => LARGE_READ.min(self.read_size * 4),
+                _ => SMALL_READ,
+            };
+        }
+        Poll::Ready(Ok(count))
+    }
+
+    fn make_room(&mut self) {
+        if self.unread.capacity() - self.unread.len() >= self.read_size / 4 {
+            return;
+        }
+        if self.unread.is_empty() && self.read_size < self.allocation() {
+            self.unread = BytesMut::new();
+        }
         if self.unread.capacity() == 0
             && self.read_size == SMALL_READ
             && let Some(spare) = SPARE_INPUTS.with_borrow_mut(Vec::pop)
         {
             self.unread = spare;
         }
-        if self.unread.capacity() - self.unread.len() < self.read_size / 4 {
-            self.unread.reserve(self.read_size);
+        self.unread.reserve(self.read_size);
+        self.allocation.set(self.unread.capacity());
+    }
+
+    /// Makes a piece that was split off `unread` fit to be kept. If it would keep a large buffer alive that is mostly
+    /// not its own, it is copied.
+    pub fn detach(&self, piece: &mut Bytes) {
+        if self.allocation() > SMALL_READ && piece.len() < self.allocation() / 2 {
+            *piece = Bytes::copy_from_slice(piece);
         }
-        let count = ready!(tokio_util::io::poll_read_buf(Pin::new(stream), cx, &mut self.unread))?;
-        if self.unread.len() == self.unread.capacity() {
-            self.read_size = LARGE_READ.min(self.read_size * 4);
-        }
-        Poll::Ready(Ok(count))
     }
 
     /// A copy of what is unread, for a relay, which would otherwise keep the whole buffer for as long as it runs.
@@ -75,6 +119,7 @@ impl ReadBuffer {
             return;
         }
         self.read_size = SMALL_READ;
+        self.allocation.set(0);
         let mut buffer = mem::take(&mut self.unread);
         // Reclaiming fails while a head or a chunk still points into the buffer.
         if buffer.try_reclaim(SMALL_READ) && buffer.capacity() == SMALL_READ {
@@ -90,6 +135,8 @@ pub struct WriteBuffer {
     large: Bytes,
     /// It follows `large`.
     suffix: &'static [u8],
+    /// It is set only while the stream makes the bytes wait.
+    charge: Charge,
 }
 
 impl WriteBuffer {
@@ -137,6 +184,11 @@ impl WriteBuffer {
         } else {
             Pin::new(stream).poll_write(cx, &self.copied)
         };
+        if written.is_pending() {
+            // The rest of a large piece keeps all of it alive.
+            let waiting = self.copied.capacity() + self.large.len();
+            self.charge.set(waiting.max(self.charge.bytes()));
+        }
         match ready!(written)? {
             0 => Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
             count => {
@@ -160,6 +212,9 @@ impl WriteBuffer {
         if self.large.is_empty() {
             // Even an empty slice keeps the buffer that it came from alive.
             self.large = Bytes::new();
+        }
+        if self.is_empty() {
+            self.charge.set(0);
         }
     }
 

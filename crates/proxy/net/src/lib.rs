@@ -1,25 +1,33 @@
-//! The proxy's lowest layer: sockets, TLS, timers and buffers, and the keys and maps that its other crates share.
+//! The proxy's lowest layer: sockets, TLS, timers, buffers and the budget, and the keys and maps that its other crates
+//! share.
 //!
 //! Nothing here knows of HTTP or of routes.
 
 mod alarm;
+mod backlog;
+pub mod budget;
 mod buffer;
 mod clock;
 mod counter;
 mod id;
 pub mod limits;
+pub mod linger;
 pub mod proxy_protocol;
 pub mod redirect;
 pub mod relay;
 mod sharded_map;
 mod shared_state;
+pub mod side_port;
 pub mod socket;
 pub mod splice;
 mod stream;
 pub mod tls;
+pub mod turn;
+pub mod warnings;
 
 pub use self::{
-    alarm::Alarm,
+    alarm::{Alarm, until},
+    backlog::Backlog,
     buffer::{ReadBuffer, WriteBuffer},
     clock::roughly_now,
     counter::Counter,

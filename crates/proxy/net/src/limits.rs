@@ -2,6 +2,13 @@
 
 use std::time::Duration;
 
+/// The budget of a proxy whose container has no limit.
+pub const MEMORY: usize = 512 << 20;
+/// How long a request waits for room in a budget that is full.
+pub const ADMISSION_WAIT: Duration = Duration::from_secs(1);
+/// What any request in progress is counted as, for its state and its small buffers.
+pub const REQUEST_BYTES: usize = 8 << 10;
+
 /// The request line and headers, and likewise a response's.
 pub const HEADER_BYTES: usize = 64 << 10;
 /// The interim (1xx) responses that a backend may send before its final one.
@@ -14,13 +21,19 @@ pub const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 pub const CLIENT_IDLE: Duration = Duration::from_secs(75);
 /// For a client that stops in the middle of a body, in either direction.
 pub const CLIENT_STALL: Duration = Duration::from_secs(60);
-/// How long unread input is discarded before a close, which would otherwise destroy the response.
+/// How long a connection that is closing waits for a silent peer.
 pub const LINGER: Duration = Duration::from_secs(2);
+/// The same for HTTP/2, whose clients speak only after each part of the window that they read.
+pub const HTTP2_LINGER: Duration = Duration::from_secs(5);
+/// The same for a peer that goes on sending.
+pub const LINGER_MOST: Duration = Duration::from_secs(60);
 /// How much of a body that nobody wanted is read and discarded, so that its connection can go on.
 pub const DISCARD_BYTES: u64 = 64 << 10;
 /// How often a client that has closed its sending side is checked for having left altogether.
 pub const HALF_CLOSE_CHECK: Duration = Duration::from_millis(500);
 pub const CLIENT_STREAMS: u32 = 200;
+/// What a peer may send on one HTTP/2 stream before the next hop has taken any of it.
+pub const STREAM_WINDOW: u32 = 256 << 10;
 
 /// Covers TCP, TLS and the HTTP/2 preface.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -37,6 +50,8 @@ pub const PENDING_TIMEOUT: Duration = Duration::from_secs(30);
 pub const POOL_IDLE: Duration = Duration::from_secs(55);
 /// Idle connections to one endpoint, on one thread.
 pub const POOL_SIZE: usize = 1024;
+/// The endpoints to which one client may have connections of its own, for NTLM or Negotiate.
+pub const PRIVATE_ENDPOINTS: usize = 16;
 pub const DNS_REFRESH: Duration = Duration::from_secs(5);
 
 /// For spliced bodies, on one thread. Further bodies are copied.
@@ -45,6 +60,8 @@ pub const PIPE_BYTES: usize = 1 << 20;
 
 /// How much of a request's body is kept for a second attempt.
 pub const REPLAY_BYTES: usize = 64 << 10;
+/// The same while memory is short. It is enough for a small request to survive a pooled connection that has closed.
+pub const SHORT_REPLAY_BYTES: usize = 4 << 10;
 /// How far a mirror may fall behind before it is abandoned.
 pub const MIRROR_BYTES: usize = 1 << 20;
 pub const MIRROR_TIMEOUT: Duration = Duration::from_secs(30);

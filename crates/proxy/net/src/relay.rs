@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     future::poll_fn,
     io,
-    pin::Pin,
+    pin::{Pin, pin},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -15,7 +15,11 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{Alarm, Stream, roughly_now};
+use crate::{
+    Alarm, Stream,
+    budget::{self, Charge},
+    limits, roughly_now, turn, until,
+};
 
 thread_local! {
     /// All of a thread's connections pass through it, so it stays in the cache.
@@ -40,47 +44,98 @@ impl From<Stream> for Peer {
 
 /// Runs until both sides have closed, one fails, or nothing moves for `idle_timeout`.
 ///
-/// Closing one direction leaves the other open.
+/// Closing one direction leaves the other open. Any end but a close by both sides reaches them as a reset.
 pub async fn run(mut client: Peer, mut backend: Peer, idle_timeout: Duration) {
+    budget::set_idle(false);
+    client.stream.set_reset_on_close(true);
+    backend.stream.set_reset_on_close(true);
     let mut upload = Direction::new(client.unread);
     let mut download = Direction::new(backend.unread);
     let mut alarm = Alarm::default();
-    poll_fn(|cx| {
-        let uploaded = upload.poll(cx, &mut client.stream, &mut backend.stream);
-        let downloaded = download.poll(cx, &mut backend.stream, &mut client.stream);
-        match (uploaded, downloaded) {
-            (Poll::Ready(Ok(())), Poll::Ready(Ok(()))) => Poll::Ready(()),
-            (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => Poll::Ready(()),
-            _ => alarm.poll(cx, upload.last_moved.max(download.last_moved) + idle_timeout),
-        }
+    let ending = poll_fn(|cx| {
+        upload.advance(cx, &mut client.stream, &mut backend.stream, download.state);
+        download.advance(cx, &mut backend.stream, &mut client.stream, upload.state);
+        let timeout = match (upload.state, download.state) {
+            (State::Closed, State::Closed) => return Poll::Ready(Ending::Whole),
+            (State::SenderFailed, _) | (_, State::SenderFailed) => return Poll::Ready(Ending::Cut),
+            (one, other) if one.has_ended() && other.has_ended() => return Poll::Ready(Ending::Cut),
+            // What the failed side had sent is still passed on, if the other takes it.
+            (State::ReceiverFailed(_), _) | (_, State::ReceiverFailed(_)) => limits::LINGER,
+            _ => idle_timeout,
+        };
+        ready!(alarm.poll(cx, upload.last_moved.max(download.last_moved) + timeout));
+        Poll::Ready(Ending::TimedOut)
     })
     .await;
+    for stream in [&mut client.stream, &mut backend.stream] {
+        match ending {
+            Ending::Whole => stream.set_reset_on_close(false),
+            // The reset would overtake the bytes that came before it.
+            Ending::Cut => {
+                let sending = pin!(poll_fn(|cx| stream.poll_all_sent(cx)));
+                until(Some(Instant::now() + limits::LINGER), sending).await;
+            }
+            Ending::TimedOut => {}
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Ending {
+    Whole,
+    Cut,
+    TimedOut,
 }
 
 /// Unlike with tokio's `copy`, it has no buffer of its own unless the receiver lags.
 struct Direction {
     unsent: Bytes,
+    charge: Charge,
     state: State,
     last_moved: Instant,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum State {
     Open,
     Closing,
     Closed,
+    SenderFailed,
+    ReceiverFailed(io::ErrorKind),
+}
+
+impl State {
+    fn has_ended(self) -> bool {
+        !matches!(self, Self::Open | Self::Closing)
+    }
 }
 
 impl Direction {
     fn new(unsent: Bytes) -> Self {
         Self {
+            charge: Charge::new(unsent.len()),
             unsent,
             state: State::Open,
             last_moved: roughly_now(),
         }
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>, from: &mut Stream, to: &mut Stream) -> Poll<io::Result<()>> {
+    /// Moves what can be moved now. `opposite` is the state of the other direction.
+    fn advance(&mut self, cx: &mut Context<'_>, from: &mut Stream, to: &mut Stream, opposite: State) {
+        if let Poll::Ready(Err(error)) = self.poll(cx, from, to, opposite) {
+            self.state = State::ReceiverFailed(error.kind());
+            self.keep_unsent(Bytes::new());
+        }
+    }
+
+    /// It fails if writing does.
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        from: &mut Stream,
+        to: &mut Stream,
+        opposite: State,
+    ) -> Poll<io::Result<()>> {
         while self.state == State::Open {
             if self.unsent.is_empty() {
                 let copied = SCRATCH.with_borrow_mut(|scratch| self.poll_copy(cx, from, to, scratch))?;
@@ -91,12 +146,24 @@ impl Direction {
             } else {
                 let count = ready!(poll_send(cx, to, &self.unsent))?;
                 self.unsent = self.unsent.slice(count..);
+                if self.unsent.is_empty() {
+                    self.keep_unsent(Bytes::new());
+                }
             }
             self.last_moved = roughly_now();
         }
-        if self.state == State::Closing {
-            ready!(Pin::new(to).poll_shutdown(cx))?;
-            self.state = State::Closed;
+        if self.state != State::Closing {
+            return Poll::Ready(Ok(()));
+        }
+        // A reset is reported once. If a write has had it, reading finds what looks like a clean end.
+        if opposite == State::ReceiverFailed(io::ErrorKind::ConnectionReset) {
+            self.state = State::SenderFailed;
+            return Poll::Ready(Ok(()));
+        }
+        match ready!(Pin::new(to).poll_shutdown(cx)) {
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Poll::Ready(Err(error)),
+            // Any other failure only says that the receiver has closed already.
+            Ok(()) | Err(_) => self.state = State::Closed,
         }
         Poll::Ready(Ok(()))
     }
@@ -110,18 +177,28 @@ impl Direction {
         scratch: &mut [u8],
     ) -> Poll<io::Result<()>> {
         let mut buffer = ReadBuf::new(scratch);
-        ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
+        let read = ready!(Pin::new(from).poll_read(cx, &mut buffer));
         let data = buffer.filled();
         if data.is_empty() {
-            self.state = State::Closing;
+            self.state = if read.is_ok() {
+                State::Closing
+            } else {
+                State::SenderFailed
+            };
             return Poll::Ready(Ok(()));
         }
         let sent = match poll_send(cx, to, data)? {
             Poll::Ready(count) => count,
             Poll::Pending => 0,
         };
-        self.unsent = Bytes::copy_from_slice(&data[sent..]);
+        turn::count_bytes(cx, data.len());
+        self.keep_unsent(Bytes::copy_from_slice(&data[sent..]));
         Poll::Ready(Ok(()))
+    }
+
+    fn keep_unsent(&mut self, data: Bytes) {
+        self.charge.set(data.len());
+        self.unsent = data;
     }
 }
 

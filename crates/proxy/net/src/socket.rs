@@ -7,7 +7,7 @@ use std::{
 };
 
 use portico_ir::{Port, Transport};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::io::Errno;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpStream, UdpSocket};
 
@@ -15,6 +15,10 @@ use tokio::net::{TcpStream, UdpSocket};
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(45))
     .with_interval(Duration::from_secs(10));
+
+/// The kernel would otherwise take megabytes for a peer that does not read, and tell of a slow one's progress only
+/// after minutes. This does not limit what is in flight.
+const UNSENT_BYTES: u32 = 256 << 10;
 
 /// Opens `count` sockets on one port. With no address, they take every address, of IPv6 too if the host has it.
 pub fn bind(address: Option<IpAddr>, port: Port, count: usize) -> io::Result<Vec<Socket>> {
@@ -50,6 +54,7 @@ fn listen(address: SocketAddr, transport: Transport, is_shared: bool) -> io::Res
         // Accepted sockets inherit these.
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&KEEPALIVE)?;
+        socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
         socket.listen(4096)?;
     }
     Ok(socket)
@@ -59,6 +64,7 @@ pub async fn connect_tcp(address: SocketAddr) -> io::Result<TcpStream> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
     SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+    SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES)?;
     Ok(socket)
 }
 
@@ -96,11 +102,15 @@ pub fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
-/// The usual soft limit of 1,024 exists for `select`, and would cap the proxy at 500 clients.
-pub fn raise_file_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, limit) {
-        tracing::debug!(%error, "the limit on open files stays as it is");
-    }
+/// Whether this host has a route to the address. Connecting a UDP socket finds out, and sends nothing.
+pub fn is_routable(address: SocketAddr) -> bool {
+    let Ok(socket) = Socket::new(Domain::for_address(address), Type::DGRAM, None) else {
+        return false;
+    };
+    socket.connect(&address.into()).is_ok()
+}
+
+/// Whether it is the process, or the system, that has no file to spare.
+pub fn is_out_of_files(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }

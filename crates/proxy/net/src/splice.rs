@@ -13,7 +13,7 @@ use std::{
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::{io::Interest, net::TcpStream};
 
-use crate::limits;
+use crate::{budget, limits, turn};
 
 thread_local! {
     static PIPES: RefCell<Pipes> = RefCell::default();
@@ -101,6 +101,9 @@ impl Pipe {
             return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
         }
         self.held -= count;
+        budget::note_moved(count);
+        // Bytes that are not copied take far less time.
+        turn::count_bytes(cx, count / 16);
         Poll::Ready(Ok(()))
     }
 }

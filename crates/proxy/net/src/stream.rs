@@ -1,28 +1,83 @@
-//! A TCP connection, with or without TLS.
+//! A TCP connection, with or without TLS. What passes through it counts as progress for the current account.
 
 use std::{
     io::{self, IoSlice},
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
+    time::Duration,
 };
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::SockRef;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::TcpStream,
 };
 use tokio_rustls::TlsStream;
 
-pub enum Stream {
+use crate::budget::{self, Charge, OpenFile};
+
+/// The keys, and a record that is being received.
+pub(crate) const TLS_SESSION_BYTES: usize = 16 << 10;
+/// What rustls takes in before it makes a writer wait.
+const TLS_UNSENT_BYTES: usize = 64 << 10;
+
+pub struct Stream {
+    transport: Transport,
+    /// A client's socket is counted by the task that accepted it.
+    _file: Option<OpenFile>,
+}
+
+enum Transport {
     Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Tls(Box<Tls>),
+}
+
+struct Tls {
+    stream: TlsStream<TcpStream>,
+    _session: Charge,
+    unsent: Charge,
+}
+
+impl Tls {
+    fn note_flushed(&mut self, is_flushed: bool) {
+        self.unsent.set(if is_flushed { 0 } else { TLS_UNSENT_BYTES });
+    }
 }
 
 impl Stream {
+    pub fn plain(socket: TcpStream) -> Self {
+        Self {
+            transport: Transport::Plain(socket),
+            _file: None,
+        }
+    }
+
+    pub(crate) fn tls(stream: TlsStream<TcpStream>, session: Charge) -> Self {
+        let tls = Tls {
+            stream,
+            _session: session,
+            unsent: Charge::default(),
+        };
+        Self {
+            transport: Transport::Tls(Box::new(tls)),
+            _file: None,
+        }
+    }
+
+    /// Keeps `file` counted for as long as the stream is open.
+    pub fn counted_as(self, file: OpenFile) -> Self {
+        Self {
+            _file: Some(file),
+            ..self
+        }
+    }
+
     /// The socket, if bytes pass through it as they are.
     pub fn as_plain(&self) -> Option<&TcpStream> {
-        match self {
-            Self::Plain(socket) => Some(socket),
-            Self::Tls(_) => None,
+        match &self.transport {
+            Transport::Plain(socket) => Some(socket),
+            Transport::Tls(_) => None,
         }
     }
 
@@ -31,50 +86,84 @@ impl Stream {
         !matches!(self.socket().take_error(), Ok(None))
     }
 
-    /// Has the connection end with a reset when it is dropped, so that the peer cannot take that for a clean end.
-    pub fn reset_on_drop(&self) {
+    /// Says whether the connection ends with a reset, which the peer cannot take for a clean end. That holds however it
+    /// comes to be closed, even by the process's exit.
+    pub fn set_reset_on_close(&self, is_reset: bool) {
         // It fails only on a socket that is gone already.
-        let _ = self.socket().set_zero_linger();
+        let _ = SockRef::from(self.socket()).set_linger(is_reset.then_some(Duration::ZERO));
+    }
+
+    /// Ready once the kernel has sent all that was written. Nothing more should be written after this.
+    pub fn poll_all_sent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut *self).poll_flush(cx))?;
+        let socket = self.socket();
+        // With this mark, the socket counts as writable only when it has nothing left to send.
+        SockRef::from(socket).set_tcp_notsent_lowat(1)?;
+        let check = || match poll(&mut [PollFd::new(socket, PollFlags::OUT)], Some(&Timespec::default()))? {
+            0 => Err(io::ErrorKind::WouldBlock.into()),
+            _ => Ok(()),
+        };
+        loop {
+            ready!(socket.poll_write_ready(cx))?;
+            match socket.try_io(Interest::WRITABLE, check) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return Poll::Ready(outcome),
+            }
+        }
     }
 
     fn socket(&self) -> &TcpStream {
-        match self {
-            Self::Plain(socket) => socket,
-            Self::Tls(stream) => stream.get_ref().0,
+        match &self.transport {
+            Transport::Plain(socket) => socket,
+            Transport::Tls(tls) => tls.stream.get_ref().0,
         }
+    }
+
+    fn note_written(&mut self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        match (&written, &mut self.transport) {
+            (Poll::Ready(Ok(count)), _) => budget::note_moved(*count),
+            (Poll::Pending, Transport::Tls(tls)) => tls.note_flushed(false),
+            _ => {}
+        }
+        written
     }
 }
 
 impl AsyncRead for Stream {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        match self.get_mut() {
-            Self::Plain(socket) => Pin::new(socket).poll_read(cx, buffer),
-            Self::Tls(stream) => match Pin::new(stream).poll_read(cx, buffer) {
+        let before = buffer.filled().len();
+        match &mut self.get_mut().transport {
+            Transport::Plain(socket) => ready!(Pin::new(socket).poll_read(cx, buffer))?,
+            Transport::Tls(tls) => match ready!(Pin::new(&mut tls.stream).poll_read(cx, buffer)) {
                 // Many TLS peers close without a close_notify. It is for the protocol's framing to notice a cut.
-                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
-                other => other,
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                outcome => outcome?,
             },
         }
+        budget::note_moved(buffer.filled().len() - before);
+        Poll::Ready(Ok(()))
     }
 }
 
 impl AsyncWrite for Stream {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        match self.get_mut() {
-            Self::Plain(socket) => Pin::new(socket).poll_write(cx, data),
-            Self::Tls(stream) => Pin::new(stream).poll_write(cx, data),
-        }
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        let written = match &mut self.transport {
+            Transport::Plain(socket) => Pin::new(socket).poll_write(cx, data),
+            Transport::Tls(tls) => Pin::new(&mut tls.stream).poll_write(cx, data),
+        };
+        self.note_written(written)
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        match self.get_mut() {
-            Self::Plain(socket) => Pin::new(socket).poll_write_vectored(cx, data),
-            Self::Tls(stream) => Pin::new(stream).poll_write_vectored(cx, data),
-        }
+        let written = match &mut self.transport {
+            Transport::Plain(socket) => Pin::new(socket).poll_write_vectored(cx, data),
+            Transport::Tls(tls) => Pin::new(&mut tls.stream).poll_write_vectored(cx, data),
+        };
+        self.note_written(written)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -82,16 +171,20 @@ impl AsyncWrite for Stream {
     }
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match self.get_mut() {
-            Self::Plain(socket) => Pin::new(socket).poll_flush(cx),
-            Self::Tls(stream) => Pin::new(stream).poll_flush(cx),
+        match &mut self.get_mut().transport {
+            Transport::Plain(socket) => Pin::new(socket).poll_flush(cx),
+            Transport::Tls(tls) => {
+                let flushed = Pin::new(&mut tls.stream).poll_flush(cx);
+                tls.note_flushed(flushed.is_ready());
+                flushed
+            }
         }
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match self.get_mut() {
-            Self::Plain(socket) => Pin::new(socket).poll_shutdown(cx),
-            Self::Tls(stream) => Pin::new(stream).poll_shutdown(cx),
+        match &mut self.get_mut().transport {
+            Transport::Plain(socket) => Pin::new(socket).poll_shutdown(cx),
+            Transport::Tls(tls) => Pin::new(&mut tls.stream).poll_shutdown(cx),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod certificate;
 mod client_validation;
 mod connector;
+mod explain;
 mod hello;
 mod terminator;
 
@@ -14,6 +15,7 @@ pub use self::{
     certificate::Certificate,
     client_validation::ClientValidation,
     connector::Connector,
+    explain::{explain_backend_failure, explain_client_failure},
     hello::{Handshake, Hello},
     terminator::{Terminator, TicketKeys},
 };

@@ -4,16 +4,22 @@ mod capture;
 mod opened;
 mod tls;
 
-use std::{io, net::SocketAddr, rc::Rc, time::Duration};
+use std::{fmt::Display, io, net::SocketAddr, pin::pin, rc::Rc, time::Duration};
 
 use futures::future::LocalBoxFuture;
 use portico_http::Error;
 use portico_ir::{Family, Port};
-use portico_net::{Stream, limits, proxy_protocol, relay, socket};
+use portico_net::{
+    Stream,
+    budget::{self, Account, Charge, OpenFile},
+    limits, proxy_protocol, relay, socket,
+    tls::explain_client_failure,
+    warnings::{Subject, Warning},
+};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::oneshot,
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use self::opened::Opened;
@@ -29,6 +35,8 @@ use crate::{
 };
 
 const BACKLOG: usize = 4096;
+/// What a connection takes that has no buffer and no request.
+const CONNECTION_BYTES: usize = 2 << 10;
 
 /// One thread's.
 pub(crate) struct Acceptor {
@@ -48,7 +56,7 @@ impl Acceptor {
         let listener = TcpListener::from_std(socket)?;
         loop {
             let accepted = tokio::select! {
-                accepted = listener.accept() => accepted,
+                accepted = accept_within_budget(&listener) => accepted,
                 _ = &mut stop => break,
             };
             match accepted {
@@ -56,8 +64,8 @@ impl Acceptor {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     // It is out of files or memory. Clients wait in the backlog meanwhile.
-                    tracing::warn!(%port, %error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(250)).await;
+                    warn(port, "accept_failed", "cannot accept a connection", &error);
+                    sleep(Duration::from_millis(250)).await;
                 }
             }
         }
@@ -88,16 +96,23 @@ impl Acceptor {
             None => None,
         };
         let registration = self.drain.register();
+        let file = OpenFile::count();
         let acceptor = self.clone();
         tokio::task::spawn_local(async move {
             registration.subscribe().await;
-            // Each step is boxed, so that a connection has the memory of only the one that it is at.
-            let opened = Box::pin(acceptor.open(port, open_port, socket, socket::canonical(peer))).await;
-            if let Some(serving) = opened.map(|opened| acceptor.dispatch(opened)) {
-                serving.await;
-            }
-            drop(permit);
+            let serving = acceptor.serve_connection(port, open_port, socket, socket::canonical(peer));
+            Account::for_connection().run(pin!(Some(serving))).await;
+            drop((permit, file));
         });
+    }
+
+    /// Each step is boxed, so that a connection has the memory of only the one that it is at.
+    async fn serve_connection(&self, port: Port, open_port: OpenPort, socket: TcpStream, peer: SocketAddr) {
+        let _charge = Charge::new(CONNECTION_BYTES);
+        let opened = Box::pin(self.open(port, open_port, socket, peer)).await;
+        if let Some(serving) = opened.map(|opened| self.dispatch(opened)) {
+            serving.await;
+        }
     }
 
     /// Reads what comes before the protocol: a PROXY header, a TLS handshake, or enough to tell the version of HTTP.
@@ -108,12 +123,12 @@ impl Acceptor {
             connection = Connection::new(port, client, connection.settings);
         }
         match open_port.family {
-            Family::Http => Opened::cleartext_http(connection, Sniffer::new(Stream::Plain(socket))).await,
+            Family::Http => Opened::cleartext_http(connection, Sniffer::new(Stream::plain(socket))).await,
             Family::Tls => Box::pin(self.open_tls(connection, socket)).await,
             Family::Opaque if self.layer4.snapshot.get().is_sidecar => {
                 Box::pin(capture::open(&self.layer4, connection, socket)).await
             }
-            Family::Opaque => Some(Opened::tunnel(connection, Stream::Plain(socket), String::new())),
+            Family::Opaque => Some(Opened::tunnel(connection, Stream::plain(socket), String::new())),
         }
     }
 
@@ -137,6 +152,10 @@ impl Acceptor {
             Ok(Ok(accepted)) => return Some(accepted.open(connection)),
             Ok(Err(error)) => {
                 tracing::debug!(peer = %connection.peer, %error, "TLS handshake failed");
+                if let Some(text) = explain_client_failure(&error) {
+                    let cause = format_args!("{}: {error}", connection.peer);
+                    warn(connection.port, Error::InvalidHandshake.reason(), text, &cause);
+                }
                 // A peer that only closes, as a balancer's health check does, has sent nothing that was refused.
                 if error.kind() == io::ErrorKind::InvalidData {
                     self.pipeline.record_failure(&connection, Error::InvalidHandshake, None);
@@ -168,4 +187,17 @@ impl Acceptor {
             }
         }
     }
+}
+
+/// Clients wait in the backlog while there is no room for them.
+async fn accept_within_budget(listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+    while !budget::has_room_for_connection() {
+        sleep(budget::RETRY_INTERVAL).await;
+    }
+    listener.accept().await
+}
+
+fn warn(port: Port, reason: &'static str, text: &'static str, cause: &dyn Display) {
+    let subject = Subject::Port(port.number);
+    Warning { subject, reason, text }.report(Some(cause));
 }

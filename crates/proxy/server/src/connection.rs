@@ -1,4 +1,4 @@
-//! The facts of one client's connection. Each of its requests reads them, and none changes them.
+//! The facts of one client's connection, which its requests share.
 
 use std::{cell::RefCell, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -11,6 +11,7 @@ use portico_net::{
     tls::{ClientValidation, Handshake},
 };
 use portico_telemetry::Peer;
+use portico_upstream::PrivatePools;
 use tokio::sync::Semaphore;
 
 pub(crate) struct Connection {
@@ -24,6 +25,8 @@ pub(crate) struct Connection {
     /// The Service that a captured connection was made to. Only a sidecar has one.
     pub destination: Option<SocketAddr>,
     pub tls: Option<Box<TlsSession>>,
+    /// Its own connections to the backends at which it has signed in.
+    pub private_pools: PrivatePools,
 }
 
 impl Connection {
@@ -37,6 +40,7 @@ impl Connection {
             settings,
             destination: None,
             tls: None,
+            private_pools: PrivatePools::default(),
         }
     }
 

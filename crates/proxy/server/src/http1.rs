@@ -7,8 +7,10 @@ mod socket;
 use std::{
     cell::RefCell,
     future::poll_fn,
+    mem,
     rc::Rc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::BytesMut;
@@ -16,7 +18,11 @@ use portico_http::{
     Refusal, RequestBody,
     http1::{BodyDecoder, DecodedRequest, RequestDecoder, unfinished_head},
 };
-use portico_net::{Alarm, Stream, limits, relay, roughly_now};
+use portico_net::{
+    Alarm, Stream,
+    budget::{self, Charge},
+    limits, linger, relay, roughly_now,
+};
 use portico_upstream::Exchange;
 use tokio::time::{Instant, timeout};
 
@@ -48,8 +54,8 @@ enum State {
     Discarding,
     /// Relays bytes, after a 101.
     Upgraded(Box<Exchange>),
-    /// Closes politely, so that the last response arrives whole.
-    Closing,
+    /// Closes politely, so that the last response arrives whole. It waits this long for a silent client to close too.
+    Closing(Duration),
     Closed,
 }
 
@@ -105,13 +111,14 @@ impl Http1Server {
                 }
                 State::Discarding => Box::pin(self.discard_body()).await,
                 State::Upgraded(exchange) => return Box::pin(self.relay(exchange)).await,
-                State::Closing => Box::pin(self.close()).await,
+                State::Closing(quiet) => return Box::pin(self.close(quiet)).await,
                 State::Closed => return,
             };
         }
     }
 
     fn idle(&self) -> State {
+        budget::set_idle(true);
         State::Waiting(Wait::Idle(roughly_now() + self.connection.settings.idle_timeout))
     }
 
@@ -147,12 +154,15 @@ impl Http1Server {
     async fn answer(&mut self, arrival: Arrival) -> State {
         let settings = &self.connection.settings;
         let mut responder = Http1Responder::new(&self.socket, &mut self.alarm, settings.stall_timeout, &self.drain);
+        let mut charge = Charge::default();
         let decoded = match arrival {
             Arrival::Request(DecodedRequest {
                 head,
                 framing,
                 is_persistent,
             }) => {
+                budget::set_idle(false);
+                charge.set(limits::REQUEST_BYTES + head.footprint() + self.socket.borrow().input.excess_allocation());
                 responder.version = head.version;
                 responder.is_persistent = is_persistent;
                 self.socket.borrow_mut().body = BodyDecoder::new(framing);
@@ -169,13 +179,15 @@ impl Http1Server {
                 self.pipeline.record_unfinished(&self.connection, head.as_ref());
                 return State::Closed;
             }
-            Arrival::Nothing => return State::Closing,
+            Arrival::Nothing => return State::Closing(Duration::ZERO),
         };
         self.pipeline.serve(&self.connection, decoded, &mut responder).await;
-        match responder.ending {
+        let ending = mem::replace(&mut responder.ending, Ending::Cut);
+        drop(responder);
+        match ending {
             Ending::KeepAlive if self.socket.borrow().body.is_done() => self.idle(),
             Ending::KeepAlive => State::Discarding,
-            Ending::Close => State::Closing,
+            Ending::Close => State::Closing(limits::LINGER),
             Ending::Upgrade(exchange) => State::Upgraded(exchange),
             Ending::Cut => State::Closed,
         }
@@ -186,7 +198,7 @@ impl Http1Server {
         let discarding = poll_fn(|cx| self.socket.borrow_mut().poll_discard_body(cx, &mut allowance));
         match timeout(limits::LINGER, discarding).await {
             Ok(Ok(())) => self.idle(),
-            Ok(Err(_)) | Err(_) => State::Closing,
+            Ok(Err(_)) | Err(_) => State::Closing(limits::LINGER),
         }
     }
 
@@ -199,18 +211,10 @@ impl Http1Server {
         }
     }
 
-    /// Closing a socket that has unread input resets it, which could destroy the response on its way. So while the
-    /// client may still be sending, its input is read and dropped for a moment.
-    async fn close(&mut self) -> State {
-        let may_be_sending = self.socket.borrow().may_have_more_input();
-        let closing = async {
-            poll_fn(|cx| self.socket.borrow_mut().poll_shutdown(cx)).await?;
-            if may_be_sending {
-                poll_fn(|cx| self.socket.borrow_mut().poll_discard_all(cx)).await?;
-            }
-            std::io::Result::Ok(())
-        };
-        let _ = timeout(limits::LINGER, closing).await;
-        State::Closed
+    async fn close(self, quiet: Duration) {
+        if let Some(socket) = Rc::into_inner(self.socket) {
+            let mut stream = socket.into_inner().into_peer().stream;
+            linger::close(&mut stream, self.connection.settings.stall_timeout, quiet).await;
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Serves one HTTP/2 connection, through h2. Each of its streams is served by a task of its own.
 
 mod activity;
+mod download;
 mod refusals;
 mod socket;
 mod stream;
@@ -9,18 +10,27 @@ mod tasks;
 use std::{
     cell::RefCell,
     future::poll_fn,
+    pin::pin,
     rc::Rc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use http::StatusCode;
-use portico_http::Error;
-use portico_net::{Alarm, Stream, limits};
-use tokio::time::{Instant, timeout};
+use portico_http::{
+    Error,
+    http2::{self, Piece},
+};
+use portico_net::{
+    Alarm, Stream,
+    budget::{Account, Charge},
+    limits, linger, until,
+};
+use tokio::time::Instant;
 
 use self::{
-    activity::{Activity, WaitFor},
+    activity::Activity,
     socket::Socket,
     stream::{Accepted, Shared},
 };
@@ -30,12 +40,20 @@ use crate::{
     pipeline::Pipeline,
 };
 
-struct Http2Server {
-    h2: h2::server::Connection<Socket, Bytes>,
-    shared: Rc<Shared>,
-    drain: Rc<Drain>,
+/// The connection's window covers so many streams' at first, and later grows to stay half of that ahead of them.
+const WINDOW_STREAMS: u32 = 16;
+/// h2's state for a stream, and its frames' places in the queue. It keeps the most that it has ever needed.
+const STREAM_BYTES: usize = 1 << 10;
+
+struct Http2Server<'a> {
+    h2: h2::server::Connection<Socket<'a>, Piece>,
+    shared: &'a Rc<Shared>,
+    drain: &'a Drain,
     state: State,
     alarm: Alarm,
+    /// The most that have been open at once.
+    most_streams: u32,
+    charge: Charge,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,52 +61,83 @@ enum State {
     /// It has had no request yet, so a drain lets it have one.
     New,
     Serving,
-    /// The client has been told to open no more streams.
-    GoingAway,
+    /// The client has been told to open no more streams, and has this long to agree once it has none.
+    GoingAway(Duration),
+}
+
+/// What the connection is waiting for.
+#[derive(Clone, Copy, PartialEq)]
+enum Wait {
+    ClientToRead,
+    RestOfHead,
+    Streams,
+    Requests,
+}
+
+enum Ending {
+    Closed,
+    Failed(h2::Error),
+    TimedOut(Wait),
 }
 
 /// `unread` is what has been read from the stream already.
 pub(crate) async fn serve(
     connection: Connection,
-    stream: Stream,
+    mut stream: Stream,
     unread: Bytes,
     pipeline: Rc<Pipeline>,
     drain: Rc<Drain>,
 ) {
-    let activity = Rc::new(Activity::new(drain::current_task().await));
-    let handshake = h2::server::Builder::new()
-        .max_concurrent_streams(limits::CLIENT_STREAMS)
-        .max_header_list_size(connection.settings.header_bytes as u32)
-        .initial_window_size(256 << 10)
-        .initial_connection_window_size(4 << 20)
-        .max_send_buffer_size(128 << 10)
-        .handshake(Socket::new(stream, unread, activity.clone()));
-    let outcome = timeout(connection.settings.idle_timeout, handshake).await;
     let shared = Rc::new(Shared {
         connection,
         pipeline,
-        activity,
+        account: Account::current(),
+        activity: Rc::new(Activity::new(drain::current_task().await)),
         decoder: RefCell::default(),
     });
-    let ended = match outcome {
-        Ok(Ok(h2)) => {
-            let mut server = Http2Server {
-                h2,
-                shared: shared.clone(),
-                drain,
-                state: State::New,
-                alarm: Alarm::default(),
-            };
-            poll_fn(|cx| server.poll(cx)).await
+    let socket = Socket::new(&mut stream, unread, &shared.activity);
+    let Shared {
+        connection, pipeline, ..
+    } = &*shared;
+    match serve_frames(socket, &shared, &drain).await {
+        // The kernel would go on holding what the client has not taken.
+        Ending::TimedOut(Wait::ClientToRead) => return stream.set_reset_on_close(true),
+        Ending::TimedOut(Wait::RestOfHead) => pipeline.record_unfinished(connection, None),
+        Ending::Failed(error) if is_protocol_error(&error) => {
+            pipeline.record_failure(connection, Error::InvalidHttp2, None);
         }
-        Ok(Err(error)) => Err(error),
-        Err(_) => Ok(()),
-    };
-    if ended.is_err_and(|error| is_protocol_error(&error)) {
-        shared
-            .pipeline
-            .record_failure(&shared.connection, Error::InvalidHttp2, None);
+        Ending::Closed | Ending::Failed(_) | Ending::TimedOut(_) => {}
     }
+    linger::close(&mut stream, connection.settings.stall_timeout, limits::HTTP2_LINGER).await;
+}
+
+async fn serve_frames(socket: Socket<'_>, shared: &Rc<Shared>, drain: &Drain) -> Ending {
+    let settings = &shared.connection.settings;
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(limits::CLIENT_STREAMS)
+        .max_header_list_size(settings.header_bytes as u32)
+        .initial_window_size(limits::STREAM_WINDOW)
+        .initial_connection_window_size(WINDOW_STREAMS * limits::STREAM_WINDOW)
+        .max_send_buffer_size(http2::SEND_BUFFER_BYTES)
+        .data_frame_budget(http2::DATA_FRAME_BUDGET)
+        // Frames still come for streams that we have reset, and are no error.
+        .max_concurrent_reset_streams(limits::CLIENT_STREAMS as usize)
+        .handshake(socket);
+    let h2 = match until(Some(Instant::now() + settings.header_timeout), pin!(handshake)).await {
+        Some(Ok(h2)) => h2,
+        Some(Err(error)) => return Ending::Failed(error),
+        None => return Ending::TimedOut(Wait::Requests),
+    };
+    let mut server = Http2Server {
+        h2,
+        shared,
+        drain,
+        state: State::New,
+        alarm: Alarm::default(),
+        most_streams: 0,
+        charge: Charge::default(),
+    };
+    poll_fn(|cx| server.poll(cx)).await
 }
 
 /// Whether h2 itself found fault with the client, rather than the client or the network ending things.
@@ -96,42 +145,57 @@ fn is_protocol_error(error: &h2::Error) -> bool {
     !error.is_remote() && error.reason().is_some_and(|reason| reason != h2::Reason::NO_ERROR)
 }
 
-impl Http2Server {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
+impl Http2Server<'_> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
+        let activity = &self.shared.activity;
+        activity.input.borrow_mut().begin_turn();
         loop {
             let accepted = self.poll_streams(cx);
             self.record_refusals();
-            if accepted.is_ready() {
-                return accepted;
+            if let Poll::Ready(outcome) = accepted {
+                return Poll::Ready(outcome.map_or_else(Ending::Failed, |()| Ending::Closed));
             }
+            self.charge
+                .set(self.most_streams as usize * STREAM_BYTES + activity.unwritten_head_bytes());
             if self.state == State::Serving && self.drain.state() != DrainState::Serving {
-                self.go_away();
+                self.go_away(limits::HEADER_TIMEOUT);
                 continue;
             }
-            let wait = self.shared.activity.wait();
-            let deadline = self.deadline(wait);
+            let (wait, deadline) = self.next_deadline();
             ready!(self.alarm.poll(cx, deadline));
-            if wait != WaitFor::Requests || self.state == State::GoingAway {
-                return Poll::Ready(Ok(()));
+            if wait != Wait::Requests || matches!(self.state, State::GoingAway(_)) {
+                return Poll::Ready(Ending::TimedOut(wait));
             }
-            self.go_away();
+            self.go_away(self.shared.connection.settings.idle_timeout / 20);
         }
     }
 
     /// Stage 2. It moves the connection's frames too, and is ready when the connection has ended.
     fn poll_streams(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
+        let activity = &self.shared.activity;
         while let Some((request, respond)) = ready!(self.h2.poll_accept(cx)).transpose()? {
-            self.shared
-                .activity
+            activity
                 .refusals
                 .borrow_mut()
                 .note_accepted(respond.stream_id().as_u32());
-            tasks::start(Accepted::new(&self.shared, request, respond));
+            tasks::start(Accepted::new(self.shared, request, respond));
             if self.state == State::New {
                 self.state = State::Serving;
             }
+            if activity.streams() > self.most_streams {
+                self.most_streams = activity.streams();
+                self.widen_window();
+            }
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// Uploads that are stuck must never use up the window that the others need.
+    fn widen_window(&mut self) {
+        let streams = self.most_streams.min(2 * limits::CLIENT_STREAMS) + WINDOW_STREAMS / 2;
+        if streams > WINDOW_STREAMS {
+            self.h2.set_target_window_size(streams * limits::STREAM_WINDOW);
+        }
     }
 
     fn record_refusals(&self) {
@@ -140,7 +204,7 @@ impl Http2Server {
             pipeline,
             activity,
             ..
-        } = &*self.shared;
+        } = &**self.shared;
         for error in activity.refusals.borrow_mut().take() {
             // It is the one refusal that h2 answers with a response.
             let status = (error == Error::HeadTooLarge).then_some(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
@@ -148,20 +212,26 @@ impl Http2Server {
         }
     }
 
-    fn go_away(&mut self) {
+    fn go_away(&mut self, patience: Duration) {
         self.h2.graceful_shutdown();
-        self.state = State::GoingAway;
+        self.state = State::GoingAway(patience);
         self.shared.activity.touch();
     }
 
-    fn deadline(&self, wait: WaitFor) -> Instant {
+    fn next_deadline(&self) -> (Wait, Instant) {
         let settings = &self.shared.connection.settings;
-        let timeout = match wait {
-            WaitFor::ClientToRead => settings.stall_timeout,
-            WaitFor::Streams => limits::STREAM_IDLE,
-            WaitFor::Requests if self.state == State::GoingAway => limits::HEADER_TIMEOUT,
-            WaitFor::Requests => settings.idle_timeout,
+        let activity = &self.shared.activity;
+        let (wait, deadline) = match (activity.blocked_since(), self.state) {
+            (Some(since), _) => (Wait::ClientToRead, since + settings.stall_timeout),
+            _ if activity.streams() > 0 => (Wait::Streams, activity.since() + limits::STREAM_IDLE),
+            (None, State::GoingAway(patience)) => (Wait::Requests, activity.since() + patience),
+            (None, _) => (Wait::Requests, activity.since() + settings.idle_timeout),
         };
-        self.shared.activity.since() + timeout
+        match activity.input.borrow().head_since() {
+            Some(since) if since + settings.header_timeout < deadline => {
+                (Wait::RestOfHead, since + settings.header_timeout)
+            }
+            _ => (wait, deadline),
+        }
     }
 }

@@ -8,6 +8,7 @@
 // Each group uses only those above it.
 mod connection;
 mod drain;
+mod health;
 mod snapshot;
 
 mod layer4;
@@ -20,9 +21,11 @@ pub mod sniff;
 mod accept;
 pub mod inspect;
 mod proxy;
+mod relief;
 mod worker;
 
 pub use self::{
+    health::Health,
     proxy::{Options, Proxy},
     snapshot::Resources,
 };

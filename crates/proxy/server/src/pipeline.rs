@@ -3,7 +3,7 @@
 //! 1. **Accept** (`accept.rs`) gives the facts of a [`Connection`].
 //! 2. **Decode** (`http1.rs`, `http2.rs`) gives a [`Request`] of any version, or a [`Refusal`].
 //! 3. **Normalise** the host and the path, and remove what a client may not say.
-//! 4. **Route** to a listener, a rule and a backendRef.
+//! 4. **Route** to a listener, a rule and a backendRef, and admit the request if the budgets have room.
 //! 5. **Request filters** run, in the order of [`portico_filters::Phase`].
 //! 6. **Pick an endpoint**, by session, activator and balancer. It may wait.
 //! 7. **Forward**, with retries.
@@ -12,6 +12,7 @@
 //!
 //! `explain` runs stages 3 to 8 of this same code, with a [`DryRun`].
 
+mod admit;
 mod dry_run;
 mod filter;
 mod forward;
@@ -116,6 +117,8 @@ impl Pipeline {
             .choose_backend(scope, &self.upstreams, &request.head, record.began())
             .await;
         path.follow(scope.snapshot, &route, self.telemetry.thread);
+        admit::check_path(scope.snapshot, &route, &host, &mut request.head)?;
+        admit::within_budget(route.deadline).await?;
 
         // 5. Request filters.
         if !path.chain.is_empty()

@@ -11,15 +11,19 @@ use std::{
 
 use futures::future::join_all;
 use portico_ir::{self as ir, Name, Port};
-use portico_net::socket;
-use portico_telemetry::{ThreadIndex, Totals};
+use portico_net::{
+    budget::{self, Budget},
+    socket,
+};
+use portico_telemetry::{BudgetMetrics, ThreadIndex, Totals};
 use portico_upstream::{Activator, Probing};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
 use crate::{
+    health::Health,
     snapshot::{Resources, Snapshot, SnapshotBuilder},
-    worker::{Command, WorkerHandle},
+    worker::{Command, Common, WorkerHandle},
 };
 
 pub struct Options {
@@ -36,29 +40,54 @@ pub struct Proxy {
     published: Arc<Snapshot>,
     bound: BTreeSet<Port>,
     workers: Vec<WorkerHandle>,
+    budget: Arc<Budget>,
+    /// For when no GatewayPolicy sets one.
+    default_memory_limit: usize,
 }
 
 impl Proxy {
     pub fn start(options: &Options, registry: &mut Registry) -> io::Result<Self> {
-        socket::raise_file_limit();
+        Self::start_with(options, registry, WorkerHandle::on_new_thread)
+    }
+
+    /// Serves in a task of the caller's local runtime, and so by that runtime's clock, which a test can set.
+    pub fn start_here(bind: IpAddr, registry: &mut Registry) -> io::Result<Self> {
+        let options = Options {
+            bind: Some(bind),
+            threads: NonZeroUsize::MIN,
+            capture: None,
+        };
+        Self::start_with(&options, registry, |thread, common| {
+            Ok(WorkerHandle::on_this_thread(thread, common))
+        })
+    }
+
+    fn start_with(
+        options: &Options,
+        registry: &mut Registry,
+        start_worker: impl Fn(ThreadIndex, Common) -> io::Result<WorkerHandle>,
+    ) -> io::Result<Self> {
         let probing = if options.capture.is_some() {
             Probing::RecentlyUsed
         } else {
             Probing::All
         };
-        let failing = watch::Sender::default();
         let count = options.threads.get();
+        let default_memory_limit = budget::default_memory_limit();
+        let budget = Arc::new(Budget::new(default_memory_limit, budget::file_limit(count), count));
+        let common = Common {
+            budget: budget.clone(),
+            probing,
+            failing: watch::Sender::default(),
+        };
         let mut workers = Vec::new();
         for index in 0..count {
-            workers.push(WorkerHandle::spawn(
-                ThreadIndex { index, count },
-                probing,
-                failing.clone(),
-            )?);
+            workers.push(start_worker(ThreadIndex { index, count }, common.clone())?);
         }
         let builder = SnapshotBuilder::new(options.capture).map_err(io::Error::other)?;
         let counters = workers.iter().map(|worker| worker.counters.clone()).collect();
         registry.register_collector(Box::new(Totals(counters)));
+        registry.register_collector(Box::new(BudgetMetrics(budget.clone())));
         registry.register_collector(Box::new(builder.route_metrics.clone()));
         Ok(Self {
             bind: options.bind,
@@ -66,6 +95,8 @@ impl Proxy {
             published: Arc::default(),
             bound: BTreeSet::new(),
             workers,
+            budget,
+            default_memory_limit,
         })
     }
 
@@ -74,6 +105,11 @@ impl Proxy {
     pub async fn apply(&mut self, transaction: ir::Transaction) -> BTreeMap<Port, io::Error> {
         let changed_workloads = scaled_workloads(&transaction);
         let snapshot = Arc::new(self.builder.apply(transaction));
+        self.budget
+            .set_memory_limit(match self.process_settings().memory_bytes {
+                Some(bytes) => bytes as usize,
+                None => self.default_memory_limit,
+            });
 
         self.bound.retain(|port| snapshot.ports.contains_key(port));
         let mut sockets_by_worker: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
@@ -121,12 +157,17 @@ impl Proxy {
             settings = ir::Gateway {
                 drain_delay_ms: settings.drain_delay_ms.or(next.drain_delay_ms),
                 drain_timeout_ms: settings.drain_timeout_ms.or(next.drain_timeout_ms),
+                memory_bytes: settings.memory_bytes.or(next.memory_bytes),
                 log_level: settings.log_level.or(next.log_level),
                 access_log: settings.access_log.or(next.access_log),
                 tracing: settings.tracing.or(next.tracing),
             };
         }
         settings
+    }
+
+    pub fn health(&self) -> Health {
+        Health(self.workers.iter().map(|worker| worker.pulse.clone()).collect())
     }
 
     pub fn activator(&self) -> Arc<Activator> {
@@ -147,11 +188,7 @@ impl Proxy {
     /// Config can still be applied meanwhile.
     pub fn stop(&self, timeout: Duration) -> impl Future<Output = bool> + use<> {
         let closing = join_all(self.workers.iter().map(|worker| worker.clone().run(Command::Close)));
-        async move {
-            let outcome = tokio::time::timeout(timeout, closing).await;
-            portico_telemetry::flush_access_log();
-            outcome.is_ok()
-        }
+        async move { tokio::time::timeout(timeout, closing).await.is_ok() }
     }
 }
 

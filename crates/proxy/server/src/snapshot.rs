@@ -110,6 +110,14 @@ impl Snapshot {
         self.backends.get(backend_ref.backend?)
     }
 
+    /// Whether the rule keeps requests from its backends that its listener would let through.
+    pub fn is_guarded(&self, rule: &Rule) -> bool {
+        // It answers 500, as a rule does whose auth filter is invalid.
+        let is_closed = rule.backend_refs.is_empty() && rule.filters.is_empty();
+        let is_guarded = |backend_ref| self.chain(None, Some(rule), backend_ref).is_guarded();
+        is_closed || is_guarded(None) || rule.backend_refs.iter().map(Some).any(is_guarded)
+    }
+
     /// The policies and filters of all these levels. A request with no rule still meets its listener's.
     pub fn chain<'a>(
         &'a self,

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, io, rc::Rc, sync::Arc, time::Duration};
 
 use portico_ir::{Port, Transport};
-use portico_net::splice;
+use portico_net::{
+    budget::{self, Budget},
+    splice, warnings,
+};
 use portico_telemetry::{Counters, ThreadIndex};
 use portico_upstream::{FailingEndpoints, HealthChecker, Probing};
 use socket2::Socket;
@@ -16,8 +19,10 @@ use tokio::{
 use crate::{
     accept::Acceptor,
     drain::{Drain, DrainState},
+    health::Pulse,
     layer4::{Layer4, udp},
     pipeline::Pipeline,
+    relief,
     snapshot::Snapshot,
 };
 
@@ -43,34 +48,66 @@ struct Message {
 pub(crate) struct WorkerHandle {
     messages: mpsc::Sender<Message>,
     pub counters: Arc<Counters>,
+    pub pulse: Pulse,
+}
+
+/// What all of a proxy's threads are given.
+#[derive(Clone)]
+pub(crate) struct Common {
+    pub budget: Arc<Budget>,
+    pub probing: Probing,
+    /// The first thread runs the health checks, and tells the others through this.
+    pub failing: watch::Sender<FailingEndpoints>,
 }
 
 impl WorkerHandle {
-    /// The first thread also runs the health checks, and tells the others through `failing`.
-    pub fn spawn(thread: ThreadIndex, probing: Probing, failing: watch::Sender<FailingEndpoints>) -> io::Result<Self> {
+    /// Returns the handle, and the thread's work, which must be run on a local runtime.
+    fn new(thread: ThreadIndex, common: Common) -> (Self, impl AsyncFnOnce() + Send) {
         let (messages, inbox) = mpsc::channel(1);
         let handle = Self {
             messages,
             counters: Arc::default(),
+            pulse: Pulse::new(),
         };
         let counters = handle.counters.clone();
-        let (report_start, started) = std::sync::mpsc::sync_channel(1);
-        let run = move || match tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build_local(LocalOptions::default())
-        {
-            Ok(runtime) => {
-                let _ = report_start.send(Ok(()));
-                let verdicts = failing.subscribe();
-                let mut worker = Worker::new(thread, counters);
-                if thread.index == 0 {
-                    worker.health_checker =
-                        Some(HealthChecker::new(worker.pipeline.upstreams.clone(), failing, probing));
-                }
-                runtime.block_on(worker.run_commands(inbox, verdicts));
+        let pulse = handle.pulse.clone();
+        let work = async move || {
+            let _vital = pulse.vital("a traffic thread has died");
+            budget::install(common.budget.clone());
+            let verdicts = common.failing.subscribe();
+            let mut worker = Worker::new(thread, counters, pulse);
+            if thread.index == 0 {
+                let upstreams = worker.pipeline.upstreams.clone();
+                worker.health_checker = Some(HealthChecker::new(upstreams, common.failing, common.probing));
             }
-            Err(error) => {
-                let _ = report_start.send(Err(error));
+            let relief = relief::run(common.budget, worker.pipeline.clone());
+            tokio::select! {
+                () = worker.run_commands(inbox, verdicts) => {}
+                () = relief => {}
+            }
+        };
+        (handle, work)
+    }
+
+    pub fn on_this_thread(thread: ThreadIndex, common: Common) -> Self {
+        let (handle, work) = Self::new(thread, common);
+        spawn_local(work());
+        handle
+    }
+
+    pub fn on_new_thread(thread: ThreadIndex, common: Common) -> io::Result<Self> {
+        let (handle, work) = Self::new(thread, common);
+        let (report_start, started) = std::sync::mpsc::sync_channel(1);
+        let run = move || {
+            let mut builder = tokio::runtime::Builder::new_current_thread();
+            match builder.enable_all().build_local(LocalOptions::default()) {
+                Ok(runtime) => {
+                    let _ = report_start.send(Ok(()));
+                    runtime.block_on(work());
+                }
+                Err(error) => {
+                    let _ = report_start.send(Err(error));
+                }
             }
         };
         std::thread::Builder::new()
@@ -96,6 +133,7 @@ struct Worker {
     drain: Rc<Drain>,
     health_checker: Option<HealthChecker>,
     ports: BTreeMap<Port, PortTask>,
+    pulse: Pulse,
 }
 
 /// The task that serves a port. It closes the socket when `stop` is dropped.
@@ -105,7 +143,7 @@ struct PortTask {
 }
 
 impl Worker {
-    fn new(thread: ThreadIndex, counters: Arc<Counters>) -> Self {
+    fn new(thread: ThreadIndex, counters: Arc<Counters>, pulse: Pulse) -> Self {
         let pipeline = Pipeline::new(thread, counters.clone());
         let layer4 = Layer4 {
             snapshot: pipeline.snapshot.clone(),
@@ -118,6 +156,7 @@ impl Worker {
             drain: Rc::new(Drain::new(counters)),
             health_checker: None,
             ports: BTreeMap::new(),
+            pulse,
         }
     }
 
@@ -152,6 +191,9 @@ impl Worker {
         self.pipeline.upstreams.sweep();
         self.pipeline.filters.sweep();
         splice::sweep();
+        budget::settle();
+        warnings::sweep();
+        self.pulse.beat();
     }
 
     async fn serve(&mut self, snapshot: Arc<Snapshot>, new_sockets: Vec<(Port, Socket)>) {
@@ -177,6 +219,7 @@ impl Worker {
         spawn_local(async move {
             drain.until_all_closed().await;
             telemetry.finish().await;
+            warnings::flush();
             let _ = done.send(());
         });
     }
@@ -188,13 +231,15 @@ impl Worker {
             drain: self.drain.clone(),
         };
         let (stop, stopped) = oneshot::channel();
+        let vital = self.pulse.vital("a traffic thread has stopped serving a port");
         let task = spawn_local(async move {
             let served = match port.transport {
                 Transport::Tcp => Rc::new(acceptor).serve(port, socket.into(), stopped).await,
                 Transport::Udp => udp::serve(acceptor.layer4, port, socket.into(), stopped).await,
             };
-            if let Err(error) = served {
-                tracing::error!(%port, %error, "cannot serve the port");
+            match served {
+                Ok(()) => vital.dismiss(),
+                Err(error) => tracing::error!(%port, %error, "cannot serve the port"),
             }
         });
         self.ports.insert(port, PortTask { stop, task });

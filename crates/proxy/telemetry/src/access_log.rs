@@ -2,7 +2,6 @@
 
 use std::{
     fmt::{self, Display, Write},
-    sync::OnceLock,
     time::Duration,
 };
 
@@ -10,20 +9,9 @@ use portico_ir::LogFormat;
 
 use crate::{LogWriter, entry::Entry};
 
-static OUTPUT: OnceLock<LogWriter> = OnceLock::new();
-
-/// Waits a moment for the lines that are left to be written.
-pub fn flush_access_log() {
-    if let Some(output) = OUTPUT.get() {
-        output.flush();
-    }
-}
-
 /// Returns whether there was room for the line.
 pub(crate) fn write(entry: &Entry, format: LogFormat) -> bool {
-    OUTPUT
-        .get_or_init(|| LogWriter::new(std::io::stdout()))
-        .send(line(entry, format).into_bytes())
+    LogWriter::stdout().send(line(entry, format).into_bytes())
 }
 
 fn line(entry: &Entry, format: LogFormat) -> String {

@@ -3,6 +3,7 @@
 //! Metrics are always counted. A Gateway that asks for neither logs nor spans pays for neither.
 
 mod access_log;
+mod budget_metrics;
 mod entry;
 mod log_writer;
 mod metrics;
@@ -14,7 +15,7 @@ mod thread;
 mod trace_context;
 
 pub use self::{
-    access_log::flush_access_log,
+    budget_metrics::BudgetMetrics,
     log_writer::LogWriter,
     metrics::{Counters, Totals},
     observers::Observers,

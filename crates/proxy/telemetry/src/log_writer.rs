@@ -3,7 +3,10 @@
 use std::{
     io::{self, BufWriter, Write},
     iter,
-    sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel},
+    sync::{
+        OnceLock,
+        mpsc::{Receiver, SyncSender, TrySendError, sync_channel},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -21,8 +24,26 @@ enum Message {
 
 pub struct LogWriter(SyncSender<Message>);
 
+static STDOUT: OnceLock<LogWriter> = OnceLock::new();
+static STDERR: OnceLock<LogWriter> = OnceLock::new();
+
 impl LogWriter {
-    pub fn new(output: impl Write + Send + 'static) -> Self {
+    pub fn stdout() -> &'static Self {
+        STDOUT.get_or_init(|| Self::new(io::stdout()))
+    }
+
+    pub fn stderr() -> &'static Self {
+        STDERR.get_or_init(|| Self::new(io::stderr()))
+    }
+
+    /// Waits a moment for what has been sent to either to be written.
+    pub fn flush_all() {
+        for writer in [STDOUT.get(), STDERR.get()].into_iter().flatten() {
+            writer.flush();
+        }
+    }
+
+    fn new(output: impl Write + Send + 'static) -> Self {
         let (sender, messages) = sync_channel(CAPACITY);
         // Without the thread, every line counts as lost.
         let _ = thread::Builder::new()
@@ -36,8 +57,7 @@ impl LogWriter {
         self.0.try_send(Message::Line(line)).is_ok()
     }
 
-    /// Waits a moment for what has been sent to be written.
-    pub fn flush(&self) {
+    fn flush(&self) {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
         let (done, flushed) = sync_channel(1);
         while Instant::now() < deadline {

@@ -7,6 +7,7 @@ use http::{
     header::{HOST, USER_AGENT},
 };
 use portico_http::{Error, Fields, RequestHead, ResponseHead, Scheme};
+use portico_net::budget;
 use portico_upstream::Attempts;
 use tokio::time::Instant;
 
@@ -188,6 +189,9 @@ impl<'a> Record<'a> {
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
+        if budget::is_shed() {
+            self.note_error(Error::Shed);
+        }
         let Some(observed) = &self.observed else {
             return;
         };

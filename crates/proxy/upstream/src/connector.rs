@@ -3,8 +3,10 @@
 use std::{net::SocketAddr, time::Duration};
 
 use portico_http::Error;
-use portico_net::{Counter, Stream, socket, tls};
+use portico_net::{Counter, Stream, budget::OpenFile, socket, tls};
 use tokio::time::timeout;
+
+use crate::failures;
 
 /// One thread's.
 #[derive(Debug, Default)]
@@ -29,26 +31,35 @@ impl Connector<'_> {
     }
 
     pub async fn within_timeout<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        timeout(self.timeout, work).await.unwrap_or(Err(Error::ConnectTimeout))
+        let Ok(outcome) = timeout(self.timeout, work).await else {
+            failures::report(self.address, Error::ConnectTimeout, None);
+            return Err(Error::ConnectTimeout);
+        };
+        outcome
     }
 
     /// It has no timeout of its own, for a caller with more to do under the same one.
     pub async fn open(&self) -> Result<Stream, Error> {
-        let socket = socket::connect_tcp(self.address)
-            .await
-            .map_err(|cause| self.failed(Error::ConnectFailed, &cause))?;
+        let file = OpenFile::count();
+        let socket = match socket::connect_tcp(self.address).await {
+            Ok(socket) => socket,
+            Err(cause) if socket::is_out_of_files(&cause) => return Err(Error::OutOfFiles),
+            Err(cause) => {
+                failures::report(self.address, Error::ConnectFailed, Some(&cause));
+                return Err(Error::ConnectFailed);
+            }
+        };
         self.counters.connections.increment();
-        match self.tls {
-            Some(tls) => tls
-                .connect(socket)
-                .await
-                .map_err(|cause| self.failed(Error::BackendTls, &cause)),
-            None => Ok(Stream::Plain(socket)),
+        let Some(tls) = self.tls else {
+            return Ok(Stream::plain(socket).counted_as(file));
+        };
+        match tls.connect(socket).await {
+            Ok(stream) => Ok(stream.counted_as(file)),
+            Err(cause) => {
+                let text = tls::explain_backend_failure(&cause);
+                failures::report_as(self.address, Error::BackendTls, text, Some(&cause));
+                Err(Error::BackendTls)
+            }
         }
-    }
-
-    fn failed(&self, error: Error, cause: &std::io::Error) -> Error {
-        tracing::debug!(address = %self.address, error = %cause, "{error}");
-        error
     }
 }

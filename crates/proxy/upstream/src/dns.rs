@@ -9,7 +9,7 @@ use std::{
 
 use foldhash::HashMap;
 use portico_ir::{self as ir, is_local};
-use portico_net::{Id, limits};
+use portico_net::{Id, limits, socket};
 use tokio::{
     sync::Notify,
     time::{Instant, timeout},
@@ -95,7 +95,10 @@ impl Record {
         let endpoints = &self.backend.endpoints;
         for (index, (host, port)) in endpoints.names.iter().enumerate() {
             match tokio::net::lookup_host((&**host, *port)).await {
-                Ok(found) => self.answers.borrow_mut()[index] = usable(found, endpoints.allow_local),
+                Ok(found) => {
+                    let allowed = usable(found, endpoints.allow_local);
+                    self.answers.borrow_mut()[index] = prefer_reachable(allowed, socket::is_routable);
+                }
                 Err(error) => tracing::warn!(host = ?host, %error, "cannot resolve a backend's name"),
             }
         }
@@ -113,6 +116,14 @@ fn usable(found: impl Iterator<Item = SocketAddr>, allow_local: bool) -> Vec<Soc
     found.filter(|address| allow_local || !is_local(address.ip())).collect()
 }
 
+/// A name may have addresses of a family that this pod lacks. If none can be reached, all stay, and connecting says why.
+fn prefer_reachable(mut addresses: Vec<SocketAddr>, is_reachable: impl Fn(SocketAddr) -> bool) -> Vec<SocketAddr> {
+    if addresses.iter().any(|address| is_reachable(*address)) {
+        addresses.retain(|address| is_reachable(*address));
+    }
+    addresses
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
@@ -120,5 +131,17 @@ mod tests {
         let found = ["127.0.0.1:80", "192.0.2.1:80", "169.254.0.7:80"].map(|text| text.parse().unwrap());
         assert_eq!(super::usable(found.into_iter(), false), [found[1]]);
         assert_eq!(super::usable(found.into_iter(), true).len(), 3);
+    }
+
+    #[test]
+    fn addresses_with_no_route_are_left_out_while_others_remain() {
+        let found: Vec<_> = ["192.0.2.1:80", "[2001:db8::1]:80"]
+            .map(|text| text.parse().unwrap())
+            .into();
+        assert_eq!(
+            super::prefer_reachable(found.clone(), |address| address.is_ipv6()),
+            [found[1]]
+        );
+        assert_eq!(super::prefer_reachable(found.clone(), |_| false), found);
     }
 }

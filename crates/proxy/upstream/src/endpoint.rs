@@ -12,7 +12,7 @@ use portico_ir::BackendProtocol;
 use portico_net::{Alarm, Id};
 use tokio::time::Instant;
 
-use crate::{backend::Backend, http1, http2};
+use crate::{backend::Backend, pools::EndpointPools};
 
 /// Sweeps that an unused endpoint's health is remembered for.
 const REMEMBERED_SWEEPS: u32 = 3;
@@ -51,6 +51,12 @@ impl Endpoints {
             .any(|key| addresses.binary_search(&key.address).is_ok())
     }
 
+    pub fn close_idle(&self) {
+        for endpoint in self.0.borrow().values() {
+            endpoint.pools.close_idle();
+        }
+    }
+
     pub fn sweep(&self) {
         let mut endpoints = self.0.borrow_mut();
         for endpoint in endpoints.values() {
@@ -69,8 +75,7 @@ pub(crate) struct Endpoint {
     /// Since the last success.
     pub errors: Cell<u32>,
     pub unused_sweeps: Cell<u32>,
-    pub http1: http1::Pool,
-    pub http2: http2::Pool,
+    pub pools: EndpointPools,
     /// Handed from one exchange to the next, already running.
     pub alarms: RefCell<Vec<Alarm>>,
 }
@@ -99,8 +104,7 @@ impl Endpoint {
             backoff: Cell::default(),
             errors: Cell::default(),
             unused_sweeps: Cell::default(),
-            http1: http1::Pool::default(),
-            http2: http2::Pool::default(),
+            pools: EndpointPools::default(),
             alarms: RefCell::default(),
         }
     }
@@ -112,12 +116,11 @@ impl Endpoint {
     fn sweep(&self) {
         self.alarms.take();
         self.unused_sweeps.update(|count| count.saturating_add(1));
-        self.http1.sweep();
-        self.http2.sweep();
+        self.pools.sweep();
     }
 
     fn is_worth_keeping(&self) -> bool {
-        let has_connections = !(self.http1.is_empty() && self.http2.is_empty());
+        let has_connections = !self.pools.is_empty();
         has_connections || self.load.get() > 0 || self.unused_sweeps.get() <= REMEMBERED_SWEEPS || self.is_failing()
     }
 }

@@ -1,6 +1,8 @@
 //! One request to one endpoint, over either version of HTTP.
 //!
-//! It has no task of its own: whoever waits for the response also moves the request's body along.
+//! It has no task of its own. Whoever holds it keeps it going, by always polling one of these: [`Exchange::poll_chunk`]
+//! while there is room for the response, [`Exchange::keep_going`] while there is not, and
+//! [`Exchange::poll_finish_upload`] after the response.
 
 use std::{
     future::poll_fn,
@@ -8,16 +10,21 @@ use std::{
     net::SocketAddr,
     rc::Rc,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
-use http::{StatusCode, Version, header::UPGRADE};
+use http::StatusCode;
 use portico_http::{Chunk, Error, InterimResponses, RequestBody, RequestHead, ResponseHead, upgrade};
-use portico_ir::BackendProtocol;
 use portico_net::{Alarm, limits, relay::Peer, splice::Pipe};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use crate::{Lease, connector::Connector, http1, http2, upload::Upload};
+use crate::{
+    Lease,
+    attempt::{Attempt, Transport},
+    deadline::Deadline,
+    failures,
+    pools::Pools,
+    upload::Upload,
+};
 
 pub struct Response {
     pub head: ResponseHead,
@@ -25,116 +32,27 @@ pub struct Response {
     pub exchange: Box<Exchange>,
 }
 
-/// A time, and the error for passing it.
-#[derive(Clone, Copy)]
-pub(crate) struct Deadline {
-    at: Instant,
-    error: Error,
-}
-
-impl Deadline {
-    pub fn earlier(request_deadline: Option<Instant>, attempt_timeout: Option<Duration>) -> Option<Self> {
-        let of_request = request_deadline.map(|at| Self {
-            at,
-            error: Error::RequestTimeout,
-        });
-        let of_attempt = attempt_timeout.map(|timeout| Self {
-            at: Instant::now() + timeout,
-            error: Error::BackendTimeout,
-        });
-        of_request
-            .into_iter()
-            .chain(of_attempt)
-            .min_by_key(|deadline| deadline.at)
-    }
-}
-
-pub(crate) struct Attempt<'a> {
-    pub head: &'a RequestHead,
-    pub protocol: BackendProtocol,
-    pub connector: Connector<'a>,
-    pub deadline: Option<Deadline>,
-    /// Whether an idle HTTP/1 connection will do.
-    pub may_reuse: bool,
-    pub interim: Option<&'a InterimResponses>,
-}
-
-impl Attempt<'_> {
-    fn is_http2(&self) -> bool {
-        match self.protocol {
-            // An upgrade needs HTTP/1.1, whatever else the backend speaks.
-            BackendProtocol::Http2 => !self.head.fields.contains(&UPGRADE),
-            BackendProtocol::SameHttp => self.head.version == Version::HTTP_2 && self.connector.tls.is_none(),
-            _ => false,
-        }
-    }
-
-    fn expects_continue(&self) -> bool {
-        self.interim.is_some_and(InterimResponses::awaits_continue)
-    }
-
-    /// Gives up on `connecting` at the deadline. While connecting, even the rule's own timeout is the endpoint's fault.
-    async fn connect<T>(&self, lease: &Lease, connecting: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        let outcome = match self.deadline {
-            None => connecting.await,
-            Some(deadline) => match timeout_at(deadline.at, connecting).await {
-                Ok(outcome) => outcome,
-                // No backend has seen the request, so it may still go to another.
-                Err(_) if deadline.error == Error::BackendTimeout => Err(Error::ConnectTimeout),
-                Err(_) => Err(deadline.error),
-            },
-        };
-        if outcome.is_err() {
-            lease.failed();
-        }
-        outcome
-    }
-
-    async fn connect_http1(&self, lease: &Lease) -> Result<Box<http1::Connection>, Error> {
-        let stream = self.connect(lease, self.connector.connect()).await?;
-        Ok(Box::new(http1::Connection::new(stream)))
-    }
-
-    async fn connect_http2(&self, lease: &Lease) -> Result<Rc<http2::Connection>, Error> {
-        self.connect(lease, lease.endpoint.http2.connect(&self.connector)).await
-    }
-
-    /// Begins the request on a pooled connection, or else on a new one.
-    async fn open(&self, lease: &Lease, body: &RequestBody) -> Result<Transport, Error> {
-        let endpoint = &lease.endpoint;
-        // Connecting is boxed, so that requests which find a pooled connection do not carry a handshake's state.
-        if self.is_http2() {
-            let connection = match endpoint.http2.take() {
-                Some(connection) => connection,
-                None => Box::pin(self.connect_http2(lease)).await?,
-            };
-            let stream = http2::Stream::open(connection, self.head, body, &self.connector, self.expects_continue())?;
-            return Ok(Transport::Http2(stream));
-        }
-        let pooled = if self.may_reuse { endpoint.http1.take() } else { None };
-        let mut connection = match pooled {
-            Some(connection) => connection,
-            None => Box::pin(self.connect_http1(lease)).await?,
-        };
-        connection.send(self.head, body, endpoint.address, self.expects_continue());
-        Ok(Transport::Http1(connection))
-    }
-}
-
-enum Transport {
-    Http1(Box<http1::Connection>),
-    Http2(http2::Stream),
-    /// The connection has switched protocols, or has gone back to its pool.
-    Detached,
-}
-
 pub struct Exchange {
     transport: Transport,
+    /// Where its connection goes afterwards.
+    pools: Rc<Pools>,
     upload: Upload,
     pub(crate) lease: Lease,
     alarm: Alarm,
+    /// The rule's.
     deadline: Option<Deadline>,
     is_grpc: bool,
+    answer: Answer,
+}
+
+/// What the backend's answer means for the rest of the upload.
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    Awaited,
+    /// It has said yes, so it must get all of the body, however early it has answered.
+    WantsUpload,
+    /// The upload goes on only for as long as the response does.
+    Indifferent,
 }
 
 /// What is known while the final head is awaited.
@@ -146,17 +64,24 @@ struct Waiting<'a> {
 }
 
 impl Exchange {
-    /// Sends the request, and waits for the final response's head.
-    pub(crate) async fn start(attempt: &Attempt<'_>, lease: Lease, body: RequestBody) -> Result<Response, Error> {
-        let transport = attempt.open(&lease, &body).await?;
-        let alarm = lease.endpoint.alarms.borrow_mut().pop().unwrap_or_default();
+    /// Sends the request from the start of its body, and waits for the final response's head.
+    pub(crate) async fn start(attempt: &Attempt<'_>, lease: Lease, body: &RequestBody) -> Result<Response, Error> {
+        body.rewind();
+        let endpoint = &lease.endpoint;
+        let pools = endpoint
+            .pools
+            .choose(endpoint.address, &attempt.head.fields, attempt.private_pools);
+        let transport = attempt.open(&lease, &pools, body).await?;
+        let alarm = endpoint.alarms.borrow_mut().pop().unwrap_or_default();
         let mut exchange = Box::new(Self {
             is_grpc: matches!(transport, Transport::Http2(_)) && attempt.head.fields.is_grpc(),
             transport,
-            upload: Upload::new(body),
+            pools,
+            upload: Upload::new(body.clone()),
             lease,
             alarm,
             deadline: attempt.deadline,
+            answer: Answer::Awaited,
         });
         let mut waiting = Waiting {
             interim: attempt.interim,
@@ -166,19 +91,38 @@ impl Exchange {
         if attempt.expects_continue() {
             waiting.continue_at = Some(Instant::now() + limits::CONTINUE_TIMEOUT);
         }
-        let outcome = poll_fn(|cx| exchange.poll_final_head(cx, attempt.head, &mut waiting)).await;
-        match outcome {
+        match poll_fn(|cx| exchange.poll_final_head(cx, attempt.head, &mut waiting)).await {
             Ok(head) => {
                 exchange.lease.answered(head.status);
+                let is_withheld = attempt.expects_continue() && exchange.upload.taken_bytes == 0;
+                // A gRPC call is over when its status has come.
+                exchange.answer = if head.status.is_success() && !is_withheld && !exchange.is_grpc {
+                    Answer::WantsUpload
+                } else {
+                    Answer::Indifferent
+                };
                 Ok(Response { head, exchange })
             }
             Err(error) => {
                 if error.is_endpoints_fault() {
                     exchange.lease.failed();
                 }
-                Err(error)
+                Err(exchange.reported(error))
             }
         }
+    }
+
+    fn reported(&self, error: Error) -> Error {
+        let is_backends = match error {
+            // These are routine, unless they turn out to be the request's last attempt.
+            Error::BackendRefused | Error::BackendClosedIdle => false,
+            Error::RequestTimeout => !self.upload.awaits_client,
+            _ => true,
+        };
+        if is_backends {
+            failures::report(self.address(), error, None);
+        }
+        error
     }
 
     fn poll_final_head(
@@ -203,16 +147,21 @@ impl Exchange {
                 interim.push(head);
             }
         }
-        if let (Some(continue_at), Some(interim)) = (waiting.continue_at, waiting.interim) {
+        if let (Some(continue_at), Some(interim)) = (waiting.continue_at, waiting.interim)
+            && interim.awaits_continue()
+            && self.upload.taken_bytes == 0
+        {
             // The client is not stalling while it waits to be told, so only the rule's deadline applies.
-            let is_before_deadline = self.deadline.is_none_or(|deadline| continue_at < deadline.at);
-            if interim.awaits_continue() && !self.upload.has_begun && is_before_deadline {
-                ready!(self.alarm.poll(cx, continue_at));
-                interim.send_continue();
-                self.upload.note_progress();
+            if let Some(deadline) = self.deadline
+                && deadline.at <= continue_at
+            {
+                return self.poll_deadline(cx, deadline).map(Err);
             }
+            ready!(self.alarm.poll(cx, continue_at));
+            interim.send_continue();
+            self.upload.note_progress();
         }
-        self.poll_timeout(cx, self.upload.awaits_client).map(Err)
+        self.poll_timeout(cx).map(Err)
     }
 
     /// The next head, interim or final.
@@ -232,10 +181,7 @@ impl Exchange {
             Transport::Http2(stream) => stream.poll_chunk(cx, &mut self.upload),
             Transport::Detached => Poll::Ready(Ok(None)),
         };
-        if polled.is_ready() {
-            return polled;
-        }
-        self.poll_timeout(cx, false).map(Err)
+        self.or_timeout(cx, polled)
     }
 
     /// Whether all that is left of the exchange is a long run of cleartext with no framing.
@@ -252,9 +198,64 @@ impl Exchange {
         let polled = connection.poll_splice(cx, pipe);
         if polled.is_ready() {
             self.upload.note_progress();
-            return polled;
         }
-        self.poll_timeout(cx, false).map(Err)
+        self.or_timeout(cx, polled)
+    }
+
+    /// Call it while the response has to wait for its client. The upload goes on, and the rule's deadline holds.
+    ///
+    /// Returns since when the upload has not moved, if it is still in progress.
+    pub fn keep_going(&mut self, cx: &mut Context<'_>) -> Result<Option<Instant>, Error> {
+        self.drive_upload(cx)?;
+        if let Transport::Http2(stream) = &mut self.transport {
+            stream.set_aside(cx);
+        }
+        // The backend is not being listened to, so it is not the one that is silent.
+        self.upload.note_progress();
+        if let Some(deadline) = self.deadline
+            && let Poll::Ready(error) = self.poll_deadline(cx, deadline)
+        {
+            return Err(error);
+        }
+        Ok(self.is_sending().then(|| self.upload.stalled_since()))
+    }
+
+    /// Whether the exchange must be kept after its response, for [`Self::poll_finish_upload`].
+    pub fn owes_upload(&self) -> bool {
+        self.answer == Answer::WantsUpload && self.is_sending()
+    }
+
+    /// Sends the rest of the request after the response has ended. Either side may stall for as long as a client may.
+    pub fn poll_finish_upload(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.check_deadline()?;
+        self.drive_upload(cx)?;
+        if !self.owes_upload() {
+            return Poll::Ready(Ok(()));
+        }
+        let at = self.upload.stalled_since() + self.upload.body().stall_timeout();
+        let error = if self.upload.awaits_client {
+            Error::ClientTimeout
+        } else {
+            Error::BackendTimeout
+        };
+        let error = ready!(self.poll_deadline(cx, Deadline::new(at, error).or_sooner(self.deadline)));
+        Poll::Ready(Err(self.reported(error)))
+    }
+
+    fn drive_upload(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
+        match &mut self.transport {
+            Transport::Http1(connection) => connection.drive_upload(cx, &mut self.upload),
+            Transport::Http2(stream) => stream.drive_upload(cx, &mut self.upload),
+            Transport::Detached => Ok(()),
+        }
+    }
+
+    fn is_sending(&self) -> bool {
+        match &self.transport {
+            Transport::Http1(connection) => connection.is_sending(),
+            Transport::Http2(stream) => stream.is_sending(),
+            Transport::Detached => false,
+        }
     }
 
     /// A backend that always has more to send never lets the alarm be polled.
@@ -265,34 +266,49 @@ impl Exchange {
         }
     }
 
-    /// With no deadline from the rule, only silence ends an exchange.
-    fn poll_timeout(&mut self, cx: &mut Context<'_>, awaits_client: bool) -> Poll<Error> {
-        let deadline = match self.deadline {
-            Some(deadline) => deadline,
-            None => self.silence_deadline(awaits_client),
+    fn or_timeout<T>(&mut self, cx: &mut Context<'_>, polled: Poll<Result<T, Error>>) -> Poll<Result<T, Error>> {
+        let error = match polled {
+            Poll::Ready(Ok(value)) => return Poll::Ready(Ok(value)),
+            Poll::Ready(Err(error)) => error,
+            Poll::Pending => ready!(self.poll_timeout(cx)),
         };
-        ready!(self.alarm.poll(cx, deadline.at));
-        Poll::Ready(deadline.error)
+        Poll::Ready(Err(self.reported(error)))
     }
 
-    fn silence_deadline(&mut self, awaits_client: bool) -> Deadline {
-        let since = self.upload.silent_since();
-        if self.is_grpc {
-            Deadline {
-                at: since + limits::STREAM_IDLE,
-                error: Error::BackendTimeout,
+    /// A rule's deadline takes the place of the limit on a backend's silence, but not of that on a client's.
+    fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
+        let deadline = match (self.client_deadline(), self.deadline) {
+            (Some(of_client), of_rule) => of_client.or_sooner(of_rule),
+            (None, Some(of_rule)) => of_rule,
+            (None, None) => {
+                let silence = if self.is_grpc {
+                    limits::STREAM_IDLE
+                } else {
+                    limits::BACKEND_SILENCE
+                };
+                Deadline::new(self.upload.silent_since() + silence, Error::BackendTimeout)
             }
-        } else if awaits_client {
-            Deadline {
-                at: since + self.upload.body().stall_timeout(),
-                error: Error::ClientTimeout,
-            }
-        } else {
-            Deadline {
-                at: since + limits::BACKEND_SILENCE,
-                error: Error::BackendTimeout,
-            }
+        };
+        self.poll_deadline(cx, deadline)
+    }
+
+    /// Set while it is the client's turn to send.
+    fn client_deadline(&mut self) -> Option<Deadline> {
+        if self.is_grpc || !self.upload.awaits_client {
+            return None;
         }
+        // A body with no length may be one half of a conversation, in which the client is silent while it listens.
+        let since = if self.answer == Answer::WantsUpload && self.upload.body().length().is_some() {
+            self.upload.stalled_since()
+        } else {
+            self.upload.silent_since()
+        };
+        let at = since + self.upload.body().stall_timeout();
+        Some(Deadline::new(at, Error::ClientTimeout))
+    }
+
+    fn poll_deadline(&mut self, cx: &mut Context<'_>, deadline: Deadline) -> Poll<Error> {
+        self.alarm.poll(cx, deadline.at).map(|()| deadline.error)
     }
 
     /// The bytes of the response's body that are still to come, if that is known and no trailers can follow.
@@ -327,10 +343,10 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let endpoint = &self.lease.endpoint;
-        endpoint.alarms.borrow_mut().push(mem::take(&mut self.alarm));
+        let alarm = mem::take(&mut self.alarm);
+        self.lease.endpoint.alarms.borrow_mut().push(alarm);
         if let Transport::Http1(connection) = mem::replace(&mut self.transport, Transport::Detached) {
-            endpoint.http1.put(connection);
+            self.pools.http1.put(connection);
         }
     }
 }

@@ -8,8 +8,11 @@ use portico_net::limits;
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    Backend, Lease, PickOptions, Picker, Upstreams,
-    exchange::{Attempt, Deadline, Exchange, Response},
+    Backend, Lease, PickOptions, Picker, PrivatePools, Upstreams,
+    attempt::Attempt,
+    deadline::Deadline,
+    exchange::{Exchange, Response},
+    failures,
 };
 
 #[derive(Default)]
@@ -19,6 +22,8 @@ pub struct ForwardOptions<'a> {
     pub retry: Option<&'a Retry>,
     /// Where the backend's interim responses go. Without it they are dropped.
     pub interim: Option<&'a InterimResponses>,
+    /// Those of the client's connection.
+    pub private_pools: Option<&'a PrivatePools>,
 }
 
 /// What to do after an attempt.
@@ -77,11 +82,12 @@ pub async fn forward(
             head,
             protocol: picker.backend().protocol,
             connector: picker.connector(address),
-            deadline: Deadline::earlier(picker.options.deadline, options.attempt_timeout),
+            deadline: Deadline::of_rule(picker.options.deadline, options.attempt_timeout),
             may_reuse: !spent.needs_new_connection,
             interim: options.interim,
+            private_pools: options.private_pools,
         };
-        let mut outcome = Exchange::start(&attempt, lease, body.rewound()).await;
+        let mut outcome = Exchange::start(&attempt, lease, body).await;
 
         let is_final = (outcome.is_ok() && options.retry.is_none()) || !body.can_rewind();
         let next = if is_final {
@@ -96,6 +102,7 @@ pub async fn forward(
         };
         match next {
             Next::FailOver => {
+                drop(outcome);
                 spent.failovers += 1;
                 picker.upstreams.counters.retries.increment();
             }
@@ -115,6 +122,9 @@ pub async fn forward(
                     Err(_) => false,
                 };
                 if !is_waiting {
+                    if let Err(error @ (Error::BackendRefused | Error::BackendClosedIdle)) = outcome {
+                        failures::report(address, error, None);
+                    }
                     return outcome;
                 }
                 spent = Spent::default();

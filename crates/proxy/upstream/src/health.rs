@@ -17,8 +17,8 @@ use tokio::{
 };
 
 use crate::{
-    Backend, Exchange, FailingEndpoints, Lease, Response, Upstreams, connector::Connector, endpoint::Endpoint,
-    exchange::Attempt, side_call,
+    Backend, Exchange, FailingEndpoints, Lease, Response, Upstreams, attempt::Attempt, connector::Connector,
+    endpoint::Endpoint, side_call,
 };
 
 const PARALLEL_PROBES: usize = 32;
@@ -244,6 +244,7 @@ async fn send_once(
         deadline: None,
         may_reuse: false,
         interim: None,
+        private_pools: None,
     };
-    Exchange::start(&attempt, lease, body).await
+    Exchange::start(&attempt, lease, &body).await
 }

@@ -54,6 +54,10 @@ impl Pool {
         self.0.borrow_mut().retain_mut(|idle| idle.is_usable(now));
     }
 
+    pub fn close_idle(&self) {
+        self.0.take();
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.borrow().is_empty()
     }

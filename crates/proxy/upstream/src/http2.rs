@@ -1,6 +1,8 @@
 //! HTTP/2 towards a backend. Streams are counted, and a full connection gets a sibling.
 
 mod connection;
+mod liveness;
+mod socket;
 mod stream;
 
 use std::{cell::RefCell, rc::Rc};
@@ -9,7 +11,7 @@ use portico_http::Error;
 use tokio::sync::Mutex;
 
 pub(crate) use self::{connection::Connection, stream::Stream};
-use crate::connector::Connector;
+use crate::{connector::Connector, failures};
 
 /// One endpoint's connections.
 #[derive(Default)]
@@ -21,21 +23,28 @@ pub(crate) struct Pool {
 
 impl Pool {
     /// A connection with room for another stream.
-    pub fn take(&self) -> Option<Rc<Connection>> {
+    pub fn take(&self, has_body: bool) -> Option<Rc<Connection>> {
         self.connections
             .borrow()
             .iter()
-            .find(|connection| connection.has_room())
+            .find(|connection| connection.has_room(has_body))
             .cloned()
     }
 
-    pub async fn connect(&self, connector: &Connector<'_>) -> Result<Rc<Connection>, Error> {
+    pub async fn connect(&self, connector: &Connector<'_>, has_body: bool) -> Result<Rc<Connection>, Error> {
         let connecting = async {
             let _turn = self.connecting.lock().await;
-            if let Some(connection) = self.take() {
+            if let Some(connection) = self.take(has_body) {
                 return Ok(connection);
             }
-            let connection = Rc::new(Connection::handshake(connector.open().await?).await?);
+            let connection = match Connection::handshake(connector.open().await?).await {
+                Ok(connection) => Rc::new(connection),
+                Err(cause) => {
+                    let text = "it does not speak HTTP/2, or it closed the connection at once";
+                    failures::report_as(connector.address, Error::ConnectFailed, text, Some(&cause));
+                    return Err(Error::ConnectFailed);
+                }
+            };
             self.connections.borrow_mut().push(connection.clone());
             Ok(connection)
         };
@@ -46,6 +55,12 @@ impl Pool {
         self.connections
             .borrow_mut()
             .retain(|connection| connection.is_worth_keeping());
+    }
+
+    pub fn close_idle(&self) {
+        self.connections
+            .borrow_mut()
+            .retain(|connection| connection.streams() > 0);
     }
 
     pub fn is_empty(&self) -> bool {

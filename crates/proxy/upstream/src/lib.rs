@@ -6,18 +6,22 @@
 //! A request gets a [`Lease`] on an endpoint from a [`Picker`], and [`forward`] turns that into a response.
 
 mod activator;
+mod attempt;
 mod backend;
 mod balance;
 mod connector;
+mod deadline;
 mod dns;
 mod endpoint;
 mod exchange;
+mod failures;
 mod forward;
 mod health;
 mod http1;
 mod http2;
 mod lease;
 mod picker;
+mod pools;
 mod retry_budget;
 mod session;
 pub mod side_call;
@@ -34,6 +38,7 @@ pub use self::{
     health::{HealthChecker, Probing},
     lease::Lease,
     picker::{Attempts, PickOptions, Picker},
+    pools::PrivatePools,
     session::SessionPersistence,
     tunnel::open_tunnel,
     upstreams::{FailingEndpoints, Upstreams},

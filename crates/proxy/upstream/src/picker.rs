@@ -3,10 +3,12 @@
 use std::{
     cell::Cell,
     net::{IpAddr, SocketAddr},
+    pin::pin,
     sync::Arc,
 };
 
 use portico_http::{Error, Fields};
+use portico_net::until;
 use tokio::time::Instant;
 
 use crate::{
@@ -124,7 +126,11 @@ impl<'a> Picker<'a> {
         };
         let backend = self.backend();
         let addresses = match &room {
-            Room::Anywhere => self.upstreams.healthy_addresses(backend).await,
+            Room::Anywhere => {
+                let finding = pin!(self.upstreams.healthy_addresses(backend));
+                let found = until(self.options.deadline, finding).await;
+                found.ok_or(Error::RequestTimeout)?
+            }
             Room::On(address) => Addresses::Listed(std::slice::from_ref(address)),
         };
         let permit = backend.acquire_permit(self.options.deadline).await?;
@@ -133,10 +139,15 @@ impl<'a> Picker<'a> {
         let endpoint = match self.options.pinned {
             Some(pinned) if self.tried.is_empty() && room == Room::Anywhere => endpoints.get(backend, pinned),
             _ => {
+                let other_family = self.untried_of_other_family(&addresses);
                 let choices = Choices {
                     endpoints,
                     backend,
-                    addresses: &addresses,
+                    addresses: if other_family.is_empty() {
+                        &addresses
+                    } else {
+                        &other_family
+                    },
                     tried: &self.tried,
                 };
                 let hash = balance::hash_of(backend, self.options.request, self.options.client);
@@ -154,6 +165,15 @@ impl<'a> Picker<'a> {
             attempts.count.update(|count| count + 1);
         }
         Ok(lease)
+    }
+
+    /// When one of a name's addresses has failed, it may be its whole family that does not work from here.
+    fn untried_of_other_family(&self, addresses: &[SocketAddr]) -> Vec<SocketAddr> {
+        let (Some(last), Some(_)) = (self.tried.last(), self.backend().dns_query) else {
+            return Vec::new();
+        };
+        let is_wanted = |address: &SocketAddr| address.is_ipv4() != last.is_ipv4() && !self.tried.contains(address);
+        addresses.iter().copied().filter(is_wanted).collect()
     }
 
     /// Has later picks pass over this endpoint, while there are others.

@@ -9,7 +9,7 @@ use http::{
 };
 use portico_http::{Chunk, Error, Fields, RequestBody, RequestHead, Target, names::GRPC_STATUS};
 use portico_ir::{InField, InvalidSetting, policy::Url};
-use portico_net::{Id, limits};
+use portico_net::{Id, budget::Charge, limits};
 use prost::Message;
 use tokio::time::Instant;
 
@@ -87,11 +87,13 @@ pub struct WholeBody {
 /// Reads a side server's response to its end, within a limit.
 pub async fn read_body(exchange: &mut Exchange) -> Result<WholeBody, Error> {
     let mut body = WholeBody::default();
+    let mut charge = Charge::default();
     while let Some(chunk) = poll_fn(|cx| exchange.poll_chunk(cx)).await? {
         match chunk {
             Chunk::Data(data) => body.data.extend_from_slice(&data),
             Chunk::Trailers(trailers) => body.trailers = *trailers,
         }
+        charge.set(body.data.capacity());
         if body.data.len() > limits::AUTH_RESPONSE_BYTES {
             return Err(Error::InvalidResponse);
         }

@@ -19,6 +19,7 @@ pub async fn open_tunnel(mut picker: Picker<'_>, is_encrypted: bool) -> Result<(
                 picker.settle(&mut lease);
                 return Ok((stream, lease));
             }
+            Err(Error::OutOfFiles) => return Err(Error::OutOfFiles),
             Err(error) => error,
         };
         lease.failed();

@@ -1,6 +1,6 @@
 //! What an exchange shares with its transport: the request's body, and how things are moving.
 
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use portico_http::{Chunk, Error, RequestBody};
 use portico_net::roughly_now;
@@ -10,10 +10,11 @@ pub(crate) struct Upload {
     body: RequestBody,
     /// Whether the transport has sent all that it had, and needs more from the client.
     pub awaits_client: bool,
-    /// Whether the client has sent any of the body.
-    pub has_begun: bool,
-    /// `None` if bytes have moved, in either direction, since the exchange last had to wait.
+    /// How much of the body the client has sent.
+    pub taken_bytes: usize,
+    /// These are `None` if bytes have moved since they were last asked for. The first is for either direction.
     silent_since: Option<Instant>,
+    stalled_since: Option<Instant>,
 }
 
 impl Upload {
@@ -21,8 +22,9 @@ impl Upload {
         Self {
             body,
             awaits_client: false,
-            has_begun: false,
+            taken_bytes: 0,
             silent_since: None,
+            stalled_since: None,
         }
     }
 
@@ -31,17 +33,31 @@ impl Upload {
     }
 
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>> {
-        let chunk = self.body.poll_chunk(cx);
-        self.has_begun |= chunk.is_ready();
-        chunk
+        let chunk = ready!(self.body.poll_chunk(cx))?;
+        if let Some(Chunk::Data(data)) = &chunk {
+            self.taken_bytes += data.len();
+        }
+        Poll::Ready(Ok(chunk))
     }
 
+    /// Something has come from the backend.
     pub fn note_progress(&mut self) {
         self.silent_since = None;
     }
 
-    /// The clock is read only when there is a wait to time.
+    /// Some of the request has gone to it.
+    pub fn note_sent(&mut self) {
+        self.silent_since = None;
+        self.stalled_since = None;
+    }
+
+    /// Since when nothing has moved in either direction. The clock is read only when there is a wait to time.
     pub fn silent_since(&mut self) -> Instant {
         *self.silent_since.get_or_insert_with(roughly_now)
+    }
+
+    /// Since when the request has not moved.
+    pub fn stalled_since(&mut self) -> Instant {
+        *self.stalled_since.get_or_insert_with(roughly_now)
     }
 }

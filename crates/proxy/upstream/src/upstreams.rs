@@ -128,6 +128,11 @@ impl Upstreams {
         .await
     }
 
+    /// Closes every connection that carries no request, to free its file.
+    pub fn close_idle(&self) {
+        self.endpoints.close_idle();
+    }
+
     /// Closes connections that are stale, and forgets what is no longer used.
     pub fn sweep(&self) {
         self.endpoints.sweep();

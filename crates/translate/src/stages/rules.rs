@@ -82,10 +82,11 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_
             action: ir::Action::default(),
         });
     }
+    let mut pattern_budget = matches::PatternBudget::default();
     for (at, rule) in route.spec.rules.iter().enumerate() {
         let field = format!("spec.rules[{at}]");
         let (index, name, action) = (at as u16, rule.name.clone(), compiler.action(rule, &field));
-        match (matches::compile(key.kind, rule, &field), action) {
+        match (matches::compile(key.kind, rule, &field, &mut pattern_budget), action) {
             (Err(problem), _) => invalid.push(problem),
             (Ok(matches), Ok(action)) => rules.push(ir::Rule {
                 index,

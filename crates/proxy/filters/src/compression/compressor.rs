@@ -3,16 +3,20 @@
 use std::{
     io::{self, Write},
     mem,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
+use bytes::Bytes;
 use portico_http::{Chunk, Error};
 use portico_ir::policy::Coding;
+use portico_net::{budget::Charge, turn};
 
 use crate::{ResponseBody, response::Transform};
 
 /// A window of 256 KiB bounds each response's memory.
 const WINDOW_LOG: u32 = 18;
+/// What is compressed in one step, between which other requests get their turn.
+const STEP_BYTES: usize = 16 << 10;
 
 pub(super) enum Encoder {
     Gzip(flate2::write::GzEncoder<Vec<u8>>),
@@ -32,6 +36,14 @@ impl Encoder {
                 Self::Zstd(encoder)
             }
         })
+    }
+
+    /// The memory that it takes once its window is full.
+    fn footprint(&self) -> usize {
+        match self {
+            Self::Gzip(_) => 384 << 10,
+            Self::Brotli(_) | Self::Zstd(_) => 1536 << 10,
+        }
     }
 
     fn writer(&mut self) -> &mut dyn Write {
@@ -74,45 +86,76 @@ pub(super) struct Compressor {
     source: ResponseBody,
     /// `None` once all the data is out.
     encoder: Option<Encoder>,
+    charge: Charge,
+    next: Step,
     is_flushed: bool,
     trailers: Option<Chunk>,
+}
+
+enum Step {
+    Read,
+    Compress(Bytes),
+    Flush,
+    Finish,
 }
 
 impl Compressor {
     pub fn new(source: ResponseBody, encoder: Encoder) -> Self {
         Self {
             source,
+            charge: Charge::new(encoder.footprint()),
             encoder: Some(encoder),
+            next: Step::Read,
             is_flushed: true,
             trailers: None,
         }
     }
 
-    fn finish(&mut self) -> io::Result<Vec<u8>> {
-        match self.encoder.take() {
-            Some(encoder) => encoder.finish(),
-            None => Ok(Vec::new()),
+    fn poll_source(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, Error>> {
+        Poll::Ready(Ok(match self.source.poll_chunk(cx)? {
+            Poll::Pending if self.is_flushed => return Poll::Pending,
+            Poll::Pending => Step::Flush,
+            Poll::Ready(Some(Chunk::Data(data))) => Step::Compress(data),
+            Poll::Ready(trailers) => {
+                self.trailers = trailers;
+                Step::Finish
+            }
+        }))
+    }
+
+    /// Returns what has come out.
+    fn take_step(&mut self) -> io::Result<Vec<u8>> {
+        match (mem::replace(&mut self.next, Step::Read), &mut self.encoder) {
+            (Step::Compress(mut data), Some(encoder)) => {
+                let part = data.split_to(data.len().min(STEP_BYTES));
+                if !data.is_empty() {
+                    self.next = Step::Compress(data);
+                }
+                self.is_flushed = false;
+                encoder.write(&part)
+            }
+            (Step::Flush, Some(encoder)) => {
+                self.is_flushed = true;
+                encoder.flush()
+            }
+            (Step::Finish, encoder) => {
+                self.charge.set(0);
+                encoder.take().map_or(Ok(Vec::new()), Encoder::finish)
+            }
+            (Step::Read, _) | (_, None) => Ok(Vec::new()),
         }
     }
 }
 
 impl Transform for Compressor {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>> {
-        while let Some(encoder) = &mut self.encoder {
-            let output = match self.source.poll_chunk(cx)? {
-                Poll::Pending if self.is_flushed => return Poll::Pending,
-                Poll::Pending => {
-                    self.is_flushed = true;
-                    encoder.flush()
-                }
-                Poll::Ready(Some(Chunk::Data(data))) => {
-                    self.is_flushed = false;
-                    encoder.write(&data)
-                }
-                Poll::Ready(trailers) => {
-                    self.trailers = trailers;
-                    self.finish()
-                }
+        while self.encoder.is_some() {
+            if matches!(self.next, Step::Read) {
+                self.next = ready!(self.poll_source(cx))?;
+            }
+            let Poll::Ready(output) = turn::poll_long_work(cx, || self.take_step()) else {
+                self.source.keep_going(cx)?;
+                return Poll::Pending;
             };
             let output = output.map_err(|_| Error::InvalidResponse)?;
             if !output.is_empty() {
@@ -120,5 +163,9 @@ impl Transform for Compressor {
             }
         }
         Poll::Ready(Ok(self.trailers.take()))
+    }
+
+    fn source(&mut self) -> &mut ResponseBody {
+        &mut self.source
     }
 }

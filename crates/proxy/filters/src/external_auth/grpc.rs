@@ -37,7 +37,13 @@ impl GrpcCheck {
             if let Ok(name) = name.parse::<HeaderName>()
                 && Role::of(name.as_ref()).is_plain()
             {
-                context.head.fields.remove(&name);
+                context.disown(&name);
+            }
+        }
+        for option in &allowed.headers {
+            if let Ok(name) = option.header.key.parse::<HeaderName>() {
+                context.head.fields.remove_underscore_twins(&name);
+                context.body.forbid_trailer(&name);
             }
         }
         apply(allowed.headers, &mut context.head.fields)?;

@@ -70,7 +70,7 @@ impl HttpCheck {
             .await?;
         let answer_body = side_call::read_body(&mut answer.exchange).await?;
         if answer.head.status == StatusCode::OK {
-            self.copy_headers(answer.head.fields, &mut context.head.fields);
+            self.copy_headers(answer.head.fields, context);
             return Ok(None);
         }
         let mut refusal = Response::empty(answer.head.status);
@@ -95,19 +95,24 @@ impl HttpCheck {
         Ok(question)
     }
 
-    fn copy_headers(&self, mut answer: Fields, request: &mut Fields) {
+    fn copy_headers(&self, mut answer: Fields, context: &mut FilterContext<'_>) {
         match &self.copied_headers {
             Some(listed) => {
                 answer.remove_where(|field| !is_among(field.name, listed));
-                request.remove_where(|field| is_among(field.name, listed));
+                for name in listed {
+                    context.disown(name);
+                }
             }
             None => {
                 answer.remove_where(|field| !Role::of(field.name).is_plain() || describes_the_answer(field.name));
-                let replaced = answer.to_text_map();
-                request.remove_where(|field| replaced.contains_key(&field.lower_case_name()));
+                for field in answer.iter() {
+                    if let Ok(name) = HeaderName::from_bytes(field.name) {
+                        context.disown(&name);
+                    }
+                }
             }
         }
-        request.extend(&answer);
+        context.head.fields.extend(&answer);
     }
 }
 

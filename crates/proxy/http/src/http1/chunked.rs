@@ -3,7 +3,7 @@
 use std::mem;
 
 use bytes::{Buf, Bytes, BytesMut};
-use portico_net::limits;
+use portico_net::{budget::Charge, limits};
 
 use super::{body::Decoded, section};
 use crate::{Chunk, Error, Fields};
@@ -19,6 +19,8 @@ pub(super) struct ChunkedDecoder {
     /// Bytes of framing since the last data.
     overhead: usize,
     trailers: Vec<u8>,
+    /// For trailers whose end is awaited.
+    charge: Charge,
 }
 
 /// What the next byte must be.
@@ -48,6 +50,7 @@ impl ChunkedDecoder {
     pub fn decode(&mut self, input: &mut BytesMut) -> Result<Decoded, Error> {
         while self.state != State::Done {
             let Some(&byte) = input.first() else {
+                self.charge.set(self.trailers.capacity());
                 return Ok(Decoded::NeedsInput);
             };
             if self.state == State::Data {
@@ -82,6 +85,7 @@ impl ChunkedDecoder {
 
     fn take_trailers(&mut self) -> Result<Chunk, Error> {
         let mut source = mem::take(&mut self.trailers);
+        self.charge.set(0);
         source.extend_from_slice(b"\r\n");
         match section::parse(&source, 0) {
             Ok(Some(section)) => Ok(Chunk::trailers(Fields::received(source.into(), section.lines))),

@@ -7,7 +7,7 @@ use std::{
 
 use portico_ir::{self as ir, BackendProtocol, SubjectAltName, hostname};
 use rustls::{
-    ClientConfig, RootCertStore,
+    CertificateError, ClientConfig, RootCertStore,
     client::{
         Resumption,
         danger::{ServerCertVerified, ServerCertVerifier},
@@ -24,7 +24,7 @@ use super::{
     certificate::{certified_key, root_store, subject_alt_names},
     general, standard_signatures,
 };
-use crate::{Id, SharedState, Stream};
+use crate::{Id, SharedState, Stream, budget::Charge, stream::TLS_SESSION_BYTES};
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut store = RootCertStore::empty();
@@ -57,18 +57,21 @@ impl Connector {
     }
 
     pub async fn connect(&self, socket: TcpStream) -> io::Result<Stream> {
+        // The connection may go into a pool, and outlive the client that it is made for.
+        let charge = Charge::unowned(TLS_SESSION_BYTES);
         let stream = self.connector.connect(self.server_name.clone(), socket).await?;
-        Ok(Stream::Tls(Box::new(stream.into())))
+        Ok(Stream::tls(stream.into(), charge))
     }
 }
 
 fn config(spec: &ir::BackendTls, protocol: BackendProtocol) -> Result<ClientConfig, rustls::Error> {
-    let roots = match &spec.roots {
-        ir::Roots::System => SYSTEM_ROOTS.clone(),
-        ir::Roots::Bundle(roots) => root_store(roots),
+    let (roots, bundle) = match &spec.roots {
+        ir::Roots::System => (SYSTEM_ROOTS.clone(), Vec::new()),
+        ir::Roots::Bundle(bundle) => (root_store(bundle), bundle.iter().map(|der| der.0.clone()).collect()),
     };
     let verifier = Verifier {
         roots,
+        bundle,
         names: spec.subject_alt_names.clone(),
     };
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
@@ -92,10 +95,12 @@ fn config(spec: &ir::BackendTls, protocol: BackendProtocol) -> Result<ClientConf
     Ok(config)
 }
 
-/// The usual verification, except that listed names take the place of the server name.
+/// The usual verification, except that listed names take the place of the server name, and that a certificate which is
+/// itself in the bundle needs no issuer.
 #[derive(Debug)]
 struct Verifier {
     roots: Arc<RootCertStore>,
+    bundle: Vec<Arc<[u8]>>,
     names: Vec<SubjectAltName>,
 }
 
@@ -110,6 +115,18 @@ impl Verifier {
     }
 }
 
+fn check_dates(leaf: &CertificateDer<'_>, now: UnixTime) -> Result<(), CertificateError> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;
+    let now = now.as_secs() as i64;
+    if now < certificate.validity().not_before.timestamp() {
+        return Err(CertificateError::NotValidYet);
+    }
+    if now > certificate.validity().not_after.timestamp() {
+        return Err(CertificateError::Expired);
+    }
+    Ok(())
+}
+
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
@@ -120,12 +137,17 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let parsed = ParsedCertificate::try_from(leaf)?;
-        let algorithms = PROVIDER.signature_verification_algorithms.all;
-        verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)?;
+        if self.bundle.iter().any(|trusted| **trusted == **leaf) {
+            // `openssl req -x509` marks it as a CA's, which webpki would refuse in a server.
+            check_dates(leaf, now)?;
+        } else {
+            let algorithms = PROVIDER.signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)?;
+        }
         if self.names.is_empty() {
             verify_server_name(&parsed, server_name)?;
         } else if !subject_alt_names(leaf).iter().any(|name| self.is_listed(name)) {
-            return Err(rustls::CertificateError::NotValidForName.into());
+            return Err(CertificateError::NotValidForName.into());
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -11,7 +11,10 @@ use tokio::{io::AsyncReadExt, net::TcpStream};
 use tokio_rustls::server::StartHandshake;
 
 use super::Certificate;
-use crate::{Stream, limits, relay::Peer};
+use crate::{Stream, budget::Charge, limits, relay::Peer, stream::TLS_SESSION_BYTES};
+
+/// What rustls may hold of a handshake that is unfinished.
+const HANDSHAKE_BYTES: usize = 48 << 10;
 
 /// A connection whose ClientHello has been read and not yet answered.
 pub struct Hello {
@@ -36,7 +39,10 @@ impl Hello {
     pub async fn read(mut socket: TcpStream) -> io::Result<Self> {
         let mut acceptor = Acceptor::default();
         let mut bytes = Vec::with_capacity(4096);
+        let mut charge = Charge::default();
         while bytes.len() < limits::HEADER_BYTES {
+            // rustls has a copy.
+            charge.set(2 * bytes.capacity());
             let start = bytes.len();
             if socket.read_buf(&mut bytes).await? == 0 {
                 return Err(io::ErrorKind::UnexpectedEof.into());
@@ -77,12 +83,13 @@ impl Hello {
 
     pub fn pass_through(self) -> Peer {
         Peer {
-            stream: Stream::Plain(self.socket),
+            stream: Stream::plain(self.socket),
             unread: self.bytes.into(),
         }
     }
 
     pub async fn terminate(self, config: Arc<ServerConfig>) -> io::Result<(Stream, Handshake)> {
+        let mut charge = Charge::new(self.bytes.capacity() + HANDSHAKE_BYTES);
         let stream = StartHandshake::from_parts(self.accepted, self.socket)
             .into_stream(config)
             .await?;
@@ -93,6 +100,9 @@ impl Hello {
             is_tls13: connection.protocol_version() == Some(ProtocolVersion::TLSv1_3),
             client_chain: connection.peer_certificates().unwrap_or_default().to_vec(),
         };
-        Ok((Stream::Tls(Box::new(stream.into())), handshake))
+        // Both rustls and the handshake have the chain.
+        let chain_bytes: usize = handshake.client_chain.iter().map(|der| der.len()).sum();
+        charge.set(TLS_SESSION_BYTES + 2 * chain_bytes);
+        Ok((Stream::tls(stream.into(), charge), handshake))
     }
 }

@@ -6,7 +6,6 @@ use bytes::Bytes;
 use portico_http::Error;
 use portico_net::{Stream, limits, relay, socket};
 use portico_upstream::Upstreams;
-use socket2::SockRef;
 use tokio::{
     net::TcpStream,
     time::{sleep, timeout},
@@ -23,7 +22,7 @@ pub(super) async fn open(layer4: &Layer4, mut connection: Connection, socket: Tc
         layer4.telemetry.counters.connections_refused.increment();
         return None;
     };
-    let mut client = Sniffer::new(Stream::Plain(socket));
+    let mut client = Sniffer::new(Stream::plain(socket));
     let mut server = Server {
         upstreams: &layer4.upstreams,
         address: destination,
@@ -62,7 +61,7 @@ pub(super) async fn open(layer4: &Layer4, mut connection: Connection, socket: Tc
         Err(error) => {
             layer4.telemetry.count_error(error, connection.peer.ip());
             // A reset is the nearest thing to the refusal that the client would have got.
-            let _ = SockRef::from(stream.as_plain()?).set_linger(Some(Duration::ZERO));
+            stream.set_reset_on_close(true);
             None
         }
     }
@@ -80,8 +79,9 @@ impl Server<'_> {
     /// If it cannot be reached, the client still has `grace` to begin a request, which a route may send elsewhere.
     async fn until_it_speaks(&mut self, grace: Duration) {
         sleep(HEAD_START).await;
-        match self.connected.insert(self.upstreams.connect_to(self.address).await) {
-            Ok(Stream::Plain(socket)) => {
+        let connected = self.connected.insert(self.upstreams.connect_to(self.address).await);
+        match connected.as_ref().map(Stream::as_plain) {
+            Ok(Some(socket)) => {
                 let _ = timeout(limits::PASSTHROUGH_IDLE, socket.peek(&mut [0])).await;
             }
             _ => sleep(grace).await,

@@ -11,7 +11,7 @@ use portico_net::{WriteBuffer, splice::Pipe};
 use portico_telemetry::Record;
 
 pub(super) struct Download {
-    body: ResponseBody,
+    pub body: ResponseBody,
     encoder: BodyEncoder,
     /// Whether the client's side is cleartext with no framing.
     may_splice: bool,
@@ -51,14 +51,28 @@ impl Download {
         match ready!(self.poll_encode(cx, output, record)) {
             Ok(()) if !self.encoder.is_done() => return Poll::Ready(()),
             Ok(()) => self.state = DownloadState::Whole,
-            Err(error) => {
-                record.note_error(error);
-                self.state = DownloadState::Failed;
-            }
+            Err(error) => self.fail(error, record),
         }
         // The backend is freed without waiting for a slow client.
-        self.body = ResponseBody::EMPTY;
+        if !self.body.owes_upload() {
+            self.body = ResponseBody::EMPTY;
+        }
         Poll::Ready(())
+    }
+
+    /// Call it while the client is not taking what has been encoded.
+    pub fn keep_going(&mut self, cx: &mut Context<'_>, record: &mut Record<'_>) {
+        if let Err(error) = self.body.keep_going(cx) {
+            self.fail(error, record);
+        }
+    }
+
+    fn fail(&mut self, error: Error, record: &mut Record<'_>) {
+        record.note_error(error);
+        self.body = ResponseBody::EMPTY;
+        if self.state == DownloadState::Flowing {
+            self.state = DownloadState::Failed;
+        }
     }
 
     fn poll_encode(

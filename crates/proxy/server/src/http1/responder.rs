@@ -37,6 +37,8 @@ pub(super) struct Http1Responder<'a> {
     socket: &'a RefCell<Socket>,
     alarm: &'a mut Alarm,
     stall_timeout: Duration,
+    /// The rule's, once the response has begun.
+    deadline: Option<Instant>,
     drain: &'a Drain,
     /// The request's.
     pub version: Version,
@@ -86,6 +88,7 @@ impl<'a> Http1Responder<'a> {
             socket,
             alarm,
             stall_timeout,
+            deadline: None,
             drain,
             version: Version::HTTP_11,
             is_persistent: false,
@@ -165,7 +168,10 @@ impl<'a> Http1Responder<'a> {
     ) -> Poll<io::Result<()>> {
         loop {
             let filled = download.poll_fill(cx, &mut self.output, record);
-            ready!(self.poll_flush(cx, &mut download.pipe))?;
+            if self.poll_flush(cx, &mut download.pipe)?.is_pending() {
+                download.keep_going(cx, record);
+                return Poll::Pending;
+            }
             if download.state != DownloadState::Flowing {
                 return Poll::Ready(Ok(()));
             }
@@ -217,10 +223,7 @@ impl<'a> Http1Responder<'a> {
         if self.notice_end_of_input(cx).is_err() {
             return Poll::Ready(Departure::Left);
         }
-        let deadline = match self.writing {
-            Writing::Blocked { since } => since + self.stall_timeout,
-            Writing::UpToDate { since } => since.max(self.socket.borrow().last_upload) + limits::STREAM_IDLE,
-        };
+        let (deadline, error) = self.client_deadline();
         while let Input::Ended { next_check, is_probed } = self.input
             && next_check < deadline
         {
@@ -239,7 +242,20 @@ impl<'a> Http1Responder<'a> {
             };
         }
         ready!(self.alarm.poll(cx, deadline));
-        Poll::Ready(Departure::Failed(Error::ClientTimeout))
+        Poll::Ready(Departure::Failed(error))
+    }
+
+    /// A client that is uploading has not stalled, even if it reads nothing until it has finished.
+    fn client_deadline(&self) -> (Instant, Error) {
+        let last_upload = self.socket.borrow().last_upload;
+        let stalls_at = match self.writing {
+            Writing::Blocked { since } => since.max(last_upload) + self.stall_timeout,
+            Writing::UpToDate { since } => return (since.max(last_upload) + limits::STREAM_IDLE, Error::ClientTimeout),
+        };
+        match self.deadline {
+            Some(deadline) if deadline < stalls_at => (deadline, Error::RequestTimeout),
+            _ => (stalls_at, Error::ClientTimeout),
+        }
     }
 
     /// Reads only once the request is whole, and no further than the start of the next one.
@@ -276,8 +292,8 @@ impl<'a> Http1Responder<'a> {
     }
 
     /// Returns whether all of it was sent.
-    async fn send_body(&mut self, mut download: Download, record: &mut Record<'_>) -> bool {
-        let outcome = poll_fn(|cx| match self.poll_download(cx, &mut download, record) {
+    async fn send_body(&mut self, download: &mut Download, record: &mut Record<'_>) -> bool {
+        let outcome = poll_fn(|cx| match self.poll_download(cx, download, record) {
             Poll::Ready(written) => Poll::Ready(written.map_err(|_| Departure::Left)),
             Poll::Pending => {
                 let probe = if download.is_chunked() {
@@ -316,6 +332,7 @@ impl Responder for Http1Responder<'_> {
     }
 
     async fn encode(&mut self, reply: Reply, record: &mut Record<'_>) {
+        self.deadline = reply.deadline;
         let framing = self.framing(&reply);
         let persistence = self.persistence(&reply, framing);
         let options = ResponseOptions {
@@ -336,13 +353,33 @@ impl Responder for Http1Responder<'_> {
             },
         };
         let is_cleartext = self.socket.borrow().stream.as_plain().is_some();
-        let download = Download::new(body, framing.unwrap_or(Framing::Length(0)), is_cleartext);
-        let is_whole = self.send_body(download, record).await;
-        if is_whole {
-            self.ending = ending;
-            self.output.release();
-        } else if framing == Some(Framing::UntilClose) {
-            self.socket.borrow().stream.reset_on_drop();
+        let mut download = Download::new(body, framing.unwrap_or(Framing::Length(0)), is_cleartext);
+        // With this framing, only a reset can tell the client of a cut.
+        let ends_with_close = framing == Some(Framing::UntilClose);
+        if ends_with_close {
+            self.socket.borrow().stream.set_reset_on_close(true);
+        }
+        let is_whole = self.send_body(&mut download, record).await;
+        if !is_whole {
+            return;
+        }
+        if ends_with_close {
+            self.socket.borrow().stream.set_reset_on_close(false);
+        }
+        self.output.release();
+        self.ending = ending;
+        if let Err(error) = poll_fn(|cx| download.body.poll_finish_upload(cx)).await {
+            record.note_error(error);
+            self.ending = Ending::Close;
+        }
+    }
+}
+
+impl Drop for Http1Responder<'_> {
+    /// The kernel would go on holding what a client that is given up on has not taken.
+    fn drop(&mut self) {
+        if matches!(self.writing, Writing::Blocked { .. }) {
+            self.socket.borrow().stream.set_reset_on_close(true);
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::{
     cell::RefCell,
     io,
-    pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
 };
@@ -13,8 +12,8 @@ use portico_http::{
     BodySource, Chunk, Error,
     http1::{BodyDecoder, Decoded, Framing},
 };
-use portico_net::{ReadBuffer, Stream, relay::Peer, roughly_now};
-use tokio::{io::AsyncWrite, time::Instant};
+use portico_net::{ReadBuffer, Stream, relay::Peer, roughly_now, turn};
+use tokio::time::Instant;
 
 pub(super) struct Socket {
     pub stream: Stream,
@@ -45,19 +44,19 @@ impl Socket {
         self.body = BodyDecoder::failed(error);
     }
 
-    pub fn may_have_more_input(&self) -> bool {
-        !(self.body.is_done() && self.input.unread.is_empty())
-    }
-
     /// Whether the current request is whole, and no other has begun. Some clients send an empty line after each.
     pub fn is_between_requests(&self) -> bool {
         self.body.is_done() && matches!(self.input.unread[..], [] | [b'\r' | b'\n'] | [b'\r', b'\n'])
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>> {
+        ready!(turn::poll_step(cx));
         loop {
             match self.body.decode(&mut self.input.unread)? {
-                Decoded::Chunk(chunk) => {
+                Decoded::Chunk(mut chunk) => {
+                    if let Chunk::Data(data) = &mut chunk {
+                        self.input.detach(data);
+                    }
                     self.last_upload = roughly_now();
                     return Poll::Ready(Ok(Some(chunk)));
                 }
@@ -79,20 +78,6 @@ impl Socket {
             }
         }
         Poll::Ready(Ok(()))
-    }
-
-    /// Reads until the client closes.
-    pub fn poll_discard_all(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        loop {
-            self.input.unread.clear();
-            if ready!(self.poll_fill(cx))? == 0 {
-                return Poll::Ready(Ok(()));
-            }
-        }
-    }
-
-    pub fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 
     pub fn into_peer(self) -> Peer {

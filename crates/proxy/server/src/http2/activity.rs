@@ -6,24 +6,24 @@ use std::{
     task::Waker,
 };
 
-use portico_net::roughly_now;
+use portico_http::http2::Input;
+use portico_net::{limits, roughly_now};
 use tokio::time::Instant;
 
 use super::refusals::Refusals;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum WaitFor {
-    ClientToRead,
-    Streams,
-    Requests,
-}
+const MOST_HEAD_BYTES: usize = limits::CLIENT_STREAMS as usize * limits::HEADER_BYTES;
 
 pub(super) struct Activity {
     streams: Cell<u32>,
-    is_write_blocked: Cell<bool>,
-    /// When something last moved.
+    /// When a stream last moved, began or ended.
     since: Cell<Instant>,
+    /// Set while the socket takes nothing.
+    blocked_since: Cell<Option<Instant>>,
+    /// Of the responses' heads that h2 has been given since it last wrote all that it had.
+    unwritten_head_bytes: Cell<usize>,
     connection_task: Waker,
+    pub input: RefCell<Input>,
     pub refusals: RefCell<Refusals>,
 }
 
@@ -31,37 +31,54 @@ impl Activity {
     pub fn new(connection_task: Waker) -> Self {
         Self {
             streams: Cell::new(0),
-            is_write_blocked: Cell::new(false),
             since: Cell::new(roughly_now()),
+            blocked_since: Cell::new(None),
+            unwritten_head_bytes: Cell::new(0),
             connection_task,
+            input: RefCell::new(Input::from_client()),
             refusals: RefCell::default(),
         }
     }
 
-    pub fn wait(&self) -> WaitFor {
-        if self.is_write_blocked.get() {
-            WaitFor::ClientToRead
-        } else if self.streams.get() > 0 {
-            WaitFor::Streams
-        } else {
-            WaitFor::Requests
-        }
+    pub fn streams(&self) -> u32 {
+        self.streams.get()
     }
 
     pub fn since(&self) -> Instant {
         self.since.get()
     }
 
-    /// Starts the current wait afresh.
+    /// Starts the wait for streams, or for requests, afresh.
     pub fn touch(&self) {
         self.since.set(roughly_now());
     }
 
+    pub fn blocked_since(&self) -> Option<Instant> {
+        self.blocked_since.get()
+    }
+
     pub fn set_write_blocked(&self, is_blocked: bool) {
-        if self.is_write_blocked.get() != is_blocked {
-            self.is_write_blocked.set(is_blocked);
-            self.touch();
+        match (self.blocked_since.get(), is_blocked) {
+            (None, true) => self.blocked_since.set(Some(roughly_now())),
+            (Some(_), false) => {
+                self.blocked_since.set(None);
+                self.touch();
+            }
+            _ => {}
         }
+    }
+
+    pub fn note_head(&self, bytes: usize) {
+        self.unwritten_head_bytes.update(|total| total + bytes);
+    }
+
+    /// Call it when h2 has written what it can.
+    pub fn unwritten_head_bytes(&self) -> usize {
+        if self.blocked_since.get().is_none() {
+            self.unwritten_head_bytes.set(0);
+        }
+        // A client that is always behind has had most of them, since h2 lets only so many streams wait.
+        self.unwritten_head_bytes.get().min(MOST_HEAD_BYTES)
     }
 }
 

@@ -1,24 +1,22 @@
 //! Finds the requests that h2 refuses by itself, so that they reach the log and the metrics.
 //!
 //! h2 does not report a head that is too large or malformed. It only answers on a stream that it never hands over: with
-//! a 431, or with a reset. So the headers of the frames that it writes are followed (RFC 9113, section 4.1).
+//! a 431, or with a reset. So the frames that it writes are followed.
 
 use std::{collections::VecDeque, ops::Range};
 
-use portico_http::Error;
+use h2::Reason;
+use portico_http::{
+    Error,
+    http2::{FrameKind, FrameScanner, FrameStart},
+};
 
-const FRAME_HEADER_BYTES: usize = 9;
-const HEADERS: u8 = 0x1;
-const RST_STREAM: u8 = 0x3;
 /// Of each list here.
 const MOST_REMEMBERED: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Refusals {
-    /// As much as has been written of the next frame's header, and of a reset's code.
-    frame_start: Vec<u8>,
-    /// How much of the current frame is still to be written after that.
-    rest_of_frame: usize,
+    scanner: FrameScanner,
     highest_accepted: u32,
     /// The streams below that which h2 has not handed over.
     skipped: VecDeque<Range<u32>>,
@@ -47,45 +45,17 @@ impl Refusals {
     }
 
     pub fn note_written(&mut self, mut bytes: &[u8]) {
-        while !bytes.is_empty() {
-            if self.rest_of_frame > 0 {
-                let count = self.rest_of_frame.min(bytes.len());
-                self.rest_of_frame -= count;
-                bytes = &bytes[count..];
-                continue;
-            }
-            let count = (self.wanted_bytes() - self.frame_start.len()).min(bytes.len());
-            self.frame_start.extend_from_slice(&bytes[..count]);
-            bytes = &bytes[count..];
-            if self.frame_start.len() == self.wanted_bytes() {
-                self.note_frame();
-            }
+        while let Some(frame) = self.scanner.next(&mut bytes) {
+            self.note_frame(frame);
         }
     }
 
-    /// How much of a frame is looked at.
-    fn wanted_bytes(&self) -> usize {
-        match self.frame_start.get(3) {
-            Some(&RST_STREAM) => FRAME_HEADER_BYTES + 4,
-            _ => FRAME_HEADER_BYTES,
-        }
-    }
-
-    fn note_frame(&mut self) {
-        let number = |range: Range<usize>| {
-            self.frame_start[range]
-                .iter()
-                .fold(0, |sum, byte| sum << 8 | u32::from(*byte))
-        };
-        let frame_length = FRAME_HEADER_BYTES + number(0..3) as usize;
-        let stream = number(5..9);
-        let error = match self.frame_start[3] {
-            HEADERS => Some(Error::HeadTooLarge),
-            RST_STREAM if h2::Reason::from(number(9..13)) == h2::Reason::PROTOCOL_ERROR => Some(Error::InvalidHttp2),
+    fn note_frame(&mut self, FrameStart { kind, stream, .. }: FrameStart) {
+        let error = match kind {
+            FrameKind::Headers { .. } => Some(Error::HeadTooLarge),
+            FrameKind::Reset(Reason::PROTOCOL_ERROR) => Some(Error::InvalidHttp2),
             _ => None,
         };
-        self.rest_of_frame = frame_length.saturating_sub(self.frame_start.len());
-        self.frame_start.clear();
         if let Some(error) = error
             && !self.was_accepted(stream)
             && stream != self.last_refused
@@ -109,6 +79,9 @@ impl Refusals {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const HEADERS: u8 = 0x1;
+    const RST_STREAM: u8 = 0x3;
 
     fn frame(kind: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
         [

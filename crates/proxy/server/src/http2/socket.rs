@@ -3,7 +3,6 @@
 use std::{
     io::{self, IoSlice},
     pin::Pin,
-    rc::Rc,
     task::{Context, Poll, ready},
 };
 
@@ -17,15 +16,15 @@ use super::activity::Activity;
 /// Up to this size, copying the parts together for `send` costs less than `writev` does.
 const SMALL_WRITE: usize = 2048;
 
-pub(super) struct Socket {
-    stream: Stream,
+pub(super) struct Socket<'a> {
+    stream: &'a mut Stream,
     /// What was read to tell the protocol.
     unread: Bytes,
-    activity: Rc<Activity>,
+    activity: &'a Activity,
 }
 
-impl Socket {
-    pub fn new(stream: Stream, unread: Bytes, activity: Rc<Activity>) -> Self {
+impl<'a> Socket<'a> {
+    pub fn new(stream: &'a mut Stream, unread: Bytes, activity: &'a Activity) -> Self {
         Self {
             stream,
             unread,
@@ -39,18 +38,22 @@ impl Socket {
     }
 }
 
-impl AsyncRead for Socket {
+impl AsyncRead for Socket<'_> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        ready!(self.activity.input.borrow().poll_may_read(cx));
+        let start = buffer.filled().len();
         if self.unread.is_empty() {
-            return Pin::new(&mut self.stream).poll_read(cx, buffer);
+            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        } else {
+            let count = self.unread.len().min(buffer.remaining());
+            buffer.put_slice(&self.unread.split_to(count));
         }
-        let count = self.unread.len().min(buffer.remaining());
-        buffer.put_slice(&self.unread.split_to(count));
+        self.activity.input.borrow_mut().note_read(&buffer.filled()[start..]);
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for Socket<'_> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.stream).poll_write(cx, data);
         let count = ready!(self.note_readiness(polled))?;
@@ -94,8 +97,8 @@ impl AsyncWrite for Socket {
         self.note_readiness(polled)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let polled = Pin::new(&mut self.stream).poll_shutdown(cx);
-        self.note_readiness(polled)
+    /// The connection closes the stream itself, once the kernel has sent everything.
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
     }
 }

@@ -3,28 +3,42 @@
 use std::{
     cell::RefCell,
     future::poll_fn,
-    mem,
+    pin::pin,
     rc::Rc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
-use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream, server::SendResponse};
 use http::header::CONTENT_LENGTH;
 use portico_filters::{Response, ResponseBody};
-use portico_http::{BodySource, Chunk, Error, Refusal, RequestBody, ResponseHead, http2};
+use portico_http::{
+    BodySource, Chunk, Error, Refusal, RequestBody, ResponseHead,
+    http2::{self, Piece, Receiver},
+};
+use portico_net::{
+    budget::{Account, AccountId, Charge},
+    limits,
+};
 use portico_telemetry::Record;
 
-use super::activity::{Activity, OpenStream};
+use super::{
+    activity::{Activity, OpenStream},
+    download::Download,
+};
 use crate::{
     connection::Connection,
     pipeline::{Departure, Pipeline, Reply, Request, Responder},
 };
 
+/// A head may keep alive the buffer that it was read into.
+const HEAD_OVERHEAD: usize = 8 << 10;
+
 /// What a connection's streams share.
 pub(super) struct Shared {
     pub connection: Connection,
     pub pipeline: Rc<Pipeline>,
+    pub account: Option<AccountId>,
     pub activity: Rc<Activity>,
     pub decoder: RefCell<http2::RequestDecoder>,
 }
@@ -32,13 +46,13 @@ pub(super) struct Shared {
 /// A request that h2 has handed over.
 pub(super) struct Accepted {
     decoded: Result<Request, Refusal>,
-    respond: SendResponse<Bytes>,
+    respond: SendResponse<Piece>,
     shared: Rc<Shared>,
     _open: OpenStream,
 }
 
 impl Accepted {
-    pub fn new(shared: &Rc<Shared>, request: http::Request<RecvStream>, respond: SendResponse<Bytes>) -> Self {
+    pub fn new(shared: &Rc<Shared>, request: http::Request<RecvStream>, respond: SendResponse<Piece>) -> Self {
         Self {
             _open: OpenStream::new(&shared.activity),
             decoded: decode(shared, request),
@@ -48,17 +62,29 @@ impl Accepted {
     }
 
     pub async fn serve(self) {
-        let Shared {
-            connection,
-            pipeline,
-            activity,
-            ..
-        } = &*self.shared;
+        let shared = &*self.shared;
+        let (body, head_bytes) = match &self.decoded {
+            Ok(request) => (request.body.clone(), request.head.footprint()),
+            Err(_) => (RequestBody::EMPTY, 0),
+        };
         let mut responder = Http2Responder {
             respond: self.respond,
-            activity,
+            activity: &shared.activity,
+            stall_timeout: shared.connection.settings.stall_timeout,
         };
-        pipeline.serve(connection, self.decoded, &mut responder).await;
+        let serving = pin!(Some(shared.pipeline.serve(
+            &shared.connection,
+            self.decoded,
+            &mut responder
+        )));
+        let mut charge = Charge::default();
+        let while_waiting = |cx: &mut Context<'_>| {
+            charge.set(limits::REQUEST_BYTES + HEAD_OVERHEAD + head_bytes);
+            body.set_aside(cx);
+        };
+        Account::for_stream(shared.account)
+            .run_with(serving, while_waiting)
+            .await;
     }
 }
 
@@ -68,7 +94,7 @@ fn decode(shared: &Shared, request: http::Request<RecvStream>) -> Result<Request
     match http2::declared_length(&head) {
         Ok(length) => {
             let upload = Upload {
-                stream,
+                receiver: Receiver::new(stream),
                 activity: shared.activity.clone(),
             };
             let body = RequestBody::from_client(upload, length, shared.connection.settings.stall_timeout);
@@ -82,45 +108,39 @@ fn decode(shared: &Shared, request: http::Request<RecvStream>) -> Result<Request
 }
 
 struct Upload {
-    stream: RecvStream,
+    receiver: Receiver,
     activity: Rc<Activity>,
-}
-
-fn upload_error(error: h2::Error) -> Error {
-    if error.is_library() {
-        Error::InvalidHttp2
-    } else {
-        Error::RequestAborted
-    }
 }
 
 impl BodySource for Upload {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, Error>> {
-        if let Some(data) = ready!(self.stream.poll_data(cx)).transpose().map_err(upload_error)? {
-            let _ = self.stream.flow_control().release_capacity(data.len());
-            self.activity.touch();
-            return Poll::Ready(Ok(Some(Chunk::Data(data))));
-        }
-        Poll::Ready(match ready!(self.stream.poll_trailers(cx)).map_err(upload_error)? {
-            Some(trailers) => Ok(Some(Chunk::trailers(trailers.into()))),
-            None if self.stream.is_end_stream() => Ok(None),
-            // Some resets look like the stream's end.
-            None => Err(Error::RequestAborted),
+        let received = ready!(self.receiver.poll_chunk(cx));
+        self.activity.touch();
+        Poll::Ready(match received {
+            Ok(chunk) => Ok(chunk),
+            Err(error) if error.is_library() => Err(Error::InvalidHttp2),
+            Err(_) => Err(Error::RequestAborted),
         })
     }
 
+    fn set_aside(&mut self, cx: &mut Context<'_>) {
+        self.receiver.set_aside(cx);
+    }
+
     fn is_complete(&self) -> bool {
-        self.stream.is_end_stream()
+        self.receiver.is_complete()
     }
 }
 
 struct Http2Responder<'a> {
-    respond: SendResponse<Bytes>,
+    respond: SendResponse<Piece>,
     activity: &'a Activity,
+    stall_timeout: Duration,
 }
 
 impl Http2Responder<'_> {
-    fn send_head(&mut self, head: ResponseHead, is_end: bool) -> Result<SendStream<Bytes>, Departure> {
+    fn send_head(&mut self, head: ResponseHead, is_end: bool) -> Result<SendStream<Piece>, Departure> {
+        self.activity.note_head(HEAD_OVERHEAD + head.fields.footprint());
         let response = http2::encode_response(head).map_err(Departure::Failed)?;
         self.respond
             .send_response(response, is_end)
@@ -130,6 +150,7 @@ impl Http2Responder<'_> {
 
 impl Responder for Http2Responder<'_> {
     fn send_interim(&mut self, head: ResponseHead) {
+        self.activity.note_head(HEAD_OVERHEAD + head.fields.footprint());
         // A failure shows again when the final response is sent.
         if let Ok(response) = http2::encode_response(head) {
             let _ = self.respond.send_informational(response);
@@ -144,97 +165,29 @@ impl Responder for Http2Responder<'_> {
     }
 
     async fn encode(&mut self, reply: Reply, record: &mut Record<'_>) {
-        let Response { mut head, body } = reply.response;
+        let Response { mut head, mut body } = reply.response;
         if let ResponseBody::Fixed(data) = &body
             && !data.is_empty()
         {
             head.fields.set(&CONTENT_LENGTH, data.len().into());
         }
         let is_end = !reply.has_body || body.remaining() == Some(0);
-        let stream = match self.send_head(head, is_end) {
-            Ok(_) if is_end => return,
-            Ok(stream) => stream,
+        match self.send_head(head, is_end) {
+            Ok(_) if is_end => {}
+            Ok(stream) => {
+                let mut download = Download::new(&mut body, stream, self.activity, self.stall_timeout, reply.deadline);
+                let is_whole = download.run(record).await;
+                if !is_whole {
+                    return;
+                }
+            }
             Err(departure) => {
                 departure.note_in(record);
                 return self.respond.send_reset(Reason::INTERNAL_ERROR);
             }
-        };
-        let mut download = Download {
-            body,
-            stream,
-            unsent: Bytes::new(),
-        };
-        if let Err(reason) = poll_fn(|cx| download.poll(cx, self.activity, record)).await {
-            download.stream.send_reset(reason);
         }
-    }
-}
-
-/// A response's body on its way to the client.
-struct Download {
-    body: ResponseBody,
-    stream: SendStream<Bytes>,
-    /// It waits for the client to take what came before.
-    unsent: Bytes,
-}
-
-/// The code for a stream whose client has gone.
-fn cancel(_: h2::Error) -> Reason {
-    Reason::CANCEL
-}
-
-impl Download {
-    /// It fails with the code for the stream's reset.
-    fn poll(&mut self, cx: &mut Context<'_>, activity: &Activity, record: &mut Record<'_>) -> Poll<Result<(), Reason>> {
-        loop {
-            if !self.unsent.is_empty() {
-                ready!(self.poll_window(cx))?;
-                let is_last = self.body.remaining() == Some(0);
-                self.stream
-                    .send_data(mem::take(&mut self.unsent), is_last)
-                    .map_err(cancel)?;
-                if is_last {
-                    return Poll::Ready(Ok(()));
-                }
-            }
-            let Poll::Ready(chunk) = self.body.poll_chunk(cx) else {
-                return self.stream.poll_reset(cx).map(|_| Err(Reason::CANCEL));
-            };
-            activity.touch();
-            match chunk {
-                Ok(Some(Chunk::Data(data))) => {
-                    record.note_sent(data.len());
-                    self.unsent = data;
-                }
-                Ok(Some(Chunk::Trailers(trailers))) => {
-                    let trailers = trailers.into_header_map().ok_or(Reason::INTERNAL_ERROR)?;
-                    return Poll::Ready(self.stream.send_trailers(trailers).map_err(cancel));
-                }
-                Ok(None) => return Poll::Ready(self.stream.send_data(Bytes::new(), true).map_err(cancel)),
-                Err(error) => {
-                    record.note_error(error);
-                    return Poll::Ready(Err(self.reset_reason()));
-                }
-            }
-        }
-    }
-
-    /// Any window will do, since h2 keeps the rest of a piece until there is more.
-    fn poll_window(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Reason>> {
-        self.stream.reserve_capacity(1);
-        while self.stream.capacity() == 0 {
-            ready!(self.stream.poll_capacity(cx))
-                .ok_or(Reason::CANCEL)?
-                .map_err(cancel)?;
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    /// An HTTP/2 backend's own code is passed on.
-    fn reset_reason(&self) -> Reason {
-        match &self.body {
-            ResponseBody::Backend(exchange) => exchange.reset_reason().unwrap_or(Reason::INTERNAL_ERROR),
-            ResponseBody::Fixed(_) | ResponseBody::Transformed(_) => Reason::INTERNAL_ERROR,
+        if let Err(error) = poll_fn(|cx| body.poll_finish_upload(cx)).await {
+            record.note_error(error);
         }
     }
 }

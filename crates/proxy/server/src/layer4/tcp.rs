@@ -1,7 +1,7 @@
 //! One connection of a TCPRoute or a TLSRoute.
 
 use portico_http::Error;
-use portico_net::{Stream, limits, relay};
+use portico_net::{Stream, budget, limits, relay};
 use portico_telemetry::Record;
 use portico_upstream::{Lease, PickOptions, Picker, open_tunnel};
 
@@ -21,10 +21,15 @@ pub(crate) async fn serve(layer4: &Layer4, tunnel: Tunnel) {
     let observers = layer4.snapshot.get().observers.clone();
     let mut record = Record::new(&layer4.telemetry, observers.as_ref(), tunnel.connection.logged_peer());
     record.note_server_name(&tunnel.server_name);
+    budget::set_idle(false);
     // Connecting is boxed, so that an established connection does not keep its memory.
     match Box::pin(connect(layer4, &tunnel, &mut record)).await {
         Ok((backend, _lease)) => relay::run(tunnel.client, backend.into(), limits::STREAM_IDLE).await,
-        Err(error) => record.note_error(error),
+        Err(error) => {
+            record.note_error(error);
+            // A backend's refusal must not look like one that had nothing to say.
+            tunnel.client.stream.set_reset_on_close(error.is_unprocessed());
+        }
     }
 }
 

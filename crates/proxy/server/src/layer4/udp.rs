@@ -11,7 +11,10 @@ use std::{
 use foldhash::HashMap;
 use portico_http::Error;
 use portico_ir::Port;
-use portico_net::{limits, socket};
+use portico_net::{
+    budget::{self, OpenFile, Pressure},
+    limits, socket,
+};
 use portico_upstream::{Lease, Picker};
 use socket2::SockRef;
 use tokio::{
@@ -25,6 +28,8 @@ use super::{Layer4, choose_backend, route};
 use crate::snapshot::Snapshot;
 
 const MAX_DATAGRAM: usize = 65_535;
+/// So many sessions are allowed even while files are short.
+const FEW_SESSIONS: usize = 64;
 
 /// One port on one thread.
 struct UdpServer {
@@ -48,6 +53,7 @@ struct Session {
     number: u64,
     client: SocketAddr,
     socket: UdpSocket,
+    _file: OpenFile,
     lease: Lease,
     /// That of the snapshot in which the endpoint was last seen to belong to the route.
     checked_version: Cell<u64>,
@@ -112,6 +118,7 @@ impl UdpServer {
             number: sessions.opened,
             client,
             socket: socket::connect_udp(lease.address()).map_err(|_| Error::ConnectFailed)?,
+            _file: OpenFile::count(),
             lease,
             checked_version: Cell::new(snapshot.version),
             last_used: Cell::new(Instant::now()),
@@ -179,7 +186,11 @@ async fn relay_replies(server: Weak<UdpServer>, session: Rc<Session>) {
 impl Sessions {
     /// The oldest gives way if there are too many.
     fn add(&mut self, session: Rc<Session>) {
-        if self.by_age.len() >= limits::UDP_SESSIONS
+        let most = match budget::file_pressure() {
+            Pressure::Low => limits::UDP_SESSIONS,
+            _ => FEW_SESSIONS,
+        };
+        if self.by_age.len() >= most
             && let Some(&oldest) = self.by_age.keys().next()
         {
             self.end(oldest);

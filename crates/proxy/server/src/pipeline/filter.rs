@@ -1,7 +1,10 @@
 //! Stage 5: runs the request's filters.
 
+use std::pin::pin;
+
 use portico_filters::{Client, FilterContext, FilterState, Mode, Response, Routing};
 use portico_http::Error;
+use portico_net::until;
 
 use super::{
     request::{Request, Scope},
@@ -33,7 +36,7 @@ pub(super) async fn run(
     };
     let mode = if scope.dry_run.is_some() { Mode::Dry } else { Mode::Live };
     let mut context = FilterContext::new(&mut request.head, &request.body, scope.interim, client, routing);
-    let outcome = path.chain.on_request(&mut context, state, mode).await;
+    let outcome = until(route.deadline, pin!(path.chain.on_request(&mut context, state, mode))).await;
     path.added_fields = context.into_response_fields();
-    outcome
+    outcome.unwrap_or(Err(Error::RequestTimeout))
 }

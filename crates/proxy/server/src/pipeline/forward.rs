@@ -7,6 +7,7 @@ use portico_http::{Error, normalize::Normalized};
 use portico_upstream::{self as upstream, Attempts, Backend, ForwardOptions, Lease, PickOptions, Picker, Upstreams};
 
 use super::{
+    admit,
     request::{Request, Scope},
     route::Route,
 };
@@ -41,6 +42,7 @@ pub(super) async fn send(
         attempt_timeout: route.rule.and_then(|rule| rule.attempt_timeout),
         retry: route.rule.and_then(|rule| rule.retry.as_deref()),
         interim: Some(scope.interim),
+        private_pools: Some(&scope.connection.private_pools),
     };
     let mut response = upstream::forward(picker, lease, &request.head, &request.body, &options).await?;
     let endpoint = response.exchange.address();
@@ -60,11 +62,13 @@ pub(super) async fn to_service(
     normalized: &Normalized,
     request: &mut Request,
 ) -> Result<Response, Error> {
+    admit::within_budget(None).await?;
     if let Some(offer) = &normalized.upgrade {
         offer.restore(&[], &mut request.head.fields);
     }
     let options = ForwardOptions {
         interim: Some(scope.interim),
+        private_pools: Some(&scope.connection.private_pools),
         ..ForwardOptions::default()
     };
     let response = upstream::send(

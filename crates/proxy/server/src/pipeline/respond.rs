@@ -4,6 +4,7 @@ use http::{Method, header::CONTENT_LENGTH};
 use portico_filters::{Chain, Response, ResponseBody};
 use portico_http::{Error, Fields, InterimResponses, Refusal, RequestHead};
 use portico_telemetry::{Record, ThreadIndex, ThreadRouteCounters};
+use tokio::time::Instant;
 
 use super::route::Route;
 use crate::{connection::Connection, snapshot::Snapshot};
@@ -19,6 +20,8 @@ pub(crate) struct Reply {
     pub ends_connection: bool,
     /// Whether the client asked to be told to send its body, and never was.
     pub withheld_continue: bool,
+    /// When a client that is not taking the response is cut off. An error has none, since it may be the 504 itself.
+    pub deadline: Option<Instant>,
 }
 
 /// What a response must pass. It is as much as the request had reached when it ended.
@@ -29,11 +32,13 @@ pub(super) struct ResponsePath<'a> {
     /// What the request's filters want added, such as a challenge.
     pub added_fields: Fields,
     route_counters: Option<&'a ThreadRouteCounters>,
+    deadline: Option<Instant>,
 }
 
 impl<'a> ResponsePath<'a> {
     pub fn follow(&mut self, snapshot: &'a Snapshot, route: &Route<'a>, thread: ThreadIndex) {
         self.is_routed = true;
+        self.deadline = route.deadline;
         self.route_counters = route.rule.and_then(|rule| rule.counters(thread));
         // With thousands of routes this misses the cache, and so does the backend. Side by side, the two waits overlap.
         if let Some(counters) = self.route_counters {
@@ -72,6 +77,7 @@ impl<'a> ResponsePath<'a> {
             error,
             ends_connection,
             withheld_continue: interim.awaits_continue(),
+            deadline: if error.is_none() { self.deadline } else { None },
         }
     }
 

@@ -13,6 +13,7 @@ use portico_http::{
     normalize::{self, Normalized},
 };
 use portico_ir::Protocol;
+use portico_net::until;
 use portico_telemetry::Record;
 use portico_upstream::{Backend, SessionPersistence, Upstreams};
 use tokio::time::Instant;
@@ -174,7 +175,7 @@ pub(super) fn find_rule<'a>(
 }
 
 impl<'a> Route<'a> {
-    /// A session outranks the weights. Finding its endpoint may wait for DNS.
+    /// A session outranks the weights, and so does having signed in to an endpoint. Finding that may wait for DNS.
     pub async fn choose_backend(
         &mut self,
         scope: Scope<'a>,
@@ -182,24 +183,38 @@ impl<'a> Route<'a> {
         head: &RequestHead,
         began: Instant,
     ) {
-        if let Some(rule) = self.rule {
-            let backend_ref = match scope.dry_run {
-                Some(dry_run) => rule.backend_refs.get(dry_run.backend_index),
-                None => rule.choose_backend_ref(),
-            };
-            self.set_backend_ref(scope.snapshot, backend_ref);
-            self.session = rule.session.as_deref().or_else(|| self.backend?.session.as_deref());
-            if let Some(session) = self.session
-                && scope.dry_run.is_none()
-            {
-                // A rule's session may be with any of its backends, and a backend's only with that one.
-                let candidates = match (&rule.session, backend_ref) {
-                    (None, Some(chosen)) => slice::from_ref(chosen),
-                    _ => &rule.backend_refs,
-                };
-                Box::pin(self.resume(scope.snapshot, upstreams, candidates, session.endpoints(&head.fields))).await;
-            }
-        }
+        let Some(rule) = self.rule else {
+            return self.set_deadline(began);
+        };
+        let backend_ref = match scope.dry_run {
+            Some(dry_run) => rule.backend_refs.get(dry_run.backend_index),
+            None => rule.choose_backend_ref(),
+        };
+        self.set_backend_ref(scope.snapshot, backend_ref);
+        self.set_deadline(began);
+        self.session = rule.session.as_deref().or_else(|| self.backend?.session.as_deref());
+
+        let private_pools = &scope.connection.private_pools;
+        let endpoints = match self.session {
+            _ if scope.dry_run.is_some() => return,
+            Some(session) => session.endpoints(&head.fields),
+            None if private_pools.is_empty() => return,
+            None => private_pools.endpoints(),
+        };
+        // A backend's own session is only with that backend. Any other may be with any of the rule's.
+        let candidates = match backend_ref {
+            Some(chosen) if self.session.is_some() && rule.session.is_none() => slice::from_ref(chosen),
+            _ => &rule.backend_refs,
+        };
+        let deadline = self.deadline;
+        let mut resuming = Box::pin(self.resume(scope.snapshot, upstreams, candidates, endpoints));
+        // If the deadline passes, a later stage fails the request.
+        until(deadline, resuming.as_mut()).await;
+        drop(resuming);
+        self.set_deadline(began);
+    }
+
+    fn set_deadline(&mut self, began: Instant) {
         self.deadline = self.request_timeout().map(|timeout| began + timeout);
     }
 

@@ -15,7 +15,7 @@ use portico_http::{
     Chunk, Error, RequestBody, RequestHead, ResponseHead,
     http1::{self, BodyDecoder, BodyEncoder, Decoded, RequestOptions, ResponseDecoder},
 };
-use portico_net::{ReadBuffer, Stream, WriteBuffer, relay::Peer, splice::Pipe};
+use portico_net::{ReadBuffer, Stream, WriteBuffer, relay::Peer, splice::Pipe, turn};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     task::coop::unconstrained,
@@ -41,7 +41,7 @@ enum Sending {
     Body(BodyEncoder),
     Done,
     /// The backend stopped reading, which does not mean that it has not answered.
-    Broken,
+    Broken(io::ErrorKind),
 }
 
 enum Receiving {
@@ -123,6 +123,10 @@ impl Connection {
         }
     }
 
+    pub fn is_sending(&self) -> bool {
+        matches!(self.sending, Sending::Body(_))
+    }
+
     pub fn remaining(&self) -> Option<u64> {
         match &self.receiving {
             Receiving::Body { decoder, .. } => decoder.remaining(),
@@ -175,15 +179,25 @@ impl Connection {
         let Receiving::Body { decoder, keep_alive } = &mut self.receiving else {
             return Poll::Ready(Err(Error::BackendReset));
         };
+        ready!(turn::poll_step(cx));
         loop {
             match decoder.decode(&mut self.input.unread) {
-                Ok(Decoded::Chunk(chunk)) => return Poll::Ready(Ok(Some(chunk))),
+                Ok(Decoded::Chunk(mut chunk)) => {
+                    if let Chunk::Data(data) = &mut chunk {
+                        self.input.detach(data);
+                    }
+                    return Poll::Ready(Ok(Some(chunk)));
+                }
                 Ok(Decoded::End) => return Poll::Ready(Ok(None)),
                 Ok(Decoded::NeedsInput) => {}
                 Err(Error::BackendReset) => return Poll::Ready(Err(Error::BackendReset)),
                 Err(_) => return Poll::Ready(Err(Error::InvalidResponse)),
             }
             match ready!(self.input.poll_fill(cx, &mut self.stream)) {
+                // A reset is reported once. If a write has had it, reading finds what looks like a clean end.
+                Ok(0) if matches!(self.sending, Sending::Broken(io::ErrorKind::ConnectionReset)) => {
+                    return Poll::Ready(Err(Error::BackendReset));
+                }
                 Ok(0) => {
                     *keep_alive = None;
                     decoder.end_input(Error::BackendReset);
@@ -216,7 +230,7 @@ impl Connection {
     }
 
     /// Sends as much of the request as can be sent now. It fails only if the client does.
-    fn drive_upload(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Result<(), Error> {
+    pub fn drive_upload(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Result<(), Error> {
         while let Sending::Body(encoder) = &mut self.sending {
             upload.awaits_client = false;
             let mut is_starved = false;
@@ -231,7 +245,7 @@ impl Connection {
             let is_all_encoded = encoder.is_done();
             match self.poll_flush(cx, upload) {
                 Poll::Pending => break,
-                Poll::Ready(Err(_)) => self.sending = Sending::Broken,
+                Poll::Ready(Err(error)) => self.sending = Sending::Broken(error.kind()),
                 Poll::Ready(Ok(())) if is_all_encoded => {
                     self.sending = Sending::Done;
                     self.output.release();
@@ -250,7 +264,7 @@ impl Connection {
         while !self.output.is_empty() {
             ready!(self.output.poll_write(cx, &mut self.stream))?;
             self.progress = self.progress.max(Progress::Sent);
-            upload.note_progress();
+            upload.note_sent();
         }
         Pin::new(&mut self.stream).poll_flush(cx)
     }

@@ -2,90 +2,202 @@
 
 use std::{
     cell::{Cell, RefCell},
+    future::poll_fn,
+    pin::Pin,
     rc::Rc,
+    task::{Context, Poll},
+    time::Duration,
 };
 
-use bytes::Bytes;
 use h2::{
-    SendStream,
+    Ping, PingPong, Reason, SendStream,
     client::{ResponseFuture, SendRequest},
 };
-use portico_http::Error;
-use portico_net::{Stream, limits, roughly_now};
+use portico_http::{
+    Error,
+    http2::{self, Input, Piece},
+};
+use portico_net::{Alarm, Stream, limits, roughly_now};
 use tokio::time::Instant;
 
-const STREAM_WINDOW: u32 = 256 << 10;
+use super::{
+    liveness::Liveness,
+    socket::{Shared, Socket},
+};
+
 const MAX_STREAMS: usize = 250;
+/// When uploads wait for window, and none has had any for this long, the connection's own may be used up.
+const STARVED_AFTER: Duration = Duration::from_millis(100);
 
 /// The pool holds one reference to it, and each stream one more.
 pub(crate) struct Connection {
-    sender: RefCell<SendRequest<Bytes>>,
-    /// Set when it takes no new streams.
-    is_closed: Rc<Cell<bool>>,
+    sender: RefCell<SendRequest<Piece>>,
+    shared: Rc<Shared>,
     last_used: Cell<Instant>,
+    /// How many uploads are waiting for window, and since when none has moved.
+    blocked_uploads: Cell<u32>,
+    last_upload: Cell<Instant>,
 }
 
 impl Connection {
-    pub(super) async fn handshake(stream: Stream) -> Result<Self, Error> {
-        let (sender, mut driver) = h2::client::Builder::new()
-            .enable_push(false)
-            .initial_window_size(STREAM_WINDOW)
-            // Room for every stream's window, so that one slow client holds up no other.
-            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS as u32)
-            .max_header_list_size(limits::HEADER_BYTES as u32)
-            .handshake(stream)
-            .await
-            .map_err(|_| Error::ConnectFailed)?;
-        // The answer to a ping comes after the backend's settings, which hold its limit on streams.
-        let mut pings = driver.ping_pong().ok_or(Error::ConnectFailed)?;
-        tokio::select! {
-            pong = pings.ping(h2::Ping::opaque()) => pong.map_err(|_| Error::ConnectFailed)?,
-            _ = &mut driver => return Err(Error::ConnectFailed),
-        };
-        let connection = Self {
-            sender: RefCell::new(sender),
-            is_closed: Rc::default(),
-            last_used: Cell::new(Instant::now()),
-        };
-        let is_closed = connection.is_closed.clone();
-        tokio::task::spawn_local(async move {
-            let _ = driver.await;
-            is_closed.set(true);
+    pub(super) async fn handshake(stream: Stream) -> Result<Self, h2::Error> {
+        let shared = Rc::new(Shared {
+            input: RefCell::new(Input::from_backend()),
+            liveness: Liveness::default(),
+            is_closed: Cell::new(false),
+            is_abandoned: Cell::new(false),
         });
-        Ok(connection)
+        let socket = Socket {
+            stream,
+            shared: shared.clone(),
+        };
+        let (sender, mut h2) = h2::client::Builder::new()
+            .enable_push(false)
+            .initial_window_size(limits::STREAM_WINDOW)
+            // Room for every stream's window, so that one slow client holds up no other.
+            .initial_connection_window_size(limits::STREAM_WINDOW * MAX_STREAMS as u32)
+            .max_header_list_size(limits::HEADER_BYTES as u32)
+            .max_send_buffer_size(http2::SEND_BUFFER_BYTES)
+            .data_frame_budget(http2::DATA_FRAME_BUDGET)
+            // Frames still come for streams whose clients have left. They must not add up to an end of the connection.
+            .max_concurrent_reset_streams(4 * MAX_STREAMS)
+            .max_local_error_reset_streams(None)
+            .handshake(socket)
+            .await?;
+        let mut driver = Driver {
+            pings: h2.ping_pong().ok_or(Reason::INTERNAL_ERROR)?,
+            h2,
+            shared: shared.clone(),
+            alarm: Alarm::default(),
+            close_by: None,
+        };
+        driver.greet().await?;
+        tokio::task::spawn_local(driver.run());
+        Ok(Self {
+            sender: RefCell::new(sender),
+            shared,
+            last_used: Cell::new(Instant::now()),
+            blocked_uploads: Cell::new(0),
+            last_upload: Cell::new(Instant::now()),
+        })
     }
 
-    fn streams(self: &Rc<Self>) -> usize {
+    pub(super) fn streams(self: &Rc<Self>) -> usize {
         Rc::strong_count(self) - 1
     }
 
-    pub(super) fn has_room(self: &Rc<Self>) -> bool {
+    pub(super) fn has_room(self: &Rc<Self>, has_body: bool) -> bool {
         let limit = self.sender.borrow().current_max_send_streams().min(MAX_STREAMS);
-        !self.is_closed.get() && self.streams() < limit
+        self.is_sound() && self.streams() < limit && !(has_body && self.is_starved())
+    }
+
+    fn is_sound(&self) -> bool {
+        !self.shared.is_closed.get() && !self.shared.liveness.is_silent()
+    }
+
+    fn is_starved(&self) -> bool {
+        self.blocked_uploads.get() > 0 && self.last_upload.get() + STARVED_AFTER <= roughly_now()
     }
 
     pub(super) fn is_worth_keeping(self: &Rc<Self>) -> bool {
-        !self.is_closed.get() && (self.streams() > 0 || self.last_used.get().elapsed() < limits::POOL_IDLE)
+        if self.streams() > 0 {
+            return !self.shared.is_closed.get();
+        }
+        self.is_sound() && self.last_used.get().elapsed() < limits::POOL_IDLE
     }
 
     pub(super) fn open_stream(
         &self,
         request: http::Request<()>,
         is_end: bool,
-    ) -> Result<(ResponseFuture, SendStream<Bytes>), Error> {
+    ) -> Result<(ResponseFuture, SendStream<Piece>), Error> {
         // A clone has no stream waiting to open, which the original would have to be polled for.
         let opened = self.sender.borrow().clone().send_request(request, is_end);
         if opened.is_err() {
             self.take_no_more_streams();
         }
+        self.shared.liveness.note_request();
         opened.map_err(|_| Error::BackendRefused)
     }
 
     pub(super) fn take_no_more_streams(&self) {
-        self.is_closed.set(true);
+        self.shared.is_closed.set(true);
+    }
+
+    pub(super) fn note_response(&self) {
+        self.shared.liveness.note_response();
     }
 
     pub(super) fn note_use(&self) {
         self.last_used.set(roughly_now());
+    }
+
+    pub(super) fn note_upload_blocked(&self) {
+        if self.blocked_uploads.get() == 0 {
+            self.last_upload.set(roughly_now());
+        }
+        self.blocked_uploads.update(|count| count + 1);
+    }
+
+    pub(super) fn note_upload_unblocked(&self) {
+        self.blocked_uploads.update(|count| count - 1);
+        self.last_upload.set(roughly_now());
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // Dropping the last sender has h2 wake the task.
+        self.shared.is_abandoned.set(true);
+    }
+}
+
+struct Driver {
+    h2: h2::client::Connection<Socket, Piece>,
+    pings: PingPong,
+    shared: Rc<Shared>,
+    alarm: Alarm,
+    /// Set once it is abandoned. A backend that does not read must not keep it from closing.
+    close_by: Option<Instant>,
+}
+
+impl Driver {
+    /// The answer to a ping comes after the backend's settings, which hold its limit on streams.
+    async fn greet(&mut self) -> Result<(), h2::Error> {
+        self.pings.send_ping(Ping::opaque())?;
+        poll_fn(|cx| match self.poll_frames(cx)? {
+            Poll::Ready(()) => Poll::Ready(Err(Reason::NO_ERROR.into())),
+            Poll::Pending => self.pings.poll_pong(cx).map_ok(|_| ()),
+        })
+        .await
+    }
+
+    async fn run(mut self) {
+        poll_fn(|cx| self.poll(cx)).await;
+        self.shared.is_closed.set(true);
+    }
+
+    fn poll_frames(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
+        self.shared.input.borrow_mut().begin_turn();
+        Pin::new(&mut self.h2).poll(cx)
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.poll_frames(cx).is_ready() {
+            return Poll::Ready(());
+        }
+        if self.shared.is_abandoned.get() {
+            let close_by = *self.close_by.get_or_insert_with(|| Instant::now() + limits::LINGER);
+            return self.alarm.poll(cx, close_by);
+        }
+        if let Some(time) = self.shared.liveness.ping_time()
+            && self.alarm.poll(cx, time).is_ready()
+        {
+            // The last pong has to be collected first. Any input will do for an answer.
+            let _ = self.pings.poll_pong(cx);
+            let _ = self.pings.send_ping(Ping::opaque());
+            self.shared.liveness.note_ping();
+        }
+        Poll::Pending
     }
 }

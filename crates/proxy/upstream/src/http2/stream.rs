@@ -1,41 +1,35 @@
 //! One request on an HTTP/2 connection to a backend.
 
 use std::{
-    mem,
     pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
 };
 
-use bytes::Bytes;
-use h2::{Reason, RecvStream, SendStream, client::ResponseFuture};
+use h2::{Reason, client::ResponseFuture};
 use portico_http::{
     Chunk, Error, RequestBody, RequestHead, ResponseHead, Scheme,
-    http2::{self, RequestOptions},
-    names::GRPC_STATUS,
+    http2::{self, Closed, Receiver, RequestOptions, Sender},
 };
 
 use super::Connection;
 use crate::{connector::Connector, upload::Upload};
 
+/// A whole body of up to this size is handed to h2 with the head. Waiting for window would cost it another write.
+const SMALL_BODY: usize = 16 << 10;
+
 pub(crate) struct Stream {
     connection: Rc<Connection>,
     /// `None` once the request is sent, or the backend wants no more of it.
-    sending: Option<Sending>,
+    sender: Option<Sender>,
+    is_upload_blocked: bool,
     receiving: Receiving,
     pub reset_reason: Option<Reason>,
 }
 
-struct Sending {
-    stream: SendStream<Bytes>,
-    /// It waits for the backend to give window.
-    unsent: Bytes,
-}
-
 enum Receiving {
     Head(ResponseFuture),
-    Data(RecvStream),
-    Trailers(RecvStream),
+    Body(Receiver),
     Done,
 }
 
@@ -52,27 +46,17 @@ impl Stream {
         } else {
             Scheme::Http
         };
-        let request = http2::encode_request(
-            head,
-            &RequestOptions {
-                scheme,
-                endpoint: connector.address,
-                expects_continue,
-            },
-        )?;
-        let is_end = body.is_finished();
-        let (response, stream) = connection.open_stream(request, is_end)?;
-        let sending = if is_end {
-            None
-        } else {
-            Some(Sending {
-                stream,
-                unsent: Bytes::new(),
-            })
+        let options = RequestOptions {
+            scheme,
+            endpoint: connector.address,
+            expects_continue,
         };
+        let is_end = body.is_finished();
+        let (response, stream) = connection.open_stream(http2::encode_request(head, &options)?, is_end)?;
         Ok(Self {
             connection,
-            sending,
+            sender: if is_end { None } else { Some(Sender::new(stream)) },
+            is_upload_blocked: false,
             receiving: Receiving::Head(response),
             reset_reason: None,
         })
@@ -80,6 +64,10 @@ impl Stream {
 
     pub fn is_done(&self) -> bool {
         matches!(self.receiving, Receiving::Done)
+    }
+
+    pub fn is_sending(&self) -> bool {
+        self.sender.is_some()
     }
 
     /// The next head, interim or final.
@@ -95,16 +83,14 @@ impl Stream {
         }
         let response = ready!(Pin::new(future).poll(cx)).map_err(|error| self.classify(&error))?;
         let (parts, body) = response.into_parts();
-        let head = http2::decode_response(parts);
-        // A reset that follows a trailers-only gRPC response can hide that the stream had ended.
-        let is_done = body.is_end_stream() || head.fields.contains(&GRPC_STATUS);
-        self.receiving = if is_done {
+        self.receiving = if body.is_end_stream() {
             Receiving::Done
         } else {
-            Receiving::Data(body)
+            Receiving::Body(Receiver::new(body))
         };
+        self.connection.note_response();
         upload.note_progress();
-        Poll::Ready(Ok(head))
+        Poll::Ready(Ok(http2::decode_response(parts)))
     }
 
     fn classify(&self, error: &h2::Error) -> Error {
@@ -122,100 +108,99 @@ impl Stream {
 
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Poll<Result<Option<Chunk>, Error>> {
         self.drive_upload(cx, upload)?;
-        let received = ready!(self.poll_receive(cx));
-        upload.note_progress();
-        let error = match received {
-            Ok(chunk) => return Poll::Ready(Ok(chunk)),
-            Err(error) => error,
-        };
-        if error.is_reset() {
-            self.reset_reason = error.reason();
-        }
-        // RFC 9113, section 8.1: this ends a complete response to a request that is not.
-        if self.reset_reason == Some(Reason::NO_ERROR) {
+        let Receiving::Body(receiver) = &mut self.receiving else {
             return Poll::Ready(Ok(None));
-        }
-        Poll::Ready(Err(Error::BackendReset))
-    }
-
-    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Chunk>, h2::Error>> {
-        if let Receiving::Data(body) = &mut self.receiving {
-            if let Some(data) = ready!(body.poll_data(cx)).transpose()? {
-                let _ = body.flow_control().release_capacity(data.len());
-                if body.is_end_stream() {
+        };
+        let received = ready!(receiver.poll_chunk(cx));
+        upload.note_progress();
+        match received {
+            Ok(chunk) => {
+                if !matches!(chunk, Some(Chunk::Data(_))) || receiver.is_complete() {
                     self.receiving = Receiving::Done;
                 }
-                return Poll::Ready(Ok(Some(Chunk::Data(data))));
+                Poll::Ready(Ok(chunk))
             }
-            if let Receiving::Data(body) = mem::replace(&mut self.receiving, Receiving::Done) {
-                self.receiving = Receiving::Trailers(body);
+            Err(error) => {
+                if error.is_reset() {
+                    self.reset_reason = error.reason();
+                }
+                Poll::Ready(Err(Error::BackendReset))
             }
         }
-        let Receiving::Trailers(body) = &mut self.receiving else {
-            return Poll::Ready(Ok(None));
-        };
-        let trailers = ready!(body.poll_trailers(cx))?;
-        self.receiving = Receiving::Done;
-        Poll::Ready(Ok(trailers.map(|trailers| Chunk::trailers(trailers.into()))))
+    }
+
+    pub fn set_aside(&mut self, cx: &mut Context<'_>) {
+        if let Receiving::Body(receiver) = &mut self.receiving {
+            receiver.set_aside(cx);
+        }
     }
 
     /// Sends as much of the request as can be sent now. It fails only if the client does: a backend that stops reading
     /// says why in its response.
-    fn drive_upload(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Result<(), Error> {
-        if let Some(sending) = &mut self.sending
-            && sending.poll(cx, upload)?.is_ready()
-        {
-            self.sending = None;
-            upload.awaits_client = false;
-            upload.note_progress();
+    pub fn drive_upload(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Result<(), Error> {
+        while let Some(sender) = &mut self.sender {
+            let Poll::Ready(step) = poll_step(sender, cx, upload)? else {
+                self.set_upload_blocked(!upload.awaits_client);
+                break;
+            };
+            self.set_upload_blocked(false);
+            upload.note_sent();
+            if step == Step::Finished {
+                self.sender = None;
+                upload.awaits_client = false;
+            }
         }
         Ok(())
     }
+
+    fn set_upload_blocked(&mut self, is_blocked: bool) {
+        match (self.is_upload_blocked, is_blocked) {
+            (false, true) => self.connection.note_upload_blocked(),
+            (true, false) => self.connection.note_upload_unblocked(),
+            _ => {}
+        }
+        self.is_upload_blocked = is_blocked;
+    }
 }
 
-impl Sending {
-    /// It is ready when all is sent, or the backend takes no more.
-    fn poll(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Poll<Result<(), Error>> {
-        while self.stream.poll_reset(cx).is_pending() {
-            upload.awaits_client = self.unsent.is_empty();
-            if self.unsent.is_empty() {
-                match ready!(upload.poll_chunk(cx))? {
-                    Some(Chunk::Data(data)) => self.unsent = data,
-                    Some(Chunk::Trailers(trailers)) => {
-                        let trailers = trailers.into_header_map().ok_or(Error::HeadTooLarge)?;
-                        let _ = self.stream.send_trailers(trailers);
-                        break;
-                    }
-                    None => {
-                        let _ = self.stream.send_data(Bytes::new(), true);
-                        break;
-                    }
-                }
-                upload.note_progress();
-                continue;
+#[derive(PartialEq)]
+enum Step {
+    Moved,
+    /// All is sent, or the backend takes no more.
+    Finished,
+}
+
+fn poll_step(sender: &mut Sender, cx: &mut Context<'_>, upload: &mut Upload) -> Poll<Result<Step, Error>> {
+    if sender.unsent_bytes() == 0 {
+        upload.awaits_client = true;
+        let Poll::Ready(chunk) = upload.poll_chunk(cx)? else {
+            return sender.poll_reset(cx).map(|Closed| Ok(Step::Finished));
+        };
+        upload.awaits_client = false;
+        let trailers = match chunk {
+            Some(Chunk::Data(data)) => {
+                sender.push(data);
+                return Poll::Ready(Ok(Step::Moved));
             }
-            self.stream.reserve_capacity(self.unsent.len());
-            let capacity = self.stream.capacity();
-            if capacity == 0 {
-                match ready!(self.stream.poll_capacity(cx)) {
-                    Some(Ok(_)) => continue,
-                    Some(Err(_)) | None => break,
-                }
-            }
-            let data = self.unsent.split_to(capacity.min(self.unsent.len()));
-            let is_last = self.unsent.is_empty() && upload.body().is_finished();
-            let sent = self.stream.send_data(data, is_last);
-            upload.note_progress();
-            if is_last || sent.is_err() {
-                break;
-            }
-        }
-        Poll::Ready(Ok(()))
+            Some(Chunk::Trailers(trailers)) => Some(trailers.into_header_map().ok_or(Error::HeadTooLarge)?),
+            None => None,
+        };
+        let _ = sender.end(trailers);
+        return Poll::Ready(Ok(Step::Finished));
     }
+    let is_last = upload.body().is_finished();
+    let sent = if is_last && upload.taken_bytes <= SMALL_BODY {
+        sender.send_all(true)
+    } else {
+        ready!(sender.poll_send_some(cx, is_last))
+    };
+    let is_finished = sent.is_err() || (is_last && sender.unsent_bytes() == 0);
+    Poll::Ready(Ok(if is_finished { Step::Finished } else { Step::Moved }))
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        self.set_upload_blocked(false);
         self.connection.note_use();
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey,
+    parameters::IntOrString,
     policy::{
         Duration,
         gateway::{self as api, GatewayPolicySpec, TlsVersion},
@@ -25,6 +26,8 @@ use crate::{
 
 const MAX_DRAIN_DELAY_MS: u64 = 120_000;
 const MAX_DRAIN_TIMEOUT_MS: u64 = 600_000;
+const MIN_MEMORY_BYTES: u64 = 8 << 20;
+const MAX_MEMORY_BYTES: u64 = 1 << 50;
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Settings {
@@ -105,6 +108,10 @@ fn compile_with(spec: &GatewayPolicySpec, tracing: Option<(Target, ir::Tracing)>
     let process = ir::Gateway {
         drain_delay_ms: at_most(drain.delay, MAX_DRAIN_DELAY_MS, "drain.delay")?,
         drain_timeout_ms: at_most(drain.timeout, MAX_DRAIN_TIMEOUT_MS, "drain.timeout")?,
+        memory_bytes: at(
+            "limits.memory",
+            spec.limits.memory.as_ref().map(memory_bytes).transpose(),
+        )?,
         log_level: spec.log_level.map(|level| format!("{level:?}").into()),
         access_log: spec.access_log.as_ref().map(|log| match log.format {
             Some(api::LogFormat::Text) => ir::LogFormat::Text,
@@ -113,7 +120,8 @@ fn compile_with(spec: &GatewayPolicySpec, tracing: Option<(Target, ir::Tracing)>
         tracing: tracing.map(Arc::new),
     };
     if process != ir::Gateway::default() && spec.target_refs.iter().any(|target| target.section_name.is_some()) {
-        return Err("drain, logLevel, accessLog and tracing are for a whole Gateway, and not for a listener".into());
+        let fields = "drain, limits.memory, logLevel, accessLog and tracing";
+        return Err(format!("{fields} are for a whole Gateway, and not for a listener"));
     }
     for (index, protocol) in spec.upgrades.iter().flatten().enumerate() {
         at(&format!("upgrades[{index}]"), check_upgrade(protocol))?;
@@ -134,6 +142,14 @@ fn compile_with(spec: &GatewayPolicySpec, tracing: Option<(Target, ir::Tracing)>
         process,
         collector,
     })))
+}
+
+fn memory_bytes(amount: &IntOrString) -> Result<u64, &'static str> {
+    let bytes = amount.quantity().ok_or("not a quantity such as 256Mi")? as u64;
+    if bytes < MIN_MEMORY_BYTES {
+        return Err("must be at least 8Mi");
+    }
+    Ok(bytes.min(MAX_MEMORY_BYTES))
 }
 
 fn check_upgrade(protocol: &str) -> Result<(), &'static str> {

@@ -9,24 +9,65 @@ use portico_ir as ir;
 
 use super::unsupported;
 
-pub(super) fn compile(kind: Kind, rule: &Rule, field: &str) -> Result<Vec<ir::Match>, Problem> {
+/// For all of one route's regular expressions together.
+const PATTERN_BUDGET_BYTES: usize = 8 << 20;
+
+/// What a route's regular expressions have taken so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct PatternBudget {
+    spent: usize,
+}
+
+impl PatternBudget {
+    fn admit(&mut self, pattern: &str) -> Result<Name, String> {
+        let footprint = ir::pattern::footprint(pattern);
+        self.spent += footprint.map_err(|cause| format!("invalid regular expression: {cause}"))?;
+        if self.spent > PATTERN_BUDGET_BYTES {
+            return Err(format!(
+                "the route's regular expressions take more than {} MiB together; simplify them, or split the route",
+                PATTERN_BUDGET_BYTES >> 20
+            ));
+        }
+        Ok(pattern.into())
+    }
+}
+
+/// A rule that is dropped takes nothing from the budget.
+pub(super) fn compile(
+    kind: Kind,
+    rule: &Rule,
+    field: &str,
+    route_budget: &mut PatternBudget,
+) -> Result<Vec<ir::Match>, Problem> {
     let everything = [Match::default()];
-    let matches = if rule.matches.is_empty() {
+    let specs = if rule.matches.is_empty() {
         &everything
     } else {
         &*rule.matches
     };
-    let one =
-        |(at, spec)| compile_one(kind, spec).map_err(|cause| unsupported(format!("{field}.matches[{at}].{cause}")));
-    matches.iter().enumerate().map(one).collect()
+    let mut budget = *route_budget;
+    let mut matches = Vec::with_capacity(specs.len());
+    for (at, spec) in specs.iter().enumerate() {
+        match compile_one(kind, spec, &mut budget) {
+            Ok(compiled) => matches.push(compiled),
+            Err(cause) => return Err(unsupported(format!("{field}.matches[{at}].{cause}"))),
+        }
+    }
+    *route_budget = budget;
+    Ok(matches)
 }
 
-fn compile_one(kind: Kind, spec: &Match) -> Result<ir::Match, String> {
+fn compile_one(kind: Kind, spec: &Match, budget: &mut PatternBudget) -> Result<ir::Match, String> {
     let mut compiled = ir::Match {
-        path: path(&spec.path).map_err(|cause| format!("path: {cause}"))?,
+        path: path(&spec.path, budget).map_err(|cause| format!("path: {cause}"))?,
         method: None,
-        headers: values(&spec.headers, "headers", |name| name.to_ascii_lowercase().into())?,
-        query: values(&spec.query_params, "queryParams", Name::clone)?,
+        headers: values(
+            &spec.headers,
+            "headers",
+            |name| name.to_ascii_lowercase().into(),
+            budget,
+        )?,
+        query: values(&spec.query_params, "queryParams", Name::clone, budget)?,
         grpc: (kind == Kind::GrpcRoute).then(Box::default),
     };
     if let Some((name, _)) = compiled
@@ -43,9 +84,9 @@ fn compile_one(kind: Kind, spec: &Match) -> Result<ir::Match, String> {
             compiled.method = Some(method.clone());
         }
         Some(MethodMatch::Grpc { kind, service, method }) => {
-            let part = |text: &Option<Name>| {
+            let mut part = |text: &Option<Name>| {
                 let text = text.as_ref().filter(|text| !text.is_empty());
-                text.map(|text| value(kind, text).map_err(|cause| format!("method: {cause}")))
+                text.map(|text| value(kind, text, budget).map_err(|cause| format!("method: {cause}")))
                     .transpose()
             };
             let (service, method) = (part(service)?, part(method)?);
@@ -63,7 +104,7 @@ fn compile_one(kind: Kind, spec: &Match) -> Result<ir::Match, String> {
     Ok(compiled)
 }
 
-fn path(spec: &PathMatch) -> Result<ir::PathMatch, String> {
+fn path(spec: &PathMatch, budget: &mut PatternBudget) -> Result<ir::PathMatch, String> {
     let text = spec.value.as_deref().unwrap_or("/");
     let normal = || {
         ir::path::normalize(text)
@@ -73,36 +114,35 @@ fn path(spec: &PathMatch) -> Result<ir::PathMatch, String> {
     Ok(match &spec.kind {
         PathMatchType::Exact => ir::PathMatch::Exact(normal()?.into()),
         PathMatchType::PathPrefix => ir::PathMatch::Prefix(normal()?.trim_end_matches('/').into()),
-        PathMatchType::RegularExpression => ir::PathMatch::Regex(pattern(text)?),
+        PathMatchType::RegularExpression => ir::PathMatch::Regex(budget.admit(text)?),
         PathMatchType::Unknown(kind) => return Err(format!("unknown type {kind}")),
     })
 }
 
 /// Of several entries with one name, only the first counts.
-fn values(specs: &[ValueMatch], field: &str, key: fn(&Name) -> Name) -> Result<Vec<(Name, ir::ValueMatch)>, String> {
+fn values(
+    specs: &[ValueMatch],
+    field: &str,
+    key: fn(&Name) -> Name,
+    budget: &mut PatternBudget,
+) -> Result<Vec<(Name, ir::ValueMatch)>, String> {
     let mut compiled: Vec<(Name, _)> = Vec::new();
     for (at, spec) in specs.iter().enumerate() {
         let name = key(&spec.name);
         if !compiled.iter().any(|(earlier, _)| *earlier == name) {
             compiled.push((
                 name,
-                value(&spec.kind, &spec.value).map_err(|cause| format!("{field}[{at}]: {cause}"))?,
+                value(&spec.kind, &spec.value, budget).map_err(|cause| format!("{field}[{at}]: {cause}"))?,
             ));
         }
     }
     Ok(compiled)
 }
 
-fn value(kind: &MatchType, text: &Name) -> Result<ir::ValueMatch, String> {
+fn value(kind: &MatchType, text: &Name, budget: &mut PatternBudget) -> Result<ir::ValueMatch, String> {
     match kind {
         MatchType::Exact => Ok(ir::ValueMatch::Exact(text.clone())),
-        MatchType::RegularExpression => pattern(text).map(ir::ValueMatch::Regex),
+        MatchType::RegularExpression => budget.admit(text).map(ir::ValueMatch::Regex),
         MatchType::Unknown(kind) => Err(format!("unknown type {kind}")),
     }
-}
-
-fn pattern(text: &str) -> Result<Name, String> {
-    ir::pattern::compile(text)
-        .map(|_| text.into())
-        .map_err(|cause| format!("invalid regular expression: {cause}"))
 }

@@ -1,0 +1,168 @@
+//! What one client connection, or one of its streams, holds, and whether it is getting anywhere.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    task::{Context, Poll, Waker},
+};
+
+pub use super::ledger::AccountId;
+use super::ledger::{self, Entry, State};
+use crate::{
+    roughly_now,
+    warnings::{Subject, Warning},
+};
+
+const SHED: Warning = Warning {
+    subject: Subject::Proxy,
+    reason: "shed",
+    text: "closed a stalled connection or stream, because memory or open files are near their limit",
+};
+/// Moving less than this is no progress, or a trickle would keep any amount of memory.
+const PROGRESS_BYTES: usize = 16 << 10;
+
+pub struct Account(Option<AccountId>);
+
+impl Account {
+    pub fn for_connection() -> Self {
+        Self::open(None, State::Idle)
+    }
+
+    pub fn for_stream(connection: Option<AccountId>) -> Self {
+        Self::open(connection, State::Busy)
+    }
+
+    fn open(connection: Option<AccountId>, state: State) -> Self {
+        let since = roughly_now();
+        Self(ledger::with(|ledger| {
+            if let Some(parent) = connection.and_then(|id| ledger.entries.get_mut(id.own)) {
+                parent.streams += 1;
+                parent.since = since;
+            }
+            let key = ledger.entries.insert_with_key(|own| Entry {
+                id: AccountId {
+                    own,
+                    connection: connection.map_or(own, |id| id.own),
+                },
+                state,
+                held: 0,
+                streams: 0,
+                since,
+                moved: 0,
+                task: Waker::noop().clone(),
+            });
+            Some(ledger.entries[key].id)
+        }))
+    }
+
+    /// That of the task which is running.
+    pub fn current() -> Option<AccountId> {
+        ledger::with(|ledger| ledger.current)
+    }
+
+    /// Runs `work` on this account. If the account is shed, the work is dropped where it stands.
+    pub fn run(&self, work: Pin<&mut Option<impl Future<Output = ()>>>) -> impl Future<Output = ()> {
+        self.run_with(work, |_| {})
+    }
+
+    /// Like [`Self::run`], and calls `while_waiting` on this account each time that the work has to wait.
+    pub fn run_with(
+        &self,
+        mut work: Pin<&mut Option<impl Future<Output = ()>>>,
+        mut while_waiting: impl FnMut(&mut Context<'_>),
+    ) -> impl Future<Output = ()> {
+        poll_fn(move |cx| {
+            let state = self.enter(cx);
+            let _current = Current;
+            if state == Some(State::Shed) {
+                SHED.report(None);
+                work.set(None);
+            }
+            if let Some(work) = work.as_mut().as_pin_mut()
+                && work.poll(cx).is_pending()
+            {
+                while_waiting(cx);
+                return Poll::Pending;
+            }
+            Poll::Ready(())
+        })
+    }
+
+    fn enter(&self, cx: &Context<'_>) -> Option<State> {
+        ledger::with(|ledger| {
+            ledger.current = self.0;
+            let entry = ledger.current_entry()?;
+            entry.task.clone_from(cx.waker());
+            Some(entry.state)
+        })
+    }
+}
+
+/// An account is current until this is dropped.
+struct Current;
+
+impl Drop for Current {
+    fn drop(&mut self) {
+        ledger::with(|ledger| ledger.current = None);
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let Some(id) = self.0 else {
+            return;
+        };
+        // The entry is dropped outside the books, since its waker may hold the last reference to a task.
+        let _entry = ledger::with(|ledger| {
+            if id.is_stream()
+                && let Some(connection) = ledger.entries.get_mut(id.connection)
+            {
+                connection.streams -= 1;
+                connection.since = roughly_now();
+            }
+            ledger.entries.remove(id.own)
+        });
+    }
+}
+
+/// Notes that the current account has sent or received some bytes.
+pub fn note_moved(bytes: usize) {
+    ledger::with(|ledger| {
+        let Some(id) = ledger.current else {
+            return;
+        };
+        ledger.update(id, |entry| {
+            entry.moved += bytes;
+            if entry.moved >= PROGRESS_BYTES {
+                entry.moved = 0;
+                entry.since = roughly_now();
+            }
+        });
+    });
+}
+
+/// Has the current account count as having made progress just now.
+pub fn start_afresh() {
+    ledger::with(|ledger| {
+        if let Some(id) = ledger.current {
+            ledger.update(id, |entry| entry.since = roughly_now());
+        }
+    });
+}
+
+/// Says whether closing the current connection would cut nothing short.
+pub fn set_idle(is_idle: bool) {
+    ledger::with(|ledger| {
+        if let Some(entry) = ledger.current_entry()
+            && entry.state != State::Shed
+        {
+            entry.state = if is_idle { State::Idle } else { State::Busy };
+            entry.since = roughly_now();
+        }
+    });
+}
+
+/// Whether the current account's work is being dropped to make room.
+pub fn is_shed() -> bool {
+    ledger::with(|ledger| ledger.current_entry().is_some_and(|entry| entry.state == State::Shed))
+}

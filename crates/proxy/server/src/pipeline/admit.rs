@@ -1,0 +1,71 @@
+//! The end of stage 4: the two reasons for which a request that has been routed is not let in.
+
+use std::{mem, pin::pin, ptr};
+
+use portico_http::{Error, RequestHead, tidy};
+use portico_net::{
+    budget::{self, Pressure},
+    until,
+    warnings::{Subject, Warning},
+};
+use tokio::time::Instant;
+
+use super::route::Route;
+use crate::snapshot::Snapshot;
+
+/// Refuses a path such as `//admin`, if a backend could take it for one that another rule guards.
+pub(super) fn check_path(
+    snapshot: &Snapshot,
+    route: &Route<'_>,
+    host: &str,
+    head: &mut RequestHead,
+) -> Result<(), Error> {
+    if !tidy::is_untidy(head.target.raw_path()) {
+        return Ok(());
+    }
+    for reading in tidy::readings(&head.target.path()) {
+        let tidied = head.target.with_path(reading.as_bytes())?;
+        let original = mem::replace(&mut head.target, tidied);
+        let found = snapshot.routes.find(&snapshot.query(route.listener, host, head));
+        head.target = original;
+        if let Some(found) = found
+            && !route.rule.is_some_and(|own| ptr::eq(own, found.action))
+            && snapshot.is_guarded(found.action)
+        {
+            return Err(Error::AmbiguousPath);
+        }
+    }
+    Ok(())
+}
+
+/// It waits a moment if a budget is full, since stalled connections are being closed.
+pub(super) async fn within_budget(deadline: Option<Instant>) -> Result<(), Error> {
+    if budget::has_room_for_request() {
+        return Ok(());
+    }
+    Box::pin(wait_for_room(deadline)).await
+}
+
+async fn wait_for_room(deadline: Option<Instant>) -> Result<(), Error> {
+    if until(deadline, pin!(budget::wait_for_room())).await == Some(true) {
+        return Ok(());
+    }
+    let (error, text) = if budget::memory_pressure() >= Pressure::Full {
+        (
+            Error::OutOfMemory,
+            "refused a request, because the memory budget is full",
+        )
+    } else {
+        (
+            Error::OutOfFiles,
+            "refused a request, because open files are at their limit",
+        )
+    };
+    let warning = Warning {
+        subject: Subject::Proxy,
+        reason: error.reason(),
+        text,
+    };
+    warning.report(None);
+    Err(error)
+}

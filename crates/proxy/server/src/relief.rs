@@ -1,0 +1,23 @@
+//! One thread's part in bringing memory and open files back within their budgets.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use portico_net::budget::{self, Budget, Pressure};
+use tokio::time::sleep;
+
+use crate::pipeline::Pipeline;
+
+const INTERVAL: Duration = Duration::from_millis(20);
+
+/// It gives up the cheapest things first, and sleeps while there is no pressure.
+pub(crate) async fn run(budget: Arc<Budget>, pipeline: Rc<Pipeline>) {
+    loop {
+        budget.until_pressure().await;
+        pipeline.filters.abandon_mirrors();
+        if budget.files.pressure() >= Pressure::Shedding || budget.memory.pressure() >= Pressure::Full {
+            pipeline.upstreams.close_idle();
+        }
+        budget::shed_stalled();
+        sleep(INTERVAL).await;
+    }
+}
