@@ -121,7 +121,7 @@
                     "type": "object"
                   },
                   "limits": {
-                    "description": "How much clients may use. It holds for the listener's whole port.",
+                    "description": "How much clients may use. All but memory holds for the listener's whole port.",
                     "properties": {
                       "connections": {
                         "description": "Open TCP connections to each proxy. Further ones are closed at once.",
@@ -134,6 +134,10 @@
                         "maximum": 1048576,
                         "minimum": 1024,
                         "type": "integer"
+                      },
+                      "memory": {
+                        "description": "The memory that traffic may hold in each proxy: a number of bytes, or a quantity such as 256Mi. It is at least 8Mi. The default is half of the container's limit, or else 512Mi. Only for a whole Gateway.",
+                        "x-kubernetes-int-or-string": true
                       }
                     },
                     "type": "object"

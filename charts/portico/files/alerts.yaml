@@ -37,6 +37,21 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "Gateway {{ $labels.namespace }}/{{ $labels.gateway }} answers 500 for a broken route or policy. Run portico status."
+  - alert: PorticoNearsItsBudget
+    expr: >-
+      portico_proxy_memory_used_bytes / portico_proxy_memory_limit_bytes > 0.6
+      or portico_proxy_files_used / portico_proxy_files_limit > 0.6
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "Proxy {{ $labels.namespace }}/{{ $labels.pod }} uses over 60% of its memory budget or of its open files."
+  - alert: PorticoShedsLoad
+    expr: >-
+      rate(portico_proxy_shed_total[5m]) > 0 or rate(portico_proxy_errors_total{reason=~"out_of_.*"}[5m]) > 0
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: "Proxy {{ $labels.namespace }}/{{ $labels.pod }} closes connections or refuses requests to stay within its budget."
   - alert: PorticoCertificateExpires
     expr: >-
       max by (tenant_namespace, secret) (portico_controller_certificate_expiry_timestamp_seconds) - time() < 7 * 86400

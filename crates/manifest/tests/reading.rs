@@ -132,6 +132,48 @@ fn input_past_a_limit_is_refused() {
 }
 
 #[test]
+fn aliases_are_limited_by_the_values_that_they_stand_for() {
+    let many = |value: &str| [value; 190].join(", ");
+    let (rules, matches, headers) = (many("*rule"), many("*match"), many("{}"));
+    let anchors = format!("status: [&match {{headers: [{headers}]}}, &rule {{matches: [{matches}]}}]");
+    let bomb = ROUTE.replace("spec:", &format!("{anchors}\nspec:\n  rules: [{rules}]\nunused:"));
+    let found = errors(&bomb);
+    assert!(found.len() == 1 && found[0].contains("aliases expand"), "{found:?}");
+}
+
+#[test]
+fn an_object_is_limited_by_its_values_and_the_next_is_still_read() {
+    let large = ROUTE.replace("shop.test", &"a,".repeat(300_000));
+    let parsed = read(format!("{large}---\n{ROUTE}"));
+    assert_eq!((parsed.documents.len(), parsed.diagnostics.len()), (1, 1));
+    assert!(parsed.diagnostics[0].message.contains("more than 64 MiB"));
+}
+
+#[test]
+fn only_the_first_hundred_mistakes_are_shown() {
+    let in_one_object: String = (0..5000).map(|number| format!("  unknown{number}: 1\n")).collect();
+    let in_many = format!("{ROUTE}  unknown: 1\n---\n").repeat(500);
+    for text in [format!("{ROUTE}{in_one_object}"), in_many] {
+        let found = errors(&text);
+        assert_eq!(found.len(), 101);
+        assert!(found.iter().any(|line| line.contains("more than 100 errors")));
+    }
+}
+
+#[test]
+fn a_repeated_label_is_a_warning_and_any_other_repeat_is_an_error() {
+    let with = |metadata: &str| read(ROUTE.replace("metadata:\n", &format!("metadata:\n  {metadata}\n")));
+    for field in ["labels", "annotations"] {
+        let repeated = with(&format!("{field}: {{a: first, a: last}}"));
+        let once = with(&format!("{field}: {{a: last}}"));
+        assert_eq!(repeated.documents[0].object, once.documents[0].object);
+        assert!(matches!(&repeated.diagnostics[..], [only] if only.severity == Severity::Warning));
+    }
+    let repeated = with("name: other");
+    assert!(repeated.documents.is_empty() && repeated.diagnostics[0].severity == Severity::Error);
+}
+
+#[test]
 fn mangled_input_never_panics() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut refused = 0;

@@ -148,7 +148,9 @@ pub async fn send_all(stream: &mut SendStream<Bytes>, mut data: Bytes) -> Result
     while !data.is_empty() {
         stream.reserve_capacity(data.len());
         while stream.capacity() == 0 {
-            poll_fn(|cx| stream.poll_capacity(cx)).await.ok_or("the stream has ended")??;
+            poll_fn(|cx| stream.poll_capacity(cx))
+                .await
+                .ok_or("the stream has ended")??;
         }
         let piece = data.split_to(stream.capacity().min(data.len()));
         stream.send_data(piece, false)?;

@@ -146,6 +146,7 @@ async fn hop_by_hop_headers_stop_here_and_forwarding_headers_are_true() {
         "x-forwarded-for: 192.0.2.9, 127.0.0.1",
         "x-forwarded-host: shop.test:8080",
         "x-forwarded-proto: http",
+        "x-real-ip: 127.0.0.1",
     ];
     assert_eq!(
         (seen, reply.header("keep-alive")),

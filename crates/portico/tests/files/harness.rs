@@ -56,28 +56,28 @@ impl Portico {
     }
 
     pub async fn start_with(manifests: &[String], arguments: &[&str]) -> Self {
-        let prepare = |folder: &Path, port: u16| {
-            fs::write(
-                folder.join("all.yaml"),
-                manifests.concat().replace("$PORT", &port.to_string()),
-            )
-            .unwrap();
-            [&["run", "."], arguments]
-                .concat()
-                .into_iter()
-                .map(String::from)
-                .collect()
-        };
-        Self::launch(prepare).await
+        Self::launch(|folder, port| prepare_run(folder, port, manifests, arguments)).await
+    }
+
+    pub async fn start_with_file_limit(manifests: &[String], files: u32) -> Self {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("ulimit -n {files} && exec \"$0\" \"$@\""), BINARY]);
+        Self::launch_by(command, |folder, port| {
+            prepare_run(folder, port, manifests, &["--threads=1"])
+        })
+        .await
     }
 
     /// `prepare` gets the working folder and a port, and returns the arguments.
     pub async fn launch(prepare: impl FnOnce(&Path, u16) -> Vec<String>) -> Self {
+        Self::launch_by(Command::new(BINARY), prepare).await
+    }
+
+    async fn launch_by(mut command: Command, prepare: impl FnOnce(&Path, u16) -> Vec<String>) -> Self {
         let (folder, [address, admin]) = (
             tempfile::tempdir().unwrap(),
             [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port()))),
         );
-        let mut command = Command::new(BINARY);
         command
             .args(prepare(folder.path(), address.port()))
             .arg(format!("--admin={admin}"))
@@ -159,13 +159,7 @@ impl Portico {
     }
 
     pub async fn metric(&self, series: &str) -> u64 {
-        let metrics = self.admin("/metrics").await;
-        metrics
-            .lines()
-            .find_map(|line| line.strip_prefix(&format!("portico_proxy_{series} ")))
-            .unwrap()
-            .parse()
-            .unwrap()
+        find_metric(&self.admin("/metrics").await, series)
     }
 
     pub fn terminate(&self) {
@@ -175,6 +169,22 @@ impl Portico {
     pub async fn exits_cleanly(&mut self) -> bool {
         soon(self.process.wait()).await.unwrap().success()
     }
+}
+
+/// Writes the manifests, and returns the arguments that serve them.
+fn prepare_run(folder: &Path, port: u16, manifests: &[String], arguments: &[&str]) -> Vec<String> {
+    let text = manifests.concat().replace("$PORT", &port.to_string());
+    fs::write(folder.join("all.yaml"), text).unwrap();
+    ["run", "."].iter().chain(arguments).map(ToString::to_string).collect()
+}
+
+pub fn find_metric(metrics: &str, series: &str) -> u64 {
+    let start = format!("portico_proxy_{series} ");
+    let value = metrics.lines().find_map(|line| line.strip_prefix(&start));
+    value
+        .unwrap_or_else(|| panic!("no {series} in:\n{metrics}"))
+        .parse()
+        .unwrap()
 }
 
 async fn collect(output: impl AsyncRead + Unpin, all: watch::Sender<Vec<String>>) {
@@ -204,6 +214,21 @@ pub async fn program(name: &str, arguments: &[&str]) -> (Option<i32>, String) {
 /// The route `app`, which sends everything to the Service `web`.
 pub fn app(endpoints: &[SocketAddr]) -> String {
     http_route("app", &format!("{{{}}}", to("web"))) + &service("web", endpoints)
+}
+
+/// The same for a backend that speaks HTTP/2.
+pub fn http2_app(endpoint: SocketAddr) -> String {
+    http_route("app", &format!("{{{}}}", to("web"))) + &http2_service("web", endpoint)
+}
+
+pub fn http2_service(name: &str, endpoint: SocketAddr) -> String {
+    service_with(name, "appProtocol: kubernetes.io/h2c", &[endpoint])
+}
+
+/// A route for the path `/name`, to the Service of that name. `more` is any further fields of its rule.
+pub fn by_path(name: &str, more: &str) -> String {
+    let rule = format!("{{matches: [{{path: {{value: /{name}}}}}], {}, {more}}}", to(name));
+    http_route(name, &rule)
 }
 
 /// Lets a test choose its client address, with `X-Forwarded-For`.

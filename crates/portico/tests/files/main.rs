@@ -4,16 +4,22 @@
 #![cfg(test)]
 
 mod backends;
+mod budget;
 mod changes;
 mod cli;
 mod clients;
+mod clock;
 mod compatibility;
+mod cuts;
+mod deadlines;
 mod external_auth;
 mod filters;
 mod framing;
 mod grpc;
 mod harness;
+mod identity;
 mod interim;
+mod isolation;
 mod observability;
 mod policies {
     mod access;
@@ -35,3 +41,4 @@ mod tls;
 mod tools;
 mod tools_agree;
 mod upgrades;
+mod warnings;

@@ -114,27 +114,3 @@ async fn long_a_response_may_stream_for_longer_than_any_idle_timeout() {
     };
     assert_eq!(tokio::join!(stream(false), stream(true)), (400, 400));
 }
-
-#[tokio::test]
-#[ignore = "takes 85 s"]
-async fn long_idle_and_stalled_clients_are_dropped() {
-    let (_web, portico) = plain().await;
-    let until_closed = async |bytes: &[u8]| {
-        let (mut stream, mut received) = (TcpStream::connect(portico.address).await.unwrap(), Vec::new());
-        stream.write_all(bytes).await.unwrap();
-        timeout(Duration::from_secs(120), stream.read_to_end(&mut received))
-            .await
-            .unwrap()
-            .unwrap();
-        String::from_utf8_lossy(&received).into_owned()
-    };
-    let (idle, stalled, _) = tokio::join!(
-        until_closed(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"),
-        until_closed(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nhalf"),
-        until_closed(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"),
-    );
-    assert!(
-        idle.starts_with("HTTP/1.1 200") && stalled.starts_with("HTTP/1.1 408"),
-        "{idle} {stalled}"
-    );
-}

@@ -55,13 +55,13 @@ impl Phase {
         match self {
             Self::Validity
             | Self::Address
+            | Self::Origin
             | Self::Authentication
             | Self::ExternalAuth
             | Self::Authorization
             | Self::DirectResponse => true,
             Self::AnonymousRateLimit
             | Self::Preflight
-            | Self::Origin
             | Self::BodyLimit
             | Self::IdentityRateLimit
             | Self::Route
