@@ -4,6 +4,7 @@ mod baseline;
 mod chart;
 mod check;
 mod contenders;
+mod faults;
 mod load;
 mod requests;
 
@@ -27,6 +28,9 @@ pub struct Args {
     /// The length of one measurement.
     #[arg(long, default_value_t = 1)]
     seconds: u16,
+    /// The length of `faults`.
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    minutes: u16,
     /// Of `requests`, measure only these.
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Workload>,
@@ -43,6 +47,8 @@ enum Suite {
     Requests,
     /// `portico check` on 5,000 and 50,000 routes.
     Check,
+    /// 1,000 slow, paused, trickling and resetting peers, against a memory budget of 256 MiB.
+    Faults,
     /// A sidecar's memory and latency. This and the rest start a cluster, and need root.
     Sidecar,
     /// The time to wake a function.
@@ -64,6 +70,7 @@ pub fn run(args: &Args) -> Result<()> {
                 None => requests::run(args)?,
             },
             Suite::Check => check::run()?,
+            Suite::Faults => faults::run(args)?,
             _ => {
                 let program = Artifacts::for_tests("--bench measure")?.executable("measure")?;
                 let tools = contenders::Tools::install()?;

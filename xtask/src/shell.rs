@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::Value;
 
 pub fn root() -> &'static Path {
@@ -17,6 +18,13 @@ pub fn output_folder(name: &str) -> Result<PathBuf> {
     let folder = root().join("target").join(name);
     std::fs::create_dir_all(&folder)?;
     Ok(folder)
+}
+
+/// For this process, and for those that it starts.
+pub fn raise_file_limit() -> Result<()> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    Ok(setrlimit(Resource::Nofile, limit)?)
 }
 
 /// The program and its arguments, with spaces between them. Add paths and users' text with `arg`.

@@ -14,7 +14,6 @@ use portico_testkit::{
     manifests::*,
     pki::{Ca, Pair},
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::shell::{self, Run, command};
 
@@ -71,14 +70,7 @@ impl Tools {
         ] {
             fs::write(tools.folder.join(name), content)?;
         }
-        let most = getrlimit(Resource::Nofile).maximum;
-        setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: most,
-                maximum: most,
-            },
-        )?;
+        shell::raise_file_limit()?;
         Ok(tools)
     }
 
