@@ -4,7 +4,8 @@ use std::{future::poll_fn, net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use portico_net::limits::{
-    BACKEND_SILENCE, CLIENT_IDLE, CLIENT_STALL, CONNECT_TIMEOUT, HEADER_TIMEOUT, PENDING_TIMEOUT, STREAM_IDLE,
+    BACKEND_SILENCE, CLIENT_IDLE, CLIENT_STALL, CONNECT_TIMEOUT, HALF_CLOSE_CHECK, HEADER_TIMEOUT, PENDING_TIMEOUT,
+    STREAM_IDLE,
 };
 use portico_testkit::{
     backend::Backend,
@@ -203,6 +204,20 @@ async fn a_backend_that_gives_an_upload_no_window() {
         takes(limit, from.read_exact(&mut start)).await.unwrap();
         assert_eq!(&start, b"HTTP/1.1 504");
     }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_client_that_resets_behind_a_stuck_upload() {
+    let web = http2::Scripted::start().await;
+    let portico = ClockedProxy::http(&[http2_app(web.address)]).await;
+    let mut client = raw::send(portico.address, ENDLESS_POST).await;
+    client.set_zero_linger().unwrap();
+    let flooding = tokio::spawn(async move { flood(&mut client).await });
+    let mut call = web.accept().await;
+    settle().await;
+    flooding.abort();
+    let reset = poll_fn(|cx| call.respond.poll_reset(cx));
+    takes(HALF_CLOSE_CHECK, reset).await.unwrap();
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]

@@ -100,7 +100,7 @@ async fn a_backend_connection_that_has_signed_in_belongs_to_its_client() {
 async fn a_path_is_refused_only_if_tidying_it_would_pass_a_guard() {
     let web = Backend::start("web").await;
     let mut manifests = vec![app(&[web.address])];
-    for name in ["admin", "gone", "open"] {
+    for name in ["admin", "forms", "gone", "open"] {
         manifests.push(by_path(name, "") + &service(name, &[web.address]));
     }
     manifests.push(policy(
@@ -115,6 +115,7 @@ async fn a_path_is_refused_only_if_tidying_it_would_pass_a_guard() {
         "HTTPRoute/gone",
         "directResponse: {status: 410}",
     ));
+    manifests.push(policy("FilterPolicy", "c", "HTTPRoute/forms", "csrf: {}"));
     let portico = Portico::http(&manifests).await;
     let mut client = portico.client().await;
 
@@ -125,6 +126,7 @@ async fn a_path_is_refused_only_if_tidying_it_would_pass_a_guard() {
         "/%2fadmin",
         "/x/..%2Fadmin",
         "/open/..;/admin",
+        "//forms",
         "//gone",
     ] {
         let reply = client.send(get(path)).await;

@@ -3,6 +3,7 @@
 use std::{
     io::{BufRead, BufReader},
     process::Stdio,
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
@@ -66,6 +67,29 @@ async fn small_messages_for_a_backend_that_is_not_reading_arrive_in_the_end() {
     upload.send_data("".into(), true).unwrap();
     let received = soon(http2::read_all(call.request.body_mut())).await.unwrap();
     assert_eq!(received.len(), MESSAGES);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_burst_of_cancelled_requests_reaches_a_backend_slowly() {
+    let web = http2::Scripted::start().await;
+    let portico = ClockedProxy::http(&[http2_app(web.address)]).await;
+    let client = Connection::open(portico.address, DEFAULT_WINDOW).await.unwrap();
+    let mut responses = Vec::new();
+    let mut calls = Vec::new();
+    for _ in 0..50 {
+        responses.push(client.get("/").await.unwrap());
+        calls.push(web.accept().await);
+    }
+    let mut count_resets = || {
+        let mut cx = Context::from_waker(Waker::noop());
+        let resets = calls.iter_mut().map(|call| call.respond.poll_reset(&mut cx));
+        resets.filter(Poll::is_ready).count()
+    };
+    drop(responses);
+    settle().await;
+    assert_eq!(count_resets(), 8);
+    advance(Duration::from_millis(1100)).await;
+    assert_eq!(count_resets(), 50);
 }
 
 #[tokio::test]

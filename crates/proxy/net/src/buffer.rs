@@ -35,6 +35,11 @@ fn keep_spare<T>(spares: &mut Vec<T>, spare: T) {
     }
 }
 
+pub fn free_spare_buffers() {
+    SPARE_INPUTS.take();
+    SPARE_OUTPUTS.take();
+}
+
 /// What has been read from a stream, and not yet decoded.
 pub struct ReadBuffer {
     pub unread: BytesMut,

@@ -28,7 +28,7 @@ pub mod warnings;
 pub use self::{
     alarm::{Alarm, until},
     backlog::Backlog,
-    buffer::{ReadBuffer, WriteBuffer},
+    buffer::{ReadBuffer, WriteBuffer, free_spare_buffers},
     clock::roughly_now,
     counter::Counter,
     id::Id,

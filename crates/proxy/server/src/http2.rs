@@ -29,6 +29,7 @@ use portico_net::{
 };
 use tokio::time::Instant;
 
+pub(crate) use self::tasks::end_idle_tasks;
 use self::{
     activity::Activity,
     socket::Socket,

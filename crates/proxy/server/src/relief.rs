@@ -2,10 +2,13 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
-use portico_net::budget::{self, Budget, Pressure};
+use portico_net::{
+    budget::{self, Budget, Pressure},
+    free_spare_buffers, splice,
+};
 use tokio::time::sleep;
 
-use crate::pipeline::Pipeline;
+use crate::{http2, pipeline::Pipeline};
 
 const INTERVAL: Duration = Duration::from_millis(20);
 
@@ -20,4 +23,13 @@ pub(crate) async fn run(budget: Arc<Budget>, pipeline: Rc<Pipeline>) {
         budget::shed_stalled();
         sleep(INTERVAL).await;
     }
+}
+
+/// Gives the system what this thread keeps for use again. After a peak, each such piece pins a page of the allocator's.
+pub(crate) fn return_memory() {
+    splice::sweep();
+    free_spare_buffers();
+    http2::end_idle_tasks();
+    // By itself it returns pages only in the course of allocating, which an idle thread does not do.
+    mimalloc::collect(true);
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, rc::Rc, sync::Arc, time::Duration};
 use portico_ir::{Port, Transport};
 use portico_net::{
     budget::{self, Budget},
-    splice, warnings,
+    warnings,
 };
 use portico_telemetry::{Counters, ThreadIndex};
 use portico_upstream::{FailingEndpoints, HealthChecker, Probing};
@@ -190,7 +190,7 @@ impl Worker {
     fn sweep(&self) {
         self.pipeline.upstreams.sweep();
         self.pipeline.filters.sweep();
-        splice::sweep();
+        relief::return_memory();
         budget::settle();
         warnings::sweep();
         self.pulse.beat();

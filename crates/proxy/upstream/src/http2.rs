@@ -1,5 +1,6 @@
 //! HTTP/2 towards a backend. Streams are counted, and a full connection gets a sibling.
 
+mod cancel;
 mod connection;
 mod liveness;
 mod socket;

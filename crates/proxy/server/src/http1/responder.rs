@@ -48,6 +48,8 @@ pub(super) struct Http1Responder<'a> {
     is_head_begun: bool,
     writing: Writing,
     input: Input,
+    /// When the socket is next asked whether it has been reset.
+    next_check: Option<Instant>,
     pub ending: Ending,
 }
 
@@ -68,10 +70,12 @@ enum Writing {
     Blocked { since: Instant },
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Input {
     Open,
-    Ended { next_check: Instant, is_probed: bool },
+    Ended,
+    /// It has ended, and a byte has been sent ahead since.
+    Probed,
 }
 
 /// The byte that can be sent ahead at the moment.
@@ -96,6 +100,7 @@ impl<'a> Http1Responder<'a> {
             is_head_begun: false,
             writing: Writing::UpToDate { since: roughly_now() },
             input: Input::Open,
+            next_check: None,
             ending: Ending::Cut,
         }
     }
@@ -224,25 +229,30 @@ impl<'a> Http1Responder<'a> {
             return Poll::Ready(Departure::Left);
         }
         let (deadline, error) = self.client_deadline();
-        while let Input::Ended { next_check, is_probed } = self.input
-            && next_check < deadline
-        {
+        // A read would show a reset, but there is none after the input's end, or behind an upload that has to wait.
+        let is_reading = self.input == Input::Open && self.socket.borrow().is_between_requests();
+        while !is_reading && self.next_check() < deadline {
+            let next_check = self.next_check();
             ready!(self.alarm.poll(cx, next_check));
+            self.next_check = None;
             if self.socket.borrow().stream.is_reset() {
                 return Poll::Ready(Departure::Left);
             }
-            if !is_probed {
+            if self.input == Input::Ended {
+                self.input = Input::Probed;
                 self.push_probe(probe);
                 // The next poll writes it.
                 cx.waker().wake_by_ref();
             }
-            self.input = Input::Ended {
-                next_check: Instant::now() + limits::HALF_CLOSE_CHECK,
-                is_probed: true,
-            };
         }
         ready!(self.alarm.poll(cx, deadline));
         Poll::Ready(Departure::Failed(error))
+    }
+
+    fn next_check(&mut self) -> Instant {
+        *self
+            .next_check
+            .get_or_insert_with(|| Instant::now() + limits::HALF_CLOSE_CHECK)
     }
 
     /// A client that is uploading has not stalled, even if it reads nothing until it has finished.
@@ -261,14 +271,12 @@ impl<'a> Http1Responder<'a> {
     /// Reads only once the request is whole, and no further than the start of the next one.
     fn notice_end_of_input(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut socket = self.socket.borrow_mut();
-        while matches!(self.input, Input::Open) && socket.is_between_requests() {
+        while self.input == Input::Open && socket.is_between_requests() {
             match socket.poll_fill(cx)? {
                 Poll::Pending => break,
                 Poll::Ready(0) => {
-                    self.input = Input::Ended {
-                        next_check: Instant::now() + limits::HALF_CLOSE_CHECK,
-                        is_probed: false,
-                    };
+                    self.input = Input::Ended;
+                    self.next_check = None;
                 }
                 Poll::Ready(_) => {}
             }

@@ -19,7 +19,15 @@ thread_local! {
 /// The way to an idle task.
 struct Inbox {
     stream: Cell<Option<Accepted>>,
+    is_dismissed: Cell<bool>,
     task: Waker,
+}
+
+pub(crate) fn end_idle_tasks() {
+    for inbox in IDLE.take() {
+        inbox.is_dismissed.set(true);
+        inbox.task.wake_by_ref();
+    }
 }
 
 pub(super) fn start(stream: Accepted) {
@@ -37,14 +45,19 @@ pub(super) fn start(stream: Accepted) {
 async fn run(first: Accepted) {
     let inbox = Rc::new(Inbox {
         stream: Cell::new(Some(first)),
+        is_dismissed: Cell::new(false),
         task: current_task().await,
     });
     loop {
         let next = poll_fn(|_| match inbox.stream.take() {
-            Some(stream) => Poll::Ready(stream),
-            None => Poll::Pending,
+            None if !inbox.is_dismissed.get() => Poll::Pending,
+            stream => Poll::Ready(stream),
         });
-        next.await.serve().await;
+        let serving = match next.await {
+            Some(stream) => stream.serve(),
+            None => return,
+        };
+        serving.await;
         if IDLE.with_borrow(Vec::len) == MOST_IDLE {
             return;
         }

@@ -21,6 +21,7 @@ use portico_net::{Alarm, Stream, limits, roughly_now};
 use tokio::time::Instant;
 
 use super::{
+    cancel::Canceller,
     liveness::Liveness,
     socket::{Shared, Socket},
 };
@@ -34,6 +35,7 @@ pub(crate) struct Connection {
     sender: RefCell<SendRequest<Piece>>,
     shared: Rc<Shared>,
     last_used: Cell<Instant>,
+    canceller: Canceller,
     /// How many uploads are waiting for window, and since when none has moved.
     blocked_uploads: Cell<u32>,
     last_upload: Cell<Instant>,
@@ -77,6 +79,7 @@ impl Connection {
             sender: RefCell::new(sender),
             shared,
             last_used: Cell::new(Instant::now()),
+            canceller: Canceller::new(),
             blocked_uploads: Cell::new(0),
             last_upload: Cell::new(Instant::now()),
         })
@@ -118,6 +121,13 @@ impl Connection {
         }
         self.shared.liveness.note_request();
         opened.map_err(|_| Error::BackendRefused)
+    }
+
+    /// Gives up on a request that has had no answer.
+    pub(super) fn cancel(self: &Rc<Self>, response: ResponseFuture) {
+        if !self.shared.is_closed.get() {
+            self.canceller.cancel(response, self);
+        }
     }
 
     pub(super) fn take_no_more_streams(&self) {

@@ -1,6 +1,7 @@
 //! One request on an HTTP/2 connection to a backend.
 
 use std::{
+    mem,
     pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
@@ -202,5 +203,8 @@ impl Drop for Stream {
     fn drop(&mut self) {
         self.set_upload_blocked(false);
         self.connection.note_use();
+        if let Receiving::Head(response) = mem::replace(&mut self.receiving, Receiving::Done) {
+            self.connection.cancel(response);
+        }
     }
 }
