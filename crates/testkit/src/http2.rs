@@ -20,6 +20,8 @@ use crate::{
     soon,
 };
 
+/// A client's preface, and an empty SETTINGS frame.
+pub const GREETING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 /// The window that a stream has unless its peer says otherwise.
 pub const DEFAULT_WINDOW: u32 = 65_535;
 /// Enough for all streams' windows, so that only those ever hold a sender up.

@@ -61,6 +61,13 @@ pub async fn send(address: SocketAddr, bytes: impl AsRef<[u8]>) -> TcpStream {
     stream
 }
 
+/// Its kernel takes little, and takes no more as time passes.
+pub async fn connect_with_small_buffer(address: SocketAddr) -> TcpStream {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(4096).unwrap();
+    socket.connect(address).await.unwrap()
+}
+
 /// All that comes before the connection closes.
 pub async fn read_rest(stream: &mut TcpStream) -> String {
     let mut received = Vec::new();

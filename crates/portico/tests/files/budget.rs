@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use portico_net::budget::{Charge, default_memory_limit};
+use portico_net::budget::{Account, Charge, OpenFile, default_memory_limit};
 use portico_testkit::{
     backend::Backend,
     client::{Client, get, request},
@@ -21,6 +21,7 @@ use crate::{
 
 const LIMIT: u64 = 8 << 20;
 const SHED_FOR_MEMORY: &str = "shed_total{budget=\"memory\"}";
+const SHED_FOR_FILES: &str = "shed_total{budget=\"files\"}";
 
 fn smallest_budget() -> String {
     policy("GatewayPolicy", "small", "Gateway/edge", "limits: {memory: 8Mi}")
@@ -193,6 +194,54 @@ async fn streams_with_no_window_cannot_take_more_than_the_budget() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn heads_that_wait_inside_h2_are_counted() {
+    const REQUESTS: u32 = 100;
+    const PATH_BYTES: usize = 15_000;
+    let redirect = "{filters: [{type: RequestRedirect, requestRedirect: {scheme: https}}]}";
+    let portico = ClockedProxy::http(&[http_route("app", redirect)]).await;
+    let mut client = raw::connect_with_small_buffer(portico.address).await;
+    // `GET`, `http`, the host `a`, and a path whose length HPACK writes in three bytes.
+    let block = [&b"\x82\x86\x01\x01a\x04\x7f\x99\x74/"[..], &[b'!'; PATH_BYTES - 1]].concat();
+    let mut frames = http2::GREETING.to_vec();
+    for index in 0..REQUESTS {
+        frames.extend(&(block.len() as u32).to_be_bytes()[1..]);
+        frames.extend([0x1, 0x5]);
+        frames.extend((2 * index + 1).to_be_bytes());
+        frames.extend(&block);
+    }
+    let _writing = tokio::spawn(async move {
+        client.write_all(&frames).await.unwrap();
+        std::future::pending::<()>().await;
+    });
+    advance(Duration::from_secs(5)).await;
+    let answered = portico.metric("responses_total{class=\"3xx\"}");
+    assert!(answered > 20, "{answered}");
+    assert!(portico.metric("memory_used_bytes") > answered * PATH_BYTES as u64 * 3 / 4);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_burst_of_silent_connections_costs_no_request_its_file() {
+    let web = Scripted::start().await;
+    let portico = ClockedProxy::http(&[app(&[web.address])]).await;
+    let long_poll = raw::send(portico.address, "GET / HTTP/1.1\r\nhost: a\r\n\r\n").await;
+    let _unanswered = web.accept().await;
+    advance(Duration::from_secs(3)).await;
+
+    // Connections cannot be opened by the thousand here, so most of the files are only counted.
+    let limit = portico.metric("files_limit");
+    let mut silent = Vec::new();
+    for _ in 0..limit * 15 / 100 {
+        silent.push(Account::for_connection());
+    }
+    let _files: Vec<_> = (0..limit * 92 / 100).map(|_| OpenFile::count()).collect();
+    advance(Duration::from_millis(100)).await;
+    assert_eq!(portico.metric(SHED_FOR_FILES), 0);
+    advance(Duration::from_millis(500)).await;
+    assert!(portico.metric(SHED_FOR_FILES) > 0);
+    assert!(is_open(&long_poll));
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn a_trickled_upload_holds_little() {
     let web = Backend::start("web").await;
     let portico = ClockedProxy::http(&[app(&[web.address])]).await;
@@ -243,7 +292,7 @@ async fn greedy_connections_leave_open_files_for_the_others() {
     for _ in 0..5 {
         assert_eq!(soon(portico.client()).await.outcome("/web").await, "web");
     }
-    assert!(portico.metric("shed_total{budget=\"files\"}").await > 0);
+    assert!(portico.metric(SHED_FOR_FILES).await > 0);
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Every wait ends, and within a tenth of its limit.
 
-use std::{future::poll_fn, net::SocketAddr, time::Duration};
+use std::{future::poll_fn, time::Duration};
 
 use bytes::Bytes;
 use portico_net::limits::{
@@ -16,7 +16,7 @@ use portico_testkit::{
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpSocket, TcpStream},
+    net::TcpStream,
 };
 
 use crate::{
@@ -28,8 +28,6 @@ const GET: &str = "GET /web HTTP/1.1\r\nhost: a\r\n\r\n";
 const HALF_A_POST: &str = "POST /web HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\nhalf";
 const ENDLESS_POST: &str = "POST /web HTTP/1.1\r\nhost: a\r\ncontent-length: 1000000000\r\n\r\n";
 const ENDLESS_RESPONSE: &str = "HTTP/1.1 200 OK\r\ncontent-length: 1000000000\r\n\r\n";
-/// The preface, and an empty SETTINGS frame.
-const HTTP2_GREETING: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 const RULE_TIMEOUT: Duration = Duration::from_secs(3);
 
 fn hurried_route() -> String {
@@ -44,13 +42,6 @@ async fn until_closed(stream: &mut TcpStream) {
     let _ = tokio::io::copy(stream, &mut tokio::io::sink()).await;
 }
 
-/// Its kernel takes little, and takes no more as real time passes.
-async fn small_socket(address: SocketAddr) -> TcpStream {
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.set_recv_buffer_size(4096).unwrap();
-    socket.connect(address).await.unwrap()
-}
-
 /// Answers the next request without end. The task is done when the proxy lets go.
 async fn endless_download(web: &Scripted) -> tokio::task::JoinHandle<()> {
     let (mut stream, _) = web.accept().await;
@@ -62,8 +53,8 @@ async fn endless_download(web: &Scripted) -> tokio::task::JoinHandle<()> {
 async fn a_first_head_that_is_never_finished() {
     let portico = ClockedProxy::http(&[]).await;
     // A HEADERS frame with no END_HEADERS, and one whose payload never comes.
-    let unfinished = [HTTP2_GREETING, b"\0\0\x01\x01\x01\0\0\0\x01\x82"].concat();
-    let short = [HTTP2_GREETING, b"\0\0\x09\x01\x05\0\0\0\x01\x82"].concat();
+    let unfinished = [http2::GREETING, b"\0\0\x01\x01\x01\0\0\0\x01\x82"].concat();
+    let short = [http2::GREETING, b"\0\0\x09\x01\x05\0\0\0\x01\x82"].concat();
     for start in [&b""[..], b"GET / HTTP/1.1\r\nx: ", b"PRI * HT", &unfinished, &short] {
         let mut stream = raw::send(portico.address, start).await;
         takes(HEADER_TIMEOUT, until_closed(&mut stream)).await;
@@ -85,7 +76,7 @@ async fn a_later_head_that_trickles() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn an_idle_client() {
     let portico = ClockedProxy::http(&[]).await;
-    for start in [GET.as_bytes(), HTTP2_GREETING] {
+    for start in [GET.as_bytes(), http2::GREETING] {
         let mut stream = raw::send(portico.address, start).await;
         takes(CLIENT_IDLE, until_closed(&mut stream)).await;
     }
@@ -124,7 +115,7 @@ async fn an_http1_client_that_does_not_read() {
     let web = Scripted::start().await;
     for (route, limit) in [(by_path("web", ""), CLIENT_STALL), (hurried_route(), RULE_TIMEOUT)] {
         let portico = ClockedProxy::http(&[route, service("web", &[web.address])]).await;
-        let mut client = small_socket(portico.address).await;
+        let mut client = raw::connect_with_small_buffer(portico.address).await;
         client.write_all(GET.as_bytes()).await.unwrap();
         takes(limit, endless_download(&web).await).await.unwrap();
     }
@@ -149,16 +140,22 @@ async fn an_http2_client_that_gives_window_and_does_not_read() {
     let web = Scripted::start().await;
     for (route, limit) in [(by_path("web", ""), CLIENT_STALL), (hurried_route(), RULE_TIMEOUT)] {
         let portico = ClockedProxy::http(&[route, service("web", &[web.address])]).await;
-        let mut client = small_socket(portico.address).await;
+        let mut client = raw::connect_with_small_buffer(portico.address).await;
         // The largest windows for a stream and for the connection, and then `GET /web`.
         let frames: [&[u8]; 4] = [
-            HTTP2_GREETING,
+            http2::GREETING,
             b"\0\0\x06\x04\0\0\0\0\0\0\x04\x7f\xff\xff\xff",
             b"\0\0\x04\x08\0\0\0\0\0\x7f\0\0\0",
             b"\0\0\x0b\x01\x05\0\0\0\x01\x82\x86\x04\x04/web\x01\x01a",
         ];
         client.write_all(&frames.concat()).await.unwrap();
         takes(limit, endless_download(&web).await).await.unwrap();
+        let reason = if limit == CLIENT_STALL {
+            "client_timeout"
+        } else {
+            "request_timeout"
+        };
+        assert_eq!(portico.metric(&format!("errors_total{{reason=\"{reason}\"}}")), 1);
     }
 }
 

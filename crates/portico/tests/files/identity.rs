@@ -44,6 +44,8 @@ async fn what_the_proxy_vouches_for_is_removed_in_every_spelling_and_from_traile
         "X-Signed-In",
         "x_signed_in",
         "X-Signed_In",
+        "x.signed.in",
+        "x.real.ip",
         "X_Real_IP",
         "x-real-ip",
         "X_Forwarded_For",
@@ -116,6 +118,13 @@ async fn a_path_is_refused_only_if_tidying_it_would_pass_a_guard() {
         "directResponse: {status: 410}",
     ));
     manifests.push(policy("FilterPolicy", "c", "HTTPRoute/forms", "csrf: {}"));
+    manifests.push(http_route("odd", "{matches: [{path: {value: /@caf%C3%A9}}]}"));
+    manifests.push(policy(
+        "FilterPolicy",
+        "d",
+        "HTTPRoute/odd",
+        "directResponse: {status: 410}",
+    ));
     let portico = Portico::http(&manifests).await;
     let mut client = portico.client().await;
 
@@ -126,6 +135,8 @@ async fn a_path_is_refused_only_if_tidying_it_would_pass_a_guard() {
         "/%2fadmin",
         "/x/..%2Fadmin",
         "/open/..;/admin",
+        "/%40caf%C3%A9",
+        "/@caf%c3%a9",
         "//forms",
         "//gone",
     ] {
@@ -134,7 +145,14 @@ async fn a_path_is_refused_only_if_tidying_it_would_pass_a_guard() {
     }
     // Each selects the same rule either way, or one that has no guard.
     assert_eq!(client.outcome("/admin//users").await, "403");
-    for path in ["//open", "/open;v=1", "/a%2Fb", "/x//admin", "/x?next=//admin"] {
+    for path in [
+        "//open",
+        "/open;v=1",
+        "/a%2Fb",
+        "/%40caf%c3",
+        "/x//admin",
+        "/x?next=//admin",
+    ] {
         assert_eq!(client.send(get(path)).await.seen().target, path);
     }
 }

@@ -187,3 +187,19 @@ async fn the_proxy_asks_for_a_body_that_an_authorization_server_needs() {
     assert_eq!(auth.last().await.body, "data");
     assert!(!backend.accept().await.1.contains("Expect"));
 }
+
+#[tokio::test]
+async fn hints_past_their_limit_are_left_out() {
+    let web = Scripted::start().await;
+    let portico = Portico::http(&[app(&[web.address])]).await;
+    let hint = format!("HTTP/1.1 103 Early Hints\r\nlink: {}\r\n\r\n", "x".repeat(30_000));
+    let (received, _) = tokio::join!(
+        raw::exchange(
+            portico.address,
+            "GET / HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n"
+        ),
+        web.answer(hint.repeat(10) + "HTTP/1.1 204 No Content\r\n\r\n")
+    );
+    assert_eq!(received.matches("HTTP/1.1 103").count(), 2);
+    assert!(received.contains("HTTP/1.1 204"));
+}

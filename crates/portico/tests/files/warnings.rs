@@ -67,6 +67,16 @@ async fn a_backend_with_only_old_ciphers_is_explained() {
     portico.has_said("it shares no TLS version or cipher").await;
 }
 
+#[tokio::test]
+async fn a_backend_that_wants_a_client_certificate_is_explained() {
+    let ca = Ca::new("ca");
+    let web = Backend::start_tls("web", ca.issue(&["web.test"]).server(Some(&ca))).await;
+    let trust = tls_policy("web", "hostname: web.test") + &ca_bundle("ca", &ca.pem());
+    let mut portico = Portico::http(&[app(&[web.address]), trust]).await;
+    assert_ne!(portico.client().await.outcome("/").await, "web");
+    portico.has_said("it wants a client certificate").await;
+}
+
 /// A ClientHello of TLS 1.2 that offers one cipher suite.
 fn client_hello(suite: u16, server_name: &str) -> Vec<u8> {
     let with_length = |bytes: &[u8]| [&(bytes.len() as u16).to_be_bytes(), bytes].concat();

@@ -41,7 +41,7 @@ impl RequestHeaders {
     pub fn apply(&self, context: &mut FilterContext<'_>) {
         for edit in &self.0.0 {
             if let Edit::Remove(name) | Edit::Set(name, _) = edit {
-                context.head.fields.remove_underscore_twins(name);
+                context.head.fields.remove_twins(name);
                 context.body.forbid_trailer(name);
             }
         }

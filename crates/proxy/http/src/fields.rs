@@ -22,7 +22,9 @@ use http::{
 use crate::names::is_same_for_cgi;
 
 /// What a field takes in a map, apart from its text.
-const FIELD_OVERHEAD: usize = 128;
+const FIELD_OVERHEAD: usize = 160;
+/// Room for all of the forwarding headers.
+const USUALLY_ADDED: usize = 6;
 
 #[derive(Clone, Default)]
 pub struct Fields {
@@ -33,6 +35,8 @@ pub struct Fields {
     /// They follow those that came.
     added: Vec<(HeaderName, HeaderValue)>,
     name_lengths: NameLengths,
+    /// Of the names and values that are not in `source`, removed ones included.
+    other_bytes: usize,
 }
 
 /// The lengths of all the names that a message has had. Most lookups are for a field that is absent, and end here.
@@ -167,11 +171,8 @@ impl Fields {
 
     /// About how much memory they take, at most, in either version of HTTP.
     pub fn footprint(&self) -> usize {
-        let mut bytes = self.source.len() + FIELD_OVERHEAD * (self.lines.len() + self.added.len());
-        for (name, value) in self.map.iter().flat_map(|map| map.iter()) {
-            bytes += FIELD_OVERHEAD + name.as_str().len() + value.len();
-        }
-        bytes
+        let count = self.lines.len() + self.added.len() + self.map.as_ref().map_or(0, |map| map.len());
+        self.source.len() + self.other_bytes + FIELD_OVERHEAD * count
     }
 
     pub fn get_all<'a>(&'a self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &'a [u8]> {
@@ -305,8 +306,13 @@ impl Fields {
             .is_some_and(|kind| kind.starts_with(b"application/grpc"))
     }
 
+    #[inline]
     pub fn append(&mut self, name: &HeaderName, value: HeaderValue) {
         self.name_lengths.add(name.as_str().len());
+        self.other_bytes += name.as_str().len() + value.len();
+        if self.added.capacity() == 0 {
+            self.added = Vec::with_capacity(USUALLY_ADDED);
+        }
         self.added.push((name.clone(), value));
     }
 
@@ -341,18 +347,19 @@ impl Fields {
         self.added.retain(|(added, _)| added != name);
     }
 
-    /// Removes the name in each spelling that CGI takes for it, with `-` or with `_`.
+    /// Removes the name in each spelling that CGI takes for it.
     pub fn remove_every_spelling(&mut self, name: &HeaderName) {
         if self.name_lengths.fit(name.as_ref()) {
             self.remove_where(|field| is_same_for_cgi(field.name, name.as_ref()));
         }
     }
 
-    /// Removes only the spellings that have `_` in the place of a `-`.
-    pub fn remove_underscore_twins(&mut self, name: &HeaderName) {
+    /// Removes only the spellings that have another mark, such as `_`, in the place of a `-`.
+    pub fn remove_twins(&mut self, name: &HeaderName) {
         let name: &[u8] = name.as_ref();
         let is_twin = |field: Field<'_>| {
-            is_same_for_cgi(field.name, name) && iter::zip(field.name, name).any(|pair| pair == (&b'_', &b'-'))
+            is_same_for_cgi(field.name, name)
+                && iter::zip(field.name, name).any(|(given, own)| *own == b'-' && given != own)
         };
         if self.name_lengths.fit(name) {
             self.remove_where(is_twin);
@@ -404,6 +411,7 @@ impl Fields {
         }
         self.added.extend_from_slice(&other.added);
         self.name_lengths.0 |= other.name_lengths.0;
+        self.other_bytes += other.source.len() + other.other_bytes;
     }
 
     fn typed(&self, line: &Line) -> Option<(HeaderName, HeaderValue)> {
@@ -452,12 +460,15 @@ impl Fields {
 impl From<HeaderMap> for Fields {
     fn from(map: HeaderMap) -> Self {
         let mut name_lengths = NameLengths::default();
-        for name in map.keys() {
+        let mut other_bytes = 0;
+        for (name, value) in &map {
             name_lengths.add(name.as_str().len());
+            other_bytes += name.as_str().len() + value.len();
         }
         Self {
             map: Some(Box::new(map)),
             name_lengths,
+            other_bytes,
             ..Self::default()
         }
     }

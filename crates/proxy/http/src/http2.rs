@@ -9,6 +9,7 @@ mod heads;
 mod input;
 mod receiver;
 mod sender;
+mod unwritten;
 
 pub use self::{
     frames::{FrameKind, FrameScanner, FrameStart},
@@ -16,6 +17,7 @@ pub use self::{
     input::Input,
     receiver::Receiver,
     sender::{Closed, Piece, SEND_BUFFER_BYTES, Sender},
+    unwritten::UnwrittenHeads,
 };
 
 /// For h2's limit on small frames that wait, which would end a whole connection for one stream's sake. None do wait.

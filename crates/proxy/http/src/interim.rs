@@ -16,6 +16,8 @@ use crate::ResponseHead;
 pub struct InterimResponses {
     queue: RefCell<VecDeque<ResponseHead>>,
     awaits_continue: Cell<bool>,
+    /// Of all that have been pushed, apart from a 100.
+    total_bytes: Cell<u32>,
 }
 
 impl InterimResponses {
@@ -34,7 +36,7 @@ impl InterimResponses {
         self.push(ResponseHead::new(StatusCode::CONTINUE));
     }
 
-    /// A 100 goes only to a client that waits for one, and so at most once.
+    /// A 100 goes only to a client that waits for one, and so at most once. The others are hints, and may be left out.
     pub fn push(&self, head: ResponseHead) {
         let mut queue = self.queue.borrow_mut();
         if head.status == StatusCode::CONTINUE {
@@ -42,7 +44,11 @@ impl InterimResponses {
                 self.awaits_continue.set(false);
                 queue.push_back(head);
             }
-        } else if queue.len() < limits::INTERIM_RESPONSES.into() {
+            return;
+        }
+        let total_bytes = self.total_bytes.get() as usize + head.fields.footprint();
+        if total_bytes <= limits::INTERIM_BYTES && queue.len() < limits::INTERIM_RESPONSES.into() {
+            self.total_bytes.set(total_bytes as u32);
             queue.push_back(head);
         }
     }

@@ -1,5 +1,7 @@
 //! The header names that a proxy must treat specially.
 
+use std::iter;
+
 use http::HeaderName;
 
 pub static CLIENT_CERT: HeaderName = HeaderName::from_static("client-cert");
@@ -10,10 +12,30 @@ pub static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-h
 pub static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 pub static X_REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 
-/// Whether CGI, WSGI and their like take the two for one name. They ignore case, and turn `-` into `_`.
+/// Whether CGI, WSGI and their like may take the two for one name. They ignore case, and turn `-` into `_`. Some, such as
+/// PHP, do so with other marks too.
 pub fn is_same_for_cgi(one: &[u8], other: &[u8]) -> bool {
-    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    let fold = |byte: &u8| {
+        if byte.is_ascii_alphanumeric() {
+            byte.to_ascii_lowercase()
+        } else {
+            b'_'
+        }
+    };
     one.len() == other.len() && one.iter().map(fold).eq(other.iter().map(fold))
+}
+
+/// Compares a header's name with one of lower-case letters and hyphens, in either case. It has no branch for each byte.
+pub(crate) fn is_spelling_of(name: &[u8], known: &[u8]) -> bool {
+    const LOWER_CASE_BIT: u8 = 0x20;
+    if name.len() != known.len() {
+        return false;
+    }
+    let mut difference = 0;
+    for (byte, expected) in iter::zip(name, known) {
+        difference |= (byte | LOWER_CASE_BIT) ^ expected;
+    }
+    difference == 0
 }
 
 /// What a field means to a proxy.
@@ -35,29 +57,30 @@ pub enum Role {
 
 impl Role {
     pub fn of(name: &[u8]) -> Self {
-        let is = |known: &str| name.eq_ignore_ascii_case(known.as_bytes());
-        let reads_as = |known: &str| is_same_for_cgi(name, known.as_bytes());
-        let is_twin_of = |known: &str| reads_as(known) && !is(known);
-        // The length spares most names every comparison.
-        match name.len() {
-            2 if is("te") => Self::Te,
-            4 if is("host") => Self::Host,
+        let is = |known: &str| is_spelling_of(name, known.as_bytes());
+        let is_twin_of = |known: &str| !is(known) && is_same_for_cgi(name, known.as_bytes());
+        let reads_as = |known: &str| is(known) || is_same_for_cgi(name, known.as_bytes());
+        // The length and the first letter spare most names every comparison.
+        match (name.len(), name.first().map_or(0, u8::to_ascii_lowercase)) {
+            (2, b't') if is("te") => Self::Te,
+            (4, b'h') if is("host") => Self::Host,
             // CGI makes `HTTP_PROXY` of it, which many libraries take for their own proxy.
-            5 if is("proxy") => Self::Assertion,
-            6 if is("expect") => Self::Expect,
-            7 if is("upgrade") => Self::Upgrade,
-            9 if is("forwarded") || reads_as("x-real-ip") => Self::Assertion,
-            10 if is("connection") => Self::Connection,
-            10 if is("keep-alive") => Self::KeepAlive,
-            11 if reads_as("client-cert") => Self::Assertion,
-            14 if is("content-length") => Self::ContentLength,
+            (5, b'p') if is("proxy") => Self::Assertion,
+            (6, b'e') if is("expect") => Self::Expect,
+            (7, b'u') if is("upgrade") => Self::Upgrade,
+            (9, b'f') if is("forwarded") => Self::Assertion,
+            (9, b'x') if reads_as("x-real-ip") => Self::Assertion,
+            (10, b'c') if is("connection") => Self::Connection,
+            (10, b'k') if is("keep-alive") => Self::KeepAlive,
+            (11, b'c') if reads_as("client-cert") => Self::Assertion,
+            (14, b'c') if is("content-length") => Self::ContentLength,
             // The real ones are judged by who the peer is.
-            15 if is_twin_of("x-forwarded-for") => Self::Assertion,
-            17 if is_twin_of("x-forwarded-proto") => Self::Assertion,
-            16 if is("proxy-connection") => Self::ProxyConnection,
-            16 if reads_as("x-forwarded-host") || reads_as("x-forwarded-port") => Self::Assertion,
-            17 if is("transfer-encoding") => Self::TransferEncoding,
-            17 if reads_as("client-cert-chain") => Self::Assertion,
+            (15, b'x') if is_twin_of("x-forwarded-for") => Self::Assertion,
+            (17, b'x') if is_twin_of("x-forwarded-proto") => Self::Assertion,
+            (16, b'p') if is("proxy-connection") => Self::ProxyConnection,
+            (16, b'x') if reads_as("x-forwarded-host") || reads_as("x-forwarded-port") => Self::Assertion,
+            (17, b't') if is("transfer-encoding") => Self::TransferEncoding,
+            (17, b'c') if reads_as("client-cert-chain") => Self::Assertion,
             _ => Self::EndToEnd,
         }
     }

@@ -1,9 +1,15 @@
 //! The paths that a backend might take a request's path for.
 //!
 //! Servers differ in whether they merge slashes, decode `%2F` and drop `;` parameters, in the order in which they do
-//! it, and in whether they resolve dot segments afterwards. So every combination is tried.
+//! it, and in whether they resolve dot segments afterwards. So every combination is tried. Nearly all decode
+//! the other escapes too, so to them `/%40a` is `/@a`, and `%c3` is `%C3`.
 
 use std::collections::BTreeSet;
+
+use percent_encoding::percent_decode_str;
+
+const UPPER_HEX: &[u8; 16] = b"0123456789ABCDEF";
+const LOWER_HEX: &[u8; 16] = b"0123456789abcdef";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
@@ -24,10 +30,9 @@ const STEPS: [Step; 4] = [
 pub fn is_untidy(path: &[u8]) -> bool {
     for (index, byte) in path.iter().enumerate() {
         let is_odd = match byte {
-            b';' => true,
+            b';' | b'%' => true,
             b'/' => path.get(index + 1) == Some(&b'/'),
-            b'%' => matches!(path[index..], [_, b'2', b'f' | b'F', ..]),
-            _ => false,
+            _ => !needs_no_escape(*byte),
         };
         if is_odd {
             return true;
@@ -39,8 +44,40 @@ pub fn is_untidy(path: &[u8]) -> bool {
 /// All that differ from `path`, which is normalised.
 pub fn readings(path: &str) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
-    add_readings(path, &STEPS, &mut found);
+    let spellings = BTreeSet::from([path.into(), respell(path, UPPER_HEX), respell(path, LOWER_HEX)]);
+    for spelling in spellings {
+        add_readings(&spelling, &STEPS, &mut found);
+        found.insert(spelling);
+    }
+    found.remove(path);
     found
+}
+
+/// RFC 3986, section 3.3.
+fn needs_no_escape(byte: u8) -> bool {
+    match byte {
+        b'-' | b'.' | b'_' | b'~' | b':' | b'@' => true,
+        b'!' | b'$' | b'&' | b'\'' | b'(' | b')' | b'*' | b'+' | b',' | b';' | b'=' => true,
+        _ => byte.is_ascii_alphanumeric(),
+    }
+}
+
+/// The path as a route's author would write it: with an escape only where there must be one.
+fn respell(path: &str, hex_digits: &[u8; 16]) -> String {
+    let mut respelt = String::with_capacity(path.len());
+    for segment in path.split('/').skip(1) {
+        respelt.push('/');
+        for byte in percent_decode_str(segment) {
+            if needs_no_escape(byte) {
+                respelt.push(byte.into());
+            } else {
+                let digits = [byte >> 4, byte & 0xf].map(|half| char::from(hex_digits[usize::from(half)]));
+                respelt.push('%');
+                respelt.extend(digits);
+            }
+        }
+    }
+    respelt
 }
 
 fn add_readings(path: &str, steps: &[Step], found: &mut BTreeSet<String>) {
@@ -89,6 +126,7 @@ mod tests {
             "/x/..%2Fadmin",
             "/x/..;/admin",
             "/admin;v=1",
+            "/admin%3Bv=1",
             "/%2fadmin",
             "/;a/admin",
             "/x//..%2fadmin",
@@ -100,8 +138,23 @@ mod tests {
     }
 
     #[test]
+    fn another_spelling_of_a_byte_is_another_reading() {
+        for (path, reading) in [
+            ("/%40admin", "/@admin"),
+            ("/caf%c3%a9", "/caf%C3%A9"),
+            ("/caf%C3%A9", "/caf%c3%a9"),
+            ("//café", "/caf%C3%A9"),
+            ("/{id}", "/%7Bid%7D"),
+        ] {
+            assert!(is_untidy(path.as_bytes()), "{path}");
+            assert!(readings(path).contains(reading), "{path}: {:?}", readings(path));
+        }
+        assert!(readings("/a%252Fb%20").is_empty());
+    }
+
+    #[test]
     fn a_tidy_path_has_no_other_reading() {
-        for path in ["/", "/a/b/", "/a%252Fb", "/a%20b", "/a%3Bb", "/a%2"] {
+        for path in ["/", "/a/b/", "/@a/b:c,d"] {
             assert!(!is_untidy(path.as_bytes()), "{path}");
             assert!(readings(path).is_empty(), "{path}");
         }

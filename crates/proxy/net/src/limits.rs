@@ -13,6 +13,8 @@ pub const REQUEST_BYTES: usize = 8 << 10;
 pub const HEADER_BYTES: usize = 64 << 10;
 /// The interim (1xx) responses that a backend may send before its final one.
 pub const INTERIM_RESPONSES: u8 = 16;
+/// How much of them is passed on.
+pub const INTERIM_BYTES: usize = 64 << 10;
 /// How long a backend has to answer `Expect: 100-continue` before the proxy does.
 pub const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 /// For a TLS handshake, and for a request's headers from their first byte.

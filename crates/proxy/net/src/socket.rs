@@ -18,7 +18,7 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 
 /// The kernel would otherwise take megabytes for a peer that does not read, and tell of a slow one's progress only
 /// after minutes. This does not limit what is in flight.
-const UNSENT_BYTES: u32 = 256 << 10;
+pub(crate) const UNSENT_BYTES: u32 = 256 << 10;
 
 /// Opens `count` sockets on one port. With no address, they take every address, of IPv6 too if the host has it.
 pub fn bind(address: Option<IpAddr>, port: Port, count: usize) -> io::Result<Vec<Socket>> {

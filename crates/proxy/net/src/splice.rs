@@ -8,12 +8,18 @@ use std::{
     os::fd::OwnedFd,
     rc::Rc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
-use tokio::{io::Interest, net::TcpStream};
+use socket2::SockRef;
+use tokio::{io::Interest, net::TcpStream, time::Instant};
 
-use crate::{budget, limits, turn};
+use crate::{budget, limits, roughly_now, socket::UNSENT_BYTES, turn};
+
+/// No socket takes this much at once unless its client is reading.
+const LARGE_LOAD: usize = 2 * UNSENT_BYTES as usize;
+const QUICK_DRAIN: Duration = Duration::from_millis(50);
 
 thread_local! {
     static PIPES: RefCell<Pipes> = RefCell::default();
@@ -48,6 +54,7 @@ impl Pipes {
             reader,
             writer,
             held: 0,
+            large_load_since: None,
             _open: self.open.clone(),
         })
     }
@@ -65,6 +72,7 @@ pub struct Pipe {
     reader: OwnedFd,
     writer: OwnedFd,
     held: usize,
+    large_load_since: Option<Instant>,
     _open: Rc<()>,
 }
 
@@ -90,6 +98,7 @@ impl Pipe {
         let most = most.min(limits::PIPE_BYTES as u64) as usize;
         let fill = || splice(from, None, &self.writer, None, most, SpliceFlags::NONBLOCK);
         self.held = ready!(poll_io(cx, from, Interest::READABLE, fill))?;
+        self.large_load_since = (self.held >= LARGE_LOAD).then(roughly_now);
         Poll::Ready(Ok(self.held))
     }
 
@@ -101,6 +110,14 @@ impl Pipe {
             return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
         }
         self.held -= count;
+        if self.is_empty()
+            && let Some(since) = self.large_load_since
+        {
+            // A quick client may have a whole load waiting, which spares wake-ups. A slow one's progress must show.
+            let is_quick = roughly_now() < since + QUICK_DRAIN;
+            let extra_bytes = if is_quick { limits::PIPE_BYTES as u32 } else { 0 };
+            SockRef::from(to).set_tcp_notsent_lowat(UNSENT_BYTES + extra_bytes)?;
+        }
         budget::note_moved(count);
         // Bytes that are not copied take far less time.
         turn::count_bytes(cx, count / 16);

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, IoSlice},
+    net::SocketAddr,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -15,7 +16,11 @@ use tokio::{
 };
 use tokio_rustls::TlsStream;
 
-use crate::budget::{self, Charge, OpenFile};
+use crate::{
+    budget::{self, Charge, OpenFile},
+    tls::explain_late_refusal,
+    warnings::{Subject, Warning},
+};
 
 /// The keys, and a record that is being received.
 pub(crate) const TLS_SESSION_BYTES: usize = 16 << 10;
@@ -35,11 +40,26 @@ enum Transport {
 
 struct Tls {
     stream: TlsStream<TcpStream>,
+    /// The peer's address, if it is a backend. The socket forgets it at a reset.
+    backend: Option<SocketAddr>,
     _session: Charge,
     unsent: Charge,
 }
 
 impl Tls {
+    fn report_failure(&self, error: &io::Error) {
+        if let Some(backend) = self.backend
+            && let Some(text) = explain_late_refusal(error)
+        {
+            let warning = Warning {
+                subject: Subject::Backend(backend),
+                reason: "backend_reset",
+                text,
+            };
+            warning.report(Some(error));
+        }
+    }
+
     fn note_flushed(&mut self, is_flushed: bool) {
         self.unsent.set(if is_flushed { 0 } else { TLS_UNSENT_BYTES });
     }
@@ -54,8 +74,13 @@ impl Stream {
     }
 
     pub(crate) fn tls(stream: TlsStream<TcpStream>, session: Charge) -> Self {
+        let backend = match &stream {
+            TlsStream::Client(to_backend) => to_backend.get_ref().0.peer_addr().ok(),
+            TlsStream::Server(_) => None,
+        };
         let tls = Tls {
             stream,
+            backend,
             _session: session,
             unsent: Charge::default(),
         };
@@ -137,7 +162,11 @@ impl AsyncRead for Stream {
             Transport::Tls(tls) => match ready!(Pin::new(&mut tls.stream).poll_read(cx, buffer)) {
                 // Many TLS peers close without a close_notify. It is for the protocol's framing to notice a cut.
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-                outcome => outcome?,
+                Err(error) => {
+                    tls.report_failure(&error);
+                    return Poll::Ready(Err(error));
+                }
+                Ok(()) => {}
             },
         }
         budget::note_moved(buffer.filled().len() - before);

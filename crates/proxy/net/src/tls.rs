@@ -11,6 +11,7 @@ use std::sync::{Arc, LazyLock};
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
+pub(crate) use self::explain::explain_late_refusal;
 pub use self::{
     certificate::Certificate,
     client_validation::ClientValidation,

@@ -100,8 +100,11 @@ impl Acceptor {
         let acceptor = self.clone();
         tokio::task::spawn_local(async move {
             registration.subscribe().await;
-            let serving = acceptor.serve_connection(port, open_port, socket, socket::canonical(peer));
-            Account::for_connection().run(pin!(Some(serving))).await;
+            let account = Account::for_connection();
+            let _current = {
+                let serving = pin!(acceptor.serve_connection(port, open_port, socket, socket::canonical(peer)));
+                account.run(serving).await
+            };
             drop((permit, file));
         });
     }

@@ -27,7 +27,7 @@ use portico_net::{
     budget::{Account, Charge},
     limits, linger, until,
 };
-use tokio::time::Instant;
+use tokio::{task::yield_now, time::Instant};
 
 pub(crate) use self::tasks::end_idle_tasks;
 use self::{
@@ -54,6 +54,8 @@ struct Http2Server<'a> {
     alarm: Alarm,
     /// The most that have been open at once.
     most_streams: u32,
+    /// Set while it waits one turn before it writes.
+    is_gathering: bool,
     charge: Charge,
 }
 
@@ -136,6 +138,7 @@ async fn serve_frames(socket: Socket<'_>, shared: &Rc<Shared>, drain: &Drain) ->
         state: State::New,
         alarm: Alarm::default(),
         most_streams: 0,
+        is_gathering: false,
         charge: Charge::default(),
     };
     poll_fn(|cx| server.poll(cx)).await
@@ -148,6 +151,7 @@ fn is_protocol_error(error: &h2::Error) -> bool {
 
 impl Http2Server<'_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
+        ready!(self.poll_gathered(cx));
         let activity = &self.shared.activity;
         activity.input.borrow_mut().begin_turn();
         loop {
@@ -156,8 +160,8 @@ impl Http2Server<'_> {
             if let Poll::Ready(outcome) = accepted {
                 return Poll::Ready(outcome.map_or_else(Ending::Failed, |()| Ending::Closed));
             }
-            self.charge
-                .set(self.most_streams as usize * STREAM_BYTES + activity.unwritten_head_bytes());
+            self.charge.set(self.most_streams as usize * STREAM_BYTES);
+            activity.count_unwritten_heads();
             if self.state == State::Serving && self.drain.state() != DrainState::Serving {
                 self.go_away(limits::HEADER_TIMEOUT);
                 continue;
@@ -165,10 +169,22 @@ impl Http2Server<'_> {
             let (wait, deadline) = self.next_deadline();
             ready!(self.alarm.poll(cx, deadline));
             if wait != Wait::Requests || matches!(self.state, State::GoingAway(_)) {
+                activity.failure.set(Some(Error::ClientTimeout));
                 return Poll::Ready(Ending::TimedOut(wait));
             }
             self.go_away(self.shared.connection.settings.idle_timeout / 20);
         }
+    }
+
+    /// When some streams have a response and others wait for theirs, those get one turn to join the same write.
+    fn poll_gathered(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let activity = &self.shared.activity;
+        self.is_gathering = !self.is_gathering && activity.streams() > 0 && activity.has_unwritten_heads();
+        if self.is_gathering {
+            // tokio looks at the sockets before it comes back to a task that has yielded.
+            return pin!(yield_now()).poll(cx);
+        }
+        Poll::Ready(())
     }
 
     /// Stage 2. It moves the connection's frames too, and is ready when the connection has ended.

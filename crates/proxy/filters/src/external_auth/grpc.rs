@@ -42,7 +42,7 @@ impl GrpcCheck {
         }
         for option in &allowed.headers {
             if let Ok(name) = option.header.key.parse::<HeaderName>() {
-                context.head.fields.remove_underscore_twins(&name);
+                context.head.fields.remove_twins(&name);
                 context.body.forbid_trailer(&name);
             }
         }

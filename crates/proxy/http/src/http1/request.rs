@@ -10,7 +10,11 @@ use super::{
     request_line::RequestLine,
     section::{self, EndSearch, encode_field, encode_own_field},
 };
-use crate::{Error, Fields, Refusal, RequestHead, fields::decimal, names::Role};
+use crate::{
+    Error, Fields, Refusal, RequestHead,
+    fields::decimal,
+    names::{Role, is_spelling_of},
+};
 
 /// Finds the heads of one connection's requests.
 pub struct RequestDecoder {
@@ -154,9 +158,8 @@ pub fn encode_request(head: &RequestHead, options: &RequestOptions, output: &mut
     let mut has_host = false;
     let mut had_length = false;
     for field in head.fields.iter_for_http1() {
-        let role = Role::of(field.name);
-        has_host |= role == Role::Host;
-        if role == Role::ContentLength {
+        has_host |= is_spelling_of(field.name, b"host");
+        if is_spelling_of(field.name, b"content-length") {
             had_length = true;
         } else {
             encode_field(field.name, field.value, output);

@@ -233,7 +233,9 @@ impl HopByHop {
             });
             fields.append(&CONNECTION, option);
         } else if self.has_fields_to_remove {
-            fields.remove_nominated();
+            if self.may_nominate {
+                fields.remove_nominated();
+            }
             fields.remove_where(|field| Role::of(field.name).is_hop_by_hop());
         }
         if self.is_length_repeated

@@ -46,6 +46,13 @@ impl FrameScanner {
         let skipped = self.rest_of_frame.min(bytes.len());
         self.rest_of_frame -= skipped;
         *bytes = &bytes[skipped..];
+        if self.seen == 0
+            && let Some((header, rest)) = bytes.split_first_chunk::<HEADER_BYTES>()
+        {
+            self.start[..HEADER_BYTES].copy_from_slice(header);
+            self.seen = HEADER_BYTES;
+            *bytes = rest;
+        }
         while self.seen < self.wanted_bytes() {
             self.start[self.seen] = *bytes.split_off_first()?;
             self.seen += 1;

@@ -119,8 +119,9 @@ pub fn decode_response(parts: http::response::Parts) -> ResponseHead {
 
 /// A response for a client, final or interim.
 pub fn encode_response(head: ResponseHead) -> Result<Response<()>, Error> {
+    let needs_date = !head.status.is_informational() && !head.fields.contains(&DATE);
     let mut headers = head.fields.into_header_map().ok_or(Error::InvalidResponse)?;
-    if !head.status.is_informational() && !headers.contains_key(DATE) {
+    if needs_date {
         headers
             .try_insert(DATE, date::now())
             .map_err(|_| Error::InvalidResponse)?;

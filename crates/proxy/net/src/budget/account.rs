@@ -60,46 +60,47 @@ impl Account {
         ledger::with(|ledger| ledger.current)
     }
 
-    /// Runs `work` on this account. If the account is shed, the work is dropped where it stands.
-    pub fn run(&self, work: Pin<&mut Option<impl Future<Output = ()>>>) -> impl Future<Output = ()> {
+    /// Runs `work` on this account, until it ends or the account is shed.
+    ///
+    /// The account is then still current, so that the work can tell why it is dropped. Drop it, and then the result.
+    pub fn run(&self, work: Pin<&mut impl Future<Output = ()>>) -> impl Future<Output = Current> {
         self.run_with(work, |_| {})
     }
 
     /// Like [`Self::run`], and calls `while_waiting` on this account each time that the work has to wait.
     pub fn run_with(
         &self,
-        mut work: Pin<&mut Option<impl Future<Output = ()>>>,
+        mut work: Pin<&mut impl Future<Output = ()>>,
         mut while_waiting: impl FnMut(&mut Context<'_>),
-    ) -> impl Future<Output = ()> {
+    ) -> impl Future<Output = Current> {
         poll_fn(move |cx| {
-            let state = self.enter(cx);
-            let _current = Current;
-            if state == Some(State::Shed) {
+            let is_shed = self.enter(cx);
+            let current = Current(());
+            if is_shed {
                 SHED.report(None);
-                work.set(None);
-            }
-            if let Some(work) = work.as_mut().as_pin_mut()
-                && work.poll(cx).is_pending()
-            {
+            } else if work.as_mut().poll(cx).is_pending() {
                 while_waiting(cx);
                 return Poll::Pending;
             }
-            Poll::Ready(())
+            Poll::Ready(current)
         })
     }
 
-    fn enter(&self, cx: &Context<'_>) -> Option<State> {
+    /// Returns whether it has been shed.
+    fn enter(&self, cx: &Context<'_>) -> bool {
         ledger::with(|ledger| {
             ledger.current = self.0;
-            let entry = ledger.current_entry()?;
-            entry.task.clone_from(cx.waker());
-            Some(entry.state)
+            if let Some(entry) = ledger.current_entry() {
+                entry.task.clone_from(cx.waker());
+            }
+            ledger.is_current_shed()
         })
     }
 }
 
 /// An account is current until this is dropped.
-struct Current;
+#[must_use]
+pub struct Current(());
 
 impl Drop for Current {
     fn drop(&mut self) {
@@ -118,7 +119,9 @@ impl Drop for Account {
                 && let Some(connection) = ledger.entries.get_mut(id.connection)
             {
                 connection.streams -= 1;
-                connection.since = roughly_now();
+                if connection.streams == 0 {
+                    connection.since = roughly_now();
+                }
             }
             ledger.entries.remove(id.own)
         });
@@ -164,5 +167,5 @@ pub fn set_idle(is_idle: bool) {
 
 /// Whether the current account's work is being dropped to make room.
 pub fn is_shed() -> bool {
-    ledger::with(|ledger| ledger.current_entry().is_some_and(|entry| entry.state == State::Shed))
+    ledger::with(|ledger| ledger.is_current_shed())
 }

@@ -96,6 +96,13 @@ impl Ledger {
         self.entries.get_mut(self.current?.own)
     }
 
+    /// A stream goes with its connection. It may run first, and must add nothing more to what that holds.
+    pub fn is_current_shed(&self) -> bool {
+        let is_shed = |key| self.entries.get(key).is_some_and(|entry| entry.state == State::Shed);
+        self.current
+            .is_some_and(|id| is_shed(id.own) || (id.is_stream() && is_shed(id.connection)))
+    }
+
     pub fn streams_of_current_connection(&self) -> u32 {
         let connection = self.current.and_then(|id| self.entries.get(id.connection));
         connection.map_or(0, |entry| entry.streams)

@@ -88,20 +88,22 @@ fn choose_for_files(ledger: &Ledger, budget: &Budget, now: Instant) -> Vec<Defau
         Pressure::Full | Pressure::Exhausted => (FILE_STALL, 80),
     };
     let may_cut_requests = budget.files.pressure() >= Pressure::Full;
-    let mut stalled = Vec::new();
+    let mut expendable = Vec::new();
     for entry in ledger.entries.values() {
-        let is_expendable = entry.streams == 0 && (entry.state == State::Idle || may_cut_requests);
-        if is_expendable && has_stalled(entry, stall, now) {
-            stalled.push(entry);
+        let may_cut = entry.state == State::Busy && may_cut_requests && has_stalled(entry, stall, now);
+        if entry.streams == 0 && (entry.state == State::Idle || may_cut) {
+            expendable.push(entry);
         }
     }
     // Idle connections come first, and then the streams of whoever has most. Among equals, the oldest goes.
-    stalled.sort_unstable_by_key(|entry| {
+    expendable.sort_unstable_by_key(|entry| {
         let streams = connection_of(ledger, entry).streams;
         (entry.state != State::Idle, Reverse(streams), entry.since)
     });
 
     let excess = budget.files.used().saturating_sub(budget.files.share(target_percent));
-    let wanted = excess.div_ceil(budget.threads);
-    stalled.iter().take(wanted).map(|entry| entry.id.own).collect()
+    expendable.truncate(excess.div_ceil(budget.threads));
+    // An idle one that is too new is waited for, rather than a request cut in its place.
+    expendable.retain(|entry| has_stalled(entry, stall, now));
+    expendable.iter().map(|entry| entry.id.own).collect()
 }

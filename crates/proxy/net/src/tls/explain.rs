@@ -58,6 +58,17 @@ pub fn explain_backend_failure(error: &io::Error) -> &'static str {
     }
 }
 
+/// In TLS 1.3 a server judges its client's certificate after the handshake, so the first read is what fails.
+pub(crate) fn explain_late_refusal(error: &io::Error) -> Option<&'static str> {
+    match tls_error(error)? {
+        Error::AlertReceived(AlertDescription::CertificateRequired) => Some("it wants a client certificate"),
+        Error::AlertReceived(_) => {
+            Some("it ended TLS with an alert, perhaps because it refuses the client certificate")
+        }
+        _ => None,
+    }
+}
+
 fn explain_backend_certificate(error: &CertificateError) -> &'static str {
     match (error, webpki_error(error)) {
         (CertificateError::Expired | CertificateError::ExpiredContext { .. }, _) => "its certificate has expired",

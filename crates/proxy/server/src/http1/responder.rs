@@ -331,9 +331,10 @@ impl Responder for Http1Responder<'_> {
 
     fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure> {
         if !self.output.is_empty() || matches!(self.writing, Writing::Blocked { .. }) {
-            let flushed = self.poll_flush(cx, &mut None);
-            if matches!(flushed, Poll::Ready(Err(_))) {
-                return Poll::Ready(Departure::Left);
+            match self.poll_flush(cx, &mut None) {
+                Poll::Ready(Ok(())) => self.output.release(),
+                Poll::Ready(Err(_)) => return Poll::Ready(Departure::Left),
+                Poll::Pending => {}
             }
         }
         self.poll_watch(cx, Probe::StartOfHead)

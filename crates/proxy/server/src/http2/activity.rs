@@ -6,13 +6,17 @@ use std::{
     task::Waker,
 };
 
-use portico_http::http2::Input;
+use portico_http::{
+    Error, Fields,
+    http2::{Input, UnwrittenHeads},
+};
 use portico_net::{limits, roughly_now};
 use tokio::time::Instant;
 
 use super::refusals::Refusals;
 
-const MOST_HEAD_BYTES: usize = limits::CLIENT_STREAMS as usize * limits::HEADER_BYTES;
+/// For each stream: its interim responses together, a 100, its final head and its trailers.
+const MOST_UNWRITTEN_HEADS: usize = 4 * limits::CLIENT_STREAMS as usize;
 
 pub(super) struct Activity {
     streams: Cell<u32>,
@@ -20,8 +24,9 @@ pub(super) struct Activity {
     since: Cell<Instant>,
     /// Set while the socket takes nothing.
     blocked_since: Cell<Option<Instant>>,
-    /// Of the responses' heads that h2 has been given since it last wrote all that it had.
-    unwritten_head_bytes: Cell<usize>,
+    unwritten_heads: RefCell<UnwrittenHeads>,
+    /// Why the proxy has given the connection up, if it has.
+    pub failure: Cell<Option<Error>>,
     connection_task: Waker,
     pub input: RefCell<Input>,
     pub refusals: RefCell<Refusals>,
@@ -33,7 +38,8 @@ impl Activity {
             streams: Cell::new(0),
             since: Cell::new(roughly_now()),
             blocked_since: Cell::new(None),
-            unwritten_head_bytes: Cell::new(0),
+            unwritten_heads: RefCell::new(UnwrittenHeads::for_client(MOST_UNWRITTEN_HEADS)),
+            failure: Cell::new(None),
             connection_task,
             input: RefCell::new(Input::from_client()),
             refusals: RefCell::default(),
@@ -68,17 +74,21 @@ impl Activity {
         }
     }
 
-    pub fn note_head(&self, bytes: usize) {
-        self.unwritten_head_bytes.update(|total| total + bytes);
+    pub fn has_unwritten_heads(&self) -> bool {
+        self.unwritten_heads.borrow().bytes() > 0
+    }
+
+    pub fn note_head(&self, fields: &Fields) {
+        self.unwritten_heads.borrow_mut().add(fields, 0);
     }
 
     /// Call it when h2 has written what it can.
-    pub fn unwritten_head_bytes(&self) -> usize {
-        if self.blocked_since.get().is_none() {
-            self.unwritten_head_bytes.set(0);
+    pub fn count_unwritten_heads(&self) {
+        let mut heads = self.unwritten_heads.borrow_mut();
+        match self.blocked_since.get() {
+            Some(_) => heads.note_blocked(),
+            None => heads.note_all_written(),
         }
-        // A client that is always behind has had most of them, since h2 lets only so many streams wait.
-        self.unwritten_head_bytes.get().min(MOST_HEAD_BYTES)
     }
 }
 

@@ -68,7 +68,12 @@ impl<'a> Download<'a> {
     pub async fn run(&mut self, record: &mut Record<'_>) -> bool {
         let reason = match poll_fn(|cx| self.poll(cx, record)).await {
             Ok(()) => return true,
-            Err(Cut::ClientLeft) => Reason::CANCEL,
+            Err(Cut::ClientLeft) => {
+                if let Some(error) = self.activity.failure.get() {
+                    record.note_error(error);
+                }
+                Reason::CANCEL
+            }
             Err(Cut::Abandoned(error)) => {
                 record.note_error(error);
                 Reason::CANCEL
@@ -108,7 +113,7 @@ impl<'a> Download<'a> {
                     continue;
                 }
                 Some(Chunk::Trailers(fields)) => {
-                    self.activity.note_head(fields.footprint());
+                    self.activity.note_head(&fields);
                     let trailers = fields.into_header_map();
                     Some(trailers.ok_or(Cut::BodyFailed(Error::InvalidResponse))?)
                 }

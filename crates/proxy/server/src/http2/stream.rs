@@ -72,19 +72,16 @@ impl Accepted {
             activity: &shared.activity,
             stall_timeout: shared.connection.settings.stall_timeout,
         };
-        let serving = pin!(Some(shared.pipeline.serve(
-            &shared.connection,
-            self.decoded,
-            &mut responder
-        )));
         let mut charge = Charge::default();
         let while_waiting = |cx: &mut Context<'_>| {
             charge.set(limits::REQUEST_BYTES + HEAD_OVERHEAD + head_bytes);
             body.set_aside(cx);
         };
-        Account::for_stream(shared.account)
-            .run_with(serving, while_waiting)
-            .await;
+        let account = Account::for_stream(shared.account);
+        let _current = {
+            let serving = pin!(shared.pipeline.serve(&shared.connection, self.decoded, &mut responder));
+            account.run_with(serving, while_waiting).await
+        };
     }
 }
 
@@ -140,7 +137,7 @@ struct Http2Responder<'a> {
 
 impl Http2Responder<'_> {
     fn send_head(&mut self, head: ResponseHead, is_end: bool) -> Result<SendStream<Piece>, Departure> {
-        self.activity.note_head(HEAD_OVERHEAD + head.fields.footprint());
+        self.activity.note_head(&head.fields);
         let response = http2::encode_response(head).map_err(Departure::Failed)?;
         self.respond
             .send_response(response, is_end)
@@ -150,7 +147,7 @@ impl Http2Responder<'_> {
 
 impl Responder for Http2Responder<'_> {
     fn send_interim(&mut self, head: ResponseHead) {
-        self.activity.note_head(HEAD_OVERHEAD + head.fields.footprint());
+        self.activity.note_head(&head.fields);
         // A failure shows again when the final response is sent.
         if let Ok(response) = http2::encode_response(head) {
             let _ = self.respond.send_informational(response);
@@ -160,7 +157,7 @@ impl Responder for Http2Responder<'_> {
     fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure> {
         Poll::Ready(match ready!(self.respond.poll_reset(cx)) {
             Ok(Reason::PROTOCOL_ERROR | Reason::FLOW_CONTROL_ERROR) => Departure::Failed(Error::InvalidHttp2),
-            Ok(_) | Err(_) => Departure::Left,
+            Ok(_) | Err(_) => self.activity.failure.get().map_or(Departure::Left, Departure::Failed),
         })
     }
 

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
+    pin::pin,
     rc::Rc,
     task::{Poll, Waker},
 };
@@ -53,11 +54,11 @@ async fn run(first: Accepted) {
             None if !inbox.is_dismissed.get() => Poll::Pending,
             stream => Poll::Ready(stream),
         });
-        let serving = match next.await {
-            Some(stream) => stream.serve(),
-            None => return,
+        let Some(stream) = next.await else {
+            return;
         };
-        serving.await;
+        // Pinning builds the future in its place. Awaiting it directly would copy its kilobytes there.
+        pin!(stream.serve()).await;
         if IDLE.with_borrow(Vec::len) == MOST_IDLE {
             return;
         }

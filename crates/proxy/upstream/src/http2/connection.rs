@@ -14,10 +14,14 @@ use h2::{
     client::{ResponseFuture, SendRequest},
 };
 use portico_http::{
-    Error,
-    http2::{self, Input, Piece},
+    Error, Fields,
+    http2::{self, Input, Piece, UnwrittenHeads},
 };
-use portico_net::{Alarm, Stream, limits, roughly_now};
+use portico_net::{
+    Alarm, Stream,
+    budget::{self, Pressure},
+    limits, roughly_now,
+};
 use tokio::time::Instant;
 
 use super::{
@@ -27,6 +31,8 @@ use super::{
 };
 
 const MAX_STREAMS: usize = 250;
+/// With this much in heads that it has not written, a connection takes no further request.
+const MOST_UNWRITTEN_BYTES: usize = 4 << 20;
 /// When uploads wait for window, and none has had any for this long, the connection's own may be used up.
 const STARVED_AFTER: Duration = Duration::from_millis(100);
 
@@ -45,6 +51,8 @@ impl Connection {
     pub(super) async fn handshake(stream: Stream) -> Result<Self, h2::Error> {
         let shared = Rc::new(Shared {
             input: RefCell::new(Input::from_backend()),
+            unwritten_heads: RefCell::new(UnwrittenHeads::for_backend(2 * MAX_STREAMS)),
+            is_write_blocked: Cell::new(false),
             liveness: Liveness::default(),
             is_closed: Cell::new(false),
             is_abandoned: Cell::new(false),
@@ -91,7 +99,8 @@ impl Connection {
 
     pub(super) fn has_room(self: &Rc<Self>, has_body: bool) -> bool {
         let limit = self.sender.borrow().current_max_send_streams().min(MAX_STREAMS);
-        self.is_sound() && self.streams() < limit && !(has_body && self.is_starved())
+        let is_behind = self.shared.unwritten_heads.borrow().bytes() >= MOST_UNWRITTEN_BYTES;
+        self.is_sound() && self.streams() < limit && !is_behind && !(has_body && self.is_starved())
     }
 
     fn is_sound(&self) -> bool {
@@ -121,6 +130,11 @@ impl Connection {
         }
         self.shared.liveness.note_request();
         opened.map_err(|_| Error::BackendRefused)
+    }
+
+    /// Counts a head, or trailers, that h2 is about to be given.
+    pub(super) fn note_head(&self, fields: &Fields, target_bytes: usize) {
+        self.shared.unwritten_heads.borrow_mut().add(fields, target_bytes);
     }
 
     /// Gives up on a request that has had no answer.
@@ -167,7 +181,7 @@ struct Driver {
     pings: PingPong,
     shared: Rc<Shared>,
     alarm: Alarm,
-    /// Set once it is abandoned. A backend that does not read must not keep it from closing.
+    /// Set once it is abandoned. A backend must not keep it from closing.
     close_by: Option<Instant>,
 }
 
@@ -189,7 +203,14 @@ impl Driver {
 
     fn poll_frames(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
         self.shared.input.borrow_mut().begin_turn();
-        Pin::new(&mut self.h2).poll(cx)
+        let polled = Pin::new(&mut self.h2).poll(cx);
+        let mut heads = self.shared.unwritten_heads.borrow_mut();
+        if self.shared.is_write_blocked.get() {
+            heads.note_blocked();
+        } else {
+            heads.note_all_written();
+        }
+        polled
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -197,6 +218,10 @@ impl Driver {
             return Poll::Ready(());
         }
         if self.shared.is_abandoned.get() {
+            // Closing is the only way to free what it has not written.
+            if self.shared.is_write_blocked.get() && budget::memory_pressure() >= Pressure::Full {
+                return Poll::Ready(());
+            }
             let close_by = *self.close_by.get_or_insert_with(|| Instant::now() + limits::LINGER);
             return self.alarm.poll(cx, close_by);
         }

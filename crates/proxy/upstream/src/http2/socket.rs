@@ -8,7 +8,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use portico_http::http2::Input;
+use portico_http::http2::{Input, UnwrittenHeads};
 use portico_net::Stream;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -17,6 +17,8 @@ use super::liveness::Liveness;
 /// What a connection, its socket and its task share.
 pub(super) struct Shared {
     pub input: RefCell<Input>,
+    pub unwritten_heads: RefCell<UnwrittenHeads>,
+    pub is_write_blocked: Cell<bool>,
     pub liveness: Liveness,
     /// Set when it takes no new streams.
     pub is_closed: Cell<bool>,
@@ -27,6 +29,13 @@ pub(super) struct Shared {
 pub(super) struct Socket {
     pub stream: Stream,
     pub shared: Rc<Shared>,
+}
+
+impl Socket {
+    fn note_readiness<T>(&self, polled: Poll<T>) -> Poll<T> {
+        self.shared.is_write_blocked.set(polled.is_pending());
+        polled
+    }
 }
 
 impl AsyncRead for Socket {
@@ -42,7 +51,8 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, data)
+        let polled = Pin::new(&mut self.stream).poll_write(cx, data);
+        self.note_readiness(polled)
     }
 
     fn poll_write_vectored(
@@ -50,7 +60,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+        let polled = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
+        self.note_readiness(polled)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -58,7 +69,8 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+        let polled = Pin::new(&mut self.stream).poll_flush(cx);
+        self.note_readiness(polled)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

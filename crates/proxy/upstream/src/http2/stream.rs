@@ -53,6 +53,7 @@ impl Stream {
             expects_continue,
         };
         let is_end = body.is_finished();
+        connection.note_head(&head.fields, head.target.as_bytes().len());
         let (response, stream) = connection.open_stream(http2::encode_request(head, &options)?, is_end)?;
         Ok(Self {
             connection,
@@ -140,7 +141,7 @@ impl Stream {
     /// says why in its response.
     pub fn drive_upload(&mut self, cx: &mut Context<'_>, upload: &mut Upload) -> Result<(), Error> {
         while let Some(sender) = &mut self.sender {
-            let Poll::Ready(step) = poll_step(sender, cx, upload)? else {
+            let Poll::Ready(step) = poll_step(&self.connection, sender, cx, upload)? else {
                 self.set_upload_blocked(!upload.awaits_client);
                 break;
             };
@@ -171,7 +172,12 @@ enum Step {
     Finished,
 }
 
-fn poll_step(sender: &mut Sender, cx: &mut Context<'_>, upload: &mut Upload) -> Poll<Result<Step, Error>> {
+fn poll_step(
+    connection: &Connection,
+    sender: &mut Sender,
+    cx: &mut Context<'_>,
+    upload: &mut Upload,
+) -> Poll<Result<Step, Error>> {
     if sender.unsent_bytes() == 0 {
         upload.awaits_client = true;
         let Poll::Ready(chunk) = upload.poll_chunk(cx)? else {
@@ -183,7 +189,10 @@ fn poll_step(sender: &mut Sender, cx: &mut Context<'_>, upload: &mut Upload) -> 
                 sender.push(data);
                 return Poll::Ready(Ok(Step::Moved));
             }
-            Some(Chunk::Trailers(trailers)) => Some(trailers.into_header_map().ok_or(Error::HeadTooLarge)?),
+            Some(Chunk::Trailers(trailers)) => {
+                connection.note_head(&trailers, 0);
+                Some(trailers.into_header_map().ok_or(Error::HeadTooLarge)?)
+            }
             None => None,
         };
         let _ = sender.end(trailers);
