@@ -3,27 +3,34 @@
 mod baseline;
 mod chart;
 mod check;
+mod clients;
 mod contenders;
+mod everyday;
 mod faults;
 mod load;
+mod manifests;
 mod requests;
+mod rounds;
+mod tools;
+mod workload;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::ValueEnum;
 
-use self::load::Workload;
+use self::{tools::Tools, workload::Workload};
 use crate::{
     cluster::{self, Cluster},
     image,
-    shell::{Artifacts, Run},
+    shell::{self, Artifacts, Run},
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(value_enum, default_value = "requests")]
     suites: Vec<Suite>,
-    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// The length of one measurement.
     #[arg(long, default_value_t = 1)]
@@ -37,13 +44,33 @@ pub struct Args {
     /// Of `requests`, compare with this other release build of Portico, in place of the other proxies.
     #[arg(long, value_name = "BINARY")]
     against: Option<PathBuf>,
+    /// Of `requests`, `check` and `faults`, measure this build of Portico, in place of making one.
+    #[arg(long)]
+    binary: Option<PathBuf>,
     #[command(flatten)]
     cluster: cluster::Args,
 }
 
+impl Args {
+    fn portico(&self) -> Result<PathBuf> {
+        match &self.binary {
+            Some(given) => Ok(given.canonicalize()?),
+            None => shell::release_build(),
+        }
+    }
+
+    fn workloads(&self) -> Vec<Workload> {
+        let mut chosen = Workload::value_variants().to_vec();
+        if !self.only.is_empty() {
+            chosen.retain(|workload| self.only.contains(workload));
+        }
+        chosen
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 enum Suite {
-    /// CPU per request, latency and memory per connection, against nginx, HAProxy and Traefik.
+    /// CPU per request, latency and memory per connection, against nginx, HAProxy, Envoy and Traefik.
     Requests,
     /// `portico check` on 5,000 and 50,000 routes.
     Check,
@@ -69,11 +96,11 @@ pub fn run(args: &Args) -> Result<()> {
                 Some(other) => baseline::run(args, other)?,
                 None => requests::run(args)?,
             },
-            Suite::Check => check::run()?,
+            Suite::Check => check::run(args)?,
             Suite::Faults => faults::run(args)?,
             _ => {
                 let program = Artifacts::for_tests("--bench measure")?.executable("measure")?;
-                let tools = contenders::Tools::install()?;
+                let tools = Tools::install(args)?;
                 let cluster = match &mut cluster {
                     Some(cluster) => cluster,
                     None => cluster.insert(Cluster::start(&args.cluster)?),
@@ -82,31 +109,10 @@ pub fn run(args: &Args) -> Result<()> {
                 cluster
                     .command(program)
                     .arg(format!("{suite:?}"))
-                    .env("TRAEFIK", tools.program("bin/traefik"))
+                    .env("TRAEFIK", tools.traefik())
                     .run()?;
             }
         }
     }
     Ok(())
-}
-
-fn quartiles(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| values[((values.len() - 1) * quarter + 2) / 4])
-}
-
-/// Routes with a host or path, a Service and an EndpointSlice each.
-fn many_routes(count: usize, is_by_host: bool, backend: u16) -> String {
-    use portico_testkit::manifests::{route, service, to};
-    let one = |at: usize| {
-        let name = format!("r{at}");
-        let (host, path) = if is_by_host { (&*name, "") } else { ("one", &*name) };
-        let fields = format!(
-            "hostnames: [{host}.test], rules: [{{matches: [{{path: {{value: /{path}}}}}], {}}}]",
-            to(&name)
-        );
-        route("HTTPRoute", &name, &fields) + &service(&name, &[([127, 0, 0, 1], backend).into()])
-    };
-    (0..count).map(one).collect()
 }

@@ -3,54 +3,57 @@
 use std::path::Path;
 
 use anyhow::Result;
-use clap::ValueEnum;
 
 use super::{
-    Args,
-    contenders::{Contender, Tools},
-    load::{self, Sample, Workload},
-    requests::{median, rounds, spread},
+    Args, clients,
+    contenders::{Launcher, Setup},
+    load::Load,
+    rounds::{self, CPU},
+    tools::Tools,
+    workload::Workload,
 };
 
 pub fn run(args: &Args, other: &Path) -> Result<()> {
     let other = other.canonicalize()?;
-    let tools = Tools::install()?;
-    let backend = Contender::backend(&tools)?;
-    let start = || -> Result<_> {
-        Ok([
-            Contender::portico(&tools, &backend, None)?,
-            Contender::portico_at(&other, &tools, &backend, None)?,
-            Contender::portico_at(&other, &tools, &backend, None)?,
-        ])
-    };
+    let tools = Tools::install(args)?;
+    let launcher = Launcher::new(&tools)?;
     println!("| Workload | This build | The other | Ratio | The other against itself |");
     println!("| --- | --- | --- | --- | --- |");
-    for &workload in Workload::value_variants() {
-        if !args.only.is_empty() && !args.only.contains(&workload) {
+    for workload in args.workloads() {
+        // These are measured against nginx, or against this build.
+        if workload == Workload::Latency || workload.is_variation() {
             continue;
         }
-        match workload {
-            // These are measured against nginx, or against one route.
-            Workload::Latency | Workload::ByHost | Workload::ByPath => {}
-            Workload::Idle => {
-                let [own, other, _] = start()?;
-                let own_size = load::idle_kibibytes(&own)?;
-                let other_size = load::idle_kibibytes(&other)?;
-                println!("| {} | {own_size:.1} KiB | {other_size:.1} KiB | | |", workload.title());
-            }
-            _ => {
-                let [own, other, other_again] = rounds(args, &tools, start, workload, 0.0)?;
-                let cpu = |sample: &Sample| sample.cpu_micros;
-                println!(
-                    "| {} | {:.1} µs | {:.1} µs | {} | {} |",
-                    workload.title(),
-                    median(&own, cpu),
-                    median(&other, cpu),
-                    spread(&own, &other, cpu),
-                    spread(&other_again, &other, cpu),
-                );
-            }
+        let title = match workload.setup() {
+            Setup::Bare => format!("Bare: {}", workload.title()),
+            Setup::Everyday => format!("Everyday: {}", workload.title()),
+        };
+        let manifests = launcher.manifests(workload.setup());
+        let start = || {
+            Ok([
+                launcher.portico(&manifests)?,
+                launcher.portico_at(&other, &manifests)?,
+                launcher.portico_at(&other, &manifests)?,
+            ])
+        };
+        if workload == Workload::Idle {
+            let [own, other, _] = start()?;
+            let own_size = clients::idle_kibibytes(&own)?;
+            let other_size = clients::idle_kibibytes(&other)?;
+            println!("| {title} | {own_size:.1} KiB | {other_size:.1} KiB | | |");
+            continue;
         }
+        let load = Load {
+            tools: &tools,
+            workload,
+            seconds: args.seconds,
+            rate: 0.0,
+        };
+        let [own, other, other_again] = rounds::run(load, args.rounds, start)?;
+        let cells = [own.micros(CPU), other.micros(CPU)].join(" | ");
+        let ratio = own.ratio_to(&other, CPU);
+        let noise = other_again.ratio_to(&other, CPU);
+        println!("| {title} | {cells} | {ratio} | {noise} |");
     }
     Ok(())
 }

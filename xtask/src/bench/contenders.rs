@@ -1,93 +1,28 @@
-//! The proxies and the backend: one process each, with keep-alive upstream, the forwarding headers, and no access log.
+//! The proxies and the backend, as one process each. `config/` has the other programs' settings.
 
 use std::{
-    fs,
-    io::{Read, Write},
+    fs::{self, File},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::Duration,
 };
 
-use anyhow::{Result, bail};
-use portico_testkit::{
-    manifests::*,
-    pki::{Ca, Pair},
-};
+use anyhow::{Context, Result, bail};
 
-use crate::shell::{self, Run, command};
+use super::{manifests, tools::Tools};
+use crate::shell::{self, command};
 
-const PROXY_CORE: u8 = 0;
-pub const LOAD_CORE: u8 = 1;
+const PROXY_CORE: usize = 0;
+pub const LOAD_CORE: usize = 1;
 
-/// Has wrk ask for each of the routes in turn, by host or by path.
-const ROUTES_SCRIPT: &str = r#"local requests, at = {}, 0
-function init(arguments)
-  for route = 0, 4999 do
-    local host, path = "one.test", "/r" .. route .. "/"
-    if arguments[1] == "host" then host, path = "r" .. route .. ".test", "/" end
-    requests[route] = wrk.format("GET", path, { Host = host })
-  end
-end
-function request() at = (at + 1237) % 5000 return requests[at] end"#;
-
-pub struct Tools {
-    pub folder: PathBuf,
-    pub portico: PathBuf,
-    /// ECDSA P-256.
-    certificate: Pair,
-}
-
-impl Tools {
-    pub fn install() -> Result<Self> {
-        let (folder, certificate) = (shell::output_folder("bench")?, Ca::new("bench").issue(&["one.test"]));
-        let tools = Self {
-            folder,
-            portico: shell::release_build()?,
-            certificate,
-        };
-        if !tools.program("bin/traefik").exists() {
-            command("micromamba create -q -y -c conda-forge nginx traefik -p")
-                .arg(tools.program(""))
-                .run()?;
-        }
-        if command("which haproxy wrk h2load /usr/bin/time").read().is_err() {
-            command("apt-get update -qq").run()?;
-            let mut install = command("apt-get install -y -qq haproxy wrk nghttp2-client time");
-            install
-                .env("DEBIAN_FRONTEND", "noninteractive")
-                .stdout(Stdio::null())
-                .run()?;
-        }
-        let Pair { certificate, key } = &tools.certificate;
-        for (name, content) in [
-            ("tls.crt", &**certificate),
-            ("tls.key", key),
-            ("tls.pem", &format!("{certificate}{key}")),
-            ("large", &"x".repeat(1 << 20)),
-            ("message", "\0\0\0\0\x07\n\x05hello"),
-            ("routes.lua", ROUTES_SCRIPT),
-        ] {
-            fs::write(tools.folder.join(name), content)?;
-        }
-        shell::raise_file_limit()?;
-        Ok(tools)
-    }
-
-    pub fn program(&self, path: &str) -> PathBuf {
-        self.folder.join("tools").join(path)
-    }
-
-    pub fn versions(&self) -> Result<String> {
-        let words = |text: String, count| text.split_whitespace().take(count).collect::<Vec<_>>().join(" ");
-        let nginx = String::from_utf8(Command::new(self.program("sbin/nginx")).arg("-v").output()?.stderr)?;
-        let traefik = words(Command::new(self.program("bin/traefik")).arg("version").read()?, 2);
-        let (portico, haproxy) = (
-            Command::new(&self.portico).arg("--version").read()?,
-            words(command("haproxy -v").read()?, 3),
-        );
-        Ok(format!("{portico}; {}; {haproxy}; Traefik {traefik}", nginx.trim()))
-    }
+/// What a proxy does for each request. In both, it keeps its backend connections and sets the forwarding headers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Setup {
+    Bare,
+    /// It also sets a request ID and HSTS, and writes a JSON access log to a file.
+    Everyday,
 }
 
 #[derive(Clone, Copy)]
@@ -98,71 +33,140 @@ pub struct Ports {
     pub tcp: u16,
 }
 
+impl Ports {
+    fn free() -> io::Result<Self> {
+        // They are all open together, so that the ports differ.
+        let mut sockets = Vec::new();
+        let mut next = || -> io::Result<u16> {
+            let socket = TcpListener::bind("127.0.0.1:0")?;
+            let port = socket.local_addr()?.port();
+            sockets.push(socket);
+            Ok(port)
+        };
+        Ok(Self {
+            plain: next()?,
+            tls: next()?,
+            grpc: next()?,
+            tcp: next()?,
+        })
+    }
+}
+
 pub struct Contender {
     pub name: &'static str,
     pub ports: Ports,
     process: Child,
+    /// Its standard output.
+    log: PathBuf,
+}
+
+/// Starts proxies in front of one backend.
+pub struct Launcher<'a> {
+    pub tools: &'a Tools,
+    pub backend: Contender,
+}
+
+fn pinned(cores: &[usize], program: &Path, arguments: &str) -> Command {
+    let cores: Vec<_> = cores.iter().map(usize::to_string).collect();
+    let mut launch = command(&format!("taskset -c {}", cores.join(",")));
+    launch.arg(program).args(arguments.split(' '));
+    launch
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(tools: &'a Tools) -> Result<Self> {
+        let launch = pinned(&[LOAD_CORE], &tools.nginx(), "-e stderr -p . -c");
+        let backend = Contender::start(tools, "backend", launch, include_str!("config/backend.conf"))?;
+        Ok(Self { tools, backend })
+    }
+
+    fn start(&self, name: &'static str, launch: Command, config: &str) -> Result<Contender> {
+        let config = config
+            .replace("$BACKEND", &self.backend.ports.plain.to_string())
+            .replace("$CALLS", &self.backend.ports.grpc.to_string());
+        Contender::start(self.tools, name, launch, &config)
+    }
+
+    pub fn nginx(&self, setup: Setup) -> Result<Contender> {
+        let config = match setup {
+            Setup::Bare => include_str!("config/nginx.conf"),
+            Setup::Everyday => include_str!("config/nginx-everyday.conf"),
+        };
+        let launch = pinned(&[PROXY_CORE], &self.tools.nginx(), "-e stderr -p . -c");
+        self.start("nginx", launch, config)
+    }
+
+    pub fn haproxy(&self, setup: Setup) -> Result<Contender> {
+        let config = match setup {
+            Setup::Bare => include_str!("config/haproxy.cfg"),
+            Setup::Everyday => include_str!("config/haproxy-everyday.cfg"),
+        };
+        let mut launch = pinned(&[PROXY_CORE], Path::new("haproxy"), "-db -f");
+        // It warns of a limit on files that it never reaches here, and `-q` would turn its log off too.
+        launch.stderr(Stdio::null());
+        self.start("HAProxy", launch, config)
+    }
+
+    /// Traefik has the bare setup only.
+    pub fn traefik(&self) -> Result<Contender> {
+        let launch = pinned(&[PROXY_CORE], &self.tools.traefik(), "--configFile");
+        self.start("Traefik", launch, include_str!("config/traefik.yaml"))
+    }
+
+    /// Envoy has the everyday setup only.
+    pub fn envoy(&self) -> Result<Contender> {
+        let arguments = "--concurrency 1 --disable-hot-restart --log-level error -c";
+        let launch = pinned(&[PROXY_CORE], &self.tools.envoy(), arguments);
+        self.start("Envoy", launch, include_str!("config/envoy-everyday.yaml"))
+    }
+
+    pub fn manifests(&self, setup: Setup) -> String {
+        match setup {
+            Setup::Bare => manifests::bare(self.tools, self.backend.ports),
+            Setup::Everyday => manifests::everyday(self.tools, self.backend.ports),
+        }
+    }
+
+    pub fn portico(&self, manifests: &str) -> Result<Contender> {
+        self.portico_at(&self.tools.portico, manifests)
+    }
+
+    pub fn portico_at(&self, program: &Path, manifests: &str) -> Result<Contender> {
+        self.start("Portico", pinned(&[PROXY_CORE], program, "run"), manifests)
+    }
+
+    /// It may use the load's core too.
+    pub fn portico_on_both_cores(&self, threads: usize) -> Result<Contender> {
+        let arguments = format!("run --threads={threads}");
+        let launch = pinned(&[PROXY_CORE, LOAD_CORE], &self.tools.portico, &arguments);
+        self.start("Portico", launch, &self.manifests(Setup::Everyday))
+    }
 }
 
 impl Contender {
-    /// `config` is a template for the ports. Its path becomes the last argument. One with no `backend` is the backend.
-    fn start(
-        tools: &Tools,
-        name: &'static str,
-        backend: Option<&Self>,
-        (program, arguments): (&Path, &str),
-        config: &str,
-    ) -> Result<Self> {
-        let sockets = [(); 4].map(|()| TcpListener::bind("127.0.0.1:0"));
-        let [plain, tls, grpc, tcp] = sockets.map(|socket| {
-            socket
-                .and_then(|socket| socket.local_addr())
-                .map(|address| address.port())
-        });
-        let ports = Ports {
-            plain: plain?,
-            tls: tls?,
-            grpc: grpc?,
-            tcp: tcp?,
-        };
-        let (core, onward) = backend.map_or((LOAD_CORE, ports), |backend| (PROXY_CORE, backend.ports));
-        let values = [
-            ("$PLAIN", ports.plain),
-            ("$TLS", ports.tls),
-            ("$GRPC", ports.grpc),
-            ("$TCP", ports.tcp),
-            ("$BACKEND", onward.plain),
-            ("$CALLS", onward.grpc),
-        ];
-        let file = format!("{name}-{}.yaml", ports.plain).replace(' ', "-");
-        let config = values
-            .iter()
-            .fold(config.replace("$FILE", &file), |text, (name, port)| {
-                text.replace(name, &port.to_string())
-            });
+    /// `config` is a template for the ports. Its path becomes the last argument.
+    fn start(tools: &Tools, name: &'static str, mut launch: Command, config: &str) -> Result<Self> {
+        let ports = Ports::free()?;
+        let file = format!("{name}-{}.yaml", ports.plain);
+        let config = config
+            .replace("$FILE", &file)
+            .replace("$PLAIN", &ports.plain.to_string())
+            .replace("$TLS", &ports.tls.to_string())
+            .replace("$GRPC", &ports.grpc.to_string())
+            .replace("$TCP", &ports.tcp.to_string());
         let path = shell::output_folder("bench/running")?.join(&file);
         fs::write(&path, config)?;
-        let mut launch = command(&format!("taskset -c {core}"));
-        launch
-            .arg(program)
-            .args(arguments.split(' '))
-            .arg(&path)
-            .current_dir(&tools.folder)
-            .stdout(Stdio::null());
+        // It is not beside the config, where each write would wake Portico's watch on that folder.
+        let log = shell::output_folder("bench/logs")?.join(&file).with_extension("log");
+        launch.arg(&path).current_dir(&tools.folder).stdout(File::create(&log)?);
         let contender = Self {
             name,
             ports,
             process: launch.spawn()?,
-        };
-        let answers = || -> std::io::Result<bool> {
-            let (mut stream, mut start) = (TcpStream::connect(("127.0.0.1", ports.plain))?, [0; 12]);
-            stream.write_all(b"GET /r0 HTTP/1.1\r\nhost: one.test\r\n\r\n")?;
-            stream
-                .read_exact(&mut start)
-                .map(|()| name != "Traefik" || start.ends_with(b"200"))
+            log,
         };
         for _ in 0..400 {
-            if answers().unwrap_or(false) {
+            if contender.is_ready().unwrap_or(false) {
                 return Ok(contender);
             }
             std::thread::sleep(Duration::from_millis(50));
@@ -170,90 +174,39 @@ impl Contender {
         bail!("{name} did not start")
     }
 
-    pub fn pid(&self) -> u32 {
-        self.process.id()
+    /// Traefik answers 404 until it has read its routes.
+    fn is_ready(&self) -> io::Result<bool> {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.ports.plain))?;
+        stream.write_all(b"GET /r0 HTTP/1.1\r\nhost: one.test\r\n\r\n")?;
+        let mut start = [0; 12];
+        stream.read_exact(&mut start)?;
+        Ok(self.name != "Traefik" || start.ends_with(b"200"))
     }
 
-    pub fn backend(tools: &Tools) -> Result<Self> {
-        Self::start(
-            tools,
-            "backend",
-            None,
-            (&tools.program("sbin/nginx"), "-e stderr -p . -c"),
-            include_str!("config/backend.conf"),
-        )
+    /// User and kernel time of all its threads.
+    pub fn cpu_nanos(&self) -> Result<u64> {
+        let mut total = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.process.id()))? {
+            let stats = fs::read_to_string(thread?.path().join("schedstat"))?;
+            total += stats.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(total)
     }
 
-    pub fn nginx(tools: &Tools, backend: &Self, name: &'static str) -> Result<Self> {
-        Self::start(
-            tools,
-            name,
-            Some(backend),
-            (&tools.program("sbin/nginx"), "-e stderr -p . -c"),
-            include_str!("config/nginx.conf"),
-        )
+    pub fn resident_kibibytes(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+        let size = line.and_then(|line| line.split_whitespace().next());
+        Ok(size.context("no resident size")?.parse()?)
     }
 
-    pub fn haproxy(tools: &Tools, backend: &Self) -> Result<Self> {
-        Self::start(
-            tools,
-            "HAProxy",
-            Some(backend),
-            (Path::new("haproxy"), "-q -db -f"),
-            include_str!("config/haproxy.cfg"),
-        )
-    }
-
-    pub fn traefik(tools: &Tools, backend: &Self) -> Result<Self> {
-        Self::start(
-            tools,
-            "Traefik",
-            Some(backend),
-            (&tools.program("bin/traefik"), "--configFile"),
-            include_str!("config/traefik.yaml"),
-        )
-    }
-
-    /// With `routes`, it has those in place of the one for each listener.
-    pub fn portico(tools: &Tools, backend: &Self, routes: Option<String>) -> Result<Self> {
-        Self::portico_at(&tools.portico, tools, backend, routes)
-    }
-
-    pub fn portico_at(program: &Path, tools: &Tools, backend: &Self, routes: Option<String>) -> Result<Self> {
-        let others = ", {name: tls, protocol: HTTPS, port: $TLS, tls: {certificateRefs: [{name: tls}]}},
-            {name: grpc, protocol: HTTP, port: $GRPC}, {name: tcp, protocol: TCP, port: $TCP}";
-        let listeners = format!(
-            "{{name: plain, protocol: HTTP, port: $PLAIN}}{}",
-            if routes.is_some() { "" } else { others }
-        );
-        let on = |kind, section, service| {
-            spec(
-                kind,
-                section,
-                &format!(
-                    "parentRefs: [{{name: edge, sectionName: {section}}}], rules: [{{{}}}]",
-                    to(service)
-                ),
-            )
-        };
-        let routes = routes.unwrap_or_else(|| {
-            let services = [("web", backend.ports.plain), ("calls", backend.ports.grpc)]
-                .map(|(name, port)| service(name, &[([127, 0, 0, 1], port).into()]));
-            let routes = [
-                on("HTTPRoute", "plain", "web"),
-                on("HTTPRoute", "tls", "web"),
-                on("GRPCRoute", "grpc", "calls"),
-                on("TCPRoute", "tcp", "web"),
-            ];
-            routes.concat() + &services.concat() + &secret("tls", &tools.certificate)
-        });
-        Self::start(
-            tools,
-            "Portico",
-            Some(backend),
-            (program, "run"),
-            &(gateway(&listeners, "") + &routes),
-        )
+    pub fn logged_lines(&self) -> Result<u64> {
+        let mut log = BufReader::new(File::open(&self.log)?);
+        let mut count = 0;
+        while log.skip_until(b'\n')? > 0 {
+            count += 1;
+        }
+        Ok(count)
     }
 }
 
@@ -261,5 +214,6 @@ impl Drop for Contender {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
+        let _ = fs::remove_file(&self.log);
     }
 }

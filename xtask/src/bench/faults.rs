@@ -30,7 +30,7 @@ const TIME_TO_RECOVER: Duration = Duration::from_secs(90);
 const LEFTOVER_MEBIBYTES: f64 = 16.0;
 
 pub fn run(args: &Args) -> Result<()> {
-    let program = shell::release_build()?;
+    let program = args.portico()?;
     shell::raise_file_limit()?;
     let duration = Duration::from_secs(60 * u64::from(args.minutes));
     tokio::runtime::Runtime::new()?.block_on(async {

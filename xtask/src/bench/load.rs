@@ -3,8 +3,6 @@
 use std::{
     collections::VecDeque,
     fs,
-    io::{Read, Write},
-    net::TcpStream,
     process::{Child, Stdio},
     time::Duration,
 };
@@ -12,180 +10,141 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::contenders::{Contender, LOAD_CORE, Ports, Tools};
+use super::{
+    contenders::{Contender, LOAD_CORE},
+    tools::Tools,
+    workload::{H2LOAD, Workload},
+};
 use crate::shell::command;
 
-const CONNECTIONS: u16 = 64;
-/// Left to choose, the proxies agree on different key exchanges, by the machine's OpenSSL settings.
-const H2LOAD: &str = "h2load --groups=X25519";
-const IDLE_CONNECTIONS: usize = 10_000;
 /// Between a generator's turns. After much longer, a proxy would take its connections for idle.
 const PAUSE: Duration = Duration::from_millis(80);
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Workload {
-    Http1,
-    Tls,
-    Http2,
-    Grpc,
-    Handshakes,
-    Large,
-    Tcp,
-    Latency,
-    ByHost,
-    ByPath,
-    Idle,
-}
-
-impl Workload {
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Http1 => "HTTP/1.1",
-            Self::Tls => "HTTP/1.1 over TLS",
-            Self::Http2 => "HTTP/2 over TLS",
-            Self::Grpc => "Unary gRPC",
-            Self::Handshakes => "New TLS connections",
-            Self::Large => "1 MiB bodies",
-            Self::Tcp => "TCP passthrough",
-            Self::Latency => "p99 latency at a fixed rate",
-            Self::ByHost => "5,000 routes, by host",
-            Self::ByPath => "5,000 routes, by path",
-            Self::Idle => "Memory for an idle connection",
-        }
-    }
-
-    /// Whether the generator sets the rate.
-    pub fn is_paced(self) -> bool {
-        matches!(self, Self::Handshakes | Self::Latency)
-    }
-
-    fn generator(self, Ports { plain, tls, grpc, tcp }: Ports, seconds: u16, rate: f64) -> String {
-        let (wrk, h2load) = (
-            format!("wrk -t1 -d{seconds}s -c{CONNECTIONS}"),
-            format!("{H2LOAD} -D{seconds}"),
-        );
-        match self {
-            Self::Http1 | Self::Idle => format!("{wrk} http://127.0.0.1:{plain}/"),
-            Self::Tls => format!("{h2load} --h1 -c{CONNECTIONS} https://127.0.0.1:{tls}/"),
-            Self::Tcp => format!("{wrk} http://127.0.0.1:{tcp}/"),
-            Self::Large => format!("{wrk} -c8 http://127.0.0.1:{plain}/large"),
-            Self::ByHost => format!("{wrk} -s routes.lua http://127.0.0.1:{plain}/ host"),
-            Self::ByPath => format!("{wrk} -s routes.lua http://127.0.0.1:{plain}/ path"),
-            Self::Http2 => format!("{h2load} -c8 -m8 https://127.0.0.1:{tls}/"),
-            Self::Grpc => format!(
-                "{h2load} -c8 -m8 -d message -H content-type:application/grpc -H te:trailers http://127.0.0.1:{grpc}/a.B/C"
-            ),
-            // It resumes no session.
-            Self::Handshakes => format!(
-                "{H2LOAD} --h1 -n{0} -c{0} -r10 --rate-period=10ms https://127.0.0.1:{tls}/",
-                800 * u32::from(seconds)
-            ),
-            Self::Latency => format!(
-                "{h2load} --h1 -c{CONNECTIONS} --rps={:.0} --log-file=latencies http://127.0.0.1:{plain}/",
-                rate / f64::from(CONNECTIONS)
-            ),
-        }
-    }
-}
-
 pub struct Sample {
+    pub requests: u64,
     pub cpu_micros: f64,
     pub per_second: f64,
     /// Only for [`Workload::Latency`].
     pub p99_micros: f64,
 }
 
-/// Loads all at once. One may be starved meanwhile, so the reports are not read.
-pub fn warm_up(tools: &Tools, all: &[Contender], workload: Workload) -> Result<()> {
-    let workload = if workload.is_paced() { Workload::Http1 } else { workload };
-    let loads = all
-        .iter()
-        .map(|one| Load::start(tools, one, workload, 2, 0.0))
-        .collect::<Result<Vec<_>>>()?;
-    loads.into_iter().try_for_each(|mut load| load.report().map(drop))
-}
-
-/// Gives each contender `seconds` of load. `rate` is for [`Workload::Latency`], in requests a second.
-pub fn measure(tools: &Tools, all: &[&Contender], workload: Workload, seconds: u16, rate: f64) -> Result<Vec<Sample>> {
-    let handshakes = all
-        .iter()
-        .map(|one| handshake_nanos(one, workload))
-        .collect::<Result<Vec<_>>>()?;
-    // A paced generator would make up for a pause with a burst.
-    if workload.is_paced() || all.len() == 1 {
-        let run = |(one, handshakes)| Load::start(tools, one, workload, seconds, rate)?.finish(seconds, handshakes);
-        return all.iter().copied().zip(handshakes).map(run).collect();
+impl Sample {
+    pub fn new(requests: u64, cpu_nanos: u64, seconds: u16) -> Self {
+        Self {
+            requests,
+            cpu_micros: cpu_nanos as f64 / 1000.0 / requests as f64,
+            per_second: requests as f64 / f64::from(seconds),
+            p99_micros: 0.0,
+        }
     }
-    let start = |one| Load::start(tools, one, workload, seconds * all.len() as u16, rate);
-    let mut loads = all.iter().copied().map(start).collect::<Result<Vec<_>>>()?;
-    take_turns(&mut loads)?;
-    loads
-        .into_iter()
-        .zip(handshakes)
-        .map(|(load, handshakes)| load.finish(seconds, handshakes))
-        .collect()
 }
 
-/// What the handshakes of a round's lasting connections cost. They can be a tenth of the round, and have their own row.
-fn handshake_nanos(contender: &Contender, workload: Workload) -> Result<u64> {
-    let connections = match workload {
-        Workload::Tls => format!("--h1 -n{CONNECTIONS} -c{CONNECTIONS}"),
-        Workload::Http2 => "-n8 -c8".into(),
-        _ => return Ok(0),
-    };
-    let (before, port) = (cpu_nanos(contender.pid())?, contender.ports.tls);
-    let done = command(&format!(
-        "taskset -c {LOAD_CORE} {H2LOAD} {connections} https://127.0.0.1:{port}/"
-    ))
-    .output()?;
-    let report = String::from_utf8_lossy(&done.stdout);
-    ensure!(
-        report.contains(" 0 failed, 0 errored"),
-        "{} failed handshakes:\n{report}",
-        contender.name
-    );
-    Ok(cpu_nanos(contender.pid())? - before)
+#[derive(Clone, Copy)]
+pub struct Load<'a> {
+    pub tools: &'a Tools,
+    pub workload: Workload,
+    /// For each contender.
+    pub seconds: u16,
+    /// For [`Workload::Latency`], in requests a second.
+    pub rate: f64,
+}
+
+impl Load<'_> {
+    /// Loads all at once. One may be starved meanwhile, so the reports are not judged. Returns each one's requests.
+    pub fn warm_up(mut self, all: &[Contender]) -> Result<Vec<u64>> {
+        if matches!(self.workload, Workload::Handshakes | Workload::Latency) {
+            self.workload = Workload::Http1;
+        }
+        let mut runs = Vec::new();
+        for contender in all {
+            runs.push(Run::start(self, contender, 2)?);
+        }
+        let mut counts = Vec::new();
+        for mut run in runs {
+            counts.push(Report::parse(&run.output()?)?.requests);
+        }
+        Ok(counts)
+    }
+
+    pub fn measure(self, all: &[&Contender]) -> Result<Vec<Sample>> {
+        let mut handshakes = Vec::new();
+        for contender in all {
+            handshakes.push(self.handshake_nanos(contender)?);
+        }
+        let mut samples = Vec::new();
+        // A paced generator would make up for a pause with a burst.
+        if self.workload.is_paced() || all.len() == 1 {
+            for (contender, handshake_nanos) in all.iter().zip(handshakes) {
+                samples.push(Run::start(self, contender, self.seconds)?.finish(handshake_nanos)?);
+            }
+            return Ok(samples);
+        }
+        let mut runs = Vec::new();
+        for contender in all {
+            runs.push(Run::start(self, contender, self.seconds * all.len() as u16)?);
+        }
+        take_turns(&mut runs)?;
+        for (run, handshake_nanos) in runs.into_iter().zip(handshakes) {
+            samples.push(run.finish(handshake_nanos)?);
+        }
+        Ok(samples)
+    }
+
+    /// What the handshakes of a round's lasting connections cost. They can be a tenth of it, and have their own row.
+    fn handshake_nanos(self, contender: &Contender) -> Result<u64> {
+        let Some(connections) = self.workload.lasting_handshakes() else {
+            return Ok(0);
+        };
+        let before = contender.cpu_nanos()?;
+        let url = format!("https://127.0.0.1:{}/", contender.ports.tls);
+        let done = command(&format!("taskset -c {LOAD_CORE} {H2LOAD} {connections} {url}")).output()?;
+        let output = String::from_utf8_lossy(&done.stdout);
+        let name = contender.name;
+        ensure!(Report::parse(&output)?.is_clean, "{name} failed handshakes:\n{output}");
+        Ok(contender.cpu_nanos()? - before)
+    }
 }
 
 /// Lets one generator run at a time. A machine's speed drifts within a second, and short turns share that out evenly.
-fn take_turns(loads: &mut [Load]) -> Result<()> {
-    let turn = PAUSE / (loads.len() as u32 - 1);
-    loads.iter().try_for_each(|load| load.signal(Signal::STOP))?;
-    let mut left: VecDeque<_> = loads.iter_mut().collect();
-    while let Some(load) = left.pop_front() {
-        load.signal(Signal::CONT)?;
+fn take_turns(runs: &mut [Run]) -> Result<()> {
+    let turn = PAUSE / (runs.len() as u32 - 1);
+    for run in runs.iter() {
+        run.signal(Signal::STOP)?;
+    }
+    let mut left: VecDeque<_> = runs.iter_mut().collect();
+    while let Some(run) = left.pop_front() {
+        run.signal(Signal::CONT)?;
         std::thread::sleep(turn);
-        if load.generator.try_wait()?.is_none() {
-            load.signal(Signal::STOP)?;
-            left.push_back(load);
+        if run.generator.try_wait()?.is_none() {
+            run.signal(Signal::STOP)?;
+            left.push_back(run);
         }
     }
     Ok(())
 }
 
-struct Load<'a> {
-    tools: &'a Tools,
+/// One generator at work on one contender.
+struct Run<'a> {
+    load: Load<'a>,
     contender: &'a Contender,
-    workload: Workload,
     generator: Child,
     cpu_before: u64,
 }
 
-impl<'a> Load<'a> {
-    fn start(tools: &'a Tools, contender: &'a Contender, workload: Workload, seconds: u16, rate: f64) -> Result<Self> {
-        fs::write(tools.folder.join("latencies"), "")?;
-        let cpu_before = cpu_nanos(contender.pid())?;
-        let mut generator = command(&format!(
-            "taskset -c {LOAD_CORE} {}",
-            workload.generator(contender.ports, seconds, rate)
-        ));
-        let generator = generator.current_dir(&tools.folder).stdout(Stdio::piped()).spawn()?;
+impl<'a> Run<'a> {
+    fn start(load: Load<'a>, contender: &'a Contender, seconds: u16) -> Result<Self> {
+        let folder = &load.tools.folder;
+        fs::write(folder.join("latencies"), "")?;
+        let generator = load.workload.generator(load.tools, contender.ports, seconds, load.rate);
+        let mut launch = command(&format!("taskset -c {LOAD_CORE} {}", generator.words));
+        for header in &generator.headers {
+            launch.args(["-H", header]);
+        }
         Ok(Self {
-            tools,
+            load,
             contender,
-            workload,
-            generator,
-            cpu_before,
+            cpu_before: contender.cpu_nanos()?,
+            generator: launch.current_dir(folder).stdout(Stdio::piped()).spawn()?,
         })
     }
 
@@ -193,58 +152,63 @@ impl<'a> Load<'a> {
         Ok(kill_process(Pid::from_child(&self.generator), signal)?)
     }
 
-    fn report(&mut self) -> Result<String> {
-        let report = std::io::read_to_string(self.generator.stdout.take().context("no report")?)?;
-        ensure!(self.generator.wait()?.success(), "the load generator failed:\n{report}");
-        Ok(report)
+    fn output(&mut self) -> Result<String> {
+        let output = std::io::read_to_string(self.generator.stdout.take().context("no report")?)?;
+        ensure!(self.generator.wait()?.success(), "the load generator failed:\n{output}");
+        Ok(output)
     }
 
-    fn finish(mut self, seconds: u16, handshake_nanos: u64) -> Result<Sample> {
-        let report = self.report()?;
-        let spent = cpu_nanos(self.contender.pid())? - self.cpu_before;
+    fn finish(mut self, handshake_nanos: u64) -> Result<Sample> {
+        let output = self.output()?;
+        let spent = self.contender.cpu_nanos()? - self.cpu_before;
         let spent = spent
             .checked_sub(handshake_nanos)
             .context("the round is too short for its handshakes")?;
-        let word = |marker: &str, at: usize| {
-            report
-                .lines()
-                .find(|line| line.contains(marker))?
-                .split_whitespace()
-                .nth(at)
-        };
-        let (requests, is_clean) = match word("requests in", 0) {
-            Some(count) => (
-                Some(count),
-                !report.contains("Non-2xx") && !report.contains("Socket errors"),
-            ),
-            None => (
-                word("requests:", 7),
-                report.contains(" 0 failed, 0 errored") && report.contains(" 0 4xx, 0 5xx"),
-            ),
-        };
-        let requests: f64 = requests.context("no request count")?.parse()?;
+        let report = Report::parse(&output)?;
+        let name = self.contender.name;
         ensure!(
-            is_clean && requests > 0.0,
-            "{} failed requests:\n{report}",
-            self.contender.name
+            report.is_clean && report.requests > 0,
+            "{name} failed requests:\n{output}"
         );
-        let p99_micros = match self.workload {
-            Workload::Latency => p99(&fs::read_to_string(self.tools.folder.join("latencies"))?)?,
-            _ => 0.0,
-        };
-        Ok(Sample {
-            cpu_micros: spent as f64 / 1000.0 / requests,
-            per_second: requests / f64::from(seconds),
-            p99_micros,
-        })
+        let mut sample = Sample::new(report.requests, spent, self.load.seconds);
+        if self.load.workload == Workload::Latency {
+            sample.p99_micros = p99(&fs::read_to_string(self.load.tools.folder.join("latencies"))?)?;
+        }
+        Ok(sample)
     }
 }
 
 /// A stopped generator would never end by itself.
-impl Drop for Load<'_> {
+impl Drop for Run<'_> {
     fn drop(&mut self) {
         let _ = self.generator.kill();
         let _ = self.generator.wait();
+    }
+}
+
+/// What wrk or h2load has printed.
+struct Report {
+    requests: u64,
+    is_clean: bool,
+}
+
+impl Report {
+    fn parse(output: &str) -> Result<Self> {
+        let word = |marker: &str, index: usize| {
+            let line = output.lines().find(|line| line.contains(marker))?;
+            line.split_whitespace().nth(index)
+        };
+        if let Some(of_wrk) = word("requests in", 0) {
+            return Ok(Self {
+                requests: of_wrk.parse()?,
+                is_clean: !output.contains("Non-2xx") && !output.contains("Socket errors"),
+            });
+        }
+        let of_h2load = word("requests:", 7).with_context(|| format!("no count of requests in:\n{output}"))?;
+        Ok(Self {
+            requests: of_h2load.parse()?,
+            is_clean: output.contains(" 0 failed, 0 errored") && output.contains(" 0 4xx, 0 5xx"),
+        })
     }
 }
 
@@ -257,41 +221,4 @@ fn p99(log: &str) -> Result<f64> {
         .collect();
     all.sort_unstable();
     Ok((*all.get(all.len() * 99 / 100).context("no latencies")?).into())
-}
-
-/// Each connection has had one request.
-pub fn idle_kibibytes(contender: &Contender) -> Result<f64> {
-    let resident = || -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", contender.pid()))?;
-        Ok(status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next())
-            .context("no size")?
-            .parse()?)
-    };
-    let open = |_| -> Result<TcpStream> {
-        let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", contender.ports.plain))?, [0; 1024]);
-        stream.write_all(b"GET / HTTP/1.1\r\nhost: one.test\r\n\r\n")?;
-        ensure!(
-            stream.read(&mut reply)? > 0 && reply.starts_with(b"HTTP/1.1 200"),
-            "{} failed a request",
-            contender.name
-        );
-        Ok(stream)
-    };
-    open(0)?;
-    let (before, _held) = (
-        resident()?,
-        (0..IDLE_CONNECTIONS).map(open).collect::<Result<Vec<_>>>()?,
-    );
-    Ok((resident()? - before) / IDLE_CONNECTIONS as f64)
-}
-
-/// User and kernel time of all the threads.
-fn cpu_nanos(pid: u32) -> Result<u64> {
-    let of_thread = |thread: std::io::Result<fs::DirEntry>| -> Result<u64> {
-        let stats = fs::read_to_string(thread?.path().join("schedstat"))?;
-        Ok(stats.split(' ').next().unwrap_or_default().parse()?)
-    };
-    fs::read_dir(format!("/proc/{pid}/task"))?.map(of_thread).sum()
 }

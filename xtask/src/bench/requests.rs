@@ -1,158 +1,197 @@
-//! Portico against other proxies, in interleaved rounds of one run.
+//! Portico against other proxies, and against itself with a feature turned on.
 //!
 //! The proxy under test has one core to itself. The load generator and the backend share the other.
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 
 use super::{
-    Args, chart,
-    contenders::{Contender, Tools},
-    load::{self, Sample, Workload},
-    many_routes, quartiles,
+    Args,
+    chart::{self, Bar, Group},
+    clients,
+    contenders::{Contender, Launcher, Setup},
+    load::Load,
+    manifests::{self, Routing},
+    rounds::{self, CPU, Figure},
+    tools::Tools,
+    workload::Workload,
 };
 
 const ROUTES: usize = 5000;
-/// Two processes of one program can differ by 3% for all their lives, so each has only a few rounds.
-const ROUNDS_OF_A_PROCESS: usize = 3;
+
+struct Bench<'a> {
+    args: &'a Args,
+    launcher: Launcher<'a>,
+}
+
+/// What a table's rows leave to be shown after it.
+#[derive(Default)]
+struct Appendix {
+    rates: Vec<String>,
+    groups: Vec<Group>,
+}
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(
         std::thread::available_parallelism()?.get() >= 2,
         "the benchmark needs two cores"
     );
-    let tools = Tools::install()?;
-    let backend = Contender::backend(&tools)?;
-    let start = || -> Result<_> {
-        Ok([
-            Contender::portico(&tools, &backend, None)?,
-            Contender::nginx(&tools, &backend, "nginx")?,
-            Contender::haproxy(&tools, &backend)?,
-            Contender::traefik(&tools, &backend)?,
-            Contender::nginx(&tools, &backend, "nginx again")?,
-        ])
+    let tools = Tools::install(args)?;
+    println!("{}", tools.versions()?);
+    let bench = Bench {
+        args,
+        launcher: Launcher::new(&tools)?,
     };
-    let is_chosen = |workload: &Workload| args.only.is_empty() || args.only.contains(workload);
-    println!("{}\n", tools.versions()?);
-    println!("| Workload | Portico | nginx | HAProxy | Traefik | Portico's ratio | nginx against itself |");
-    println!("| --- | --- | --- | --- | --- | --- | --- |");
-    let (mut bars, mut rates) = (Vec::new(), String::new());
-    for workload in Workload::value_variants().iter().copied().filter(is_chosen) {
-        if let Workload::ByHost | Workload::ByPath = workload {
-            let routes = many_routes(ROUTES, workload == Workload::ByHost, backend.ports.plain);
-            let portico = |routes| Contender::portico(&tools, &backend, routes);
-            let start = || Ok([portico(Some(routes.clone()))?, portico(None)?]);
-            let samples = rounds(args, &tools, start, workload, 0.0)?;
-            let ratio = spread(&samples[0], &samples[1], |sample| sample.cpu_micros);
-            println!(
-                "| {} | {:.1} µs | | | | {ratio} of one route | |",
-                workload.title(),
-                median(&samples[0], |sample| sample.cpu_micros)
-            );
-        } else if workload == Workload::Idle {
-            // New processes, which have no freed memory to use again.
-            let sizes = start()?[..4]
-                .iter()
-                .map(|contender| Ok(format!("{:.1} KiB", load::idle_kibibytes(contender)?)))
-                .collect::<Result<Vec<_>>>()?;
-            println!("| {} | {} | | |", workload.title(), sizes.join(" | "));
+    let groups = bench.compare_proxies(Setup::Everyday)?;
+    if !groups.is_empty() {
+        let path = tools.folder.join("performance.svg");
+        std::fs::write(&path, chart::draw(&groups)?)?;
+        eprintln!("The chart is {}", path.display());
+    }
+    bench.compare_proxies(Setup::Bare)?;
+    bench.compare_variations()
+}
+
+impl Bench<'_> {
+    fn load(&self, workload: Workload) -> Load<'_> {
+        Load {
+            tools: self.launcher.tools,
+            workload,
+            seconds: self.args.seconds,
+            rate: 0.0,
+        }
+    }
+
+    /// The last is a second nginx, which shows the noise.
+    fn start_proxies(&self, setup: Setup) -> Result<[Contender; 5]> {
+        let launcher = &self.launcher;
+        Ok([
+            launcher.portico(&launcher.manifests(setup))?,
+            launcher.nginx(setup)?,
+            launcher.haproxy(setup)?,
+            match setup {
+                Setup::Bare => launcher.traefik()?,
+                Setup::Everyday => launcher.envoy()?,
+            },
+            launcher.nginx(setup)?,
+        ])
+    }
+
+    /// Prints a table, and returns its ratios for a chart.
+    fn compare_proxies(&self, setup: Setup) -> Result<Vec<Group>> {
+        let mut workloads = self.args.workloads();
+        workloads.retain(|workload| workload.setup() == setup && !workload.is_variation());
+        if workloads.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (traffic, names) = match setup {
+            Setup::Bare => ("Bare traffic", "Portico | nginx | HAProxy | Traefik"),
+            Setup::Everyday => ("Everyday traffic", "Portico | nginx | HAProxy | Envoy"),
+        };
+        println!("\n| {traffic} | {names} | Portico's ratio | nginx against itself |");
+        println!("| --- | --- | --- | --- | --- | --- | --- |");
+        let mut appendix = Appendix::default();
+        for workload in workloads {
+            match workload {
+                Workload::Idle => self.print_idle_row()?,
+                _ => self.print_row(workload, &mut appendix)?,
+            }
+        }
+        println!("\n| Requests a second | {names} |\n| --- | --- | --- | --- | --- |");
+        println!("{}", appendix.rates.join("\n"));
+        Ok(appendix.groups)
+    }
+
+    fn print_row(&self, workload: Workload, appendix: &mut Appendix) -> Result<()> {
+        let mut load = self.load(workload);
+        let mut title = workload.title().to_owned();
+        let mut figure: Figure = CPU;
+        if workload == Workload::Latency {
+            load.rate = self.highest_rate_of_nginx()? / 2.0;
+            title += &format!(" ({:.0} a second)", load.rate);
+            figure = |sample| sample.p99_micros;
+        }
+        let [portico, nginx, haproxy, other, nginx_again] =
+            rounds::run(load, self.args.rounds, || self.start_proxies(workload.setup()))?;
+        let shown = [&portico, &nginx, &haproxy, &other];
+        let best = if nginx.median(figure) <= haproxy.median(figure) {
+            &nginx
         } else {
-            let rate = if workload == Workload::Latency {
-                load::measure(
-                    &tools,
-                    &[&Contender::nginx(&tools, &backend, "nginx")?],
-                    Workload::Http1,
-                    3,
-                    0.0,
-                )?[0]
-                    .per_second
-                    / 2.0
-            } else {
-                0.0
-            };
-            let samples = rounds(args, &tools, start, workload, rate)?;
-            let figure = if workload == Workload::Latency {
-                |sample: &Sample| sample.p99_micros
-            } else {
-                |sample: &Sample| sample.cpu_micros
-            };
-            let medians: Vec<_> = samples[..4].iter().map(|own| median(own, figure)).collect();
-            let best = if medians[1] <= medians[2] { 1 } else { 2 };
-            let cells: Vec<_> = medians
-                .iter()
-                .map(|value| format!("{value:.*} µs", usize::from(*value < 100.0)))
-                .collect();
-            let (ratio, noise) = (
-                spread(&samples[0], &samples[best], figure),
-                spread(&samples[4], &samples[1], figure),
-            );
-            let title = if rate > 0.0 {
-                format!("{} ({rate:.0} a second)", workload.title())
-            } else {
-                workload.title().into()
-            };
-            println!("| {title} | {} | {ratio} | {noise} |", cells.join(" | "));
-            if !workload.is_paced() {
-                let cells: Vec<_> = samples[..4]
-                    .iter()
-                    .map(|own| format!("{:.0}", median(own, |sample| sample.per_second)))
-                    .collect();
-                rates += &format!("| {title} | {} |\n", cells.join(" | "));
-            }
-            bars.push((
-                workload.title(),
-                ["Portico", "nginx", "HAProxy", "Traefik"]
-                    .into_iter()
-                    .zip(&samples)
-                    .map(|(name, its)| (name, ratios(its, &samples[best], figure)))
-                    .collect(),
-            ));
+            &haproxy
+        };
+        let cells = shown.map(|series| series.micros(figure)).join(" | ");
+        let ratio = portico.ratio_to(best, figure);
+        let noise = nginx_again.ratio_to(&nginx, figure);
+        println!("| {title} | {cells} | {ratio} | {noise} |");
+
+        if !workload.is_paced() {
+            let rates = shown.map(|series| format!("{:.0}", series.median(|sample| sample.per_second)));
+            appendix.rates.push(format!("| {title} | {} |", rates.join(" | ")));
         }
+        let bars = shown.map(|series| Bar {
+            name: series.name,
+            ratio: series.ratio_to(best, figure),
+        });
+        appendix.groups.push(Group {
+            title: workload.title(),
+            bars: bars.into(),
+        });
+        Ok(())
     }
-    println!("\n| Requests a second | Portico | nginx | HAProxy | Traefik |\n| --- | --- | --- | --- | --- |\n{rates}");
-    let path = tools.folder.join("performance.svg");
-    std::fs::write(&path, chart::draw(&bars)?)?;
-    eprintln!("The chart is {}", path.display());
-    Ok(())
-}
 
-pub fn rounds<const N: usize>(
-    args: &Args,
-    tools: &Tools,
-    start: impl Fn() -> Result<[Contender; N]>,
-    workload: Workload,
-    rate: f64,
-) -> Result<[Vec<Sample>; N]> {
-    let mut samples: [Vec<_>; N] = std::array::from_fn(|_| Vec::new());
-    for first in (0..usize::from(args.rounds)).step_by(ROUNDS_OF_A_PROCESS) {
-        let all = start()?;
-        load::warm_up(tools, &all, workload)?;
-        for round in (first..usize::from(args.rounds)).take(ROUNDS_OF_A_PROCESS) {
-            // The order changes, so that none always follows the same other.
-            let mut order: [_; N] = std::array::from_fn(|at| (at + round / 2) % N);
-            if round % 2 == 1 {
-                order.reverse();
-            }
-            let measured = load::measure(tools, &order.map(|at| &all[at]), workload, args.seconds, rate)?;
-            order
-                .into_iter()
-                .zip(measured)
-                .for_each(|(at, sample)| samples[at].push(sample));
+    fn highest_rate_of_nginx(&self) -> Result<f64> {
+        let load = Load {
+            seconds: 3,
+            ..self.load(Workload::Http1)
+        };
+        Ok(load.measure(&[&self.launcher.nginx(Setup::Bare)?])?[0].per_second)
+    }
+
+    /// The processes are new, so they have no freed memory to use again.
+    fn print_idle_row(&self) -> Result<()> {
+        let mut cells = Vec::new();
+        for contender in &self.start_proxies(Workload::Idle.setup())?[..4] {
+            cells.push(format!("{:.1} KiB", clients::idle_kibibytes(contender)?));
         }
+        println!("| {} | {} | | |", Workload::Idle.title(), cells.join(" | "));
+        Ok(())
     }
-    Ok(samples)
-}
 
-pub fn median(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
-    quartiles(samples.iter().map(figure))[1]
-}
+    fn compare_variations(&self) -> Result<()> {
+        let mut workloads = self.args.workloads();
+        workloads.retain(|workload| workload.is_variation());
+        if workloads.is_empty() {
+            return Ok(());
+        }
+        println!("\n| Portico | With it | Without | Ratio |\n| --- | --- | --- | --- |");
+        for workload in &workloads {
+            let start = || self.start_variation(*workload);
+            let [with, without] = rounds::run(self.load(*workload), self.args.rounds, start)?;
+            let cells = [with.micros(CPU), without.micros(CPU)].join(" | ");
+            println!("| {} | {cells} | {} |", workload.title(), with.ratio_to(&without, CPU));
+        }
+        if workloads.contains(&Workload::Threads) {
+            println!();
+            for count in [64, 1000] {
+                let spread = clients::spread_over_threads(&self.launcher.portico_on_both_cores(2)?, count)?;
+                println!("Of {count} connections, the two threads took {spread:?}.");
+            }
+        }
+        Ok(())
+    }
 
-/// Round by round, since the machine's speed drifts.
-fn ratios(own: &[Sample], other: &[Sample], figure: fn(&Sample) -> f64) -> [f64; 3] {
-    quartiles(own.iter().zip(other).map(|(own, other)| figure(own) / figure(other)))
-}
-
-pub fn spread(own: &[Sample], other: &[Sample], figure: fn(&Sample) -> f64) -> String {
-    let [low, ratio, high] = ratios(own, other, figure);
-    format!("{ratio:.2} ({low:.2} to {high:.2})")
+    /// Portico with the variation, and without.
+    fn start_variation(&self, workload: Workload) -> Result<[Contender; 2]> {
+        let launcher = &self.launcher;
+        let without = launcher.manifests(workload.setup());
+        let routes = |routing| manifests::many_routes(ROUTES, routing, launcher.backend.ports.plain);
+        let with = match workload {
+            Workload::Jwt => without.clone() + &manifests::jwt(launcher.tools),
+            Workload::RateLimit => without.clone() + &manifests::rate_limit(),
+            Workload::Compression => without.clone() + &manifests::compression(),
+            Workload::ByHost => manifests::plain_gateway() + &routes(Routing::ByHost),
+            Workload::ByPath => manifests::plain_gateway() + &routes(Routing::ByPath),
+            _ => return Ok([launcher.portico_on_both_cores(2)?, launcher.portico_on_both_cores(1)?]),
+        };
+        Ok([launcher.portico(&with)?, launcher.portico(&without)?])
+    }
 }
