@@ -128,3 +128,31 @@ impl Admin {
         format!("{all:#}\n")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use portico_server::Proxy;
+    use tokio::runtime::Builder;
+
+    use super::*;
+
+    #[test]
+    fn a_dead_traffic_thread_fails_both_probes() {
+        let traffic = Builder::new_current_thread()
+            .enable_all()
+            .build_local(Default::default())
+            .unwrap();
+        let (admin, _proxy) = traffic.block_on(async {
+            let mut proxy = Proxy::start_here(Ipv4Addr::LOCALHOST.into(), &mut Registry::default()).unwrap();
+            proxy.apply(Vec::new()).await;
+            let admin = Admin::start(None, Registry::default(), proxy.health()).await.unwrap();
+            (admin, proxy)
+        });
+        admin.set_ready(true);
+        let probe = |path| admin.respond(&Request::get(path).body(()).unwrap(), ADMIN).status();
+        assert_eq!(["/healthz", "/readyz"].map(probe), [200, 200]);
+        // A panic unwinds through the runtime in the same way.
+        drop(traffic);
+        assert_eq!(["/healthz", "/readyz"].map(probe), [503, 503]);
+    }
+}

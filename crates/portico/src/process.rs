@@ -110,13 +110,18 @@ impl Signals {
                 .drain_timeout_ms
                 .map_or(timeout, Duration::from_millis),
         );
+        let cut = proxy.cut();
         async move {
             tokio::select! {
-                is_clean = stopped => if !is_clean {
+                is_clean = stopped => {
+                    if is_clean {
+                        return;
+                    }
                     tracing::warn!("closing the connections that outlasted the drain timeout");
-                },
+                }
                 () = self.next() => {}
             }
+            cut.await;
         }
     }
 }

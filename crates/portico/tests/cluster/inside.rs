@@ -35,7 +35,10 @@ impl Inside {
     }
 
     pub async fn of(pod: &Pod) -> Self {
-        let pid = pod.pid().await;
+        Self::of_process(pod.pid().await)
+    }
+
+    pub fn of_process(pid: u32) -> Self {
         let network = File::open(format!("/proc/{pid}/ns/net")).unwrap();
         let enter = move || move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
         Self(

@@ -4,10 +4,12 @@
 /// Each has a namespace of its own, so they run side by side.
 mod shared {
     mod builds;
+    mod costs;
     mod examples;
     mod functions;
     mod mesh;
     mod monitoring;
+    mod names;
     mod owned;
     mod parameters;
     mod policies;
@@ -37,6 +39,7 @@ mod api;
 mod function;
 mod inside;
 mod kubectl;
+mod lone_proxy;
 mod portico;
 mod space;
 mod tenant;

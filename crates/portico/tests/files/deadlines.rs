@@ -42,6 +42,17 @@ async fn until_closed(stream: &mut TcpStream) {
     let _ = tokio::io::copy(stream, &mut tokio::io::sink()).await;
 }
 
+/// The largest windows for a stream and for the connection, and then `GET /web`.
+fn http2_get_with_endless_window() -> Vec<u8> {
+    let frames: [&[u8]; 4] = [
+        http2::GREETING,
+        b"\0\0\x06\x04\0\0\0\0\0\0\x04\x7f\xff\xff\xff",
+        b"\0\0\x04\x08\0\0\0\0\0\x7f\0\0\0",
+        b"\0\0\x0b\x01\x05\0\0\0\x01\x82\x86\x04\x04/web\x01\x01a",
+    ];
+    frames.concat()
+}
+
 /// Answers the next request without end. The task is done when the proxy lets go.
 async fn endless_download(web: &Scripted) -> tokio::task::JoinHandle<()> {
     let (mut stream, _) = web.accept().await;
@@ -141,14 +152,7 @@ async fn an_http2_client_that_gives_window_and_does_not_read() {
     for (route, limit) in [(by_path("web", ""), CLIENT_STALL), (hurried_route(), RULE_TIMEOUT)] {
         let portico = ClockedProxy::http(&[route, service("web", &[web.address])]).await;
         let mut client = raw::connect_with_small_buffer(portico.address).await;
-        // The largest windows for a stream and for the connection, and then `GET /web`.
-        let frames: [&[u8]; 4] = [
-            http2::GREETING,
-            b"\0\0\x06\x04\0\0\0\0\0\0\x04\x7f\xff\xff\xff",
-            b"\0\0\x04\x08\0\0\0\0\0\x7f\0\0\0",
-            b"\0\0\x0b\x01\x05\0\0\0\x01\x82\x86\x04\x04/web\x01\x01a",
-        ];
-        client.write_all(&frames.concat()).await.unwrap();
+        client.write_all(&http2_get_with_endless_window()).await.unwrap();
         takes(limit, endless_download(&web).await).await.unwrap();
         let reason = if limit == CLIENT_STALL {
             "client_timeout"
@@ -156,6 +160,28 @@ async fn an_http2_client_that_gives_window_and_does_not_read() {
             "request_timeout"
         };
         assert_eq!(portico.metric(&format!("errors_total{{reason=\"{reason}\"}}")), 1);
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_client_that_reads_too_slowly_for_the_socket_to_take_more_has_not_stalled() {
+    let web = Scripted::start().await;
+    for request in [GET.into(), http2_get_with_endless_window()] {
+        let portico = ClockedProxy::http(&[app(&[web.address])]).await;
+        let mut client = raw::connect_with_small_buffer(portico.address).await;
+        client.write_all(&request).await.unwrap();
+        let download = endless_download(&web).await;
+        advance(CLIENT_STALL / 10).await;
+        for _ in 0..5 {
+            soon(client.read_exact(&mut [0; 16 << 10])).await.unwrap();
+            advance(CLIENT_STALL / 2).await;
+        }
+        assert!(!download.is_finished());
+        for _ in 0..3 {
+            advance(CLIENT_STALL * 2 / 3).await;
+        }
+        soon(download).await.unwrap();
+        assert_eq!(portico.metric("errors_total{reason=\"client_timeout\"}"), 1);
     }
 }
 

@@ -1,6 +1,7 @@
 //! One peer cannot hurt another.
 
 use std::{
+    collections::BTreeMap,
     io::{BufRead, BufReader},
     process::Stdio,
     task::{Context, Poll, Waker},
@@ -156,6 +157,25 @@ async fn a_request_is_served_in_the_middle_of_anothers_compression() {
         assert!(raw::read_head(&mut download).await.unwrap().contains(encoding));
         assert_eq!(portico.client().await.outcome("/").await, "web");
     }
+}
+
+#[tokio::test]
+async fn connections_spread_evenly_over_the_threads() {
+    // With one request at a time, each thread has one connection to the backend.
+    let web = raw::serve(|mut stream, number| async move {
+        while raw::read_head(&mut stream).await.is_some() {
+            let response = format!("HTTP/1.1 200 OK\r\ncontent-length: 1\r\n\r\n{number}");
+            stream.write_all(response.as_bytes()).await.unwrap();
+        }
+    });
+    let portico = Portico::start_with(&[gateway(HTTP, ""), app(&[web.await])], &["--threads=2"]).await;
+    let mut counts = BTreeMap::<_, u32>::new();
+    for _ in 0..400 {
+        let reply = portico.client().await.send(get("/")).await;
+        *counts.entry(reply.body).or_default() += 1;
+    }
+    // The kernel chooses by a hash. These bounds are seven standard deviations out.
+    assert!(counts.values().all(|count| (130..=270).contains(count)), "{counts:?}");
 }
 
 #[tokio::test]

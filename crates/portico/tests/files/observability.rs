@@ -5,7 +5,7 @@ use std::process::Stdio;
 use portico_testkit::{backend::Backend, client::*, manifests::*, raw, soon};
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::Command,
 };
 
@@ -122,6 +122,41 @@ async fn a_client_cannot_forge_a_field_or_a_line() {
 }
 
 #[tokio::test]
+async fn a_response_that_the_drain_timeout_cuts_is_logged_as_cut() {
+    let web = raw::Scripted::start().await;
+    let manifests = [gateway(HTTP, ""), app(&[web.address]), observing("accessLog: {}")];
+    let mut portico = Portico::start_with(&manifests, &["--drain-timeout=1ms"]).await;
+    let mut held = Vec::new();
+    for (path, is_http2) in [("/old", false), ("/new", true)] {
+        let mut client = Client::connect(portico.address, is_http2).await.unwrap();
+        let (response, backend) = tokio::join!(client.start(get(path), Body::empty()), async {
+            let (mut backend, _) = web.accept().await;
+            let start = b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\npart";
+            backend.write_all(start).await.unwrap();
+            backend
+        });
+        held.push((client, response.unwrap(), backend));
+    }
+    portico.terminate();
+    for path in ["/old", "/new"] {
+        let line = line_with(&mut portico, path).await;
+        assert_eq!(
+            (&line["status"], &line["reason"]),
+            (&json!(200), &json!("proxy_stopped"))
+        );
+    }
+    assert!(portico.exits_cleanly().await);
+}
+
+#[tokio::test]
+async fn a_proxy_that_stops_has_logged_its_last_request() {
+    let mut portico = Portico::http(&[observing("accessLog: {}")]).await;
+    portico.client().await.send(get("/last")).await;
+    portico.terminate();
+    assert_eq!(line_with(&mut portico, "/last").await["reason"], "no_route");
+}
+
+#[tokio::test]
 async fn pipes_that_nobody_reads_stall_no_request() {
     let (file, port, admin) = (tempfile::NamedTempFile::new().unwrap(), free_port(), free_port());
     std::fs::write(
@@ -144,8 +179,9 @@ async fn pipes_that_nobody_reads_stall_no_request() {
         .await
         .unwrap();
     let mut client = Client::http1(([127, 0, 0, 1], port).into()).await;
+    let long_path = format!("/{}", "x".repeat(1000));
     for _ in 0..6000 {
-        assert_eq!(client.outcome("/").await, "404");
+        assert_eq!(client.outcome(&long_path).await, "404");
     }
     let metrics = Client::http1(([127, 0, 0, 1], admin).into())
         .await

@@ -4,6 +4,7 @@ use std::{mem, net::IpAddr};
 
 use portico_http::{Error, RequestHead};
 use portico_ir::Name;
+use smallvec::SmallVec;
 
 use crate::{
     Filter, FilterContext, FilterState, Phase, Policies, PolicyRef, Response,
@@ -14,7 +15,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Chain<'a> {
-    steps: Vec<Step<'a>>,
+    steps: SmallVec<[Step<'a>; 2]>,
 }
 
 struct Step<'a> {

@@ -121,7 +121,7 @@ impl Filter {
             Kind::ExternalAuth(filter) => return Box::pin(filter.check(context, &state.upstreams)).await,
             Kind::InvalidPolicy(filter) => filter.check()?,
             Kind::IpAccess(filter) => filter.check(context.client.address)?,
-            Kind::Jwt(filter) => Box::pin(filter.check(context, &state.key_sets)).await?,
+            Kind::Jwt(filter) => Box::pin(filter.check(context, &state.key_sets, &state.tokens)).await?,
             Kind::Mirror(filter) => filter.copy(context),
             Kind::Opa(filter) => Box::pin(filter.check(context, &state.upstreams)).await?,
             Kind::RateLimit(filter) => Box::pin(filter.check(context, &state.rate_stores)).await?,

@@ -1,5 +1,7 @@
 //! Who a client has proved to be, for the filters that come after authentication.
 
+use std::rc::Rc;
+
 use http::header::AUTHORIZATION;
 use portico_http::RequestHead;
 use serde_json::Value;
@@ -7,17 +9,17 @@ use serde_json::Value;
 #[derive(Default)]
 pub(crate) struct Identity {
     /// The claims of each token that was verified, by the least specific policy first.
-    tokens: Vec<Value>,
+    tokens: Vec<Rc<Value>>,
 }
 
 impl Identity {
-    pub fn add_token(&mut self, claims: Value) {
+    pub fn add_token(&mut self, claims: Rc<Value>) {
         self.tokens.push(claims);
     }
 
     /// Those that the most specific policy verified.
     pub fn claims(&self) -> Option<&Value> {
-        self.tokens.last()
+        self.tokens.last().map(Rc::as_ref)
     }
 
     pub fn claim(&self, name: &str) -> Option<String> {

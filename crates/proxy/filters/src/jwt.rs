@@ -1,6 +1,9 @@
 //! `jwt`: requires a bearer token from one of some providers.
 
 mod key_sets;
+mod verified;
+
+use std::{rc::Rc, time::SystemTime};
 
 use http::{HeaderName, HeaderValue};
 use jsonwebtoken::Validation;
@@ -10,11 +13,13 @@ use portico_ir::{
     jwks::{self, Key},
     policy as ir,
 };
+use portico_net::Id;
 use portico_upstream::side_call::Server;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-pub(crate) use self::key_sets::KeySets;
+use self::verified::Verdict;
+pub(crate) use self::{key_sets::KeySets, verified::VerifiedTokens};
 use crate::{
     FilterContext, Phase,
     declaration::{Declaration, Declare, DryRun, Levels},
@@ -25,6 +30,8 @@ use crate::{
 const LEEWAY_SECONDS: u64 = 10;
 
 pub(crate) struct Jwt {
+    /// Stands for all of its settings, its keys among them.
+    id: Id,
     providers: Vec<Provider>,
     /// Those of every provider, since a token from one must not let a client set another's.
     claim_headers: Vec<HeaderName>,
@@ -74,6 +81,7 @@ impl Declare for Jwt {
 impl Jwt {
     pub fn new(gateway: &str, specs: &[ir::JwtProvider]) -> Result<Self, InvalidSetting> {
         let mut jwt = Self {
+            id: Id::of_settings(&(gateway, specs)),
             providers: Vec::new(),
             claim_headers: Vec::new(),
             has_shared_key: false,
@@ -90,20 +98,47 @@ impl Jwt {
         Ok(jwt)
     }
 
-    pub async fn check(&self, context: &mut FilterContext<'_>, key_sets: &KeySets) -> Result<(), Error> {
+    pub async fn check(
+        &self,
+        context: &mut FilterContext<'_>,
+        key_sets: &KeySets,
+        verified: &VerifiedTokens,
+    ) -> Result<(), Error> {
         let Some(text) = credentials(context.head, "Bearer") else {
             return Err(context.challenge(HeaderValue::from_static("Bearer")));
         };
-        let Some((provider, claims)) = self.verify(text, key_sets).await? else {
-            return Err(context.challenge(HeaderValue::from_static("Bearer error=\"invalid_token\"")));
+        let verdict = match verified.get(self.id, text, SystemTime::now()) {
+            Some(earlier) if self.still_holds(&earlier, key_sets).await => earlier,
+            _ => {
+                let Some(verdict) = Box::pin(self.verify(text, key_sets)).await? else {
+                    return Err(context.challenge(HeaderValue::from_static("Bearer error=\"invalid_token\"")));
+                };
+                let verdict = Rc::new(verdict);
+                verified.insert(self.id, text, &verdict, SystemTime::now());
+                verdict
+            }
         };
-        provider.set_headers(&claims, &mut context.head.fields);
-        context.identity.add_token(claims);
+        self.providers[verdict.provider].set_headers(&verdict.claims, &mut context.head.fields);
+        context.identity.add_token(verdict.claims.clone());
         Ok(())
     }
 
-    /// The provider that vouches for the token, and its claims. It fails if that cannot be told for want of keys.
-    async fn verify(&self, text: &str, key_sets: &KeySets) -> Result<Option<(&Provider, Value)>, Error> {
+    /// Asking for the keys also keeps them fresh.
+    async fn still_holds(&self, verdict: &Verdict, key_sets: &KeySets) -> bool {
+        let Keys::Remote(server) = &self.providers[verdict.provider].keys else {
+            return true;
+        };
+        match (
+            key_sets.get(server, verdict.key_id.as_deref()).await,
+            &verdict.fetched_keys,
+        ) {
+            (Some(latest), Some(used)) => used.ptr_eq(&Rc::downgrade(&latest)),
+            _ => false,
+        }
+    }
+
+    /// `None` if no provider vouches for the token. It fails if that cannot be told for want of keys.
+    async fn verify(&self, text: &str, key_sets: &KeySets) -> Result<Option<Verdict>, Error> {
         let Ok(decoded) = jsonwebtoken::dangerous::insecure_decode::<Value>(text) else {
             return Ok(None);
         };
@@ -113,14 +148,27 @@ impl Jwt {
             claims: decoded.claims,
         };
         let mut outcome = Ok(None);
-        for provider in &self.providers {
+        for (index, provider) in self.providers.iter().enumerate() {
             if token.claims["iss"] != *provider.issuer {
                 continue;
             }
-            match provider.verify(&token, key_sets).await {
-                Ok(true) => return Ok(Some((provider, token.claims))),
-                Ok(false) => {}
-                Err(error) => outcome = Err(error),
+            let (is_accepted, fetched_keys) = match &provider.keys {
+                Keys::Given(keys) => (provider.accepts(&token, keys), None),
+                Keys::Remote(server) => {
+                    let Some(keys) = key_sets.get(server, token.header.kid.as_deref()).await else {
+                        outcome = Err(Error::AuthUnavailable);
+                        continue;
+                    };
+                    (provider.accepts(&token, &keys), Some(Rc::downgrade(&keys)))
+                }
+            };
+            if is_accepted {
+                return Ok(Some(Verdict {
+                    provider: index,
+                    fetched_keys,
+                    key_id: token.header.kid,
+                    claims: Rc::new(token.claims),
+                }));
             }
         }
         outcome
@@ -144,19 +192,6 @@ impl Provider {
             keys,
             claims_to_headers,
         })
-    }
-
-    async fn verify(&self, token: &Token<'_>, key_sets: &KeySets) -> Result<bool, Error> {
-        match &self.keys {
-            Keys::Given(keys) => Ok(self.accepts(token, keys)),
-            Keys::Remote(server) => {
-                let keys = key_sets
-                    .get(server, token.header.kid.as_deref())
-                    .await
-                    .ok_or(Error::AuthUnavailable)?;
-                Ok(self.accepts(token, &keys))
-            }
-        }
     }
 
     fn accepts(&self, token: &Token<'_>, keys: &[Key]) -> bool {

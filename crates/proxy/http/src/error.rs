@@ -75,6 +75,8 @@ errors! {
     OutOfFiles = SERVICE_UNAVAILABLE, UNAVAILABLE, "out_of_files";
     /// It had stalled while memory or files were short, and was closed with no answer.
     Shed = SERVICE_UNAVAILABLE, UNAVAILABLE, "shed";
+    /// The proxy was stopping, and could wait for it no longer.
+    Stopped = SERVICE_UNAVAILABLE, UNAVAILABLE, "proxy_stopped";
     QueueFull = SERVICE_UNAVAILABLE, UNAVAILABLE, "queue_full";
     StartTimeout = GATEWAY_TIMEOUT, UNAVAILABLE, "start_timeout";
     StoreUnavailable = SERVICE_UNAVAILABLE, UNAVAILABLE, "rate_store_unavailable";

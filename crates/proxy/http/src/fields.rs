@@ -4,11 +4,15 @@
 //! made. Edits are a short overlay: a mark on each line that is removed, and a list of the fields that are added. Names
 //! are compared without regard to case.
 
+mod line;
+mod maps;
+mod name_filter;
+mod storage;
+
 use std::{
     borrow::Cow,
     collections::{BTreeMap, btree_map::Entry},
     iter,
-    ops::Range,
 };
 
 use bytes::Bytes;
@@ -19,52 +23,16 @@ use http::{
     header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE},
 };
 
-use crate::names::is_same_for_cgi;
+pub(crate) use self::line::{range_within, widen};
+pub use self::storage::free_spare_fields;
+use self::{line::Line, storage::LazyStorage};
+use crate::names::{Role, Roles, is_same_for_cgi};
 
 /// What a field takes in a map, apart from its text.
 const FIELD_OVERHEAD: usize = 160;
-/// Room for all of the forwarding headers.
-const USUALLY_ADDED: usize = 6;
 
 #[derive(Clone, Default)]
-pub struct Fields {
-    source: Bytes,
-    lines: Vec<Line>,
-    /// An HTTP/2 message has this in place of lines.
-    map: Option<Box<HeaderMap>>,
-    /// They follow those that came.
-    added: Vec<(HeaderName, HeaderValue)>,
-    name_lengths: NameLengths,
-    /// Of the names and values that are not in `source`, removed ones included.
-    other_bytes: usize,
-}
-
-/// The lengths of all the names that a message has had. Most lookups are for a field that is absent, and end here.
-#[derive(Clone, Copy, Default)]
-struct NameLengths(u64);
-
-impl NameLengths {
-    fn bit(length: usize) -> u64 {
-        1 << length.min(63)
-    }
-
-    fn add(&mut self, length: usize) {
-        self.0 |= Self::bit(length);
-    }
-
-    fn fit(self, name: &[u8]) -> bool {
-        self.0 & Self::bit(name.len()) != 0
-    }
-}
-
-/// Where one field is in the bytes that came.
-#[derive(Clone)]
-pub(crate) struct Line {
-    name: Range<u32>,
-    value: Range<u32>,
-    /// A removed line is kept for its spelling, in case the name is set again.
-    is_removed: bool,
-}
+pub struct Fields(LazyStorage);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Field<'a> {
@@ -85,141 +53,155 @@ impl<'a> Field<'a> {
     }
 }
 
-impl Line {
-    /// `name` and `value` are slices of `source`.
-    pub fn within(source: &[u8], name: &[u8], value: &[u8]) -> Self {
-        Self {
-            name: range_within(source, name),
-            value: range_within(source, value),
-            is_removed: false,
+/// The places of an HTTP/1 message's fields, before the bytes that hold them have been taken from the input.
+pub(crate) struct Index(Fields);
+
+impl Index {
+    /// The names and the values are slices of `input`.
+    pub fn new(input: &[u8], parsed: &[httparse::Header<'_>]) -> Self {
+        let mut fields = Fields::default();
+        let storage = &mut *fields.0;
+        storage.lines.reserve_exact(parsed.len());
+        for header in parsed {
+            let field = Field {
+                name: header.name.as_bytes(),
+                value: header.value,
+            };
+            let line = Line::within(input, field);
+            storage.names.add(field.name);
+            storage.roles = storage.roles.with(line.role);
+            storage.lines.push(line);
         }
+        Self(fields)
     }
 
-    fn field<'a>(&self, source: &'a [u8]) -> Field<'a> {
-        Field {
-            name: &source[widen(&self.name)],
-            value: &source[widen(&self.value)],
-        }
+    /// `source` begins where the input did.
+    pub fn over(mut self, source: Bytes) -> Fields {
+        self.0.0.source = source;
+        self.0
     }
-
-    fn is_named(&self, source: &[u8], name: &[u8]) -> bool {
-        self.name.len() == name.len() && source[widen(&self.name)].eq_ignore_ascii_case(name)
-    }
-}
-
-pub(crate) fn range_within(source: &[u8], part: &[u8]) -> Range<u32> {
-    if part.is_empty() {
-        return 0..0;
-    }
-    let start = (part.as_ptr().addr() - source.as_ptr().addr()) as u32;
-    start..start + part.len() as u32
-}
-
-pub(crate) fn widen(range: &Range<u32>) -> Range<usize> {
-    range.start as usize..range.end as usize
 }
 
 impl Fields {
-    pub(crate) fn received(source: Bytes, lines: Vec<Line>) -> Self {
-        let mut name_lengths = NameLengths::default();
-        for line in &lines {
-            name_lengths.add(line.name.len());
-        }
-        Self {
-            source,
-            lines,
-            name_lengths,
-            ..Self::default()
-        }
-    }
-
     /// With the names as they came, and those that were added in lower case.
     pub fn iter(&self) -> impl Iterator<Item = Field<'_>> {
-        let added = self.added.iter().map(|(name, value)| Field::of(name, value));
+        let added = self.0.added.iter().map(|(name, value)| Field::of(name, value));
         self.iter_received().chain(added)
     }
 
-    /// Like [`Self::iter`], but a field that has replaced one which came takes over its spelling.
-    pub(crate) fn iter_for_http1(&self) -> impl Iterator<Item = Field<'_>> {
-        let added = self.added.iter().map(|(name, value)| Field {
-            name: self.spelling(name.as_ref()).unwrap_or(name.as_ref()),
-            value: value.as_bytes(),
-        });
-        self.iter_received().chain(added)
+    /// The bytes that an HTTP/1 message came in.
+    pub(crate) fn source(&self) -> &[u8] {
+        &self.0.source
+    }
+
+    /// Visits the fields that are not lines. One that has replaced a line takes over its spelling.
+    pub(crate) fn visit_beyond_lines(&self, mut visit: impl FnMut(Field<'_>)) {
+        if let Some(map) = &self.0.map {
+            for (name, value) in map {
+                visit(Field::of(name, value));
+            }
+        }
+        for (name, value) in &self.0.added {
+            let mut field = Field::of(name, value);
+            if self.0.names.may_have_several(field.name) {
+                field.name = self.spelling(field.name).unwrap_or(field.name);
+            }
+            visit(field);
+        }
+    }
+
+    /// If it is false, no field has any of these roles.
+    pub(crate) fn may_have(&self, roles: Roles) -> bool {
+        self.0.roles.overlaps(roles) || !self.0.added.is_empty()
+    }
+
+    /// The role and the value of each line that has one of these roles.
+    pub(crate) fn lines_with(&self, roles: Roles) -> impl Iterator<Item = (Role, &[u8])> {
+        let lines = self.kept_lines().filter(move |line| roles.contains(line.role));
+        lines.map(|line| (line.role, line.field(&self.0.source).value))
     }
 
     fn iter_received(&self) -> impl Iterator<Item = Field<'_>> {
-        match &self.map {
-            None => Either::Left(self.kept_lines().map(|line| line.field(&self.source))),
+        match &self.0.map {
+            None => Either::Left(self.kept_lines().map(|line| line.field(&self.0.source))),
             Some(map) => Either::Right(map.iter().map(|(name, value)| Field::of(name, value))),
         }
     }
 
     /// How an HTTP/1 peer wrote this name, if it did.
     pub(crate) fn spelling(&self, name: &[u8]) -> Option<&[u8]> {
-        let line = self.lines.iter().find(|line| line.is_named(&self.source, name))?;
-        Some(line.field(&self.source).name)
+        let line = self.0.lines.iter().find(|line| line.is_named(&self.0.source, name))?;
+        Some(line.field(&self.0.source).name)
     }
 
-    fn kept_lines(&self) -> impl DoubleEndedIterator<Item = &Line> {
-        self.lines.iter().filter(|line| !line.is_removed)
+    pub(crate) fn kept_lines(&self) -> impl DoubleEndedIterator<Item = &Line> {
+        self.0.lines.iter().filter(|line| !line.is_removed)
     }
 
     pub fn is_empty(&self) -> bool {
         self.iter().next().is_none()
     }
 
+    /// Removed lines count too.
+    fn count(&self) -> usize {
+        self.0.lines.len() + self.0.added.len() + self.0.map.as_ref().map_or(0, HeaderMap::len)
+    }
+
     /// About how much memory they take, at most, in either version of HTTP.
     pub fn footprint(&self) -> usize {
-        let count = self.lines.len() + self.added.len() + self.map.as_ref().map_or(0, |map| map.len());
-        self.source.len() + self.other_bytes + FIELD_OVERHEAD * count
+        self.0.source.len() + self.0.other_bytes + FIELD_OVERHEAD * self.count()
     }
 
     pub fn get_all<'a>(&'a self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         let text = name.as_str().as_bytes();
-        if !self.name_lengths.fit(text) {
+        if !self.0.names.may_have(text) {
             return Either::Left(iter::empty());
         }
-        let received = match &self.map {
+        let received = match &self.0.map {
             None => {
-                let lines = self.kept_lines().filter(move |line| line.is_named(&self.source, text));
-                Either::Left(lines.map(|line| line.field(&self.source).value))
+                let lines = self
+                    .kept_lines()
+                    .filter(move |line| line.is_named(&self.0.source, text));
+                Either::Left(lines.map(|line| line.field(&self.0.source).value))
             }
             Some(map) => Either::Right(map.get_all(name).into_iter().map(HeaderValue::as_bytes)),
         };
-        let added = self.added.iter().filter(move |(added, _)| added == name);
+        let added = self.0.added.iter().filter(move |(added, _)| added == name);
         Either::Right(received.chain(added.map(|(_, value)| value.as_bytes())))
     }
 
     /// The first value.
     pub fn get(&self, name: &HeaderName) -> Option<&[u8]> {
-        if !self.name_lengths.fit(name.as_ref()) {
+        if !self.0.names.may_have(name.as_ref()) {
             return None;
         }
         match self.first_line(name) {
-            Some(line) => Some(line.field(&self.source).value),
+            Some(line) => Some(line.field(&self.0.source).value),
             None => self.first_value(name).map(HeaderValue::as_bytes),
         }
     }
 
     fn first_line(&self, name: &HeaderName) -> Option<&Line> {
         let name = name.as_str().as_bytes();
-        self.kept_lines().find(|line| line.is_named(&self.source, name))
+        self.kept_lines().find(|line| line.is_named(&self.0.source, name))
     }
 
     /// Among the fields that are not lines.
     fn first_value(&self, name: &HeaderName) -> Option<&HeaderValue> {
-        if let Some(map) = &self.map
+        if let Some(map) = &self.0.map
             && let Some(value) = map.get(name)
         {
             return Some(value);
         }
-        let (_, value) = self.added.iter().find(|(added, _)| added == name)?;
+        let (_, value) = self.0.added.iter().find(|(added, _)| added == name)?;
         Some(value)
     }
 
     /// The value, unless there are several.
     pub fn get_only(&self, name: &HeaderName) -> Option<&[u8]> {
+        if !self.0.names.may_have_several(name.as_ref()) {
+            return self.get(name);
+        }
         let mut values = self.get_all(name);
         match (values.next(), values.next()) {
             (Some(only), None) => Some(only),
@@ -229,7 +211,7 @@ impl Fields {
 
     /// The first value, as one that can outlive an edit. It shares the head's bytes.
     pub fn get_shared(&self, name: &HeaderName) -> Option<HeaderValue> {
-        if !self.name_lengths.fit(name.as_ref()) {
+        if !self.0.names.may_have(name.as_ref()) {
             return None;
         }
         match self.first_line(name) {
@@ -239,7 +221,7 @@ impl Fields {
     }
 
     fn value_of(&self, line: &Line) -> Option<HeaderValue> {
-        HeaderValue::from_maybe_shared(self.source.slice(widen(&line.value))).ok()
+        HeaderValue::from_maybe_shared(self.0.source.slice(widen(&line.value))).ok()
     }
 
     pub fn contains(&self, name: &HeaderName) -> bool {
@@ -249,6 +231,9 @@ impl Fields {
     /// All of a name's values as one, with `separator` between them.
     pub fn joined(&self, name: &HeaderName, separator: &[u8]) -> Option<Cow<'_, [u8]>> {
         let mut joined = Cow::Borrowed(self.get(name)?);
+        if !self.0.names.may_have_several(name.as_ref()) {
+            return Some(joined);
+        }
         for value in self.get_all(name).skip(1) {
             joined.to_mut().extend_from_slice(separator);
             joined.to_mut().extend_from_slice(value);
@@ -269,7 +254,7 @@ impl Fields {
     }
 
     pub fn has_token(&self, name: &HeaderName, token: &str) -> bool {
-        self.find_token(name, token).is_some()
+        self.0.names.may_have(name.as_ref()) && self.find_token(name, token).is_some()
     }
 
     /// The values of the cookies with this name.
@@ -306,14 +291,12 @@ impl Fields {
             .is_some_and(|kind| kind.starts_with(b"application/grpc"))
     }
 
-    #[inline]
     pub fn append(&mut self, name: &HeaderName, value: HeaderValue) {
-        self.name_lengths.add(name.as_str().len());
-        self.other_bytes += name.as_str().len() + value.len();
-        if self.added.capacity() == 0 {
-            self.added = Vec::with_capacity(USUALLY_ADDED);
-        }
-        self.added.push((name.clone(), value));
+        let storage = &mut *self.0;
+        let text = name.as_str().as_bytes();
+        storage.names.add(text);
+        storage.other_bytes += text.len() + value.len();
+        storage.added.push((name.clone(), value));
     }
 
     /// Replaces all of the name's values.
@@ -333,23 +316,24 @@ impl Fields {
     }
 
     pub fn remove(&mut self, name: &HeaderName) {
-        if !self.name_lengths.fit(name.as_ref()) {
+        if !self.0.names.may_have(name.as_ref()) {
             return;
         }
-        if let Some(map) = &mut self.map {
+        let storage = &mut *self.0;
+        if let Some(map) = &mut storage.map {
             map.remove(name);
         }
-        for line in &mut self.lines {
-            if line.is_named(&self.source, name.as_ref()) {
+        for line in &mut storage.lines {
+            if line.is_named(&storage.source, name.as_ref()) {
                 line.is_removed = true;
             }
         }
-        self.added.retain(|(added, _)| added != name);
+        storage.added.retain(|(added, _)| added != name);
     }
 
     /// Removes the name in each spelling that CGI takes for it.
     pub fn remove_every_spelling(&mut self, name: &HeaderName) {
-        if self.name_lengths.fit(name.as_ref()) {
+        if self.0.names.may_have(name.as_ref()) {
             self.remove_where(|field| is_same_for_cgi(field.name, name.as_ref()));
         }
     }
@@ -361,30 +345,53 @@ impl Fields {
             is_same_for_cgi(field.name, name)
                 && iter::zip(field.name, name).any(|(given, own)| *own == b'-' && given != own)
         };
-        if self.name_lengths.fit(name) {
+        if self.0.names.may_have(name) {
             self.remove_where(is_twin);
         }
     }
 
     pub fn remove_where(&mut self, is_unwanted: impl Fn(Field<'_>) -> bool) {
-        for line in &mut self.lines {
-            if is_unwanted(line.field(&self.source)) {
+        let storage = &mut *self.0;
+        for line in &mut storage.lines {
+            if is_unwanted(line.field(&storage.source)) {
                 line.is_removed = true;
             }
         }
+        self.remove_beyond_lines(is_unwanted);
+    }
+
+    pub(crate) fn remove_roles(&mut self, roles: Roles) {
+        if !self.may_have(roles) {
+            return;
+        }
+        for line in &mut self.0.lines {
+            if roles.contains(line.role) {
+                line.is_removed = true;
+            }
+        }
+        self.remove_beyond_lines(|field| roles.contains(Role::of(field.name)));
+    }
+
+    fn remove_beyond_lines(&mut self, is_unwanted: impl Fn(Field<'_>) -> bool) {
+        let storage = &mut *self.0;
         // A map cannot lose one of a name's values, so its fields move to the list.
-        if let Some(map) = &self.map
+        if let Some(map) = &storage.map
             && map.iter().any(|(name, value)| is_unwanted(Field::of(name, value)))
         {
             let received = map.iter().map(|(name, value)| (name.clone(), value.clone()));
-            self.added.splice(..0, received);
-            self.map = None;
+            storage.added.splice(..0, received);
+            storage.map = None;
         }
-        self.added.retain(|(name, value)| !is_unwanted(Field::of(name, value)));
+        storage
+            .added
+            .retain(|(name, value)| !is_unwanted(Field::of(name, value)));
     }
 
     /// Removes the further fields that `Connection` declares hop-by-hop.
     pub(crate) fn remove_nominated(&mut self) {
+        if self.get_only(&CONNECTION) == Some(b"keep-alive") {
+            return;
+        }
         // A set, since both the list and the head may be long.
         let mut nominated = HashSet::default();
         for token in self.tokens(&CONNECTION) {
@@ -402,75 +409,27 @@ impl Fields {
 
     /// Adds all of `other`'s fields after these.
     pub fn extend(&mut self, other: &Fields) {
-        for line in other.kept_lines() {
-            self.added.extend(other.typed(line));
+        if other.0.is_unused() {
+            return;
         }
-        if let Some(map) = &other.map {
-            self.added
-                .extend(map.iter().map(|(name, value)| (name.clone(), value.clone())));
+        for (name, value) in other.kept_lines().filter_map(|line| other.typed(line)) {
+            self.append(&name, value);
         }
-        self.added.extend_from_slice(&other.added);
-        self.name_lengths.0 |= other.name_lengths.0;
-        self.other_bytes += other.source.len() + other.other_bytes;
+        for (name, value) in other.typed_beyond_lines() {
+            self.append(name, value.clone());
+        }
+        // The values keep it alive.
+        self.0.other_bytes += other.0.source.len();
     }
 
     fn typed(&self, line: &Line) -> Option<(HeaderName, HeaderValue)> {
-        let name = HeaderName::from_bytes(line.field(&self.source).name).ok()?;
+        let name = HeaderName::from_bytes(line.field(&self.0.source).name).ok()?;
         Some((name, self.value_of(line)?))
     }
 
-    /// For HTTP/2. It is `None` if there are more fields, or a longer name, than a map can hold.
-    pub fn into_header_map(self) -> Option<HeaderMap> {
-        let mut map = match self.map {
-            Some(map) => *map,
-            None => self.map_of_lines()?,
-        };
-        for (name, value) in self.added {
-            map.try_append(name, value).ok()?;
-        }
-        Some(map)
-    }
-
-    /// Like [`Self::into_header_map`], for a request that may have to be sent again.
-    pub(crate) fn to_header_map_without(&self, omitted: &HeaderName) -> Option<HeaderMap> {
-        let mut map = match &self.map {
-            Some(map) => HeaderMap::clone(map),
-            None => self.map_of_lines()?,
-        };
-        map.remove(omitted);
-        for (name, value) in &self.added {
-            if name != omitted {
-                map.try_append(name, value.clone()).ok()?;
-            }
-        }
-        Some(map)
-    }
-
-    /// With room for the added fields, and for one more.
-    fn map_of_lines(&self) -> Option<HeaderMap> {
-        let mut map = HeaderMap::try_with_capacity(self.lines.len() + self.added.len() + 1).ok()?;
-        for line in self.kept_lines() {
-            let (name, value) = self.typed(line)?;
-            map.try_append(name, value).ok()?;
-        }
-        Some(map)
-    }
-}
-
-impl From<HeaderMap> for Fields {
-    fn from(map: HeaderMap) -> Self {
-        let mut name_lengths = NameLengths::default();
-        let mut other_bytes = 0;
-        for (name, value) in &map {
-            name_lengths.add(name.as_str().len());
-            other_bytes += name.as_str().len() + value.len();
-        }
-        Self {
-            map: Some(Box::new(map)),
-            name_lengths,
-            other_bytes,
-            ..Self::default()
-        }
+    fn typed_beyond_lines(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+        let added = self.0.added.iter().map(|(name, value)| (name, value));
+        self.0.map.iter().flatten().chain(added)
     }
 }
 

@@ -23,7 +23,7 @@ pub mod upgrade;
 pub use self::{
     body::{BodySource, Chunk},
     error::Error,
-    fields::{Field, Fields},
+    fields::{Field, Fields, free_spare_fields},
     head::{Refusal, RequestHead, ResponseHead, Scheme},
     interim::InterimResponses,
     request_body::RequestBody,

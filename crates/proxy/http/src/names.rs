@@ -26,7 +26,7 @@ pub fn is_same_for_cgi(one: &[u8], other: &[u8]) -> bool {
 }
 
 /// Compares a header's name with one of lower-case letters and hyphens, in either case. It has no branch for each byte.
-pub(crate) fn is_spelling_of(name: &[u8], known: &[u8]) -> bool {
+fn is_spelling_of(name: &[u8], known: &[u8]) -> bool {
     const LOWER_CASE_BIT: u8 = 0x20;
     if name.len() != known.len() {
         return false;
@@ -87,19 +87,43 @@ impl Role {
 
     /// Whether it concerns one connection only, and so is never passed on as it came.
     pub fn is_hop_by_hop(self) -> bool {
-        matches!(
-            self,
-            Self::Connection
-                | Self::KeepAlive
-                | Self::ProxyConnection
-                | Self::Te
-                | Self::TransferEncoding
-                | Self::Upgrade
-        )
+        Roles::HOP_BY_HOP.contains(self)
     }
 
     /// Whether changing it leaves a message's framing, its connection and its destination as they are.
     pub fn is_plain(self) -> bool {
         matches!(self, Self::EndToEnd | Self::Assertion)
+    }
+}
+
+/// A set of roles.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Roles(u16);
+
+impl Roles {
+    pub const NONE: Self = Self(0);
+    pub const HOP_BY_HOP: Self = Self::NONE
+        .with(Role::Connection)
+        .with(Role::KeepAlive)
+        .with(Role::ProxyConnection)
+        .with(Role::Te)
+        .with(Role::TransferEncoding)
+        .with(Role::Upgrade);
+    pub const FRAMING: Self = Self::NONE.with(Role::ContentLength).with(Role::TransferEncoding);
+
+    pub const fn with(self, role: Role) -> Self {
+        Self(self.0 | 1 << role as u16)
+    }
+
+    pub const fn without(self, role: Role) -> Self {
+        Self(self.0 & !(1 << role as u16))
+    }
+
+    pub fn contains(self, role: Role) -> bool {
+        self.overlaps(Self::NONE.with(role))
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
     }
 }

@@ -7,7 +7,11 @@ use http::{
     header::{COOKIE, EXPECT, HOST, TE},
 };
 
-use crate::{Error, Field, RequestHead, names::Role, upgrade::Offer};
+use crate::{
+    Error, RequestHead,
+    names::{Role, Roles},
+    upgrade::Offer,
+};
 
 /// Whether what a client says about earlier hops is passed on.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,20 +53,21 @@ pub fn request(head: &mut RequestHead, has_body: bool, assertions: Assertions) -
     };
     normalize_path(head)?;
 
-    let is_unwanted = |field: Field<'_>| match Role::of(field.name) {
-        // Each gRPC call has it, and it is passed on as it is.
-        Role::Te => field.value != b"trailers",
-        Role::Assertion => assertions == Assertions::Remove,
-        Role::Expect => true,
-        other => other.is_hop_by_hop(),
-    };
-    if head.fields.iter().any(is_unwanted) {
+    let mut unwanted = Roles::HOP_BY_HOP.with(Role::Expect);
+    if assertions == Assertions::Remove {
+        unwanted = unwanted.with(Role::Assertion);
+    }
+    // Each gRPC call has it, and it is passed on as it is.
+    if head.fields.may_have(Roles::NONE.with(Role::Te)) && head.fields.get_only(&TE) == Some(b"trailers") {
+        unwanted = unwanted.without(Role::Te);
+    }
+    if head.fields.may_have(unwanted) {
         let takes_trailers = head.fields.has_token(&TE, "trailers");
         normalized.upgrade = Offer::of(head, has_body);
         normalized.expects_continue =
             has_body && head.version != Version::HTTP_10 && head.fields.has_token(&EXPECT, "100-continue");
         head.fields.remove_nominated();
-        head.fields.remove_where(is_unwanted);
+        head.fields.remove_roles(unwanted);
         if takes_trailers {
             head.fields.set(&TE, HeaderValue::from_static("trailers"));
         }

@@ -2,6 +2,7 @@
 
 use std::{
     cell::RefCell,
+    collections::VecDeque,
     io::{self, IoSlice},
     mem,
     pin::Pin,
@@ -12,7 +13,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::AsyncWrite;
 
 use crate::{
-    Stream,
+    Spares, Stream,
     budget::{self, Charge, Pressure},
     turn,
 };
@@ -21,23 +22,45 @@ const SMALL_READ: usize = 8 << 10;
 const LARGE_READ: usize = 128 << 10;
 /// Data up to this size is copied next to its framing, and larger data is written from where it is.
 const COPY_LIMIT: usize = 4 << 10;
-/// The most that a thread keeps of each kind of spare buffer.
-const SPARES: usize = 64;
+const MOST_LENT: usize = 64;
 
 thread_local! {
-    static SPARE_INPUTS: RefCell<Vec<BytesMut>> = const { RefCell::new(Vec::new()) };
-    static SPARE_OUTPUTS: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
-}
-
-fn keep_spare<T>(spares: &mut Vec<T>, spare: T) {
-    if spares.len() < SPARES {
-        spares.push(spare);
-    }
+    static SPARE_INPUTS: Spares<BytesMut> = const { Spares::new() };
+    /// Buffers that a head or a chunk still pointed into when their connection was done with them, the oldest first.
+    static LENT_INPUTS: RefCell<VecDeque<BytesMut>> = const { RefCell::new(VecDeque::new()) };
+    static SPARE_OUTPUTS: Spares<Vec<u8>> = const { Spares::new() };
 }
 
 pub fn free_spare_buffers() {
-    SPARE_INPUTS.take();
-    SPARE_OUTPUTS.take();
+    SPARE_INPUTS.with(Spares::free);
+    LENT_INPUTS.take();
+    SPARE_OUTPUTS.with(Spares::free);
+}
+
+fn take_small_input() -> Option<BytesMut> {
+    if let Some(spare) = SPARE_INPUTS.with(Spares::take) {
+        return Some(spare);
+    }
+    LENT_INPUTS.with_borrow_mut(|lent| {
+        let mut oldest = lent.pop_front()?;
+        if oldest.try_reclaim(SMALL_READ) {
+            return Some(oldest);
+        }
+        lent.push_back(oldest);
+        None
+    })
+}
+
+fn keep_small_input(mut buffer: BytesMut) {
+    if buffer.try_reclaim(SMALL_READ) {
+        return SPARE_INPUTS.with(|spares| spares.keep(buffer));
+    }
+    LENT_INPUTS.with_borrow_mut(|lent| {
+        if lent.len() == MOST_LENT {
+            lent.pop_front();
+        }
+        lent.push_back(buffer);
+    });
 }
 
 /// What has been read from a stream, and not yet decoded.
@@ -97,7 +120,7 @@ impl ReadBuffer {
         }
         if self.unread.capacity() == 0
             && self.read_size == SMALL_READ
-            && let Some(spare) = SPARE_INPUTS.with_borrow_mut(Vec::pop)
+            && let Some(spare) = take_small_input()
         {
             self.unread = spare;
         }
@@ -124,12 +147,11 @@ impl ReadBuffer {
             return;
         }
         self.read_size = SMALL_READ;
-        self.allocation.set(0);
-        let mut buffer = mem::take(&mut self.unread);
-        // Reclaiming fails while a head or a chunk still points into the buffer.
-        if buffer.try_reclaim(SMALL_READ) && buffer.capacity() == SMALL_READ {
-            SPARE_INPUTS.with_borrow_mut(|spares| keep_spare(spares, buffer));
+        let buffer = mem::take(&mut self.unread);
+        if self.allocation() == SMALL_READ {
+            keep_small_input(buffer);
         }
+        self.allocation.set(0);
     }
 }
 
@@ -163,7 +185,7 @@ impl WriteBuffer {
         debug_assert!(!self.has_large_piece(), "these bytes would overtake the data");
         if self.copied.capacity() == 0 {
             self.copied = SPARE_OUTPUTS
-                .with_borrow_mut(Vec::pop)
+                .with(Spares::take)
                 .unwrap_or_else(|| Vec::with_capacity(1024));
         }
         &mut self.copied
@@ -230,7 +252,7 @@ impl WriteBuffer {
         }
         let buffer = mem::take(&mut self.copied);
         if (1..=4 * COPY_LIMIT).contains(&buffer.capacity()) {
-            SPARE_OUTPUTS.with_borrow_mut(|spares| keep_spare(spares, buffer));
+            SPARE_OUTPUTS.with(|spares| spares.keep(buffer));
         }
     }
 }

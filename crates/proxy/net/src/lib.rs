@@ -5,13 +5,16 @@
 
 mod alarm;
 mod backlog;
+mod blockage;
 pub mod budget;
 mod buffer;
 mod clock;
 mod counter;
+mod gather;
 mod id;
 pub mod limits;
 pub mod linger;
+mod peer_window;
 pub mod proxy_protocol;
 pub mod redirect;
 pub mod relay;
@@ -19,6 +22,7 @@ mod sharded_map;
 mod shared_state;
 pub mod side_port;
 pub mod socket;
+mod spares;
 pub mod splice;
 mod stream;
 pub mod tls;
@@ -28,11 +32,14 @@ pub mod warnings;
 pub use self::{
     alarm::{Alarm, until},
     backlog::Backlog,
+    blockage::Blockage,
     buffer::{ReadBuffer, WriteBuffer, free_spare_buffers},
     clock::roughly_now,
     counter::Counter,
+    gather::{Flushed, GatherBuffer},
     id::Id,
     sharded_map::ShardedMap,
     shared_state::SharedState,
+    spares::Spares,
     stream::Stream,
 };

@@ -137,7 +137,7 @@ impl Stream {
         }
     }
 
-    fn socket(&self) -> &TcpStream {
+    pub(crate) fn socket(&self) -> &TcpStream {
         match &self.transport {
             Transport::Plain(socket) => socket,
             Transport::Tls(tls) => tls.stream.get_ref().0,

@@ -75,3 +75,37 @@ async fn renew_allowance() {
         task.wake();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::Cell, future::poll_fn, rc::Rc};
+
+    use super::*;
+
+    #[tokio::test(flavor = "local")]
+    async fn other_tasks_wait_for_one_allowance_however_many_have_long_work() {
+        const TASKS: u32 = 20;
+        let steps = Rc::new(Cell::new(0));
+        for _ in 0..TASKS {
+            let steps = steps.clone();
+            let step = move || {
+                let began = Instant::now();
+                while began.elapsed() < LONG_WORK_ALLOWANCE {}
+                steps.update(|count| count + 1);
+            };
+            spawn_local(async move {
+                for _ in 0..2 {
+                    poll_fn(|cx| poll_long_work(cx, &step)).await;
+                }
+            });
+        }
+        let bystander = spawn_local(async move {
+            while steps.get() < 2 * TASKS {
+                let before = steps.get();
+                yield_now().await;
+                assert!(steps.get() <= before + 1);
+            }
+        });
+        bystander.await.unwrap();
+    }
+}

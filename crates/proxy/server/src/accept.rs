@@ -98,24 +98,26 @@ impl Acceptor {
         let registration = self.drain.register();
         let file = OpenFile::count();
         let acceptor = self.clone();
+        // Each step is boxed, so that a connection has the memory of only the one that it is at.
+        let opening = Box::pin(async move {
+            let opened = acceptor.open(port, open_port, socket, socket::canonical(peer)).await?;
+            Some(acceptor.dispatch(opened))
+        });
         tokio::task::spawn_local(async move {
             registration.subscribe().await;
             let account = Account::for_connection();
             let _current = {
-                let serving = pin!(acceptor.serve_connection(port, open_port, socket, socket::canonical(peer)));
+                let serving = pin!(async {
+                    let _charge = Charge::new(CONNECTION_BYTES);
+                    let opened = opening.await;
+                    if let Some(serving) = opened {
+                        serving.await;
+                    }
+                });
                 account.run(serving).await
             };
             drop((permit, file));
         });
-    }
-
-    /// Each step is boxed, so that a connection has the memory of only the one that it is at.
-    async fn serve_connection(&self, port: Port, open_port: OpenPort, socket: TcpStream, peer: SocketAddr) {
-        let _charge = Charge::new(CONNECTION_BYTES);
-        let opened = Box::pin(self.open(port, open_port, socket, peer)).await;
-        if let Some(serving) = opened.map(|opened| self.dispatch(opened)) {
-            serving.await;
-        }
     }
 
     /// Reads what comes before the protocol: a PROXY header, a TLS handshake, or enough to tell the version of HTTP.
@@ -170,7 +172,7 @@ impl Acceptor {
         None
     }
 
-    fn dispatch(&self, opened: Opened) -> LocalBoxFuture<'_, ()> {
+    fn dispatch(&self, opened: Opened) -> LocalBoxFuture<'static, ()> {
         let pipeline = self.pipeline.clone();
         let drain = self.drain.clone();
         match opened {
@@ -178,13 +180,16 @@ impl Acceptor {
                 connection,
                 stream,
                 unread,
-            } => Box::pin(Http1Server::new(connection, stream, unread, pipeline, drain).serve()),
+            } => Box::pin(Box::new(Http1Server::new(connection, stream, unread, pipeline, drain)).serve()),
             Opened::Http2 {
                 connection,
                 stream,
                 unread,
             } => Box::pin(http2::serve(connection, stream, unread, pipeline, drain)),
-            Opened::Tunnel(tunnel) => Box::pin(tcp::serve(&self.layer4, tunnel)),
+            Opened::Tunnel(tunnel) => {
+                let layer4 = self.layer4.clone();
+                Box::pin(async move { tcp::serve(&layer4, tunnel).await })
+            }
             Opened::Passthrough { client, server } => {
                 Box::pin(relay::run(client, server.into(), limits::PASSTHROUGH_IDLE))
             }

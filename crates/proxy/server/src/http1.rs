@@ -100,14 +100,16 @@ impl Http1Server {
         }
     }
 
-    /// All but waiting is boxed, so that an idle connection's task stays small.
-    pub async fn serve(mut self) {
+    /// All but waiting is boxed, so that an idle connection's task stays small. A future would have room for three
+    /// copies of a `self` that is not boxed.
+    pub async fn serve(mut self: Box<Self>) {
         let mut state = State::Waiting(Wait::Head(roughly_now() + self.connection.settings.header_timeout));
         loop {
             state = match state {
                 State::Waiting(mut wait) => {
                     let arrival = poll_fn(|cx| self.poll_head(cx, &mut wait)).await;
-                    Box::pin(self.answer(arrival)).await
+                    // With the box made first, the future is built in it. `Box::pin` would copy its kilobytes there.
+                    Box::into_pin(Box::write(Box::new_uninit(), self.answer(arrival))).await
                 }
                 State::Discarding => Box::pin(self.discard_body()).await,
                 State::Upgraded(exchange) => return Box::pin(self.relay(exchange)).await,
@@ -203,7 +205,7 @@ impl Http1Server {
     }
 
     /// The exchange is kept to the end, since it counts towards its endpoint's load.
-    async fn relay(self, mut exchange: Box<Exchange>) {
+    async fn relay(self: Box<Self>, mut exchange: Box<Exchange>) {
         if let Some(backend) = exchange.detach()
             && let Some(socket) = Rc::into_inner(self.socket)
         {
@@ -211,7 +213,7 @@ impl Http1Server {
         }
     }
 
-    async fn close(self, quiet: Duration) {
+    async fn close(self: Box<Self>, quiet: Duration) {
         if let Some(socket) = Rc::into_inner(self.socket) {
             let mut stream = socket.into_inner().into_peer().stream;
             linger::close(&mut stream, self.connection.settings.stall_timeout, quiet).await;

@@ -10,7 +10,7 @@ mod tasks;
 use std::{
     cell::RefCell,
     future::poll_fn,
-    pin::pin,
+    pin::{Pin, pin},
     rc::Rc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -32,7 +32,7 @@ use tokio::{task::yield_now, time::Instant};
 pub(crate) use self::tasks::end_idle_tasks;
 use self::{
     activity::Activity,
-    socket::Socket,
+    socket::{Socket, Wire},
     stream::{Accepted, Shared},
 };
 use crate::{
@@ -46,8 +46,9 @@ const WINDOW_STREAMS: u32 = 16;
 /// h2's state for a stream, and its frames' places in the queue. It keeps the most that it has ever needed.
 const STREAM_BYTES: usize = 1 << 10;
 
-struct Http2Server<'a> {
-    h2: h2::server::Connection<Socket<'a>, Piece>,
+struct Http2Server<'a, 'w> {
+    h2: h2::server::Connection<Socket<'a, 'w>, Piece>,
+    wire: &'a RefCell<Wire<'w>>,
     shared: &'a Rc<Shared>,
     drain: &'a Drain,
     state: State,
@@ -98,11 +99,11 @@ pub(crate) async fn serve(
         activity: Rc::new(Activity::new(drain::current_task().await)),
         decoder: RefCell::default(),
     });
-    let socket = Socket::new(&mut stream, unread, &shared.activity);
     let Shared {
         connection, pipeline, ..
     } = &*shared;
-    match serve_frames(socket, &shared, &drain).await {
+    let wire = Wire::new(&mut stream, unread, &shared.activity);
+    match serve_frames(wire, &shared, &drain).await {
         // The kernel would go on holding what the client has not taken.
         Ending::TimedOut(Wait::ClientToRead) => return stream.set_reset_on_close(true),
         Ending::TimedOut(Wait::RestOfHead) => pipeline.record_unfinished(connection, None),
@@ -114,9 +115,10 @@ pub(crate) async fn serve(
     linger::close(&mut stream, connection.settings.stall_timeout, limits::HTTP2_LINGER).await;
 }
 
-async fn serve_frames(socket: Socket<'_>, shared: &Rc<Shared>, drain: &Drain) -> Ending {
+async fn serve_frames(wire: Wire<'_>, shared: &Rc<Shared>, drain: &Drain) -> Ending {
+    let wire = &RefCell::new(wire);
     let settings = &shared.connection.settings;
-    let handshake = h2::server::Builder::new()
+    let mut handshake = h2::server::Builder::new()
         .max_concurrent_streams(limits::CLIENT_STREAMS)
         .max_header_list_size(settings.header_bytes as u32)
         .initial_window_size(limits::STREAM_WINDOW)
@@ -125,7 +127,13 @@ async fn serve_frames(socket: Socket<'_>, shared: &Rc<Shared>, drain: &Drain) ->
         .data_frame_budget(http2::DATA_FRAME_BUDGET)
         // Frames still come for streams that we have reset, and are no error.
         .max_concurrent_reset_streams(limits::CLIENT_STREAMS as usize)
-        .handshake(socket);
+        .handshake(Socket(wire));
+    let handshake = poll_fn(|cx| {
+        let polled = Pin::new(&mut handshake).poll(cx);
+        // A failure shows again when the socket is next used.
+        let _ = wire.borrow_mut().poll_flush(cx);
+        polled
+    });
     let h2 = match until(Some(Instant::now() + settings.header_timeout), pin!(handshake)).await {
         Some(Ok(h2)) => h2,
         Some(Err(error)) => return Ending::Failed(error),
@@ -133,6 +141,7 @@ async fn serve_frames(socket: Socket<'_>, shared: &Rc<Shared>, drain: &Drain) ->
     };
     let mut server = Http2Server {
         h2,
+        wire,
         shared,
         drain,
         state: State::New,
@@ -149,7 +158,7 @@ fn is_protocol_error(error: &h2::Error) -> bool {
     !error.is_remote() && error.reason().is_some_and(|reason| reason != h2::Reason::NO_ERROR)
 }
 
-impl Http2Server<'_> {
+impl Http2Server<'_, '_> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
         ready!(self.poll_gathered(cx));
         let activity = &self.shared.activity;
@@ -160,6 +169,12 @@ impl Http2Server<'_> {
             if let Poll::Ready(outcome) = accepted {
                 return Poll::Ready(outcome.map_or_else(Ending::Failed, |()| Ending::Closed));
             }
+            if let Poll::Ready(Err(_)) = self.wire.borrow_mut().poll_flush(cx) {
+                return Poll::Ready(Ending::Closed);
+            }
+            self.wire
+                .borrow()
+                .watch_blockage(cx, self.shared.connection.settings.stall_timeout);
             self.charge.set(self.most_streams as usize * STREAM_BYTES);
             activity.count_unwritten_heads();
             if self.state == State::Serving && self.drain.state() != DrainState::Serving {

@@ -26,6 +26,9 @@ use crate::{
     worker::{Command, Common, WorkerHandle},
 };
 
+/// For threads to drop their work, which takes that long only if one is stuck.
+const CUT_TIMEOUT: Duration = Duration::from_secs(1);
+
 pub struct Options {
     /// `None` is every address, of IPv6 too if the host has it.
     pub bind: Option<IpAddr>,
@@ -189,6 +192,14 @@ impl Proxy {
     pub fn stop(&self, timeout: Duration) -> impl Future<Output = bool> + use<> {
         let closing = join_all(self.workers.iter().map(|worker| worker.clone().run(Command::Close)));
         async move { tokio::time::timeout(timeout, closing).await.is_ok() }
+    }
+
+    /// Cuts the work that [`Self::stop`] has left, and logs it. Nothing happens until this is awaited.
+    pub fn cut(&self) -> impl Future<Output = ()> + use<> {
+        let cutting = join_all(self.workers.iter().map(|worker| worker.clone().run(Command::Cut)));
+        async move {
+            let _ = tokio::time::timeout(CUT_TIMEOUT, cutting).await;
+        }
     }
 }
 

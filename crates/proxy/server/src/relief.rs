@@ -2,6 +2,7 @@
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
+use portico_http::free_spare_fields;
 use portico_net::{
     budget::{self, Budget, Pressure},
     free_spare_buffers, splice,
@@ -16,7 +17,7 @@ const INTERVAL: Duration = Duration::from_millis(20);
 pub(crate) async fn run(budget: Arc<Budget>, pipeline: Rc<Pipeline>) {
     loop {
         budget.until_pressure().await;
-        pipeline.filters.abandon_mirrors();
+        pipeline.filters.relieve();
         if budget.files.pressure() >= Pressure::Shedding || budget.memory.pressure() >= Pressure::Full {
             pipeline.upstreams.close_idle();
         }
@@ -29,6 +30,7 @@ pub(crate) async fn run(budget: Arc<Budget>, pipeline: Rc<Pipeline>) {
 pub(crate) fn return_memory() {
     splice::sweep();
     free_spare_buffers();
+    free_spare_fields();
     http2::end_idle_tasks();
     // By itself it returns pages only in the course of allocating, which an idle thread does not do.
     mimalloc::collect(true);

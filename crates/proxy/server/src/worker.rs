@@ -13,7 +13,7 @@ use socket2::Socket;
 use tokio::{
     runtime::LocalOptions,
     sync::{mpsc, oneshot, watch},
-    task::{JoinHandle, spawn_local},
+    task::{JoinHandle, spawn_local, yield_now},
 };
 
 use crate::{
@@ -37,6 +37,8 @@ pub(crate) enum Command {
     Drain,
     /// Stops accepting. It is done when the work in progress is.
     Close,
+    /// Drops the work that is left after `Close`. It is done when that has been logged.
+    Cut,
 }
 
 struct Message {
@@ -81,9 +83,11 @@ impl WorkerHandle {
                 worker.health_checker = Some(HealthChecker::new(upstreams, common.failing, common.probing));
             }
             let relief = relief::run(common.budget, worker.pipeline.clone());
+            let telemetry = worker.pipeline.telemetry.clone();
             tokio::select! {
                 () = worker.run_commands(inbox, verdicts) => {}
                 () = relief => {}
+                () = telemetry.access_log.flush_regularly() => {}
             }
         };
         (handle, work)
@@ -183,6 +187,7 @@ impl Worker {
             Command::Serve { snapshot, new_sockets } => self.serve(snapshot, new_sockets).await,
             Command::Drain => self.drain.enter(DrainState::Draining),
             Command::Close => return self.close(done).await,
+            Command::Cut => self.cut().await,
         }
         let _ = done.send(());
     }
@@ -190,6 +195,7 @@ impl Worker {
     fn sweep(&self) {
         self.pipeline.upstreams.sweep();
         self.pipeline.filters.sweep();
+        self.pipeline.telemetry.sweep();
         relief::return_memory();
         budget::settle();
         warnings::sweep();
@@ -222,6 +228,15 @@ impl Worker {
             warnings::flush();
             let _ = done.send(());
         });
+    }
+
+    async fn cut(&self) {
+        budget::close_all();
+        // The streams' tasks get their turn too, though no connection waits for them.
+        yield_now().await;
+        self.drain.until_all_closed().await;
+        self.pipeline.telemetry.access_log.flush();
+        warnings::flush();
     }
 
     fn open_port(&mut self, port: Port, socket: Socket) {

@@ -1,135 +1,72 @@
-//! The access log's line, as JSON or as `key=value` text. Both escape all but printable ASCII.
+//! One thread's access log. Its lines go to the writer's thread in batches.
 
-use std::{
-    fmt::{self, Display, Write},
-    time::Duration,
-};
+use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use portico_ir::LogFormat;
+use tokio::{sync::Notify, time::sleep};
 
-use crate::{LogWriter, entry::Entry};
+use crate::{Counters, LogWriter, entry::Entry, log_line::LineEncoder};
 
-/// Returns whether there was room for the line.
-pub(crate) fn write(entry: &Entry, format: LogFormat) -> bool {
-    LogWriter::stdout().send(line(entry, format).into_bytes())
+const BATCH_BYTES: usize = 64 << 10;
+/// The least time between two batches that are not full. A line after a quiet spell does not wait.
+const INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct AccessLog {
+    counters: Arc<Counters>,
+    batch: RefCell<Batch>,
+    batch_has_begun: Notify,
 }
 
-fn line(entry: &Entry, format: LogFormat) -> String {
-    let mut line = Line {
-        text: String::with_capacity(512),
-        format,
-    };
-    if let Ok(time) = jiff::Timestamp::try_from(entry.time) {
-        line.text("time", format_args!("{time:.3}"));
-    }
-    line.text("client", entry.client);
-    line.number("port", entry.port);
-    if !entry.host.is_empty() {
-        line.text("host", &entry.host);
-    }
-    if let Some(request) = &entry.request {
-        line.text("method", format_args!("{:.32}", request.method.as_str()));
-        line.text("path", &request.path);
-        line.text("protocol", format_args!("{:?}", request.version));
-    }
-    if let Some(response) = &entry.response {
-        line.number("status", response.status.as_u16());
-    }
-    if let Some(reason) = entry.reason() {
-        line.text("reason", reason);
-    }
-    if let Some(rule) = &entry.rule {
-        let [namespace, name, kind] = rule.route.key.route();
-        line.text("route_kind", kind);
-        line.text("route", format_args!("{namespace}/{name}"));
-        line.number("rule", rule.index);
-        if let Some(name) = &rule.name {
-            line.text("rule_name", name);
-        }
-    }
-    if let Some(endpoint) = entry.attempts.last_endpoint() {
-        line.text("endpoint", endpoint);
-    }
-    line.number("retries", entry.attempts.retries());
-    if let Some(response) = &entry.response {
-        line.number("response_ms", millis(response.latency));
-    }
-    line.number("duration_ms", millis(entry.began.elapsed()));
-    if entry.request.is_some() || entry.response.is_some() {
-        line.number(
-            "bytes_sent",
-            entry.response.as_ref().map_or(0, |response| response.body_bytes),
-        );
-    }
-    if let Some(request) = &entry.request {
-        line.text("request_id", request.id.to_str().unwrap_or_default());
-        if let Some(span) = &request.span {
-            line.text("trace_id", format_args!("{:032x}", span.trace));
-        }
-        if !request.user_agent.is_empty() {
-            line.text("user_agent", &request.user_agent);
-        }
-    }
-    line.finish()
+#[derive(Default)]
+struct Batch {
+    encoder: LineEncoder,
+    text: Vec<u8>,
+    lines: u64,
 }
 
-fn millis(duration: Duration) -> f64 {
-    duration.as_micros() as f64 / 1000.0
-}
-
-/// Writing to a string cannot fail, so the results of `write!` are ignored here.
-struct Line {
-    text: String,
-    format: LogFormat,
-}
-
-impl Line {
-    fn key(&mut self, key: &str) {
-        let (before, after) = match (self.format, self.text.is_empty()) {
-            (LogFormat::Json, true) => ("{\"", "\":"),
-            (LogFormat::Json, false) => (",\"", "\":"),
-            (LogFormat::Text, true) => ("", "="),
-            (LogFormat::Text, false) => (" ", "="),
-        };
-        self.text.extend([before, key, after]);
-    }
-
-    fn number(&mut self, key: &str, value: impl Display) {
-        self.key(key);
-        let _ = write!(self.text, "{value}");
-    }
-
-    fn text(&mut self, key: &str, value: impl Display) {
-        self.key(key);
-        self.text.push('"');
-        let _ = write!(Escaped(&mut self.text), "{value}");
-        self.text.push('"');
-    }
-
-    fn finish(mut self) -> String {
-        if self.format == LogFormat::Json {
-            self.text.push('}');
+impl AccessLog {
+    pub(crate) fn new(counters: Arc<Counters>) -> Self {
+        Self {
+            counters,
+            batch: RefCell::default(),
+            batch_has_begun: Notify::new(),
         }
-        self.text.push('\n');
-        self.text
     }
-}
 
-struct Escaped<'a>(&'a mut String);
-
-impl Write for Escaped<'_> {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        for character in text.chars() {
-            match character {
-                '"' | '\\' => self.0.extend(['\\', character]),
-                ' '..='~' => self.0.push(character),
-                _ => {
-                    for unit in character.encode_utf16(&mut [0; 2]) {
-                        write!(self.0, "\\u{unit:04x}")?;
-                    }
-                }
-            }
+    pub(crate) fn add(&self, entry: &Entry, format: LogFormat) {
+        let batch = &mut *self.batch.borrow_mut();
+        if batch.lines == 0 {
+            self.batch_has_begun.notify_one();
         }
-        Ok(())
+        batch.encoder.encode(entry, format, &mut batch.text);
+        batch.lines += 1;
+        if batch.text.len() >= BATCH_BYTES {
+            self.send(batch);
+        }
+    }
+
+    pub fn flush(&self) {
+        self.send(&mut self.batch.borrow_mut());
+    }
+
+    /// It never returns, and sleeps while there are no lines.
+    pub async fn flush_regularly(&self) {
+        loop {
+            self.batch_has_begun.notified().await;
+            self.flush();
+            sleep(INTERVAL).await;
+        }
+    }
+
+    fn send(&self, batch: &mut Batch) {
+        if batch.lines == 0 {
+            return;
+        }
+        let had_room = LogWriter::stdout().send(batch.text.clone());
+        if !had_room {
+            self.counters.log_lines_dropped.add(batch.lines);
+        }
+        batch.text.clear();
+        batch.lines = 0;
     }
 }

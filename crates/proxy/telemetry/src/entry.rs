@@ -12,12 +12,15 @@ use tokio::time::Instant;
 
 use crate::{RuleOrigin, trace_context::Span};
 
+/// Of each text that a client chose.
+const MAX_TEXT_BYTES: usize = 1024;
+
 pub(crate) struct Entry {
     pub time: SystemTime,
     pub began: Instant,
     pub client: IpAddr,
     pub port: u16,
-    pub host: String,
+    pub texts: ClientTexts,
     /// `None` if it is not HTTP, or if not even its request line could be read.
     pub request: Option<RequestEntry>,
     pub response: Option<ResponseEntry>,
@@ -26,13 +29,46 @@ pub(crate) struct Entry {
     pub error: Option<Error>,
 }
 
+/// The texts that a client chose, one after the other. They need not be UTF-8.
+#[derive(Default)]
+pub(crate) struct ClientTexts {
+    bytes: Vec<u8>,
+    host_end: usize,
+    path_end: usize,
+}
+
+impl ClientTexts {
+    /// `path` is without the query, which often holds secrets.
+    pub fn set(&mut self, host: &[u8], path: &[u8], user_agent: &[u8]) {
+        self.bytes.clear();
+        self.host_end = self.push(host);
+        self.path_end = self.push(path);
+        self.push(user_agent);
+    }
+
+    /// Returns where it ends.
+    fn push(&mut self, text: &[u8]) -> usize {
+        self.bytes.extend_from_slice(&text[..text.len().min(MAX_TEXT_BYTES)]);
+        self.bytes.len()
+    }
+
+    pub fn host(&self) -> &[u8] {
+        &self.bytes[..self.host_end]
+    }
+
+    pub fn path(&self) -> &[u8] {
+        &self.bytes[self.host_end..self.path_end]
+    }
+
+    pub fn user_agent(&self) -> &[u8] {
+        &self.bytes[self.path_end..]
+    }
+}
+
 pub(crate) struct RequestEntry {
     pub method: Method,
     pub scheme: Scheme,
-    /// Without the query, which often holds secrets.
-    pub path: String,
     pub version: Version,
-    pub user_agent: String,
     pub id: HeaderValue,
     pub span: Option<Span>,
 }

@@ -5,16 +5,19 @@
 mod access_log;
 mod budget_metrics;
 mod entry;
+mod log_line;
 mod log_writer;
 mod metrics;
 mod observers;
 mod otlp;
 mod record;
+mod request_id;
 mod route_metrics;
 mod thread;
 mod trace_context;
 
 pub use self::{
+    access_log::AccessLog,
     budget_metrics::BudgetMetrics,
     log_writer::LogWriter,
     metrics::{Counters, Totals},

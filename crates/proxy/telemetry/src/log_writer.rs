@@ -4,25 +4,32 @@ use std::{
     io::{self, BufWriter, Write},
     iter,
     sync::{
-        OnceLock,
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
         mpsc::{Receiver, SyncSender, TrySendError, sync_channel},
     },
     thread,
     time::{Duration, Instant},
 };
 
-const CAPACITY: usize = 4096;
-/// Lines gather meanwhile, so that a busy sender wakes the thread once for many.
-const PAUSE: Duration = Duration::from_millis(2);
+const MOST_MESSAGES: usize = 4096;
+const MOST_BYTES: usize = 4 << 20;
+/// A pipe takes this much in one piece, so another writer's text cannot land inside a line.
+const PIECE_BYTES: usize = 4096;
+const RETRY_INTERVAL: Duration = Duration::from_millis(2);
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
 enum Message {
-    Line(Vec<u8>),
+    /// One whole line, or several.
+    Lines(Vec<u8>),
     /// With where to say that it is done.
     Flush(SyncSender<()>),
 }
 
-pub struct LogWriter(SyncSender<Message>);
+pub struct LogWriter {
+    messages: SyncSender<Message>,
+    queued_bytes: Arc<AtomicUsize>,
+}
 
 static STDOUT: OnceLock<LogWriter> = OnceLock::new();
 static STDERR: OnceLock<LogWriter> = OnceLock::new();
@@ -44,26 +51,34 @@ impl LogWriter {
     }
 
     fn new(output: impl Write + Send + 'static) -> Self {
-        let (sender, messages) = sync_channel(CAPACITY);
+        let (messages, inbox) = sync_channel(MOST_MESSAGES);
+        let queued_bytes = Arc::new(AtomicUsize::new(0));
+        let of_thread = queued_bytes.clone();
         // Without the thread, every line counts as lost.
         let _ = thread::Builder::new()
             .name("log".into())
-            .spawn(move || copy(&messages, output));
-        Self(sender)
+            .spawn(move || copy(&inbox, &of_thread, output));
+        Self { messages, queued_bytes }
     }
 
-    /// Returns whether there was room.
-    pub fn send(&self, line: Vec<u8>) -> bool {
-        self.0.try_send(Message::Line(line)).is_ok()
+    /// Takes one whole line, or several. Returns whether there was room.
+    pub fn send(&self, lines: Vec<u8>) -> bool {
+        let length = lines.len();
+        let before = self.queued_bytes.fetch_add(length, Relaxed);
+        if before < MOST_BYTES && self.messages.try_send(Message::Lines(lines)).is_ok() {
+            return true;
+        }
+        self.queued_bytes.fetch_sub(length, Relaxed);
+        false
     }
 
     fn flush(&self) {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
         let (done, flushed) = sync_channel(1);
         while Instant::now() < deadline {
-            match self.0.try_send(Message::Flush(done.clone())) {
+            match self.messages.try_send(Message::Flush(done.clone())) {
                 Ok(()) => break,
-                Err(TrySendError::Full(_)) => thread::sleep(PAUSE),
+                Err(TrySendError::Full(_)) => thread::sleep(RETRY_INTERVAL),
                 Err(TrySendError::Disconnected(_)) => return,
             }
         }
@@ -83,14 +98,14 @@ impl Write for &LogWriter {
 }
 
 /// There is nobody to tell if the output fails.
-fn copy(messages: &Receiver<Message>, output: impl Write) {
-    // A pipe takes this much in one piece, so another writer's text cannot land inside a line.
-    let mut output = BufWriter::with_capacity(4096, output);
+fn copy(messages: &Receiver<Message>, queued_bytes: &AtomicUsize, output: impl Write) {
+    let mut output = BufWriter::with_capacity(PIECE_BYTES, output);
     for first in messages {
         for message in iter::once(first).chain(messages.try_iter()) {
             match message {
-                Message::Line(line) => {
-                    let _ = output.write_all(&line);
+                Message::Lines(lines) => {
+                    let _ = write_in_pieces(&lines, &mut output);
+                    queued_bytes.fetch_sub(lines.len(), Relaxed);
                 }
                 Message::Flush(done) => {
                     let _ = output.flush();
@@ -99,6 +114,16 @@ fn copy(messages: &Receiver<Message>, output: impl Write) {
             }
         }
         let _ = output.flush();
-        thread::sleep(PAUSE);
     }
+}
+
+/// Each piece ends with a line.
+fn write_in_pieces(mut lines: &[u8], output: &mut impl Write) -> io::Result<()> {
+    while lines.len() > PIECE_BYTES {
+        let last = memchr::memrchr(b'\n', &lines[..PIECE_BYTES]).or_else(|| memchr::memchr(b'\n', lines));
+        let (piece, rest) = lines.split_at(last.map_or(lines.len(), |last| last + 1));
+        output.write_all(piece)?;
+        lines = rest;
+    }
+    output.write_all(lines)
 }

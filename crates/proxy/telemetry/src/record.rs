@@ -1,26 +1,21 @@
 //! Follows one request, or one connection that is not HTTP, and tells of it however it ends.
 
-use std::{net::IpAddr, sync::Arc, time::SystemTime};
+use std::{mem, net::IpAddr, sync::Arc, time::SystemTime};
 
-use http::{
-    HeaderName, HeaderValue,
-    header::{HOST, USER_AGENT},
-};
+use http::header::{HOST, USER_AGENT};
 use portico_http::{Error, Fields, RequestHead, ResponseHead, Scheme};
-use portico_net::budget;
+use portico_ir::LogFormat;
+use portico_net::budget::{self, Closure};
 use portico_upstream::Attempts;
 use tokio::time::Instant;
 
 use crate::{
-    Observers, RuleOrigin, Telemetry, ThreadRouteCounters, access_log,
+    Observers, RuleOrigin, Telemetry, ThreadRouteCounters,
     entry::{Entry, RequestEntry, ResponseEntry},
+    observers::Collector,
+    request_id::X_REQUEST_ID,
     trace_context::Span,
 };
-
-static X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-/// Of each text that a client chose.
-const MAX_TEXT_BYTES: usize = 1024;
-const MAX_ID_BYTES: usize = 128;
 
 /// The log line is written, and the span sent, when it is dropped.
 pub struct Record<'a> {
@@ -32,7 +27,8 @@ pub struct Record<'a> {
 }
 
 struct Observed {
-    observers: Arc<Observers>,
+    log_format: Option<LogFormat>,
+    collector: Option<Arc<Collector>>,
     entry: Entry,
 }
 
@@ -41,10 +37,6 @@ struct Observed {
 pub struct Peer {
     pub address: IpAddr,
     pub listener_port: u16,
-}
-
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into()
 }
 
 impl<'a> Record<'a> {
@@ -56,7 +48,7 @@ impl<'a> Record<'a> {
                 began,
                 client: peer.address,
                 port: peer.listener_port,
-                host: String::new(),
+                texts: telemetry.spare_texts.take().unwrap_or_default(),
                 request: None,
                 response: None,
                 rule: None,
@@ -64,7 +56,8 @@ impl<'a> Record<'a> {
                 error: None,
             };
             Box::new(Observed {
-                observers: observers.clone(),
+                log_format: observers.log_format,
+                collector: observers.collector.clone(),
                 entry,
             })
         });
@@ -87,7 +80,7 @@ impl<'a> Record<'a> {
     /// For a connection that is not HTTP.
     pub fn note_server_name(&mut self, server_name: &str) {
         if let Some(entry) = self.entry() {
-            entry.host = text(server_name.as_bytes());
+            entry.texts.set(server_name.as_bytes(), &[], &[]);
         }
     }
 
@@ -100,20 +93,22 @@ impl<'a> Record<'a> {
             Some(authority) => authority.as_bytes(),
             None => head.fields.get(&HOST).unwrap_or_default(),
         };
-        observed.entry.host = text(without_credentials(authority));
         let path = if head.target.is_asterisk() {
             "*".into()
         } else {
             head.target.path()
         };
-        let collector = observed.observers.collector.as_ref();
+        let user_agent = head.fields.get(&USER_AGENT).unwrap_or_default();
+        observed
+            .entry
+            .texts
+            .set(without_credentials(authority), path.as_bytes(), user_agent);
+        let collector = observed.collector.as_ref();
         observed.entry.request = Some(RequestEntry {
             method: head.method.clone(),
             scheme,
-            path: text(path.as_bytes()),
             version: head.version,
-            user_agent: text(head.fields.get(&USER_AGENT).unwrap_or_default()),
-            id: request_id(&head.fields),
+            id: self.telemetry.request_ids.of(&head.fields),
             span: collector.map(|collector| Span::begin(&head.fields, &collector.settings)),
         });
     }
@@ -189,38 +184,27 @@ impl<'a> Record<'a> {
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
-        if budget::is_shed() {
-            self.note_error(Error::Shed);
+        match budget::closure() {
+            Some(Closure::Shed) => self.note_error(Error::Shed),
+            Some(Closure::Stopped) => self.note_error(Error::Stopped),
+            None => {}
         }
-        let Some(observed) = &self.observed else {
+        let Some(observed) = &mut self.observed else {
             return;
         };
-        if let Some(format) = observed.observers.log_format {
-            let had_room = access_log::write(&observed.entry, format);
-            if !had_room {
-                self.telemetry.counters.log_lines_dropped.increment();
-            }
+        if let Some(format) = observed.log_format {
+            self.telemetry.access_log.add(&observed.entry, format);
         }
-        if let Some(collector) = &observed.observers.collector {
+        if let Some(collector) = &observed.collector {
             self.telemetry.exporter.add(&observed.entry, collector);
         }
+        let mut texts = mem::take(&mut observed.entry.texts);
+        texts.set(&[], &[], &[]);
+        self.telemetry.spare_texts.keep(texts);
     }
 }
 
 /// An authority with a user's name and password is refused, and those must not be logged.
 fn without_credentials(authority: &[u8]) -> &[u8] {
     authority.rsplit(|byte| *byte == b'@').next().unwrap_or_default()
-}
-
-/// The client's own if that is fit for a log, or else a new one.
-fn request_id(fields: &Fields) -> HeaderValue {
-    // It is copied, so that a long response does not keep the request's head alive.
-    if let Some(given) = fields.get(&X_REQUEST_ID)
-        && (1..=MAX_ID_BYTES).contains(&given.len())
-        && given.iter().all(u8::is_ascii_graphic)
-        && let Ok(id) = HeaderValue::from_bytes(given)
-    {
-        return id;
-    }
-    HeaderValue::try_from(format!("{:032x}", fastrand::u128(..))).unwrap_or(HeaderValue::from_static("0"))
 }

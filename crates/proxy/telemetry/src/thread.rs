@@ -3,9 +3,10 @@
 use std::{net::IpAddr, rc::Rc, sync::Arc};
 
 use portico_http::Error;
+use portico_net::Spares;
 use portico_upstream::Upstreams;
 
-use crate::{Counters, otlp::Exporter};
+use crate::{AccessLog, Counters, entry::ClientTexts, otlp::Exporter, request_id::RequestIds};
 
 /// A traffic thread's place among all of them.
 #[derive(Clone, Copy)]
@@ -17,16 +18,22 @@ pub struct ThreadIndex {
 pub struct Telemetry {
     pub counters: Arc<Counters>,
     pub thread: ThreadIndex,
+    pub access_log: AccessLog,
     pub(crate) exporter: Rc<Exporter>,
+    pub(crate) request_ids: RequestIds,
+    pub(crate) spare_texts: Spares<ClientTexts>,
 }
 
 impl Telemetry {
     pub fn new(thread: ThreadIndex, counters: Arc<Counters>, upstreams: Rc<Upstreams>) -> Self {
         let exporter = Rc::new(Exporter::new(upstreams, counters.clone()));
         Self {
+            access_log: AccessLog::new(counters.clone()),
             counters,
             thread,
             exporter,
+            request_ids: RequestIds::default(),
+            spare_texts: Spares::new(),
         }
     }
 
@@ -36,8 +43,13 @@ impl Telemetry {
         self.counters.errors[error as usize].increment();
     }
 
-    /// Waits until the spans that are left have been sent.
+    pub fn sweep(&self) {
+        self.spare_texts.free();
+    }
+
+    /// Hands over the lines that are left, and waits until the spans have been sent.
     pub async fn finish(&self) {
+        self.access_log.flush();
         self.exporter.finish().await;
     }
 }

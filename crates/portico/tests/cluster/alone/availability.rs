@@ -1,6 +1,9 @@
 //! Controllers that stop, stall, or cannot see everything.
 
-use portico_testkit::{load::Load, manifests::*};
+use std::net::SocketAddr;
+
+use futures::FutureExt;
+use portico_testkit::{client, load::Load, manifests::*, pki::Ca, raw, soon};
 use serde_json::{Value, json};
 
 use crate::{
@@ -225,4 +228,27 @@ async fn an_allowed_external_name_follows_dns() {
     answers(address, "second").await;
     upgrade("").await;
     answers(address, "500").await;
+}
+
+#[tokio::test]
+async fn idle_sockets_silence_neither_the_config_server_nor_the_webhook() {
+    let controller = controllers().await[0].ip;
+    let stranger = Ca::new("stranger");
+    for port in [18443, 19443] {
+        let address = SocketAddr::new(controller, port);
+        // Nothing at all, and the start of a TLS record.
+        for start in [&b""[..], b"\x16\x03"] {
+            let mut idle = Vec::new();
+            for _ in 0..300 {
+                idle.push(raw::send(address, start).await);
+            }
+            // Its certificate is not ours to trust, but it has been shown.
+            let handshake = soon(client::tls(address, "portico.test", stranger.client(None))).await;
+            let error = handshake.unwrap_err().to_string();
+            assert!(error.contains("invalid peer certificate"), "{port}: {error}");
+            // It did not have to wait for their timeout.
+            let newest = idle.last().unwrap();
+            assert!(newest.peek(&mut [0]).now_or_never().is_none());
+        }
+    }
 }

@@ -19,7 +19,7 @@ use portico_testkit::{
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::harness::{Portico, app, eventually};
+use crate::harness::{Portico, app, by_path, eventually};
 
 struct Signer(&'static str, EcdsaKeyPair);
 
@@ -168,6 +168,38 @@ async fn a_token_must_be_right_in_every_way() {
 }
 
 #[tokio::test]
+async fn a_token_that_was_verified_is_remembered_only_for_the_same_policy_and_keys() {
+    let web = Backend::start("web").await;
+    let guard = |route: &str, audience: &str| {
+        let provider = format!(
+            "{{name: corp, issuer: corp, audiences: [{audience}], jwks: {{secretRef: {{name: keys}}}},
+              claimsToHeaders: [{{claim: sub, header: x-user}}]}}"
+        );
+        let fields = format!("jwt: {{providers: [{provider}]}}");
+        let guard = policy("FilterPolicy", route, &format!("HTTPRoute/{route}"), &fields);
+        by_path(route, "") + &service(route, &[web.address]) + &guard
+    };
+    let with_keys = |signer: &Signer| {
+        [
+            guard("shop", "shop"),
+            guard("bank", "bank"),
+            opaque("keys", &signer.jwks()),
+        ]
+    };
+    let signer = Signer::new("k");
+    let token = signer.sign(&json!({"iss": "corp", "aud": "shop", "sub": "ada"}));
+    let mut portico = Portico::http(&with_keys(&signer)).await;
+    let mut client = portico.client().await;
+    let with_token = |path| get(path).header("authorization", &token).header("x-user", "forged");
+    for _ in 0..2 {
+        assert_eq!(client.send(with_token("/shop")).await.seen().headers["x-user"], "ada");
+    }
+    assert_eq!(client.send(with_token("/bank")).await.status, 401);
+    portico.edit_http(&with_keys(&Signer::new("k"))).await;
+    assert_eq!(client.send(with_token("/shop")).await.status, 401);
+}
+
+#[tokio::test]
 async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
     let (web, old, new) = (Backend::start("web").await, Signer::new("old"), Signer::new("new"));
     let published = Arc::new(Mutex::new((String::new(), 0)));
@@ -191,26 +223,24 @@ async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
         server.await
     );
     let portico = Portico::http(&[app(&[web.address]), policy("FilterPolicy", "api", "Gateway/edge", &jwt)]).await;
-    let status = async |signer: &Signer| {
-        portico
-            .client()
-            .await
-            .send(get("/").header("authorization", signer.sign(&json!({"iss": "corp"}))))
-            .await
-            .status
+    // Each token is signed once, so that the proxy remembers it.
+    let [old_token, new_token] = [&old, &new].map(|signer| signer.sign(&json!({"iss": "corp"})));
+    let status = async |token: &str| {
+        let request = get("/").header("authorization", token);
+        portico.client().await.send(request).await.status
     };
-    assert_eq!(status(&old).await, 503);
+    assert_eq!(status(&old_token).await, 503);
     published.lock().unwrap().0 = old.jwks();
-    eventually(async || status(&old).await == 200).await;
+    eventually(async || status(&old_token).await == 200).await;
     let fetches = published.lock().unwrap().1;
     for _ in 0..20 {
-        assert_eq!(status(&old).await, 200);
+        assert_eq!(status(&old_token).await, 200);
     }
     assert_eq!(published.lock().unwrap().1, fetches);
 
     published.lock().unwrap().0 = new.jwks();
-    eventually(async || status(&new).await == 200).await;
-    assert_eq!(status(&old).await, 401);
+    eventually(async || status(&new_token).await == 200).await;
+    assert_eq!(status(&old_token).await, 401);
 }
 
 #[tokio::test]

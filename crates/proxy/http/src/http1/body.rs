@@ -7,7 +7,7 @@ use portico_net::WriteBuffer;
 
 use super::{
     chunked::ChunkedDecoder,
-    section::{encode_field, encode_own_field},
+    section::{Length, encode_fields, encode_own_field},
 };
 use crate::{Chunk, Error, Fields};
 
@@ -193,9 +193,7 @@ impl BodyEncoder {
 fn encode_last_chunk(end: Option<Chunk>, output: &mut Vec<u8>) {
     output.extend_from_slice(b"0\r\n");
     if let Some(Chunk::Trailers(trailers)) = end {
-        for field in trailers.iter_for_http1() {
-            encode_field(field.name, field.value, output);
-        }
+        encode_fields(&trailers, Length::Kept, output);
     }
     output.extend_from_slice(b"\r\n");
 }

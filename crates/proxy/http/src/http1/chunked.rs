@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use portico_net::{budget::Charge, limits};
 
 use super::{body::Decoded, section};
-use crate::{Chunk, Error, Fields};
+use crate::{Chunk, Error};
 
 /// Smaller data is copied. A slice would keep its whole read buffer alive, which may be full of chunk extensions.
 const COPY_LIMIT: usize = 4 << 10;
@@ -88,7 +88,7 @@ impl ChunkedDecoder {
         self.charge.set(0);
         source.extend_from_slice(b"\r\n");
         match section::parse(&source, 0) {
-            Ok(Some(section)) => Ok(Chunk::trailers(Fields::received(source.into(), section.lines))),
+            Ok(Some(section)) => Ok(Chunk::trailers(section.index.over(source.into()))),
             Ok(None) | Err(_) => Err(Error::InvalidHeader),
         }
     }

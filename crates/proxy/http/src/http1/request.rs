@@ -3,17 +3,20 @@
 use std::{io::Write, net::SocketAddr};
 
 use bytes::{Buf, Bytes, BytesMut};
-use http::{Method, Version, header::CONNECTION};
+use http::{
+    Method, Version,
+    header::{CONNECTION, CONTENT_LENGTH, HOST},
+};
 
 use super::{
     Framing,
     request_line::RequestLine,
-    section::{self, EndSearch, encode_field, encode_own_field},
+    section::{self, EndSearch, Length, encode_fields, encode_own_field},
 };
 use crate::{
-    Error, Fields, Refusal, RequestHead,
+    Error, Refusal, RequestHead,
     fields::decimal,
-    names::{Role, is_spelling_of},
+    names::{Role, Roles},
 };
 
 /// Finds the heads of one connection's requests.
@@ -71,7 +74,7 @@ impl RequestDecoder {
 
         let source = input.split_to(section.end).freeze();
         let mut head = line.to_head(&source).map_err(|error| Refusal { error, head: None })?;
-        head.fields = Fields::received(source, section.lines);
+        head.fields = section.index.over(source);
         match framing(&head) {
             Ok(framing) => Ok(Some(DecodedRequest {
                 is_persistent: is_persistent(&head),
@@ -113,17 +116,15 @@ fn refusal_after(line: &RequestLine, input: &[u8], error: Error) -> Refusal {
 /// A request may say in only one way, and only once, where its body ends. A balancer in front of us might believe
 /// another of several.
 fn framing(head: &RequestHead) -> Result<Framing, Error> {
+    if !head.fields.may_have(Roles::FRAMING) {
+        return Ok(Framing::Length(0));
+    }
     let mut framing = None;
-    for field in head.fields.iter() {
-        let declared = match Role::of(field.name) {
-            Role::ContentLength => Framing::Length(decimal(field.value).ok_or(Error::AmbiguousFraming)?),
-            Role::TransferEncoding
-                if field.value.eq_ignore_ascii_case(b"chunked") && head.version == Version::HTTP_11 =>
-            {
-                Framing::Chunked
-            }
-            Role::TransferEncoding => return Err(Error::AmbiguousFraming),
-            _ => continue,
+    for (role, value) in head.fields.lines_with(Roles::FRAMING) {
+        let declared = match role {
+            Role::ContentLength => Framing::Length(decimal(value).ok_or(Error::AmbiguousFraming)?),
+            _ if value.eq_ignore_ascii_case(b"chunked") && head.version == Version::HTTP_11 => Framing::Chunked,
+            _ => return Err(Error::AmbiguousFraming),
         };
         if framing.is_some() {
             return Err(Error::AmbiguousFraming);
@@ -134,6 +135,9 @@ fn framing(head: &RequestHead) -> Result<Framing, Error> {
 }
 
 fn is_persistent(head: &RequestHead) -> bool {
+    if head.fields.get_only(&CONNECTION) == Some(b"keep-alive") {
+        return true;
+    }
     if head.fields.has_token(&CONNECTION, "close") {
         return false;
     }
@@ -155,17 +159,8 @@ pub fn encode_request(head: &RequestHead, options: &RequestOptions, output: &mut
     output.extend_from_slice(head.target.as_bytes());
     output.extend_from_slice(b" HTTP/1.1\r\n");
 
-    let mut has_host = false;
-    let mut had_length = false;
-    for field in head.fields.iter_for_http1() {
-        has_host |= is_spelling_of(field.name, b"host");
-        if is_spelling_of(field.name, b"content-length") {
-            had_length = true;
-        } else {
-            encode_field(field.name, field.value, output);
-        }
-    }
-    if !has_host {
+    encode_fields(&head.fields, Length::LeftOut, output);
+    if !head.fields.contains(&HOST) {
         // Writing to a vector cannot fail.
         let _ = write!(output, "host: {}\r\n", options.endpoint);
     }
@@ -175,7 +170,7 @@ pub fn encode_request(head: &RequestHead, options: &RequestOptions, output: &mut
     let framing = options.length.map_or(Framing::Chunked, Framing::Length);
     // Some servers refuse these methods without a length, and others refuse a GET with one.
     let usually_has_body = matches!(head.method, Method::POST | Method::PUT | Method::PATCH);
-    if framing != Framing::Length(0) || had_length || usually_has_body {
+    if framing != Framing::Length(0) || usually_has_body || head.fields.contains(&CONTENT_LENGTH) {
         framing.encode_field(&head.fields, output);
     }
     output.extend_from_slice(b"\r\n");
@@ -219,6 +214,22 @@ mod tests {
             encode_request(&request.head, &options, &mut output);
             assert!(output == wire, "in pieces of {piece}");
         }
+    }
+
+    #[test]
+    fn untidy_lines_are_written_anew_among_tidy_ones() {
+        let wire = b"GET / HTTP/1.1\r\nHost: a\r\nb:1\r\nc: 2\r\nd:\t3\r\ne: 4 \r\nf: 5\ng:\r\nGone: 6\r\nh: 7\r\n\r\n";
+        let mut request = decode(wire, wire.len()).unwrap().unwrap();
+        request.head.fields.remove(&"gone".parse().unwrap());
+        let options = RequestOptions {
+            length: Some(0),
+            endpoint: ([127, 0, 0, 1], 80).into(),
+            expects_continue: false,
+        };
+        let mut output = Vec::new();
+        encode_request(&request.head, &options, &mut output);
+        let tidy = "GET / HTTP/1.1\r\nHost: a\r\nb: 1\r\nc: 2\r\nd: 3\r\ne: 4\r\nf: 5\r\ng: \r\nh: 7\r\n\r\n";
+        assert_eq!(String::from_utf8(output).unwrap(), tidy);
     }
 
     #[test]

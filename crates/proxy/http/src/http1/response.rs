@@ -11,12 +11,12 @@ use portico_net::limits;
 
 use super::{
     Framing,
-    section::{self, EndSearch, USUAL_FIELDS, encode_field, encode_own_field},
+    section::{self, EndSearch, Length, USUAL_FIELDS, encode_field, encode_fields, encode_own_field},
 };
 use crate::{
     Error, Fields, ResponseHead, date,
-    fields::{Line, decimal, range_within, widen},
-    names::Role,
+    fields::{Index, decimal, range_within, widen},
+    names::{Role, Roles},
     upgrade,
 };
 
@@ -65,7 +65,7 @@ impl ResponseDecoder {
         if source[widen(&parsed.reason)] != *usual_reason.as_bytes() {
             head.reason = source.slice(widen(&parsed.reason));
         }
-        head.fields = Fields::received(source, parsed.lines);
+        head.fields = parsed.index.over(source);
         let hop = HopByHop::of(&head.fields)?;
         let framing = if answers_head || !head.allows_body() {
             Framing::Length(0)
@@ -88,7 +88,7 @@ struct Parsed {
     version: Version,
     status: StatusCode,
     reason: Range<u32>,
-    lines: Vec<Line>,
+    index: Index,
     /// Each value that ran over several lines, as one line, with the place where it is to be written over itself.
     unfolded: Vec<(Range<u32>, Vec<u8>)>,
     end: usize,
@@ -109,7 +109,18 @@ impl Parsed {
         let httparse::Status::Complete(end) = status else {
             return Ok(None);
         };
-        let mut parsed = Self {
+        let mut unfolded = Vec::new();
+        // Beside the fields, there are the status line and the empty line.
+        if section::most_fields(&input[..end]) > response.headers.len() + 2 {
+            for header in response.headers.iter_mut() {
+                if header.value.contains(&b'\n') {
+                    let value = unfold(header.value);
+                    header.value = &header.value[..value.len()];
+                    unfolded.push((range_within(input, header.value), value));
+                }
+            }
+        }
+        Ok(Some(Self {
             version: if response.version == Some(0) {
                 Version::HTTP_10
             } else {
@@ -117,20 +128,10 @@ impl Parsed {
             },
             status: StatusCode::from_u16(response.code.unwrap_or(0)).map_err(|_| httparse::Error::Status)?,
             reason: range_within(input, response.reason.unwrap_or_default().as_bytes()),
-            lines: Vec::with_capacity(response.headers.len()),
-            unfolded: Vec::new(),
+            index: Index::new(input, response.headers),
+            unfolded,
             end,
-        };
-        for field in response.headers {
-            let mut value = field.value;
-            if value.contains(&b'\n') {
-                let unfolded = unfold(value);
-                value = &value[..unfolded.len()];
-                parsed.unfolded.push((range_within(input, value), unfolded));
-            }
-            parsed.lines.push(Line::within(input, field.name.as_bytes(), value));
-        }
-        Ok(Some(parsed))
+        }))
     }
 }
 
@@ -148,7 +149,6 @@ struct HopByHop {
     is_chunked: bool,
     closes: bool,
     idle_timeout: Duration,
-    has_fields_to_remove: bool,
     /// Whether `Connection` may name further fields.
     may_nominate: bool,
 }
@@ -161,19 +161,10 @@ impl HopByHop {
             is_chunked: false,
             closes: false,
             idle_timeout: limits::POOL_IDLE,
-            has_fields_to_remove: false,
             may_nominate: false,
         };
-        for field in fields.iter() {
-            let role = Role::of(field.name);
-            hop.has_fields_to_remove |= role.is_hop_by_hop();
-            if !matches!(
-                role,
-                Role::ContentLength | Role::TransferEncoding | Role::Connection | Role::KeepAlive
-            ) {
-                continue;
-            }
-            for member in field.value.split(|byte| *byte == b',') {
+        for (role, value) in fields.lines_with(Roles::FRAMING.with(Role::Connection).with(Role::KeepAlive)) {
+            for member in value.split(|byte| *byte == b',') {
                 hop.note(role, member.trim_ascii())?;
             }
         }
@@ -227,16 +218,13 @@ impl HopByHop {
             if self.may_nominate {
                 fields.remove_nominated();
             }
-            fields.remove_where(|field| {
-                let role = Role::of(field.name);
-                role.is_hop_by_hop() && role != Role::Upgrade
-            });
+            fields.remove_roles(Roles::HOP_BY_HOP.without(Role::Upgrade));
             fields.append(&CONNECTION, option);
-        } else if self.has_fields_to_remove {
+        } else {
             if self.may_nominate {
                 fields.remove_nominated();
             }
-            fields.remove_where(|field| Role::of(field.name).is_hop_by_hop());
+            fields.remove_roles(Roles::HOP_BY_HOP);
         }
         if self.is_length_repeated
             && let Some(length) = self.length
@@ -267,15 +255,12 @@ pub struct ResponseOptions {
 /// Appends a final response's head.
 pub fn encode_response(head: &ResponseHead, options: &ResponseOptions, output: &mut Vec<u8>) {
     encode_status_line(head, options.version, output);
-    let mut has_date = false;
-    for field in head.fields.iter_for_http1() {
-        has_date |= field.name.eq_ignore_ascii_case(DATE.as_ref());
-        let is_replaced = options.framing.is_some() && field.name.eq_ignore_ascii_case(CONTENT_LENGTH.as_ref());
-        if !is_replaced {
-            encode_field(field.name, field.value, output);
-        }
-    }
-    if !has_date {
+    let length = match options.framing {
+        Some(_) => Length::LeftOut,
+        None => Length::Kept,
+    };
+    encode_fields(&head.fields, length, output);
+    if !head.fields.contains(&DATE) {
         encode_field(b"date", date::now().as_bytes(), output);
     }
     if let Some(framing) = options.framing {
@@ -294,9 +279,7 @@ pub fn encode_response(head: &ResponseHead, options: &ResponseOptions, output: &
 /// Appends an interim response. Only an HTTP/1.1 client may get one.
 pub fn encode_interim(head: &ResponseHead, output: &mut Vec<u8>) {
     encode_status_line(head, Version::HTTP_11, output);
-    for field in head.fields.iter_for_http1() {
-        encode_field(field.name, field.value, output);
-    }
+    encode_fields(&head.fields, Length::Kept, output);
     output.extend_from_slice(b"\r\n");
 }
 

@@ -1,6 +1,6 @@
 //! A section of fields, which ends with an empty line: the rest of a head, or a body's trailers.
 
-use crate::{Fields, fields::Line};
+use crate::{Fields, fields::Index, names::Role};
 
 /// Most heads have fewer fields than this, and are parsed with no allocation for the slots.
 pub(super) const USUAL_FIELDS: usize = 48;
@@ -34,7 +34,7 @@ pub(super) fn most_fields(input: &[u8]) -> usize {
 }
 
 pub(super) struct Section {
-    pub lines: Vec<Line>,
+    pub index: Index,
     /// Where its empty line ends.
     pub end: usize,
 }
@@ -57,14 +57,48 @@ fn parse_into<'a>(
     let httparse::Status::Complete((length, parsed)) = httparse::parse_headers(&input[start..], slots)? else {
         return Ok(None);
     };
-    let lines = parsed
-        .iter()
-        .map(|field| Line::within(input, field.name.as_bytes(), field.value))
-        .collect();
     Ok(Some(Section {
-        lines,
+        index: Index::new(input, parsed),
         end: start + length,
     }))
+}
+
+/// What becomes of a message's own `Content-Length`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Length {
+    Kept,
+    /// The encoder declares the framing itself.
+    LeftOut,
+}
+
+/// Neighbouring lines are copied in one piece.
+pub(super) fn encode_fields(fields: &Fields, length: Length, output: &mut Vec<u8>) {
+    let source = fields.source();
+    let mut run = 0..0;
+    for line in fields.kept_lines() {
+        if length == Length::LeftOut && line.role == Role::ContentLength {
+            continue;
+        }
+        match line.as_encoded(source) {
+            Some(next) if next.start == run.end => run.end = next.end,
+            Some(next) => {
+                output.extend_from_slice(&source[run]);
+                run = next;
+            }
+            None => {
+                output.extend_from_slice(&source[run]);
+                run = 0..0;
+                let field = line.field(source);
+                encode_field(field.name, field.value, output);
+            }
+        }
+    }
+    output.extend_from_slice(&source[run]);
+    fields.visit_beyond_lines(|field| {
+        if length == Length::Kept || !field.name.eq_ignore_ascii_case(b"content-length") {
+            encode_field(field.name, field.value, output);
+        }
+    });
 }
 
 pub(super) fn encode_field(name: &[u8], value: &[u8], output: &mut Vec<u8>) {

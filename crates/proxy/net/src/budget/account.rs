@@ -6,8 +6,8 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-pub use super::ledger::AccountId;
 use super::ledger::{self, Entry, State};
+pub use super::ledger::{AccountId, Closure};
 use crate::{
     roughly_now,
     warnings::{Subject, Warning},
@@ -60,7 +60,7 @@ impl Account {
         ledger::with(|ledger| ledger.current)
     }
 
-    /// Runs `work` on this account, until it ends or the account is shed.
+    /// Runs `work` on this account, until it ends or the account is closed.
     ///
     /// The account is then still current, so that the work can tell why it is dropped. Drop it, and then the result.
     pub fn run(&self, work: Pin<&mut impl Future<Output = ()>>) -> impl Future<Output = Current> {
@@ -74,26 +74,29 @@ impl Account {
         mut while_waiting: impl FnMut(&mut Context<'_>),
     ) -> impl Future<Output = Current> {
         poll_fn(move |cx| {
-            let is_shed = self.enter(cx);
+            let closure = self.enter(cx);
             let current = Current(());
-            if is_shed {
-                SHED.report(None);
-            } else if work.as_mut().poll(cx).is_pending() {
-                while_waiting(cx);
-                return Poll::Pending;
+            match closure {
+                Some(Closure::Shed) => SHED.report(None),
+                Some(Closure::Stopped) => {}
+                None => {
+                    if work.as_mut().poll(cx).is_pending() {
+                        while_waiting(cx);
+                        return Poll::Pending;
+                    }
+                }
             }
             Poll::Ready(current)
         })
     }
 
-    /// Returns whether it has been shed.
-    fn enter(&self, cx: &Context<'_>) -> bool {
+    fn enter(&self, cx: &Context<'_>) -> Option<Closure> {
         ledger::with(|ledger| {
             ledger.current = self.0;
             if let Some(entry) = ledger.current_entry() {
                 entry.task.clone_from(cx.waker());
             }
-            ledger.is_current_shed()
+            ledger.closure_of_current()
         })
     }
 }
@@ -165,7 +168,17 @@ pub fn set_idle(is_idle: bool) {
     });
 }
 
-/// Whether the current account's work is being dropped to make room.
-pub fn is_shed() -> bool {
-    ledger::with(|ledger| ledger.is_current_shed())
+/// Why the current account's work is being dropped, if that is not its own doing.
+pub fn closure() -> Option<Closure> {
+    ledger::with(|ledger| ledger.closure_of_current())
+}
+
+/// Has each of this thread's accounts drop its work when its task next runs.
+pub fn close_all() {
+    ledger::with(|ledger| {
+        ledger.is_stopping = true;
+        for entry in ledger.entries.values() {
+            entry.task.wake_by_ref();
+        }
+    });
 }

@@ -32,6 +32,8 @@ pub(super) struct Ledger {
     /// All the memory that this thread has charged.
     pub held: usize,
     unsettled: isize,
+    /// Set when the proxy stops without waiting any longer. Every account is then closed.
+    pub is_stopping: bool,
 }
 
 /// It stays safe to use after its account has closed.
@@ -69,6 +71,14 @@ pub(super) enum State {
     Shed,
 }
 
+/// Why an account's work is dropped before its end.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Closure {
+    /// To make room.
+    Shed,
+    Stopped,
+}
+
 impl Entry {
     pub fn shed(&mut self, meter: &Meter) {
         if self.state != State::Shed {
@@ -97,10 +107,13 @@ impl Ledger {
     }
 
     /// A stream goes with its connection. It may run first, and must add nothing more to what that holds.
-    pub fn is_current_shed(&self) -> bool {
+    pub fn closure_of_current(&self) -> Option<Closure> {
+        let id = self.current?;
         let is_shed = |key| self.entries.get(key).is_some_and(|entry| entry.state == State::Shed);
-        self.current
-            .is_some_and(|id| is_shed(id.own) || (id.is_stream() && is_shed(id.connection)))
+        if is_shed(id.own) || (id.is_stream() && is_shed(id.connection)) {
+            return Some(Closure::Shed);
+        }
+        self.is_stopping.then_some(Closure::Stopped)
     }
 
     pub fn streams_of_current_connection(&self) -> u32 {

@@ -19,7 +19,7 @@ use portico_http::{
     Error, ResponseHead,
     http1::{self, Framing, Persistence, ResponseOptions},
 };
-use portico_net::{Alarm, WriteBuffer, limits, roughly_now, splice::Pipe};
+use portico_net::{Alarm, Blockage, WriteBuffer, limits, roughly_now, splice::Pipe};
 use portico_telemetry::Record;
 use portico_upstream::Exchange;
 use tokio::{io::AsyncWrite, time::Instant};
@@ -62,12 +62,11 @@ pub(super) enum Ending {
     Cut,
 }
 
-#[derive(Clone, Copy)]
 enum Writing {
     /// All that there was has been written.
     UpToDate { since: Instant },
     /// The client is not reading.
-    Blocked { since: Instant },
+    Blocked(Blockage),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -188,15 +187,13 @@ impl<'a> Http1Responder<'a> {
     fn poll_flush(&mut self, cx: &mut Context<'_>, pipe: &mut Option<Pipe>) -> Poll<io::Result<()>> {
         let mut has_written = false;
         let flushed = self.poll_write_all(cx, pipe, &mut has_written);
-        self.writing = match (self.writing, flushed.is_ready()) {
-            (unchanged @ Writing::UpToDate { .. }, true) | (unchanged @ Writing::Blocked { .. }, false)
-                if !has_written =>
-            {
-                unchanged
-            }
-            (_, true) => Writing::UpToDate { since: roughly_now() },
-            (_, false) => Writing::Blocked { since: roughly_now() },
-        };
+        let was_blocked = matches!(self.writing, Writing::Blocked(_));
+        if has_written || was_blocked != flushed.is_pending() {
+            self.writing = match flushed {
+                Poll::Ready(_) => Writing::UpToDate { since: roughly_now() },
+                Poll::Pending => Writing::Blocked(Blockage::begin()),
+            };
+        }
         flushed
     }
 
@@ -228,6 +225,9 @@ impl<'a> Http1Responder<'a> {
         if self.notice_end_of_input(cx).is_err() {
             return Poll::Ready(Departure::Left);
         }
+        if let Writing::Blocked(blockage) = &mut self.writing {
+            blockage.watch(cx, &self.socket.borrow().stream, self.stall_timeout);
+        }
         let (deadline, error) = self.client_deadline();
         // A read would show a reset, but there is none after the input's end, or behind an upload that has to wait.
         let is_reading = self.input == Input::Open && self.socket.borrow().is_between_requests();
@@ -258,9 +258,11 @@ impl<'a> Http1Responder<'a> {
     /// A client that is uploading has not stalled, even if it reads nothing until it has finished.
     fn client_deadline(&self) -> (Instant, Error) {
         let last_upload = self.socket.borrow().last_upload;
-        let stalls_at = match self.writing {
-            Writing::Blocked { since } => since.max(last_upload) + self.stall_timeout,
-            Writing::UpToDate { since } => return (since.max(last_upload) + limits::STREAM_IDLE, Error::ClientTimeout),
+        let stalls_at = match &self.writing {
+            Writing::Blocked(blockage) => blockage.since().max(last_upload) + self.stall_timeout,
+            Writing::UpToDate { since } => {
+                return (last_upload.max(*since) + limits::STREAM_IDLE, Error::ClientTimeout);
+            }
         };
         match self.deadline {
             Some(deadline) if deadline < stalls_at => (deadline, Error::RequestTimeout),
@@ -330,7 +332,7 @@ impl Responder for Http1Responder<'_> {
     }
 
     fn poll_departure(&mut self, cx: &mut Context<'_>) -> Poll<Departure> {
-        if !self.output.is_empty() || matches!(self.writing, Writing::Blocked { .. }) {
+        if !self.output.is_empty() || matches!(self.writing, Writing::Blocked(_)) {
             match self.poll_flush(cx, &mut None) {
                 Poll::Ready(Ok(())) => self.output.release(),
                 Poll::Ready(Err(_)) => return Poll::Ready(Departure::Left),
@@ -387,7 +389,7 @@ impl Responder for Http1Responder<'_> {
 impl Drop for Http1Responder<'_> {
     /// The kernel would go on holding what a client that is given up on has not taken.
     fn drop(&mut self) {
-        if matches!(self.writing, Writing::Blocked { .. }) {
+        if matches!(self.writing, Writing::Blocked(_)) {
             self.socket.borrow().stream.set_reset_on_close(true);
         }
     }

@@ -10,7 +10,7 @@ use portico_http::{
     Error, Fields,
     http2::{Input, UnwrittenHeads},
 };
-use portico_net::{limits, roughly_now};
+use portico_net::{Blockage, Flushed, limits, roughly_now};
 use tokio::time::Instant;
 
 use super::refusals::Refusals;
@@ -23,7 +23,7 @@ pub(super) struct Activity {
     /// When a stream last moved, began or ended.
     since: Cell<Instant>,
     /// Set while the socket takes nothing.
-    blocked_since: Cell<Option<Instant>>,
+    pub blockage: RefCell<Option<Blockage>>,
     unwritten_heads: RefCell<UnwrittenHeads>,
     /// Why the proxy has given the connection up, if it has.
     pub failure: Cell<Option<Error>>,
@@ -37,7 +37,7 @@ impl Activity {
         Self {
             streams: Cell::new(0),
             since: Cell::new(roughly_now()),
-            blocked_since: Cell::new(None),
+            blockage: RefCell::default(),
             unwritten_heads: RefCell::new(UnwrittenHeads::for_client(MOST_UNWRITTEN_HEADS)),
             failure: Cell::new(None),
             connection_task,
@@ -60,17 +60,18 @@ impl Activity {
     }
 
     pub fn blocked_since(&self) -> Option<Instant> {
-        self.blocked_since.get()
+        self.blockage.borrow().as_ref().map(Blockage::since)
     }
 
-    pub fn set_write_blocked(&self, is_blocked: bool) {
-        match (self.blocked_since.get(), is_blocked) {
-            (None, true) => self.blocked_since.set(Some(roughly_now())),
-            (Some(_), false) => {
-                self.blocked_since.set(None);
+    pub fn note_flushed(&self, flushed: Flushed) {
+        let mut blockage = self.blockage.borrow_mut();
+        match (flushed, &*blockage) {
+            (Flushed::All, Some(_)) => {
+                *blockage = None;
                 self.touch();
             }
-            _ => {}
+            (Flushed::Some, _) | (Flushed::Nothing, None) => *blockage = Some(Blockage::begin()),
+            (Flushed::All, None) | (Flushed::Nothing, Some(_)) => {}
         }
     }
 
@@ -85,7 +86,7 @@ impl Activity {
     /// Call it when h2 has written what it can.
     pub fn count_unwritten_heads(&self) {
         let mut heads = self.unwritten_heads.borrow_mut();
-        match self.blocked_since.get() {
+        match self.blocked_since() {
             Some(_) => heads.note_blocked(),
             None => heads.note_all_written(),
         }

@@ -69,12 +69,15 @@ pub(super) fn span(entry: &Entry, request: &RequestEntry, span: Span) -> String 
         },
     );
     attributes.text("url.scheme", request.scheme.as_str());
-    attributes.text("url.path", &request.path);
-    attributes.text("server.address", split_port(&entry.host).0);
+    attributes.text("url.path", String::from_utf8_lossy(entry.texts.path()));
+    attributes.text(
+        "server.address",
+        split_port(&String::from_utf8_lossy(entry.texts.host())).0,
+    );
     attributes.number("server.port", entry.port);
     attributes.text("client.address", entry.client);
-    if !request.user_agent.is_empty() {
-        attributes.text("user_agent.original", &request.user_agent);
+    if !entry.texts.user_agent().is_empty() {
+        attributes.text("user_agent.original", String::from_utf8_lossy(entry.texts.user_agent()));
     }
     if let Some(response) = &entry.response {
         attributes.number("http.response.status_code", response.status.as_u16());

@@ -156,11 +156,16 @@ impl Connection {
                 }
                 return Poll::Ready(Ok(response.head));
             }
-            match ready!(self.input.poll_fill(cx, &mut self.stream)) {
-                Ok(0) | Err(_) => return Poll::Ready(Err(self.closed_before_head())),
-                Ok(_) => {
+            match self.input.poll_fill(cx, &mut self.stream) {
+                Poll::Ready(Ok(0) | Err(_)) => return Poll::Ready(Err(self.closed_before_head())),
+                Poll::Ready(Ok(_)) => {
                     self.progress = Progress::Answered;
                     upload.note_progress();
+                }
+                Poll::Pending => {
+                    // The response is then read into a buffer that is still in the cache.
+                    self.input.release();
+                    return Poll::Pending;
                 }
             }
         }
