@@ -58,6 +58,8 @@ pub struct Contender {
     process: Child,
     /// Its standard output.
     log: PathBuf,
+    /// A second process, which takes half of the load and whose costs count too.
+    pub twin: Option<Box<Contender>>,
 }
 
 /// Starts proxies in front of one backend.
@@ -164,6 +166,7 @@ impl Contender {
             ports,
             process: launch.spawn()?,
             log,
+            twin: None,
         };
         for _ in 0..400 {
             if contender.is_ready().unwrap_or(false) {
@@ -185,7 +188,7 @@ impl Contender {
 
     /// User and kernel time of all its threads.
     pub fn cpu_nanos(&self) -> Result<u64> {
-        let mut total = 0;
+        let mut total = self.twin.as_deref().map_or(Ok(0), Self::cpu_nanos)?;
         for thread in fs::read_dir(format!("/proc/{}/task", self.process.id()))? {
             let stats = fs::read_to_string(thread?.path().join("schedstat"))?;
             total += stats.split(' ').next().unwrap_or_default().parse::<u64>()?;
@@ -202,7 +205,7 @@ impl Contender {
 
     pub fn logged_lines(&self) -> Result<u64> {
         let mut log = BufReader::new(File::open(&self.log)?);
-        let mut count = 0;
+        let mut count = self.twin.as_deref().map_or(Ok(0), Self::logged_lines)?;
         while log.skip_until(b'\n')? > 0 {
             count += 1;
         }

@@ -61,7 +61,7 @@ impl Load<'_> {
         }
         let mut counts = Vec::new();
         for mut run in runs {
-            counts.push(Report::parse(&run.output()?)?.requests);
+            counts.push(run.report()?.requests);
         }
         Ok(counts)
     }
@@ -108,14 +108,14 @@ impl Load<'_> {
 /// Lets one generator run at a time. A machine's speed drifts within a second, and short turns share that out evenly.
 fn take_turns(runs: &mut [Run]) -> Result<()> {
     let turn = PAUSE / (runs.len() as u32 - 1);
-    for run in runs.iter() {
+    for run in runs.iter_mut() {
         run.signal(Signal::STOP)?;
     }
     let mut left: VecDeque<_> = runs.iter_mut().collect();
     while let Some(run) = left.pop_front() {
         run.signal(Signal::CONT)?;
         std::thread::sleep(turn);
-        if run.generator.try_wait()?.is_none() {
+        if run.is_running()? {
             run.signal(Signal::STOP)?;
             left.push_back(run);
         }
@@ -123,11 +123,11 @@ fn take_turns(runs: &mut [Run]) -> Result<()> {
     Ok(())
 }
 
-/// One generator at work on one contender.
+/// The load at work on one contender.
 struct Run<'a> {
     load: Load<'a>,
     contender: &'a Contender,
-    generator: Child,
+    generators: Vec<Child>,
     cpu_before: u64,
 }
 
@@ -135,37 +135,73 @@ impl<'a> Run<'a> {
     fn start(load: Load<'a>, contender: &'a Contender, seconds: u16) -> Result<Self> {
         let folder = &load.tools.folder;
         fs::write(folder.join("latencies"), "")?;
-        let generator = load.workload.generator(load.tools, contender.ports, seconds, load.rate);
-        let mut launch = command(&format!("taskset -c {LOAD_CORE} {}", generator.words));
-        for header in &generator.headers {
-            launch.args(["-H", header]);
-        }
-        Ok(Self {
+        let mut run = Self {
             load,
             contender,
+            generators: Vec::new(),
             cpu_before: contender.cpu_nanos()?,
-            generator: launch.current_dir(folder).stdout(Stdio::piped()).spawn()?,
-        })
+        };
+        let mut targets = vec![contender];
+        if load.workload == Workload::Processes {
+            targets.push(contender.twin.as_deref().unwrap_or(contender));
+        }
+        for target in targets {
+            let generator = load.workload.generator(load.tools, target.ports, seconds, load.rate);
+            let mut launch = command(&format!("taskset -c {LOAD_CORE} {}", generator.words));
+            for header in &generator.headers {
+                launch.args(["-H", header]);
+            }
+            run.generators
+                .push(launch.current_dir(folder).stdout(Stdio::piped()).spawn()?);
+        }
+        Ok(run)
     }
 
-    fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.generator), signal)?)
+    /// A generator that has been waited for has given up its process ID.
+    fn signal(&mut self, signal: Signal) -> Result<()> {
+        for generator in &mut self.generators {
+            if generator.try_wait()?.is_none() {
+                kill_process(Pid::from_child(generator), signal)?;
+            }
+        }
+        Ok(())
     }
 
-    fn output(&mut self) -> Result<String> {
-        let output = std::io::read_to_string(self.generator.stdout.take().context("no report")?)?;
-        ensure!(self.generator.wait()?.success(), "the load generator failed:\n{output}");
-        Ok(output)
+    fn is_running(&mut self) -> Result<bool> {
+        for generator in &mut self.generators {
+            if generator.try_wait()?.is_none() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// That of all its generators together.
+    fn report(&mut self) -> Result<Report> {
+        let mut total = Report {
+            requests: 0,
+            is_clean: true,
+            output: String::new(),
+        };
+        for generator in &mut self.generators {
+            let output = std::io::read_to_string(generator.stdout.take().context("no report")?)?;
+            ensure!(generator.wait()?.success(), "the load generator failed:\n{output}");
+            let report = Report::parse(&output)?;
+            total.requests += report.requests;
+            total.is_clean &= report.is_clean;
+            total.output += &output;
+        }
+        Ok(total)
     }
 
     fn finish(mut self, handshake_nanos: u64) -> Result<Sample> {
-        let output = self.output()?;
+        let report = self.report()?;
         let spent = self.contender.cpu_nanos()? - self.cpu_before;
         let spent = spent
             .checked_sub(handshake_nanos)
             .context("the round is too short for its handshakes")?;
-        let report = Report::parse(&output)?;
         let name = self.contender.name;
+        let output = &report.output;
         ensure!(
             report.is_clean && report.requests > 0,
             "{name} failed requests:\n{output}"
@@ -181,8 +217,10 @@ impl<'a> Run<'a> {
 /// A stopped generator would never end by itself.
 impl Drop for Run<'_> {
     fn drop(&mut self) {
-        let _ = self.generator.kill();
-        let _ = self.generator.wait();
+        for generator in &mut self.generators {
+            let _ = generator.kill();
+            let _ = generator.wait();
+        }
     }
 }
 
@@ -190,6 +228,7 @@ impl Drop for Run<'_> {
 struct Report {
     requests: u64,
     is_clean: bool,
+    output: String,
 }
 
 impl Report {
@@ -202,12 +241,14 @@ impl Report {
             return Ok(Self {
                 requests: of_wrk.parse()?,
                 is_clean: !output.contains("Non-2xx") && !output.contains("Socket errors"),
+                output: output.into(),
             });
         }
         let of_h2load = word("requests:", 7).with_context(|| format!("no count of requests in:\n{output}"))?;
         Ok(Self {
             requests: of_h2load.parse()?,
             is_clean: output.contains(" 0 failed, 0 errored") && output.contains(" 0 4xx, 0 5xx"),
+            output: output.into(),
         })
     }
 }

@@ -190,6 +190,11 @@ impl Bench<'_> {
             Workload::Compression => without.clone() + &manifests::compression(),
             Workload::ByHost => manifests::plain_gateway() + &routes(Routing::ByHost),
             Workload::ByPath => manifests::plain_gateway() + &routes(Routing::ByPath),
+            Workload::Processes => {
+                let mut pair = launcher.portico_on_both_cores(1)?;
+                pair.twin = Some(Box::new(launcher.portico_on_both_cores(1)?));
+                return Ok([launcher.portico_on_both_cores(2)?, pair]);
+            }
             _ => return Ok([launcher.portico_on_both_cores(2)?, launcher.portico_on_both_cores(1)?]),
         };
         Ok([launcher.portico(&with)?, launcher.portico(&without)?])

@@ -32,6 +32,7 @@ pub enum Workload {
     ByHost,
     ByPath,
     Threads,
+    Processes,
 }
 
 /// A run of wrk or h2load.
@@ -60,7 +61,8 @@ impl Workload {
             Self::Compression => "Compression",
             Self::ByHost => "5,000 routes, by host",
             Self::ByPath => "5,000 routes, by path",
-            Self::Threads => "Two threads",
+            Self::Threads => "Two threads, against one",
+            Self::Processes => "Two threads, against two processes",
         }
     }
 
@@ -75,7 +77,8 @@ impl Workload {
             | Self::Jwt
             | Self::RateLimit
             | Self::Compression
-            | Self::Threads => Setup::Everyday,
+            | Self::Threads
+            | Self::Processes => Setup::Everyday,
             Self::Http1
             | Self::Tls
             | Self::Http2
@@ -93,7 +96,13 @@ impl Workload {
     pub fn is_variation(self) -> bool {
         matches!(
             self,
-            Self::Jwt | Self::RateLimit | Self::Compression | Self::ByHost | Self::ByPath | Self::Threads
+            Self::Jwt
+                | Self::RateLimit
+                | Self::Compression
+                | Self::ByHost
+                | Self::ByPath
+                | Self::Threads
+                | Self::Processes
         )
     }
 
@@ -129,6 +138,7 @@ impl Workload {
             | Self::RateLimit
             | Self::Compression
             | Self::Threads => format!("{wrk} -c{CONNECTIONS} {plain}{page}"),
+            Self::Processes => format!("{wrk} -c{} {plain}{page}", CONNECTIONS / 2),
             Self::EverydayTls => format!("{h2load} --h1 -c16 {tls}{page}"),
             Self::EverydayHttp2 => format!("{h2load} -c8 -m8 {tls}{page}"),
             Self::LargeTls => format!("{h2load} --h1 -c8 {tls}/large"),

@@ -1,6 +1,7 @@
 //! `compression`: decides whether a response is compressed, and how.
 
 mod compressor;
+mod encoder;
 
 use std::mem;
 
@@ -15,7 +16,8 @@ use portico_http::{Fields, RequestHead};
 use portico_ir::policy::{self as ir, Coding};
 use portico_net::budget::{self, Pressure};
 
-use self::compressor::{Compressor, Encoder};
+pub(crate) use self::encoder::free_spare_encoder;
+use self::{compressor::Compressor, encoder::Encoder};
 use crate::{
     Phase, Response, ResponseBody,
     declaration::{Declaration, Declare, DryRun, Levels},
@@ -75,7 +77,7 @@ impl Compression {
         if has_whole_body
             && let Some(coding) = self.choose(&request.fields)
             && budget::memory_pressure() == Pressure::Low
-            && let Ok(encoder) = Encoder::new(coding)
+            && let Ok(encoder) = Encoder::new(coding, response.body.remaining())
         {
             mark_as_encoded(fields, coding);
             let original = mem::replace(&mut response.body, ResponseBody::EMPTY);

@@ -58,6 +58,7 @@ impl Response {
     }
 
     /// The proxy's own reply to a request that it fails.
+    #[cold]
     pub fn of_error(error: Error, is_grpc: bool) -> Self {
         // A misdirected call must look like one, so that the client tries another connection.
         let mut response = if is_grpc && error != Error::Misdirected {

@@ -7,6 +7,7 @@ use portico_upstream::Upstreams;
 use crate::{
     Counters,
     basic_auth::VerifiedPasswords,
+    compression::free_spare_encoder,
     jwt::{KeySets, VerifiedTokens},
     mirror::Mirrors,
     rate_limit::RateStores,
@@ -43,6 +44,7 @@ impl FilterState {
     pub fn sweep(&self) {
         self.key_sets.sweep();
         self.tokens.sweep();
+        free_spare_encoder();
         self.rate_stores.sweep();
     }
 }

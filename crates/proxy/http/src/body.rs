@@ -6,23 +6,23 @@ use bytes::Bytes;
 
 use crate::{
     Error, Fields,
-    names::{Role, X_FORWARDED_FOR, X_FORWARDED_PROTO},
+    names::{Role, Roles, X_FORWARDED_FOR, X_FORWARDED_PROTO},
 };
 
 #[derive(Clone)]
 pub enum Chunk {
     Data(Bytes),
     /// Nothing follows them.
-    Trailers(Box<Fields>),
+    Trailers(Fields),
 }
 
 impl Chunk {
     /// Without the fields that frame a message, route it or speak for a proxy. A next hop might merge them into its head.
     pub fn trailers(mut fields: Fields) -> Self {
-        fields.remove_where(|field| Role::of(field.name) != Role::EndToEnd);
+        fields.remove_roles(Roles::ALL.without(Role::EndToEnd));
         fields.remove(&X_FORWARDED_FOR);
         fields.remove(&X_FORWARDED_PROTO);
-        Self::Trailers(Box::new(fields))
+        Self::Trailers(fields)
     }
 }
 

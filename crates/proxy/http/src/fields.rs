@@ -7,6 +7,7 @@
 mod line;
 mod maps;
 mod name_filter;
+mod recent_names;
 mod storage;
 
 use std::{
@@ -72,6 +73,7 @@ impl Index {
             storage.roles = storage.roles.with(line.role);
             storage.lines.push(line);
         }
+        storage.names.end_received();
         Self(fields)
     }
 
@@ -103,7 +105,7 @@ impl Fields {
         }
         for (name, value) in &self.0.added {
             let mut field = Field::of(name, value);
-            if self.0.names.may_have_several(field.name) {
+            if !self.0.lines.is_empty() && self.0.names.may_have_received(field.name) {
                 field.name = self.spelling(field.name).unwrap_or(field.name);
             }
             visit(field);
@@ -152,6 +154,7 @@ impl Fields {
         self.0.source.len() + self.0.other_bytes + FIELD_OVERHEAD * self.count()
     }
 
+    #[inline]
     pub fn get_all<'a>(&'a self, name: &HeaderName) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         let text = name.as_str().as_bytes();
         if !self.0.names.may_have(text) {
@@ -170,10 +173,19 @@ impl Fields {
         Either::Right(received.chain(added.map(|(_, value)| value.as_bytes())))
     }
 
-    /// The first value.
+    /// The first value. Inlined, the lookup of a known name that is absent is the test of one bit.
+    #[inline(always)]
     pub fn get(&self, name: &HeaderName) -> Option<&[u8]> {
         if !self.0.names.may_have(name.as_ref()) {
             return None;
+        }
+        self.find(name)
+    }
+
+    #[inline(never)]
+    fn find(&self, name: &HeaderName) -> Option<&[u8]> {
+        if !self.0.names.may_have_received(name.as_ref()) {
+            return self.first_added(name).map(HeaderValue::as_bytes);
         }
         match self.first_line(name) {
             Some(line) => Some(line.field(&self.0.source).value),
@@ -193,6 +205,10 @@ impl Fields {
         {
             return Some(value);
         }
+        self.first_added(name)
+    }
+
+    fn first_added(&self, name: &HeaderName) -> Option<&HeaderValue> {
         let (_, value) = self.0.added.iter().find(|(added, _)| added == name)?;
         Some(value)
     }
@@ -224,6 +240,7 @@ impl Fields {
         HeaderValue::from_maybe_shared(self.0.source.slice(widen(&line.value))).ok()
     }
 
+    #[inline(always)]
     pub fn contains(&self, name: &HeaderName) -> bool {
         self.get(name).is_some()
     }
@@ -291,6 +308,7 @@ impl Fields {
             .is_some_and(|kind| kind.starts_with(b"application/grpc"))
     }
 
+    #[inline]
     pub fn append(&mut self, name: &HeaderName, value: HeaderValue) {
         let storage = &mut *self.0;
         let text = name.as_str().as_bytes();
@@ -315,10 +333,15 @@ impl Fields {
         }
     }
 
+    #[inline(always)]
     pub fn remove(&mut self, name: &HeaderName) {
-        if !self.0.names.may_have(name.as_ref()) {
-            return;
+        if self.0.names.may_have(name.as_ref()) {
+            self.remove_present(name);
         }
+    }
+
+    #[inline(never)]
+    fn remove_present(&mut self, name: &HeaderName) {
         let storage = &mut *self.0;
         if let Some(map) = &mut storage.map {
             map.remove(name);
@@ -423,7 +446,7 @@ impl Fields {
     }
 
     fn typed(&self, line: &Line) -> Option<(HeaderName, HeaderValue)> {
-        let name = HeaderName::from_bytes(line.field(&self.0.source).name).ok()?;
+        let name = recent_names::name_of(line.field(&self.0.source).name)?;
         Some((name, self.value_of(line)?))
     }
 

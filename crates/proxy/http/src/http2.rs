@@ -13,7 +13,7 @@ mod unwritten;
 
 pub use self::{
     frames::{FrameKind, FrameScanner, FrameStart},
-    heads::{RequestDecoder, RequestOptions, declared_length, decode_response, encode_request, encode_response},
+    heads::{RequestDecoder, RequestEncoder, RequestOptions, declared_length, decode_response, encode_response},
     input::Input,
     receiver::Receiver,
     sender::{Closed, Piece, SEND_BUFFER_BYTES, Sender},

@@ -102,6 +102,7 @@ pub(crate) struct Roles(u16);
 
 impl Roles {
     pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u16::MAX);
     pub const HOP_BY_HOP: Self = Self::NONE
         .with(Role::Connection)
         .with(Role::KeepAlive)

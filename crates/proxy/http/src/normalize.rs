@@ -9,6 +9,7 @@ use http::{
 
 use crate::{
     Error, RequestHead,
+    fields::decimal,
     names::{Role, Roles},
     upgrade::Offer,
 };
@@ -125,7 +126,7 @@ fn join_cookies(head: &mut RequestHead) -> Result<(), Error> {
 }
 
 fn hostname(authority: &HeaderValue) -> Result<Cow<'_, str>, Error> {
-    let text = authority.to_str().map_err(|_| Error::InvalidHost)?;
+    let text = str::from_utf8(authority.as_bytes()).map_err(|_| Error::InvalidHost)?;
     let (host, port) = split_port(text);
     let host = host.strip_suffix('.').unwrap_or(host);
     if !is_host(host) || !port.is_none_or(is_port) {
@@ -147,21 +148,22 @@ pub fn split_port(authority: &str) -> (&str, Option<&str>) {
 }
 
 fn is_port(text: &str) -> bool {
-    text.is_empty() || (text.bytes().all(|byte| byte.is_ascii_digit()) && text.parse::<u16>().is_ok())
+    text.is_empty() || decimal(text.as_bytes()).is_some_and(|port| port <= u16::MAX.into())
 }
 
 fn is_host(text: &str) -> bool {
     if let Some(address) = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
         return address.parse::<Ipv6Addr>().is_ok();
     }
-    text.len() <= 253 && text.as_bytes().split(|byte| *byte == b'.').all(is_label)
-}
-
-fn is_label(label: &[u8]) -> bool {
-    !label.is_empty()
-        && label
-            .iter()
-            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_'))
+    let mut is_label_empty = true;
+    for byte in text.bytes() {
+        match byte {
+            b'a'..=b'z' | b'0'..=b'9' | b'A'..=b'Z' | b'-' | b'_' => is_label_empty = false,
+            b'.' if !is_label_empty => is_label_empty = true,
+            _ => return false,
+        }
+    }
+    !is_label_empty && text.len() <= 253
 }
 
 /// Whether a backend that decodes or tidies paths could read this one as another.

@@ -58,6 +58,7 @@ pub(crate) fn connection_option(fields: &Fields) -> Option<HeaderValue> {
 }
 
 /// Checks a 101 against the request that it answers. If it does not name its protocol, the one offered is filled in.
+#[cold]
 pub fn check_switch(request: &RequestHead, response: &mut ResponseHead) -> Result<(), Error> {
     let offered = request.fields.get_shared(&UPGRADE).ok_or(Error::InvalidResponse)?;
     if !response.fields.contains(&UPGRADE) {

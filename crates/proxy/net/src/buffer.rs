@@ -92,6 +92,12 @@ impl ReadBuffer {
 
     /// Appends to `unread`, and returns how many bytes came. Zero is the end of the input.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>, stream: &mut Stream) -> Poll<io::Result<usize>> {
+        // No buffer is taken only to wait with. TLS may have bytes at hand, so there it takes a read to tell.
+        if self.allocation() == 0
+            && let Some(socket) = stream.as_plain()
+        {
+            ready!(socket.poll_read_ready(cx))?;
+        }
         self.make_room();
         let Poll::Ready(count) = tokio_util::io::poll_read_buf(Pin::new(stream), cx, &mut self.unread)? else {
             // The wait may be long, and only a small buffer is worth keeping through it.

@@ -3,7 +3,11 @@
 //! That is in `TCP_INFO`, which no safe interface reads, so it is asked for as `ss` does. The layouts and the numbers
 //! are those of `linux/inet_diag.h` and `linux/tcp.h`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    cell::Cell,
+    net::{IpAddr, SocketAddr},
+    os::fd::OwnedFd,
+};
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
 use tokio::net::TcpStream;
@@ -17,17 +21,33 @@ const INET_DIAG_INFO: u16 = 2;
 const ATTRIBUTES_OFFSET: usize = 16 + 72;
 const BYTES_ACKED_OFFSET: usize = 120;
 const SEND_WINDOW_OFFSET: usize = 228;
+/// A kernel that lacks the module looks for it at each question, which holds the thread up.
+const MOST_FAILURES: u32 = 8;
+
+thread_local! {
+    /// In a row.
+    static FAILURES: Cell<u32> = const { Cell::new(0) };
+}
 
 /// The end of the peer's window, in bytes from the connection's start. It moves on as the peer reads.
 ///
 /// It is `None` if the kernel does not say, as those before 5.4 do not.
 pub(crate) fn end(socket: &TcpStream) -> Option<u64> {
+    if FAILURES.get() == MOST_FAILURES {
+        return None;
+    }
     let request = request(socket.local_addr().ok()?, socket.peer_addr().ok()?);
     let kernel = rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::SOCK_DIAG)).ok()?;
-    rustix::net::send(&kernel, &request, SendFlags::DONTWAIT).ok()?;
+    let end = ask(&kernel, &request);
+    FAILURES.set(if end.is_some() { 0 } else { FAILURES.get() + 1 });
+    end
+}
+
+fn ask(kernel: &OwnedFd, request: &[u8]) -> Option<u64> {
+    rustix::net::send(kernel, request, SendFlags::DONTWAIT).ok()?;
     // The kernel has answered by the time that sending returns.
     let mut reply = [0; 1024];
-    let (length, _) = rustix::net::recv(&kernel, &mut reply, RecvFlags::DONTWAIT).ok()?;
+    let (length, _) = rustix::net::recv(kernel, &mut reply, RecvFlags::DONTWAIT).ok()?;
     let info = find_info(&reply[..length])?;
     let acknowledged = u64::from_ne_bytes(bytes_at(info, BYTES_ACKED_OFFSET)?);
     let window = u32::from_ne_bytes(bytes_at(info, SEND_WINDOW_OFFSET)?);
@@ -86,4 +106,28 @@ fn find_info(reply: &[u8]) -> Option<&[u8]> {
 
 fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
     bytes.get(offset..)?.first_chunk().copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_window_moves_on_in_either_family() {
+        const SENT: usize = 16 << 20;
+        for address in ["127.0.0.1:0", "[::1]:0", "[::ffff:127.0.0.1]:0"] {
+            let listener = TcpListener::bind(address).await.unwrap();
+            let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            let (mut server, _) = listener.accept().await.unwrap();
+            assert!(end(&server).unwrap() < SENT as u64 / 2, "{address}");
+            let [sent, mut received] = [vec![0; SENT], vec![0; SENT]];
+            tokio::try_join!(server.write_all(&sent), client.read_exact(&mut received)).unwrap();
+            assert!(end(&server).unwrap() >= SENT as u64, "{address}");
+        }
+    }
 }

@@ -177,7 +177,11 @@ impl AsyncRead for Stream {
 impl AsyncWrite for Stream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         let written = match &mut self.transport {
-            Transport::Plain(socket) => Pin::new(socket).poll_write(cx, data),
+            // A socket nearly always has room, and trying costs less than asking tokio first.
+            Transport::Plain(socket) => match socket.try_write(data) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Pin::new(socket).poll_write(cx, data),
+                written => Poll::Ready(written),
+            },
             Transport::Tls(tls) => Pin::new(&mut tls.stream).poll_write(cx, data),
         };
         self.note_written(written)

@@ -66,6 +66,8 @@ impl<S: Copy + Eq + Hash, T> HostTable<S, T> {
     }
 
     pub fn find(&self, scope: S, host: &str) -> Option<&T> {
+        // Often no listener has a hostname, and then the host need not be taken apart.
+        let host = if self.lengths.fits_only_any(host) { "" } else { host };
         for candidate in self.lengths.candidates(host) {
             if let Some(entry) = self.entries.get(&self.slot(scope, candidate))
                 && entry.scope == scope
@@ -99,6 +101,11 @@ impl Lengths {
 
     pub fn add(&mut self, pattern: &str) {
         self.0 |= Self::bit(hostname::index_key(pattern));
+    }
+
+    /// Whether only the pattern for any host can cover this one.
+    fn fits_only_any(self, host: &str) -> bool {
+        self.0 == Self::bit("") && host.len() < 64
     }
 
     /// Those of [`hostname::candidates`] that may have been added.

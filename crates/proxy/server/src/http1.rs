@@ -68,10 +68,6 @@ enum Wait {
     Head(Instant),
 }
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "nearly all are requests, and a box would cost each an allocation"
-)]
 enum Arrival {
     Request(DecodedRequest),
     Refusal(Refusal),

@@ -119,6 +119,7 @@ impl Snapshot {
     }
 
     /// The policies and filters of all these levels. A request with no rule still meets its listener's.
+    #[inline]
     pub fn chain<'a>(
         &'a self,
         listener: Option<&'a Listener>,
@@ -139,6 +140,9 @@ impl Snapshot {
             rule.map_or(&[][..], |rule| &rule.filters),
             backend_ref.map_or(&[], |backend_ref| &backend_ref.filters),
         ];
+        if policies.iter().all(|level| level.is_empty()) && filters.iter().all(|level| level.is_empty()) {
+            return Chain::default();
+        }
         Chain::new(
             &self.policies,
             policies.into_iter().flatten(),

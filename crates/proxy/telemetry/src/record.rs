@@ -145,6 +145,7 @@ impl<'a> Record<'a> {
     }
 
     /// The proxy has failed the request, before its response or in the middle of it.
+    #[cold]
     pub fn note_error(&mut self, error: Error) {
         self.telemetry.count_error(error, self.client);
         if let Some(entry) = self.entry() {

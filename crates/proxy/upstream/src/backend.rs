@@ -1,6 +1,7 @@
 //! A backend, ready to be connected to.
 
 use std::{
+    hint::black_box,
     net::SocketAddr,
     sync::{Arc, LazyLock, atomic::AtomicU32},
     time::Duration,
@@ -83,6 +84,12 @@ impl Backend {
             protocol,
             ..Self::plain(self.id, self.spec.clone(), self.tls.clone())
         }
+    }
+
+    /// With thousands of backends, each part of one misses the cache. Asked for together, the waits overlap.
+    pub fn prefetch(&self) {
+        black_box((self.protocol, self.addresses.len(), self.dns_query.is_some()));
+        black_box((self.tls.is_some(), self.settings.is_some(), self.workload.is_some()));
     }
 
     pub fn settings(&self) -> &ir::BackendSettings {

@@ -112,6 +112,7 @@ impl Exchange {
         }
     }
 
+    #[cold]
     fn reported(&self, error: Error) -> Error {
         let is_backends = match error {
             // These are routine, unless they turn out to be the request's last attempt.

@@ -139,6 +139,7 @@ fn may_be_starting(error: Error) -> bool {
     error.is_unprocessed() && error != Error::BackendTls
 }
 
+#[cold]
 fn decide(
     outcome: &Result<Response, Error>,
     head: &RequestHead,

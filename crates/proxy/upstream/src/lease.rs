@@ -76,6 +76,7 @@ impl Lease {
         }
     }
 
+    #[cold]
     fn count_errors(&self, count: u32) {
         let ejection = self.ejection.unwrap_or(DEFAULT_EJECTION);
         let endpoint = &self.endpoint;

@@ -116,6 +116,9 @@ impl EndpointPools {
 }
 
 fn signs_in_connection(request: &Fields) -> bool {
+    if !request.contains(&AUTHORIZATION) && !request.contains(&PROXY_AUTHORIZATION) {
+        return false;
+    }
     const SCHEMES: [&[u8]; 4] = [b"ntlm", b"negotiate", b"nego2", b"kerberos"];
     let has_such_scheme = |credentials: &[u8]| {
         let credentials = credentials.trim_ascii_start();

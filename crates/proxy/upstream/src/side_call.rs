@@ -91,7 +91,7 @@ pub async fn read_body(exchange: &mut Exchange) -> Result<WholeBody, Error> {
     while let Some(chunk) = poll_fn(|cx| exchange.poll_chunk(cx)).await? {
         match chunk {
             Chunk::Data(data) => body.data.extend_from_slice(&data),
-            Chunk::Trailers(trailers) => body.trailers = *trailers,
+            Chunk::Trailers(trailers) => body.trailers = trailers,
         }
         charge.set(body.data.capacity());
         if body.data.len() > limits::AUTH_RESPONSE_BYTES {

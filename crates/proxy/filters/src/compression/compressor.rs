@@ -1,86 +1,19 @@
 //! Compresses a body as it streams. Whenever its source pauses, what there is goes out.
 
 use std::{
-    io::{self, Write},
-    mem,
+    io, mem,
     task::{Context, Poll, ready},
 };
 
 use bytes::Bytes;
 use portico_http::{Chunk, Error};
-use portico_ir::policy::Coding;
 use portico_net::{budget::Charge, turn};
 
+use super::encoder::Encoder;
 use crate::{ResponseBody, response::Transform};
 
-/// A window of 256 KiB bounds each response's memory.
-const WINDOW_LOG: u32 = 18;
 /// What is compressed in one step, between which other requests get their turn.
 const STEP_BYTES: usize = 16 << 10;
-
-pub(super) enum Encoder {
-    Gzip(flate2::write::GzEncoder<Vec<u8>>),
-    Brotli(Box<brotli::CompressorWriter<Vec<u8>>>),
-    Zstd(zstd::Encoder<'static, Vec<u8>>),
-}
-
-impl Encoder {
-    /// The levels are quick enough for a traffic thread.
-    pub fn new(coding: Coding) -> io::Result<Self> {
-        Ok(match coding {
-            Coding::Gzip => Self::Gzip(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(3))),
-            Coding::Brotli => Self::Brotli(Box::new(brotli::CompressorWriter::new(Vec::new(), 4096, 4, WINDOW_LOG))),
-            Coding::Zstd => {
-                let mut encoder = zstd::Encoder::new(Vec::new(), 3)?;
-                encoder.window_log(WINDOW_LOG)?;
-                Self::Zstd(encoder)
-            }
-        })
-    }
-
-    /// The memory that it takes once its window is full.
-    fn footprint(&self) -> usize {
-        match self {
-            Self::Gzip(_) => 384 << 10,
-            Self::Brotli(_) | Self::Zstd(_) => 1536 << 10,
-        }
-    }
-
-    fn writer(&mut self) -> &mut dyn Write {
-        match self {
-            Self::Gzip(encoder) => encoder,
-            Self::Brotli(encoder) => encoder,
-            Self::Zstd(encoder) => encoder,
-        }
-    }
-
-    fn take_output(&mut self) -> Vec<u8> {
-        mem::take(match self {
-            Self::Gzip(encoder) => encoder.get_mut(),
-            Self::Brotli(encoder) => encoder.get_mut(),
-            Self::Zstd(encoder) => encoder.get_mut(),
-        })
-    }
-
-    /// Each of these three returns what has come out since the last call.
-    fn write(&mut self, data: &[u8]) -> io::Result<Vec<u8>> {
-        self.writer().write_all(data)?;
-        Ok(self.take_output())
-    }
-
-    fn flush(&mut self) -> io::Result<Vec<u8>> {
-        self.writer().flush()?;
-        Ok(self.take_output())
-    }
-
-    fn finish(self) -> io::Result<Vec<u8>> {
-        match self {
-            Self::Gzip(encoder) => encoder.finish(),
-            Self::Brotli(encoder) => Ok(encoder.into_inner()),
-            Self::Zstd(encoder) => encoder.finish(),
-        }
-    }
-}
 
 pub(super) struct Compressor {
     source: ResponseBody,

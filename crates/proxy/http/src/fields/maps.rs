@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName};
 
-use super::{Fields, storage::map_with_capacity};
+use super::Fields;
 use crate::names::Role;
 
 impl Fields {
@@ -21,7 +21,9 @@ impl Fields {
     /// Like [`Self::into_header_map`], for a request that may have to be sent again.
     pub(crate) fn to_header_map_without(&self, omitted: &HeaderName) -> Option<HeaderMap> {
         let mut map = self.map_of_lines()?;
-        map.remove(omitted);
+        if !map.is_empty() {
+            map.remove(omitted);
+        }
         for (name, value) in self.typed_beyond_lines() {
             if name != omitted {
                 map.try_append(name, value.clone()).ok()?;
@@ -32,7 +34,7 @@ impl Fields {
 
     /// With room for all the other fields.
     fn map_of_lines(&self) -> Option<HeaderMap> {
-        let mut map = map_with_capacity(self.count())?;
+        let mut map = HeaderMap::try_with_capacity(self.count()).ok()?;
         for line in self.kept_lines() {
             let (name, value) = self.typed(line)?;
             map.try_append(name, value).ok()?;
@@ -51,6 +53,7 @@ impl From<HeaderMap> for Fields {
             storage.roles = storage.roles.with(Role::of(name));
             storage.other_bytes += name.len() + value.len();
         }
+        storage.names.end_received();
         storage.map = Some(map);
         fields
     }

@@ -5,6 +5,8 @@
 pub(super) struct NameFilter {
     seen: u64,
     seen_again: u64,
+    /// Those that came, and were not added by the proxy.
+    received: u64,
 }
 
 /// All the spellings that CGI takes for one name have the same.
@@ -17,12 +19,25 @@ fn bit(name: &[u8]) -> u64 {
 }
 
 impl NameFilter {
-    pub const EMPTY: Self = Self { seen: 0, seen_again: 0 };
+    pub const EMPTY: Self = Self {
+        seen: 0,
+        seen_again: 0,
+        received: 0,
+    };
 
     pub fn add(&mut self, name: &[u8]) {
         let bit = bit(name);
         self.seen_again |= self.seen & bit;
         self.seen |= bit;
+    }
+
+    /// Notes that all the names so far have come from the peer.
+    pub fn end_received(&mut self) {
+        self.received = self.seen;
+    }
+
+    pub fn may_have_received(self, name: &[u8]) -> bool {
+        self.received & bit(name) != 0
     }
 
     pub fn may_have(self, name: &[u8]) -> bool {

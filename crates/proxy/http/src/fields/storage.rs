@@ -15,21 +15,10 @@ const MOST_SPARE_FIELDS: usize = 48;
 
 thread_local! {
     static SPARE_STORAGE: Spares<Box<Storage>> = const { Spares::new() };
-    /// h2 makes a map for each head that it reads, and drops one for each that it writes.
-    static SPARE_MAPS: Spares<HeaderMap> = const { Spares::new() };
 }
 
 pub fn free_spare_fields() {
     SPARE_STORAGE.with(Spares::free);
-    SPARE_MAPS.with(Spares::free);
-}
-
-/// An empty map, or `None` if no map can hold so many.
-pub(super) fn map_with_capacity(fields: usize) -> Option<HeaderMap> {
-    match SPARE_MAPS.with(Spares::take) {
-        Some(spare) if spare.capacity() >= fields => Some(spare),
-        _ => HeaderMap::try_with_capacity(fields).ok(),
-    }
 }
 
 #[derive(Clone)]
@@ -75,13 +64,7 @@ impl Storage {
         } = self;
         *source = Bytes::new();
         lines.clear();
-        if let Some(mut map) = map.take()
-            && map.capacity() <= MOST_SPARE_FIELDS
-        {
-            map.clear();
-            // This fails only while the thread is ending.
-            let _ = SPARE_MAPS.try_with(|spares| spares.keep(map));
-        }
+        *map = None;
         added.clear();
         *names = NameFilter::EMPTY;
         *roles = Roles::NONE;
@@ -108,25 +91,33 @@ impl Deref for LazyStorage {
 }
 
 impl DerefMut for LazyStorage {
+    #[inline]
     fn deref_mut(&mut self) -> &mut Storage {
         self.0.get_or_insert_with(take_spare)
     }
 }
 
+#[inline(never)]
 fn take_spare() -> Box<Storage> {
     SPARE_STORAGE
         .with(Spares::take)
         .unwrap_or_else(|| Box::new(Storage::new()))
 }
 
+#[inline(never)]
+fn keep_spare(mut storage: Box<Storage>) {
+    if storage.lines.capacity().max(storage.added.capacity()) <= MOST_SPARE_FIELDS {
+        storage.clear();
+        // This fails only while the thread is ending.
+        let _ = SPARE_STORAGE.try_with(|spares| spares.keep(storage));
+    }
+}
+
 impl Drop for LazyStorage {
+    #[inline]
     fn drop(&mut self) {
-        if let Some(mut storage) = self.0.take()
-            && storage.lines.capacity().max(storage.added.capacity()) <= MOST_SPARE_FIELDS
-        {
-            storage.clear();
-            // This fails only while the thread is ending.
-            let _ = SPARE_STORAGE.try_with(|spares| spares.keep(storage));
+        if let Some(storage) = self.0.take() {
+            keep_spare(storage);
         }
     }
 }

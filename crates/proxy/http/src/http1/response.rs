@@ -42,10 +42,8 @@ impl ResponseDecoder {
             return Ok(None);
         }
         let allowed = &input[..input.len().min(limits::HEADER_BYTES)];
-        let parsed = match Parsed::new(allowed, &mut [MaybeUninit::uninit(); USUAL_FIELDS]) {
-            Err(httparse::Error::TooManyHeaders) => {
-                Parsed::new(allowed, &mut vec![MaybeUninit::uninit(); section::most_fields(allowed)])
-            }
+        let parsed = match Parsed::new(allowed, &mut [MaybeUninit::uninit(); USUAL_FIELDS], Folding::Refused) {
+            Err(_) => Parsed::unusual(allowed),
             outcome => outcome,
         };
         let parsed = match parsed {
@@ -94,24 +92,38 @@ struct Parsed {
     end: usize,
 }
 
+/// What becomes of a value that runs over several lines.
+#[derive(Clone, Copy, PartialEq)]
+enum Folding {
+    Refused,
+    Unfolded,
+}
+
 impl Parsed {
+    /// For a head with many fields, or with folded ones.
+    #[cold]
+    fn unusual(input: &[u8]) -> Result<Option<Self>, httparse::Error> {
+        let mut slots = vec![MaybeUninit::uninit(); section::most_fields(input)];
+        Self::new(input, &mut slots, Folding::Unfolded)
+    }
+
     /// What is forgiven here is not passed on, since the encoder writes each line anew.
     fn new<'a>(
         input: &'a [u8],
         slots: &mut [MaybeUninit<httparse::Header<'a>>],
+        folding: Folding,
     ) -> Result<Option<Self>, httparse::Error> {
         let mut response = httparse::Response::new(&mut []);
         let status = httparse::ParserConfig::default()
             .allow_multiple_spaces_in_response_status_delimiters(true)
             .allow_spaces_after_header_name_in_responses(true)
-            .allow_obsolete_multiline_headers_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(folding == Folding::Unfolded)
             .parse_response_with_uninit_headers(&mut response, input, slots)?;
         let httparse::Status::Complete(end) = status else {
             return Ok(None);
         };
         let mut unfolded = Vec::new();
-        // Beside the fields, there are the status line and the empty line.
-        if section::most_fields(&input[..end]) > response.headers.len() + 2 {
+        if folding == Folding::Unfolded {
             for header in response.headers.iter_mut() {
                 if header.value.contains(&b'\n') {
                     let value = unfold(header.value);

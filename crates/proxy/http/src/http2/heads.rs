@@ -65,18 +65,41 @@ pub struct RequestOptions {
     pub expects_continue: bool,
 }
 
-/// A normalised request, for a backend.
-pub fn encode_request(head: &RequestHead, options: &RequestOptions) -> Result<Request<()>, Error> {
-    let authority = match head.fields.get(&HOST) {
-        Some(host) => Authority::try_from(host),
-        None => Authority::try_from(options.endpoint.to_string()),
-    };
+/// Makes one backend connection's requests.
+#[derive(Default)]
+pub struct RequestEncoder {
+    /// Most of a connection's requests have the same, so it is parsed once.
+    last_authority: Option<Authority>,
+}
+
+impl RequestEncoder {
+    /// The head must have been normalised.
+    pub fn encode(&mut self, head: &RequestHead, options: &RequestOptions) -> Result<Request<()>, Error> {
+        let authority = match head.fields.get(&HOST) {
+            Some(host) => self.authority(host)?,
+            None => self.authority(options.endpoint.to_string().as_bytes())?,
+        };
+        encode_request(head, authority, options)
+    }
+
+    fn authority(&mut self, host: &[u8]) -> Result<Authority, Error> {
+        if let Some(last) = &self.last_authority
+            && last.as_str().as_bytes() == host
+        {
+            return Ok(last.clone());
+        }
+        let authority = Authority::try_from(host).map_err(|_| Error::InvalidHost)?;
+        Ok(self.last_authority.insert(authority).clone())
+    }
+}
+
+fn encode_request(head: &RequestHead, authority: Authority, options: &RequestOptions) -> Result<Request<()>, Error> {
     let mut parts = uri::Parts::default();
     parts.scheme = Some(match options.scheme {
         Scheme::Http => uri::Scheme::HTTP,
         Scheme::Https => uri::Scheme::HTTPS,
     });
-    parts.authority = Some(authority.map_err(|_| Error::InvalidHost)?);
+    parts.authority = Some(authority);
     parts.path_and_query = Some(path_and_query(&head.target)?);
 
     let mut headers = head.fields.to_header_map_without(&HOST).ok_or(Error::HeadTooLarge)?;

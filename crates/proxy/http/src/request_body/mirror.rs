@@ -20,7 +20,7 @@ pub(super) struct Feed(Rc<RefCell<Queue>>);
 #[derive(Default)]
 struct Queue {
     data: Backlog,
-    trailers: Option<Box<Fields>>,
+    trailers: Option<Fields>,
     /// Set when nothing more will be added.
     outcome: Option<Result<(), Error>>,
     reader: Option<Waker>,

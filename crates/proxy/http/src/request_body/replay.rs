@@ -13,7 +13,7 @@ use crate::{Chunk, Fields};
 #[derive(Default)]
 pub(super) struct Replay {
     data: Vec<u8>,
-    trailers: Option<Box<Fields>>,
+    trailers: Option<Fields>,
     charge: Charge,
     /// Without one, it follows how short memory is.
     capacity: Option<usize>,
@@ -38,7 +38,7 @@ impl Replay {
         Self::unread(self.data.clone(), self.trailers.clone())
     }
 
-    fn unread(data: Vec<u8>, trailers: Option<Box<Fields>>) -> Self {
+    fn unread(data: Vec<u8>, trailers: Option<Fields>) -> Self {
         let mut replay = Self {
             data,
             trailers,

@@ -18,8 +18,6 @@ const SHED: Warning = Warning {
     reason: "shed",
     text: "closed a stalled connection or stream, because memory or open files are near their limit",
 };
-/// Moving less than this is no progress, or a trickle would keep any amount of memory.
-const PROGRESS_BYTES: usize = 16 << 10;
 
 pub struct Account(Option<AccountId>);
 
@@ -107,7 +105,10 @@ pub struct Current(());
 
 impl Drop for Current {
     fn drop(&mut self) {
-        ledger::with(|ledger| ledger.current = None);
+        ledger::with(|ledger| {
+            ledger.book_turn();
+            ledger.current = None;
+        });
     }
 }
 
@@ -134,16 +135,9 @@ impl Drop for Account {
 /// Notes that the current account has sent or received some bytes.
 pub fn note_moved(bytes: usize) {
     ledger::with(|ledger| {
-        let Some(id) = ledger.current else {
-            return;
-        };
-        ledger.update(id, |entry| {
-            entry.moved += bytes;
-            if entry.moved >= PROGRESS_BYTES {
-                entry.moved = 0;
-                entry.since = roughly_now();
-            }
-        });
+        if ledger.current.is_some() {
+            ledger.turn.moved += bytes;
+        }
     });
 }
 

@@ -1,16 +1,19 @@
 //! One thread's books.
 
-use std::{cell::RefCell, sync::Arc, task::Waker};
+use std::{cell::RefCell, mem, sync::Arc, task::Waker};
 
 use slotmap::{DefaultKey, SlotMap};
 use tokio::time::Instant;
 
 use super::meter::{Budget, Meter, Pressure};
+use crate::roughly_now;
 
 /// The shared total is told of a change once that has come to this much.
 const BATCH_BYTES: usize = 64 << 10;
 /// Holding less than this is what any connection with a request does, so closing it frees little.
 pub(super) const LARGE_HOLDING: usize = 64 << 10;
+/// Moving less than this is no progress, or a trickle would keep any amount of memory.
+const PROGRESS_BYTES: usize = 16 << 10;
 
 thread_local! {
     static LEDGER: RefCell<Ledger> = RefCell::default();
@@ -29,11 +32,19 @@ pub(super) struct Ledger {
     pub entries: SlotMap<DefaultKey, Entry>,
     /// The account of the task that is running.
     pub current: Option<AccountId>,
+    pub turn: Turn,
     /// All the memory that this thread has charged.
     pub held: usize,
     unsettled: isize,
     /// Set when the proxy stops without waiting any longer. Every account is then closed.
     pub is_stopping: bool,
+}
+
+/// What the current account has done since its entry was brought up to date. Much of it cancels out.
+#[derive(Default)]
+pub(super) struct Turn {
+    held: isize,
+    pub moved: usize,
 }
 
 /// It stays safe to use after its account has closed.
@@ -121,9 +132,27 @@ impl Ledger {
         connection.map_or(0, |entry| entry.streams)
     }
 
+    /// Brings the current account's entry up to date.
+    pub fn book_turn(&mut self) {
+        let turn = mem::take(&mut self.turn);
+        let Some(id) = self.current else {
+            return;
+        };
+        self.update(id, |entry| {
+            entry.held = entry.held.saturating_add_signed(turn.held);
+            entry.moved += turn.moved;
+            if entry.moved >= PROGRESS_BYTES {
+                entry.moved = 0;
+                entry.since = roughly_now();
+            }
+        });
+    }
+
     pub fn add_memory(&mut self, owner: Option<AccountId>, bytes: isize) {
-        if let Some(id) = owner {
-            self.update(id, |entry| entry.held = entry.held.saturating_add_signed(bytes));
+        match owner {
+            Some(_) if owner == self.current => self.turn.held += bytes,
+            Some(id) => self.update(id, |entry| entry.held = entry.held.saturating_add_signed(bytes)),
+            None => {}
         }
         self.held = self.held.saturating_add_signed(bytes);
         self.unsettled += bytes;
@@ -139,7 +168,9 @@ impl Ledger {
     }
 
     /// Many tasks can run, and grow, before the one that closes stalled connections gets its turn.
+    #[cold]
     fn shed_if_exhausted(&mut self, id: AccountId) {
+        self.book_turn();
         if let Some(budget) = &self.budget
             && budget.memory.pressure() == Pressure::Exhausted
             && let Some(entry) = self.entries.get_mut(id.own)

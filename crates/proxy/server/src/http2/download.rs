@@ -124,6 +124,7 @@ impl<'a> Download<'a> {
     }
 
     /// It is ready when the wait for the client is over for good.
+    #[cold]
     fn poll_blocked(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
         // The backend is freed without waiting for a slow client.
         if self.body.remaining() == Some(0) && !self.body.owes_upload() {

@@ -23,6 +23,11 @@ pub(super) fn check_path(
     if !tidy::is_untidy(head.target.raw_path()) {
         return Ok(());
     }
+    check_readings(snapshot, route, host, head)
+}
+
+#[cold]
+fn check_readings(snapshot: &Snapshot, route: &Route<'_>, host: &str, head: &mut RequestHead) -> Result<(), Error> {
     for reading in tidy::readings(&head.target.path()) {
         let tidied = head.target.with_path(reading.as_bytes())?;
         let original = mem::replace(&mut head.target, tidied);

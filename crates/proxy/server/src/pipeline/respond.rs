@@ -102,6 +102,7 @@ fn leave_out_body(response: &mut Response) {
 }
 
 /// The reply to a request that could not be decoded.
+#[cold]
 pub(super) fn refuse(refusal: Refusal, connection: &Connection, record: &mut Record<'_>) -> Reply {
     if let Some(head) = &refusal.head {
         record.note_request(head, connection.scheme());

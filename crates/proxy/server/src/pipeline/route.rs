@@ -166,6 +166,7 @@ pub(super) fn find_rule<'a>(
         deadline: None,
     };
     if let Some(found) = scope.snapshot.routes.find(&scope.snapshot.query(listener, host, head)) {
+        found.action.prefetch();
         route.rule = Some(found.action);
         route.prefix = found.prefix;
         record.note_rule(&found.action.origin);
@@ -223,6 +224,9 @@ impl<'a> Route<'a> {
         self.backend = backend_ref
             .and_then(|backend_ref| snapshot.backend(backend_ref))
             .map(|backend| &**backend);
+        if let Some(backend) = self.backend {
+            backend.prefetch();
+        }
     }
 
     /// Pins the request to the first of the session's endpoints that one of the candidates still has.

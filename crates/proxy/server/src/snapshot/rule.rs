@@ -1,6 +1,7 @@
 //! What a rule does with the requests that it matches.
 
 use std::{
+    hint::black_box,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -87,6 +88,17 @@ impl Rule {
     pub(super) fn holds_secrets(&self) -> bool {
         let of_backends = self.backend_refs.iter().flat_map(|backend_ref| &backend_ref.filters);
         self.filters.iter().chain(of_backends).any(Filter::holds_secrets)
+    }
+
+    /// With thousands of routes, each part of a rule misses the cache. Asked for together, the waits overlap.
+    pub fn prefetch(&self) {
+        black_box(self.policies.len() + self.filters.len() + self.backend_refs.len());
+        black_box((
+            self.request_timeout_ms,
+            self.attempt_timeout.is_some(),
+            self.is_challenge,
+        ));
+        black_box((self.retry.is_some(), self.counters.get().is_some()));
     }
 
     pub fn counters(&self, thread: ThreadIndex) -> Option<&ThreadRouteCounters> {

@@ -110,6 +110,11 @@ impl Connection {
     /// Whether an idle connection is still open, with nothing to read. It makes no system call unless the socket has
     /// reported an event.
     pub fn is_quiet(&mut self) -> bool {
+        if let Some(socket) = self.stream.as_plain() {
+            return socket
+                .try_read(&mut [0])
+                .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        }
         let read = poll_fn(|cx| Pin::new(&mut self.stream).poll_read(cx, &mut ReadBuf::new(&mut [0])));
         // A task that has used up its turn finds every socket pending, whatever it holds.
         let read = pin!(unconstrained(read));

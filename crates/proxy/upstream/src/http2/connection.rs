@@ -15,7 +15,7 @@ use h2::{
 };
 use portico_http::{
     Error, Fields,
-    http2::{self, Input, Piece, UnwrittenHeads},
+    http2::{self, Input, Piece, RequestEncoder, UnwrittenHeads},
 };
 use portico_net::{
     Alarm, Stream,
@@ -39,6 +39,7 @@ const STARVED_AFTER: Duration = Duration::from_millis(100);
 /// The pool holds one reference to it, and each stream one more.
 pub(crate) struct Connection {
     sender: RefCell<SendRequest<Piece>>,
+    pub(super) encoder: RefCell<RequestEncoder>,
     shared: Rc<Shared>,
     last_used: Cell<Instant>,
     canceller: Canceller,
@@ -85,6 +86,7 @@ impl Connection {
         tokio::task::spawn_local(driver.run());
         Ok(Self {
             sender: RefCell::new(sender),
+            encoder: RefCell::default(),
             shared,
             last_used: Cell::new(Instant::now()),
             canceller: Canceller::new(),

@@ -54,7 +54,8 @@ impl Stream {
         };
         let is_end = body.is_finished();
         connection.note_head(&head.fields, head.target.as_bytes().len());
-        let (response, stream) = connection.open_stream(http2::encode_request(head, &options)?, is_end)?;
+        let request = connection.encoder.borrow_mut().encode(head, &options)?;
+        let (response, stream) = connection.open_stream(request, is_end)?;
         Ok(Self {
             connection,
             sender: if is_end { None } else { Some(Sender::new(stream)) },
