@@ -69,7 +69,10 @@ fn run_pipeline(head: RequestHead) {
                 endpoint: ([127, 0, 0, 1], 80).into(),
                 expects_continue: false,
             };
-            assert!(http2::encode_request(&head, &options).is_ok() || head.target.as_bytes().len() > 20_000);
+            assert!(
+                http2::RequestEncoder::default().encode(&head, &options).is_ok()
+                    || head.target.as_bytes().len() > 20_000
+            );
         }
     }
 }

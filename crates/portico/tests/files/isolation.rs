@@ -159,6 +159,23 @@ async fn a_request_is_served_in_the_middle_of_anothers_compression() {
     }
 }
 
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_client_that_pipelines_gets_only_its_turn() {
+    const REQUESTS: u64 = 500;
+    let portico = ClockedProxy::http(&[]).await;
+    let requests = "GET / HTTP/1.1\r\nhost: a\r\n\r\n".repeat(REQUESTS as usize);
+    let _client = raw::send(portico.address, requests).await;
+    let mut answered = 0;
+    for _ in 0..REQUESTS {
+        tokio::task::yield_now().await;
+        let before = answered;
+        answered = portico.metric("responses_total{class=\"4xx\"}");
+        // tokio's turn is 128 operations, and this task may come first in one round and last in the next.
+        assert!(answered - before <= 2 * 128, "{before}, and then {answered}");
+    }
+    assert_eq!(answered, REQUESTS);
+}
+
 #[tokio::test]
 async fn connections_spread_evenly_over_the_threads() {
     // With one request at a time, each thread has one connection to the backend.

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use portico_testkit::{backend::Backend, client::*, manifests::*, raw, soon};
+use portico_testkit::{backend::Backend, client::*, http2, manifests::*, raw, soon};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -146,6 +146,25 @@ async fn a_response_that_the_drain_timeout_cuts_is_logged_as_cut() {
         );
     }
     assert!(portico.exits_cleanly().await);
+}
+
+#[tokio::test]
+async fn each_of_many_streams_that_a_stop_cuts_is_logged() {
+    const STREAMS: usize = 150;
+    let web = raw::Scripted::start().await;
+    let manifests = [gateway(HTTP, ""), app(&[web.address]), observing("accessLog: {}")];
+    let mut portico = Portico::start_with(&manifests, &["--threads=1", "--drain-timeout=1ms"]).await;
+    let client = http2::Connection::open(portico.address, http2::DEFAULT_WINDOW)
+        .await
+        .unwrap();
+    let mut held = Vec::new();
+    for _ in 0..STREAMS {
+        held.push((client.get("/").await.unwrap(), web.accept().await));
+    }
+    portico.terminate();
+    for _ in 0..STREAMS {
+        portico.expect("proxy_stopped").await;
+    }
 }
 
 #[tokio::test]

@@ -18,7 +18,9 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep};
 
 pub use self::{
-    account::{Account, AccountId, Closure, Current, close_all, closure, note_moved, set_idle, start_afresh},
+    account::{
+        Account, AccountId, Closure, Current, close_all, closure, let_accounts_end, note_moved, set_idle, start_afresh,
+    },
     charge::{Charge, OpenFile},
     meter::{Budget, Meter, Pressure},
     shedding::shed_stalled,

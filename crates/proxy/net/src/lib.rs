@@ -14,7 +14,7 @@ mod gather;
 mod id;
 pub mod limits;
 pub mod linger;
-mod peer_window;
+pub mod peer_window;
 pub mod proxy_protocol;
 pub mod redirect;
 pub mod relay;

@@ -29,6 +29,11 @@ thread_local! {
     static FAILURES: Cell<u32> = const { Cell::new(0) };
 }
 
+/// Allows one more question, in case the failures have passed.
+pub fn sweep() {
+    FAILURES.set(FAILURES.get().min(MOST_FAILURES - 1));
+}
+
 /// The end of the peer's window, in bytes from the connection's start. It moves on as the peer reads.
 ///
 /// It is `None` if the kernel does not say, as those before 5.4 do not.

@@ -21,7 +21,7 @@ use portico_http::{
 use portico_net::{
     Alarm, Stream,
     budget::{self, Charge},
-    limits, linger, relay, roughly_now,
+    limits, linger, relay, roughly_now, turn,
 };
 use portico_upstream::Exchange;
 use tokio::time::{Instant, timeout};
@@ -123,6 +123,10 @@ impl Http1Server {
     /// Stage 2.
     fn poll_head(&mut self, cx: &mut Context<'_>, wait: &mut Wait) -> Poll<Arrival> {
         let mut socket = self.socket.borrow_mut();
+        // A pipelined request needs no read, and would not count against the task's turn.
+        if !socket.input.unread.is_empty() {
+            ready!(turn::poll_step(cx));
+        }
         loop {
             match self.decoder.decode(&mut socket.input.unread) {
                 Ok(Some(request)) => return Poll::Ready(Arrival::Request(request)),

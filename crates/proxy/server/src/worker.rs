@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, rc::Rc, sync::Arc, time::Duration};
 use portico_ir::{Port, Transport};
 use portico_net::{
     budget::{self, Budget},
-    warnings,
+    peer_window, warnings,
 };
 use portico_telemetry::{Counters, ThreadIndex};
 use portico_upstream::{FailingEndpoints, HealthChecker, Probing};
@@ -13,7 +13,7 @@ use socket2::Socket;
 use tokio::{
     runtime::LocalOptions,
     sync::{mpsc, oneshot, watch},
-    task::{JoinHandle, spawn_local, yield_now},
+    task::{JoinHandle, spawn_local},
 };
 
 use crate::{
@@ -198,6 +198,7 @@ impl Worker {
         self.pipeline.telemetry.sweep();
         relief::return_memory();
         budget::settle();
+        peer_window::sweep();
         warnings::sweep();
         self.pulse.beat();
     }
@@ -224,6 +225,7 @@ impl Worker {
         let telemetry = self.pipeline.telemetry.clone();
         spawn_local(async move {
             drain.until_all_closed().await;
+            budget::let_accounts_end().await;
             telemetry.finish().await;
             warnings::flush();
             let _ = done.send(());
@@ -232,9 +234,8 @@ impl Worker {
 
     async fn cut(&self) {
         budget::close_all();
-        // The streams' tasks get their turn too, though no connection waits for them.
-        yield_now().await;
         self.drain.until_all_closed().await;
+        budget::let_accounts_end().await;
         self.pipeline.telemetry.access_log.flush();
         warnings::flush();
     }

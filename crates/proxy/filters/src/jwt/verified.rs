@@ -17,8 +17,10 @@ use portico_net::{
 use serde_json::Value;
 
 const MOST_BYTES: usize = 8 << 20;
-/// What an entry takes beyond three times its token's length, which stands for the token and its claims.
-const ENTRY_BYTES: usize = 1 << 10;
+/// What an entry takes beside its token and its claims.
+const ENTRY_BYTES: usize = 256;
+/// A node of a JSON object, which has room for 11 members and holds at least 5 unless it is the only one.
+const NODE_BYTES: usize = 640;
 /// Even a token that never expires is forgotten after this long.
 const LONGEST_KEPT: Duration = Duration::from_secs(300);
 
@@ -65,8 +67,11 @@ impl VerifiedTokens {
             return;
         }
         let tokens = &mut *self.0.borrow_mut();
-        let bytes = ENTRY_BYTES + 3 * token.len();
-        if tokens.bytes + bytes > MOST_BYTES {
+        let bytes = ENTRY_BYTES + token.len() + footprint(&verdict.claims);
+        if bytes > MOST_BYTES / 8 {
+            return;
+        }
+        while tokens.bytes + bytes > MOST_BYTES {
             // Chance needs no bookkeeping, and keeps some use when there are more clients than room.
             tokens.retain(|_| fastrand::u8(..4) > 0);
         }
@@ -97,6 +102,19 @@ impl Tokens {
     fn retain(&mut self, mut is_kept: impl FnMut(&Entry) -> bool) {
         self.entries.retain(|_, entry| is_kept(entry));
         self.bytes = self.entries.values().map(|entry| entry.charge.bytes()).sum();
+    }
+}
+
+/// About how much memory it takes beyond its own place. The parser has limited its depth.
+fn footprint(value: &Value) -> usize {
+    match value {
+        Value::Null | Value::Bool(_) | Value::Number(_) => 0,
+        Value::String(text) => text.capacity(),
+        Value::Array(items) => items.capacity() * size_of::<Value>() + items.iter().map(footprint).sum::<usize>(),
+        Value::Object(members) => {
+            let contents = members.iter().map(|(name, value)| name.len() + footprint(value));
+            members.len().div_ceil(5) * NODE_BYTES + contents.sum::<usize>()
+        }
     }
 }
 
@@ -158,6 +176,16 @@ mod tests {
     }
 
     #[test]
+    fn claims_count_for_the_memory_that_they_take() {
+        let tokens = VerifiedTokens::default();
+        let nested = verdict(json!({"roles": vec![json!({"a": 0}); 100]}));
+        for number in 0..1000 {
+            tokens.insert(FILTER, &number.to_string(), &nested, at(0));
+        }
+        assert!(tokens.0.borrow().entries.len() <= MOST_BYTES / (100 * NODE_BYTES));
+    }
+
+    #[test]
     fn many_tokens_stay_within_the_bound() {
         let tokens = VerifiedTokens::default();
         for number in 0..10_000 {
@@ -165,7 +193,7 @@ mod tests {
             tokens.insert(FILTER, &token, &verdict(json!({})), at(0));
             assert!(tokens.get(FILTER, &token, at(0)).is_some());
         }
-        let kept = tokens.0.borrow().entries.len() * (ENTRY_BYTES + 3000);
+        let kept = tokens.0.borrow().entries.len() * (ENTRY_BYTES + 1000);
         assert!((MOST_BYTES / 2..=MOST_BYTES).contains(&kept), "{kept}");
     }
 }

@@ -7,6 +7,8 @@ use std::{
 };
 
 use super::ledger::{self, Entry, State};
+use tokio::task::yield_now;
+
 pub use super::ledger::{AccountId, Closure};
 use crate::{
     roughly_now,
@@ -175,4 +177,15 @@ pub fn close_all() {
             entry.task.wake_by_ref();
         }
     });
+}
+
+/// Gives each account's task a turn, unless all have ended sooner. No connection waits for its streams' tasks.
+pub async fn let_accounts_end() {
+    let count_open = || ledger::with(|ledger| ledger.entries.len());
+    for _ in 0..count_open() {
+        if count_open() == 0 {
+            return;
+        }
+        yield_now().await;
+    }
 }
