@@ -12,6 +12,7 @@ mod manifests;
 mod requests;
 mod rounds;
 mod tools;
+mod training;
 mod workload;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 
+pub use self::training::train;
 use self::{tools::Tools, workload::Workload};
 use crate::{
     cluster::{self, Cluster},
@@ -100,7 +102,7 @@ pub fn run(args: &Args) -> Result<()> {
             Suite::Faults => faults::run(args)?,
             _ => {
                 let program = Artifacts::for_tests("--bench measure")?.executable("measure")?;
-                let tools = Tools::install(args)?;
+                let tools = Tools::install(&args.portico()?)?;
                 let cluster = match &mut cluster {
                     Some(cluster) => cluster,
                     None => cluster.insert(Cluster::start(&args.cluster)?),

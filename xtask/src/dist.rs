@@ -13,19 +13,19 @@ use portico_testkit::manifests::{gateway, policy};
 
 use crate::shell::{self, Run, command};
 
-pub fn tarball() -> Result<PathBuf> {
-    let (binary, output) = (shell::release_build()?, shell::output_folder("dist")?);
+pub fn tarball(binary: &Path) -> Result<PathBuf> {
+    let output = shell::output_folder("dist")?;
     let name = format!("portico-{}-{}-linux", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
     let (folder, path) = (output.join(&name), output.join(format!("{name}.tar.gz")));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(folder.join("completions"))?;
     command("cp -R LICENSE README.md SECURITY.md charts docs examples")
-        .args([&binary, &folder])
+        .args([binary, &folder])
         .run()?;
     for (shell, file) in [("bash", "portico.bash"), ("zsh", "_portico"), ("fish", "portico.fish")] {
         fs::write(
             folder.join("completions").join(file),
-            Command::new(&binary).args(["completions", shell]).read()? + "\n",
+            Command::new(binary).args(["completions", shell]).read()? + "\n",
         )?;
     }
     command("tar --owner=0 --group=0 --sort=name -czf")
@@ -41,7 +41,7 @@ pub fn tarball() -> Result<PathBuf> {
 pub fn try_out() -> Result<()> {
     let elsewhere = tempfile::tempdir()?;
     command("tar --strip-components=1 -xzf")
-        .arg(tarball()?)
+        .arg(tarball(&shell::release_build()?)?)
         .current_dir(&elsewhere)
         .run()?;
     for file in ["LICENSE", "charts/portico/Chart.yaml", "completions/_portico"] {

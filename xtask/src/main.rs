@@ -6,7 +6,10 @@ mod conformance;
 mod dist;
 mod e2e;
 mod image;
+mod pgo;
 mod shell;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
@@ -15,9 +18,9 @@ use portico_api::{Kind, crd};
 #[derive(Parser)]
 enum Task {
     /// Pack a release build into target/image/portico.tar, tagged localhost/portico:dev.
-    Image,
+    Image(Release),
     /// Pack a release build, the chart, completions and the manual into target/dist.
-    Dist,
+    Dist(Release),
     /// Run Portico's own tests on a real cluster.
     E2e(e2e::Args),
     /// Run the official Gateway API conformance suite on a real cluster.
@@ -30,11 +33,24 @@ enum Task {
     Crds,
 }
 
+#[derive(clap::Args)]
+struct Release {
+    /// Use profile-guided optimisation. It builds twice, and needs what the benchmarks need.
+    #[arg(long)]
+    pgo: bool,
+}
+
+impl Release {
+    fn build(&self) -> Result<PathBuf> {
+        if self.pgo { pgo::build() } else { shell::release_build() }
+    }
+}
+
 fn main() -> Result<()> {
     std::env::set_current_dir(shell::root())?;
     match Task::parse() {
-        Task::Image => image::portico(&shell::release_build()?).map(|path| println!("{}", path.display())),
-        Task::Dist => dist::tarball().map(|path| println!("{}", path.display())),
+        Task::Image(release) => image::portico(&release.build()?).map(|path| println!("{}", path.display())),
+        Task::Dist(release) => dist::tarball(&release.build()?).map(|path| println!("{}", path.display())),
         Task::E2e(args) => e2e::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Suites(args) => suites(&args),
@@ -52,7 +68,7 @@ fn suites(args: &cluster::Args) -> Result<()> {
     conformance.run(&cluster, &conformance::Options::default())
 }
 
-fn crds() -> impl Iterator<Item = (std::path::PathBuf, String)> {
+fn crds() -> impl Iterator<Item = (PathBuf, String)> {
     Kind::ALL.into_iter().filter_map(|kind| {
         let text = format!("# Written by `cargo xtask crds`.\n---\n{:#}\n", crd::definition(kind)?);
         Some((

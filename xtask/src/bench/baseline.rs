@@ -15,7 +15,7 @@ use super::{
 
 pub fn run(args: &Args, other: &Path) -> Result<()> {
     let other = other.canonicalize()?;
-    let tools = Tools::install(args)?;
+    let tools = Tools::install(&args.portico()?)?;
     let launcher = Launcher::new(&tools)?;
     println!("| Workload | This build | The other | Ratio | The other against itself |");
     println!("| --- | --- | --- | --- | --- |");

@@ -21,7 +21,7 @@ struct Cost {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let tools = Tools::install(args)?;
+    let tools = Tools::install(&args.portico()?)?;
     println!("| Routes | Time | Peak memory |\n| --- | --- | --- |");
     let small = print_row(&tools, 5000)?;
     let large = print_row(&tools, 50_000)?;

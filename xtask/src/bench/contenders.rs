@@ -9,7 +9,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::{manifests, tools::Tools};
 use crate::shell::{self, command};
@@ -184,6 +185,13 @@ impl Contender {
         let mut start = [0; 12];
         stream.read_exact(&mut start)?;
         Ok(self.name != "Traefik" || start.ends_with(b"200"))
+    }
+
+    pub fn stop(mut self) -> Result<()> {
+        kill_process(Pid::from_child(&self.process), Signal::TERM)?;
+        let status = self.process.wait()?;
+        ensure!(status.success(), "{} ended with {status}", self.name);
+        Ok(())
     }
 
     /// User and kernel time of all its threads.

@@ -35,7 +35,7 @@ pub fn run(args: &Args) -> Result<()> {
         std::thread::available_parallelism()?.get() >= 2,
         "the benchmark needs two cores"
     );
-    let tools = Tools::install(args)?;
+    let tools = Tools::install(&args.portico()?)?;
     println!("{}", tools.versions()?);
     let bench = Bench {
         args,

@@ -2,14 +2,14 @@
 
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::Result;
 use portico_testkit::pki::{Ca, Pair};
 
-use super::{Args, everyday};
+use super::everyday;
 use crate::shell::{self, Run, command};
 
 /// Has wrk ask for each of the routes in turn, by host or by path.
@@ -35,10 +35,10 @@ pub struct Tools {
 }
 
 impl Tools {
-    pub fn install(args: &Args) -> Result<Self> {
+    pub fn install(portico: &Path) -> Result<Self> {
         let tools = Self {
             folder: shell::output_folder("bench")?,
-            portico: args.portico()?,
+            portico: portico.into(),
             certificate: Ca::new("bench").issue(&["one.test"]),
             login: everyday::Login::new()?,
         };
