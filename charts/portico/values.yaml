@@ -32,6 +32,10 @@ clusterDomain: cluster.local
 # reach any namespace and any outside host. Loopback and link-local addresses stay refused.
 allowExternalAddresses: false
 
+# The namespaces whose Gateways may set defaultScope. Such a Gateway gets every route with useDefaultGateways, and the
+# secrets of that route's policies. A name may end with *.
+defaultGatewayNamespaces: []
+
 mesh:
   # Serves routes whose parent is a Service, for pods in namespaces with the label portico.dev/mesh=enabled.
   enabled: false

@@ -1,5 +1,5 @@
-// Command otlp runs the OpenTelemetry Collector's OTLP receiver on the given address, and prints each span that it
-// accepts as a line of JSON.
+// Command otlp runs the OpenTelemetry Collector's OTLP receiver, and prints each span that it accepts as a line of
+// JSON. Its arguments are the protocol, which is http or grpc, and the address.
 package main
 
 import (
@@ -48,7 +48,7 @@ func show(_ context.Context, traces ptrace.Traces) error {
 func main() {
 	factory := otlpreceiver.NewFactory()
 	config := factory.CreateDefaultConfig()
-	check(confmap.NewFromStringMap(map[string]any{"protocols::http::endpoint": os.Args[1]}).Unmarshal(config))
+	check(confmap.NewFromStringMap(map[string]any{"protocols::" + os.Args[1] + "::endpoint": os.Args[2]}).Unmarshal(config))
 	sink, err := consumer.NewTraces(show)
 	check(err)
 	receiver, err := factory.CreateTraces(context.Background(), receivertest.NewNopSettings(factory.Type()), config, sink)

@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::{
     image::{self, Image},
@@ -40,8 +40,18 @@ pub fn gateway_api() -> Result<PathBuf> {
     Ok(go("list -m -f {{.Dir}} sigs.k8s.io/gateway-api").read()?.into())
 }
 
+/// The folder of the previous release's module, whose CRDs must go on working.
+pub fn previous_gateway_api() -> Result<PathBuf> {
+    const MODULE: &str = "sigs.k8s.io/gateway-api@v1.6.1";
+    go(&format!("mod download {MODULE}")).run()?;
+    Ok(PathBuf::from(go("env GOMODCACHE").read()?).join(MODULE))
+}
+
 pub fn go(arguments: &str) -> Command {
-    command(&format!("go -C tests/conformance {arguments}"))
+    let mut go = command(&format!("go -C tests/conformance {arguments}"));
+    // The suite needs a newer Go than many machines have, and this has it fetched.
+    go.env("GOTOOLCHAIN", "auto");
+    go
 }
 
 impl<'a> Cluster<'a> {
@@ -111,15 +121,6 @@ impl<'a> Cluster<'a> {
         command(&self.0.load.clone().unwrap_or(format!("{SCRIPT} load")))
             .arg(archive)
             .run()
-    }
-
-    pub fn which(&self, program: &str) -> Result<PathBuf> {
-        Ok(self
-            .command("which")
-            .arg(program)
-            .read()
-            .with_context(|| format!("{program} is not installed"))?
-            .into())
     }
 
     pub fn show_logs(&self) {

@@ -16,8 +16,9 @@ use crate::{
 };
 
 const PROFILES: &str = "GATEWAY-HTTP,GATEWAY-GRPC,GATEWAY-TLS,GATEWAY-TCP,GATEWAY-UDP,MESH-HTTP,MESH-GRPC";
-const ALL_TESTS: usize = 153;
+const ALL_TESTS: usize = 170;
 
+const IMAGES: &str = "registry.k8s.io/gateway-api/conformance";
 const DEFAULT_ADDRESS: &str = "10.97.255.1";
 
 #[derive(clap::Args)]
@@ -66,7 +67,7 @@ impl Suite {
         let echo = folder.join("echo-basic");
         go("build -o")
             .arg(&echo)
-            .arg("sigs.k8s.io/gateway-api/conformance/echo-basic")
+            .arg("sigs.k8s.io/gateway-api-conformance-images/echo-basic")
             .run()?;
         Ok(Self {
             folder,
@@ -82,14 +83,10 @@ impl Suite {
             mesh_echo,
         } = self;
         if cluster.is_own() {
-            let tags = ["v1.5.1", "v1.6.0-dev.2", "v1.6.0-dev.3"]
-                .map(|tag| format!("registry.k8s.io/gateway-api/echo-basic:{tag}"));
+            let tags = ["v0.1.0", "v0.2.0"].map(|tag| format!("{IMAGES}/echo-basic:{tag}"));
             cluster.load(&Image::of(echo, &[])?.pack(&tags.each_ref().map(String::as_str))?)?;
-            cluster.load(
-                &Image::of(&cluster.which("coredns")?, &[])?.pack(&["registry.k8s.io/coredns/coredns:v1.12.2"])?,
-            )?;
             let mesh_image = Image::of(mesh_echo, &[])?.with_program("/bin/client", mesh_echo)?;
-            cluster.load(&mesh_image.pack(&["registry.k8s.io/gateway-api/echo-advanced:v1.5.1"])?)?;
+            cluster.load(&mesh_image.pack(&[&format!("{IMAGES}/echo-advanced:v0.1.0")])?)?;
         }
         cluster
             .command("kubectl")
@@ -101,7 +98,8 @@ impl Suite {
             ])
             .run()?;
 
-        let mut suite = cluster.command("go");
+        let mut suite = cluster.command("env");
+        suite.args(["GOTOOLCHAIN=auto", "go"]);
         suite.args(
             "-C tests/conformance test -v -count=1 -timeout=40m -parallel=4 -run=TestConformance -args".split(' '),
         );

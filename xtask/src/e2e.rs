@@ -65,6 +65,7 @@ impl Suite {
             let mut tests = cluster.command(self.tests.executable(program)?);
             tests
                 .env("GATEWAY_API", cluster::gateway_api()?)
+                .env("PREVIOUS_GATEWAY_API", cluster::previous_gateway_api()?)
                 .env("PORTICO_ROOT", shell::root())
                 .env("OTLP_RECEIVER", &self.otlp_receiver);
             tests

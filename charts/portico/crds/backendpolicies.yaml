@@ -60,8 +60,15 @@
                           },
                           "ttl": {
                             "description": "The default is the browser's session.",
+                            "maxLength": 32,
                             "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                            "type": "string"
+                            "type": "string",
+                            "x-kubernetes-validations": [
+                              {
+                                "message": "must be more than 0s",
+                                "rule": "duration(self) > duration('0s')"
+                              }
+                            ]
                           }
                         },
                         "type": "object"
@@ -158,15 +165,28 @@
                           },
                           "path": {
                             "description": "The default is /.",
-                            "type": "string"
+                            "type": "string",
+                            "x-kubernetes-validations": [
+                              {
+                                "message": "must begin with /",
+                                "rule": "self.startsWith('/')"
+                              }
+                            ]
                           }
                         },
                         "type": "object"
                       },
                       "interval": {
                         "description": "The default is 5s, and the least is 100ms.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be at least 100ms",
+                            "rule": "duration(self) >= duration('100ms')"
+                          }
+                        ]
                       },
                       "tcp": {
                         "description": "Only connects.",
@@ -174,8 +194,15 @@
                       },
                       "timeout": {
                         "description": "The default is 2s.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "unhealthyThreshold": {
                         "description": "Failures in a row that take an endpoint out. The default is 3.",
@@ -184,7 +211,13 @@
                         "type": "integer"
                       }
                     },
-                    "type": "object"
+                    "type": "object",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "give exactly one of http, grpc and tcp",
+                        "rule": "(has(self.http) ? 1 : 0) + (has(self.grpc) ? 1 : 0) + (has(self.tcp) ? 1 : 0) == 1"
+                      }
+                    ]
                   },
                   "limits": {
                     "description": "Bounds the load that each proxy puts on the backend.",
@@ -216,7 +249,14 @@
                       },
                       "header": {
                         "description": "For ConsistentHash: the header to hash. With neither this nor a cookie, the client's address is hashed.",
-                        "type": "string"
+                        "maxLength": 256,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be the name of a header",
+                            "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                          }
+                        ]
                       },
                       "type": {
                         "description": "Without a policy it is LeastRequest.",
@@ -232,15 +272,28 @@
                     "required": [
                       "type"
                     ],
-                    "type": "object"
+                    "type": "object",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "one of header and cookie may be given, and only with the type ConsistentHash",
+                        "rule": "(has(self.header) ? 1 : 0) + (has(self.cookie) ? 1 : 0) <= (self.type == 'ConsistentHash' ? 1 : 0)"
+                      }
+                    ]
                   },
                   "outlierDetection": {
                     "description": "When an endpoint that fails requests is passed over.",
                     "properties": {
                       "baseEjectionTime": {
                         "description": "It doubles each time that the endpoint fails again. The default is 30s.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "consecutiveErrors": {
                         "description": "Failed connections, resets and 5xx in a row that eject an endpoint. The default is 5.",
@@ -250,8 +303,15 @@
                       },
                       "maxEjectionTime": {
                         "description": "The default is 5m.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       }
                     },
                     "type": "object"
@@ -267,8 +327,15 @@
                       },
                       "idleTimeout": {
                         "description": "How long there must be no request before the last pod goes. The default is 5m.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "maxConcurrency": {
                         "description": "The most requests that one pod gets at once. Each proxy has an equal share, of at least one.",
@@ -296,8 +363,15 @@
                       },
                       "startTimeout": {
                         "description": "How long a request is held before it gets 504. The default is 1m.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "targetConcurrency": {
                         "description": "How many requests at once call for one pod. The default is 100, or maxConcurrency if that is less.",
@@ -306,7 +380,13 @@
                         "type": "integer"
                       }
                     },
-                    "type": "object"
+                    "type": "object",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "minReplicas must be at most maxReplicas, which is 10 by default",
+                        "rule": "!has(self.minReplicas) || self.minReplicas <= (has(self.maxReplicas) ? self.maxReplicas : 10)"
+                      }
+                    ]
                   },
                   "targetRefs": {
                     "description": "Services, or named ports of theirs.",
@@ -349,8 +429,15 @@
                     "properties": {
                       "connect": {
                         "description": "For each attempt to connect, TLS and HTTP/2 set-up included. The default is 5s.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "request": {
                         "description": "For a whole request, to its response's last byte. 0s, the default, is no limit.",
@@ -364,7 +451,13 @@
                 "required": [
                   "targetRefs"
                 ],
-                "type": "object"
+                "type": "object",
+                "x-kubernetes-validations": [
+                  {
+                    "message": "scaleToZero cannot go with gateways",
+                    "rule": "!has(self.scaleToZero) || !has(self.gateways) || size(self.gateways) == 0"
+                  }
+                ]
               },
               "status": {
                 "properties": {

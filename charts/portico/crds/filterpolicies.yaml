@@ -42,10 +42,10 @@
         "name": "v1alpha1",
         "schema": {
           "openAPIV3Schema": {
-            "description": "Access rules and request handling. The access rules of every level all apply; of the other settings, the most specific level's does.",
+            "description": "Access rules and request handling. The access rules of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
             "properties": {
               "spec": {
-                "description": "Access rules and request handling. The access rules of every level all apply; of the other settings, the most specific level's does.",
+                "description": "Access rules and request handling. The access rules of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
                 "properties": {
                   "basicAuth": {
                     "description": "An access rule that requires a password.",
@@ -76,7 +76,14 @@
                       },
                       "userHeader": {
                         "description": "A header in which the backend gets the user's name.",
-                        "type": "string"
+                        "maxLength": 256,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be the name of a header",
+                            "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                          }
+                        ]
                       }
                     },
                     "required": [
@@ -89,7 +96,14 @@
                     "properties": {
                       "maxBytes": {
                         "description": "A number, or a quantity such as 10Mi.",
-                        "x-kubernetes-int-or-string": true
+                        "maxLength": 64,
+                        "x-kubernetes-int-or-string": true,
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be a quantity, such as 64Mi",
+                            "rule": "type(self) == int ? self >= 0 : isQuantity(self) && !self.startsWith('-')"
+                          }
+                        ]
                       }
                     },
                     "required": [
@@ -128,7 +142,14 @@
                       "allowedOrigins": {
                         "description": "Other origins that may send unsafe methods, such as https://shop.example or https://*.shop.example.",
                         "items": {
-                          "type": "string"
+                          "maxLength": 1024,
+                          "type": "string",
+                          "x-kubernetes-validations": [
+                            {
+                              "message": "must be an origin, such as https://shop.example",
+                              "rule": "self.matches('^https?://[^/?# ]+$')"
+                            }
+                          ]
                         },
                         "maxItems": 64,
                         "type": "array"
@@ -158,7 +179,13 @@
                     "required": [
                       "status"
                     ],
-                    "type": "object"
+                    "type": "object",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "this status has no body",
+                        "rule": "!(self.status in [204, 304]) || !has(self.body) || self.body == ''"
+                      }
+                    ]
                   },
                   "ipAccess": {
                     "description": "An access rule by client address. It is the only setting that applies to TCP, TLS and UDP too.",
@@ -166,7 +193,14 @@
                       "allow": {
                         "description": "CIDRs or addresses. If there are any, all others are refused.",
                         "items": {
-                          "type": "string"
+                          "maxLength": 64,
+                          "type": "string",
+                          "x-kubernetes-validations": [
+                            {
+                              "message": "must be a CIDR or an IP address, such as 192.0.2.0/24",
+                              "rule": "isCIDR(self) || isIP(self) || self.startsWith('::ffff:') || self.startsWith('::FFFF:')"
+                            }
+                          ]
                         },
                         "maxItems": 10000,
                         "type": "array"
@@ -174,7 +208,14 @@
                       "deny": {
                         "description": "CIDRs or addresses that are refused, even if allowed.",
                         "items": {
-                          "type": "string"
+                          "maxLength": 64,
+                          "type": "string",
+                          "x-kubernetes-validations": [
+                            {
+                              "message": "must be a CIDR or an IP address, such as 192.0.2.0/24",
+                              "rule": "isCIDR(self) || isIP(self) || self.startsWith('::ffff:') || self.startsWith('::FFFF:')"
+                            }
+                          ]
                         },
                         "maxItems": 10000,
                         "type": "array"
@@ -207,7 +248,14 @@
                                   },
                                   "header": {
                                     "description": "The client's own header of this name is always removed.",
-                                    "type": "string"
+                                    "maxLength": 256,
+                                    "type": "string",
+                                    "x-kubernetes-validations": [
+                                      {
+                                        "message": "must be the name of a header",
+                                        "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                                      }
+                                    ]
                                   }
                                 },
                                 "required": [
@@ -253,10 +301,23 @@
                                 },
                                 "url": {
                                   "description": "Where to fetch one. It is cached for five minutes, and fetched again for an unknown key.",
-                                  "type": "string"
+                                  "maxLength": 8192,
+                                  "type": "string",
+                                  "x-kubernetes-validations": [
+                                    {
+                                      "message": "must be an http or https URL, with no credentials",
+                                      "rule": "self.matches('^(?i)https?://[^/?#@ ]+([/?#].*)?$')"
+                                    }
+                                  ]
                                 }
                               },
-                              "type": "object"
+                              "type": "object",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "give exactly one of secretRef, inline and url",
+                                  "rule": "(has(self.secretRef) ? 1 : 0) + (has(self.inline) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1"
+                                }
+                              ]
                             },
                             "name": {
                               "description": "Names the provider in messages.",
@@ -285,12 +346,26 @@
                     "properties": {
                       "timeout": {
                         "description": "The default is 1s.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "url": {
                         "description": "The decision, such as http://opa:8181/v1/data/http/allow.",
-                        "type": "string"
+                        "maxLength": 8192,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be an http or https URL, with no credentials",
+                            "rule": "self.matches('^(?i)https?://[^/?#@ ]+([/?#].*)?$')"
+                          }
+                        ]
                       }
                     },
                     "required": [
@@ -309,12 +384,26 @@
                       },
                       "key": {
                         "description": "What has a bucket of its own: ClientIP (the default), header:NAME, claim:NAME, or None for a single bucket.",
-                        "type": "string"
+                        "maxLength": 1024,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be ClientIP, None, header:NAME or claim:NAME",
+                            "rule": "self.matches('^(ClientIP|(?i:None)|header:.+|claim:.+)$')"
+                          }
+                        ]
                       },
                       "per": {
                         "description": "The period.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "requests": {
                         "description": "How many requests are earned in each period.",
@@ -363,12 +452,26 @@
                           },
                           "timeout": {
                             "description": "The default is 250ms.",
+                            "maxLength": 32,
                             "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                            "type": "string"
+                            "type": "string",
+                            "x-kubernetes-validations": [
+                              {
+                                "message": "must be more than 0s",
+                                "rule": "duration(self) > duration('0s')"
+                              }
+                            ]
                           },
                           "url": {
                             "description": "A Redis or Valkey server, such as redis://limits:6379/0. Use rediss for TLS.",
-                            "type": "string"
+                            "maxLength": 1024,
+                            "type": "string",
+                            "x-kubernetes-validations": [
+                              {
+                                "message": "must be a URL such as redis://limits:6379/0, with no credentials",
+                                "rule": "self.matches('^rediss?://[^/?#@ ]+(/[0-9]*)?$')"
+                              }
+                            ]
                           },
                           "username": {
                             "description": "The default is the server's default user.",
@@ -385,7 +488,13 @@
                       "requests",
                       "per"
                     ],
-                    "type": "object"
+                    "type": "object",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "store goes with the scope Global, and that needs it",
+                        "rule": "has(self.store) == (has(self.scope) && self.scope == 'Global')"
+                      }
+                    ]
                   },
                   "regexRewrite": {
                     "description": "Changes the path that the backend gets.",

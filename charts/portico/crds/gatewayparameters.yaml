@@ -105,16 +105,32 @@
                         "properties": {
                           "limits": {
                             "additionalProperties": {
-                              "x-kubernetes-int-or-string": true
+                              "maxLength": 64,
+                              "x-kubernetes-int-or-string": true,
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "must be a quantity, such as 64Mi",
+                                  "rule": "type(self) == int ? self >= 0 : isQuantity(self) && !self.startsWith('-')"
+                                }
+                              ]
                             },
                             "description": "Merged key by key. There are none by default.",
+                            "maxProperties": 10000,
                             "type": "object"
                           },
                           "requests": {
                             "additionalProperties": {
-                              "x-kubernetes-int-or-string": true
+                              "maxLength": 64,
+                              "x-kubernetes-int-or-string": true,
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "must be a quantity, such as 64Mi",
+                                  "rule": "type(self) == int ? self >= 0 : isQuantity(self) && !self.startsWith('-')"
+                                }
+                              ]
                             },
                             "description": "Merged key by key. The defaults are 10m of CPU and 32Mi of memory.",
+                            "maxProperties": 10000,
                             "type": "object"
                           }
                         },
@@ -183,7 +199,13 @@
                         "x-kubernetes-int-or-string": true
                       }
                     },
-                    "type": "object"
+                    "type": "object",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "set minAvailable or maxUnavailable, not both",
+                        "rule": "!(has(self.minAvailable) && has(self.maxUnavailable))"
+                      }
+                    ]
                   },
                   "service": {
                     "description": "The Service in front of the proxies.",
@@ -231,8 +253,16 @@
                       "loadBalancerSourceRanges": {
                         "description": "The CIDRs that the load balancer lets in.",
                         "items": {
-                          "type": "string"
+                          "maxLength": 64,
+                          "type": "string",
+                          "x-kubernetes-validations": [
+                            {
+                              "message": "must be a CIDR, such as 192.0.2.0/24",
+                              "rule": "isCIDR(self)"
+                            }
+                          ]
                         },
+                        "maxItems": 10000,
                         "type": "array"
                       },
                       "type": {

@@ -66,8 +66,15 @@
                     "properties": {
                       "connect": {
                         "description": "For each attempt to connect, TLS and HTTP/2 set-up included. The default is 5s.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "request": {
                         "description": "For a whole request, to its response's last byte. 0s, the default, is no limit.",
@@ -91,7 +98,14 @@
                       "trustedCIDRs": {
                         "description": "The peers that are believed. Any other peer is itself the client.",
                         "items": {
-                          "type": "string"
+                          "maxLength": 64,
+                          "type": "string",
+                          "x-kubernetes-validations": [
+                            {
+                              "message": "must be a CIDR or an IP address, such as 192.0.2.0/24",
+                              "rule": "isCIDR(self) || isIP(self) || self.startsWith('::ffff:') || self.startsWith('::FFFF:')"
+                            }
+                          ]
                         },
                         "maxItems": 256,
                         "minItems": 1,
@@ -109,13 +123,27 @@
                     "properties": {
                       "delay": {
                         "description": "How long to keep accepting after the signal to stop. At most 2m.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be at most 2m",
+                            "rule": "duration(self) <= duration('2m')"
+                          }
+                        ]
                       },
                       "timeout": {
                         "description": "How long to wait after that for the work in progress. At most 10m.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be at most 10m",
+                            "rule": "duration(self) <= duration('10m')"
+                          }
+                        ]
                       }
                     },
                     "type": "object"
@@ -137,7 +165,14 @@
                       },
                       "memory": {
                         "description": "The memory that traffic may hold in each proxy: a number of bytes, or a quantity such as 256Mi. It is at least 8Mi. The default is half of the container's limit, or else 512Mi. Only for a whole Gateway.",
-                        "x-kubernetes-int-or-string": true
+                        "maxLength": 64,
+                        "x-kubernetes-int-or-string": true,
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be a quantity of at least 8Mi",
+                            "rule": "type(self) == int ? self >= 8388608 : isQuantity(self) && !quantity(self).isLessThan(quantity('8Mi'))"
+                          }
+                        ]
                       }
                     },
                     "type": "object"
@@ -197,18 +232,39 @@
                     "properties": {
                       "header": {
                         "description": "For a TLS handshake, and for a request's head. The default is 10s.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "idle": {
                         "description": "Between requests. The default is 75s.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       },
                       "stall": {
                         "description": "In the middle of a body, in either direction. The default is 60s.",
+                        "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
                       }
                     },
                     "type": "object"
@@ -250,7 +306,13 @@
                         "description": "An OTLP/HTTP receiver, such as http://collector:4318. With no path, /v1/traces is used.",
                         "maxLength": 2048,
                         "minLength": 1,
-                        "type": "string"
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be an http or https URL, with no credentials",
+                            "rule": "self.matches('^(?i)https?://[^/?#@ ]+([/?#].*)?$')"
+                          }
+                        ]
                       }
                     },
                     "required": [
@@ -263,7 +325,13 @@
                     "items": {
                       "maxLength": 64,
                       "minLength": 1,
-                      "type": "string"
+                      "type": "string",
+                      "x-kubernetes-validations": [
+                        {
+                          "message": "cannot be allowed, since the requests that follow such an upgrade would bypass routes and policies",
+                          "rule": "!self.matches('^(?i)(h2c|h2|http|tls)([-/].*)?$')"
+                        }
+                      ]
                     },
                     "maxItems": 16,
                     "type": "array"
@@ -272,7 +340,13 @@
                 "required": [
                   "targetRefs"
                 ],
-                "type": "object"
+                "type": "object",
+                "x-kubernetes-validations": [
+                  {
+                    "message": "drain, limits.memory, logLevel, accessLog and tracing are for a whole Gateway, and not for a listener",
+                    "rule": "!self.targetRefs.exists(target, has(target.sectionName)) || !(has(self.logLevel) || has(self.accessLog) || has(self.tracing) || has(self.drain) && (has(self.drain.delay) || has(self.drain.timeout)) || has(self.limits) && has(self.limits.memory))"
+                  }
+                ]
               },
               "status": {
                 "properties": {

@@ -59,6 +59,20 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "The certificate in {{ $labels.tenant_namespace }}/{{ $labels.secret }} has under a week left."
+  - alert: PorticoListenerCertificateExpiring
+    expr: >-
+      min by (gateway, listener, secret) (portico_proxy_certificate_overdue_timestamp_seconds) < time()
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "The certificate in {{ $labels.secret }}, on listener {{ $labels.listener }} of {{ $labels.gateway }}, is overdue for renewal."
+  - alert: PorticoListenerCertificateExpired
+    expr: >-
+      min by (gateway, listener, secret) (portico_proxy_certificate_expiry_timestamp_seconds) < time()
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "The certificate in {{ $labels.secret }}, on listener {{ $labels.listener }} of {{ $labels.gateway }}, has expired."
   - alert: PorticoDropsTelemetry
     expr: >-
       rate(portico_proxy_access_log_dropped_total[5m]) + rate(portico_proxy_spans_dropped_total[5m]) > 0

@@ -39,6 +39,9 @@ spec:
         {{- if .Values.allowExternalAddresses }}
         - --allow-external-addresses
         {{- end }}
+        {{- range .Values.defaultGatewayNamespaces }}
+        - {{ printf "--default-gateway-namespace=%s" . | quote }}
+        {{- end }}
         {{- if .Values.mesh.enabled }}
         - --mesh
         - {{ printf "--sidecar-resources=%s" (toJson .Values.mesh.sidecar.resources) | quote }}

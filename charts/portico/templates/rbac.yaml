@@ -10,11 +10,15 @@ metadata:
 rules:
 # What is translated.
 {{- $reported := list "gatewayclasses" "gateways" "listenersets" "httproutes" "grpcroutes" "tlsroutes" "tcproutes" "udproutes" "backendtlspolicies" }}
+{{- $experimental := list "xmeshes" "xbackends" "xbackendtrafficpolicies" "xtelemetrypolicies" }}
 - apiGroups: [gateway.networking.k8s.io]
   resources: [referencegrants{{ range $reported }}, {{ . }}{{ end }}]
   verbs: [get, list, watch]
 - apiGroups: [gateway.networking.x-k8s.io]
-  resources: [xmeshes]
+  resources: [{{ join ", " $experimental }}]
+  verbs: [list, watch]
+- apiGroups: [certificates.k8s.io]
+  resources: [clustertrustbundles]
   verbs: [list, watch]
 - apiGroups: [portico.dev]
   resources: [gatewayparameters, gatewaypolicies, backendpolicies, filterpolicies, tenantgateways]
@@ -35,7 +39,9 @@ rules:
   {{- range append $reported "referencegrants" }}
   - {{ . }}.gateway.networking.k8s.io
   {{- end }}
-  - xmeshes.gateway.networking.x-k8s.io
+  {{- range $experimental }}
+  - {{ . }}.gateway.networking.x-k8s.io
+  {{- end }}
   - gatewayparameters.portico.dev
   - gatewaypolicies.portico.dev
   - backendpolicies.portico.dev
@@ -59,7 +65,10 @@ rules:
   resources: [gatewaypolicies/status, backendpolicies/status, filterpolicies/status]
   verbs: [patch]
 - apiGroups: [gateway.networking.x-k8s.io]
-  resources: [xmeshes/status]
+  resources:
+  {{- range $experimental }}
+  - {{ . }}/status
+  {{- end }}
   verbs: [patch]
 - apiGroups: [events.k8s.io]
   resources: [events]

@@ -5,9 +5,8 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use portico_ir::names::{share, shared};
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::{Labels, Name, object::decode};
+use crate::{Labels, Name};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -36,8 +35,12 @@ impl Service {
     }
 
     pub fn cluster_ips(&self) -> impl Iterator<Item = IpAddr> {
-        let only = self.cluster_ip.iter().filter(|_| self.cluster_ips.is_empty());
-        self.cluster_ips.iter().chain(only).filter_map(|text| text.parse().ok())
+        let all = if self.cluster_ips.is_empty() {
+            self.cluster_ip.as_slice()
+        } else {
+            &self.cluster_ips
+        };
+        all.iter().filter_map(|text| text.parse().ok())
     }
 }
 
@@ -55,9 +58,12 @@ open_enum!(#[derive(Default)] ServiceType { #[default] ClusterIp = "ClusterIP", 
 open_enum!(#[derive(Default)] PortProtocol { #[default] Tcp = "TCP", Udp = "UDP" });
 open_enum!(IpFamily { V4 = "IPv4", V6 = "IPv6" });
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "WrittenSlice")]
 pub struct EndpointSlice {
     pub service: Option<Name>,
+    /// The value of [`crate::backend::SLICE_LABEL`].
+    pub backend: Option<Name>,
     /// Port numbers by the name of the Service port.
     pub ports: Box<[(Name, u16)]>,
     pub endpoints: Box<[Endpoint]>,
@@ -70,77 +76,99 @@ pub struct Endpoint {
     pub serving: bool,
 }
 
-impl EndpointSlice {
-    pub(crate) fn decode(json: &Value) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Slice {
-            ports: Option<Vec<Port>>,
-            endpoints: Option<Vec<Entry>>,
-        }
-        #[derive(Deserialize)]
-        struct Port {
-            name: Option<Name>,
-            port: Option<u16>,
-        }
-        #[derive(Deserialize)]
-        struct Entry {
-            addresses: Vec<String>,
-            #[serde(default)]
-            conditions: Conditions,
-        }
-        #[derive(Default, Deserialize)]
-        struct Conditions {
-            ready: Option<bool>,
-            serving: Option<bool>,
-        }
+#[derive(Deserialize)]
+struct WrittenSlice {
+    metadata: SliceMetadata,
+    ports: Option<Vec<SlicePort>>,
+    endpoints: Option<Vec<SliceEntry>>,
+}
 
-        let slice: Slice = decode(json)?;
-        let ports = slice
-            .ports
-            .into_iter()
-            .flatten()
-            .filter_map(|p| Some((share(p.name.as_deref().unwrap_or_default()), p.port?)));
-        // Kubernetes gives no meaning to any address but the first, nor to FQDN slices.
-        let endpoints = slice
-            .endpoints
-            .into_iter()
-            .flatten()
-            .filter_map(|Entry { addresses, conditions }| {
-                let ready = conditions.ready.unwrap_or(true);
-                Some(Endpoint {
-                    address: addresses.first()?.parse().ok()?,
+#[derive(Deserialize)]
+struct SliceMetadata {
+    #[serde(default)]
+    labels: SliceLabels,
+}
+
+#[derive(Default, Deserialize)]
+struct SliceLabels {
+    #[serde(rename = "kubernetes.io/service-name")]
+    service: Option<Name>,
+    #[serde(rename = "portico.dev/xbackend")]
+    backend: Option<Name>,
+}
+
+#[derive(Deserialize)]
+struct SlicePort {
+    name: Option<Name>,
+    port: Option<u16>,
+}
+
+#[derive(Deserialize)]
+struct SliceEntry {
+    addresses: Vec<String>,
+    #[serde(default)]
+    conditions: SliceConditions,
+}
+
+#[derive(Default, Deserialize)]
+struct SliceConditions {
+    ready: Option<bool>,
+    serving: Option<bool>,
+}
+
+impl From<WrittenSlice> for EndpointSlice {
+    fn from(slice: WrittenSlice) -> Self {
+        let mut ports = Vec::new();
+        for port in slice.ports.unwrap_or_default() {
+            if let Some(number) = port.port {
+                ports.push((share(port.name.as_deref().unwrap_or_default()), number));
+            }
+        }
+        let mut endpoints = Vec::new();
+        for entry in slice.endpoints.unwrap_or_default() {
+            // Kubernetes gives no meaning to any address but the first, nor to FQDN slices.
+            if let Some(Ok(address)) = entry.addresses.first().map(|text| text.parse()) {
+                let ready = entry.conditions.ready.unwrap_or(true);
+                let serving = entry.conditions.serving.unwrap_or(ready);
+                endpoints.push(Endpoint {
+                    address,
                     ready,
-                    serving: conditions.serving.unwrap_or(ready),
-                })
-            });
-        let service = json["metadata"]["labels"]["kubernetes.io/service-name"]
-            .as_str()
-            .map(Name::from);
-        Ok(Self {
-            service,
-            ports: ports.collect(),
-            endpoints: endpoints.collect(),
-        })
+                    serving,
+                });
+            }
+        }
+        Self {
+            service: slice.metadata.labels.service,
+            backend: slice.metadata.labels.backend,
+            ports: ports.into(),
+            endpoints: endpoints.into(),
+        }
     }
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(from = "WrittenSecret")]
 pub struct Secret(BTreeMap<String, Vec<u8>>);
 
-impl Secret {
-    pub(crate) fn decode(json: &Value) -> Self {
-        let keys = ["data", "stringData"]
-            .into_iter()
-            .filter_map(|field| json[field].as_object())
-            .flat_map(|map| map.keys());
-        Self(
-            keys.filter_map(|key| Some((key.clone(), entry(&json["stringData"][key], &json["data"][key])?)))
-                .collect(),
-        )
-    }
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenSecret {
+    data: Labels,
+    string_data: Labels,
+}
 
+impl From<WrittenSecret> for Secret {
+    fn from(secret: WrittenSecret) -> Self {
+        Self(entries(secret.string_data, secret.data))
+    }
+}
+
+impl Secret {
     pub fn only_entry(&self) -> Option<&[u8]> {
-        self.0.values().next().filter(|_| self.0.len() == 1).map(Vec::as_slice)
+        if self.0.len() != 1 {
+            return None;
+        }
+        self.0.values().next().map(Vec::as_slice)
     }
 
     pub fn get(&self, key: &str) -> Option<&[u8]> {
@@ -154,21 +182,45 @@ impl fmt::Debug for Secret {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "WrittenConfigMap")]
 pub struct ConfigMap {
     pub ca_crt: Option<Vec<u8>>,
 }
 
-impl ConfigMap {
-    pub(crate) fn decode(json: &Value) -> Self {
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WrittenConfigMap {
+    data: Labels,
+    binary_data: Labels,
+}
+
+impl From<WrittenConfigMap> for ConfigMap {
+    fn from(map: WrittenConfigMap) -> Self {
         Self {
-            ca_crt: entry(&json["data"]["ca.crt"], &json["binaryData"]["ca.crt"]),
+            ca_crt: entries(map.data, map.binary_data).remove("ca.crt"),
         }
     }
 }
 
-fn entry(text: &Value, base64: &Value) -> Option<Vec<u8>> {
-    text.as_str().map(Vec::from).or_else(|| decode_base64(base64.as_str()?))
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterTrustBundle {
+    pub trust_bundle: String,
+}
+
+/// Where both have a key, the plain text wins.
+fn entries(plain: Labels, base64: Labels) -> BTreeMap<String, Vec<u8>> {
+    let mut all = BTreeMap::new();
+    for (key, text) in base64 {
+        if let Some(bytes) = decode_base64(&text) {
+            all.insert(key, bytes);
+        }
+    }
+    for (key, text) in plain {
+        all.insert(key, text.into());
+    }
+    all
 }
 
 /// Decodes as the API server does: line breaks, which the `base64` command adds, are ignored.

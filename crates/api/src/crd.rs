@@ -1,5 +1,7 @@
 //! The CustomResourceDefinitions of Portico's kinds, generated from their types.
 
+mod rules;
+
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
@@ -111,14 +113,11 @@ fn listing(kind: Kind) -> (&'static [&'static str], Vec<(&'static str, &'static 
 }
 
 pub fn definition(kind: Kind) -> Option<Value> {
-    let (mut spec, (short_names, columns)) = (spec_schema(kind)?, listing(kind));
-    match kind {
-        Kind::TenantGateway => spec["properties"]["certMode"]["default"] = "http01".into(),
-        Kind::Serving => {
-            spec["x-kubernetes-validations"] =
-                json!([{"rule": "self == oldSelf", "message": "a Serving cannot be changed"}])
-        }
-        _ => {}
+    let mut spec = spec_schema(kind)?;
+    let (short_names, columns) = listing(kind);
+    rules::add(kind, &mut spec);
+    if kind == Kind::TenantGateway {
+        spec["properties"]["certMode"]["default"] = "http01".into();
     }
     let column =
         |(name, path)| json!({"name": name, "type": if name == "Age" { "date" } else { "string" }, "jsonPath": path});
@@ -159,9 +158,9 @@ pub fn definition(kind: Kind) -> Option<Value> {
 }
 
 fn object(texts: &[&str], mut properties: Value) -> Value {
-    texts
-        .iter()
-        .for_each(|name| properties[name] = json!({"type": "string"}));
+    for name in texts {
+        properties[name] = json!({"type": "string"});
+    }
     json!({"type": "object", "properties": properties})
 }
 

@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::{
     Labels, Name,
+    filter::Filter,
     reference::{ParentReference, Reference},
     selector::LabelSelector,
 };
@@ -45,6 +46,15 @@ pub struct Listener {
     pub tls: ListenerTls,
     #[serde(default)]
     pub allowed_routes: AllowedRoutes,
+    #[serde(default)]
+    pub filters: ListenerFilters,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ListenerFilters {
+    /// They run before routing, in this order.
+    pub requests: Box<[Filter]>,
 }
 
 open_enum!(Protocol { Http = "HTTP", Https = "HTTPS", Tls = "TLS", Tcp = "TCP", Udp = "UDP" });
@@ -121,6 +131,42 @@ pub struct Address {
     #[serde(rename = "type")]
     pub kind: AddressType,
     pub value: Name,
+    pub routability: Routability,
+}
+
+open_enum!(
+    #[derive(Default)]
+    Routability {
+        #[default]
+        Default = "",
+        Cluster,
+        /// It promises nothing. The specification has every implementation report it.
+        Sentinel = "testing.x-k8s.io/sentinel",
+    }
+);
+
+impl Routability {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Default => "",
+            Self::Cluster => "Cluster",
+            Self::Sentinel => "testing.x-k8s.io/sentinel",
+            Self::Unknown(name) => name,
+        }
+    }
+}
+
+impl Protocol {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Http => "HTTP",
+            Self::Https => "HTTPS",
+            Self::Tls => "TLS",
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Unknown(name) => name,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

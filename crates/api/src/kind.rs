@@ -17,6 +17,9 @@ pub enum Kind {
     BackendTlsPolicy,
     ReferenceGrant,
     XMesh,
+    XBackend,
+    XBackendTrafficPolicy,
+    XTelemetryPolicy,
     GatewayParameters,
     GatewayPolicy,
     BackendPolicy,
@@ -31,6 +34,7 @@ pub enum Kind {
     EndpointSlice,
     Secret,
     ConfigMap,
+    ClusterTrustBundle,
 }
 
 struct Names {
@@ -41,7 +45,7 @@ struct Names {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 25] = [
+    pub const ALL: [Kind; 29] = [
         Kind::GatewayClass,
         Kind::Gateway,
         Kind::ListenerSet,
@@ -53,6 +57,9 @@ impl Kind {
         Kind::BackendTlsPolicy,
         Kind::ReferenceGrant,
         Kind::XMesh,
+        Kind::XBackend,
+        Kind::XBackendTrafficPolicy,
+        Kind::XTelemetryPolicy,
         Kind::GatewayParameters,
         Kind::GatewayPolicy,
         Kind::BackendPolicy,
@@ -67,6 +74,7 @@ impl Kind {
         Kind::EndpointSlice,
         Kind::Secret,
         Kind::ConfigMap,
+        Kind::ClusterTrustBundle,
     ];
 
     fn names(self) -> Names {
@@ -82,6 +90,19 @@ impl Kind {
             Kind::BackendTlsPolicy => (GROUP, "BackendTLSPolicy", "backendtlspolicies", &["v1", "v1alpha3"]),
             Kind::ReferenceGrant => (GROUP, "ReferenceGrant", "referencegrants", &["v1", "v1beta1"]),
             Kind::XMesh => (EXPERIMENTAL_GROUP, "XMesh", "xmeshes", &["v1alpha1"]),
+            Kind::XBackend => (EXPERIMENTAL_GROUP, "XBackend", "xbackends", &["v1alpha1"]),
+            Kind::XBackendTrafficPolicy => (
+                EXPERIMENTAL_GROUP,
+                "XBackendTrafficPolicy",
+                "xbackendtrafficpolicies",
+                &["v1alpha1"],
+            ),
+            Kind::XTelemetryPolicy => (
+                EXPERIMENTAL_GROUP,
+                "XTelemetryPolicy",
+                "xtelemetrypolicies",
+                &["v1alpha1"],
+            ),
             Kind::GatewayParameters => (PORTICO_GROUP, "GatewayParameters", "gatewayparameters", &["v1alpha1"]),
             Kind::GatewayPolicy => (PORTICO_GROUP, "GatewayPolicy", "gatewaypolicies", &["v1alpha1"]),
             Kind::BackendPolicy => (PORTICO_GROUP, "BackendPolicy", "backendpolicies", &["v1alpha1"]),
@@ -96,6 +117,12 @@ impl Kind {
             Kind::EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslices", &["v1"]),
             Kind::Secret => ("", "Secret", "secrets", &["v1"]),
             Kind::ConfigMap => ("", "ConfigMap", "configmaps", &["v1"]),
+            Kind::ClusterTrustBundle => (
+                "certificates.k8s.io",
+                "ClusterTrustBundle",
+                "clustertrustbundles",
+                &["v1", "v1beta1", "v1alpha1"],
+            ),
         };
         Names {
             group,
@@ -138,7 +165,10 @@ impl Kind {
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Kind::GatewayClass | Kind::XMesh | Kind::Namespace)
+        !matches!(
+            self,
+            Kind::GatewayClass | Kind::XMesh | Kind::Namespace | Kind::ClusterTrustBundle
+        )
     }
 
     pub fn is_route(self) -> bool {
@@ -151,8 +181,18 @@ impl Kind {
     pub fn is_policy(self) -> bool {
         matches!(
             self,
-            Kind::BackendTlsPolicy | Kind::GatewayPolicy | Kind::BackendPolicy | Kind::FilterPolicy
+            Kind::BackendTlsPolicy
+                | Kind::GatewayPolicy
+                | Kind::BackendPolicy
+                | Kind::FilterPolicy
+                | Kind::XBackendTrafficPolicy
+                | Kind::XTelemetryPolicy
         )
+    }
+
+    /// Whether a CRD defines it. The others are Kubernetes' own.
+    pub fn is_custom(self) -> bool {
+        [GROUP, EXPERIMENTAL_GROUP, PORTICO_GROUP].contains(&self.group())
     }
 
     /// The others only give rise to objects that are.
@@ -165,7 +205,9 @@ impl Kind {
 
     /// Whether the translator reports status on objects of this kind.
     pub fn has_status(self) -> bool {
-        self.is_policy() || self == Kind::XMesh || (self.group() == GROUP && self != Kind::ReferenceGrant)
+        self.is_policy()
+            || self.group() == EXPERIMENTAL_GROUP
+            || (self.group() == GROUP && self != Kind::ReferenceGrant)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Gateway API types, and slim views of the Kubernetes kinds that they refer to.
 //!
 //! The types hold only the fields that Portico reads. Experimental fields are a superset of the standard ones, and
-//! every enum is open, so an object from a newer bundle still decodes.
+//! every enum is open, so an object from a newer bundle still decodes. Its further fields are noted as [`UnknownField`]s.
 
 /// Declares a string enum whose `Unknown` variant keeps a value that this release does not know.
 macro_rules! open_enum {
@@ -16,6 +16,36 @@ macro_rules! open_enum {
     };
 }
 
+/// Declares an enum whose variants are spelt the same here and in the API.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident $(= $text:literal)?),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$variant_meta])* $variant,)+
+        }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => [$($text,)? stringify!($variant)][0],)+
+                }
+            }
+
+            pub fn parse(text: &str) -> Option<Self> {
+                [$(Self::$variant),+].into_iter().find(|known| known.as_str() == text)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.as_str())
+            }
+        }
+    };
+}
+
+pub mod backend;
 pub mod core;
 pub mod crd;
 pub mod duration;
@@ -29,13 +59,18 @@ pub mod parameters;
 pub mod policy;
 pub mod reference;
 pub mod route;
+pub mod running;
 pub mod selector;
+pub mod session;
 pub mod status;
 pub mod tenant;
+mod unknown;
+mod upgrade;
 
 pub use kind::Kind;
 pub use meta::{Labels, Meta, Name, NamespacedName, ObjectKey};
-pub use object::{Object, Resource};
+pub use object::{Object, Resource, Unread};
+pub use unknown::{Owner, UnknownField};
 
 /// The API group of Gateway API.
 pub const GROUP: &str = "gateway.networking.k8s.io";

@@ -69,11 +69,13 @@ pub struct Meta {
 }
 
 fn controller<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Name>, D::Error> {
-    let owners = serde_json::Value::deserialize(deserializer)?;
-    let controller = owners
-        .as_array()
-        .into_iter()
-        .flatten()
-        .find(|owner| owner["controller"] == true);
-    Ok(controller.and_then(|owner| owner["uid"].as_str()).map(Name::from))
+    #[derive(Deserialize)]
+    struct OwnerReference {
+        uid: Option<Name>,
+        controller: Option<bool>,
+    }
+
+    let owners = Vec::<OwnerReference>::deserialize(deserializer)?;
+    let controller = owners.into_iter().find(|owner| owner.controller == Some(true));
+    Ok(controller.and_then(|owner| owner.uid))
 }

@@ -5,7 +5,9 @@
 pub mod backend;
 pub mod filter;
 pub mod gateway;
+pub mod telemetry;
 pub mod tls;
+pub mod traffic;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -50,10 +52,9 @@ impl TryFrom<String> for Duration {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        crate::duration::parse(&text)
-            .map(|duration| Self {
-                millis: duration.as_millis() as u64,
-            })
-            .ok_or("not a duration")
+        let duration = crate::duration::parse(&text).ok_or("not a duration")?;
+        Ok(Self {
+            millis: duration.as_millis() as u64,
+        })
     }
 }

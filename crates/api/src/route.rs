@@ -1,12 +1,18 @@
 //! One spec for all five route kinds. Each kind uses a subset of its fields.
 
-use serde::Deserialize;
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor, value::MapAccessDeserializer},
+};
 
 use crate::{
     Name,
     filter::Filter,
     gateway::DefaultScope,
     reference::{ParentReference, Reference},
+    session::SessionPersistence,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -65,33 +71,44 @@ open_enum!(
         RegularExpression
     }
 );
-open_enum!(
-    #[derive(Default)]
-    SessionType {
-        #[default]
-        Cookie,
-        Header
-    }
-);
-open_enum!(
-    #[derive(Default)]
-    CookieLifetime {
-        #[default]
-        Session,
-        Permanent
-    }
-);
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(untagged)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum MethodMatch {
     Http(Name),
-    Grpc {
-        #[serde(default, rename = "type")]
-        kind: MatchType,
-        service: Option<Name>,
-        method: Option<Name>,
-    },
+    Grpc(GrpcMethod),
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct GrpcMethod {
+    #[serde(default, rename = "type")]
+    pub kind: MatchType,
+    pub service: Option<Name>,
+    pub method: Option<Name>,
+}
+
+/// An untagged enum would hide unknown fields.
+impl<'de> Deserialize<'de> for MethodMatch {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> Visitor<'de> for Either {
+            type Value = MethodMatch;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an HTTP method, or a gRPC service and method")
+            }
+
+            fn visit_str<E>(self, method: &str) -> Result<MethodMatch, E> {
+                Ok(MethodMatch::Http(method.into()))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<MethodMatch, A::Error> {
+                GrpcMethod::deserialize(MapAccessDeserializer::new(fields)).map(MethodMatch::Grpc)
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
 }
 
 /// A header or query parameter match.
@@ -104,12 +121,43 @@ pub struct ValueMatch {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "WrittenBackendRef")]
 pub struct BackendRef {
-    #[serde(flatten)]
     pub backend: Reference,
     pub weight: Option<u32>,
-    #[serde(default)]
     pub filters: Box<[Filter]>,
+}
+
+/// A flattened [`Reference`] would hide unknown fields.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WrittenBackendRef {
+    #[serde(deserialize_with = "portico_ir::names::shared")]
+    group: Name,
+    #[serde(deserialize_with = "portico_ir::names::shared_option")]
+    kind: Option<Name>,
+    namespace: Option<Name>,
+    name: Name,
+    port: Option<u16>,
+    weight: Option<u32>,
+    filters: Box<[Filter]>,
+}
+
+impl From<WrittenBackendRef> for BackendRef {
+    fn from(written: WrittenBackendRef) -> Self {
+        Self {
+            backend: Reference {
+                group: written.group,
+                kind: written.kind,
+                namespace: written.namespace,
+                name: written.name,
+                port: written.port,
+                section_name: None,
+            },
+            weight: written.weight,
+            filters: written.filters,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -125,20 +173,4 @@ pub struct Retry {
     pub codes: Vec<u16>,
     pub attempts: Option<u64>,
     pub backoff: Option<Name>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct SessionPersistence {
-    pub session_name: Option<Name>,
-    pub absolute_timeout: Option<Name>,
-    #[serde(rename = "type")]
-    pub kind: SessionType,
-    pub cookie_config: CookieConfig,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct CookieConfig {
-    pub lifetime_type: CookieLifetime,
 }

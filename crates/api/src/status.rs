@@ -1,19 +1,18 @@
 //! The status that Portico wants an object to have. It holds no times: the writer adds those.
 
+mod json;
+pub mod stored;
+
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-
-use crate::{CONTROLLER_NAME, GROUP, Kind, Name, NamespacedName, TENANT_CONTROLLER_NAME, reference::ParentReference};
+use crate::{Kind, Name, NamespacedName, gateway::Routability, reference::ParentReference};
 
 /// Well below the API's limit of 32,768, because one object can carry hundreds of conditions.
 const MAX_MESSAGE: usize = 2048;
-/// How the message of `Programmed=True` begins. It marks a status as ours.
+/// How the message of `Programmed=True` begins.
 pub const PROGRAMMED: &str = "Portico is ready for traffic";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ConditionType {
+named_enum!(ConditionType {
     Accepted,
     Programmed,
     ResolvedRefs,
@@ -22,15 +21,38 @@ pub enum ConditionType {
     SupportedVersion,
     InsecureFrontendValidationMode,
     OverlappingTLSConfig,
-    #[serde(rename = "portico.dev/Live")]
-    Live,
+    AddressesAssigned,
+    Live = "portico.dev/Live",
+    /// On a route or a listener, and only while it is false.
+    PoliciesValid = "portico.dev/PoliciesValid",
+    /// On a policy, while an older one sets some of the same fields.
+    Overridden = "portico.dev/Overridden",
+    /// On a Gateway that asks for the routes that name no parent.
+    DefaultScope = "portico.dev/DefaultScope",
+});
+
+impl ConditionType {
+    /// Without its domain.
+    pub fn short_name(self) -> &'static str {
+        self.as_str().trim_start_matches("portico.dev/")
+    }
+    /// Whether the object's owner has something to fix, when the condition has this status.
+    pub fn is_problem_if(self, status: bool) -> bool {
+        match self {
+            Self::Conflicted | Self::PartiallyInvalid => status,
+            Self::InsecureFrontendValidationMode | Self::OverlappingTLSConfig | Self::Overridden => false,
+            _ => !status,
+        }
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Reason {
+named_enum!(Reason {
     Accepted,
+    AddressesAssigned,
     AddressNotAssigned,
     AddressNotUsable,
+    Allowed,
+    AllowedEarlier,
     BackendNotFound,
     ConfigurationChanged,
     Conflicted,
@@ -42,6 +64,7 @@ pub enum Reason {
     InvalidClientCertificateRef,
     InvalidKind,
     InvalidParameters,
+    InvalidPolicy,
     InvalidRouteKinds,
     ListenersNotResolved,
     ListenersNotValid,
@@ -55,9 +78,12 @@ pub enum Reason {
     NotAccepted,
     NotAllowed,
     NotAllowedByListeners,
+    NotAssigned,
     OverlappingHostnames,
+    Overridden,
     ParentNotAccepted,
     ParentNotProgrammed,
+    PartiallyAssigned,
     Pending,
     PortUnavailable,
     Programmed,
@@ -71,7 +97,7 @@ pub enum Reason {
     UnsupportedProtocol,
     UnsupportedValue,
     UnsupportedVersion,
-}
+});
 
 /// A user's mistake, on its way to becoming a condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -149,24 +175,20 @@ impl Condition {
 
     /// True, unless there is a problem.
     pub fn unless(problem: Option<&Problem>, kind: ConditionType, reason: Reason, message: &'static str) -> Self {
-        problem.map_or(
-            Self {
+        match problem {
+            Some(problem) => Self::new(kind, false, problem),
+            None => Self {
                 kind,
                 status: true,
                 reason,
                 message: message.into(),
             },
-            |p| Self::new(kind, false, p),
-        )
+        }
     }
 
     /// Whether the object's owner has something to fix.
     pub fn is_problem(&self) -> bool {
-        match self.kind {
-            ConditionType::Conflicted | ConditionType::PartiallyInvalid => self.status,
-            ConditionType::InsecureFrontendValidationMode | ConditionType::OverlappingTLSConfig => false,
-            _ => !self.status,
-        }
+        self.kind.is_problem_if(self.status)
     }
 }
 
@@ -186,7 +208,7 @@ pub enum Detail {
     Gateway {
         conditions: Vec<Condition>,
         listeners: Vec<ListenerStatus>,
-        addresses: Vec<String>,
+        addresses: Vec<Address>,
         listener_sets: usize,
     },
     ListenerSet {
@@ -196,9 +218,21 @@ pub enum Detail {
     Route {
         parents: Vec<ParentStatus>,
     },
+    /// An XBackend has this form too.
     Policy {
         ancestors: Vec<ParentStatus>,
     },
+    /// An XBackend under the CRD of v1.6.
+    OldBackend {
+        parents: Vec<ParentStatus>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    pub value: String,
+    /// `None` if the Gateway's CRD has no such field.
+    pub routability: Option<Routability>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -231,100 +265,29 @@ impl Status {
                 conditions, listeners, ..
             }
             | Detail::ListenerSet { conditions, listeners } => (conditions, listeners, &[]),
-            Detail::Route { parents } | Detail::Policy { ancestors: parents } => (&[], &[], parents),
+            Detail::Route { parents } | Detail::Policy { ancestors: parents } | Detail::OldBackend { parents } => {
+                (&[], &[], parents)
+            }
         };
-        let mut all: Vec<_> = own.iter().map(|condition| (String::new(), condition)).collect();
-        for listener in listeners {
-            all.extend(
-                listener
-                    .conditions
-                    .iter()
-                    .map(|condition| (format!("listener {}", listener.name), condition)),
-            );
+        let mut all = Vec::new();
+        for condition in own {
+            all.push((String::new(), condition));
         }
-        for ParentStatus {
-            reference, conditions, ..
-        } in parents
-        {
-            let section = reference
-                .section_name
-                .as_ref()
-                .map(|name| format!("#{name}"))
-                .unwrap_or_default();
-            all.extend(
-                conditions
-                    .iter()
-                    .map(|condition| (format!("parent {}{section}", reference.name), condition)),
-            );
+        for listener in listeners {
+            for condition in &listener.conditions {
+                all.push((format!("listener {}", listener.name), condition));
+            }
+        }
+        for parent in parents {
+            let place = match &parent.reference.section_name {
+                Some(section) => format!("parent {}#{section}", parent.reference.name),
+                None => format!("parent {}", parent.reference.name),
+            };
+            for condition in &parent.conditions {
+                all.push((place.clone(), condition));
+            }
         }
         all
-    }
-
-    /// The `status` field, without `lastTransitionTime`.
-    pub fn to_json(&self) -> Value {
-        let conditions = |conditions: &[Condition]| -> Value {
-            let to_json = |c: &Condition| {
-                let status = if c.status { "True" } else { "False" };
-                json!({"type": c.kind, "status": status, "reason": c.reason, "message": c.message,
-                       "observedGeneration": self.generation})
-            };
-            conditions.iter().map(to_json).collect()
-        };
-        let listeners = |listeners: &[ListenerStatus]| -> Value {
-            let to_json = |l: &ListenerStatus| {
-                let kinds: Value = l
-                    .supported_kinds
-                    .iter()
-                    .map(|k| json!({"group": GROUP, "kind": k.name()}))
-                    .collect();
-                json!({"name": l.name, "supportedKinds": kinds, "attachedRoutes": l.attached_routes,
-                       "conditions": conditions(&l.conditions)})
-            };
-            listeners.iter().map(to_json).collect()
-        };
-        let entries = |field: &str, entries: &[ParentStatus]| -> Value {
-            let to_json = |entry: &ParentStatus| {
-                let controller = if entry.is_tenants {
-                    TENANT_CONTROLLER_NAME
-                } else {
-                    CONTROLLER_NAME
-                };
-                json!({field: entry.reference, "controllerName": controller,
-                       "conditions": conditions(&entry.conditions)})
-            };
-            entries.iter().map(to_json).collect()
-        };
-        match &self.detail {
-            Detail::GatewayClass {
-                conditions: own,
-                supported_features,
-            } => {
-                let features: Value = supported_features.iter().map(|name| json!({"name": name})).collect();
-                json!({"conditions": conditions(own), "supportedFeatures": features})
-            }
-            Detail::Gateway {
-                conditions: own,
-                listeners: list,
-                addresses,
-                listener_sets,
-            } => {
-                let to_json = |address: &String| {
-                    let is_ip = address.parse::<std::net::IpAddr>().is_ok();
-                    json!({"type": if is_ip { "IPAddress" } else { "Hostname" }, "value": address})
-                };
-                json!({"conditions": conditions(own), "listeners": listeners(list),
-                       "addresses": addresses.iter().map(to_json).collect::<Value>(),
-                       "attachedListenerSets": listener_sets})
-            }
-            Detail::ListenerSet {
-                conditions: own,
-                listeners: list,
-            } => {
-                json!({"conditions": conditions(own), "listeners": listeners(list)})
-            }
-            Detail::Route { parents } => json!({"parents": entries("parentRef", parents)}),
-            Detail::Policy { ancestors } => json!({"ancestors": entries("ancestorRef", ancestors)}),
-        }
     }
 }
 

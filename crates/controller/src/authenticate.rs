@@ -2,93 +2,122 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
 use kube::{Api, Client, api::PostParams};
 use portico_api::NamespacedName;
-use portico_delivery::{AUDIENCE, Authenticator, Identity, MESH_AUDIENCE};
+use portico_delivery::{AUDIENCE, Authenticator, Identity, MESH_AUDIENCE, Refusal};
 use portico_translate::gateway_name;
+use serde::Deserialize;
 
 use crate::{backoff, mesh::Members, provision::Provisioner};
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 
-pub(crate) fn by_token_review(client: Client, provisioner: Arc<Provisioner>, members: Arc<Members>) -> Authenticator {
-    Box::new(move |token| {
-        Box::pin(review(
-            Api::all(client.clone()),
-            provisioner.clone(),
-            members.clone(),
-            token,
-        ))
-    })
-}
-
-async fn review(
+struct Reviewer {
     api: Api<TokenReview>,
     provisioner: Arc<Provisioner>,
     members: Arc<Members>,
-    token: String,
-) -> Result<Identity, String> {
-    let invalid = || format!("the token is not valid for the audience {AUDIENCE}");
-    if token.is_empty() {
-        return Err(invalid());
+}
+
+pub(crate) fn by_token_review(client: Client, provisioner: Arc<Provisioner>, members: Arc<Members>) -> Authenticator {
+    let reviewer = Arc::new(Reviewer {
+        api: Api::all(client),
+        provisioner,
+        members,
+    });
+    Box::new(move |token| Box::pin(reviewer.clone().authenticate(token)))
+}
+
+fn invalid() -> String {
+    format!("the token is not valid for the audience {AUDIENCE}")
+}
+
+/// It checks no signature, so it is good only for refusing.
+fn claims_to_be_a_sidecars(token: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Claims {
+        aud: Vec<String>,
     }
-    let spec = TokenReviewSpec {
-        token: Some(token),
-        audiences: Some(vec![AUDIENCE.into(), MESH_AUDIENCE.into()]),
-    };
-    let review = api
-        .create(
-            &PostParams::default(),
-            &TokenReview {
-                spec,
-                ..TokenReview::default()
+
+    let payload = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap_or_default());
+    serde_json::from_slice(&payload.unwrap_or_default()).is_ok_and(|claims: Claims| claims.aud == [MESH_AUDIENCE])
+}
+
+impl Reviewer {
+    async fn authenticate(self: Arc<Self>, token: String) -> Result<Identity, Refusal> {
+        // Leftover sidecars ask again and again, and the API server is spared that.
+        if !self.members.is_enabled && claims_to_be_a_sidecars(&token) {
+            return Err(Refusal::MeshIsOff);
+        }
+        let status = self.review(token).await.map_err(Refusal::Because)?;
+        let identity = self.identify(status).map_err(Refusal::Because)?;
+        if identity.is_sidecar && !self.members.is_enabled {
+            return Err(Refusal::MeshIsOff);
+        }
+        Ok(identity)
+    }
+
+    async fn review(&self, token: String) -> Result<TokenReviewStatus, String> {
+        if token.is_empty() {
+            return Err(invalid());
+        }
+        let review = TokenReview {
+            spec: TokenReviewSpec {
+                token: Some(token),
+                audiences: Some(vec![AUDIENCE.into(), MESH_AUDIENCE.into()]),
             },
-        )
-        .await
-        .map_err(|error| {
-            tracing::warn!(error = backoff::describe(&error), "cannot review a token");
-            "the token could not be checked"
-        })?;
-    let status = review
-        .status
-        .filter(|status| status.authenticated == Some(true))
-        .ok_or_else(invalid)?;
-    // An authenticator that knows nothing of audiences leaves them out of its answer.
-    let is_for = |audience| status.audiences.iter().flatten().any(|given| given == audience);
-    let is_sidecar = !is_for(AUDIENCE);
-    let is_ours = !is_sidecar || is_for(MESH_AUDIENCE);
-    let user = status.user.filter(|_| is_ours).ok_or_else(invalid)?;
-    let (name, uid) = (user.username.unwrap_or_default(), user.uid.unwrap_or_default());
-    let unknown = || format!("{name} is not the service account of a Gateway");
-    let account = name
-        .strip_prefix("system:serviceaccount:")
-        .and_then(|account| account.split_once(':'));
-    let account = account
-        .map(|(namespace, account)| NamespacedName::new(namespace, account))
-        .ok_or_else(unknown)?;
-    let scopes = match is_sidecar {
-        true => members
-            .scopes(&account.namespace)
-            .ok_or("this replica is still starting")?,
-        false => vec![gateway_name(
-            &provisioner.gateway_of(&account, &uid).ok_or_else(unknown)?,
-        )],
-    };
-    let pod = user
-        .extra
-        .unwrap_or_default()
-        .remove(POD_NAME)
-        .and_then(|mut names| names.pop());
-    let pod = pod.ok_or("the token is not bound to a pod")?;
-    let pod = if is_sidecar {
-        format!("{}/{pod}", account.namespace)
-    } else {
-        pod
-    };
-    Ok(Identity {
-        scopes,
-        pod: pod.into(),
-        is_sidecar,
-    })
+            ..TokenReview::default()
+        };
+        match self.api.create(&PostParams::default(), &review).await {
+            Ok(TokenReview {
+                status: Some(status), ..
+            }) if status.authenticated == Some(true) => Ok(status),
+            Ok(_) => Err(invalid()),
+            Err(error) => {
+                tracing::warn!(error = backoff::describe(&error), "cannot review a token");
+                Err("the token could not be checked".into())
+            }
+        }
+    }
+
+    fn identify(&self, status: TokenReviewStatus) -> Result<Identity, String> {
+        // An authenticator that knows nothing of audiences leaves them out of its answer.
+        let audiences = status.audiences.unwrap_or_default();
+        let is_for = |audience| audiences.iter().any(|given| given == audience);
+        let is_sidecar = !is_for(AUDIENCE);
+        if is_sidecar && !is_for(MESH_AUDIENCE) {
+            return Err(invalid());
+        }
+        let user = status.user.ok_or_else(invalid)?;
+        let name = user.username.unwrap_or_default();
+        let unknown = || format!("{name} is not the service account of a Gateway");
+        let (namespace, account) = name
+            .strip_prefix("system:serviceaccount:")
+            .and_then(|account| account.split_once(':'))
+            .ok_or_else(unknown)?;
+        let account = NamespacedName::new(namespace, account);
+        let scopes = if is_sidecar {
+            self.members
+                .scopes(&account.namespace)
+                .ok_or("this replica is still starting")?
+        } else {
+            let gateway = self.provisioner.gateway_of(&account, &user.uid.unwrap_or_default());
+            vec![gateway_name(&gateway.ok_or_else(unknown)?)]
+        };
+        let pods = user.extra.unwrap_or_default().remove(POD_NAME);
+        let pod = pods
+            .unwrap_or_default()
+            .pop()
+            .ok_or("the token is not bound to a pod")?;
+        Ok(Identity {
+            scopes,
+            pod: if is_sidecar {
+                format!("{namespace}/{pod}").into()
+            } else {
+                pod.into()
+            },
+            is_sidecar,
+        })
+    }
 }

@@ -1,64 +1,89 @@
-//! Watches the kinds that the translator reads. A custom kind is watched for as long as its CRD is installed.
+//! Watches the kinds that the translator reads, each for as long as the cluster serves it.
 
-use std::{collections::HashSet, pin::pin};
+use std::{collections::HashSet, pin::pin, time::Duration};
 
 use futures::StreamExt;
-use kube::runtime::watcher::Config;
-use portico_api::{EXPERIMENTAL_GROUP, GROUP, Kind, NamespacedName, Object, PORTICO_GROUP};
-use portico_reconcile::watch::{Change, Watcher, resource_of};
+use kube::{
+    api::{ListParams, ObjectMeta},
+    runtime::watcher::Config,
+};
+use portico_api::{GROUP, Kind, NamespacedName, Object, ObjectKey, PORTICO_GROUP};
+use portico_reconcile::{
+    backoff::{self, bounded},
+    json,
+    watch::{Change, LONGEST_RETRY, Watcher, api, resource_of},
+};
 use portico_translate::Release;
 use serde_json::Value;
 use tokio::{
     sync::{Mutex, mpsc::Sender},
     task::JoinSet,
+    time::sleep,
 };
 
 use crate::{pipeline::Event, status::Stored};
 
+/// Nothing announces that an API server has begun to serve one of its own kinds.
+const DISCOVERY: Duration = Duration::from_secs(60);
+
 /// Returns the number of sources that will each report [`Event::Listed`] once.
 pub(crate) fn start(watcher: &Watcher, events: &Sender<Event>, tasks: &mut JoinSet<()>) -> usize {
-    let kinds = Kind::ALL
-        .into_iter()
-        .filter(|kind| kind.is_translated() && !matches!(kind, Kind::Secret | Kind::ConfigMap));
-    kinds
-        .map(|kind| tasks.spawn(follow_kind(watcher.clone(), kind, events.clone())))
-        .count()
+    let mut sources = 0;
+    for kind in Kind::ALL {
+        if kind.is_translated() && !matches!(kind, Kind::Secret | Kind::ConfigMap) {
+            tasks.spawn(follow_kind(watcher.clone(), kind, events.clone()));
+            sources += 1;
+        }
+    }
+    sources
 }
 
 async fn follow_kind(watcher: Watcher, kind: Kind, events: Sender<Event>) {
-    let (events, known) = (&events, HashSet::new());
-    let source = &Mutex::new(Source {
+    let mut source = Source {
         watcher: &watcher,
         kind,
-        events,
-        known,
+        events: &events,
+        known: HashSet::new(),
         has_listed: false,
-    });
-    let watch = |version| async move { source.lock().await.watch(version).await };
-    if ![GROUP, EXPERIMENTAL_GROUP, PORTICO_GROUP].contains(&kind.group()) {
-        return watch(Some(kind.versions()[0])).await;
-    }
-    let choose = |served: &[&str]| kind.versions().iter().copied().find(|known| served.contains(known));
-    let on_crd = |crd: Option<Value>| async move {
-        if kind.group() == GROUP {
-            let _ = events.send(Event::Crd(kind, crd.as_ref().map(release))).await;
-        }
     };
-    watcher
-        .while_served(kind.group(), kind.plural(), choose, on_crd, watch)
-        .await;
+    if kind.is_custom() {
+        source.watch_while_defined().await;
+    } else if kind == Kind::ClusterTrustBundle {
+        source.watch_while_discovered().await;
+    } else {
+        source.watch(Some(kind.versions()[0])).await;
+    }
 }
 
-fn release(crd: &Value) -> Release {
+pub(crate) fn release(crd: &ObjectMeta) -> Release {
     let annotation = |name| {
-        crd["metadata"]["annotations"][format!("{GROUP}/{name}")]
-            .as_str()
-            .unwrap_or_default()
+        let value = crd
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(&format!("{GROUP}/{name}")));
+        value.map_or("", String::as_str)
     };
     Release {
         version: annotation("bundle-version").into(),
         is_experimental: annotation("channel") == "experimental",
     }
+}
+
+/// The first of the kind's versions that we may list.
+async fn discover(watcher: &Watcher, kind: Kind) -> Option<&'static str> {
+    for version in kind.versions() {
+        let api = api(&watcher.client, &resource_of(kind, version), "");
+        for failures in 1.. {
+            let Err(error) = bounded(api.list_metadata(&ListParams::default().limit(1))).await else {
+                return Some(version);
+            };
+            if matches!(backoff::code(&error), Some(403 | 404)) {
+                break;
+            }
+            sleep(backoff::delay(failures, LONGEST_RETRY)).await;
+        }
+    }
+    None
 }
 
 struct Source<'a> {
@@ -70,38 +95,81 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Never returns. With no version, the kind has no objects.
-    async fn watch(&mut self, version: Option<&'static str>) {
-        let (kind, resource) = (self.kind, resource_of(self.kind, version.unwrap_or_default()));
-        tracing::debug!(%kind, version = version.unwrap_or("not installed"), "watching");
-        let mut changes = pin!(
-            self.watcher
-                .changes_if(version.map(|_| &resource), Config::default(), &mut self.known)
-        );
-        while let Some(change) = changes.next().await {
-            let is_listed = matches!(change, Change::Listed);
-            let event = match change {
-                Change::Listed if self.has_listed => continue,
-                Change::Listed => Event::Listed,
-                Change::Object(name, json) => {
-                    let key = name.of_kind(kind);
-                    let decoded = json.as_ref().map(|json| Object::decode(kind, json)).transpose();
-                    let object = decoded
-                        .inspect_err(|cause| tracing::warn!(object = %key, cause, "ignored, as it cannot be read"));
-                    let stored = json
-                        .as_ref()
-                        .zip(version)
-                        .filter(|_| kind.has_status())
-                        .map(|(json, version)| Stored::new(version, json));
-                    Event::Object {
-                        key,
-                        object: object.ok().flatten().map(Box::new),
-                        stored,
+    async fn watch_while_defined(self) {
+        let Self {
+            watcher, kind, events, ..
+        } = self;
+        let source = &Mutex::new(self);
+        let choose = |served: &[&str]| kind.versions().iter().copied().find(|known| served.contains(known));
+        let on_crd = |crd: Option<Value>| async move {
+            if kind.group() != PORTICO_GROUP {
+                let release = crd.map(|crd| release(&json::metadata(&crd)));
+                let _ = events.send(Event::Crd(kind, release)).await;
+            }
+        };
+        let watch = |version| async move { source.lock().await.watch(version).await };
+        watcher
+            .while_served(kind.group(), kind.plural(), choose, on_crd, watch)
+            .await;
+    }
+
+    async fn watch_while_discovered(&mut self) {
+        let Self { watcher, kind, .. } = *self;
+        let mut version = discover(watcher, kind).await;
+        loop {
+            let _ = self.events.send(Event::TrustBundles(version.is_some())).await;
+            let changed = async {
+                loop {
+                    sleep(DISCOVERY).await;
+                    let found = discover(watcher, kind).await;
+                    if found != version {
+                        return found;
                     }
                 }
             };
-            let _ = self.events.send(event).await;
-            self.has_listed |= is_listed;
+            version = tokio::select! {
+                () = self.watch(version) => return,
+                found = changed => found,
+            };
         }
     }
+
+    /// Never returns. With no version, the kind has no objects.
+    async fn watch(&mut self, version: Option<&'static str>) {
+        let kind = self.kind;
+        let resource = version.map(|version| resource_of(kind, version));
+        tracing::debug!(%kind, version = version.unwrap_or("not installed"), "watching");
+        let mut changes = pin!(
+            self.watcher
+                .changes_if(resource.as_ref(), Config::default(), &mut self.known)
+        );
+        while let Some(change) = changes.next().await {
+            match change {
+                Change::Listed if self.has_listed => {}
+                Change::Listed => {
+                    let _ = self.events.send(Event::Listed).await;
+                    self.has_listed = true;
+                }
+                Change::Object(name, json) => {
+                    let event = object_event(name.of_kind(kind), json, version.unwrap_or_default());
+                    let _ = self.events.send(event).await;
+                }
+            }
+        }
+    }
+}
+
+fn object_event(key: ObjectKey, json: Option<Value>, version: &'static str) -> Event {
+    let mut object = None;
+    let mut stored = None;
+    if let Some(json) = &json {
+        match Object::decode(key.kind, json) {
+            Ok(decoded) => object = Some(Box::new(decoded)),
+            Err(cause) => tracing::warn!(object = %key, cause, "ignored, as it cannot be read"),
+        }
+        if key.kind.has_status() {
+            stored = Some(Stored::new(version, json));
+        }
+    }
+    Event::Object { key, object, stored }
 }

@@ -4,7 +4,6 @@
 
 mod authenticate;
 mod authority;
-
 mod inputs;
 mod lease;
 mod mesh;
@@ -12,6 +11,7 @@ mod pipeline;
 mod provision;
 mod referenced;
 mod scaler;
+mod selections;
 mod status;
 mod survey;
 mod wait;
@@ -25,8 +25,8 @@ use futures::{
     FutureExt,
     future::{LocalBoxFuture, select_all},
 };
-use kube::Client;
-use portico_api::NamespacedName;
+use kube::{Client, config::KubeConfigOptions};
+use portico_api::{Name, NamespacedName};
 use portico_delivery::{Server, Store};
 use portico_functions::Functions;
 pub use portico_functions::Options as FunctionOptions;
@@ -39,7 +39,7 @@ use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 pub use self::{
     mesh::MeshOptions,
     survey::Survey,
-    wait::{WaitError, wait_until_live},
+    wait::{Strictness, Wait, WaitError},
 };
 pub use portico_tenants::Options as TenantOptions;
 
@@ -59,6 +59,8 @@ pub struct Options {
     pub proxy_image: String,
     pub proxy_pull_policy: String,
     pub allow_external_addresses: bool,
+    /// Where a Gateway may be a default one. A name may end with `*`.
+    pub default_gateway_namespaces: Vec<Name>,
     pub cluster_domain: String,
     pub mesh: Option<MeshOptions>,
     pub tenants: Option<TenantOptions>,
@@ -69,6 +71,8 @@ pub struct Options {
 pub enum Error {
     #[error("cannot find a cluster: {0}")]
     Config(#[from] kube::config::InferConfigError),
+    #[error("cannot use the context: {0}")]
+    Context(#[from] kube::config::KubeconfigError),
     #[error("cannot make a client: {0}")]
     Client(#[from] kube::Error),
     #[error("cannot listen: {0}")]
@@ -77,8 +81,16 @@ pub enum Error {
     TaskEnded,
 }
 
-async fn connect() -> Result<Client, Error> {
-    let mut config = kube::Config::infer().await?;
+async fn connect(context: Option<String>) -> Result<Client, Error> {
+    let mut config = if context.is_some() {
+        let options = KubeConfigOptions {
+            context,
+            ..KubeConfigOptions::default()
+        };
+        kube::Config::from_kubeconfig(&options).await?
+    } else {
+        kube::Config::infer().await?
+    };
     // Each caller has its own deadline and back-off.
     config.default_retry = false;
     Ok(config.try_into()?)
@@ -94,7 +106,7 @@ pub struct Controller {
 
 impl Controller {
     pub async fn start(options: Options, registry: &mut Registry) -> Result<Self, Error> {
-        let client = connect().await?;
+        let client = connect(None).await?;
         let any: IpAddr = if options.advertise.is_ipv4() {
             Ipv4Addr::UNSPECIFIED.into()
         } else {
@@ -127,7 +139,7 @@ impl Controller {
             events.clone(),
         ));
         let sources = sources + provisioner.start(&watcher, lease.leadership(), &mut tasks);
-        let mut reconcilers = vec![std::future::pending().boxed_local()];
+        let mut reconcilers = Vec::new();
         let recorder = Recorder {
             client: client.clone(),
             pod_name: options.pod_name.clone(),
@@ -139,6 +151,9 @@ impl Controller {
         if let Some(tenants) = tenants.clone() {
             reconcilers.push(lease::while_leading(lease.leadership(), move || tenants.clone().lead()).boxed_local());
         }
+        let selections = Arc::new(selections::Selections::new(watcher.clone(), recorder.clone()));
+        let leading = selections.clone();
+        reconcilers.push(lease::while_leading(lease.leadership(), move || leading.clone().lead()).boxed_local());
         let scaler = Arc::new(scaler::Scaler::new(recorder.clone(), store.clone()));
         let leading = scaler.clone();
         tasks.spawn(lease::while_leading(lease.leadership(), move || leading.clone().lead()));
@@ -165,6 +180,7 @@ impl Controller {
 
         let settings = Settings {
             allow_external_addresses: options.allow_external_addresses,
+            default_gateway_namespaces: options.default_gateway_namespaces,
             cluster_domain: options.cluster_domain.as_str().into(),
             reserved_port: Some(PROXY_ADMIN_PORT),
             mesh: options.mesh.is_some(),
@@ -176,6 +192,7 @@ impl Controller {
             writer,
             provisioner,
             referenced,
+            selections,
             members,
             tenants,
             scaler,

@@ -34,7 +34,8 @@ use crate::{
 };
 
 /// `enabled` enrols a namespace, and `disabled` takes one of its pods out.
-const LABEL: &str = "portico.dev/mesh";
+pub(crate) const LABEL: &str = "portico.dev/mesh";
+pub(crate) const SIDECAR: &str = "portico-sidecar";
 
 pub struct MeshOptions {
     pub webhook_port: u16,
@@ -46,7 +47,7 @@ pub struct MeshOptions {
 
 /// The enrolled namespaces.
 pub(crate) struct Members {
-    is_enabled: bool,
+    pub is_enabled: bool,
     is_open: AtomicBool,
     enrolled: Mutex<HashSet<Name>>,
 }

@@ -1,29 +1,40 @@
 //! The one thread that translates. It takes all the events that are waiting, and publishes what changed.
 //!
-//! Nothing is published from a partial view: not before every watch has listed, nor while a newly referenced Secret
-//! is still being read.
+//! Nothing is published before every watch has listed. A newly referenced Secret is given a moment to be read, so that
+//! a change normally takes effect whole. After that, only what needs the Secret is held back.
 
 use std::{
     collections::{HashMap, HashSet},
+    mem,
     sync::Arc,
+    time::Duration,
 };
 
-use portico_api::{Kind, NamespacedName, Object, ObjectKey};
+use portico_api::{Kind, NamespacedName, Object, ObjectKey, Unread};
 use portico_delivery::Store;
-use portico_translate::{Bundle, Release, Settings, Translator};
+use portico_translate::{Bundle, Release, Settings, Translator, gateway_name};
 use prometheus_client::{
     metrics::{counter::Counter, gauge::Gauge},
     registry::Registry,
 };
-use tokio::sync::mpsc::Receiver;
+use tokio::{
+    sync::mpsc::Receiver,
+    time::{Instant, timeout_at},
+};
 
 use crate::{
     authority::Tls,
     mesh::Members,
     provision::Provisioner,
     referenced::Referenced,
+    selections::Selections,
     status::{Stored, Writer},
 };
+
+const READ_GRACE: Duration = Duration::from_millis(250);
+/// At the start all Secrets are new. The wait goes on while reads succeed this often, up to a limit.
+const STARTING_READ_GRACE: Duration = Duration::from_secs(3);
+const LONGEST_START: Duration = Duration::from_secs(60);
 
 pub(crate) enum Event {
     Object {
@@ -31,12 +42,13 @@ pub(crate) enum Event {
         object: Option<Box<Object>>,
         stored: Option<Stored>,
     },
-    /// The outer `None` says that it could not be read, and that waiting for it is over.
     Referenced {
         key: ObjectKey,
-        object: Option<Option<Box<Object>>>,
+        object: Option<Box<Object>>,
     },
     Crd(Kind, Option<Release>),
+    /// Whether the cluster serves ClusterTrustBundles.
+    TrustBundles(bool),
     /// Something changed about this Gateway's proxies.
     Observed(NamespacedName),
     Listed,
@@ -47,6 +59,7 @@ pub(crate) struct Outputs {
     pub writer: Arc<Writer>,
     pub provisioner: Arc<Provisioner>,
     pub referenced: Arc<Referenced>,
+    pub selections: Arc<Selections>,
     pub members: Arc<Members>,
     pub tenants: Option<Arc<portico_tenants::Tenants>>,
     pub scaler: Arc<crate::scaler::Scaler>,
@@ -59,12 +72,22 @@ pub(crate) struct Pipeline {
     outputs: Outputs,
     bundle: Bundle,
     unlisted: usize,
+    /// Those that have never been read.
     unread: HashSet<ObjectKey>,
+    /// Set while publishing waits for some of them.
+    wait: Option<Wait>,
+    has_published: bool,
     /// Held back, so that the writer gets an object and its translation together.
     stored: HashMap<ObjectKey, Option<Stored>>,
     observed: HashSet<NamespacedName>,
     task_runs: Counter,
     rows: Gauge,
+}
+
+struct Wait {
+    keys: HashSet<ObjectKey>,
+    began: Instant,
+    last_read: Instant,
 }
 
 impl Pipeline {
@@ -87,7 +110,9 @@ impl Pipeline {
             translator: Translator::new(settings),
             inbox,
             outputs,
-            bundle: Bundle::new(),
+            bundle: Bundle::default(),
+            wait: None,
+            has_published: false,
             unlisted: sources,
             unread: HashSet::new(),
             stored: HashMap::new(),
@@ -99,13 +124,49 @@ impl Pipeline {
 
     pub async fn run(&mut self, on_ready: impl FnOnce()) {
         let _ = self.outputs.tls.wait_for(Option::is_some).await;
-        let (mut events, mut on_ready) = (Vec::new(), Some(on_ready));
-        while self.inbox.recv_many(&mut events, usize::MAX).await > 0 {
-            events.drain(..).for_each(|event| self.take(event));
-            if self.unlisted == 0 && self.has_read_all() {
-                self.publish();
-                on_ready.take().into_iter().for_each(|on_ready| on_ready());
+        let mut events = Vec::new();
+        let mut on_ready = Some(on_ready);
+        loop {
+            let deadline = self.deadline();
+            let receiving = self.inbox.recv_many(&mut events, usize::MAX);
+            let is_closed = match deadline {
+                Some(deadline) => timeout_at(deadline, receiving).await == Ok(0),
+                None => receiving.await == 0,
+            };
+            if is_closed {
+                return;
             }
+            for event in events.drain(..) {
+                self.take(event);
+            }
+            if self.unlisted > 0 {
+                continue;
+            }
+            self.follow_references();
+            if self.deadline().is_none_or(|deadline| deadline <= Instant::now()) {
+                self.publish();
+                if let Some(on_ready) = on_ready.take() {
+                    on_ready();
+                }
+            }
+        }
+    }
+
+    /// Until when publishing waits for reads, if it does.
+    fn deadline(&self) -> Option<Instant> {
+        let wait = self.wait.as_ref().filter(|wait| !wait.keys.is_empty())?;
+        if self.has_published {
+            return Some(wait.began + READ_GRACE);
+        }
+        Some((wait.last_read + STARTING_READ_GRACE).min(wait.began + LONGEST_START))
+    }
+
+    fn stop_waiting_for(&mut self, key: &ObjectKey) {
+        self.unread.remove(key);
+        if let Some(wait) = &mut self.wait
+            && wait.keys.remove(key)
+        {
+            wait.last_read = Instant::now();
         }
     }
 
@@ -121,16 +182,25 @@ impl Pipeline {
                 self.translator.set(key, object.map(|object| *object));
             }
             Event::Referenced { key, object } => {
-                self.unread.remove(&key);
-                if let Some(object) = object.filter(|_| self.outputs.referenced.is_wanted(&key)) {
-                    self.translator.set(key, object.map(|object| *object));
+                let has_failed = matches!(object.as_deref(), Some(Object::Unread(_)));
+                // What was read earlier is better than nothing.
+                if !self.outputs.referenced.is_wanted(&key) || (has_failed && !self.unread.contains(&key)) {
+                    return;
                 }
+                if !has_failed {
+                    self.stop_waiting_for(&key);
+                }
+                self.translator.replace(key, object.map(|object| *object));
             }
             Event::Crd(kind, release) => {
                 match release {
-                    Some(release) => self.bundle.insert(kind, release),
-                    None => self.bundle.remove(&kind),
+                    Some(release) => self.bundle.crds.insert(kind, release),
+                    None => self.bundle.crds.remove(&kind),
                 };
+                self.translator.set_bundle(self.bundle.clone());
+            }
+            Event::TrustBundles(are_served) => {
+                self.bundle.has_trust_bundles = are_served;
                 self.translator.set_bundle(self.bundle.clone());
             }
             Event::Observed(gateway) => drop(self.observed.insert(gateway)),
@@ -138,21 +208,29 @@ impl Pipeline {
         }
     }
 
-    fn has_read_all(&mut self) -> bool {
+    fn follow_references(&mut self) {
         let changes = self.translator.take_wanted();
         self.outputs.referenced.want(&changes);
         for (key, is_wanted) in changes {
-            if is_wanted {
-                self.unread.insert(key);
-            } else {
-                self.unread.remove(&key);
-                self.translator.set(key, None);
+            if !is_wanted {
+                self.stop_waiting_for(&key);
+                self.translator.replace(key, None);
+                continue;
             }
+            let wait = self.wait.get_or_insert_with(|| Wait {
+                keys: HashSet::new(),
+                began: Instant::now(),
+                last_read: Instant::now(),
+            });
+            wait.keys.insert(key.clone());
+            self.unread.insert(key.clone());
+            self.translator.replace(key, Some(Object::Unread(Unread::Pending)));
         }
-        self.unread.is_empty()
     }
 
     fn publish(&mut self) {
+        self.wait = None;
+        self.has_published = true;
         let Outputs {
             store,
             writer,
@@ -165,7 +243,8 @@ impl Pipeline {
             .keys()
             .filter(|key| matches!(key.kind, portico_ir::Kind::Listener | portico_ir::Kind::Host));
         let changed_listeners = listeners.cloned().collect();
-        store.publish(output.resources);
+        store.publish(output.resources, output.held);
+        self.outputs.selections.set(output.selections);
         self.outputs.members.open();
         self.outputs.scaler.set_rules(output.scalers);
         if let Some(tenants) = &self.outputs.tenants {
@@ -183,16 +262,13 @@ impl Pipeline {
         for gateway in self.observed.drain() {
             let (observation, pods) = provisioner.observe(&gateway).unzip();
             self.translator.observe(gateway.clone(), observation);
-            ready.push((gateway, pods.unwrap_or_default()));
+            let pods = pods.unwrap_or_default();
+            store.set_ready(gateway_name(&gateway), pods.clone());
+            ready.push((gateway, pods));
         }
         // An observation changes status and nothing else.
         output.statuses.extend(self.translator.take_output().statuses);
-        writer.update(
-            std::mem::take(&mut self.stored),
-            output.statuses,
-            ready,
-            changed_listeners,
-        );
+        writer.update(mem::take(&mut self.stored), output.statuses, ready, changed_listeners);
         self.rows.set(self.translator.rows() as i64);
         self.task_runs.inc_by(self.translator.runs() - self.task_runs.get());
     }

@@ -23,7 +23,10 @@ use tokio::{
 };
 
 use self::inventory::{Inventory, Part};
-pub(crate) use self::{container::ProxyContainer, names::PROXY_LABEL};
+pub(crate) use self::{
+    container::ProxyContainer,
+    names::{PROXY_LABEL, of_objects as name_of_objects},
+};
 use crate::{
     Options,
     authority::Roots,

@@ -2,16 +2,17 @@
 //! that something refers to are read. The others cost nothing, and their contents never reach us.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, TryStreamExt};
 use kube::api::{ListParams, WatchEvent, WatchParams};
-use portico_api::{Kind, Object, ObjectKey};
+use portico_api::{Kind, Object, ObjectKey, Unread};
+use portico_reconcile::{Next, Queue};
 use tokio::{
-    sync::{Notify, mpsc::Sender},
+    sync::mpsc::Sender,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -25,22 +26,17 @@ use crate::{
 
 const KINDS: [Kind; 2] = [Kind::Secret, Kind::ConfigMap];
 const PARALLEL_READS: usize = 16;
-/// After this many refusals an object counts as missing, so that it holds up nothing else. Reading it goes on.
+/// An API server that has just started may refuse for a moment. After so many refusals in a row, it means it.
 const REFUSALS: u32 = 5;
-/// The same for internal errors, which may pass. These take a few minutes.
-const SERVER_ERRORS: u32 = 15;
 const WATCH_SECONDS: u32 = 280;
+const WATCH_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 
 #[derive(Default)]
 pub(crate) struct Referenced {
-    state: Mutex<State>,
-    wake: Notify,
-}
-
-#[derive(Default)]
-struct State {
-    wanted: BTreeSet<ObjectKey>,
-    stale: BTreeSet<ObjectKey>,
+    /// With the refusals in a row.
+    wanted: Mutex<BTreeMap<ObjectKey, u32>>,
+    /// It has one read of an object under way at a time, so that an old answer cannot overtake a new one.
+    stale: Queue<ObjectKey>,
 }
 
 pub(crate) fn start(watcher: &Watcher, events: &Sender<Event>, tasks: &mut JoinSet<()>) -> Arc<Referenced> {
@@ -55,50 +51,37 @@ pub(crate) fn start(watcher: &Watcher, events: &Sender<Event>, tasks: &mut JoinS
 impl Referenced {
     /// Each object that becomes wanted is answered with an [`Event::Referenced`].
     pub fn want(&self, changes: &BTreeMap<ObjectKey, bool>) {
-        let state = &mut *lock(&self.state);
+        let mut wanted = lock(&self.wanted);
         for (key, is_wanted) in changes {
-            for set in [&mut state.wanted, &mut state.stale] {
-                if *is_wanted {
-                    set.insert(key.clone())
-                } else {
-                    set.remove(key)
-                };
+            if *is_wanted {
+                wanted.insert(key.clone(), 0);
+                self.stale.mark(key.clone());
+            } else {
+                wanted.remove(key);
+                self.stale.forget(key);
             }
-            self.wake.notify_one();
         }
     }
 
     pub fn is_wanted(&self, key: &ObjectKey) -> bool {
-        lock(&self.state).wanted.contains(key)
-    }
-
-    fn mark_stale(&self, keys: impl FnOnce(&BTreeSet<ObjectKey>) -> Vec<ObjectKey>) {
-        let state = &mut *lock(&self.state);
-        state.stale.extend(keys(&state.wanted));
-        if !state.stale.is_empty() {
-            self.wake.notify_one();
-        }
+        lock(&self.wanted).contains_key(key)
     }
 
     async fn notice_changes(self: Arc<Self>, watcher: Watcher, kind: Kind) {
-        let (mut version, mut failures) = (None, 0);
+        let mut version = None;
+        let mut failures = 0;
         loop {
-            match timeout(
-                Duration::from_secs(u64::from(WATCH_SECONDS) + 15),
-                self.watch(&watcher, kind, &mut version),
-            )
-            .await
-            {
-                Ok(Err(error)) => {
-                    tracing::warn!(%kind, error = backoff::describe(&error), "a watch failed");
-                    watcher.errors.inc();
-                    failures += 1;
-                    // Unless the server was merely away, the version is of no more use.
-                    watcher
-                        .relists
-                        .inc_by(version.take_if(|_| backoff::code(&error).is_some()).is_some().into());
+            if let Ok(Err(error)) = timeout(WATCH_TIMEOUT, self.watch(&watcher, kind, &mut version)).await {
+                tracing::warn!(%kind, error = backoff::describe(&error), "a watch failed");
+                watcher.errors.inc();
+                failures += 1;
+                // Unless the server was merely away, the version is of no more use.
+                if backoff::code(&error).is_some() && version.is_some() {
+                    version = None;
+                    watcher.relists.inc();
                 }
-                _ => failures = 0,
+            } else {
+                failures = 0;
             }
             sleep(backoff::delay(failures, LONGEST_RETRY)).await;
         }
@@ -109,23 +92,22 @@ impl Referenced {
         let version = match version {
             Some(version) => version,
             None => {
-                let now = bounded(api.list_metadata(&ListParams::default().limit(1)))
-                    .await?
-                    .metadata
-                    .resource_version;
-                self.mark_stale(|wanted| wanted.iter().filter(|key| key.kind == kind).cloned().collect());
-                version.insert(now.unwrap_or_default())
+                let list = bounded(api.list_metadata(&ListParams::default().limit(1))).await?;
+                for key in lock(&self.wanted).keys().filter(|key| key.kind == kind) {
+                    self.stale.mark(key.clone());
+                }
+                version.insert(list.metadata.resource_version.unwrap_or_default())
             }
         };
-        let mut events = api
-            .watch_metadata(&WatchParams::default().timeout(WATCH_SECONDS), version)
-            .await?
-            .boxed();
+        let parameters = WatchParams::default().timeout(WATCH_SECONDS);
+        let mut events = api.watch_metadata(&parameters, version).await?.boxed();
         while let Some(event) = events.try_next().await? {
             *version = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) | WatchEvent::Deleted(object) => {
                     let key = name_of(&object.metadata).of_kind(kind);
-                    self.mark_stale(|wanted| wanted.get(&key).into_iter().cloned().collect());
+                    if self.is_wanted(&key) {
+                        self.stale.mark(key);
+                    }
                     object.metadata.resource_version.unwrap_or_default()
                 }
                 WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,
@@ -135,76 +117,48 @@ impl Referenced {
         Ok(())
     }
 
-    /// One read of an object is under way at a time, so that an old answer cannot overtake a new one.
     async fn read_stale(self: Arc<Self>, watcher: Watcher, events: Sender<Event>) {
-        let (mut reads, mut pauses) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let (mut busy, mut refusals) = (BTreeSet::new(), HashMap::<ObjectKey, u32>::new());
-        loop {
-            let room = PARALLEL_READS - reads.len();
-            let next: Vec<_> = lock(&self.state)
-                .stale
-                .extract_if(.., |key| !busy.contains(key))
-                .take(room)
-                .collect();
-            for key in next {
-                busy.insert(key.clone());
-                reads.push(read(&watcher, key));
-            }
-            let (key, outcome) = tokio::select! {
-                Some(read) = reads.next() => read,
-                Some(key) = pauses.next() => {
-                    busy.remove(&key);
-                    self.mark_stale(|wanted| wanted.get(&key).into_iter().cloned().collect());
-                    refusals.retain(|key, _| self.is_wanted(key));
-                    continue;
-                }
-                () = self.wake.notified() => continue,
-            };
-            match outcome {
-                Ok(object) => {
-                    busy.remove(&key);
-                    refusals.remove(&key);
-                    let _ = events
-                        .send(Event::Referenced {
-                            key,
-                            object: Some(object.map(Box::new)),
-                        })
-                        .await;
-                }
-                Err(error) => {
-                    tracing::warn!(object = %key, error = backoff::describe(&error), "cannot be read");
-                    let count = refusals.entry(key.clone()).or_default();
-                    let patience = match backoff::code(&error) {
-                        Some(400 | 403) => Some(REFUSALS),
-                        Some(500) => Some(SERVER_ERRORS),
-                        _ => None,
-                    };
-                    *count += u32::from(patience.is_some());
-                    let pause = backoff::delay(*count + 1, Duration::from_secs(30));
-                    if patience.is_some_and(|patience| *count >= patience) {
-                        let _ = events
-                            .send(Event::Referenced {
-                                key: key.clone(),
-                                object: None,
-                            })
-                            .await;
-                    }
-                    pauses.push(async move {
-                        sleep(pause).await;
-                        key
-                    });
-                }
-            }
+        let refresh = |key| self.refresh(&watcher, &events, key);
+        self.stale.run(PARALLEL_READS, refresh).await;
+    }
+
+    async fn refresh(&self, watcher: &Watcher, events: &Sender<Event>, key: ObjectKey) -> Next {
+        if !self.is_wanted(&key) {
+            return Next::Done;
         }
+        let outcome = read(watcher, &key).await;
+        let is_refused = matches!(outcome.as_ref().map_err(backoff::code), Err(Some(400 | 403)));
+        let refusals = match lock(&self.wanted).get_mut(&key) {
+            Some(refusals) => {
+                *refusals = if is_refused { *refusals + 1 } else { 0 };
+                *refusals
+            }
+            None => return Next::Done,
+        };
+        let (object, next) = match outcome {
+            Ok(object) => (object, Next::Done),
+            Err(error) => {
+                let cause = backoff::describe(&error);
+                tracing::warn!(object = %key, error = cause, "cannot be read");
+                let unread = if refusals < REFUSALS {
+                    Unread::Failing(cause)
+                } else {
+                    Unread::Refused(cause)
+                };
+                (Some(Object::Unread(unread)), Next::Retry)
+            }
+        };
+        let object = object.map(Box::new);
+        let _ = events.send(Event::Referenced { key, object }).await;
+        next
     }
 }
 
-async fn read(watcher: &Watcher, key: ObjectKey) -> (ObjectKey, kube::Result<Option<Object>>) {
+async fn read(watcher: &Watcher, key: &ObjectKey) -> kube::Result<Option<Object>> {
     if !is_object_name(&key.name.name) || !is_object_name(&key.name.namespace) {
-        return (key, Ok(None));
+        return Ok(None);
     }
-    let found =
-        bounded(api(&watcher.client, &resource_of(key.kind, "v1"), &key.name.namespace).get_opt(&key.name.name)).await;
-    let object = found.map(|found| Object::decode(key.kind, &to_json(found?)).ok());
-    (key, object)
+    let api = api(&watcher.client, &resource_of(key.kind, "v1"), &key.name.namespace);
+    let found = bounded(api.get_opt(&key.name.name)).await?;
+    Ok(found.and_then(|found| Object::decode(key.kind, &to_json(found)).ok()))
 }

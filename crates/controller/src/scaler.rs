@@ -144,7 +144,8 @@ impl Scaler {
 
     async fn adjust(&self, name: &NamespacedName, rules: &Rules, state: &mut State) -> kube::Result<Next> {
         let load = self.store.load(&name.to_string());
-        if load.requests > 0 {
+        // A proxy that cannot report may well have requests.
+        if load.requests > 0 || load.is_incomplete {
             state.last_request = state.last_request.max(Instant::now());
         }
         let replicas = match state

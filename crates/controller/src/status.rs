@@ -25,7 +25,7 @@ use tokio::{
 };
 
 use self::board::{Board, Write};
-pub(crate) use self::{live::LIVE, stored::Stored};
+pub(crate) use self::stored::Stored;
 use crate::{
     backoff::{self, bounded},
     lease::while_leading,

@@ -1,22 +1,35 @@
 //! Reads a cluster once, as the controller sees it, for the command-line tools.
 
+pub(crate) mod installation;
+mod proxies;
+
 use std::collections::BTreeMap;
 
-use kube::{Client, api::ListParams};
-use portico_api::{Kind, Object, ObjectKey};
-use portico_reconcile::json::{items, name_of, text};
-use portico_translate::{Settings, Translator};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use portico_api::{
+    Kind, Object, ObjectKey, PORTICO_GROUP,
+    running::{Controller, ProxyPod},
+};
+use portico_reconcile::{
+    backoff::{self, bounded},
+    json::name_of,
+    watch::{api, is_object_name, resource_of, to_json},
+};
+use portico_translate::{Bundle, Settings, Translator};
 use serde_json::Value;
 
-use crate::{
-    PROXY_ADMIN_PORT, TenantOptions,
-    backoff::{self, bounded},
-    watch::{api, is_object_name, resource, resource_of, to_json},
-};
+use self::installation::Installation;
+use crate::inputs;
+
+const PAGE: u32 = 500;
 
 pub struct Survey {
     client: Client,
+    pub controller: Controller,
     pub settings: Settings,
+    /// `None` if the CRDs may not be listed.
+    pub bundle: Option<Bundle>,
     pub objects: BTreeMap<ObjectKey, Value>,
     /// What could not be read, and what follows from that.
     pub warnings: Vec<String>,
@@ -24,56 +37,75 @@ pub struct Survey {
 
 impl Survey {
     /// All but Secrets and ConfigMaps.
-    pub async fn take() -> Result<Self, String> {
-        let client = crate::connect().await.map_err(|error| error.to_string())?;
-        let (mut objects, mut warnings) = (BTreeMap::new(), Vec::new());
-        for kind in Kind::ALL
-            .into_iter()
-            .filter(|kind| !matches!(kind, Kind::Secret | Kind::ConfigMap | Kind::Builder | Kind::Serving))
-        {
-            let listed = list(&client, kind)
-                .await
-                .map_err(|error| format!("cannot list {}: {}", kind.plural(), backoff::describe(&error)))?;
-            objects.extend(
-                listed
-                    .into_iter()
-                    .map(|object| (name_of(&object).of_kind(kind), object)),
-            );
-        }
-        let controller = ListParams::default().labels("app.kubernetes.io/name=portico").limit(1);
-        let found =
-            bounded(api(&client, &resource("apps", "v1", "Deployment", "deployments"), "").list(&controller)).await;
-        let deployment = found.ok().and_then(|list| list.items.into_iter().next()).map(to_json);
-        warnings.extend(
-            deployment
-                .is_none()
-                .then(|| "cannot read the controller's Deployment, so the chart's defaults are assumed".into()),
-        );
-        Ok(Self {
+    pub async fn take(context: Option<String>) -> Result<Self, String> {
+        let client = crate::connect(context).await.map_err(|error| error.to_string())?;
+        let installation = Installation::find(&client).await;
+        let mut survey = Self {
+            controller: installation.controller(),
+            settings: installation.settings(),
+            bundle: read_bundle(&client).await,
+            objects: BTreeMap::new(),
+            warnings: Vec::new(),
             client,
-            settings: settings(deployment.as_ref()),
-            objects,
-            warnings,
-        })
+        };
+        for kind in Kind::ALL {
+            if !matches!(kind, Kind::Secret | Kind::ConfigMap | Kind::Builder | Kind::Serving) {
+                survey.read_kind(kind).await?;
+            }
+        }
+        if survey.controller == Controller::Unknown {
+            let warning = "cannot read the controller's Deployment, so the chart's defaults are assumed";
+            survey.warnings.push(warning.into());
+        }
+        Ok(survey)
+    }
+
+    async fn read_kind(&mut self, kind: Kind) -> Result<(), String> {
+        // A role that was written before these kinds were read goes on working.
+        let is_optional = matches!(
+            kind,
+            Kind::ClusterTrustBundle | Kind::XBackend | Kind::XBackendTrafficPolicy | Kind::XTelemetryPolicy
+        );
+        let listed = match list(&self.client, kind).await {
+            Ok(Some(listed)) => listed,
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                let cause = format!("cannot list {}: {}", kind.plural(), backoff::describe(&error));
+                if !is_optional || backoff::code(&error) != Some(403) {
+                    return Err(cause);
+                }
+                self.warnings.push(cause);
+                return Ok(());
+            }
+        };
+        if kind == Kind::ClusterTrustBundle
+            && let Some(bundle) = &mut self.bundle
+        {
+            bundle.has_trust_bundles = true;
+        }
+        for object in listed {
+            self.objects.insert(name_of(&object).of_kind(kind), object);
+        }
+        Ok(())
     }
 
     /// Adds the Secrets and ConfigMaps that are in use, or would be with `more` applied.
     pub async fn read_referenced(&mut self, more: impl IntoIterator<Item = (ObjectKey, Object)>) {
         let mut translator = Translator::new(self.settings.clone());
-        self.objects
-            .iter()
-            .for_each(|(key, json)| translator.set(key.clone(), Object::decode(key.kind, json).ok()));
-        more.into_iter()
-            .for_each(|(key, object)| translator.set(key, Some(object)));
-        for key in translator
-            .take_wanted()
-            .into_keys()
-            .filter(|key| is_object_name(&key.name.name) && is_object_name(&key.name.namespace))
-        {
-            match bounded(api(&self.client, &resource_of(key.kind, "v1"), &key.name.namespace).get_opt(&key.name.name))
-                .await
-            {
-                Ok(found) => self.objects.extend(found.map(|found| (key, to_json(found)))),
+        for (key, json) in &self.objects {
+            translator.set(key.clone(), Object::decode(key.kind, json).ok());
+        }
+        for (key, object) in more {
+            translator.set(key, Some(object));
+        }
+        for key in translator.take_wanted().into_keys() {
+            if !is_object_name(&key.name.name) || !is_object_name(&key.name.namespace) {
+                continue;
+            }
+            let api = api(&self.client, &resource_of(key.kind, "v1"), &key.name.namespace);
+            match bounded(api.get_opt(&key.name.name)).await {
+                Ok(Some(found)) => drop(self.objects.insert(key, to_json(found))),
+                Ok(None) => {}
                 Err(error) => self.warnings.push(format!(
                     "cannot read {key}, so what needs it looks broken: {}",
                     backoff::describe(&error)
@@ -81,53 +113,53 @@ impl Survey {
             }
         }
     }
+
+    /// Finds the proxies and sidecars, and asks each how it is.
+    pub async fn ask_proxies(&mut self) -> Vec<ProxyPod> {
+        proxies::ask_all(&self.client, &self.objects, &mut self.warnings).await
+    }
 }
 
-/// None, if the cluster serves no version that we know.
-async fn list(client: &Client, kind: Kind) -> kube::Result<Vec<Value>> {
+/// `None` if the cluster serves no version that we know.
+async fn list(client: &Client, kind: Kind) -> kube::Result<Option<Vec<Value>>> {
     for version in kind.versions() {
-        let (api, mut page, mut all) = (
-            api(client, &resource_of(kind, version), ""),
-            ListParams::default().limit(500),
-            Vec::new(),
-        );
-        loop {
-            let listed = match bounded(api.list(&page)).await {
-                Err(error) if backoff::code(&error) == Some(404) => break,
-                listed => listed?,
-            };
-            all.extend(listed.items.into_iter().map(to_json));
-            page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
-            if page.continue_token.is_none() {
-                return Ok(all);
-            }
+        let api = api(client, &resource_of(kind, version), "");
+        match list_all(&api, ListParams::default()).await {
+            Ok(objects) => return Ok(Some(objects.into_iter().map(to_json).collect())),
+            Err(error) if backoff::code(&error) == Some(404) => {}
+            Err(error) => return Err(error),
         }
     }
-    Ok(Vec::new())
+    Ok(None)
 }
 
-/// From the flags that the chart gives the controller.
-fn settings(deployment: Option<&Value>) -> Settings {
-    let container = deployment.map_or(&Value::Null, |deployment| {
-        &deployment["spec"]["template"]["spec"]["containers"][0]
-    });
-    let flag = |name: &str| {
-        items(&container["args"])
-            .iter()
-            .find_map(|given| text(given).strip_prefix(name))
-    };
-    let tenants = items(&container["env"])
-        .iter()
-        .find(|variable| variable["name"] == "PORTICO_TENANTS");
-    let tenants = tenants.and_then(|variable| serde_json::from_str::<TenantOptions>(text(&variable["value"])).ok());
-    Settings {
-        allow_external_addresses: flag("--allow-external-addresses").is_some(),
-        cluster_domain: flag("--cluster-domain=").unwrap_or_default().into(),
-        reserved_port: Some(PROXY_ADMIN_PORT),
-        mesh: flag("--mesh").is_some(),
-        trusted_namespaces: tenants
-            .map(|tenants| tenants.trusted_namespaces)
-            .or(deployment.is_none().then(Vec::new)),
-        ..Settings::default()
+async fn list_all<K>(api: &Api<K>, params: ListParams) -> kube::Result<Vec<K>>
+where
+    K: Clone + serde::de::DeserializeOwned + std::fmt::Debug,
+{
+    let mut page = params.limit(PAGE);
+    let mut all = Vec::new();
+    loop {
+        let listed = bounded(api.list(&page)).await?;
+        all.extend(listed.items);
+        page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(all);
+        }
     }
+}
+
+async fn read_bundle(client: &Client) -> Option<Bundle> {
+    let api = Api::<CustomResourceDefinition>::all(client.clone());
+    let crds = bounded(api.list_metadata(&ListParams::default())).await.ok()?;
+    let mut bundle = Bundle::default();
+    for kind in Kind::ALL {
+        let name = format!("{}.{}", kind.plural(), kind.group());
+        if kind.group() != PORTICO_GROUP
+            && let Some(crd) = crds.iter().find(|crd| crd.name_any() == name)
+        {
+            bundle.crds.insert(kind, inputs::release(&crd.metadata));
+        }
+    }
+    Some(bundle)
 }

@@ -1,17 +1,43 @@
 //! Waits for a route to be live, for deploy pipelines.
 
-use std::{cell::RefCell, time::Duration};
+use std::time::Duration;
 
-use portico_api::{CONTROLLER_NAME, Kind, NamespacedName};
-use prometheus_client::registry::Registry;
-use serde_json::Value;
-use tokio::sync::Notify;
-
-use crate::{
-    backoff,
-    status::LIVE,
+use kube::{
+    Client,
+    api::{ApiResource, ListParams},
+};
+use portico_api::{
+    CONTROLLER_NAME, Kind, NamespacedName, ObjectKey,
+    status::{ConditionType, stored},
+};
+use portico_reconcile::{
+    backoff, json,
     watch::{Watcher, api, is_object_name, resource_of},
 };
+use prometheus_client::registry::Registry;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{sync::watch, time};
+
+use crate::survey::installation::Installation;
+
+const CONTROLLER_CHECKS: Duration = Duration::from_secs(1);
+
+pub struct Wait {
+    pub context: Option<String>,
+    pub kind: Kind,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub strictness: Strictness,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Strictness {
+    /// A live route is enough, even one that fails its requests.
+    Live,
+    Working,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum WaitError {
@@ -19,76 +45,99 @@ pub enum WaitError {
     Connect(#[from] crate::Error),
     #[error("{0}")]
     Unreadable(String),
-    #[error("timed out: {0}")]
-    TimedOut(String),
+    #[error("timed out: {}", .0.join("; "))]
+    TimedOut(Vec<String>),
 }
 
-/// Returns once every parent that is Portico's reports the route's current generation as live.
-pub async fn wait_until_live(
-    kind: Kind,
-    namespace: Option<String>,
-    name: &str,
-    timeout: Duration,
-) -> Result<(), WaitError> {
-    let client = crate::connect().await?;
-    let name = NamespacedName::new(namespace.unwrap_or_else(|| client.default_namespace().into()), name);
-    if !is_object_name(&name.name) || !is_object_name(&name.namespace) {
-        return Err(WaitError::Unreadable(format!(
-            "{:?} is not the name of an object",
-            name.to_string()
-        )));
-    }
-    // A watch would try again for ever, so a refusal or a missing kind is found out first.
-    let mut served = Err(format!("the cluster does not serve {kind}"));
-    let one = kube::api::ListParams::default().fields(&format!("metadata.name={}", name.name));
-    for resource in kind.versions().iter().map(|version| resource_of(kind, version)) {
-        match backoff::bounded(api(&client, &resource, &name.namespace).list_metadata(&one)).await {
-            Err(error) if backoff::code(&error) == Some(404) => continue,
-            found => served = found.map(|_| resource).map_err(|error| backoff::describe(&error)),
-        }
-        break;
-    }
-    let resource = served.map_err(WaitError::Unreadable)?;
-    let (obstacle, is_live) = (RefCell::new(String::from("no answer from the cluster")), Notify::new());
-    let watcher = Watcher::new(client, &mut Registry::default());
-    let follow = watcher.follow(&resource, &name, |route| {
-        match route.map_or(Some(format!("{} does not exist", name.of_kind(kind))), |route| {
-            find_obstacle(&route)
-        }) {
-            Some(found) => drop(obstacle.replace(found)),
-            None => is_live.notify_one(),
-        }
-        std::future::ready(())
-    });
-    tokio::select! {
-        () = is_live.notified() => Ok(()),
-        _ = tokio::time::timeout(timeout, follow) => Err(WaitError::TimedOut(obstacle.take())),
-    }
+#[derive(Clone, Debug, PartialEq)]
+enum Progress {
+    Waiting(String),
+    /// With what makes its requests fail.
+    Live(Vec<String>),
 }
 
-fn find_obstacle(route: &Value) -> Option<String> {
-    let entries = route["status"]["parents"].as_array().into_iter().flatten();
-    let mut ours = entries
-        .filter(|entry| entry["controllerName"] == CONTROLLER_NAME)
-        .peekable();
-    if ours.peek().is_none() {
-        return Some("no Gateway of Portico's has reported on the route".into());
-    }
-    ours.find_map(|entry| {
-        let live = entry["conditions"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .find(|condition| condition["type"] == LIVE);
-        let cause = match live.filter(|live| live["observedGeneration"] == route["metadata"]["generation"]) {
-            Some(live) if live["status"] == "True" => return None,
-            Some(live) => live["message"].as_str().unwrap_or_default(),
-            None => "this generation has not been reported on",
+impl Wait {
+    /// Returns once every parent that is Portico's reports the route's current generation as live, with any warnings.
+    pub async fn until_live(self) -> Result<Vec<String>, WaitError> {
+        let client = crate::connect(self.context).await?;
+        let namespace = self.namespace.unwrap_or_else(|| client.default_namespace().into());
+        let key = NamespacedName::new(namespace, self.name).of_kind(self.kind);
+        let resource = find_resource(&client, &key).await.map_err(WaitError::Unreadable)?;
+
+        let progress = watch::Sender::new(Progress::Waiting("no answer from the cluster".into()));
+        let watcher = Watcher::new(client.clone(), &mut Registry::default());
+        let follow = watcher.follow(&resource, &key.name, |route| {
+            progress.send_replace(match route {
+                Some(route) => judge(&route),
+                None => Progress::Waiting(format!("{key} does not exist")),
+            });
+            std::future::ready(())
+        });
+        tokio::select! {
+            warnings = until_good(&client, progress.subscribe(), self.strictness) => return Ok(warnings),
+            _ = time::timeout(self.timeout, follow) => {}
+        }
+
+        let mut causes = match progress.borrow().clone() {
+            Progress::Waiting(cause) => vec![cause],
+            Progress::Live(faults) => faults,
         };
-        Some(format!(
-            "parent {}: {}",
-            entry["parentRef"]["name"],
-            cause.escape_debug()
-        ))
-    })
+        causes.extend(Installation::find(&client).await.controller().problem());
+        Err(WaitError::TimedOut(causes))
+    }
+}
+
+async fn until_good(client: &Client, mut progress: watch::Receiver<Progress>, strictness: Strictness) -> Vec<String> {
+    loop {
+        let current = progress.borrow_and_update().clone();
+        if let Progress::Live(mut warnings) = current {
+            warnings.extend(Installation::find(client).await.controller().problem());
+            if warnings.is_empty() || strictness == Strictness::Live {
+                return warnings;
+            }
+        }
+        // A controller that comes back changes nothing in a route that is live already.
+        let _ = time::timeout(CONTROLLER_CHECKS, progress.changed()).await;
+    }
+}
+
+/// A watch would try again for ever, so a refusal or a missing kind is found out first.
+async fn find_resource(client: &Client, key: &ObjectKey) -> Result<ApiResource, String> {
+    if !is_object_name(&key.name.name) || !is_object_name(&key.name.namespace) {
+        return Err(format!("\"{}\" is not the name of an object", key.name));
+    }
+    let one = ListParams::default().fields(&format!("metadata.name={}", key.name.name));
+    for version in key.kind.versions() {
+        let resource = resource_of(key.kind, version);
+        match backoff::bounded(api(client, &resource, &key.name.namespace).list_metadata(&one)).await {
+            Ok(_) => return Ok(resource),
+            Err(error) if backoff::code(&error) == Some(404) => {}
+            Err(error) => return Err(backoff::describe(&error)),
+        }
+    }
+    Err(format!("the cluster does not serve {}", key.kind))
+}
+
+fn judge(route: &Value) -> Progress {
+    let generation = json::metadata(route).generation.unwrap_or_default();
+    let mut parents = stored::Status::deserialize(&route["status"])
+        .unwrap_or_default()
+        .parents;
+    parents.retain(|parent| parent.controller_name == CONTROLLER_NAME);
+    if parents.is_empty() {
+        return Progress::Waiting("no Gateway of Portico's has reported on the route".into());
+    }
+    let mut faults = Vec::new();
+    for parent in &parents {
+        let place = format!("parent \"{}\"", parent.reference.name);
+        match parent.conditions.current(ConditionType::Live, generation) {
+            Some(live) if live.is_true() => {}
+            Some(live) => return Progress::Waiting(format!("{place}: {}", live.message)),
+            None => return Progress::Waiting(format!("{place}: this generation has not been reported on")),
+        }
+        for condition in parent.conditions.problems() {
+            faults.push(format!("{place}: {condition}"));
+        }
+    }
+    Progress::Live(faults)
 }

@@ -25,7 +25,7 @@ use crate::{
     Error, authority,
     cache::Cache,
     or_stalled,
-    wire::{Change, FromController, FromProxy, Hash, Wire},
+    wire::{Change, FromController, FromProxy, Hash, MAX_FRAME, Wire},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -59,6 +59,7 @@ pub struct Client {
     unopened: RefCell<Vec<Key>>,
     applied: Notify,
     leader: watch::Sender<Option<SocketAddr>>,
+    outage: watch::Sender<Option<String>>,
     connected: Gauge,
     stalls: Counter,
     transactions: Counter,
@@ -67,6 +68,7 @@ pub struct Client {
 impl Client {
     pub fn new(options: ClientOptions, registry: &mut Registry) -> Result<Self, rustls::Error> {
         let client = Self {
+            outage: watch::Sender::new(Some("it has not connected yet".into())),
             connector: authority::connector(&options.roots)?,
             options,
             hashes: RefCell::default(),
@@ -97,6 +99,11 @@ impl Client {
         Ok(client)
     }
 
+    /// Why it has no config stream, while it has none.
+    pub fn outage(&self) -> watch::Receiver<Option<String>> {
+        self.outage.subscribe()
+    }
+
     /// Never returns. After each call of `apply`, the proxy has a whole config. It returns the listeners that could not
     /// be opened, and is called again from time to time while there are any.
     pub async fn run(&self, apply: impl AsyncFnMut(Transaction) -> Vec<Key>) {
@@ -105,22 +112,30 @@ impl Client {
 
     async fn follow(&self, mut apply: impl AsyncFnMut(Transaction) -> Vec<Key>) {
         let mut cache = Cache::new(self.options.cache_file.clone());
-        let (mut delay, mut last_cause) = (FIRST_RETRY, String::new());
+        let mut delay = FIRST_RETRY;
+        let mut last_cause = String::new();
         loop {
-            let (started, before) = (Instant::now(), self.transactions.get());
+            let started = Instant::now();
+            let transactions_before = self.transactions.get();
             let Err(error) = self.receive(&mut cache, &mut apply).await;
             self.connected.set(0);
+            self.outage.send_replace(Some(error.to_string()));
             cache.abandon();
             self.stalls.inc_by(matches!(error, Error::Stalled).into());
-            if self.transactions.get() > before || last_cause != error.to_string() {
+            let had_stream = self.transactions.get() > transactions_before && !matches!(error, Error::Refused(_));
+            if had_stream || last_cause != error.to_string() {
                 last_cause = error.to_string();
                 tracing::warn!(controller = self.options.controller, %error, "no config stream; trying again");
             }
             // The stored config may be old, so it is used only when no controller has a better one.
-            if let Some(changes) = (self.transactions.get() == 0).then(|| cache.stored()).flatten() {
+            if self.transactions.get() == 0
+                && let Some(changes) = cache.stored()
+            {
                 tracing::info!("serving the stored config");
                 let mut arrived = Arrived::default();
-                changes.into_iter().for_each(|change| arrived.add(change));
+                for change in changes {
+                    arrived.add(change);
+                }
                 self.apply(arrived, &mut apply).await;
             }
             delay = if started.elapsed() > LONGEST_RETRY * 2 {
@@ -150,6 +165,7 @@ impl Client {
                     cache.commit(running().as_deref());
                     let keys = self.apply(std::mem::take(&mut arrived), apply).await;
                     self.report(&mut wire, &[keys]).await?;
+                    self.outage.send_replace(None);
                     if self.connected.set(1) == 0 {
                         tracing::info!("in step with the controller");
                     }
@@ -164,6 +180,7 @@ impl Client {
                     }
                     wire.send(&FromProxy::Heartbeat).await?;
                 }
+                FromController::Refused(cause) => return Err(Error::Refused(cause)),
                 _ => return Err(Error::Unexpected),
             }
         }
@@ -244,7 +261,7 @@ impl Client {
         })
         .await?;
         match wire.receive().await? {
-            FromController::Welcome { .. } => wire.trust(),
+            FromController::Welcome { .. } => wire.trust(MAX_FRAME),
             FromController::Refused(cause) => return Err(Error::Refused(cause)),
             _ => return Err(Error::Unexpected),
         }

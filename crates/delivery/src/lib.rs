@@ -7,6 +7,7 @@
 pub mod authority;
 mod cache;
 mod client;
+mod dismiss;
 mod server;
 mod store;
 mod wire;
@@ -14,7 +15,7 @@ mod wire;
 use std::{io, time::Duration};
 
 pub use client::{Client, ClientOptions};
-pub use server::{Authenticator, Identity, Server};
+pub use server::{Authenticator, Identity, Refusal, Server};
 pub use store::{Load, Progress, Store};
 
 /// The audience of the token with which a proxy proves itself. No API server accepts it.

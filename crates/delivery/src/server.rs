@@ -12,15 +12,15 @@ use prometheus_client::{
 use rustls::ServerConfig;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::watch,
-    time::{Instant, interval},
+    sync::{Semaphore, watch},
+    time::{Instant, interval, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    Error, HEARTBEAT, Store, or_stalled,
+    Error, HEARTBEAT, Store, dismiss, or_stalled,
     store::Session,
-    wire::{Change, FromController, FromProxy, Wire},
+    wire::{Change, FromController, FromProxy, MAX_FRAME, MAX_SIDECAR_FRAME, Wire},
 };
 
 const HANDSHAKES: side_port::Limits = side_port::Limits {
@@ -31,6 +31,9 @@ const HANDSHAKES: side_port::Limits = side_port::Limits {
 /// A stream ends after about this long, so that the proxy has to prove itself again.
 const MAX_AGE: Duration = Duration::from_secs(3600);
 
+const PARALLEL_DISMISSALS: usize = 8;
+const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// What a verified token says. Nothing that a proxy asks for widens it.
 pub struct Identity {
     /// The Gateways whose resources it gets. There is at least one.
@@ -40,14 +43,21 @@ pub struct Identity {
     pub is_sidecar: bool,
 }
 
+pub enum Refusal {
+    Because(String),
+    /// The token is for a sidecar, if for anything.
+    MeshIsOff,
+}
+
 /// Turns a token into an identity, or says why not.
-pub type Authenticator = Box<dyn Fn(String) -> BoxFuture<'static, Result<Identity, String>> + Send + Sync>;
+pub type Authenticator = Box<dyn Fn(String) -> BoxFuture<'static, Result<Identity, Refusal>> + Send + Sync>;
 
 pub struct Server {
     store: Arc<Store>,
     authenticate: Authenticator,
     tls: watch::Receiver<Option<Arc<ServerConfig>>>,
     leader: watch::Receiver<Option<SocketAddr>>,
+    dismissals: Semaphore,
     streams: Gauge,
     stalls: Counter,
     refusals: Counter,
@@ -67,6 +77,7 @@ impl Server {
             authenticate,
             tls,
             leader,
+            dismissals: Semaphore::new(PARALLEL_DISMISSALS),
             streams: Gauge::default(),
             stalls: Counter::default(),
             refusals: Counter::default(),
@@ -117,19 +128,24 @@ impl Server {
         };
         let identity = match version {
             SCHEMA_VERSION => or_stalled(async { Ok::<_, Error>((self.authenticate)(token).await) }).await?,
-            _ => Err(format!(
+            _ => Err(Refusal::Because(format!(
                 "the proxy speaks version {version}, and the controller version {SCHEMA_VERSION}"
-            )),
+            ))),
         };
         let identity = match identity {
             Ok(identity) => identity,
-            Err(cause) => {
+            Err(Refusal::Because(cause)) => {
                 wire.send(&FromController::Refused(cause.clone())).await?;
                 return Err(Error::Refused(cause));
             }
+            Err(Refusal::MeshIsOff) => return self.dismiss(&mut wire).await,
         };
         drop(handshake);
-        wire.trust();
+        wire.trust(if identity.is_sidecar {
+            MAX_SIDECAR_FRAME
+        } else {
+            MAX_FRAME
+        });
         wire.send(&FromController::Welcome {
             version: SCHEMA_VERSION,
         })
@@ -142,12 +158,26 @@ impl Server {
         outcome
     }
 
+    /// It is not logged, since a leftover sidecar comes back every two seconds.
+    async fn dismiss(&self, wire: &mut Wire) -> Result<(), Error> {
+        self.refusals.inc();
+        if let Ok(_permit) = self.dismissals.try_acquire() {
+            let cleared = timeout(DISMISSAL_TIMEOUT, dismiss::clear_listeners(wire)).await;
+            cleared.map_err(|_| Error::Stalled)??;
+        }
+        wire.send(&FromController::Refused("the mesh is not enabled".into()))
+            .await
+    }
+
     /// One transaction is under way at a time. What changes meanwhile goes into the next.
     async fn converse(&self, wire: &mut Wire, session: &Session<'_>, is_witness: bool) -> Result<(), Error> {
-        let (mut leader, mut heartbeats) = (self.leader.clone(), interval(HEARTBEAT));
+        let mut leader = self.leader.clone();
+        let mut heartbeats = interval(HEARTBEAT);
         let expiry = Instant::now() + MAX_AGE.mul_f64(0.75 + fastrand::f64() / 4.0);
-        let (mut awaits_report, mut has_committed) = (true, false);
-        let (mut scaling, mut directed) = (self.store.scaling_changes(), Vec::new());
+        let mut awaits_report = true;
+        let mut has_committed = false;
+        let mut scaling = self.store.scaling_changes();
+        let mut directed = Vec::new();
         while Instant::now() < expiry {
             let mut is_due = false;
             tokio::select! {
@@ -195,7 +225,8 @@ impl Server {
                     .await?;
                 }
                 wire.send(&FromController::Commit).await?;
-                (awaits_report, has_committed) = (true, true);
+                awaits_report = true;
+                has_committed = true;
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Each Gateway's resources, and how each connected proxy differs from them.
 
+mod needs;
 mod scaling;
 mod session;
 
@@ -8,7 +9,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use portico_ir::{Key, Kind, Name, Resource};
+use portico_ir::{Key, Name, Resource};
 use tokio::sync::{Notify, watch};
 
 pub use self::scaling::Load;
@@ -28,8 +29,16 @@ pub struct Store {
 #[derive(Default)]
 struct Scope {
     resources: BTreeMap<Key, (Hash, Resource)>,
+    /// Each proxy keeps its own version of these, unless we have one.
+    held: BTreeSet<Key>,
     /// By pod, and by whether the stream is a witness.
     peers: HashMap<(Name, bool), Peer>,
+}
+
+impl Scope {
+    fn is_empty(&self) -> bool {
+        self.resources.is_empty() && self.held.is_empty() && self.peers.is_empty()
+    }
 }
 
 struct Peer {
@@ -37,6 +46,7 @@ struct Peer {
     differs: BTreeMap<Key, Option<Hash>>,
     failing: Vec<Key>,
     has_reported: bool,
+    /// Of the keys that it has reported and we do not have.
     stray_bytes: usize,
     /// By workload.
     demand: HashMap<Name, portico_ir::Demand>,
@@ -82,37 +92,44 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Store {
-    pub fn publish(&self, changes: impl IntoIterator<Item = (Key, Option<Resource>)>) {
-        let hashed: Vec<_> = changes
-            .into_iter()
-            .map(|(key, new)| (key, new.map(|new| (hash(&new), new))))
-            .collect();
+    /// A resource that is `held` stays as it is, even if `changes` removes it, until the hold ends.
+    pub fn publish(&self, mut changes: BTreeMap<Key, Option<Resource>>, held: BTreeMap<Key, bool>) {
+        for key in held.keys() {
+            changes.entry(key.clone()).or_insert(None);
+        }
+        // Hashing is done before the lock is taken.
+        let mut hashed = Vec::with_capacity(changes.len());
+        for (key, new) in changes {
+            hashed.push((key, new.map(|new| (hash(&new), new))));
+        }
         let mut scopes = lock(&self.scopes);
         for (key, new) in hashed {
-            let (scope, ours) = (
-                scopes.entry(key.gateway.clone()).or_default(),
-                new.as_ref().map(|new| new.0),
-            );
-            let old = match new {
-                Some(new) => scope.resources.insert(key.clone(), new),
-                None => scope.resources.remove(&key),
-            };
-            self.scaling.record(
-                &key,
-                old.as_ref().map(|old| &old.1),
-                scope.resources.get(&key).map(|new| &new.1),
-            );
-            for peer in scope.peers.values_mut() {
-                peer.note(
-                    &key,
-                    peer.differs.get(&key).copied().unwrap_or(old.as_ref().map(|old| old.0)),
-                    ours,
-                );
-                peer.wake.notify_one();
+            let scope = scopes.entry(key.gateway.clone()).or_default();
+            if new.is_none() && held.get(&key) == Some(&true) {
+                scope.held.insert(key);
+                continue;
             }
-            if scope.resources.is_empty() && scope.peers.is_empty() {
+            scope.held.remove(&key);
+            self.replace(scope, &key, new);
+            if scope.is_empty() {
                 scopes.remove(&key.gateway);
             }
+        }
+    }
+
+    fn replace(&self, scope: &mut Scope, key: &Key, new: Option<(Hash, Resource)>) {
+        let new_hash = new.as_ref().map(|(hash, _)| *hash);
+        let old = match new {
+            Some(new) => scope.resources.insert(key.clone(), new),
+            None => scope.resources.remove(key),
+        };
+        let (old_hash, old) = old.unzip();
+        let new = scope.resources.get(key).map(|(_, resource)| resource);
+        self.scaling.record(key, old.as_ref(), new);
+        for peer in scope.peers.values_mut() {
+            let theirs = peer.differs.get(key).copied().unwrap_or(old_hash);
+            peer.note(key, theirs, new_hash);
+            peer.wake.notify_one();
         }
     }
 
@@ -133,39 +150,7 @@ impl Store {
         let (_, Resource::Route(spec)) = scope.resources.get(route)? else {
             return None;
         };
-        let hosts = || {
-            spec.attachments
-                .iter()
-                .flat_map(|attachment| &attachment.hostnames)
-                .map(|name| route.sibling(Kind::Host, name))
-        };
-        let has_certificate = |key: Key| matches!(scope.resources.get(&key), Some((_, Resource::Host(host))) if host.certificate.is_some());
-        let mut needs = Vec::new();
-        for key in listeners.iter().map(|listener| route.sibling(Kind::Listener, listener)) {
-            if let Some((_, Resource::Listener(listener))) = scope.resources.get(&key)
-                && (!listener.protocol.terminates_tls()
-                    || !listener.certificates.is_empty()
-                    || (listener.has_certificates() && hosts().any(has_certificate)))
-            {
-                needs.extend(
-                    listener
-                        .certificates
-                        .iter()
-                        .map(|name| route.sibling(Kind::Certificate, name))
-                        .chain([key]),
-                );
-            }
-        }
-        needs.first()?;
-        needs.extend(hosts());
-        let backends = spec
-            .rules
-            .iter()
-            .flat_map(|rule| &rule.action.backends)
-            .flat_map(|weighted| &weighted.backend);
-        needs.extend(backends.map(|name| route.sibling(Kind::Backend, name)));
-        let policies = spec.rules.iter().flat_map(|rule| &rule.action.policies);
-        needs.extend(policies.map(|name| route.sibling(Kind::Policy, name)));
+        let needs = scope.needs(route, spec, listeners)?;
         let mut progress = Progress::default();
         for pod in pods {
             match [false, true]
@@ -193,11 +178,9 @@ impl Store {
 
     /// A pod's new stream takes the place of its old one.
     pub(crate) fn join(&self, identity: Identity, is_witness: bool) -> Session<'_> {
-        let (mut scopes, key, wake) = (
-            lock(&self.scopes),
-            (identity.pod.clone(), is_witness),
-            Arc::<Notify>::default(),
-        );
+        let mut scopes = lock(&self.scopes);
+        let key = (identity.pod.clone(), is_witness);
+        let wake = Arc::<Notify>::default();
         for name in &identity.scopes {
             let scope = scopes.entry(name.clone()).or_default();
             let differs = scope.resources.keys().map(|key| (key.clone(), None)).collect();
@@ -209,10 +192,9 @@ impl Store {
                 demand: HashMap::new(),
                 wake: wake.clone(),
             };
-            scope
-                .peers
-                .insert(key.clone(), peer)
-                .inspect(|old| old.wake.notify_one());
+            if let Some(replaced) = scope.peers.insert(key.clone(), peer) {
+                replaced.wake.notify_one();
+            }
         }
         self.scaling.peers_changed();
         Session {

@@ -20,7 +20,9 @@ pub(crate) type Hash = u128;
 
 /// What an end that has not proved itself may send at once.
 const MAX_HELLO: usize = 32 << 10;
-const MAX_FRAME: usize = 32 << 20;
+/// Any pod can pass for a sidecar. This holds a report of the most keys, each with the longest name.
+pub(crate) const MAX_SIDECAR_FRAME: usize = 1 << 20;
+pub(crate) const MAX_FRAME: usize = 32 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum FromProxy {
@@ -70,25 +72,29 @@ pub(crate) fn hash(resource: &Resource) -> Hash {
 
 pub(crate) struct Wire {
     frames: Framed<TlsStream<TcpStream>, LengthDelimitedCodec>,
+    max_received: usize,
     last_heard: Instant,
 }
 
 impl Wire {
     pub fn new(stream: impl Into<TlsStream<TcpStream>>) -> Self {
-        let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_HELLO).new_codec();
         Self {
-            frames: Framed::new(stream.into(), codec),
+            frames: Framed::new(stream.into(), LengthDelimitedCodec::new()),
+            max_received: MAX_HELLO,
             last_heard: Instant::now(),
         }
     }
 
-    pub fn trust(&mut self) {
-        self.frames.codec_mut().set_max_frame_length(MAX_FRAME);
+    /// `max_frame` is for what it receives from now on.
+    pub fn trust(&mut self, max_frame: usize) {
+        self.max_received = max_frame;
         self.last_heard = Instant::now();
     }
 
     pub async fn queue(&mut self, frame: &impl Serialize) -> Result<(), Error> {
         let bytes = serde_json::to_vec(frame).map_err(std::io::Error::from)?;
+        // The codec has one limit for both directions.
+        self.frames.codec_mut().set_max_frame_length(MAX_FRAME);
         or_stalled(self.frames.feed(Bytes::from(bytes))).await
     }
 
@@ -99,6 +105,7 @@ impl Wire {
 
     /// Safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+        self.frames.codec_mut().set_max_frame_length(self.max_received);
         let frame = timeout_at(self.last_heard + STALL, self.frames.next())
             .await
             .map_err(|_| Error::Stalled)?;

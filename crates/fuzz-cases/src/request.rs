@@ -79,6 +79,7 @@ fn run_pipeline(head: RequestHead) {
 
 fn read_session(head: &RequestHead) {
     let spec = ir::Session {
+        path: None,
         carrier: ir::SessionCarrier::SessionCookie,
         name: "s".into(),
         lifetime_ms: None,
@@ -100,6 +101,7 @@ fn read_trace_context(head: &RequestHead) {
         path: "/".into(),
     };
     let tracing = ir::Tracing {
+        details: None,
         url,
         service_name: "".into(),
         sample_one_in: u32::MAX,

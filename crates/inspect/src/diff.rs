@@ -265,10 +265,10 @@ fn conditions(old: &World, new: &World) -> Vec<ConditionChange> {
             for (place, condition) in status.conditions() {
                 let state = State {
                     status: condition.status,
-                    reason: format!("{:?}", condition.reason),
+                    reason: condition.reason.to_string(),
                     message: condition.message.to_string(),
                 };
-                all.entry((key.to_string(), place, format!("{:?}", condition.kind)))
+                all.entry((key.to_string(), place, condition.kind.to_string()))
                     .or_default()[side]
                     .push((condition.is_problem(), state));
             }

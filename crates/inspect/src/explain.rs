@@ -5,7 +5,7 @@ mod text;
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
 use http::{HeaderName, HeaderValue, Method, Uri, header::HOST};
-use portico_api::{Name, NamespacedName};
+use portico_api::{Name, NamespacedName, status::ConditionType};
 use portico_http::{RequestHead, Target};
 use portico_ir::{self as ir, Port, Transport, hostname};
 pub use portico_server::inspect::Probe;
@@ -13,7 +13,7 @@ use portico_server::inspect::{self as inspect, Branch, Contender, Preview, Rival
 use serde::Serialize;
 
 use crate::{
-    World,
+    World, parents,
     steps::{self, Step},
     world::{Config, endpoints, object_of},
 };
@@ -27,6 +27,9 @@ pub struct Explanation {
     pub listener: Option<Name>,
     pub route: Option<Match>,
     pub rivals: Vec<Match>,
+    /// If no route matches: the routes for the host that no listener took, each with the cause.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unattached: Vec<String>,
     pub steps: Vec<Step>,
     pub backends: Vec<Backend>,
     /// One for each of `backends`, or else just one. None if no connection can be made.
@@ -170,11 +173,39 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
     let Some(((.., name), config, preview)) = candidates.first() else {
         return Ok(Explanation::default());
     };
-    Ok(Explanation {
-        gateway: Some((*name).clone()),
-        other_gateways,
-        ..Explanation::of(world, config, preview)
-    })
+    let mut explanation = Explanation::of(world, config, preview);
+    explanation.gateway = Some((*name).clone());
+    explanation.other_gateways = other_gateways;
+    if explanation.route.is_none() {
+        explanation.unattached = unattached_routes(world, &probe.host);
+    }
+    Ok(explanation)
+}
+
+fn unattached_routes(world: &World, host: &str) -> Vec<String> {
+    const MOST: usize = 5;
+    let mut found = Vec::new();
+    for (key, route) in world.routes() {
+        let is_for_host = route.hostnames.is_empty() || route.hostnames.iter().any(|own| hostname::covers(own, host));
+        if !is_for_host {
+            continue;
+        }
+        let cause = match world.status(key) {
+            None => Some(parents::why_unclaimed(world, key)),
+            Some(status) => {
+                let mut conditions = status.conditions().into_iter();
+                let refusal = conditions.find(|(_, found)| found.kind == ConditionType::Accepted && !found.status);
+                refusal.map(|(place, condition)| format!("{place}: {}", condition.message))
+            }
+        };
+        if let Some(cause) = cause {
+            found.push(format!("{key} is not attached: {cause}"));
+        }
+        if found.len() == MOST {
+            break;
+        }
+    }
+    found
 }
 
 fn in_mesh(world: &World, probe: &Probe, service: String, from: &str) -> Result<Explanation, String> {

@@ -2,8 +2,11 @@
 //!
 //! Nothing here matches a request. The translator and the proxy's own code do, so the answers cannot drift from them.
 
+pub mod certificates;
 pub mod diff;
 pub mod explain;
+pub mod lints;
+mod parents;
 mod steps;
 mod style;
 pub mod tree;
@@ -11,5 +14,5 @@ mod world;
 
 pub use self::{
     style::Style,
-    world::{Item, World, object_of},
+    world::{Item, World},
 };

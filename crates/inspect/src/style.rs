@@ -36,6 +36,10 @@ impl Style {
         self.paint("31", text)
     }
 
+    pub(crate) fn doubtful(self, text: impl Display) -> String {
+        self.paint("33", text)
+    }
+
     pub(crate) fn good(self, text: impl Display) -> String {
         self.paint("32", text)
     }

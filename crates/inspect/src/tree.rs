@@ -1,314 +1,238 @@
 //! From Gateways through listeners and routes to backends, with each problem beside its cause.
 
+mod backends;
 mod draw;
+mod node;
+mod proxies;
+mod reported;
+mod routes;
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use portico_api::{
-    Kind, Name, NamespacedName, Object, ObjectKey,
-    reference::ParentReference,
-    status::{Detail, ParentStatus},
+    Kind, Name, NamespacedName, Object, ObjectKey, PORTICO_GROUP,
+    gateway::Listener,
+    running::{Controller, ProxyPod},
+    status::Detail,
 };
-use portico_ir as ir;
-use portico_translate::route_key;
-use serde::Serialize;
-use serde_json::{Value, json};
+use portico_translate::gateway_name;
 
-pub use self::draw::{mermaid, text};
-use crate::World;
+use self::{backends::Backends, node::Owner, proxies::Proxies, reported::Reported};
+pub use self::{
+    draw::{mermaid, text},
+    node::{Node, keep_namespace, keep_problems},
+};
+use crate::{
+    World,
+    certificates::{self, Age, InUse},
+    parents,
+};
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Node {
-    pub kind: &'static str,
-    pub name: String,
-    pub detail: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ready_endpoints: Option<usize>,
-    pub problems: Vec<String>,
-    pub children: Vec<Node>,
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn problems(holder: &Value) -> Vec<String> {
-    let problem = |condition: &Value| {
-        let [kind, status, reason, message] =
-            ["type", "status", "reason", "message"].map(|field| condition[field].as_str().unwrap_or_default());
-        let is_problem = match kind {
-            "Conflicted" | "PartiallyInvalid" => status == "True",
-            "InsecureFrontendValidationMode" | "OverlappingTLSConfig" => false,
-            _ => status != "True",
-        };
-        is_problem.then(|| format!("{kind}={status} {reason}: {message}"))
-    };
-    items(&holder["conditions"]).iter().filter_map(problem).collect()
+/// Files have nothing running.
+#[derive(Default)]
+pub struct Running {
+    pub controller: Controller,
+    pub proxies: Vec<ProxyPod>,
 }
 
 /// Routes by their parent and the listener's name in the IR. Those that attached to none have no listener.
 type Routes = BTreeMap<(ObjectKey, Option<Name>), Vec<Node>>;
 
-/// Gateways come first, then Services that have routes, and then all else that has a problem.
-pub fn tree(world: &World) -> Vec<Node> {
-    let (mut routes, mut sets) = (Routes::new(), BTreeMap::<_, Vec<_>>::new());
+struct Builder<'a> {
+    world: &'a World,
+    proxies: &'a Proxies<'a>,
+    /// Each is taken out when its parent is drawn.
+    routes: Routes,
+    /// By Gateway and listener.
+    certificates: BTreeMap<(Name, Name), Vec<InUse<'a>>>,
+    now: Timestamp,
+}
+
+/// A missing controller comes first, then Gateways, then Services that have routes, and then all else that has a problem.
+pub fn tree(world: &World, running: &Running, now: Timestamp) -> Vec<Node> {
+    let proxies = Proxies::new(&running.proxies);
+    let mut builder = Builder {
+        world,
+        proxies: &proxies,
+        routes: attached_routes(world, &Backends::new(world, &proxies)),
+        certificates: BTreeMap::new(),
+        now,
+    };
+    for certificate in certificates::in_use(world.configs.values().flat_map(|config| &config.resources)) {
+        let listener = (certificate.listener.gateway.clone(), certificate.listener.name.clone());
+        builder.certificates.entry(listener).or_default().push(certificate);
+    }
+
+    let mut roots = Vec::new();
+    if let Some(problem) = running.controller.problem() {
+        roots.push(Node {
+            kind: "Controller",
+            name: "portico".into(),
+            problems: vec![problem],
+            owner: Owner::Everyone,
+            ..Node::default()
+        });
+    }
+    roots.extend(builder.gateways());
+    roots.extend(mesh_services(builder.routes));
+    roots.extend(proxies.troubled(None));
+    roots.extend(other_objects(world));
+    roots.extend(unclaimed_routes(world));
+    roots
+}
+
+fn attached_routes(world: &World, backends: &Backends) -> Routes {
+    let mut attached = Routes::new();
     for (key, status) in &world.statuses {
         let Detail::Route { parents } = &status.detail else {
             continue;
         };
         for parent in parents.iter().filter(|parent| !parent.is_tenants) {
-            let target = parent.reference.target(&key.name.namespace);
-            let target =
-                target.of_kind(Kind::find(&parent.reference.group, &parent.reference.kind).unwrap_or(Kind::Gateway));
-            for listener in parent
-                .listeners
-                .iter()
-                .cloned()
-                .map(Some)
-                .chain(parent.listeners.is_empty().then_some(None))
-            {
-                routes
-                    .entry((target.clone(), listener))
-                    .or_default()
-                    .push(route(world, key, parent));
+            let kind = Kind::find(&parent.reference.group, &parent.reference.kind).unwrap_or(Kind::Gateway);
+            let target = parent.reference.target(&key.name.namespace).of_kind(kind);
+            let mut listeners: Vec<_> = parent.listeners.iter().cloned().map(Some).collect();
+            if listeners.is_empty() {
+                listeners.push(None);
+            }
+            for listener in listeners {
+                let siblings = attached.entry((target.clone(), listener)).or_default();
+                siblings.push(routes::node(world, backends, key, parent));
             }
         }
     }
-    for key in world.statuses.keys().filter(|key| key.kind == Kind::ListenerSet) {
-        if let Some(Object::ListenerSet(set)) = world.items.get(key).map(|item| &item.object) {
-            sets.entry(set.spec.parent_ref.target(&key.name.namespace))
-                .or_default()
-                .push(parent(world, key, &mut routes));
+    attached
+}
+
+impl Builder<'_> {
+    fn gateways(&mut self) -> Vec<Node> {
+        let world = self.world;
+        let mut sets = BTreeMap::<_, Vec<_>>::new();
+        for key in world.keys_of(Kind::ListenerSet) {
+            if let Some(Object::ListenerSet(set)) = world.object(key)
+                && world.status(key).is_some()
+            {
+                let gateway = set.spec.parent_ref.target(&key.name.namespace);
+                let node = self.parent(key, &gateway, &set.spec.listeners);
+                sets.entry(gateway).or_default().push(node);
+            }
         }
+        let mut nodes = Vec::new();
+        for key in world.keys_of(Kind::Gateway) {
+            let Some(Object::Gateway(gateway)) = world.object(key) else {
+                continue;
+            };
+            let is_ours = world.status(key).is_some();
+            if !is_ours && !self.proxies.serve(&key.name) {
+                continue;
+            }
+            let mut node = self.parent(key, &key.name, &gateway.spec.listeners);
+            if !is_ours {
+                node.problems.push(format!(
+                    "GatewayClass {} does not exist or is not Portico's, and Portico's proxies still serve their last config",
+                    gateway.spec.gateway_class_name
+                ));
+            }
+            node.children.extend(sets.remove(&key.name).unwrap_or_default());
+            node.children.extend(self.proxies.troubled(Some(&key.name)));
+            nodes.push(node);
+        }
+        nodes
     }
-    let gateways = world.statuses.keys().filter(|key| key.kind == Kind::Gateway);
-    let mut roots: Vec<_> = gateways
-        .map(|key| {
-            let mut gateway = parent(world, key, &mut routes);
-            gateway.children.extend(sets.remove(&key.name).into_iter().flatten());
-            gateway
-        })
-        .collect();
-    for ((service, listener), children) in routes {
-        let detail = listener
-            .as_ref()
-            .and_then(|name| name.rsplit_once(':'))
-            .map(|(_, port)| format!("port {port}"))
-            .unwrap_or_default();
-        roots.push(Node {
-            kind: service.kind.name(),
-            name: service.name.to_string(),
-            detail,
-            children,
-            ..Node::default()
-        });
-    }
-    for key in world
-        .items
-        .keys()
-        .filter(|key| !key.kind.is_route() && !matches!(key.kind, Kind::Gateway | Kind::ListenerSet))
-    {
-        let is_ours = world.statuses.contains_key(key) || key.kind.group() == portico_api::PORTICO_GROUP;
-        let status = if is_ours { status(world, key) } else { continue };
-        let mut found: Vec<_> = items(&status["ancestors"])
-            .iter()
-            .chain([&status, &status["route"]])
-            .flat_map(problems)
-            .collect();
-        let failed = ["build", "serving"].into_iter().filter(|stage| {
-            ["Failed", "Timeout"]
-                .iter()
-                .any(|state| status[stage]["state"] == *state)
-        });
-        found.extend(failed.map(|stage| format!("{stage}: {}", status[stage]["message"].as_str().unwrap_or_default())));
-        found.dedup();
-        roots.extend((!found.is_empty()).then(|| Node {
-            kind: key.kind.name(),
-            name: key.name.to_string(),
-            problems: found,
-            ..Node::default()
-        }));
-    }
-    for key in world
-        .items
-        .keys()
-        .filter(|key| key.kind.is_route() && !world.statuses.contains_key(key))
-    {
-        let is_unclaimed = items(&status(world, key)["parents"]).is_empty();
-        let problems = vec!["none of its parents exists and is Portico's".into()];
-        roots.extend(is_unclaimed.then(|| Node {
-            kind: key.kind.name(),
-            name: key.name.to_string(),
-            problems,
-            ..Node::default()
-        }));
-    }
-    roots
-}
 
-/// In a cluster it is what the controller wrote, since only that knows of the proxies.
-fn status(world: &World, key: &ObjectKey) -> Value {
-    let stored = world.items.get(key).and_then(|item| item.status.clone());
-    stored
-        .or_else(|| world.statuses.get(key).map(|status| status.to_json()))
-        .unwrap_or_default()
-}
+    /// A Gateway or a ListenerSet.
+    fn parent(&mut self, key: &ObjectKey, gateway: &NamespacedName, listeners: &[Listener]) -> Node {
+        let status = Reported::of(self.world, key).common;
+        let mut node = Node::of(key);
+        let addresses: Vec<_> = status.addresses.iter().map(|address| &*address.value).collect();
+        node.detail = addresses.join(", ");
+        reported::describe(&status.conditions, &mut node);
 
-fn parent(world: &World, key: &ObjectKey, routes: &mut Routes) -> Node {
-    let status = status(world, key);
-    let listeners = match world.items.get(key).map(|item| &item.object) {
-        Some(Object::Gateway(gateway)) => &gateway.spec.listeners[..],
-        Some(Object::ListenerSet(set)) => &set.spec.listeners[..],
-        _ => &[],
-    };
-    let mut children = Vec::new();
-    for listener in listeners {
-        let in_ir = if key.kind == Kind::Gateway {
-            listener.name.clone()
-        } else {
-            format!("{}/{}", key.name, listener.name).into()
+        let mut ports = Vec::new();
+        for listener in listeners {
+            let mut child = self.listener(key, gateway, listener);
+            if let Some(own) = status.listeners.iter().find(|own| own.name == *listener.name) {
+                reported::describe(&own.conditions, &mut child);
+            }
+            // A connection fails before it has a listener, so the port's first one stands for it.
+            if !ports.contains(&listener.port) {
+                ports.push(listener.port);
+                child
+                    .warnings
+                    .extend(self.proxies.port_failures(gateway, listener.port));
+            }
+            node.children.push(child);
+        }
+        let unattached = self.routes.remove(&(key.clone(), None));
+        node.children.extend(unattached.unwrap_or_default());
+        node
+    }
+
+    fn listener(&mut self, owner: &ObjectKey, gateway: &NamespacedName, listener: &Listener) -> Node {
+        let name_in_ir: Name = match owner.kind {
+            Kind::Gateway => listener.name.clone(),
+            _ => format!("{}/{}", owner.name, listener.name).into(),
         };
-        let own = items(&status["listeners"])
-            .iter()
-            .find(|own| own["name"] == *listener.name);
-        children.push(Node {
+        let hostname = listener.hostname.as_deref().unwrap_or("*");
+        let routes = self.routes.remove(&(owner.clone(), Some(name_in_ir.clone())));
+        let mut node = Node {
             kind: "Listener",
             name: listener.name.to_string(),
-            detail: format!(
-                "{} {}:{}",
-                format!("{:?}", listener.protocol).to_uppercase(),
-                listener.hostname.as_deref().unwrap_or("*"),
-                listener.port
-            ),
-            problems: own.map(problems).unwrap_or_default(),
-            children: routes.remove(&(key.clone(), Some(in_ir))).unwrap_or_default(),
+            detail: format!("{} {hostname}:{}", listener.protocol.as_str(), listener.port),
+            children: routes.unwrap_or_default(),
             ..Node::default()
-        });
-    }
-    children.extend(routes.remove(&(key.clone(), None)).into_iter().flatten());
-    let addresses: Vec<_> = items(&status["addresses"])
-        .iter()
-        .filter_map(|address| address["value"].as_str())
-        .collect();
-    Node {
-        kind: key.kind.name(),
-        name: key.name.to_string(),
-        detail: addresses.join(", "),
-        problems: problems(&status),
-        children,
-        ..Node::default()
-    }
-}
-
-fn route(world: &World, key: &ObjectKey, parent: &ParentStatus) -> Node {
-    let status = status(world, key);
-    let is_for_parent = |entry: &&Value| {
-        serde_json::from_value::<ParentReference>(entry["parentRef"].clone())
-            .is_ok_and(|own| json!(own) == json!(parent.reference))
-    };
-    let entries: Vec<_> = items(&status["parents"]).iter().filter(is_for_parent).collect();
-    let mut found: Vec<_> = entries
-        .iter()
-        .copied()
-        .flat_map(problems)
-        .chain(entries.is_empty().then(|| "it has no status yet".into()))
-        .collect();
-    let mut backends = BTreeMap::<(NamespacedName, u16), Node>::new();
-    for (at, rule) in world.rules(key).iter().enumerate() {
-        let helpers = rule.filters.iter().enumerate().filter_map(|(place, filter)| {
-            let auth = filter.external_auth.as_ref().map(|auth| &auth.backend_ref);
-            Some((
-                format!("filters[{place}]"),
-                auth.or(filter.request_mirror.as_ref().map(|mirror| &mirror.backend_ref))?,
-            ))
-        });
-        let own = rule
-            .backend_refs
-            .iter()
-            .enumerate()
-            .map(|(place, one)| (format!("backendRefs[{place}]: "), &one.backend));
-        for (field, reference) in own.chain(helpers) {
-            let (service, port) = (
-                reference.target(&key.name.namespace),
-                reference.port.unwrap_or_default(),
-            );
-            let node = backends
-                .entry((service.clone(), port))
-                .or_insert_with(|| backend(world, &route_key(&parent.gateway, key), format!("{service}:{port}")));
-            move_cause(&mut found, &format!("spec.rules[{at}].{field}"), node);
-        }
-    }
-    let hostnames = match world.items.get(key).map(|item| &item.object) {
-        Some(Object::Route(route)) => route.spec.hostnames.join(", "),
-        _ => String::new(),
-    };
-    Node {
-        kind: key.kind.name(),
-        name: key.name.to_string(),
-        detail: hostnames,
-        problems: found,
-        children: backends.into_values().collect(),
-        ..Node::default()
-    }
-}
-
-/// Takes the part about one backend out of the route's `ResolvedRefs`.
-fn move_cause(problems: &mut Vec<String>, field: &str, backend: &mut Node) {
-    for problem in problems
-        .iter_mut()
-        .filter(|problem| problem.starts_with("ResolvedRefs="))
-    {
-        let Some((condition, message)) = problem.split_once(": ") else {
-            continue;
         };
-        let (own, others): (Vec<_>, Vec<_>) = message.split("; ").partition(|part| part.starts_with(field));
-        backend.problems.extend(own.into_iter().map(String::from));
-        *problem = if others.is_empty() {
-            String::new()
-        } else {
-            format!("{condition}: {}", others.join("; "))
-        };
-    }
-    problems.retain(|problem| !problem.is_empty());
-}
-
-fn backend(world: &World, route: &ir::Key, name: String) -> Node {
-    let start = route.sibling(ir::Kind::Backend, &format!("{name} ").into());
-    let next = world
-        .configs
-        .get(&route.gateway)
-        .and_then(|config| config.resources.range(start.clone()..).next());
-    let node = Node {
-        kind: "Service",
-        name,
-        ..Node::default()
-    };
-    let Some((_, ir::Resource::Backend(backend))) = next.filter(|(key, _)| key.name.starts_with(&*start.name)) else {
-        return node;
-    };
-    let (ready, scales) = (
-        backend.endpoints.addresses.len(),
-        backend
-            .settings
-            .as_ref()
-            .is_some_and(|settings| settings.scaling.is_some()),
-    );
-    let (detail, problem) = match (ready, &backend.endpoints.names[..]) {
-        (_, [_, ..]) => {
-            return Node {
-                detail: format!("at {}", crate::world::endpoints(backend).join(", ")),
-                ..node
+        let certificates = self.certificates.get(&(gateway_name(gateway), name_in_ir));
+        for certificate in certificates.into_iter().flatten() {
+            let findings = match certificate.age(self.now) {
+                Age::Expired | Age::NotYetValid => &mut node.problems,
+                Age::Good | Age::Expiring => &mut node.warnings,
             };
+            findings.extend(certificate.complaint(self.now));
         }
-        (0, _) if scales => ("asleep".into(), None),
-        (0, _) => (String::new(), Some("no endpoint is ready".into())),
-        _ => (format!("{ready} ready"), None),
-    };
-    Node {
-        detail,
-        ready_endpoints: Some(ready),
-        problems: problem.into_iter().collect(),
-        ..node
+        node
     }
+}
+
+/// The routes that no Gateway took are those of the mesh.
+fn mesh_services(routes: Routes) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    for ((service, listener), children) in routes {
+        let mut node = Node::of(&service);
+        if let Some((_, port)) = listener.as_ref().and_then(|name| name.rsplit_once(':')) {
+            node.detail = format!("port {port}");
+        }
+        node.children = children;
+        nodes.push(node);
+    }
+    nodes
+}
+
+fn other_objects(world: &World) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    for key in world.items.keys() {
+        let has_own_place = key.kind.is_route() || matches!(key.kind, Kind::Gateway | Kind::ListenerSet);
+        let is_ours = world.status(key).is_some() || key.kind.group() == PORTICO_GROUP;
+        if has_own_place || !is_ours {
+            continue;
+        }
+        let mut node = Node::of(key);
+        Reported::of(world, key).describe(&mut node);
+        if node.has_findings() {
+            nodes.push(node);
+        }
+    }
+    nodes
+}
+
+fn unclaimed_routes(world: &World) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    for (key, _) in world.routes() {
+        if world.status(key).is_none() && Reported::of(world, key).common.parents.is_empty() {
+            let mut node = Node::of(key);
+            node.problems.push(parents::why_unclaimed(world, key));
+            nodes.push(node);
+        }
+    }
+    nodes
 }

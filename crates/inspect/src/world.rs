@@ -2,10 +2,15 @@
 
 use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
-use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, gateway::GatewaySpec, route::Rule, status::Status};
+use portico_api::{
+    Kind, Name, NamespacedName, Object, ObjectKey,
+    gateway::GatewaySpec,
+    route::{RouteSpec, Rule},
+    status::Status,
+};
 use portico_ir::{self as ir, Key, Resource};
 use portico_server::inspect::Inspector;
-use portico_translate::{Settings, Translator, gateway_name, is_mesh_scope, mesh_scopes};
+use portico_translate::{Bundle, Settings, Translator, gateway_name, is_mesh_scope, mesh_scopes};
 use serde_json::Value;
 
 pub struct Item {
@@ -29,33 +34,62 @@ pub(crate) struct Config {
 }
 
 impl World {
-    pub fn new(settings: Settings, items: BTreeMap<ObjectKey, Item>) -> Self {
+    /// Files have no bundle.
+    pub fn new(settings: Settings, bundle: Option<Bundle>, items: BTreeMap<ObjectKey, Item>) -> Self {
         let mut translator = Translator::new(settings);
-        items
-            .iter()
-            .for_each(|(key, item)| translator.set(key.clone(), Some(item.object.clone())));
-        let (output, mut configs) = (translator.take_output(), BTreeMap::<Name, Config>::new());
-        for (key, resource) in output
-            .resources
-            .into_iter()
-            .filter_map(|(key, resource)| Some((key, resource?)))
-        {
-            configs
-                .entry(key.gateway.clone())
-                .or_default()
-                .resources
-                .insert(key, resource);
+        if let Some(bundle) = bundle {
+            translator.set_bundle(bundle);
         }
-        let statuses = output
-            .statuses
-            .into_iter()
-            .filter_map(|(key, status)| Some((key, status?)))
-            .collect();
+        for (key, item) in &items {
+            translator.set(key.clone(), Some(item.object.clone()));
+        }
+        let output = translator.take_output();
+        drop(translator);
+
+        let mut configs = BTreeMap::<Name, Config>::new();
+        for (key, resource) in output.resources {
+            if let Some(resource) = resource {
+                let config = configs.entry(key.gateway.clone()).or_default();
+                config.resources.insert(key, resource);
+            }
+        }
+        let mut statuses = BTreeMap::new();
+        for (key, status) in output.statuses {
+            if let Some(status) = status {
+                statuses.insert(key, status);
+            }
+        }
         Self {
             items,
             statuses,
             configs,
         }
+    }
+
+    /// What the translator makes of the object. `None` if it is not Portico's.
+    pub fn status(&self, key: &ObjectKey) -> Option<&Status> {
+        self.statuses.get(key).map(Arc::as_ref)
+    }
+
+    pub(crate) fn object(&self, key: &ObjectKey) -> Option<&Object> {
+        self.items.get(key).map(|item| &item.object)
+    }
+
+    pub(crate) fn keys_of(&self, kind: Kind) -> impl Iterator<Item = &ObjectKey> {
+        let first = NamespacedName::new("", "").of_kind(kind);
+        let keys = self.items.range(first..).map(|(key, _)| key);
+        keys.take_while(move |key| key.kind == kind)
+    }
+
+    pub(crate) fn route(&self, key: &ObjectKey) -> Option<&RouteSpec> {
+        match self.object(key) {
+            Some(Object::Route(route)) => Some(&route.spec),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn routes(&self) -> impl Iterator<Item = (&ObjectKey, &RouteSpec)> {
+        self.items.keys().filter_map(|key| Some((key, self.route(key)?)))
     }
 
     /// What a namespace's sidecars run, as a Gateway on which each Service has the hostname `NAME.NAMESPACE.svc`.
@@ -107,10 +141,7 @@ impl World {
     }
 
     pub(crate) fn rules(&self, route: &ObjectKey) -> &[Rule] {
-        match self.items.get(route).map(|item| &item.object) {
-            Some(Object::Route(route)) => &route.spec.rules,
-            _ => &[],
-        }
+        self.route(route).map_or(&[], |route| &route.rules)
     }
 }
 
@@ -120,7 +151,7 @@ pub(crate) fn mesh_namespace(scope: &str) -> Option<&str> {
     is_mesh_scope(&NamespacedName::new(namespace, name)).then_some(namespace)
 }
 
-pub fn object_of(route: &Key) -> ObjectKey {
+pub(crate) fn object_of(route: &Key) -> ObjectKey {
     let [namespace, name, kind] = route.route();
     NamespacedName::new(namespace, name).of_kind(Kind::find(portico_api::GROUP, kind).unwrap_or(Kind::HttpRoute))
 }

@@ -33,6 +33,24 @@ pub enum BackendProtocol {
     Udp,
 }
 
+impl BackendProtocol {
+    /// It is a part of backends' names, and those are in the keys of stored rate limits.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Http1 => "Http1",
+            Self::Http2 => "Http2",
+            Self::SameHttp => "SameHttp",
+            Self::Stream => "Stream",
+            Self::Tcp => "Tcp",
+            Self::Udp => "Udp",
+        }
+    }
+
+    pub fn is_http(self) -> bool {
+        matches!(self, Self::Http1 | Self::Http2 | Self::SameHttp)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Endpoints {
@@ -57,6 +75,20 @@ pub struct BackendSettings {
     pub session: Option<Session>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scaling: Option<Scaling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_budget: Option<RetryBudget>,
+}
+
+/// A retry is allowed within either of the two limits.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RetryBudget {
+    /// Of the requests in the last `interval_ms`.
+    pub percent: u32,
+    pub interval_ms: u64,
+    /// In the last `min_interval_ms`.
+    pub min_retries: u32,
+    pub min_interval_ms: u64,
 }
 
 /// A request timeout of zero is no limit, and hides any less specific one.

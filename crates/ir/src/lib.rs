@@ -16,12 +16,13 @@ pub mod pattern;
 pub mod policy;
 mod route;
 mod scaling;
+mod tracing;
 
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use self::{backend::*, bytes::*, filter::*, invalid::*, listener::*, route::*, scaling::*};
+pub use self::{backend::*, bytes::*, filter::*, invalid::*, listener::*, route::*, scaling::*, tracing::*};
 
 /// Raised when a change to these types would make an older proxy misread a newer controller.
 pub const SCHEMA_VERSION: u32 = 1;
@@ -112,14 +113,6 @@ pub struct Gateway {
 pub enum LogFormat {
     Json,
     Text,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tracing {
-    pub url: policy::Url,
-    pub service_name: Name,
-    pub sample_one_in: u32,
-    pub follows_caller: bool,
 }
 
 /// For `deserialize_with`. Most lists have one item, and would be kept with room for four.

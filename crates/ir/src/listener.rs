@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BackendTimeouts, Der, Name, Private, policy::Networks};
+use crate::{BackendTimeouts, Der, ExternalAuth, Name, Private, policy::Networks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Transport {
@@ -20,12 +20,16 @@ pub struct Port {
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}/{}",
-            self.number,
-            if self.transport == Transport::Tcp { "TCP" } else { "UDP" }
-        )
+        write!(f, "{}/{}", self.number, self.transport)
+    }
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+        })
     }
 }
 
@@ -94,6 +98,15 @@ pub struct ListenerSettings {
     /// Its certificates are those of the [`Host`]s.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_certificates_by_host: bool,
+    /// They run before routing, in this order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filters: Vec<ListenerFilter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ListenerFilter {
+    ExternalAuth(Box<ExternalAuth>),
+    Policy(Name),
 }
 
 /// Whether an upgrade to this protocol would carry further HTTP requests, which no route or policy would see.
@@ -177,4 +190,30 @@ pub struct Certificate {
     /// The leaf first.
     pub chain: Vec<Der>,
     pub key: Private,
+}
+
+/// In seconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Validity {
+    pub not_before: i64,
+    pub not_after: i64,
+}
+
+impl Certificate {
+    /// The leaf's. `None` if that is malformed.
+    pub fn validity(&self) -> Option<Validity> {
+        let (_, leaf) = x509_parser::parse_x509_certificate(&self.chain.first()?.0).ok()?;
+        Some(Validity {
+            not_before: leaf.validity().not_before.timestamp(),
+            not_after: leaf.validity().not_after.timestamp(),
+        })
+    }
+}
+
+impl Validity {
+    /// When its renewal is overdue: two weeks before its end, or for a short one in its last quarter.
+    pub fn renewal_overdue_at(self) -> i64 {
+        const TWO_WEEKS: i64 = 14 * 24 * 3600;
+        self.not_after - TWO_WEEKS.min((self.not_after - self.not_before) / 4)
+    }
 }

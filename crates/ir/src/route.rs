@@ -174,6 +174,9 @@ pub struct Session {
     pub lifetime_ms: Option<u64>,
     /// Hides the endpoint in the token, and is the same on every replica.
     pub key: Private,
+    /// A cookie's, if it is not `/`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

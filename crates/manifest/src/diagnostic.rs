@@ -87,15 +87,12 @@ impl Diagnostics {
 
 /// Users' text must not forge a line or drive the terminal.
 pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_control() {
-                c.escape_default().to_string()
-            } else {
-                c.to_string()
-            }
-        })
-        .collect()
+    let replace = |c: char| match c {
+        '\n' | '\r' | '\t' => ' ',
+        _ if c.is_control() => char::REPLACEMENT_CHARACTER,
+        _ => c,
+    };
+    text.chars().map(replace).collect()
 }
 
 /// A diagnostic that does not know its file or object yet.
@@ -115,6 +112,11 @@ impl Mistake {
             message: message.into(),
             suggestion: suggestion.into(),
         }
+    }
+
+    pub fn experimental(at: Position) -> Self {
+        let advice = "remove it, or install the experimental CRDs";
+        Self::new(at, "the standard channel of Gateway API does not have this", advice)
     }
 
     pub fn in_field(self, field: impl ToString) -> Self {
@@ -146,22 +148,28 @@ impl Mistake {
     }
 }
 
-/// Names the closest choice, or all of them when none is close.
-pub(crate) fn suggest(given: &str, choices: &[&str]) -> String {
+/// The choice that `given` is most likely a misspelling of.
+pub fn near_match<'a>(given: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let given: String = given.chars().take(100).flat_map(char::to_lowercase).collect();
     let distance = |choice: &str| {
         let choice = choice.to_lowercase();
         let edits = strsim::damerau_levenshtein(&given, &choice);
-        if given.len() > 3 && choice.contains(&given) {
+        if given.len() > 4 && choice.contains(&given) {
             edits.min(2)
         } else {
             edits
         }
     };
-    match choices.iter().min_by_key(|choice| distance(choice)) {
-        Some(closest) if distance(closest) <= (given.len() / 3).max(2).min(given.len() / 2) => {
-            format!("did you mean {closest:?}?")
-        }
-        _ => format!("use one of: {}", choices.join(", ")),
+    // Two edits turn a short word into quite another.
+    let most_edits = if given.len() <= 4 { 1 } else { (given.len() / 3).max(2) };
+    let closest = choices.into_iter().min_by_key(|choice| distance(choice))?;
+    (distance(closest) <= most_edits.min(given.len() / 2)).then_some(closest)
+}
+
+/// Names the closest choice, or all of them when none is close.
+pub(crate) fn suggest(given: &str, choices: &[&str]) -> String {
+    match near_match(given, choices.iter().copied()) {
+        Some(closest) => format!("did you mean {closest:?}?"),
+        None => format!("use one of: {}", choices.join(", ")),
     }
 }

@@ -6,6 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::Excluded;
+
 #[derive(Default)]
 pub(crate) struct Found {
     /// In the order of the paths, and by name within a folder.
@@ -16,7 +18,7 @@ pub(crate) struct Found {
     seen: HashSet<PathBuf>,
 }
 
-pub(crate) fn discover(paths: &[PathBuf]) -> Found {
+pub(crate) fn discover(paths: &[PathBuf], excluded: &Excluded) -> Found {
     let mut found = Found::default();
     for path in paths {
         // The parent sees an editor's rename, and the swap of a mounted ConfigMap's link.
@@ -25,13 +27,16 @@ pub(crate) fn discover(paths: &[PathBuf]) -> Found {
                 .ok()
                 .and_then(|path| path.parent()?.canonicalize().ok()),
         );
-        found.visit(path);
+        found.visit(path, excluded);
     }
     found
 }
 
 impl Found {
-    fn visit(&mut self, path: &Path) {
+    fn visit(&mut self, path: &Path, excluded: &Excluded) {
+        if excluded.contains(path) {
+            return;
+        }
         // A pipe has no real path, and for anything else reading reports the cause.
         let real = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         if !self.seen.insert(real.clone()) {
@@ -44,10 +49,11 @@ impl Found {
         }
         self.folders.insert(real);
         match fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()) {
-            Ok::<BTreeSet<_>, _>(children) => children
-                .iter()
-                .filter(|child| is_wanted(child))
-                .for_each(|c| self.visit(c)),
+            Ok::<BTreeSet<_>, _>(children) => {
+                for child in children.iter().filter(|child| is_wanted(child)) {
+                    self.visit(child, excluded);
+                }
+            }
             Err(error) => self.errors.push((path.to_owned(), error)),
         }
     }

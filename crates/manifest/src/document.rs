@@ -2,13 +2,13 @@
 
 use std::{path::Path, sync::Arc};
 
-use portico_api::{GROUP, Kind, NamespacedName, Object, ObjectKey, PORTICO_GROUP};
+use portico_api::{EXPERIMENTAL_GROUP, GROUP, Kind, NamespacedName, Object, ObjectKey, PORTICO_GROUP};
 
 use crate::{
-    Diagnostic, Place, Severity,
+    Channel, Diagnostic, Options, Place, Severity,
     cost::{self, FileCost},
     diagnostic::{Diagnostics, Mistake, suggest},
-    kinds, text,
+    kinds, salvage, text,
     yaml::{self, Node, Value},
 };
 
@@ -19,6 +19,8 @@ pub struct Document {
     pub object: Object,
     /// The object with its defaults, for kinds that get a status.
     pub json: Option<Box<str>>,
+    /// It only stands in for a policy that was refused, and closes its targets.
+    pub is_stand_in: bool,
 }
 
 #[derive(Debug, Default)]
@@ -26,13 +28,20 @@ pub struct Parsed {
     pub documents: Vec<Document>,
     /// Objects that an API server would refuse.
     pub refused: Vec<ObjectKey>,
+    /// For the policies among those, unless they have a last good version.
+    pub stand_ins: Vec<Document>,
     /// Whether some part was too broken to tell which object it is.
     pub unreadable: bool,
     pub diagnostics: Vec<Diagnostic>,
 }
 
 pub fn parse(file: &Path, bytes: &[u8]) -> Parsed {
+    parse_with(file, bytes, &Options::default())
+}
+
+pub(crate) fn parse_with(file: &Path, bytes: &[u8], options: &Options) -> Parsed {
     let mut reader = Reader {
+        options,
         file: file.into(),
         parsed: Parsed::default(),
         diagnostics: Diagnostics::default(),
@@ -45,13 +54,32 @@ pub fn parse(file: &Path, bytes: &[u8]) -> Parsed {
     reader.parsed
 }
 
-struct Reader {
+struct Reader<'a> {
+    options: &'a Options,
     file: Arc<Path>,
     parsed: Parsed,
     diagnostics: Diagnostics,
 }
 
-impl Reader {
+impl Reader<'_> {
+    fn close_targets(&mut self, node: &Node, mistake: &Mistake) {
+        let cause = format!(
+            "line {}: {}: {}",
+            mistake.at.in_file(&self.file).line,
+            mistake.field,
+            mistake.message
+        );
+        if let Some((key, object)) = salvage::closed_policy(node, &self.options.namespace, cause) {
+            self.parsed.refused.push(key.clone());
+            self.parsed.stand_ins.push(Document {
+                key,
+                place: node.at.in_file(&self.file),
+                object,
+                json: None,
+                is_stand_in: true,
+            });
+        }
+    }
     fn unreadable(&mut self, mistake: Mistake) {
         self.parsed.unreadable = true;
         self.diagnostics.push(mistake.locate(&self.file, ""));
@@ -91,11 +119,18 @@ impl Reader {
             .is_some_and(|kind| kind.ends_with("List"));
         match node.get("items").map(|items| &items.value) {
             _ if node.is_null() => {}
-            Some(Value::List(items)) if is_list => items.iter().for_each(|item| self.read(item)),
+            Some(Value::List(items)) if is_list => {
+                for item in items.iter() {
+                    self.read(item);
+                }
+            }
             _ => match identify(node) {
                 Ok(Some((kind, version))) => self.object(node, kind, version),
                 Ok(None) => {}
-                Err(mistake) => self.unreadable(mistake),
+                Err(mistake) => {
+                    self.close_targets(node, &mistake);
+                    self.unreadable(mistake);
+                }
             },
         }
     }
@@ -103,18 +138,19 @@ impl Reader {
     fn object(&mut self, node: &Node, kind: Kind, version: &str) {
         let meta = |field| node.get("metadata")?.get(field)?.text();
         let namespace = if kind.is_namespaced() {
-            meta("namespace").unwrap_or("default")
+            meta("namespace").unwrap_or(&self.options.namespace)
         } else {
             ""
         };
         let key = NamespacedName::new(namespace, meta("name").unwrap_or_default()).of_kind(kind);
-        match decode(node, kind, version) {
+        match decode(node, &key, version, self.options.channel) {
             Ok((object, json)) => {
                 self.parsed.documents.push(Document {
                     key,
                     place: node.at.in_file(&self.file),
                     object,
                     json,
+                    is_stand_in: false,
                 });
             }
             Err(mistakes) => {
@@ -123,6 +159,9 @@ impl Reader {
                 } else {
                     format!("{:.200}", key.to_string())
                 };
+                if let Some(first) = mistakes.first() {
+                    self.close_targets(node, first);
+                }
                 for mistake in mistakes {
                     self.diagnostics.push(mistake.locate(&self.file, &name));
                 }
@@ -133,7 +172,16 @@ impl Reader {
     }
 }
 
-fn decode(node: &Node, kind: Kind, version: &str) -> Result<(Object, Option<Box<str>>), Vec<Mistake>> {
+fn decode(
+    node: &Node,
+    key: &ObjectKey,
+    version: &str,
+    channel: Channel,
+) -> Result<(Object, Option<Box<str>>), Vec<Mistake>> {
+    let kind = key.kind;
+    if channel == Channel::Standard && kind.group() == EXPERIMENTAL_GROUP {
+        return Err(vec![Mistake::experimental(node.at).in_field("kind")]);
+    }
     let Some(schema) = kinds::schema(kind, version) else {
         let at = node.get("apiVersion").map_or(node.at, |node| node.at);
         let suggestion = format!("use {}", kind.api_version(kind.versions()[0]));
@@ -142,7 +190,10 @@ fn decode(node: &Node, kind: Kind, version: &str) -> Result<(Object, Option<Box<
         ]);
     };
     cost::check_object(node.at, node.cost()).map_err(|mistake| vec![mistake])?;
-    let json = schema.validate(node)?;
+    let mut json = schema.validate(node, channel)?;
+    if kind.is_namespaced() {
+        json["metadata"]["namespace"] = (*key.name.namespace).into();
+    }
     let object =
         Object::decode(kind, &json).map_err(|cause| vec![Mistake::new(node.at, cause, "correct that field")])?;
     Ok((object, kind.has_status().then(|| json.to_string().into())))

@@ -1,10 +1,13 @@
-//! The schema of each kind that Portico reads. Those of Gateway API follow its experimental channel.
+//! The schema of each kind that Portico reads. Those of Gateway API take all that v1.6 or v1.7 does.
 
+mod backend;
 mod core;
 mod filter;
 mod gateway;
 mod names;
 mod route;
+mod session;
+mod telemetry;
 
 use std::sync::LazyLock;
 
@@ -14,16 +17,16 @@ use crate::schema::{Schema, ignored, object, text};
 
 pub(crate) fn schema(kind: Kind, version: &str) -> Option<&'static Schema> {
     static ALL: LazyLock<Vec<(Kind, &str, Schema)>> = LazyLock::new(|| {
-        let versions = |kind: Kind| {
-            kind.versions()
-                .iter()
-                .map(move |version| (kind, *version, build(kind, version)))
-        };
-        Kind::ALL.into_iter().flat_map(versions).collect()
+        let mut all = Vec::new();
+        for kind in Kind::ALL {
+            for version in kind.versions() {
+                all.push((kind, *version, build(kind, version)));
+            }
+        }
+        all
     });
-    ALL.iter()
-        .find(|known| (known.0, known.1) == (kind, version))
-        .map(|known| &known.2)
+    let (_, _, schema) = ALL.iter().find(|known| known.0 == kind && known.1 == version)?;
+    Some(schema)
 }
 
 fn build(kind: Kind, version: &str) -> Schema {
@@ -43,6 +46,10 @@ fn build(kind: Kind, version: &str) -> Schema {
         Kind::ListenerSet => gateway::listener_set().required(),
         Kind::ReferenceGrant => gateway::reference_grant().required(),
         Kind::BackendTlsPolicy => gateway::backend_tls_policy().required(),
+        Kind::XBackend => backend::backend().required(),
+        Kind::XBackendTrafficPolicy => backend::traffic_policy().required(),
+        Kind::XTelemetryPolicy => telemetry::policy().required(),
+        Kind::ClusterTrustBundle => object([("signerName", text()), ("trustBundle", text().required())]).required(),
         Kind::HttpRoute => route::http().required(),
         Kind::GrpcRoute => route::grpc().required(),
         Kind::TlsRoute => route::tls(version).required(),

@@ -8,14 +8,17 @@ mod discover;
 mod document;
 mod kinds;
 mod manifests;
+mod options;
+mod salvage;
 mod schema;
 mod text;
 mod watch;
 mod yaml;
 
-pub use diagnostic::{Diagnostic, Place, Severity, printable};
+pub use diagnostic::{Diagnostic, Place, Severity, near_match, printable};
 pub use document::{Document, Parsed, parse};
 pub use manifests::{Manifests, Reload};
+pub use options::{Channel, Excluded, Options};
 pub use watch::Watcher;
 
 /// 50,000 routes take about 25 MiB.

@@ -1,6 +1,7 @@
 //! The objects in a set of files, kept up to date.
 //!
 //! A mistake loses nothing: a refused object keeps its last good version, and an unreadable file keeps all of them.
+//! A refused policy that has no such version closes its targets.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -16,15 +17,16 @@ use std::{
 use portico_api::ObjectKey;
 
 use crate::{
-    Diagnostic, Document, MAX_FILE_BYTES, Severity,
+    Diagnostic, Document, MAX_FILE_BYTES, Options, Severity,
     diagnostic::{Diagnostics, Mistake},
     discover::discover,
-    parse,
+    document::parse_with,
     yaml::Position,
 };
 
 pub struct Manifests {
     paths: Vec<PathBuf>,
+    options: Options,
     files: Vec<Source>,
     folders: BTreeSet<PathBuf>,
     objects: BTreeMap<ObjectKey, Arc<Document>>,
@@ -58,8 +60,13 @@ struct Stamp {
 impl Manifests {
     /// Paths name files or folders, and `-` is standard input. Nothing is read before [`Self::reload`].
     pub fn new(paths: Vec<PathBuf>) -> Self {
+        Self::with_options(paths, Options::default())
+    }
+
+    pub fn with_options(paths: Vec<PathBuf>, options: Options) -> Self {
         Self {
             paths,
+            options,
             files: Vec::new(),
             folders: BTreeSet::new(),
             objects: BTreeMap::new(),
@@ -82,7 +89,7 @@ impl Manifests {
     }
 
     pub fn reload(&mut self) -> Reload {
-        let found = discover(&self.paths);
+        let found = discover(&self.paths, &self.options.excluded);
         self.folders = found.folders;
         let mut diagnostics: Vec<_> = found
             .errors
@@ -100,7 +107,7 @@ impl Manifests {
                 path,
                 ..Source::default()
             });
-            changed |= source.refresh();
+            changed |= source.refresh(&self.options);
             self.files.push(source);
         }
         let (kept, gone): (Vec<_>, Vec<_>) = old
@@ -163,7 +170,7 @@ impl Manifests {
 
 impl Source {
     /// Whether anything changed.
-    fn refresh(&mut self) -> bool {
+    fn refresh(&mut self, options: &Options) -> bool {
         let metadata = fs::metadata(&self.path).ok();
         let is_stream = self.path == Path::new("-") || metadata.as_ref().is_some_and(|metadata| !metadata.is_file());
         let stamp = metadata.and_then(|metadata| {
@@ -182,7 +189,7 @@ impl Source {
         }
         self.stamp = stamp;
         match read(&self.path) {
-            Ok(bytes) => self.update(&bytes),
+            Ok(bytes) => self.update(&bytes, options),
             Err(error) => {
                 let diagnostics = vec![unreadable(&self.path, &error)];
                 self.digest = None;
@@ -191,18 +198,25 @@ impl Source {
         }
     }
 
-    fn update(&mut self, bytes: &[u8]) -> bool {
+    fn update(&mut self, bytes: &[u8], options: &Options) -> bool {
         let mut hasher = DefaultHasher::new();
         hasher.write(bytes);
         if self.digest.replace(hasher.finish()) == Some(hasher.finish()) {
             return false;
         }
-        let parsed = parse(&self.path, bytes);
+        let parsed = parse_with(&self.path, bytes, options);
         self.diagnostics = parsed.diagnostics;
         if !parsed.unreadable || self.documents.is_empty() {
             let refused: HashSet<_> = parsed.refused.iter().collect();
-            self.documents.retain(|document| refused.contains(&document.key));
+            self.documents
+                .retain(|document| refused.contains(&document.key) && !document.is_stand_in);
             self.documents.extend(parsed.documents.into_iter().map(Arc::new));
+        }
+        let mut known: HashSet<_> = self.documents.iter().map(|document| document.key.clone()).collect();
+        for stand_in in parsed.stand_ins {
+            if known.insert(stand_in.key.clone()) {
+                self.documents.push(stand_in.into());
+            }
         }
         true
     }

@@ -12,6 +12,8 @@ use serde_json::Value;
 pub(crate) struct Schema {
     shape: Shape,
     required: bool,
+    /// The standard channel lacks it.
+    is_experimental: bool,
     default: Option<Value>,
     /// Bounds on an integer's value, or on the length of anything else.
     min: i64,
@@ -88,6 +90,7 @@ fn of(shape: Shape) -> Schema {
     Schema {
         shape,
         required: false,
+        is_experimental: false,
         default: None,
         min: 0,
         max: i64::MAX,
@@ -146,6 +149,13 @@ pub(crate) fn items(list: &Value) -> &[Value] {
 impl Schema {
     pub fn required(self) -> Self {
         Self { required: true, ..self }
+    }
+
+    pub fn experimental(self) -> Self {
+        Self {
+            is_experimental: true,
+            ..self
+        }
     }
 
     pub fn or(self, default: impl Into<Value>) -> Self {

@@ -1,4 +1,6 @@
-//! The admin port: health, readiness, metrics and the running config. It changes nothing.
+//! The admin port: health, readiness, metrics, recent failures and the running config. It changes nothing.
+
+mod expiry;
 
 use std::{
     convert::Infallible,
@@ -14,8 +16,12 @@ use anyhow::anyhow;
 use http::{Method, Request, Response, StatusCode, header};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use portico_api::running::{Failure, ProxyReport};
 use portico_ir::Private;
-use portico_net::side_port::{self, Place};
+use portico_net::{
+    side_port::{self, Place},
+    warnings::{self, Subject},
+};
 use portico_server::{Health, Resources};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
@@ -39,15 +45,27 @@ pub struct Admin {
     health: Health,
     is_ready: AtomicBool,
     resources: watch::Sender<Option<Resources>>,
+    outage: Option<Outage>,
 }
 
+/// Why a proxy has no config stream, while it has none.
+pub type Outage = watch::Receiver<Option<String>>;
+
 impl Admin {
-    pub async fn start(address: Option<SocketAddr>, registry: Registry, health: Health) -> anyhow::Result<Arc<Self>> {
+    pub async fn start(
+        address: Option<SocketAddr>,
+        mut registry: Registry,
+        health: Health,
+        outage: Option<Outage>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let resources = watch::Sender::new(None);
+        registry.register_collector(Box::new(expiry::Expiry(resources.subscribe())));
         let admin = Arc::new(Self {
             registry,
             health,
             is_ready: false.into(),
-            resources: watch::Sender::new(None),
+            resources,
+            outage,
         });
         if let Some(address) = address {
             let listener = match TcpListener::bind(address).await {
@@ -103,6 +121,11 @@ impl Admin {
                     text,
                 )
             }
+            "/status" => (
+                StatusCode::OK,
+                "application/json",
+                format!("{:#}\n", json!(self.report())),
+            ),
             // A request that came through a route has a loopback peer too.
             "/config"
                 if !peer.ip().to_canonical().is_loopback() || request.headers().contains_key("x-forwarded-proto") =>
@@ -118,6 +141,30 @@ impl Admin {
             .headers_mut()
             .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
         response
+    }
+
+    fn report(&self) -> ProxyReport {
+        let mut failures = Vec::new();
+        for (warning, cause) in warnings::recent() {
+            let mut failure = Failure {
+                reason: warning.reason.into(),
+                message: match cause {
+                    Some(cause) => format!("{} ({cause})", warning.text),
+                    None => warning.text.into(),
+                },
+                ..Failure::default()
+            };
+            match warning.subject {
+                Subject::Backend(address) => failure.endpoint = Some(address),
+                Subject::Port(number) => failure.port = Some(number),
+                Subject::Proxy => {}
+            }
+            failures.push(failure);
+        }
+        ProxyReport {
+            outage: self.outage.as_ref().and_then(|outage| outage.borrow().clone()),
+            failures,
+        }
     }
 
     fn config(&self) -> String {
@@ -145,7 +192,9 @@ mod tests {
         let (admin, _proxy) = traffic.block_on(async {
             let mut proxy = Proxy::start_here(Ipv4Addr::LOCALHOST.into(), &mut Registry::default()).unwrap();
             proxy.apply(Vec::new()).await;
-            let admin = Admin::start(None, Registry::default(), proxy.health()).await.unwrap();
+            let admin = Admin::start(None, Registry::default(), proxy.health(), None)
+                .await
+                .unwrap();
             (admin, proxy)
         });
         admin.set_ready(true);

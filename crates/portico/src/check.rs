@@ -1,20 +1,22 @@
 //! `portico check`.
 
 use std::{
-    collections::BTreeMap,
-    io::{BufWriter, Write},
+    io::{self, BufWriter, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
+use anyhow::anyhow;
+use jiff::Timestamp;
 use portico_api::{Name, status::Status};
-use portico_ir::{Key, Resource};
-use portico_manifest::{Diagnostic, Document, Manifests, Severity};
-use portico_server::inspect::{DeadRule, Inspector};
-use portico_translate::{Mode, Output, Settings, Translator};
+use portico_inspect::{World, lints};
+use portico_manifest::{Channel, Diagnostic, Document, Excluded, Manifests, Options, Severity};
 use serde_json::Value;
 
-use crate::report::{self, complain};
+use crate::{
+    report::{self, complain},
+    source,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,8 +26,26 @@ pub struct Args {
     /// Look only at Gateways of this class.
     #[arg(long, value_name = "NAME")]
     class: Option<Name>,
+    /// The namespace of the objects that name none.
+    #[arg(short, long, default_value = "default", value_parser = parse_namespace)]
+    namespace: Name,
+    /// Pass over the files and folders whose paths end like this, such as 'values*.yaml'. Give it once for each.
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// The Gateway API CRDs that the manifests must fit.
+    #[arg(long, value_enum, default_value_t = ChannelName::Experimental)]
+    channel: ChannelName,
+    /// Exit with 1 if there is a warning.
+    #[arg(long)]
+    strict: bool,
     #[arg(short, long, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
     output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ChannelName {
+    Standard,
+    Experimental,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -35,106 +55,127 @@ enum Format {
     Json,
 }
 
-pub fn run(args: Args) -> ExitCode {
-    let mut manifests = Manifests::new(args.paths);
-    let reload = manifests.reload();
-    reload.diagnostics.iter().for_each(complain);
-    let mut translator = Translator::new(Settings {
-        mode: Mode::Files {
-            class: args.class,
-            shared_ports: false,
-        },
-        mesh: true,
-        ..Settings::default()
-    });
-    for (key, document) in reload.changes {
-        translator.set(key, document.map(|document| document.object.clone()));
-    }
-    let Output {
-        statuses, resources, ..
-    } = translator.take_output();
-    drop(translator);
-    warn_of_dead_rules(resources, &manifests);
-    let documents = manifests
-        .objects()
-        .values()
-        .filter(|document| document.key.kind.has_status());
-    let objects: Vec<_> = documents
-        .map(|document| (&**document, statuses.get(&document.key).and_then(Option::as_deref)))
-        .collect();
-    let problems = objects
-        .iter()
-        .filter(|(_, status)| status.is_some_and(report::has_problem))
-        .count();
-
-    let mut output = BufWriter::new(std::io::stdout().lock());
-    let _ = match args.output {
-        Format::Text => print_text(&mut output, &objects, problems, &manifests),
-        Format::Json => print_json(&mut output, &objects),
-    };
-    ExitCode::from(if manifests.has_errors() {
-        2
+fn parse_namespace(text: &str) -> Result<Name, &'static str> {
+    let has_valid_characters = text
+        .bytes()
+        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    if has_valid_characters && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-') {
+        Ok(text.into())
     } else {
-        u8::from(problems > 0)
+        Err("a namespace has up to 63 lower-case letters, digits and hyphens")
+    }
+}
+
+struct Findings<'a> {
+    /// Of the kinds that get a status. Those that are not Portico's have none.
+    objects: Vec<(&'a Document, Option<&'a Status>)>,
+    problems: usize,
+    warnings: usize,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let options = Options {
+        namespace: args.namespace,
+        channel: match args.channel {
+            ChannelName::Standard => Channel::Standard,
+            ChannelName::Experimental => Channel::Experimental,
+        },
+        excluded: Excluded::new(&args.exclude).map_err(|error| anyhow!("--exclude: {error}"))?,
+    };
+    let mut manifests = Manifests::with_options(args.paths, options);
+    let mut diagnostics = manifests.reload().diagnostics;
+    let world = source::world_of_files(&manifests, args.class);
+    diagnostics.extend(lint(&world, &manifests));
+    diagnostics.iter().for_each(complain);
+
+    let mut findings = Findings {
+        objects: Vec::new(),
+        problems: 0,
+        warnings: diagnostics
+            .iter()
+            .filter(|one| one.severity == Severity::Warning)
+            .count(),
+    };
+    for document in manifests.objects().values() {
+        if document.key.kind.has_status() && !document.is_stand_in {
+            let status = world.status(&document.key);
+            findings.problems += usize::from(status.is_some_and(report::has_problem));
+            findings.objects.push((document, status));
+        }
+    }
+
+    let mut output = BufWriter::new(io::stdout().lock());
+    let _ = match args.output {
+        Format::Text => print_text(&mut output, &findings, &manifests),
+        Format::Json => print_json(&mut output, &findings),
+    };
+    Ok(if manifests.has_errors() {
+        ExitCode::from(2)
+    } else if findings.problems > 0 || (args.strict && findings.warnings > 0) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
     })
 }
 
-fn warn_of_dead_rules(resources: BTreeMap<Key, Option<Resource>>, manifests: &Manifests) {
-    let routes = resources
-        .into_iter()
-        .filter_map(|(key, resource)| Some((key, resource.filter(|one| matches!(one, Resource::Route(_)))?)));
-    for DeadRule { rule, cause } in Inspector::new(routes).iter().flat_map(Inspector::dead_rules) {
-        let Some(document) = manifests.objects().get(&portico_inspect::object_of(&rule.route)) else {
-            continue;
-        };
-        complain(Diagnostic {
-            place: document.place.clone(),
-            severity: Severity::Warning,
-            subject: format!("{}: spec.rules[{}]", document.key, rule.rule.index),
-            message: format!("can never match, because {cause}"),
-            suggestion: "remove it, or change its matches".into(),
-        });
+fn lint(world: &World, manifests: &Manifests) -> Vec<Diagnostic> {
+    let mut diagnostics = Vec::new();
+    for lint in lints::lints(world, Timestamp::now()) {
+        if let Some(document) = manifests.objects().get(&lint.object) {
+            diagnostics.push(Diagnostic {
+                place: document.place.clone(),
+                severity: Severity::Warning,
+                subject: format!("{}: {}", lint.object, lint.place),
+                message: lint.message,
+                suggestion: lint.suggestion,
+            });
+        }
     }
+    diagnostics
 }
 
-fn print_text(
-    output: &mut impl Write,
-    objects: &[(&Document, Option<&Status>)],
-    problems: usize,
-    manifests: &Manifests,
-) -> std::io::Result<()> {
-    for (document, status) in objects {
-        writeln!(
-            output,
-            "{}",
-            status.map_or_else(
-                || report::describe_unserved(document),
-                |status| report::describe(document, status)
-            )
-        )?;
+fn print_text(output: &mut impl Write, findings: &Findings, manifests: &Manifests) -> io::Result<()> {
+    for (document, status) in &findings.objects {
+        let description = match status {
+            Some(status) => report::describe(document, status),
+            None => report::describe_unserved(document),
+        };
+        writeln!(output, "{description}")?;
     }
-    match (manifests.has_errors(), objects.len(), problems) {
-        (true, ..) => writeln!(
-            output,
-            "The manifests have errors. Objects with errors are left out of the status."
-        ),
-        _ if manifests.objects().is_empty() => writeln!(output, "No Gateway API objects were found."),
-        (_, _, 0) => writeln!(output, "Nothing to fix."),
-        (_, all, _) => writeln!(output, "Problems in {problems} of {all} objects."),
-    }
+    let summary = if manifests.has_errors() {
+        "The manifests have errors. Objects with errors are left out of the status.".into()
+    } else if manifests.objects().is_empty() {
+        "No Gateway API objects were found.".into()
+    } else if findings.problems > 0 {
+        format!(
+            "Problems in {} of {} objects.",
+            findings.problems,
+            findings.objects.len()
+        )
+    } else {
+        match findings.warnings {
+            0 => "Nothing to fix.".into(),
+            1 => "No problems, and 1 warning.".into(),
+            count => format!("No problems, and {count} warnings."),
+        }
+    };
+    writeln!(output, "{summary}")
 }
 
 /// One item at a time, so that memory does not grow with a second copy of everything.
-fn print_json(output: &mut impl Write, objects: &[(&Document, Option<&Status>)]) -> std::io::Result<()> {
-    let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+fn print_json(output: &mut impl Write, findings: &Findings) -> io::Result<()> {
+    let now = Timestamp::now().strftime("%FT%TZ").to_string();
     write!(output, "{{\"apiVersion\": \"v1\", \"kind\": \"List\", \"items\": [")?;
-    for (at, (document, status)) in objects.iter().enumerate() {
+    let mut separator = "";
+    for (document, status) in &findings.objects {
         let mut item: Value = serde_json::from_str(document.json.as_deref().unwrap_or("{}"))?;
         if let Some(status) = status {
-            item["status"] = status.to_json();
-            stamp(&mut item["status"], &now);
+            let mut status = status.to_json();
+            stamp(&mut status, &now);
+            item["status"] = status;
         }
-        write!(output, "{}\n{item:#}", if at == 0 { "" } else { "," })?;
+        write!(output, "{separator}\n{item:#}")?;
+        separator = ",";
     }
     writeln!(output, "\n]}}")
 }
@@ -143,7 +184,7 @@ fn print_json(output: &mut impl Write, objects: &[(&Document, Option<&Status>)])
 fn stamp(status: &mut Value, now: &str) {
     match status {
         Value::Object(condition) if condition.contains_key("reason") => {
-            drop(condition.insert("lastTransitionTime".into(), now.into()))
+            condition.insert("lastTransitionTime".into(), now.into());
         }
         Value::Object(fields) => fields.values_mut().for_each(|field| stamp(field, now)),
         Value::Array(items) => items.iter_mut().for_each(|item| stamp(item, now)),

@@ -6,6 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
+use portico_api::Name;
 use portico_controller::{Controller, FunctionOptions, MeshOptions, TenantOptions};
 use portico_server::Health;
 use prometheus_client::registry::Registry;
@@ -47,6 +48,9 @@ pub struct Args {
     /// Let routes use ExternalName Services, and policies IP addresses and outside names.
     #[arg(long)]
     allow_external_addresses: bool,
+    /// Let this namespace's Gateways take the routes that ask for a default one. The name may end with *.
+    #[arg(long = "default-gateway-namespace", value_name = "NAMESPACE")]
+    default_gateway_namespaces: Vec<Name>,
     /// Serve routes whose parent is a Service, and give the pods of enrolled namespaces a sidecar.
     #[arg(long)]
     mesh: bool,
@@ -75,7 +79,8 @@ fn parse_json<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (mut signals, mut registry) = (Signals::listen()?, Registry::with_prefix("portico_controller"));
+    let mut signals = Signals::listen()?;
+    let mut registry = Registry::with_prefix("portico_controller");
     let options = portico_controller::Options {
         namespace: args.namespace,
         name: args.name,
@@ -86,6 +91,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         proxy_image: args.proxy_image,
         proxy_pull_policy: args.proxy_pull_policy,
         allow_external_addresses: args.allow_external_addresses,
+        default_gateway_namespaces: args.default_gateway_namespaces,
         tenants: args.tenants,
         functions: args.functions,
         mesh: args.mesh.then_some(MeshOptions {
@@ -95,7 +101,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }),
     };
     let controller = Controller::start(options, &mut registry).await?;
-    let admin = Admin::start(Some(args.admin), registry, Health::default()).await?;
+    let admin = Admin::start(Some(args.admin), registry, Health::default(), None).await?;
     let on_ready = || {
         tracing::info!("ready");
         admin.set_ready(true);

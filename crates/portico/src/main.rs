@@ -9,6 +9,7 @@ mod proxy;
 mod report;
 mod run;
 mod source;
+mod status;
 mod tools;
 mod wait;
 
@@ -46,7 +47,7 @@ enum Command {
     /// Validate manifests and print their status.
     ///
     /// Exits with 0 if there is nothing to fix, with 1 if a condition reports a problem, and with 2 if a file is
-    /// unreadable or an API server would refuse it.
+    /// unreadable or an API server would refuse it. With --strict, a warning makes it exit with 1 too.
     Check(check::Args),
     /// Show where a request goes, and why.
     Explain(tools::ExplainArgs),
@@ -55,7 +56,7 @@ enum Command {
     /// Exits with 0 if there are none, with 1 if there are some, and with 2 if something cannot be read.
     Diff(tools::DiffArgs),
     /// Draw Gateways, listeners, routes and backends as a tree, with their problems.
-    Status(tools::StatusArgs),
+    Status(status::Args),
     /// Print a script that completes commands in a shell.
     Completions { shell: clap_complete::Shell },
     /// Wait until every ready proxy serves a route's current generation.
@@ -72,10 +73,10 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     process::init(cli.log_level);
     let outcome = match cli.command {
-        Command::Check(args) => Ok(check::run(args)),
+        Command::Check(args) => check::run(args),
         Command::Explain(args) => tools::explain(args),
         Command::Diff(args) => tools::diff(args),
-        Command::Status(args) => tools::status(args),
+        Command::Status(args) => status::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "portico", &mut script);

@@ -42,7 +42,7 @@ pub struct Args {
     /// Be a sidecar, which takes the connections that `portico capture` redirects to this port.
     #[arg(long, value_name = "PORT")]
     capture_port: Option<u16>,
-    /// Serve /healthz, /readyz, /metrics and /config here.
+    /// Serve /healthz, /readyz, /metrics, /status and /config here.
     #[arg(long, default_value_t = ADMIN, value_name = "ADDR:PORT")]
     admin: SocketAddr,
     /// Traffic threads. The default is one for each CPU that the container may use, up to 8.
@@ -79,7 +79,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         directives,
     };
     let client = Client::new(options, &mut registry)?;
-    let admin = Admin::start(Some(args.admin), registry, health).await?;
+    let admin = Admin::start(Some(args.admin), registry, health, Some(client.outage())).await?;
     let is_draining = Cell::new(false);
     let follow = client.run(async |transaction| {
         let mut proxy = proxy.lock().await;

@@ -2,11 +2,12 @@
 
 use std::{
     fmt::Display,
-    io::Write,
+    io::{IsTerminal, Write},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use portico_api::status::Status;
+use portico_api::status::{Status, stored::Truth};
+use portico_inspect::Style;
 use portico_manifest::{Document, printable};
 use portico_telemetry::LogWriter;
 
@@ -34,6 +35,12 @@ pub fn complain(line: impl Display) {
     }
 }
 
+pub fn style() -> Style {
+    Style {
+        is_colourful: std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
+    }
+}
+
 pub fn has_problem(status: &Status) -> bool {
     status.conditions().iter().any(|(_, condition)| condition.is_problem())
 }
@@ -49,13 +56,13 @@ pub fn describe(document: &Document, status: &Status) -> String {
         .into_iter()
         .filter(|(_, condition)| condition.is_problem())
     {
-        let (separator, value) = (
-            if place.is_empty() { "" } else { ": " },
-            if condition.status { "True" } else { "False" },
-        );
+        let separator = if place.is_empty() { "" } else { ": " };
         let line = format!(
-            "{place}{separator}{:?}={value} {:?}: {}",
-            condition.kind, condition.reason, condition.message
+            "{place}{separator}{}={} {}: {}",
+            condition.kind.short_name(),
+            Truth::from(condition.status),
+            condition.reason,
+            condition.message
         );
         text += &format!("\n         {}", printable(&line));
     }
@@ -68,6 +75,7 @@ pub fn describe_unserved(document: &Document) -> String {
         portico_api::Kind::GatewayClass => "it is another controller's",
         portico_api::Kind::Gateway => "it is of another class",
         portico_api::Kind::BackendTlsPolicy => "no route uses its targets",
+        portico_api::Kind::XBackend => "no route uses it",
         _ => "it has no parent among the Gateways served",
     };
     format!("skipped  {}: {cause}", document.key)

@@ -42,7 +42,7 @@ pub struct Serving {
     /// The address to listen on. Use 0.0.0.0 or :: for all.
     #[arg(long, default_value = "127.0.0.1", value_name = "ADDR")]
     pub bind: IpAddr,
-    /// Serve /healthz, /readyz, /metrics and /config here.
+    /// Serve /healthz, /readyz, /metrics, /status and /config here.
     #[arg(long, value_name = "ADDR:PORT")]
     admin: Option<SocketAddr>,
     /// Traffic threads. The default is one for each CPU, up to 8.
@@ -109,7 +109,7 @@ pub async fn serve(
     let proxy = Proxy::start(&options, &mut registry)?;
     report::never_wait_for_reader();
     let mut gateway = FileGateway {
-        admin: Admin::start(serving.admin, registry, proxy.health()).await?,
+        admin: Admin::start(serving.admin, registry, proxy.health(), None).await?,
         proxy,
         translator: Translator::new(settings),
         bind: serving.bind,
@@ -176,7 +176,7 @@ impl FileGateway {
         let (is_first, mut edited) = (self.documents.is_empty(), Vec::new());
         for (key, document) in changes {
             self.translator
-                .set(key.clone(), document.as_ref().map(|document| document.object.clone()));
+                .replace(key.clone(), document.as_ref().map(|document| document.object.clone()));
             match document {
                 Some(document) => self.documents.insert(key.clone(), document),
                 None => self.documents.remove(&key),
@@ -227,7 +227,7 @@ impl FileGateway {
             .iter()
             .filter(|(port, is_open)| self.ports.get(port) != Some(is_open))
         {
-            let address = format!("{} ({:?})", SocketAddr::new(self.bind, port.number), port.transport).to_uppercase();
+            let address = format!("{} ({})", SocketAddr::new(self.bind, port.number), port.transport);
             match failures.get(port) {
                 Some(error) => complain(format_args!("error: cannot listen on {address}: {error}")),
                 None => self.say(format_args!("Listening on {address}")),

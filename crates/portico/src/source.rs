@@ -3,113 +3,151 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-use portico_api::Object;
+use portico_api::{Name, Object};
 use portico_controller::Survey;
-use portico_inspect::{Item, World};
+use portico_inspect::{Item, World, tree::Running};
 use portico_manifest::{Document, Manifests, printable};
 use portico_translate::{Mode, Settings};
 use serde_json::{Value, json};
 
 use crate::{process, report::complain};
 
-/// With no paths, it is the current kubeconfig context.
-pub fn read(paths: Vec<PathBuf>) -> Result<World> {
-    if paths.is_empty() {
-        return Ok(world(&survey(None)?, None));
+#[derive(Clone, clap::Args)]
+pub struct Context {
+    /// The kubeconfig context. The default is the current one.
+    #[arg(long = "context", id = "context", value_name = "NAME")]
+    name: Option<String>,
+}
+
+/// Collects diagnostics and warnings, so that a caller that reads again and again can leave out the repeats.
+pub struct Source {
+    context: Context,
+    pub notes: Vec<String>,
+}
+
+impl Source {
+    pub fn new(context: Context) -> Self {
+        Self {
+            context,
+            notes: Vec::new(),
+        }
     }
-    let manifests = files(paths)?;
-    let items = manifests.objects().iter().map(|(key, document)| {
-        (
-            key.clone(),
-            Item {
-                object: document.object.clone(),
-                status: None,
-            },
-        )
-    });
-    let mode = Mode::Files {
-        class: None,
-        shared_ports: false,
-    };
-    Ok(World::new(
-        Settings {
-            mode,
-            mesh: true,
-            ..Settings::default()
-        },
-        items.collect(),
-    ))
-}
 
-/// The cluster as it is, and as it would be.
-pub fn cluster_with(path: PathBuf) -> Result<[World; 2]> {
-    let manifests = files(vec![path])?;
-    let survey = survey(Some(&manifests))?;
-    Ok([world(&survey, None), world(&survey, Some(&manifests))])
-}
+    /// Reads once, and prints the notes.
+    pub fn once<T>(context: Context, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut source = Self::new(context);
+        let outcome = read(&mut source);
+        source.notes.iter().for_each(complain);
+        outcome
+    }
 
-fn files(paths: Vec<PathBuf>) -> Result<Manifests> {
-    let mut manifests = Manifests::new(paths);
-    manifests.reload().diagnostics.iter().for_each(complain);
-    ensure!(!manifests.has_errors(), "the manifests have errors");
-    Ok(manifests)
-}
+    /// With no paths, it is the cluster.
+    pub fn read(&mut self, paths: Vec<PathBuf>) -> Result<World> {
+        if !paths.is_empty() {
+            return Ok(world_of_files(&self.files(paths)?, None));
+        }
+        let survey = process::block_on(0, self.survey(&[]))?;
+        self.warn(survey.warnings.iter().chain(&survey.controller.problem()));
+        Ok(world_of_cluster(&survey, &[]))
+    }
 
-fn documents(manifests: Option<&Manifests>) -> impl Iterator<Item = &Document> {
-    manifests
-        .into_iter()
-        .flat_map(|manifests| manifests.objects().values())
-        .map(AsRef::as_ref)
-}
+    /// Like [`Self::read`], and it asks the cluster's proxies too.
+    pub fn read_running(&mut self, paths: Vec<PathBuf>) -> Result<(World, Running)> {
+        if !paths.is_empty() {
+            return Ok((self.read(paths)?, Running::default()));
+        }
+        process::block_on(0, async {
+            let mut survey = self.survey(&[]).await?;
+            let running = Running {
+                proxies: survey.ask_proxies().await,
+                controller: survey.controller.clone(),
+            };
+            self.warn(&survey.warnings);
+            Ok((world_of_cluster(&survey, &[]), running))
+        })
+    }
 
-fn survey(more: Option<&Manifests>) -> Result<Survey> {
-    process::block_on(0, async {
-        let mut survey = Survey::take()
+    /// The cluster as it is, and as it would be.
+    pub fn cluster_with(&mut self, path: PathBuf) -> Result<[World; 2]> {
+        let manifests = self.files(vec![path])?;
+        let applied: Vec<&Document> = manifests.objects().values().map(AsRef::as_ref).collect();
+        let survey = process::block_on(0, self.survey(&applied))?;
+        self.warn(survey.warnings.iter().chain(&survey.controller.problem()));
+        Ok([world_of_cluster(&survey, &[]), world_of_cluster(&survey, &applied)])
+    }
+
+    fn files(&mut self, paths: Vec<PathBuf>) -> Result<Manifests> {
+        let mut manifests = Manifests::new(paths);
+        let reload = manifests.reload();
+        self.notes.extend(reload.diagnostics.iter().map(ToString::to_string));
+        ensure!(!manifests.has_errors(), "the manifests have errors");
+        Ok(manifests)
+    }
+
+    async fn survey(&self, applied: &[&Document]) -> Result<Survey> {
+        let mut survey = Survey::take(self.context.name.clone())
             .await
             .map_err(|cause| anyhow!("{cause}\n  help: name files or folders to read those instead"))?;
-        survey
-            .read_referenced(documents(more).map(|document| (document.key.clone(), document.object.clone())))
-            .await;
-        survey
-            .warnings
+        let more = applied
             .iter()
-            .for_each(|warning| complain(format_args!("warning: {}", printable(warning))));
+            .map(|document| (document.key.clone(), document.object.clone()));
+        survey.read_referenced(more).await;
         Ok(survey)
-    })
+    }
+
+    fn warn<'a>(&mut self, warnings: impl IntoIterator<Item = &'a String>) {
+        for warning in warnings {
+            self.notes.push(format!("warning: {}", printable(warning)));
+        }
+    }
 }
 
-fn world(survey: &Survey, applied: Option<&Manifests>) -> World {
-    let item = |kind, json: &Value| {
-        Some(Item {
-            object: Object::decode(kind, json).ok()?,
-            status: Some(json["status"].clone()),
-        })
-    };
-    let mut items: BTreeMap<_, _> = survey
-        .objects
-        .iter()
-        .filter_map(|(key, json)| Some((key.clone(), item(key.kind, json)?)))
-        .collect();
-    let newest = json!({"creationTimestamp": jiff::Timestamp::now().strftime("%FT%TZ").to_string()});
-    for Document { key, object, json, .. } in documents(applied) {
-        // Its age decides conflicts, and applying it does not change that.
-        let aged = json
-            .as_ref()
-            .and_then(|json| serde_json::from_str::<Value>(json).ok())
-            .and_then(|json| {
-                let metadata = survey
-                    .objects
-                    .get(key)
-                    .map_or(&newest, |existing| &existing["metadata"]);
-                Object::decode(key.kind, &json!({"metadata": metadata, "spec": json["spec"]})).ok()
-            });
-        items.insert(
-            key.clone(),
-            Item {
-                object: aged.unwrap_or_else(|| object.clone()),
-                status: None,
-            },
-        );
+pub fn world_of_files(manifests: &Manifests, class: Option<Name>) -> World {
+    let mut items = BTreeMap::new();
+    for (key, document) in manifests.objects() {
+        let item = Item {
+            object: document.object.clone(),
+            status: None,
+        };
+        items.insert(key.clone(), item);
     }
-    World::new(survey.settings.clone(), items)
+    let settings = Settings {
+        mode: Mode::Files {
+            class,
+            shared_ports: false,
+        },
+        mesh: true,
+        ..Settings::default()
+    };
+    World::new(settings, None, items)
+}
+
+fn world_of_cluster(survey: &Survey, applied: &[&Document]) -> World {
+    let mut items = BTreeMap::new();
+    for (key, json) in &survey.objects {
+        if let Ok(object) = Object::decode(key.kind, json) {
+            let status = Some(json["status"].clone());
+            items.insert(key.clone(), Item { object, status });
+        }
+    }
+    for document in applied {
+        let object = with_age(document, survey.objects.get(&document.key));
+        let item = Item {
+            object: object.unwrap_or_else(|| document.object.clone()),
+            status: None,
+        };
+        items.insert(document.key.clone(), item);
+    }
+    World::new(survey.settings.clone(), survey.bundle.clone(), items)
+}
+
+/// An object's age decides conflicts, and applying it does not change that.
+fn with_age(document: &Document, existing: Option<&Value>) -> Option<Object> {
+    let written: Value = serde_json::from_str(document.json.as_ref()?).ok()?;
+    let metadata = match existing {
+        Some(existing) => existing["metadata"].clone(),
+        None => json!({"creationTimestamp": jiff::Timestamp::now().strftime("%FT%TZ").to_string()}),
+    };
+    let aged = json!({"metadata": metadata, "spec": written["spec"]});
+    Object::decode(document.key.kind, &aged).ok()
 }

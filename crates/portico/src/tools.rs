@@ -1,19 +1,23 @@
-//! `portico explain`, `portico diff` and `portico status`.
+//! `portico explain` and `portico diff`.
 
-use std::{io::IsTerminal, net::IpAddr, path::PathBuf, process::ExitCode};
+use std::{net::IpAddr, path::PathBuf, process::ExitCode};
 
 use anyhow::{Error, Result};
 use http::{HeaderName, HeaderValue, Method};
-use portico_inspect::{Style, diff, explain, tree};
-use serde_json::json;
+use portico_inspect::{diff, explain};
 
-use crate::{report::say, source};
+use crate::{
+    report::{say, style},
+    source::{Context, Source},
+};
 
 #[derive(clap::Args)]
 pub struct ExplainArgs {
-    /// Files and folders of manifests. With none, the current kubeconfig context is read.
-    #[arg(value_name = "PATH")]
+    /// Files and folders of manifests. With none, the cluster is read.
+    #[arg(value_name = "PATH", conflicts_with = "context")]
     paths: Vec<PathBuf>,
+    #[command(flatten)]
+    context: Context,
     /// With the listener's port. The scheme may also be tls, tcp or udp. For a mesh route, the host is NAME.NAMESPACE.svc.
     #[arg(long)]
     url: String,
@@ -38,34 +42,21 @@ pub struct ExplainArgs {
 
 #[derive(clap::Args)]
 pub struct DiffArgs {
-    /// A file or folder. If it is the only one, the current kubeconfig context is compared with itself with this applied.
+    /// A file or folder. If it is the only one, the cluster is compared with itself with this applied.
     old: PathBuf,
     /// A file or folder.
+    #[arg(conflicts_with = "context")]
     new: Option<PathBuf>,
+    #[command(flatten)]
+    context: Context,
     #[arg(short, long, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
     output: Format,
-}
-
-#[derive(clap::Args)]
-pub struct StatusArgs {
-    /// Files and folders of manifests. With none, the current kubeconfig context is read.
-    #[arg(value_name = "PATH")]
-    paths: Vec<PathBuf>,
-    #[arg(short, long, value_enum, default_value_t = TreeFormat::Text, value_name = "FORMAT")]
-    output: TreeFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     Text,
     Json,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum TreeFormat {
-    Text,
-    Json,
-    Mermaid,
 }
 
 fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
@@ -75,16 +66,10 @@ fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
     parsed.ok_or("write it like 'name: value'")
 }
 
-fn style() -> Style {
-    Style {
-        is_colourful: std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
-    }
-}
-
 pub fn explain(args: ExplainArgs) -> Result<ExitCode> {
     let probe = explain::probe(&args.url, args.method, args.headers, args.client).map_err(Error::msg)?;
-    let explanation = explain::explain(&source::read(args.paths)?, &probe, args.gateway.as_deref(), &args.from)
-        .map_err(Error::msg)?;
+    let world = Source::once(args.context, |source| source.read(args.paths))?;
+    let explanation = explain::explain(&world, &probe, args.gateway.as_deref(), &args.from).map_err(Error::msg)?;
     say(match args.output {
         Format::Text => explanation.text(style()),
         Format::Json => serde_json::to_string_pretty(&explanation)?,
@@ -93,24 +78,14 @@ pub fn explain(args: ExplainArgs) -> Result<ExitCode> {
 }
 
 pub fn diff(args: DiffArgs) -> Result<ExitCode> {
-    let [old, new] = match args.new {
-        Some(new) => [source::read(vec![args.old])?, source::read(vec![new])?],
-        None => source::cluster_with(args.old)?,
-    };
+    let [old, new] = Source::once(args.context, |source| match args.new {
+        Some(new) => Ok([source.read(vec![args.old])?, source.read(vec![new])?]),
+        None => source.cluster_with(args.old),
+    })?;
     let changes = diff::diff(&old, &new).map_err(Error::msg)?;
     say(match args.output {
         Format::Text => changes.text(style()),
         Format::Json => serde_json::to_string_pretty(&changes)?,
     });
     Ok(u8::from(!changes.is_empty()).into())
-}
-
-pub fn status(args: StatusArgs) -> Result<ExitCode> {
-    let roots = tree::tree(&source::read(args.paths)?);
-    say(match args.output {
-        TreeFormat::Text => tree::text(&roots, style()),
-        TreeFormat::Json => format!("{:#}", json!({"items": roots})),
-        TreeFormat::Mermaid => tree::mermaid(&roots),
-    });
-    Ok(ExitCode::SUCCESS)
 }

@@ -3,7 +3,8 @@
 use std::{process::ExitCode, time::Duration};
 
 use portico_api::Kind;
-use portico_controller::WaitError;
+use portico_controller::{Strictness, Wait, WaitError};
+use portico_manifest::printable;
 
 use crate::{
     process::parse_duration,
@@ -18,6 +19,12 @@ pub struct Args {
     /// The default is the kubeconfig context's.
     #[arg(short, long)]
     namespace: Option<String>,
+    /// The kubeconfig context. The default is the current one.
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Also wait until the route's backends are resolved, its policies are valid, and a controller is running.
+    #[arg(long)]
+    strict: bool,
     /// Exit with 1 after this long.
     #[arg(long, default_value = "60s", value_parser = parse_duration, value_name = "DURATION")]
     timeout: Duration,
@@ -37,20 +44,32 @@ fn parse_route(text: &str) -> Result<(Kind, String), &'static str> {
     Ok((Kind::ALL.into_iter().find(is_named).ok_or(advice)?, name.to_owned()))
 }
 
-pub async fn run(
-    Args {
-        route: (kind, name),
-        namespace,
-        timeout,
-    }: Args,
-) -> anyhow::Result<ExitCode> {
-    match portico_controller::wait_until_live(kind, namespace, &name, timeout).await {
-        Ok(()) => say(format_args!("{kind} {name} is live")),
-        Err(error @ WaitError::TimedOut(_)) => {
-            complain(error);
-            return Ok(ExitCode::FAILURE);
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (kind, name) = args.route;
+    let wait = Wait {
+        context: args.context,
+        kind,
+        namespace: args.namespace,
+        name: name.clone(),
+        strictness: if args.strict {
+            Strictness::Working
+        } else {
+            Strictness::Live
+        },
+        timeout: args.timeout,
+    };
+    match wait.until_live().await {
+        Ok(warnings) => {
+            for warning in warnings {
+                complain(format_args!("warning: {}", printable(&warning)));
+            }
+            say(format_args!("{kind} {name} is live"));
+            Ok(ExitCode::SUCCESS)
         }
-        Err(error) => return Err(error.into()),
+        Err(error @ WaitError::TimedOut(_)) => {
+            complain(printable(&error.to_string()));
+            Ok(ExitCode::FAILURE)
+        }
+        Err(error) => Err(anyhow::Error::msg(printable(&error.to_string()))),
     }
-    Ok(ExitCode::SUCCESS)
 }

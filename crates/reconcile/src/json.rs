@@ -1,7 +1,9 @@
 //! Reading and writing the parts that all objects have, in their JSON form.
 
 use jiff::Timestamp;
+use kube::api::ObjectMeta;
 use portico_api::{Kind, NamespacedName};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// Far below the API's limit.
@@ -21,6 +23,10 @@ pub fn time(value: &Value) -> Option<Timestamp> {
 
 pub fn stamp(time: Timestamp) -> String {
     time.strftime("%FT%TZ").to_string()
+}
+
+pub fn metadata(object: &Value) -> ObjectMeta {
+    ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default()
 }
 
 pub fn name_of(object: &Value) -> NamespacedName {

@@ -93,6 +93,10 @@ impl Tenants {
 
     pub fn set_plans(&self, changes: BTreeMap<NamespacedName, Option<Plan>>) {
         for (name, plan) in changes {
+            // A plan that follows will say what the Secret holds.
+            if plan.as_ref().is_some_and(|plan| plan.is_waiting) {
+                continue;
+            }
             let plan = plan.map(Arc::new);
             self.expiries.follow(&name, plan.as_ref());
             if let Some(plan) = plan {

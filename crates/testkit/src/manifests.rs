@@ -24,6 +24,15 @@ pub fn spec(kind: &str, name: &str, fields: &str) -> String {
     )
 }
 
+/// An object of Gateway API's experimental group.
+pub fn experimental(kind: &str, name: &str, fields: &str) -> String {
+    spec(kind, name, fields).replacen(
+        "gateway.networking.k8s.io/v1",
+        "gateway.networking.x-k8s.io/v1alpha1",
+        1,
+    )
+}
+
 /// The Gateway `edge`.
 pub fn gateway(listeners: &str, more: &str) -> String {
     spec(

@@ -111,25 +111,30 @@ impl Translator {
             .unwrap_or_else(|| (Rc::new(task), Record::default()));
         let cx = Cx::new(&self.db, &self.settings);
         let is_rooted = task.is_rooted(&self.db);
-        let row = is_rooted.then(|| task.run(&cx)).flatten();
+        let row = if is_rooted { task.run(&cx) } else { None };
         let new = cx.finish();
 
         for read in missing(&old.reads, &new.reads) {
             self.readers.remove(&(*read, Some(task.clone())));
         }
-        self.readers
-            .extend(missing(&new.reads, &old.reads).map(|read| (*read, Some(task.clone()))));
-        missing(&new.links, &old.links).for_each(|link| self.link(link, true));
-        missing(&old.links, &new.links).for_each(|link| self.link(link, false));
-        for gone in old
-            .emissions
-            .iter()
-            .filter(|old| !new.emissions.iter().any(|new| new.has_key_of(old)))
-        {
-            gone.publish(&mut self.output, false);
+        for read in missing(&new.reads, &old.reads) {
+            self.readers.insert((*read, Some(task.clone())));
         }
-        for changed in new.emissions.iter().filter(|new| !old.emissions.contains(new)) {
-            changed.publish(&mut self.output, true);
+        for link in missing(&new.links, &old.links) {
+            self.link(link, true);
+        }
+        for link in missing(&old.links, &new.links) {
+            self.link(link, false);
+        }
+        for emission in &old.emissions {
+            if !new.emissions.iter().any(|other| other.has_key_of(emission)) {
+                emission.publish(&mut self.output, false);
+            }
+        }
+        for emission in &new.emissions {
+            if !old.emissions.contains(emission) {
+                emission.publish(&mut self.output, true);
+            }
         }
         for changed in task.store(&mut self.db, row) {
             self.wake(changed);

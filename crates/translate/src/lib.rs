@@ -19,7 +19,7 @@ use portico_api::{
 use portico_ir as ir;
 
 pub use engine::Translator;
-pub use features::SUPPORTED_VERSION;
+pub use features::{Bundle, Release};
 pub use stages::mesh::{is_mesh_scope, mesh_scopes};
 
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,8 @@ pub struct Settings {
     pub mesh: bool,
     /// `None` ignores TenantGateways. A name may end with `*`.
     pub trusted_namespaces: Option<Vec<Name>>,
+    /// Where a Gateway may be a default one. A name may end with `*`. In files, any may.
+    pub default_gateway_namespaces: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,7 +51,9 @@ pub enum Mode {
 /// What the cluster shows of a Gateway's proxies.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
+    /// The load balancer's, or else the same as `cluster_ips`.
     pub addresses: Vec<String>,
+    pub cluster_ips: Vec<String>,
     pub has_ready_proxy: bool,
     /// The Service's, if there is one.
     pub ports: Option<BTreeSet<ir::Port>>,
@@ -57,15 +61,6 @@ pub struct Observation {
     pub refusal: Option<String>,
     /// Why proxy pods cannot be created.
     pub pod_failure: Option<String>,
-}
-
-/// The Gateway API CRDs that a cluster has.
-pub type Bundle = BTreeMap<Kind, Release>;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Release {
-    pub version: String,
-    pub is_experimental: bool,
 }
 
 /// What should run for a Gateway.
@@ -82,8 +77,25 @@ pub struct Plan {
     pub class: Name,
     pub labels: Labels,
     pub annotations: Labels,
-    pub addresses: Vec<Name>,
+    pub exposure: Exposure,
     pub parameters: GatewayParametersSpec,
+}
+
+/// What a Gateway's `addresses` ask of its Service.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Exposure {
+    pub load_balancer_ip: Option<Name>,
+    pub cluster_ip: Option<Name>,
+    /// No address of a load balancer would satisfy any of them, so there must be none.
+    pub is_internal: bool,
+}
+
+/// An XBackend that selects pods. Kubernetes lists their endpoints only for a Service.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Selection {
+    pub uid: Name,
+    pub labels: Labels,
+    pub port: u16,
 }
 
 /// How a Deployment is scaled.
@@ -101,6 +113,11 @@ pub struct Scaler {
 #[derive(Debug, Default, PartialEq)]
 pub struct Output {
     pub resources: BTreeMap<ir::Key, Option<ir::Resource>>,
+    /// `true` for a resource that cannot be worked out at present, so that each proxy must keep the version that it has.
+    /// Meanwhile it is missing from `resources`.
+    pub held: BTreeMap<ir::Key, bool>,
+    /// By XBackend.
+    pub selections: BTreeMap<NamespacedName, Option<Selection>>,
     pub statuses: BTreeMap<ObjectKey, Option<Arc<Status>>>,
     pub workloads: BTreeMap<NamespacedName, Option<Workload>>,
     /// By Deployment.
@@ -123,12 +140,29 @@ pub fn route_key(gateway: &NamespacedName, route: &ObjectKey) -> ir::Key {
     }
 }
 
+/// How the IR's names for a Service's port, or for an XBackend, begin.
+pub fn backend_name_prefix(backend: &ObjectKey, port: u16) -> String {
+    match backend.kind {
+        Kind::XBackend => format!("XBackend/{}:", backend.name),
+        _ => format!("{}:{port} ", backend.name),
+    }
+}
+
 impl Translator {
     pub fn set(&mut self, key: ObjectKey, object: Option<Object>) {
         self.update(
             |db| db.objects.set(key.clone(), object.map(Box::new)),
             stages::Task::rooted_in(&key),
         );
+    }
+
+    /// Like [`Self::set`], but a Secret that turns bad leaves its last good certificate to the listeners that use it.
+    /// That is the one input that depends on what came before.
+    pub fn replace(&mut self, key: ObjectKey, object: Option<Object>) {
+        if key.kind == Kind::Secret {
+            self.update(|db| db.note_last_good(&key, object.as_ref()), []);
+        }
+        self.set(key, object);
     }
 
     pub fn observe(&mut self, gateway: NamespacedName, observation: Option<Observation>) {

@@ -1,12 +1,13 @@
 //! Certificates and keys, in the forms that common tools write. Errors never quote the input.
 
 use portico_api::{Name, tenant::plan::Issued};
-use portico_ir::{Certificate, Der, Private};
+use portico_ir::{Certificate, Der, Private, hostname};
 use rustls::{
     RootCertStore,
     crypto::aws_lc_rs::sign::any_supported_type,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 
 /// Forgives a byte order mark, indentation, and files that were joined with no line break between them.
 fn tidy(bytes: &[u8]) -> String {
@@ -17,25 +18,22 @@ fn tidy(bytes: &[u8]) -> String {
 }
 
 fn certificates(bytes: &[u8], entry: &str) -> Result<Vec<Der>, String> {
-    let invalid = || format!("{entry} holds a malformed certificate");
-    if x509_parser::parse_x509_certificate(bytes).is_ok() {
+    if parse_x509_certificate(bytes).is_ok() {
         return Ok(vec![Der(bytes.into())]);
     }
+    let malformed = || format!("{entry} holds a malformed certificate");
     // OpenSSL appends trust settings to a "trusted" certificate, which parsing cuts off.
     let text = tidy(bytes).replace("TRUSTED CERTIFICATE", "CERTIFICATE");
-    let parse = |der: Result<CertificateDer, _>| {
-        let der = der.map_err(|_| invalid())?;
-        let (rest, _) = x509_parser::parse_x509_certificate(&der).map_err(|_| invalid())?;
-        Ok(Der(der[..der.len() - rest.len()].into()))
-    };
-    let all = CertificateDer::pem_slice_iter(text.as_bytes())
-        .map(parse)
-        .collect::<Result<Vec<_>, String>>()?;
-    if all.is_empty() {
-        Err(format!("{entry} holds no PEM certificate"))
-    } else {
-        Ok(all)
+    let mut all = Vec::new();
+    for der in CertificateDer::pem_slice_iter(text.as_bytes()) {
+        let der = der.map_err(|_| malformed())?;
+        let (rest, _) = parse_x509_certificate(&der).map_err(|_| malformed())?;
+        all.push(Der(der[..der.len() - rest.len()].into()));
     }
+    if all.is_empty() {
+        return Err(format!("{entry} holds no PEM certificate"));
+    }
+    Ok(all)
 }
 
 pub(crate) fn key_pair(certificate: Option<&[u8]>, key: Option<&[u8]>) -> Result<Certificate, String> {
@@ -52,8 +50,7 @@ pub(crate) fn key_pair(certificate: Option<&[u8]>, key: Option<&[u8]>) -> Result
         .map_err(|_| "tls.key is not an RSA key of 2048 bits or more, nor a P-256, P-384, P-521 or Ed25519 key")?;
     let public = signer.public_key();
     let is_leaf = |der: &Der| {
-        let parsed = x509_parser::parse_x509_certificate(&der.0);
-        parsed.is_ok_and(|(_, parsed)| Some(parsed.public_key().raw) == public.as_deref())
+        parse_x509_certificate(&der.0).is_ok_and(|(_, parsed)| Some(parsed.public_key().raw) == public.as_deref())
     };
     let leaf = chain
         .iter()
@@ -68,39 +65,30 @@ pub(crate) fn key_pair(certificate: Option<&[u8]>, key: Option<&[u8]>) -> Result
 }
 
 pub(crate) fn describe(certificate: &Certificate, wanted: &[Name]) -> Result<Issued, String> {
-    let leaf = certificate
-        .chain
-        .first()
-        .and_then(|der| x509_parser::parse_x509_certificate(&der.0).ok());
-    let (_, leaf) = leaf.ok_or("the certificate is malformed")?;
-    let names = leaf
-        .subject_alternative_name()
-        .ok()
-        .flatten()
-        .map_or(&[][..], |names| &names.value.general_names);
-    let covers = |host: &str| {
-        names.iter().any(|name| {
-matches!(name, x509_parser::extensions::GeneralName::DNSName(name) if portico_ir::hostname::certifies(&name.to_ascii_lowercase(), host))
-})
+    let Some(Ok((_, leaf))) = certificate.chain.first().map(|der| parse_x509_certificate(&der.0)) else {
+        return Err("the certificate is malformed".into());
     };
-    let (validity, uncovered) = (
-        leaf.validity(),
-        wanted.iter().filter(|host| !covers(host)).cloned().collect(),
-    );
+    let mut uncovered = wanted.to_vec();
+    if let Ok(Some(extension)) = leaf.subject_alternative_name() {
+        for name in &extension.value.general_names {
+            if let GeneralName::DNSName(name) = name {
+                uncovered.retain(|host| !hostname::certifies(&name.to_ascii_lowercase(), host));
+            }
+        }
+    }
     Ok(Issued {
-        not_before: validity.not_before.timestamp(),
-        not_after: validity.not_after.timestamp(),
+        not_before: leaf.validity().not_before.timestamp(),
+        not_after: leaf.validity().not_after.timestamp(),
         uncovered,
     })
 }
 
-pub(crate) fn ca_bundle(bytes: Option<&[u8]>) -> Result<Vec<Der>, String> {
-    let roots = certificates(bytes.ok_or("it has no ca.crt")?, "ca.crt")?;
+pub(crate) fn ca_bundle(bytes: Option<&[u8]>, entry: &str) -> Result<Vec<Der>, String> {
+    let roots = certificates(bytes.ok_or_else(|| format!("it has no {entry}"))?, entry)?;
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots.iter().map(|der| CertificateDer::from(&*der.0)));
     if store.is_empty() {
-        Err("ca.crt holds no certificate that can be a trust anchor".into())
-    } else {
-        Ok(roots)
+        return Err(format!("{entry} holds no certificate that can be a trust anchor"));
     }
+    Ok(roots)
 }

@@ -1,10 +1,12 @@
 //! The stages of translation, and the tables between them.
 
+mod addresses;
 mod attachment;
 mod backend;
 mod certificate;
 mod class;
 mod destination;
+mod filter;
 mod gateway;
 mod listeners;
 pub(crate) mod mesh;
@@ -16,11 +18,13 @@ mod policies;
 mod reference;
 mod route;
 mod rules;
+mod session;
 mod tenants;
+mod xbackend;
 
 use std::sync::Arc;
 
-use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey};
+use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, status::Problem};
 use portico_ir as ir;
 
 use self::{
@@ -72,6 +76,7 @@ database! {
         objects: ObjectKey => Box<Object>,
         observations: NamespacedName => Observation,
         bundle: () => Bundle,
+        last_good: NamespacedName => Arc<ir::Certificate>,
         key_pairs: NamespacedName => Result<Arc<ir::Certificate>, String>,
         ca_bundles: ObjectKey => Result<Vec<ir::Der>, String>,
         classes: Name => class::Class,
@@ -80,13 +85,18 @@ database! {
         attachables: ObjectKey => Attachable,
         conflicts: ObjectKey => listeners::Conflicts,
         policies: ObjectKey => policies::Policy,
+        xbackends: NamespacedName => xbackend::XBackend,
+        // These two have rows only for what is broken, so that any other edit wakes no route.
+        faults: ObjectKey => Problem,
+        listener_faults: ObjectKey => listeners::Faults,
         attachments: ObjectKey => Attachments,
         tenants: NamespacedName => tenants::Tenant,
         hosts: tenants::HostKey => tenants::Host,
     }
     indexes {
         grants as Grant: Box<GrantKey> => Name,
-        slices as Slice: NamespacedName => Name,
+        /// By Service, or by XBackend under the name in the slice's label.
+        slices as Slice: ObjectKey => Name,
         /// Secrets and ConfigMaps, with the objects that refer to them.
         wanted as Wanted: ObjectKey => ObjectKey,
         default_gateways as DefaultGateway: () => NamespacedName,
@@ -102,8 +112,8 @@ database! {
         policy_users as PolicyUser: Arc<(NamespacedName, NamespacedName)> => ObjectKey,
         /// By FilterPolicy.
         policy_gateways as PolicyGateway: NamespacedName => NamespacedName,
-        /// The Gateways that reach a Service which some policy targets.
-        service_users as ServiceUser: NamespacedName => Arc<BackendKey>,
+        /// The Gateways that reach an XBackend, or a Service which some policy targets.
+        reached_by as ReachedBy: ObjectKey => Arc<BackendKey>,
         route_hosts as RouteHost: Box<HostKey> => Seniority,
         /// By parent and listener.
         attached_routes as AttachedRoute: (ObjectKey, Name) => ObjectKey,
@@ -129,6 +139,7 @@ pub(crate) enum Task {
     Slice(ObjectKey),
     KeyPair(ObjectKey),
     CaBundle(ObjectKey),
+    XBackend(ObjectKey),
     Policy(ObjectKey),
     Class(ObjectKey),
     Mesh(ObjectKey),
@@ -145,6 +156,7 @@ pub(crate) enum Task {
     Frontend(Arc<FrontendKey>),
     Filter(Arc<(NamespacedName, NamespacedName)>),
     Backend(Arc<BackendKey>),
+    XBackendStatus(ObjectKey),
     PolicyStatus(ObjectKey),
     Scaler(NamespacedName),
     ParentStatus(ObjectKey),
@@ -157,8 +169,9 @@ pub(crate) enum Row {
     Class(Box<class::Class>),
     Gateway(Box<gateway::Gateway>),
     Parent(Parent),
-    Conflicts(listeners::Conflicts),
+    Listeners(listeners::Outcome),
     Policy(policies::Policy),
+    XBackend(xbackend::XBackend),
     Attachments(Attachments),
     Tenant(Box<tenants::Tenant>),
     Host(tenants::Host),
@@ -171,7 +184,8 @@ impl Task {
             Kind::ReferenceGrant => &[Task::Grant],
             Kind::EndpointSlice => &[Task::Slice],
             Kind::Secret => &[Task::KeyPair, Task::CaBundle],
-            Kind::ConfigMap => &[Task::CaBundle],
+            Kind::ConfigMap | Kind::ClusterTrustBundle => &[Task::CaBundle],
+            Kind::XBackend => &[Task::XBackend, Task::XBackendStatus],
             Kind::GatewayClass => &[Task::Class],
             Kind::XMesh => &[Task::Mesh],
             Kind::Namespace => &[Task::Namespace],
@@ -209,7 +223,8 @@ impl Task {
             Frontend(key) => db.frontend_routes.contains(key),
             Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Mesh(key) | Namespace(key)
             | Tenant(key) | TenantPlan(key) | Gateway(key) | Parent(key) | Listeners(key) | Policy(key)
-            | Attachment(key) | Route(key) | PolicyStatus(key) | ParentStatus(key) => db.objects.contains(key),
+            | Attachment(key) | Route(key) | PolicyStatus(key) | ParentStatus(key) | XBackend(key)
+            | XBackendStatus(key) => db.objects.contains(key),
         }
     }
 
@@ -220,7 +235,8 @@ impl Task {
             Task::Class(key) => return class::run(cx, key).map(Box::new).map(Row::Class),
             Task::Gateway(key) => return gateway::run(cx, key).map(Box::new).map(Row::Gateway),
             Task::Parent(key) => return parent::run(cx, key).map(Row::Parent),
-            Task::Listeners(key) => return listeners::run(cx, key).map(Row::Conflicts),
+            Task::Listeners(key) => return listeners::run(cx, key).map(Row::Listeners),
+            Task::XBackend(key) => return xbackend::run(cx, key).map(Row::XBackend),
             Task::Policy(key) => return policies::run(cx, key).map(Row::Policy),
             Task::Attachment(key) => return attachment::run(cx, key).map(Row::Attachments),
             Task::Tenant(key) => return tenants::run(cx, key).map(Box::new).map(Row::Tenant),
@@ -236,6 +252,7 @@ impl Task {
             Task::Frontend(key) => mesh::emit_frontend(cx, key),
             Task::Backend(key) => backend::run(cx, key),
             Task::Filter(key) => policies::emit_filter(cx, &key.0, &key.1),
+            Task::XBackendStatus(key) => xbackend::report(cx, key),
             Task::PolicyStatus(key) => policies::report(cx, key),
             Task::ParentStatus(key) => parent_status::run(cx, key),
         };
@@ -257,8 +274,33 @@ impl Task {
             Task::CaBundle(key) => db.ca_bundles.set(key.clone(), row!(CaBundle)),
             Task::Class(key) => db.classes.set(key.name.name.clone(), row!(Class).map(|row| *row)),
             Task::Gateway(key) => db.gateways.set(key.name.clone(), row!(Gateway).map(|row| *row)),
-            Task::Listeners(key) => db.conflicts.set(key.clone(), row!(Conflicts)),
-            Task::Policy(key) => db.policies.set(key.clone(), row!(Policy)),
+            Task::Listeners(key) => {
+                let (conflicts, faults) = match row!(Listeners) {
+                    Some(outcome) => (Some(outcome.conflicts), outcome.faults),
+                    None => (None, Vec::new()),
+                };
+                let faults = if faults.is_empty() { None } else { Some(faults) };
+                return [
+                    db.listener_faults.set(key.clone(), faults),
+                    db.conflicts.set(key.clone(), conflicts),
+                ];
+            }
+            Task::Policy(key) => {
+                let policy = row!(Policy);
+                let fault = policy.as_ref().and_then(|policy| policy.compiled.as_ref().err());
+                return [
+                    db.faults.set(key.clone(), fault.cloned()),
+                    db.policies.set(key.clone(), policy),
+                ];
+            }
+            Task::XBackend(key) => {
+                let backend = row!(XBackend);
+                let fault = backend.as_ref().and_then(|backend| backend.compiled.as_ref().err());
+                return [
+                    db.faults.set(key.clone(), fault.cloned()),
+                    db.xbackends.set(key.name.clone(), backend),
+                ];
+            }
             Task::Attachment(key) => db.attachments.set(key.clone(), row!(Attachments)),
             Task::Tenant(key) => db.tenants.set(key.name.clone(), row!(Tenant).map(|row| *row)),
             Task::Host(key) => db.hosts.set(key.clone(), row!(Host)),

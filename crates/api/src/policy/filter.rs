@@ -8,8 +8,8 @@ use serde::Deserialize;
 use super::{Duration, SecretRef, TargetRef};
 use crate::{Name, parameters::IntOrString};
 
-/// Access rules and request handling. The access rules of every level all apply; of the other settings, the most
-/// specific level's does.
+/// Access rules and request handling. The access rules of all policies apply. For each other field, the most specific
+/// level wins, and within a level the oldest policy.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct FilterPolicySpec {

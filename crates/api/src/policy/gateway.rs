@@ -128,6 +128,18 @@ pub enum LogLevel {
     Debug,
 }
 
+impl LogLevel {
+    /// As proxies are told it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Error => "Error",
+            Self::Warn => "Warn",
+            Self::Info => "Info",
+            Self::Debug => "Debug",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AccessLog {

@@ -3,13 +3,15 @@
 use serde::Deserialize;
 
 use super::TargetRef;
-use crate::{Name, reference::Reference};
+use crate::{Labels, Name, reference::Reference};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackendTlsPolicySpec {
     pub target_refs: Vec<TargetRef>,
     pub validation: Validation,
+    /// They are other implementations'.
+    options: Labels,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -12,6 +12,8 @@ pub struct Plan {
     pub labelled: Vec<Name>,
     /// The error is why the spec cannot be followed. What exists is then left as it is.
     pub layout: Result<Layout, String>,
+    /// A certificate's Secret is not read yet. To take it for missing would order another, so nothing may be done.
+    pub is_waiting: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -5,14 +5,13 @@ use portico_delivery::MESH_AUDIENCE;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{LABEL, MeshOptions};
+use super::{LABEL, MeshOptions, SIDECAR};
 use crate::{
     Options, PROXY_ADMIN_PORT,
     authority::Roots,
     provision::{PROXY_LABEL, ProxyContainer},
 };
 
-const SIDECAR: &str = "portico-sidecar";
 /// Its connections are not captured, so it must be one that no image uses.
 const SIDECAR_UID: u32 = 61_937;
 const CAPTURE_PORT: u16 = 19101;

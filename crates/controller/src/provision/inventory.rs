@@ -101,6 +101,7 @@ pub(super) struct Inventory {
     /// The digest of what we last applied, and the fingerprint that the object had then.
     pub applied: BTreeMap<Part, (u128, u128)>,
     addresses: Vec<String>,
+    cluster_ips: Vec<String>,
     ports: Option<BTreeSet<Port>>,
     pod_failure: Option<String>,
     /// By EndpointSlice. These are the pods that the Service sends traffic to.
@@ -118,7 +119,9 @@ impl Inventory {
         }
         match part {
             Part::Service => {
-                (self.addresses, self.ports) = (object.map(addresses).unwrap_or_default(), object.map(ports))
+                self.addresses = object.map(addresses).unwrap_or_default();
+                self.cluster_ips = object.map(cluster_ips).unwrap_or_default();
+                self.ports = object.map(ports);
             }
             Part::Deployment => self.pod_failure = object.and_then(pod_failure),
             _ => {}
@@ -143,6 +146,7 @@ impl Inventory {
         (
             Observation {
                 addresses,
+                cluster_ips: self.cluster_ips.clone(),
                 has_ready_proxy: !pods.is_empty(),
                 ports: self.ports.clone(),
                 refusal: None,
@@ -178,22 +182,18 @@ fn ports(service: &Value) -> BTreeSet<Port> {
     items(&service["spec"]["ports"]).iter().filter_map(port).collect()
 }
 
+fn cluster_ips(service: &Value) -> Vec<String> {
+    let all = items(&service["spec"]["clusterIPs"]).iter().filter_map(Value::as_str);
+    all.filter(|address| *address != "None").map(String::from).collect()
+}
+
 fn addresses(service: &Value) -> Vec<String> {
-    let found: Vec<_> = match service["spec"]["type"].as_str() {
-        Some("LoadBalancer") => {
-            let ingress = items(&service["status"]["loadBalancer"]["ingress"]).iter();
-            ingress
-                .filter_map(|entry| entry["ip"].as_str().or(entry["hostname"].as_str()))
-                .collect()
-        }
-        _ => items(&service["spec"]["clusterIPs"])
-            .iter()
-            .filter_map(Value::as_str)
-            .filter(|address| *address != "None")
-            .collect(),
-    };
-    found
-        .into_iter()
+    if service["spec"]["type"] != "LoadBalancer" {
+        return cluster_ips(service);
+    }
+    items(&service["status"]["loadBalancer"]["ingress"])
+        .iter()
+        .filter_map(|entry| entry["ip"].as_str().or(entry["hostname"].as_str()))
         .take(MAX_ADDRESSES)
         .map(|address| address.trim_end_matches('.').to_ascii_lowercase())
         .collect()

@@ -10,7 +10,7 @@ pub(super) const CLASS: &str = "portico.dev/class";
 const MAX_LABEL: usize = 63;
 
 /// A name that a Service may have. Hashed names end differently from plain ones, so the two cannot meet.
-pub(super) fn of_objects(gateway: &NamespacedName) -> NamespacedName {
+pub(crate) fn of_objects(gateway: &NamespacedName) -> NamespacedName {
     let name = &*gateway.name;
     let plain = format!("{name}-portico");
     let is_valid =

@@ -226,7 +226,8 @@ fn needs_new_service(error: &kube::Error) -> bool {
     let kube::Error::Api(status) = error else { return false };
     let causes = status.details.as_ref().map_or(&[][..], |details| &details.causes);
     !causes.is_empty()
-        && causes
-            .iter()
-            .all(|cause| cause.field == "spec.loadBalancerClass" && cause.message.contains("may not change"))
+        && causes.iter().all(|cause| {
+            matches!(&*cause.field, "spec.loadBalancerClass" | "spec.clusterIPs[0]")
+                && cause.message.contains("may not change")
+        })
 }

@@ -89,7 +89,12 @@ impl Renderer<'_> {
 
     fn service(&self) -> Value {
         let service = &self.plan.parameters.service;
-        let kind = service.kind.unwrap_or(ServiceType::LoadBalancer);
+        let exposure = &self.plan.exposure;
+        let kind = if exposure.is_internal {
+            ServiceType::ClusterIP
+        } else {
+            service.kind.unwrap_or(ServiceType::LoadBalancer)
+        };
         let is_balanced = kind == ServiceType::LoadBalancer;
         let port = |port: &Port| {
             let protocol = if port.transport == Transport::Tcp { "TCP" } else { "UDP" };
@@ -99,7 +104,8 @@ impl Renderer<'_> {
             "type": kind,
             "selector": self.selector(),
             "ports": self.ports.iter().map(port).collect::<Value>(),
-            "loadBalancerIP": self.plan.addresses.first().filter(|_| is_balanced),
+            "clusterIP": exposure.cluster_ip,
+            "loadBalancerIP": exposure.load_balancer_ip.as_ref().filter(|_| is_balanced),
             "loadBalancerClass": service.load_balancer_class.as_ref().filter(|_| is_balanced),
             "loadBalancerSourceRanges": service.load_balancer_source_ranges.as_ref().filter(|_| is_balanced),
             "externalTrafficPolicy": service.external_traffic_policy.filter(|_| kind != ServiceType::ClusterIP),

@@ -5,7 +5,7 @@ use portico_api::{
     status::{Condition, ConditionType, Reason},
 };
 use portico_reconcile::events::{Event, Recorder};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::board::Write;
 
@@ -27,7 +27,7 @@ pub(super) async fn announce(
         let is_routine = condition.kind == ConditionType::Live
             || matches!(
                 condition.reason,
-                Reason::Pending | Reason::AddressNotAssigned | Reason::ParentNotProgrammed
+                Reason::Pending | Reason::AddressNotAssigned | Reason::NotAssigned | Reason::ParentNotProgrammed
             );
         (is_programmed || (condition.is_problem() && !is_routine)) && !was_reported(before, condition, place.is_empty())
     };
@@ -44,14 +44,14 @@ pub(super) async fn announce(
             format!("{place}: {}", condition.message)
         };
         let is_warning = condition.is_problem() || condition.message != portico_api::status::PROGRAMMED;
-        let (reason, action) = (format!("{:?}", condition.reason), format!("Set{:?}", condition.kind));
+        let action = format!("Set{}", condition.kind.short_name());
         recorder
             .record(
                 key,
                 &stored.uid,
                 Event {
                     is_warning,
-                    reason: &reason,
+                    reason: condition.reason.as_str(),
                     action: &action,
                     note: &note,
                 },
@@ -70,5 +70,5 @@ fn was_reported(status: &Value, condition: &Condition, is_own: bool) -> bool {
         .into_iter()
         .filter_map(|owner| owner["conditions"].as_array())
         .flatten();
-    conditions.any(|old| old["type"] == json!(condition.kind) && old["message"] == *condition.message)
+    conditions.any(|old| old["type"] == condition.kind.as_str() && old["message"] == *condition.message)
 }

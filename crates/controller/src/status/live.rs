@@ -2,12 +2,12 @@
 
 use portico_api::{
     CONTROLLER_NAME, Name,
-    status::{Condition, ConditionType, ParentStatus, Reason},
+    status::{Condition, ConditionType, ParentStatus, Reason, stored},
 };
 use portico_delivery::Progress;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
-pub(crate) const LIVE: &str = "portico.dev/Live";
 const NAMED_PROXIES: usize = 10;
 
 /// A generation that was live stays so until a proxy is known to lack it. Otherwise a new leader, a new proxy or a
@@ -55,11 +55,10 @@ pub(super) fn condition(
 }
 
 pub(super) fn is_stored_true(status: &Value, parent: &ParentStatus, generation: i64) -> bool {
-    let (reference, entries) = (
-        json!(parent.reference),
-        status["parents"].as_array().into_iter().flatten(),
-    );
-    let ours = entries.filter(|entry| entry["controllerName"] == CONTROLLER_NAME && entry["parentRef"] == reference);
-    let mut conditions = ours.filter_map(|entry| entry["conditions"].as_array()).flatten();
-    conditions.any(|c| c["type"] == LIVE && c["status"] == "True" && c["observedGeneration"] == generation)
+    let stored = stored::Status::deserialize(status).unwrap_or_default();
+    stored.parents.iter().any(|entry| {
+        entry.controller_name == CONTROLLER_NAME
+            && entry.reference == parent.reference
+            && entry.conditions.holds(ConditionType::Live, generation)
+    })
 }

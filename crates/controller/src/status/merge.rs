@@ -5,7 +5,6 @@ use portico_api::{
     status::{ConditionType, PROGRAMMED},
 };
 use portico_reconcile::json::items;
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 /// The fields of `status` that must change, if any.
@@ -28,6 +27,7 @@ pub(super) fn patch(kind: Kind, stored: &Value, wanted: Option<Value>, now: &str
                 })
                 .collect(),
             "parents" => shared(stored, &wanted, "parentRef", 32, now),
+            "ancestors" if kind == Kind::XBackend => shared(stored, &wanted, "ancestorRef", 32, now),
             "ancestors" => shared(stored, &wanted, "ancestorRef", 16, now),
             _ => wanted,
         };
@@ -46,6 +46,7 @@ fn withdrawn(kind: Kind, stored: &Value) -> Option<Value> {
             .is_some_and(|message| message.starts_with(PROGRAMMED))
     };
     match kind {
+        Kind::XBackend => Some(json!({"ancestors": [], "parents": []})),
         _ if kind.is_policy() => Some(json!({"ancestors": []})),
         _ if kind.is_route() => Some(json!({"parents": []})),
         // Only while its next controller has not written: back to what the CRD starts with.
@@ -66,7 +67,7 @@ fn conditions(stored: &Value, wanted: &Value, now: &str) -> Value {
         condition["lastTransitionTime"] = old.map_or(now.into(), |old| old["lastTransitionTime"].clone());
         condition
     };
-    let is_foreign = |old: &Value| ConditionType::deserialize(&old["type"]).is_err();
+    let is_foreign = |old: &Value| old["type"].as_str().and_then(ConditionType::parse).is_none();
     in_place(
         stored,
         wanted,

@@ -27,6 +27,8 @@ struct State {
     wanted: BTreeSet<Name>,
     /// How many pods each scope has. It is emptied when one comes or goes.
     pods: HashMap<Name, u32>,
+    /// The proxies that each Gateway's Service sends traffic to, whether or not they have a stream.
+    ready: HashMap<Name, Vec<Name>>,
 }
 
 #[derive(Default)]
@@ -50,25 +52,35 @@ pub struct Load {
     pub is_parked: bool,
     /// Whether every proxy has the endpoints that we have.
     pub is_delivered: bool,
+    /// Whether some ready proxy has no stream to us, so that its requests are unknown.
+    pub is_incomplete: bool,
 }
 
 impl Scaling {
     pub fn record(&self, key: &Key, old: Option<&Resource>, new: Option<&Resource>) {
-        let [old, new] =
-            [old, new].map(|resource| resource.and_then(Resource::scaling).map(|scaling| &scaling.workload));
+        let old = old.and_then(Resource::scaling).map(|scaling| &scaling.workload);
+        let new = new.and_then(Resource::scaling).map(|scaling| &scaling.workload);
         if old == new {
             return;
         }
-        let State { workloads, wanted, .. } = &mut *lock(&self.state);
-        if let Some(old) = old.filter(|old| {
-            workloads
-                .get_mut(*old)
-                .is_some_and(|own| own.backends.remove(key) && own.backends.is_empty())
-        }) {
-            workloads.remove(old);
-            wanted.remove(old);
+        let mut state = lock(&self.state);
+        if let Some(old) = old
+            && let Some(workload) = state.workloads.get_mut(old)
+        {
+            workload.backends.remove(key);
+            if workload.backends.is_empty() {
+                state.workloads.remove(old);
+                state.wanted.remove(old);
+            }
         }
-        new.map(|new| workloads.entry(new.clone()).or_default().backends.insert(key.clone()));
+        if let Some(new) = new {
+            state
+                .workloads
+                .entry(new.clone())
+                .or_default()
+                .backends
+                .insert(key.clone());
+        }
         self.changes.send_replace(());
     }
 
@@ -86,23 +98,29 @@ impl Store {
         changes
     }
 
+    pub fn set_ready(&self, gateway: Name, pods: Vec<Name>) {
+        let ready = &mut lock(&self.scaling.state).ready;
+        if pods.is_empty() {
+            ready.remove(&gateway);
+        } else {
+            ready.insert(gateway, pods);
+        }
+    }
+
     /// Only the leader directs.
     pub fn set_directing(&self, is_directing: bool) {
         let mut state = lock(&self.scaling.state);
         state.is_directing = is_directing;
-        state
-            .workloads
-            .values_mut()
-            .for_each(|workload| workload.is_parked = false);
+        for workload in state.workloads.values_mut() {
+            workload.is_parked = false;
+        }
         self.scaling.changes.send_replace(());
     }
 
     pub fn set_parked(&self, workload: &str, is_parked: bool) {
-        lock(&self.scaling.state)
-            .workloads
-            .get_mut(workload)
-            .into_iter()
-            .for_each(|workload| workload.is_parked = is_parked);
+        if let Some(workload) = lock(&self.scaling.state).workloads.get_mut(workload) {
+            workload.is_parked = is_parked;
+        }
         self.scaling.changes.send_replace(());
     }
 
@@ -113,33 +131,41 @@ impl Store {
     }
 
     pub fn load(&self, name: &str) -> Load {
-        let (scopes, state) = (lock(&self.scopes), lock(&self.scaling.state));
-        let (mut load, mut requests) = (
-            Load {
-                is_parked: true,
-                is_delivered: true,
-                ..Load::default()
-            },
-            HashMap::new(),
-        );
-        let backends = state
+        let scopes = lock(&self.scopes);
+        let state = lock(&self.scaling.state);
+        let mut load = Load {
+            is_parked: true,
+            is_delivered: true,
+            ..Load::default()
+        };
+        // By pod, since one can have two streams and two scopes.
+        let mut requests = HashMap::new();
+        for key in state
             .workloads
             .get(name)
             .into_iter()
-            .flat_map(|workload| &workload.backends);
-        for (key, scope) in backends.filter_map(|key| Some((key, scopes.get(&key.gateway)?))) {
-            load.has_endpoints |= matches!(scope.resources.get(key), Some((_, Resource::Backend(backend))) if !backend.endpoints.addresses.is_empty());
+            .flat_map(|workload| &workload.backends)
+        {
+            let Some(scope) = scopes.get(&key.gateway) else {
+                continue;
+            };
+            if let Some((_, Resource::Backend(backend))) = scope.resources.get(key) {
+                load.has_endpoints |= !backend.endpoints.addresses.is_empty();
+            }
             for ((pod, _), peer) in &scope.peers {
                 let demand = peer.demand.get(name);
                 requests.extend(demand.map(|demand| (pod, demand.requests)));
                 load.is_parked &= demand.is_some_and(|demand| demand.is_parked);
                 load.is_delivered &= !peer.lacks(key);
             }
+            for pod in state.ready.get(&key.gateway).into_iter().flatten() {
+                let has_stream = |is_witness| scope.peers.contains_key(&(pod.clone(), is_witness));
+                load.is_incomplete |= !has_stream(false) && !has_stream(true);
+            }
         }
-        Load {
-            requests: requests.into_values().fold(0, u32::saturating_add),
-            ..load
-        }
+        load.is_parked &= !load.is_incomplete;
+        load.requests = requests.into_values().fold(0, u32::saturating_add);
+        load
     }
 }
 
@@ -147,57 +173,53 @@ impl Session<'_> {
     /// A proxy is believed only about the workloads that it can reach.
     pub fn demand(&self, report: Vec<Demand>) -> Option<()> {
         let scaling = &self.store.scaling;
-        self.each(|at, _, peer| {
-            let State { workloads, wanted, .. } = &mut *lock(&scaling.state);
-            let reaches = |workload: &Workload| {
-                workload
-                    .backends
-                    .iter()
-                    .any(|key| key.gateway == self.identity.scopes[at])
-            };
-            let believed = report
-                .iter()
-                .filter(|demand| workloads.get(&demand.workload).is_some_and(reaches));
-            peer.demand = believed
-                .map(|demand| (demand.workload.clone(), demand.clone()))
-                .collect();
-            for demand in peer.demand.values().filter(|demand| demand.requests > 0) {
-                wanted.insert(demand.workload.clone());
-                scaling.news.notify_one();
+        self.each(|view| {
+            let mut state = lock(&scaling.state);
+            view.peer.demand.clear();
+            for demand in &report {
+                let Some(workload) = state.workloads.get(&demand.workload) else {
+                    continue;
+                };
+                if !workload.backends.iter().any(|key| key.gateway == *view.name) {
+                    continue;
+                }
+                view.peer.demand.insert(demand.workload.clone(), demand.clone());
+                if demand.requests > 0 {
+                    state.wanted.insert(demand.workload.clone());
+                    scaling.news.notify_one();
+                }
             }
         })
     }
 
     /// `None` while this replica does not lead.
     pub fn directives(&self) -> Option<Vec<Directive>> {
-        let (scopes, mut state) = (lock(&self.store.scopes), lock(&self.store.scaling.state));
-        let State {
-            is_directing: true,
-            workloads,
-            pods,
-            ..
-        } = &mut *state
-        else {
+        let scopes = lock(&self.store.scopes);
+        let mut state = lock(&self.store.scaling.state);
+        let state = &mut *state;
+        if !state.is_directing {
             return None;
-        };
-        let mut count = |scope: &Name| {
-            let peers = scopes.get(scope).into_iter().flat_map(|scope| scope.peers.keys());
-            *pods
-                .entry(scope.clone())
-                .or_insert_with(|| peers.map(|(pod, _)| pod).collect::<HashSet<_>>().len() as u32)
-        };
-        let own = workloads.iter().filter(|(_, workload)| {
-            workload
-                .backends
-                .iter()
-                .any(|key| self.identity.scopes.contains(&key.gateway))
-        });
-        let directive = |(name, workload): (&Name, &Workload)| Directive {
-            workload: name.clone(),
-            proxies: workload.scopes().into_iter().map(&mut count).sum(),
-            is_parked: workload.is_parked,
-        };
-        let mut directives: Vec<_> = own.map(directive).collect();
+        }
+        let mut directives = Vec::new();
+        for (name, workload) in &state.workloads {
+            let mut gateways = workload.backends.iter().map(|key| &key.gateway);
+            if !gateways.any(|gateway| self.identity.scopes.contains(gateway)) {
+                continue;
+            }
+            let mut proxies = 0;
+            for scope in workload.scopes() {
+                proxies += *state.pods.entry(scope.clone()).or_insert_with(|| {
+                    let peers = scopes.get(scope).into_iter().flat_map(|scope| scope.peers.keys());
+                    let pods: HashSet<_> = peers.map(|(pod, _)| pod).collect();
+                    pods.len() as u32
+                });
+            }
+            directives.push(Directive {
+                workload: name.clone(),
+                proxies,
+                is_parked: workload.is_parked,
+            });
+        }
         directives.sort_by(|a, b| a.workload.cmp(&b.workload));
         Some(directives)
     }

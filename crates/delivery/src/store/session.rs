@@ -1,15 +1,22 @@
 //! One stream's place in the store.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use portico_ir::{Key, Kind, Name, Resource};
 use tokio::sync::Notify;
 
-use super::{Peer, Scope, Store, lock};
+use super::{Peer, Store, lock};
 use crate::{Identity, wire::Hash};
 
-/// How much a proxy may report of keys that we do not have.
+/// How much is kept of a proxy's keys that we do not have. Any further ones are removed through its next stream.
 const MAX_STRAY_BYTES: usize = 32 << 20;
+/// Any pod can pass for a sidecar.
+const MAX_SIDECAR_STRAY_BYTES: usize = 512 << 10;
+/// Beside its names.
+const KEY_BYTES: usize = 100;
 
 /// Its methods give `None` once the stream must end.
 pub(crate) struct Session<'a> {
@@ -19,52 +26,76 @@ pub(crate) struct Session<'a> {
     pub wake: Arc<Notify>,
 }
 
+/// One of a stream's scopes.
+pub(super) struct View<'a> {
+    pub name: &'a Name,
+    resources: &'a BTreeMap<Key, (Hash, Resource)>,
+    held: &'a BTreeSet<Key>,
+    pub peer: &'a mut Peer,
+}
+
 type Outstanding = Vec<(Key, Option<(Hash, Resource)>)>;
 
 impl Session<'_> {
-    /// Visits each of the stream's scopes, with its position, under one lock.
-    pub(super) fn each(&self, mut work: impl FnMut(usize, &BTreeMap<Key, (Hash, Resource)>, &mut Peer)) -> Option<()> {
+    /// Visits each of the stream's scopes, under one lock.
+    pub(super) fn each(&self, mut work: impl FnMut(View<'_>)) -> Option<()> {
         let mut scopes = lock(&self.store.scopes);
-        for (at, name) in self.identity.scopes.iter().enumerate() {
-            let Scope { resources, peers } = scopes.get_mut(name)?;
-            work(
-                at,
-                resources,
-                peers
-                    .get_mut(&self.key)
-                    .filter(|peer| Arc::ptr_eq(&peer.wake, &self.wake))?,
-            );
+        for name in &self.identity.scopes {
+            let scope = scopes.get_mut(name)?;
+            let peer = scope.peers.get_mut(&self.key)?;
+            if !self.owns(peer) {
+                return None;
+            }
+            work(View {
+                name,
+                resources: &scope.resources,
+                held: &scope.held,
+                peer,
+            });
         }
         Some(())
     }
 
+    /// The pod's next stream takes the place of this one.
+    fn owns(&self, peer: &Peer) -> bool {
+        Arc::ptr_eq(&peer.wake, &self.wake)
+    }
+
+    fn max_stray_bytes(&self) -> usize {
+        if self.identity.is_sidecar {
+            MAX_SIDECAR_STRAY_BYTES
+        } else {
+            MAX_STRAY_BYTES
+        }
+    }
+
+    /// What belongs to none of its scopes counts with the first, which will have it removed.
+    fn home(&self, key: &Key) -> Option<&Name> {
+        let scopes = &self.identity.scopes;
+        scopes.iter().find(|name| **name == key.gateway).or(scopes.first())
+    }
+
     pub fn have(&self, report: Vec<(Key, Option<Hash>)>) -> Option<()> {
-        // What belongs to none of its scopes counts with the first, which will have it removed.
-        let home = |key: &Key| {
-            self.identity
-                .scopes
-                .iter()
-                .position(|name| *name == key.gateway)
-                .unwrap_or_default()
-        };
-        let mut is_bounded = true;
-        self.each(|at, resources, peer| {
-            for (key, theirs) in report.iter().filter(|(key, _)| home(key) == at) {
-                let ours = resources.get(key).map(|ours| ours.0);
+        self.each(|view| {
+            for (key, theirs) in report.iter().filter(|(key, _)| self.home(key) == Some(view.name)) {
+                let ours = view.resources.get(key).map(|(hash, _)| *hash);
                 if ours.is_none() && theirs.is_some() {
-                    peer.stray_bytes += key.gateway.len() + key.name.len() + 100;
+                    view.peer.stray_bytes += KEY_BYTES + key.gateway.len() + key.name.len();
+                    if view.peer.stray_bytes > self.max_stray_bytes() {
+                        continue;
+                    }
                 }
-                peer.note(key, *theirs, ours);
+                view.peer.note(key, *theirs, ours);
             }
-            is_bounded &= peer.stray_bytes <= MAX_STRAY_BYTES;
-        })?;
-        is_bounded.then_some(())
+        })
     }
 
     pub fn failing(&self, mut keys: Vec<Key>) -> Option<()> {
         keys.sort_unstable();
-        self.each(|_, resources, peer| {
-            peer.failing = keys.iter().filter(|key| resources.contains_key(key)).cloned().collect();
+        keys.dedup();
+        self.each(|view| {
+            let known = keys.iter().filter(|key| view.resources.contains_key(key));
+            view.peer.failing = known.cloned().collect();
         })?;
         self.store.reports.send_replace(());
         Some(())
@@ -72,10 +103,17 @@ impl Session<'_> {
 
     pub fn done(&self) -> Option<()> {
         let mut is_late = false;
-        self.each(|_, _, peer| {
-            is_late |= !std::mem::replace(&mut peer.has_reported, true) && !peer.differs.is_empty()
+        let mut needs_next_stream = false;
+        self.each(|View { peer, .. }| {
+            is_late |= !peer.has_reported && !peer.differs.is_empty();
+            needs_next_stream |= peer.has_reported && peer.stray_bytes > self.max_stray_bytes();
+            peer.has_reported = true;
         })?;
-        let (mut arrivals, gateway) = (lock(&self.store.arrivals), self.identity.scopes.first()?);
+        if needs_next_stream {
+            return None;
+        }
+        let gateway = self.identity.scopes.first()?;
+        let mut arrivals = lock(&self.store.arrivals);
         // Sidecars come and go too often to have every route looked at for each.
         if is_late && !self.identity.is_sidecar && !arrivals.contains(gateway) {
             arrivals.push(gateway.clone());
@@ -91,14 +129,19 @@ impl Session<'_> {
             kind: Kind::Gateway,
             name: Name::default(),
         };
-        let (mut changes, mut is_known) = (Vec::new(), self.identity.is_sidecar);
-        self.each(|_, resources, peer| {
-            is_known |= resources.contains_key(&marker);
-            changes.extend(
-                peer.differs
-                    .keys()
-                    .map(|key| (key.clone(), resources.get(key).cloned())),
-            );
+        let mut changes = Vec::new();
+        let mut is_known = self.identity.is_sidecar;
+        self.each(|view| {
+            is_known |= view.resources.contains_key(&marker);
+            // We cannot tell which certificates a proxy's own version of a listener has.
+            let keeps_certificates = view.held.iter().any(|key| key.kind == Kind::Listener);
+            for key in view.peer.differs.keys() {
+                let ours = view.resources.get(key);
+                let is_kept = view.held.contains(key) || (keeps_certificates && key.kind == Kind::Certificate);
+                if ours.is_some() || !is_kept {
+                    changes.push((key.clone(), ours.cloned()));
+                }
+            }
         })?;
         Some(is_known.then_some(changes))
     }
@@ -109,19 +152,112 @@ impl Drop for Session<'_> {
         let mut scopes = lock(&self.store.scopes);
         for name in &self.identity.scopes {
             let Some(scope) = scopes.get_mut(name) else { continue };
-            if scope
-                .peers
-                .get(&self.key)
-                .is_some_and(|peer| Arc::ptr_eq(&peer.wake, &self.wake))
-            {
+            if scope.peers.get(&self.key).is_some_and(|peer| self.owns(peer)) {
                 scope.peers.remove(&self.key);
             }
-            if scope.resources.is_empty() && scope.peers.is_empty() {
+            if scope.is_empty() {
                 scopes.remove(name);
             }
         }
         self.store.scaling.peers_changed();
         // A route may have been waiting for this very sidecar.
         self.store.reports.send_replace(());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portico_ir::{Demand, Host};
+
+    use super::*;
+
+    fn key(kind: Kind, name: &str) -> Key {
+        Key {
+            gateway: "edge".into(),
+            kind,
+            name: name.into(),
+        }
+    }
+
+    fn join<'a>(store: &'a Store, pod: &str, is_sidecar: bool) -> Session<'a> {
+        let marker = (key(Kind::Gateway, ""), Some(Resource::Gateway(Arc::default())));
+        store.publish([marker].into(), BTreeMap::new());
+        let identity = Identity {
+            scopes: vec!["edge".into()],
+            pod: pod.into(),
+            is_sidecar,
+        };
+        store.join(identity, false)
+    }
+
+    fn removals(session: &Session) -> Vec<Name> {
+        let changes = session.outstanding().unwrap().unwrap().into_iter();
+        changes
+            .filter(|(_, new)| new.is_none())
+            .map(|(key, _)| key.name)
+            .collect()
+    }
+
+    #[test]
+    fn a_proxy_keeps_what_is_held_although_this_replica_never_had_it() {
+        let store = Store::default();
+        let session = join(&store, "proxy", false);
+        let listener = key(Kind::Listener, "https");
+        store.publish(BTreeMap::new(), [(listener.clone(), true)].into());
+        let running = [
+            listener.clone(),
+            key(Kind::Certificate, "tls"),
+            key(Kind::Route, "gone"),
+        ];
+        session.have(running.map(|key| (key, Some(1))).into()).unwrap();
+        assert_eq!(removals(&session), ["gone".into()]);
+
+        store.publish(BTreeMap::new(), [(listener, false)].into());
+        assert_eq!(removals(&session), ["tls", "https", "gone"].map(Name::from));
+    }
+
+    #[test]
+    fn a_new_proxy_gets_the_version_from_before_the_hold() {
+        let store = Store::default();
+        let host = key(Kind::Host, "shop.test");
+        let resource = Resource::Host(Arc::new(Host {
+            owner: "shop".into(),
+            certificate: None,
+        }));
+        store.publish([(host.clone(), Some(resource))].into(), BTreeMap::new());
+        store.publish([(host.clone(), None)].into(), [(host.clone(), true)].into());
+        let changes = join(&store, "proxy", false).outstanding().unwrap().unwrap();
+        assert!(changes.iter().any(|(key, new)| *key == host && new.is_some()));
+    }
+
+    #[test]
+    fn a_sidecar_can_leave_only_a_little_behind() {
+        let store = Store::default();
+        let session = join(&store, "sidecar", true);
+        let strays = (0..50_000).map(|index| (key(Kind::Route, &index.to_string()), Some(1)));
+        session.have(strays.collect()).unwrap();
+        session.done().unwrap();
+        assert!((1000..6000).contains(&removals(&session).len()));
+        assert_eq!(session.done(), None, "the rest need another stream");
+    }
+
+    #[test]
+    fn a_ready_proxy_with_no_stream_has_confirmed_nothing() {
+        let store = Store::default();
+        let session = join(&store, "near", false);
+        let backend = serde_json::json!({"Backend": {"protocol": "Http1", "endpoints": {}, "settings":
+            {"scaling": {"workload": "web", "max_pending": 1, "start_timeout_ms": 1}}}});
+        let backend = (key(Kind::Backend, "web"), serde_json::from_value(backend).ok());
+        store.publish([backend].into(), BTreeMap::new());
+        let parked = Demand {
+            workload: "web".into(),
+            requests: 0,
+            is_parked: true,
+        };
+        session.demand(vec![parked]).unwrap();
+        store.set_ready("edge".into(), vec!["near".into()]);
+        assert!(store.load("web").is_parked);
+        store.set_ready("edge".into(), vec!["near".into(), "cut-off".into()]);
+        assert!(!store.load("web").is_parked);
     }
 }

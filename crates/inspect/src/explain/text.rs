@@ -41,6 +41,7 @@ impl Explanation {
                 vec![style.good(route.name()), style.plain(route.terms())]
             }),
         );
+        section("", self.unattached.iter().map(|route| style.faint(route)).collect());
         let rival = |one: &Match| {
             [
                 style.plain(format!("{}: {}", one.name(), one.terms())),

@@ -7,39 +7,43 @@ use crate::Style;
 
 pub fn text(roots: &[Node], style: Style) -> String {
     let mut lines = Vec::new();
-    roots.iter().for_each(|root| draw(root, ("", ""), style, &mut lines));
-    if lines.is_empty() {
-        "There are no Gateways or routes.".into()
-    } else {
-        lines.join("\n")
+    for root in roots {
+        draw(root, "", "", style, &mut lines);
     }
+    lines.join("\n")
 }
 
-fn draw(node: &Node, (branch, indent): (&str, &str), style: Style, lines: &mut Vec<String>) {
+/// `branch` begins the node's own line, and `indent` the lines below it.
+fn draw(node: &Node, branch: &str, indent: &str, style: Style, lines: &mut Vec<String>) {
     let name = if node.problems.is_empty() {
         style.good(&node.name)
     } else {
         style.bad(&node.name)
     };
-    let detail = Some(&node.detail)
-        .filter(|detail| !detail.is_empty())
-        .map(|detail| style.faint(format!("  {detail}")));
-    lines.push(format!("{branch}{} {name}{}", node.kind, detail.unwrap_or_default()));
+    let mut line = format!("{branch}{} {name}", node.kind);
+    if !node.detail.is_empty() {
+        line += &style.faint(format!("  {}", node.detail));
+    }
+    lines.push(line);
+
     let rail = if node.children.is_empty() { " " } else { "│" };
-    lines.extend(
-        node.problems
-            .iter()
-            .map(|problem| format!("{indent}{rail} {}", style.bad(format!("! {problem}")))),
-    );
-    for (at, child) in node.children.iter().enumerate() {
-        let (branch, below) = if at + 1 == node.children.len() {
+    for problem in &node.problems {
+        lines.push(format!("{indent}{rail} {}", style.bad(format!("! {problem}"))));
+    }
+    for warning in &node.warnings {
+        lines.push(format!("{indent}{rail} {}", style.doubtful(format!("? {warning}"))));
+    }
+    for (index, child) in node.children.iter().enumerate() {
+        let is_last = index + 1 == node.children.len();
+        let (branch, below) = if is_last {
             ("└─ ", "   ")
         } else {
             ("├─ ", "│  ")
         };
         draw(
             child,
-            (&format!("{indent}{branch}"), &format!("{indent}{below}")),
+            &format!("{indent}{branch}"),
+            &format!("{indent}{below}"),
             style,
             lines,
         );
@@ -47,46 +51,66 @@ fn draw(node: &Node, (branch, indent): (&str, &str), style: Style, lines: &mut V
 }
 
 pub fn mermaid(roots: &[Node]) -> String {
-    let mut lines = vec![
-        "flowchart LR".into(),
-        "  classDef problem stroke:#c00,stroke-width:2px".into(),
-    ];
-    let mut drawn = HashMap::new();
-    roots.iter().for_each(|root| _ = add(root, &mut drawn, &mut lines));
-    lines.join("\n")
+    let mut diagram = Diagram::default();
+    diagram.lines.push("flowchart LR".into());
+    diagram
+        .lines
+        .push("  classDef problem stroke:#c00,stroke-width:2px".into());
+    for root in roots {
+        diagram.add(root);
+    }
+    diagram.lines.join("\n")
 }
 
-/// Returns its number. A route or backend that is the same in several places is drawn once.
-fn add(node: &Node, drawn: &mut HashMap<String, usize>, lines: &mut Vec<String>) -> usize {
-    let escape = |c: char| {
-        if c.is_ascii_alphanumeric() || " ./:=-".contains(c) {
-            c.to_string()
-        } else {
-            format!("#{};", u32::from(c))
+#[derive(Default)]
+struct Diagram {
+    lines: Vec<String>,
+    count: usize,
+    /// The numbers of the boxes, by their label and children.
+    drawn: HashMap<(String, Vec<usize>), usize>,
+}
+
+impl Diagram {
+    /// Returns the number of its box. A route or backend that is the same in several places is drawn once.
+    fn add(&mut self, node: &Node) -> usize {
+        let label = label(node);
+        let children: Vec<_> = node.children.iter().map(|child| self.add(child)).collect();
+        let number = self.count;
+        if node.kind != "Listener" {
+            let known = *self.drawn.entry((label.clone(), children.clone())).or_insert(number);
+            if known != number {
+                return known;
+            }
         }
-    };
-    let rows = [format!("{} {}", node.kind, node.name), node.detail.clone()]
-        .into_iter()
-        .chain(node.problems.clone());
-    let label = rows
-        .filter(|row| !row.is_empty())
-        .map(|row| row.chars().map(escape).collect::<String>())
-        .collect::<Vec<_>>()
-        .join("<br>");
-    let children: Vec<_> = node.children.iter().map(|child| add(child, drawn, lines)).collect();
-    let next = drawn.len();
-    let number = *drawn
-        .entry(format!(
-            "{label}{children:?}{:?}",
-            (node.kind == "Listener").then_some(next)
-        ))
-        .or_insert(next);
-    if number == next {
-        lines.push(format!(
-            "  n{number}[\"{label}\"]{}",
-            if node.problems.is_empty() { "" } else { ":::problem" }
-        ));
-        lines.extend(children.iter().map(|child| format!("  n{number} --> n{child}")));
+        self.count += 1;
+        let class = if node.problems.is_empty() { "" } else { ":::problem" };
+        self.lines.push(format!("  n{number}[\"{label}\"]{class}"));
+        for child in children {
+            self.lines.push(format!("  n{number} --> n{child}"));
+        }
+        number
     }
-    number
+}
+
+fn label(node: &Node) -> String {
+    let mut label = escape(&format!("{} {}", node.kind, node.name));
+    for row in [&node.detail].into_iter().chain(&node.problems).chain(&node.warnings) {
+        if !row.is_empty() {
+            label += "<br>";
+            label += &escape(row);
+        }
+    }
+    label
+}
+
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if character.is_ascii_alphanumeric() || " ./:=-".contains(character) {
+            escaped.push(character);
+        } else {
+            escaped += &format!("#{};", u32::from(character));
+        }
+    }
+    escaped
 }

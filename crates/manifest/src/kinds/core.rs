@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use portico_api::{Kind, core::decode_base64};
 use serde_json::Value;
 
-use super::names::{annotations, domain, labels, namespace, port};
+use super::names::{annotations, domain, labels, namespace, object_name, port};
 use crate::schema::{
     Format, Schema, Violation, any, boolean, choice, formatted, ignored, int_or_text, items, list, map, object, text,
     violation,
@@ -18,10 +18,11 @@ static TIME: Format = Format::new(
 );
 
 pub(super) fn metadata(kind: Kind) -> Schema {
-    let name = if matches!(kind, Kind::Service | Kind::Namespace) {
-        namespace()
-    } else {
-        domain()
+    let name = match kind {
+        Kind::Service | Kind::Namespace => namespace(),
+        // It may begin with its signer's, with colons.
+        Kind::ClusterTrustBundle => object_name(),
+        _ => domain(),
     };
     object([
         ("name", name.required()),
@@ -39,7 +40,7 @@ pub(super) fn metadata(kind: Kind) -> Schema {
         ("generation", crate::schema::int(0, i32::MAX).or(1)),
         ("uid", text()),
         ("managedFields", ignored()),
-        ("ownerReferences", any()),
+        ("ownerReferences", list(any())),
     ])
     .and_unread("generateName resourceVersion selfLink deletionTimestamp deletionGracePeriodSeconds")
     .and_unread("finalizers")

@@ -60,7 +60,7 @@ pub(super) fn http_filters() -> Schema {
         ("RequestRedirect", "requestRedirect", redirect),
         ("URLRewrite", "urlRewrite", rewrite),
         ("CORS", "cors", cors()),
-        ("ExternalAuth", "externalAuth", external_auth()),
+        ("ExternalAuth", "externalAuth", external_auth().experimental()),
     ])
     .forbid(
         |all| {
@@ -74,6 +74,14 @@ pub(super) fn http_filters() -> Schema {
             "remove one; a redirect can change the path itself",
         ],
     )
+}
+
+pub(super) fn listener_filters() -> Schema {
+    let variants = vec![
+        ("ExternalAuth", "externalAuth", external_auth()),
+        ("ExtensionRef", "extensionRef", local_reference()),
+    ];
+    object([("requests", list(object([]).union("type", variants)).max(16))])
 }
 
 fn filters(mut variants: Vec<(&'static str, &'static str, Schema)>) -> Schema {
@@ -105,8 +113,8 @@ fn not_repeated(filters: &Value) -> Option<Violation> {
     ))
 }
 
-fn mirror() -> Schema {
-    let fraction = object([
+pub(super) fn fraction() -> Schema {
+    object([
         ("numerator", int(0, i32::MAX).required()),
         ("denominator", int(1, i32::MAX).or(100)),
     ])
@@ -117,11 +125,14 @@ fn mirror() -> Schema {
             "greater than the denominator",
             "use a fraction of at most 1",
         ],
-    );
+    )
+}
+
+fn mirror() -> Schema {
     object([
         ("backendRef", backend_reference().required()),
         ("percent", int(0, 100)),
-        ("fraction", fraction),
+        ("fraction", fraction()),
     ])
     .forbid(
         |mirror| !mirror["percent"].is_null() && !mirror["fraction"].is_null(),

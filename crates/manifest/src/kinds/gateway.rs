@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use portico_api::GROUP;
 use serde_json::{Value, json};
 
-use super::names::*;
+use super::{filter::listener_filters, names::*};
 use crate::schema::{Format, Schema, Violation, choice, formatted, items, list, map, object, text, violation};
 
 static URI: Format = Format::new("URI", "write it like spiffe://example.org/web", "[^:/?#]+://(?s:.*)");
@@ -27,6 +27,7 @@ pub(super) fn gateway() -> Schema {
     let address = object([
         ("type", formatted(&ADDRESS_TYPE, 253).or("IPAddress")),
         ("value", text().max(253)),
+        ("routability", routability().experimental()),
     ]);
     object([
         ("gatewayClassName", object_name().required()),
@@ -39,10 +40,23 @@ pub(super) fn gateway() -> Schema {
             "allowedListeners",
             object([("namespaces", namespaces(&["None", "Same", "Selector", "All"]))]),
         ),
-        ("defaultScope", choice(&["All", "None"])),
+        ("defaultScope", choice(&["All", "None"]).experimental()),
         ("infrastructure", infrastructure),
         ("tls", gateway_tls()),
     ])
+}
+
+fn routability() -> Schema {
+    formatted(&ROUTABILITY, 253).forbid(
+        |value| {
+            let domain = value
+                .as_str()
+                .and_then(|text| text.split('/').next())
+                .unwrap_or_default();
+            domain == "k8s.io" || domain.ends_with(".k8s.io")
+        },
+        ["", "k8s.io is reserved", "use Cluster, or leave it out"],
+    )
 }
 
 fn address_fits_its_type(address: &Value) -> Option<Violation> {
@@ -60,19 +74,19 @@ fn address_fits_its_type(address: &Value) -> Option<Violation> {
 fn addresses_differ(addresses: &Value) -> Option<Violation> {
     let all = items(addresses);
     let is_checked = |a: &Value| !a["value"].is_null() && (a["type"] == "IPAddress" || a["type"] == "Hostname");
-    let repeat = (0..all.len()).find(|&at| is_checked(&all[at]) && all[..at].contains(&all[at]))?;
+    let is_same = |a: &Value, b: &Value| a["type"] == b["type"] && a["value"] == b["value"];
+    let is_repeat = |&at: &usize| is_checked(&all[at]) && all[..at].iter().any(|earlier| is_same(earlier, &all[at]));
+    let repeat = (0..all.len()).find(is_repeat)?;
     Some(violation(repeat, "this address is given twice", "remove one"))
 }
 
 fn gateway_tls() -> Schema {
+    let authority = local_reference().with([("namespace", namespace())]).forbid(
+        |reference| reference["kind"] == "ClusterTrustBundle" && !reference["namespace"].is_null(),
+        ["namespace", "a ClusterTrustBundle has none", "remove it"],
+    );
     let validation = object([
-        (
-            "caCertificateRefs",
-            list(local_reference().with([("namespace", namespace())]))
-                .min(1)
-                .max(16)
-                .required(),
-        ),
+        ("caCertificateRefs", list(authority).min(1).max(16).required()),
         (
             "mode",
             choice(&["AllowValidOnly", "AllowInsecureFallback"]).or("AllowValidOnly"),
@@ -134,6 +148,7 @@ fn listeners() -> Schema {
         ("port", port().required()),
         ("protocol", formatted(&PROTOCOL, 255).required()),
         ("tls", tls),
+        ("filters", listener_filters().experimental()),
         (
             "allowedRoutes",
             allowed_routes.or(json!({"namespaces": {"from": "Same"}})),
@@ -146,13 +161,16 @@ fn listeners() -> Schema {
 }
 
 fn listener_fits_its_protocol(listener: &Value) -> Option<Violation> {
-    let (tls, protocol) = (&listener["tls"], listener["protocol"].as_str()?);
+    let tls = &listener["tls"];
+    let protocol = listener["protocol"].as_str()?;
     let refused = format!("not allowed with protocol {protocol}");
     Some(match protocol {
         "HTTP" | "TCP" | "UDP" if !tls.is_null() => violation("tls", refused, "remove it, or use HTTPS or TLS"),
         "TCP" | "UDP" if !listener["hostname"].is_null() => violation("hostname", refused, "remove it"),
         "HTTPS" if tls["mode"] == "Passthrough" => violation("tls/mode", refused, "use protocol TLS for passthrough"),
         "TLS" if tls.is_null() => violation("tls", "required with protocol TLS", "add tls.mode"),
+        "HTTP" | "HTTPS" => return None,
+        _ if !listener["filters"].is_null() => violation("filters", refused, "remove them, or use HTTP or HTTPS"),
         _ => return None,
     })
 }
@@ -180,7 +198,7 @@ pub(super) fn reference_grant() -> Schema {
     ])
 }
 
-pub(super) fn backend_tls_policy() -> Schema {
+pub(super) fn tls_validation() -> Schema {
     let alt_name = object([]).union(
         "type",
         vec![
@@ -188,7 +206,7 @@ pub(super) fn backend_tls_policy() -> Schema {
             ("URI", "uri", formatted(&URI, 253)),
         ],
     );
-    let validation = object([
+    object([
         ("caCertificateRefs", list(local_reference()).max(8)),
         ("wellKnownCACertificates", formatted(&WELL_KNOWN_CA, 253)),
         ("hostname", domain().required()),
@@ -201,11 +219,14 @@ pub(super) fn backend_tls_policy() -> Schema {
             "needs either caCertificateRefs or wellKnownCACertificates",
             "give exactly one of the two",
         ],
-    );
+    )
+}
+
+pub(super) fn backend_tls_policy() -> Schema {
     let targets = list(local_reference().with([("sectionName", domain())])).min(1).max(16);
     object([
         ("targetRefs", distinct_sections(targets).required()),
-        ("validation", validation.required()),
+        ("validation", tls_validation().required()),
         ("options", options()),
     ])
 }

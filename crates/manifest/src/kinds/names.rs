@@ -1,5 +1,7 @@
 //! The formats of names, and the references that are made of them.
 
+use portico_api::EXPERIMENTAL_GROUP;
+
 use crate::schema::{Format, Schema, formatted, int, map, object, text};
 
 macro_rules! label {
@@ -46,6 +48,11 @@ pub(super) static ADDRESS_TYPE: Format = Format::new(
     "address type",
     "use IPAddress or Hostname",
     concat!("Hostname.*|.*(IPAddress|NamedAddress).*|.*", prefixed_path!()),
+);
+pub(super) static ROUTABILITY: Format = Format::new(
+    "routability",
+    "use Cluster, or leave it out",
+    concat!("|Cluster|", domain!(), "/.+"),
 );
 pub(super) static PROTOCOL: Format = Format::new(
     "protocol",
@@ -120,12 +127,24 @@ pub(super) fn reference_to(default_group: &str, default_kind: &str) -> Schema {
 }
 
 pub(super) fn backend_reference() -> Schema {
-    reference_to("", "Service").with([("port", port())]).forbid(
-        |backend| backend["group"] == "" && backend["kind"] == "Service" && backend["port"].is_null(),
-        [
-            "port",
-            "required for a Service",
-            "add the number of one of the Service's ports",
-        ],
-    )
+    reference_to("", "Service")
+        .with([("port", port())])
+        .forbid(
+            |backend| backend["group"] == "" && backend["kind"] == "Service" && backend["port"].is_null(),
+            [
+                "port",
+                "required for a Service",
+                "add the number of one of the Service's ports",
+            ],
+        )
+        .forbid(
+            |backend| {
+                backend["group"] == EXPERIMENTAL_GROUP && backend["kind"] == "XBackend" && !backend["port"].is_null()
+            },
+            [
+                "port",
+                "not allowed for an XBackend",
+                "remove it, since the XBackend has its own",
+            ],
+        )
 }

@@ -9,6 +9,7 @@ use super::{
     filter::{METHODS, PATH, grpc_filters, header_name, header_value, http_filters},
     gateway::distinct_sections,
     names::{backend_reference, domain, hostname, port, reference_to},
+    session::session_persistence,
 };
 use crate::schema::{
     DURATION, Format, Schema, Violation, choice, formatted, int, items, list, object, text, violation,
@@ -25,7 +26,7 @@ fn route(rules: Schema) -> Schema {
     let parent = reference_to(GROUP, "Gateway").with([("sectionName", domain()), ("port", port())]);
     object([
         ("parentRefs", distinct_sections(list(parent).max(32))),
-        ("useDefaultGateways", choice(&["All", "None"])),
+        ("useDefaultGateways", choice(&["All", "None"]).experimental()),
         ("rules", rules.unique(&["name"])),
     ])
 }
@@ -76,7 +77,7 @@ fn rule(matches: Schema, filters: Schema) -> Schema {
             "backendRefs",
             list(weighted_backend().with([("filters", filters)])).max(16),
         ),
-        ("sessionPersistence", session_persistence()),
+        ("sessionPersistence", session_persistence().experimental()),
     ])
 }
 
@@ -92,34 +93,6 @@ fn route_with_hostnames(rules: Schema) -> Schema {
         ["", "has more than 128 matches in all", "split the route"],
     );
     route(rules).with([("hostnames", list(hostname()).max(16))])
-}
-
-fn session_persistence() -> Schema {
-    object([
-        ("sessionName", text().max(128)),
-        ("absoluteTimeout", formatted(&DURATION, 32)),
-        ("type", choice(&["Cookie", "Header"]).or("Cookie")),
-        (
-            "cookieConfig",
-            object([("lifetimeType", choice(&["Permanent", "Session"]).or("Session"))]),
-        ),
-    ])
-    .forbid(
-        |session| session["cookieConfig"]["lifetimeType"] == "Permanent" && session["absoluteTimeout"].is_null(),
-        [
-            "absoluteTimeout",
-            "required for a Permanent cookie",
-            "say how long the cookie lasts",
-        ],
-    )
-    .forbid(
-        |session| session["type"] != "Cookie" && !session["cookieConfig"].is_null(),
-        [
-            "cookieConfig",
-            "allowed only when type is Cookie",
-            "remove it, or change type",
-        ],
-    )
 }
 
 pub(super) fn grpc() -> Schema {
@@ -158,7 +131,7 @@ pub(super) fn http() -> Schema {
     ]);
     let retry = object([
         ("codes", list(int(400, 599)).unique(&[])),
-        ("attempts", int(1, i32::MAX)),
+        ("attempts", int(0, i32::MAX)),
         ("backoff", formatted(&DURATION, 32)),
     ]);
     let rule = rule(list(one).or(json!([{"path": root}])), http_filters())

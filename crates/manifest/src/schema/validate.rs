@@ -8,6 +8,7 @@ use serde_json::{Map, Value as Json};
 
 use super::{Schema, Shape, Violation, violation};
 use crate::{
+    Channel,
     cost::MAX_DIAGNOSTICS,
     diagnostic::{Mistake, suggest},
     yaml::{Entry, Node, Position, Value},
@@ -32,8 +33,11 @@ impl fmt::Display for Path<'_> {
 }
 
 impl Schema {
-    pub fn validate(&self, node: &Node) -> Result<Json, Vec<Mistake>> {
-        let mut walk = Walk::default();
+    pub fn validate(&self, node: &Node, channel: Channel) -> Result<Json, Vec<Mistake>> {
+        let mut walk = Walk {
+            channel,
+            mistakes: Vec::new(),
+        };
         let json = walk.value(self, node, &Path::Root);
         if walk.mistakes.is_empty() {
             Ok(json)
@@ -43,8 +47,8 @@ impl Schema {
     }
 }
 
-#[derive(Default)]
 struct Walk {
+    channel: Channel,
     mistakes: Vec<Mistake>,
 }
 
@@ -59,6 +63,9 @@ impl Walk {
             return Json::Null;
         }
         let before = self.mistakes.len();
+        if schema.is_experimental && self.channel == Channel::Standard {
+            self.mistakes.push(Mistake::experimental(node.at).in_field(path));
+        }
         let json = match (&schema.shape, &node.value) {
             (Shape::Ignored, _) => Json::Null,
             (Shape::Any, _) | (Shape::Bool, Value::Bool(_)) | (Shape::IntOrText, Value::Int(_) | Value::Text(_)) => {

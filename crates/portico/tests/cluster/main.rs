@@ -7,6 +7,7 @@ mod shared {
     mod costs;
     mod examples;
     mod functions;
+    mod gateway_api;
     mod mesh;
     mod monitoring;
     mod names;
@@ -20,6 +21,8 @@ mod shared {
     mod tenant_status;
     mod tenants;
     mod tokens;
+    mod troubles;
+    mod validation;
 }
 
 /// These disturb the whole cluster.

@@ -6,7 +6,7 @@ use portico_testkit::manifests::*;
 use serde_json::{Value, json};
 
 use crate::{
-    kubectl::{condition, eventually, run, text, try_run, until},
+    kubectl::{PATIENCE, condition, eventually, run, text, try_run, until},
     portico::{BINARY, Pod, fetch},
 };
 
@@ -172,6 +172,31 @@ impl Space {
 
     pub async fn wait_live(&self, route: &str, timeout: &str) -> Result<String, String> {
         try_run("env", &[BINARY, "wait", route, "-n", &self.0, "--timeout", timeout], "").await
+    }
+
+    /// Runs one of the tools on this namespace. Returns whether it succeeded, and all that it printed.
+    pub async fn tool(&self, words: &str) -> (bool, String) {
+        let mut command = tokio::process::Command::new(BINARY);
+        let output = command
+            .args(words.split(' '))
+            .args(["-n", &self.0])
+            .output()
+            .await
+            .unwrap();
+        let printed = [output.stdout, output.stderr].concat();
+        (output.status.success(), String::from_utf8(printed).unwrap())
+    }
+
+    /// Waits until `portico status` names this problem.
+    pub async fn until_status_says(&self, words: &str) {
+        let mut printed = String::new();
+        let polling = async {
+            while !printed.contains(words) {
+                printed = self.tool("status --problems").await.1;
+            }
+        };
+        let outcome = tokio::time::timeout(PATIENCE, polling).await;
+        assert!(outcome.is_ok(), "status never said {words:?}:\n{printed}");
     }
 
     pub async fn apply_live(&self, route: String) {

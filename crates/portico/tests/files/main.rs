@@ -5,7 +5,9 @@
 
 mod backends;
 mod budget;
+mod certificates;
 mod changes;
+mod check;
 mod cli;
 mod clients;
 mod clock;
@@ -18,12 +20,20 @@ mod framing;
 mod grpc;
 mod harness;
 mod identity;
+mod gateway_api {
+    mod listener_filters;
+    mod sessions;
+    mod telemetry;
+    mod traffic_policy;
+    mod xbackend;
+}
 mod interim;
 mod isolation;
 mod observability;
 mod policies {
     mod access;
     mod backend;
+    mod combining;
     mod gateway;
     mod handling;
     mod jwt;
@@ -35,6 +45,7 @@ mod refusals;
 mod retries;
 mod routing;
 mod splicing;
+mod status;
 mod streams;
 mod timeouts;
 mod tls;

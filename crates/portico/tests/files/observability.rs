@@ -271,7 +271,7 @@ async fn the_collectors_receiver_gets_the_sampled_spans() {
     let (web, address) = (Backend::start("web").await, format!("127.0.0.1:{}", free_port()));
     let mut command = Command::new(std::env::var("OTLP_RECEIVER").unwrap());
     let mut receiver = command
-        .arg(&address)
+        .args(["http", &address])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .kill_on_drop(true)

@@ -164,6 +164,7 @@ fn world(manifests: &[String], port: u16) -> World {
             },
             ..Settings::default()
         },
+        None,
         items.collect(),
     )
 }

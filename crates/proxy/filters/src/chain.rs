@@ -7,7 +7,7 @@ use portico_ir::Name;
 use smallvec::SmallVec;
 
 use crate::{
-    Filter, FilterContext, FilterState, Phase, Policies, PolicyRef, Response,
+    Filter, FilterContext, FilterState, ListenerFilter, Phase, Policies, PolicyRef, Response,
     declaration::{Declaration, DryRun, Levels},
     filter::Kind,
     invalid_policy::InvalidPolicy,
@@ -57,6 +57,19 @@ impl<'a> Chain<'a> {
         }
         // The sort is stable, which keeps the order within a phase.
         chain.steps.sort_by_key(|step| step.declaration.phase);
+        chain
+    }
+
+    /// A listener's filters keep the order given. Only the parts of one policy are sorted.
+    pub fn in_order(policies: &'a Policies, filters: &'a [ListenerFilter]) -> Self {
+        let mut chain = Self::default();
+        for filter in filters {
+            let one = match filter {
+                ListenerFilter::Own(filter) => Self::new(policies, None, Some(filter)),
+                ListenerFilter::Policy(reference) => Self::new(policies, Some(reference), None),
+            };
+            chain.steps.extend(one.steps);
+        }
         chain
     }
 

@@ -17,9 +17,9 @@ pub struct FilterContext<'a> {
     pub(crate) routing: Routing<'a>,
     /// The target that was routed, whatever has rewritten it since.
     pub(crate) routed_target: Target,
-    pub(crate) identity: Identity,
+    pub identity: Identity,
     /// What filters want added to the response, whoever makes it.
-    pub(crate) response_fields: Fields,
+    pub response_fields: Fields,
     /// They are sent once the request has passed every check.
     pub(crate) mirror_copies: Vec<MirrorCopy>,
 }
@@ -69,10 +69,6 @@ impl<'a> FilterContext<'a> {
             response_fields: Fields::default(),
             mirror_copies: Vec::new(),
         }
-    }
-
-    pub fn into_response_fields(self) -> Fields {
-        self.response_fields
     }
 
     /// Removes all that the client has said under this name: in each spelling, and in its trailers.

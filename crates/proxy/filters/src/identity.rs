@@ -7,22 +7,22 @@ use portico_http::RequestHead;
 use serde_json::Value;
 
 #[derive(Default)]
-pub(crate) struct Identity {
+pub struct Identity {
     /// The claims of each token that was verified, by the least specific policy first.
     tokens: Vec<Rc<Value>>,
 }
 
 impl Identity {
-    pub fn add_token(&mut self, claims: Rc<Value>) {
+    pub(crate) fn add_token(&mut self, claims: Rc<Value>) {
         self.tokens.push(claims);
     }
 
     /// Those that the most specific policy verified.
-    pub fn claims(&self) -> Option<&Value> {
+    pub(crate) fn claims(&self) -> Option<&Value> {
         self.tokens.last().map(Rc::as_ref)
     }
 
-    pub fn claim(&self, name: &str) -> Option<String> {
+    pub(crate) fn claim(&self, name: &str) -> Option<String> {
         self.tokens.iter().rev().find_map(|claims| claim_text(claims, name))
     }
 }

@@ -22,7 +22,7 @@ impl Declare for InvalidPolicy {
     }
 
     fn describe(&self) -> String {
-        "see the policy's status".into()
+        "it is missing or has a mistake, so the request fails".into()
     }
 }
 

@@ -10,6 +10,7 @@ mod chain;
 mod context;
 mod declaration;
 mod filter;
+mod listener;
 mod phase;
 mod policy;
 mod response;
@@ -45,6 +46,8 @@ pub use self::{
     context::{Client, FilterContext, Routing},
     counters::Counters,
     filter::Filter,
+    identity::Identity,
+    listener::ListenerFilter,
     phase::Phase,
     policy::{Policies, PolicyBuilder, PolicyRef},
     response::{Response, ResponseBody, Transform},

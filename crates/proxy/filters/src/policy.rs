@@ -29,14 +29,15 @@ pub struct PolicyRef {
 }
 
 impl PolicyRef {
+    pub(crate) fn new(gateway: &str, name: &Name) -> Self {
+        Self {
+            id: Id::of(gateway, name),
+            name: name.clone(),
+        }
+    }
+
     pub fn all(gateway: &str, names: &[Name]) -> Box<[Self]> {
-        names
-            .iter()
-            .map(|name| Self {
-                id: Id::of(gateway, name),
-                name: name.clone(),
-            })
-            .collect()
+        names.iter().map(|name| Self::new(gateway, name)).collect()
     }
 }
 

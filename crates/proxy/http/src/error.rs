@@ -71,6 +71,7 @@ errors! {
     InvalidRule = INTERNAL_SERVER_ERROR, UNAVAILABLE, "invalid_rule_or_backend";
     NoEndpoints = SERVICE_UNAVAILABLE, UNAVAILABLE, "no_endpoints";
     Overloaded = SERVICE_UNAVAILABLE, UNAVAILABLE, "overloaded";
+    RetryBudgetSpent = SERVICE_UNAVAILABLE, UNAVAILABLE, "retry_budget_spent";
     OutOfMemory = SERVICE_UNAVAILABLE, UNAVAILABLE, "out_of_memory";
     OutOfFiles = SERVICE_UNAVAILABLE, UNAVAILABLE, "out_of_files";
     /// It had stalled while memory or files were short, and was closed with no answer.

@@ -19,6 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(4);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// Past so many, further subjects are counted together.
 const MOST_KINDS: usize = 1024;
+const RECENT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Warning {
@@ -51,6 +52,8 @@ struct Tally {
     unreported: u64,
     last_report: Instant,
     pause: Duration,
+    last_seen: Instant,
+    last_cause: Option<String>,
 }
 
 thread_local! {
@@ -63,7 +66,7 @@ fn tallies() -> MutexGuard<'static, HashMap<Warning, Tally>> {
 }
 
 impl Warning {
-    /// `cause` is what the system or a library said. It is shown only for the first.
+    /// `cause` is what the system or a library said. It is logged only for the first.
     pub fn report(self, cause: Option<&dyn Display>) {
         COUNTS.with_borrow_mut(|counts| match counts.entry(self.within_bound(counts)) {
             Entry::Occupied(mut count) => *count.get_mut() += 1,
@@ -85,22 +88,42 @@ impl Warning {
     }
 
     fn add_to_tally(self, count: u64, cause: Option<&dyn Display>) {
+        // As a string, it is escaped.
+        let cause = cause.map(ToString::to_string);
         let mut tallies = tallies();
         let key = self.within_bound(&tallies);
         match tallies.entry(key) {
-            Entry::Occupied(mut tally) => tally.get_mut().unreported += count,
+            Entry::Occupied(mut tally) => {
+                let tally = tally.get_mut();
+                tally.unreported += count;
+                tally.last_seen = Instant::now();
+                if cause.is_some() {
+                    tally.last_cause = cause;
+                }
+            }
             Entry::Vacant(vacant) => {
                 vacant.insert(Tally {
                     unreported: count - 1,
                     last_report: Instant::now(),
                     pause: FIRST_PAUSE,
+                    last_seen: Instant::now(),
+                    last_cause: cause.clone(),
                 });
-                // As a string, it is escaped.
-                let cause = cause.map(ToString::to_string);
                 tracing::warn!(reason = %self.reason, cause, "{}: {}", self.subject, self.text);
             }
         }
     }
+}
+
+/// The kinds that came in the last minute, each with its latest known cause.
+pub fn recent() -> Vec<(Warning, Option<String>)> {
+    let mut recent = Vec::new();
+    for (warning, tally) in tallies().iter() {
+        if tally.last_seen.elapsed() < RECENT {
+            recent.push((*warning, tally.last_cause.clone()));
+        }
+    }
+    recent
 }
 
 /// Logs the counts that are due. A kind that has not come for a long time is forgotten, so its next is a first again.

@@ -250,7 +250,12 @@ impl Inspector {
         let rule = self.snapshot.routes.find(&query).map(|found| found.action);
         preview.listener = Some(listener.key.clone());
         preview.rule = rule.map(|rule| (rule.origin.route.key.clone(), rule.origin.index));
-        preview.steps = self.snapshot.chain(Some(listener), rule, None).describe();
+        let (mut steps, for_response): (Vec<_>, Vec<_>) = (self.snapshot.chain_before_routing(listener).describe())
+            .into_iter()
+            .partition(|step| !step.phase.is_for_response());
+        steps.extend(self.snapshot.chain(Some(listener), rule, None).describe());
+        steps.extend(for_response);
+        preview.steps = steps;
         if rivals == Rivals::Find {
             let listeners: Vec<_> = self
                 .snapshot

@@ -3,7 +3,7 @@
 //! 1. **Accept** (`accept.rs`) gives the facts of a [`Connection`].
 //! 2. **Decode** (`http1.rs`, `http2.rs`) gives a [`Request`] of any version, or a [`Refusal`].
 //! 3. **Normalise** the host and the path, and remove what a client may not say.
-//! 4. **Route** to a listener, a rule and a backendRef, and admit the request if the budgets have room.
+//! 4. **Route** to a listener, through its own filters, to a rule and a backendRef. Admit it if the budgets have room.
 //! 5. **Request filters** run, in the order of [`portico_filters::Phase`].
 //! 6. **Pick an endpoint**, by session, activator and balancer. It may wait.
 //! 7. **Forward**, with retries.
@@ -112,6 +112,17 @@ impl Pipeline {
             }
         };
         let client = route::enter_listener(scope, listener, &host, &normalized, &mut request.head, record)?;
+        if !listener.filters.is_empty() {
+            let arrival = filter::Arrival {
+                listener,
+                host: &host,
+                client,
+            };
+            let filtering = filter::run_before_routing(&self.filters, scope, arrival, request, path, record);
+            if let Some(answer) = Box::pin(filtering).await? {
+                return Ok(answer);
+            }
+        }
         let mut route = route::find_rule(scope, listener, &host, &mut request.head, client, record);
         route
             .choose_backend(scope, &self.upstreams, &request.head, record.began())

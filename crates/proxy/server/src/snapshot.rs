@@ -118,6 +118,10 @@ impl Snapshot {
         is_closed || is_guarded(None) || rule.backend_refs.iter().map(Some).any(is_guarded)
     }
 
+    pub fn chain_before_routing<'a>(&'a self, listener: &'a Listener) -> Chain<'a> {
+        Chain::in_order(&self.policies, &listener.filters)
+    }
+
     /// The policies and filters of all these levels. A request with no rule still meets its listener's.
     #[inline]
     pub fn chain<'a>(

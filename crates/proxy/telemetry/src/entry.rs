@@ -6,11 +6,12 @@ use std::{
 };
 
 use http::{HeaderValue, Method, StatusCode, Version};
-use portico_http::{Error, Scheme};
+use portico_http::{Error, Fields, Scheme};
+use portico_ir::Name;
 use portico_upstream::Attempts;
 use tokio::time::Instant;
 
-use crate::{RuleOrigin, trace_context::Span};
+use crate::{RuleOrigin, observers::Collector, trace_context::Span};
 
 /// Of each text that a client chose.
 const MAX_TEXT_BYTES: usize = 1024;
@@ -71,6 +72,25 @@ pub(crate) struct RequestEntry {
     pub version: Version,
     pub id: HeaderValue,
     pub span: Option<Span>,
+    /// The span's attributes that are taken from headers.
+    pub header_attributes: Vec<(Name, String)>,
+}
+
+impl RequestEntry {
+    /// Takes those that it does not have yet, so the request's header comes before the response's.
+    pub fn note_headers(&mut self, collector: &Collector, fields: &Fields) {
+        if !self.span.is_some_and(|span| span.is_sampled) {
+            return;
+        }
+        for (key, header) in &collector.header_attributes {
+            if let Some(value) = fields.get(header)
+                && self.header_attributes.iter().all(|(known, _)| known != key)
+            {
+                let text = String::from_utf8_lossy(&value[..value.len().min(MAX_TEXT_BYTES)]);
+                self.header_attributes.push((key.clone(), text.into()));
+            }
+        }
+    }
 }
 
 pub(crate) struct ResponseEntry {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use portico_ir::{self as ir, LogFormat, Name};
+use http::{HeaderName, HeaderValue};
+use portico_ir::{self as ir, AttributeSource, InField, InvalidSetting, LogFormat, Name};
 use portico_upstream::side_call::Server;
 
 pub struct Observers {
@@ -13,6 +14,32 @@ pub struct Observers {
 pub(crate) struct Collector {
     pub settings: Arc<ir::Tracing>,
     pub server: Server,
+    /// The attributes that are taken from headers, each with its header.
+    pub header_attributes: Vec<(Name, HeaderName)>,
+}
+
+impl Collector {
+    fn new(gateway: &str, settings: &Arc<ir::Tracing>) -> Result<Self, InvalidSetting> {
+        let mut server = Server::new(gateway, &settings.url, "tracing.url")?;
+        let mut header_attributes = Vec::new();
+        if let Some(details) = &settings.details {
+            for (name, value) in &details.headers {
+                let name = name.parse::<HeaderName>().in_field("tracing.provider.headers")?;
+                let value = HeaderValue::from_bytes(value.expose()).in_field("tracing.provider.headers")?;
+                server.headers.push((name, value));
+            }
+            for (key, source) in &details.attributes {
+                if let AttributeSource::Header(name) = source {
+                    header_attributes.push((key.clone(), name.parse::<HeaderName>().in_field("tracing.attributes")?));
+                }
+            }
+        }
+        Ok(Self {
+            settings: settings.clone(),
+            server,
+            header_attributes,
+        })
+    }
 }
 
 impl Observers {
@@ -25,13 +52,8 @@ impl Observers {
             if collector.is_none()
                 && let Some(settings) = &gateway.tracing
             {
-                match Server::new(name, &settings.url, "tracing.url") {
-                    Ok(server) => {
-                        collector = Some(Arc::new(Collector {
-                            settings: settings.clone(),
-                            server,
-                        }))
-                    }
+                match Collector::new(name, settings) {
+                    Ok(made) => collector = Some(Arc::new(made)),
                     Err(error) => tracing::error!(gateway = %name, %error, "tracing is off"),
                 }
             }

@@ -1,6 +1,8 @@
-//! Sends one thread's spans in batches, as OTLP's JSON over HTTP. They take the way of any other request to a backend.
+//! Sends one thread's spans in batches, as OTLP over HTTP or gRPC. They take the way of any other request to a backend.
 
-mod encode;
+mod json;
+mod messages;
+mod span;
 
 use std::{
     cell::{Cell, RefCell},
@@ -24,8 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Exporter {
     upstreams: Rc<Upstreams>,
     counters: Arc<Counters>,
-    /// In JSON.
-    spans: RefCell<Vec<String>>,
+    spans: RefCell<Vec<messages::Span>>,
     /// That of the latest span.
     collector: RefCell<Option<Arc<Collector>>>,
     is_running: Cell<bool>,
@@ -58,7 +59,12 @@ impl Exporter {
         if spans.len() == CAPACITY {
             return self.counters.spans_dropped.increment();
         }
-        spans.push(encode::span(entry, request, span));
+        spans.push(span::describe(
+            entry,
+            request,
+            span,
+            collector.settings.details.as_ref(),
+        ));
         self.collector.replace(Some(collector.clone()));
         if spans.len() == BATCH {
             self.batch_is_full.notify_one();
@@ -76,19 +82,31 @@ impl Exporter {
             }
             let count = self.spans.borrow().len().min(BATCH);
             let batch: Vec<_> = self.spans.borrow_mut().drain(..count).collect();
-            self.send(&batch).await;
+            self.send(batch).await;
         }
         self.is_running.set(false);
     }
 
-    async fn send(&self, spans: &[String]) {
+    async fn send(&self, spans: Vec<messages::Span>) {
         let Some(collector) = self.collector.borrow().clone() else {
             return;
         };
-        let body = encode::batch(&collector.settings.service_name, spans);
-        if let Err(error) = collector.server.post_json(&self.upstreams, body, TIMEOUT).await {
+        let Collector { settings, server, .. } = &*collector;
+        let count = spans.len() as u64;
+        let export = messages::Export::new(&settings.service_name, spans);
+        let outcome = if settings.details.as_ref().is_some_and(|details| details.is_grpc) {
+            server
+                .call_grpc(&self.upstreams, messages::METHOD, &export, TIMEOUT)
+                .await
+        } else {
+            server
+                .post_json(&self.upstreams, json::encode(&export), TIMEOUT)
+                .await
+                .map(drop)
+        };
+        if let Err(error) = outcome {
             tracing::debug!(%error, "cannot export spans");
-            self.counters.spans_dropped.add(spans.len() as u64);
+            self.counters.spans_dropped.add(count);
         }
     }
 

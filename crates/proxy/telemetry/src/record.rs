@@ -103,14 +103,18 @@ impl<'a> Record<'a> {
             .entry
             .texts
             .set(without_credentials(authority), path.as_bytes(), user_agent);
-        let collector = observed.collector.as_ref();
-        observed.entry.request = Some(RequestEntry {
+        let request = observed.entry.request.insert(RequestEntry {
             method: head.method.clone(),
             scheme,
             version: head.version,
             id: self.telemetry.request_ids.of(&head.fields),
-            span: collector.map(|collector| Span::begin(&head.fields, &collector.settings)),
+            span: None,
+            header_attributes: Vec::new(),
         });
+        if let Some(collector) = &observed.collector {
+            request.span = Some(Span::begin(&head.fields, &collector.settings));
+            request.note_headers(collector, &head.fields);
+        }
     }
 
     /// The real client, where that is not the peer.
@@ -160,14 +164,18 @@ impl<'a> Record<'a> {
         if let Some(route) = route {
             route.count_response(head.status, latency);
         }
-        if let Some(entry) = self.entry() {
+        if let Some(observed) = &mut self.observed {
+            let entry = &mut observed.entry;
             entry.response = Some(ResponseEntry {
                 status: head.status,
                 latency,
                 body_bytes: 0,
             });
-            if let Some(request) = &entry.request {
+            if let Some(request) = &mut entry.request {
                 head.fields.set(&X_REQUEST_ID, request.id.clone());
+                if let Some(collector) = &observed.collector {
+                    request.note_headers(collector, &head.fields);
+                }
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use http::HeaderName;
 use portico_http::Fields;
-use portico_ir::Tracing;
+use portico_ir::{Fraction, Tracing};
 
 static TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 static TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
@@ -18,9 +18,13 @@ pub(crate) struct Span {
 impl Span {
     pub fn begin(request: &Fields, settings: &Tracing) -> Self {
         let caller = request.get_only(&TRACEPARENT).and_then(parse);
-        let is_sampled = match caller {
-            Some(caller) if settings.follows_caller => caller.is_sampled,
-            _ => fastrand::u32(..settings.sample_one_in.max(1)) == 0,
+        let is_sampled = match (caller, &settings.details) {
+            (Some(caller), None) if settings.follows_caller => caller.is_sampled,
+            (Some(caller), Some(details)) if settings.follows_caller => {
+                caller.is_sampled && draw(details.caller_sampling)
+            }
+            (_, None) => fastrand::u32(..settings.sample_one_in.max(1)) == 0,
+            (_, Some(details)) => draw(details.sampling),
         };
         Self {
             trace: caller.map_or_else(|| fastrand::u128(1..), |caller| caller.trace),
@@ -46,6 +50,10 @@ impl Span {
             request.remove(&TRACESTATE);
         }
     }
+}
+
+fn draw(chance: Fraction) -> bool {
+    fastrand::u32(..chance.denominator.max(1)) < chance.numerator
 }
 
 fn parse(traceparent: &[u8]) -> Option<Span> {

@@ -34,6 +34,8 @@ enum Next {
     Retry {
         at: Instant,
     },
+    /// A policy's budget has no retry left, and for that the specification demands a 503.
+    Refuse,
 }
 
 /// What the attempts so far have used up.
@@ -72,8 +74,8 @@ pub async fn forward(
     body: &RequestBody,
     options: &ForwardOptions<'_>,
 ) -> Result<Response, Error> {
-    if options.retry.is_some() {
-        picker.upstreams.retry_budgets.deposit(picker.backend().id);
+    if options.retry.is_some() || picker.backend().settings().retry_budget.is_some() {
+        picker.upstreams.retry_budgets.deposit(picker.backend());
     }
     let mut spent = Spent::default();
     loop {
@@ -112,6 +114,7 @@ pub async fn forward(
                 Box::pin(sleep_until(at)).await;
                 picker.upstreams.counters.retries.increment();
             }
+            Next::Refuse => return Err(Error::RetryBudgetSpent),
             Next::Finish => {
                 let is_waiting = match &mut outcome {
                     Ok(response) => {
@@ -147,6 +150,9 @@ fn decide(
     spent: &Spent,
     picker: &Picker<'_>,
 ) -> Next {
+    if retry.is_some_and(|retry| retry.attempts == 0) {
+        return Next::Finish;
+    }
     // Under a retry policy, every attempt that a backend may have seen counts.
     let may_repeat_freely = head.method.is_idempotent() && retry.is_none();
     let may_fail_over = match outcome {
@@ -171,8 +177,13 @@ fn decide(
     if picker.options.deadline.is_some_and(|deadline| deadline <= at) {
         return Next::Finish;
     }
-    let is_paid_for = picker.upstreams.retry_budgets.withdraw(picker.backend().id);
-    if is_paid_for { Next::Retry { at } } else { Next::Finish }
+    if picker.upstreams.retry_budgets.withdraw(picker.backend()) {
+        Next::Retry { at }
+    } else if picker.backend().settings().retry_budget.is_some() {
+        Next::Refuse
+    } else {
+        Next::Finish
+    }
 }
 
 /// A request that is not idempotent goes again only if a listed status says so, or no backend saw it.

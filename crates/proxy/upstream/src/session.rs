@@ -18,6 +18,7 @@ pub struct SessionPersistence {
     carrier: SessionCarrier,
     pub name: Name,
     header: HeaderName,
+    path: Name,
     lifetime: Option<Duration>,
     key: RandomizedNonceKey,
 }
@@ -35,6 +36,7 @@ impl SessionPersistence {
                 .name
                 .parse::<HeaderName>()
                 .in_field("sessionPersistence.sessionName")?,
+            path: spec.path.clone().unwrap_or_else(|| "/".into()),
             lifetime: spec.lifetime_ms.map(Duration::from_millis),
             key: RandomizedNonceKey::new(&AES_128_GCM, spec.key.expose()).in_field("sessionPersistence")?,
         })
@@ -66,7 +68,7 @@ impl SessionPersistence {
     }
 
     fn cookie(&self, token: &str, scheme: Scheme) -> String {
-        let mut cookie = format!("{}={token}; Path=/; HttpOnly; SameSite=Lax", self.name);
+        let mut cookie = format!("{}={token}; Path={}; HttpOnly; SameSite=Lax", self.name, self.path);
         if self.carrier == SessionCarrier::PermanentCookie
             && let Some(lifetime) = self.lifetime
         {

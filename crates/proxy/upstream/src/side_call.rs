@@ -4,7 +4,7 @@ use std::{future::poll_fn, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderValue, Method, StatusCode,
+    HeaderName, HeaderValue, Method, StatusCode,
     header::{CONTENT_TYPE, HOST, TE},
 };
 use portico_http::{Chunk, Error, Fields, RequestBody, RequestHead, Target, names::GRPC_STATUS};
@@ -13,7 +13,7 @@ use portico_net::{Id, budget::Charge, limits};
 use prost::Message;
 use tokio::time::Instant;
 
-use crate::{Exchange, ForwardOptions, Upstreams, send};
+use crate::{Exchange, ForwardOptions, Upstreams, exchange::Response, send};
 
 /// An HTTP server that a policy names by its URL.
 #[derive(Clone)]
@@ -23,6 +23,8 @@ pub struct Server {
     backend: Id,
     pub authority: HeaderValue,
     target: Target,
+    /// For each call.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Server {
@@ -32,6 +34,7 @@ impl Server {
             backend: Id::of(gateway, &url.backend),
             authority: url.authority.parse::<HeaderValue>().in_field(field)?,
             target: Target::new(url.path.to_string()).in_field(field)?,
+            headers: Vec::new(),
         })
     }
 
@@ -50,10 +53,47 @@ impl Server {
             .await
     }
 
+    /// A unary call whose reply says nothing but that it succeeded. It too must do no harm if it is repeated.
+    pub async fn call_grpc(
+        &self,
+        upstreams: &Upstreams,
+        method: &'static str,
+        message: &impl Message,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let (mut head, body) = grpc_request(method, message)?;
+        self.address(&mut head);
+        let mut response = self.send(upstreams, &head, &body, timeout).await?;
+        grpc_reply(&mut response.exchange).await
+    }
+
     fn head(&self, method: Method) -> RequestHead {
         let mut head = RequestHead::new(method, self.target.clone());
-        head.fields.append(&HOST, self.authority.clone());
+        self.address(&mut head);
         head
+    }
+
+    fn address(&self, head: &mut RequestHead) {
+        head.fields.append(&HOST, self.authority.clone());
+        for (name, value) in &self.headers {
+            head.fields.set(name, value.clone());
+        }
+    }
+
+    async fn send(
+        &self,
+        upstreams: &Upstreams,
+        head: &RequestHead,
+        body: &RequestBody,
+        timeout: Duration,
+    ) -> Result<Response, Error> {
+        let backend = upstreams.backend(self.backend).ok_or(Error::InvalidPolicy)?;
+        let deadline = Some(Instant::now() + timeout);
+        let options = ForwardOptions::default();
+        match send(upstreams, &backend, head, body, deadline, &options).await {
+            Err(Error::BackendClosedIdle) => send(upstreams, &backend, head, body, deadline, &options).await,
+            outcome => outcome,
+        }
     }
 
     async fn call(
@@ -63,13 +103,7 @@ impl Server {
         body: RequestBody,
         timeout: Duration,
     ) -> Result<Vec<u8>, Error> {
-        let backend = upstreams.backend(self.backend).ok_or(Error::InvalidPolicy)?;
-        let deadline = Some(Instant::now() + timeout);
-        let options = ForwardOptions::default();
-        let mut response = match send(upstreams, &backend, head, &body, deadline, &options).await {
-            Err(Error::BackendClosedIdle) => send(upstreams, &backend, head, &body, deadline, &options).await?,
-            outcome => outcome?,
-        };
+        let mut response = self.send(upstreams, head, &body, timeout).await?;
         let body = read_body(&mut response.exchange).await?;
         if response.head.status != StatusCode::OK {
             return Err(Error::InvalidResponse);

@@ -1,13 +1,18 @@
 //! A task's view of the tables. It records every key that is read, misses included.
 
-use std::{cell::RefCell, hash::Hash, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    hash::Hash,
+    sync::Arc,
+};
 
 use portico_api::{NamespacedName, ObjectKey, status::Status, tenant};
 use portico_ir as ir;
 
 use super::{Dependency, Index, Record, Table, table::Aspect};
 use crate::{
-    Output, Scaler, Settings, Workload,
+    Output, Scaler, Selection, Settings, Workload,
     stages::{Db, Link},
 };
 
@@ -17,6 +22,7 @@ pub(crate) struct Cx<'a> {
     reads: RefCell<Vec<Dependency>>,
     links: RefCell<Vec<Link>>,
     emissions: RefCell<Vec<Emission>>,
+    has_met_unread: Cell<bool>,
 }
 
 impl<'a> Cx<'a> {
@@ -27,6 +33,7 @@ impl<'a> Cx<'a> {
             reads: RefCell::default(),
             links: RefCell::default(),
             emissions: RefCell::default(),
+            has_met_unread: Cell::new(false),
         }
     }
 
@@ -53,6 +60,15 @@ impl<'a> Cx<'a> {
         self.emissions.borrow_mut().push(emission);
     }
 
+    pub fn note_unread(&self) {
+        self.has_met_unread.set(true);
+    }
+
+    /// Whether the task has needed a Secret or a ConfigMap that is not read yet, since this was last asked.
+    pub fn take_unread(&self) -> bool {
+        self.has_met_unread.take()
+    }
+
     pub(super) fn finish(self) -> Record {
         fn sorted<T: Ord>(items: RefCell<Vec<T>>) -> Box<[T]> {
             let mut items = items.into_inner();
@@ -72,6 +88,8 @@ impl<'a> Cx<'a> {
 #[derive(PartialEq)]
 pub(crate) enum Emission {
     Resource(ir::Key, ir::Resource),
+    Held(ir::Key),
+    Selection(NamespacedName, Box<Selection>),
     Status(ObjectKey, Arc<Status>),
     Workload(NamespacedName, Box<Workload>),
     Scaler(NamespacedName, Box<Scaler>),
@@ -81,24 +99,30 @@ pub(crate) enum Emission {
 impl Emission {
     pub(super) fn has_key_of(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Resource(a, _), Self::Resource(b, _)) => a == b,
+            (Self::Resource(a, _), Self::Resource(b, _)) | (Self::Held(a), Self::Held(b)) => a == b,
             (Self::Status(a, _), Self::Status(b, _)) => a == b,
             (Self::Workload(a, _), Self::Workload(b, _))
             | (Self::Scaler(a, _), Self::Scaler(b, _))
+            | (Self::Selection(a, _), Self::Selection(b, _))
             | (Self::Tenant(a, _), Self::Tenant(b, _)) => a == b,
             _ => false,
         }
     }
 
     pub(super) fn publish(&self, output: &mut Output, present: bool) {
+        fn put<K: Clone + Ord, V: Clone>(changes: &mut BTreeMap<K, Option<V>>, key: &K, value: &V, present: bool) {
+            changes.insert(key.clone(), present.then(|| value.clone()));
+        }
         match self {
-            Self::Resource(key, value) => drop(output.resources.insert(key.clone(), present.then(|| value.clone()))),
-            Self::Status(key, value) => drop(output.statuses.insert(key.clone(), present.then(|| value.clone()))),
-            Self::Tenant(key, value) => drop(output.tenants.insert(key.clone(), present.then(|| (**value).clone()))),
-            Self::Scaler(key, value) => drop(output.scalers.insert(key.clone(), present.then(|| (**value).clone()))),
-            Self::Workload(key, value) => {
-                drop(output.workloads.insert(key.clone(), present.then(|| (**value).clone())))
+            Self::Resource(key, resource) => put(&mut output.resources, key, resource, present),
+            Self::Held(key) => {
+                output.held.insert(key.clone(), present);
             }
+            Self::Selection(key, selection) => put(&mut output.selections, key, selection, present),
+            Self::Status(key, status) => put(&mut output.statuses, key, status, present),
+            Self::Tenant(key, plan) => put(&mut output.tenants, key, plan, present),
+            Self::Scaler(key, scaler) => put(&mut output.scalers, key, scaler, present),
+            Self::Workload(key, workload) => put(&mut output.workloads, key, workload, present),
         }
     }
 }

@@ -57,7 +57,8 @@ impl<K: Hash + Eq, V> Table<K, V> {
         NonZeroU64::MIN | self.hasher.hash_one((key, aspect))
     }
 
-    pub(super) fn peek(&self, key: &K) -> Option<&V> {
+    /// For the translator's inputs. A task must read through its context, or it would not be woken.
+    pub fn peek(&self, key: &K) -> Option<&V> {
         self.rows.get(key)
     }
 

@@ -1,20 +1,20 @@
-//! The endpoints and settings behind a backend.
+//! The settings behind a backend.
 //!
 //! A route only names its backends, so a change of endpoints wakes no route.
 
-use std::{net::SocketAddr, sync::Arc};
+mod endpoints;
 
-use portico_api::{
-    Kind, Name, NamespacedName, Object, ObjectKey,
-    core::{Endpoint, IpFamily, Service, ServiceType},
-};
+use std::sync::Arc;
+
+use portico_api::{Kind, Name, NamespacedName, ObjectKey};
 use portico_ir::{self as ir, BackendProtocol};
 
+pub(super) use self::endpoints::index_slice;
 use super::{
     Link,
     destination::{Place, Target, service_port},
     mesh::{self, is_mesh_scope},
-    policies::{self, Compiled},
+    policies::{self, BackendSettings, Compiled, Fault},
 };
 use crate::engine::Cx;
 
@@ -24,150 +24,172 @@ pub(crate) struct BackendKey {
     pub target: Target,
 }
 
-pub(super) fn index_slice(cx: &Cx, key: &ObjectKey) -> Option<()> {
-    let Object::EndpointSlice(slice) = cx.object(key)? else {
-        return None;
+/// Why a backend is not emitted, which makes its requests fail.
+enum Obstacle {
+    Broken,
+    /// A Secret or a ConfigMap is not read yet.
+    Waiting,
+}
+
+impl Obstacle {
+    fn new(is_waiting: bool) -> Self {
+        if is_waiting { Self::Waiting } else { Self::Broken }
+    }
+}
+
+/// Has the backend sent to the Gateway, for as long as `user` needs it.
+pub(super) fn require(cx: &Cx, gateway: &NamespacedName, target: &Target, user: &ObjectKey) {
+    let key = BackendKey {
+        gateway: gateway.clone(),
+        target: target.clone(),
     };
-    let service = NamespacedName::new(key.name.namespace.clone(), slice.service.clone()?);
-    cx.link(Link::Slice(service, key.name.name.clone()));
+    cx.link(Link::BackendUser(key.into(), user.clone()));
+}
+
+/// The object that policies can target.
+fn object_of(target: &Target) -> Option<ObjectKey> {
+    match &target.place {
+        Place::Service(name) => Some(name.of_kind(Kind::Service)),
+        Place::XBackend(name) => Some(name.of_kind(Kind::XBackend)),
+        Place::Address(_) | Place::Host(_) => None,
+    }
+}
+
+/// Where two of them set one field, the earlier in this list wins.
+fn policies_of(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Vec<ObjectKey> {
+    let mut all = Vec::new();
+    let Some(object) = object_of(target) else {
+        return all;
+    };
+    if cx.members(&cx.db.policy_targets, &object).is_empty() {
+        return all;
+    }
+    let mut port_name = Name::default();
+    if let Place::Service(name) = &target.place
+        && let Some(service) = cx.service(name)
+        && let Some(port) = service_port(service, target.port, target.protocol)
+    {
+        port_name = port.name;
+    }
+    let is_opaque = matches!(target.protocol, BackendProtocol::Tcp | BackendProtocol::Udp);
+    for kind in [Kind::BackendTlsPolicy, Kind::BackendPolicy, Kind::XBackendTrafficPolicy] {
+        if !(is_opaque && kind == Kind::BackendTlsPolicy) {
+            all.extend(policies::governing(cx, kind, &object, &port_name, Some(gateway)));
+        }
+    }
+    all
+}
+
+/// Why the backend's policies fail its requests.
+pub(super) fn faults(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for policy in policies_of(cx, gateway, target) {
+        faults.extend(Fault::of(cx, &policy));
+        if policy.kind == Kind::BackendTlsPolicy
+            && let Some(row) = cx.get(&cx.db.gateways, gateway)
+            && let Err(problem) = &row.client_certificate
+        {
+            faults.push(Fault {
+                object: gateway.of_kind(Kind::Gateway),
+                cause: problem.message.clone(),
+            });
+        }
+    }
+    faults
+}
+
+pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
+    let BackendKey { gateway, target } = &**key;
+    if let Some(object) = object_of(target)
+        && (object.kind == Kind::XBackend || !cx.members(&cx.db.policy_targets, &object).is_empty())
+    {
+        cx.link(Link::ReachedBy(object, key.clone()));
+    }
+    match compile(cx, gateway, target) {
+        Ok(backend) => {
+            let resource = ir::Resource::Backend(backend.into());
+            cx.emit_resource(gateway, ir::Kind::Backend, target.name(), resource);
+        }
+        Err(Obstacle::Waiting) => cx.hold(gateway, ir::Kind::Backend, target.name()),
+        Err(Obstacle::Broken) => {}
+    }
     Some(())
 }
 
-/// Emits nothing when one of the backend's policies is broken, which makes its requests fail.
-pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
-    let Target {
-        place,
-        port,
-        protocol,
-        server_name,
-    } = &key.target;
-    let public = |name: &Name| ir::BackendTls {
-        server_name: name.clone(),
+fn compile(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Result<ir::Backend, Obstacle> {
+    let mut tls = target.server_name.as_ref().map(public_tls);
+    let mut settings: Option<BackendSettings> = None;
+    let mut place = target.place.clone();
+    match &target.place {
+        Place::Service(name) => {
+            let service = cx.service(name).ok_or(Obstacle::Broken)?;
+            service_port(service, target.port, target.protocol).ok_or(Obstacle::Broken)?;
+        }
+        Place::XBackend(name) => {
+            let row = cx.get(&cx.db.xbackends, name).ok_or(Obstacle::Broken)?;
+            let backend = row.compiled.as_ref().map_err(|_| Obstacle::new(row.is_waiting))?;
+            tls = backend.tls.clone();
+            settings = backend.session.clone().map(BackendSettings::of_session);
+            if let Some(hostname) = &backend.hostname {
+                place = Place::Host(hostname.clone());
+            }
+        }
+        Place::Address(_) | Place::Host(_) => {}
+    }
+    for key in policies_of(cx, gateway, target) {
+        let policy = cx.get(&cx.db.policies, &key).ok_or(Obstacle::Broken)?;
+        match &policy.compiled {
+            _ if policy.is_waiting => return Err(Obstacle::Waiting),
+            Ok(Compiled::Tls(own)) => {
+                let mut own = own.clone();
+                own.client_certificate = client_certificate(cx, gateway)?;
+                tls = Some(own.into());
+            }
+            Ok(Compiled::Backend(own)) => settings.get_or_insert_default().fill_from(own),
+            _ => return Err(Obstacle::Broken),
+        }
+    }
+
+    let mut finder = endpoints::Finder::new(cx, target.protocol);
+    // Where requests can be held, waiting for a new pod is better than using one that is stopping.
+    finder.only_ready = settings.as_ref().is_some_and(|settings| settings.scaling.is_some());
+    match settings.as_ref().and_then(|settings| settings.endpoints.as_ref()) {
+        Some(replacements) => {
+            for (place, port) in replacements {
+                finder.add(place, port.unwrap_or(target.port));
+            }
+        }
+        None => finder.add(&place, target.port),
+    }
+    let mut settings = settings.map(BackendSettings::into_ir);
+    if is_mesh_scope(gateway)
+        && let Some(session) = settings.as_mut().and_then(|settings| settings.session.as_mut())
+    {
+        mesh::rekey(session);
+    }
+    Ok(ir::Backend {
+        protocol: target.protocol,
+        tls,
+        endpoints: finder.finish(),
+        settings: settings.map(Arc::new),
+    })
+}
+
+fn public_tls(server_name: &Name) -> Arc<ir::BackendTls> {
+    Arc::new(ir::BackendTls {
+        server_name: server_name.clone(),
         roots: ir::Roots::System,
         subject_alt_names: Vec::new(),
         client_certificate: None,
-    };
-    let (mut tls, mut settings) = (server_name.as_ref().map(public), None);
-    let mut sources = vec![(place, *port)];
-    if let Place::Service(name) = place {
-        let (service, port_name) = (
-            name.of_kind(Kind::Service),
-            service_port(cx.service(name)?, *port, *protocol)?.name,
-        );
-        if !cx.members(&cx.db.policy_targets, &service).is_empty() {
-            cx.link(Link::ServiceUser(name.clone(), key.clone()));
-        }
-        let is_opaque = matches!(protocol, BackendProtocol::Tcp | BackendProtocol::Udp);
-        for kind in [Kind::BackendTlsPolicy, Kind::BackendPolicy]
-            .into_iter()
-            .skip(is_opaque.into())
-        {
-            let Some(policy) = policies::governing(cx, kind, &service, &port_name, Some(&key.gateway)) else {
-                continue;
-            };
-            match cx.get(&cx.db.policies, &policy)?.compiled.as_ref().ok()? {
-                Compiled::Tls(own) => {
-                    let client_certificate = match is_mesh_scope(&key.gateway) {
-                        true => None,
-                        false => cx.get(&cx.db.gateways, &key.gateway)?.client_certificate.clone().ok()?,
-                    };
-                    tls = Some(ir::BackendTls {
-                        client_certificate,
-                        ..own.clone()
-                    });
-                }
-                Compiled::Backend(own, endpoints) => {
-                    let settings = settings.insert(own.clone());
-                    if is_mesh_scope(&key.gateway) {
-                        Arc::make_mut(settings).session.iter_mut().for_each(mesh::rekey);
-                    }
-                    if let Some(endpoints) = endpoints {
-                        sources = endpoints
-                            .iter()
-                            .map(|(place, own)| (place, own.unwrap_or(*port)))
-                            .collect();
-                    }
-                }
-                _ => {}
-            }
-        }
-    }
-    let mut endpoints = ir::Endpoints {
-        allow_local: !cx.in_cluster(),
-        ..ir::Endpoints::default()
-    };
-    // Where requests can be held, waiting for a new pod is better than using one that is stopping.
-    let only_ready = settings.as_ref().is_some_and(|settings| settings.scaling.is_some());
-    sources
-        .into_iter()
-        .for_each(|source| _ = add_endpoints(cx, source, *protocol, only_ready, &mut endpoints));
-    endpoints.addresses.sort_unstable();
-    endpoints.addresses.dedup();
-    let backend = ir::Backend {
-        protocol: *protocol,
-        tls: tls.map(Arc::new),
-        endpoints,
-        settings,
-    };
-    cx.emit_resource(
-        &key.gateway,
-        ir::Kind::Backend,
-        key.target.name(),
-        ir::Resource::Backend(backend.into()),
-    );
-    Some(())
+    })
 }
 
-fn add_endpoints(
-    cx: &Cx,
-    (place, port): (&Place, u16),
-    protocol: BackendProtocol,
-    only_ready: bool,
-    endpoints: &mut ir::Endpoints,
-) -> Option<()> {
-    match place {
-        Place::Address(address) => endpoints.addresses.push(SocketAddr::new(*address, port)),
-        Place::Host(host) => endpoints.names.push((host.clone(), port)),
-        Place::Service(name) => match cx.service(name)? {
-            service if service.kind == ServiceType::ExternalName => {
-                endpoints.names.push((service.external_name.clone(), port))
-            }
-            service => endpoints.addresses.extend(addresses(
-                cx,
-                name,
-                service,
-                &service_port(service, port, protocol)?.name,
-                only_ready,
-            )),
-        },
+fn client_certificate(cx: &Cx, gateway: &NamespacedName) -> Result<Option<Arc<ir::Certificate>>, Obstacle> {
+    if is_mesh_scope(gateway) {
+        return Ok(None);
     }
-    Some(())
-}
-
-fn addresses(cx: &Cx, name: &NamespacedName, service: &Service, port_name: &Name, only_ready: bool) -> Vec<SocketAddr> {
-    let mut all: Vec<(&Endpoint, u16)> = Vec::new();
-    for slice in cx.members(&cx.db.slices, name) {
-        let key = NamespacedName::new(name.namespace.clone(), slice.clone()).of_kind(Kind::EndpointSlice);
-        if let Some(Object::EndpointSlice(slice)) = cx.object(&key)
-            && let Some((_, port)) = slice.ports.iter().find(|(name, _)| name == port_name)
-        {
-            all.extend(slice.endpoints.iter().map(|endpoint| (endpoint, *port)));
-        }
-    }
-    all.retain(|(endpoint, _)| {
-        (endpoint.ready || (endpoint.serving && !only_ready)) && !(cx.in_cluster() && ir::is_local(endpoint.address))
-    });
-    // A dual-stack pod is listed twice. Terminating endpoints are a last resort.
-    let is_primary = |endpoint: &Endpoint| {
-        service
-            .ip_families
-            .first()
-            .is_none_or(|family| endpoint.address.is_ipv6() == (*family == IpFamily::V6))
-    };
-    let rank = |endpoint: &Endpoint| (endpoint.ready, is_primary(endpoint));
-    let best = all.iter().map(|(endpoint, _)| rank(endpoint)).max();
-    let usable = all.into_iter().filter(|(endpoint, _)| Some(rank(endpoint)) == best);
-    usable
-        .map(|(endpoint, port)| SocketAddr::new(endpoint.address, port))
-        .collect()
+    let row = cx.get(&cx.db.gateways, gateway).ok_or(Obstacle::Broken)?;
+    row.client_certificate
+        .clone()
+        .map_err(|_| Obstacle::new(row.is_waiting))
 }

@@ -9,33 +9,82 @@ use portico_api::{
 };
 use portico_ir as ir;
 
-use super::{Link, reference::permitted};
-use crate::{engine::Cx, pem};
+use super::{Db, Link, reference::permitted};
+use crate::{
+    engine::{Changed, Cx},
+    pem,
+};
 
-pub(super) fn key_pair(cx: &Cx, key: &ObjectKey) -> Option<Result<Arc<ir::Certificate>, String>> {
-    let Object::Secret(secret) = cx.object(key)? else {
+type KeyPair = Result<Arc<ir::Certificate>, String>;
+
+fn parse_key_pair(object: &Object) -> Option<KeyPair> {
+    let Object::Secret(secret) = object else {
         return None;
     };
     Some(pem::key_pair(secret.get("tls.crt"), secret.get("tls.key")).map(Arc::new))
 }
 
+pub(super) fn key_pair(cx: &Cx, key: &ObjectKey) -> Option<KeyPair> {
+    parse_key_pair(cx.object(key)?)
+}
+
+impl Db {
+    /// Call it before the Secret is changed to `next`.
+    pub fn note_last_good(&mut self, key: &ObjectKey, next: Option<&Object>) -> Changed {
+        let Some(present) = self.objects.peek(key) else {
+            return Changed::default();
+        };
+        let last_good = match next.and_then(parse_key_pair) {
+            Some(Err(_)) => parse_key_pair(present)
+                .and_then(Result::ok)
+                .or_else(|| self.last_good.peek(&key.name).cloned()),
+            Some(Ok(_)) | None => None,
+        };
+        self.last_good.set(key.name.clone(), last_good)
+    }
+}
+
 pub(super) fn ca_bundle(cx: &Cx, key: &ObjectKey) -> Option<Result<Vec<ir::Der>, String>> {
     match cx.object(key)? {
-        Object::Secret(secret) => Some(pem::ca_bundle(secret.get("ca.crt"))),
-        Object::ConfigMap(map) => Some(pem::ca_bundle(map.ca_crt.as_deref())),
+        Object::Secret(secret) => Some(pem::ca_bundle(secret.get("ca.crt"), "ca.crt")),
+        Object::ConfigMap(map) => Some(pem::ca_bundle(map.ca_crt.as_deref(), "ca.crt")),
+        Object::ClusterTrustBundle(bundle) => {
+            Some(pem::ca_bundle(Some(bundle.trust_bundle.as_bytes()), "spec.trustBundle"))
+        }
         _ => None,
     }
 }
 
+/// A replica that never saw the Secret while it was good leaves the proxies what they have.
 pub(super) fn emit(cx: &Cx, gateway: &NamespacedName, secret: &NamespacedName) -> Option<()> {
-    let certificate = cx.get(&cx.db.key_pairs, secret)?.clone().ok()?;
-    cx.emit_resource(
-        gateway,
-        ir::Kind::Certificate,
-        secret.to_string().into(),
-        ir::Resource::Certificate(certificate),
-    );
+    let certificate = match cx.get(&cx.db.key_pairs, secret) {
+        Some(Ok(current)) => Some(current),
+        Some(Err(_)) | None => cx.get(&cx.db.last_good, secret),
+    };
+    let name = secret.to_string().into();
+    match certificate {
+        Some(certificate) => {
+            let resource = ir::Resource::Certificate(certificate.clone());
+            cx.emit_resource(gateway, ir::Kind::Certificate, name, resource);
+        }
+        None => cx.hold(gateway, ir::Kind::Certificate, name),
+    }
     Some(())
+}
+
+/// The Secret that a reference may read.
+pub(super) fn permitted_secret(
+    cx: &Cx,
+    from: &ObjectKey,
+    reference: &Reference,
+    invalid: Reason,
+) -> Result<ObjectKey, Problem> {
+    if !reference.is(Kind::Secret) {
+        return Err(invalid.because(format!("{} is not a Secret", reference.qualified_kind(Kind::Secret))));
+    }
+    let secret = permitted(cx, from, reference, Kind::Secret)?;
+    cx.link(Link::Wanted(secret.clone(), from.clone()));
+    Ok(secret)
 }
 
 pub(super) fn resolve_key_pair(
@@ -43,61 +92,76 @@ pub(super) fn resolve_key_pair(
     from: &ObjectKey,
     reference: &Reference,
     invalid: Reason,
-) -> Result<(NamespacedName, Arc<ir::Certificate>), Problem> {
-    if !reference.is(Kind::Secret) {
-        return Err(invalid.because(format!("{} is not a Secret", reference.qualified_kind(Kind::Secret))));
-    }
-    let secret = permitted(cx, from, reference, Kind::Secret)?;
-    let certificate = usable(cx, from, &secret, cx.get(&cx.db.key_pairs, &secret.name), invalid)?;
-    Ok((secret.name, certificate.clone()))
+) -> Result<Arc<ir::Certificate>, Problem> {
+    let secret = permitted_secret(cx, from, reference, invalid)?;
+    usable(cx, &secret, cx.get(&cx.db.key_pairs, &secret.name), invalid).cloned()
 }
 
-/// The roots of all the usable references, and what is wrong with the others. They are written in `from`, and
-/// read for `user`: a ListenerSet uses those of its Gateway.
+/// The roots of all the usable references, and what is wrong with the others.
+pub(super) struct Roots {
+    pub certificates: Vec<ir::Der>,
+    pub problem: Option<Problem>,
+}
+
+/// The references are written in `from`, and read for `user`: a ListenerSet uses those of its Gateway.
 pub(super) fn resolve_roots(
     cx: &Cx,
-    (from, user): (&ObjectKey, &ObjectKey),
+    from: &ObjectKey,
+    user: &ObjectKey,
     references: &[Reference],
     invalid_kind: Reason,
-) -> (Vec<ir::Der>, Option<Problem>) {
-    let resolve = |reference: &Reference| {
-        let kind = [Kind::ConfigMap, Kind::Secret]
-            .into_iter()
-            .find(|kind| reference.is(*kind))
-            .ok_or_else(|| {
-                invalid_kind.because(format!(
-                    "{} is not a ConfigMap or a Secret",
-                    reference.qualified_kind(Kind::ConfigMap)
-                ))
-            })?;
-        let source = permitted(cx, from, reference, kind)?;
-        usable(
-            cx,
-            user,
-            &source,
-            cx.get(&cx.db.ca_bundles, &source),
-            Reason::InvalidCACertificateRef,
-        )
-    };
-    let (mut roots, mut problems) = (Vec::new(), Vec::new());
-    for (at, reference) in references.iter().enumerate() {
-        match resolve(reference) {
-            Ok(more) => roots.extend_from_slice(more),
-            Err(problem) => problems.push(problem.at(format_args!("caCertificateRefs[{at}]"))),
+) -> Roots {
+    let mut certificates = Vec::new();
+    let mut problems = Vec::new();
+    for (index, reference) in references.iter().enumerate() {
+        let roots = ca_source(cx, from, user, reference, invalid_kind).and_then(|source| {
+            let row = cx.get(&cx.db.ca_bundles, &source);
+            usable(cx, &source, row, Reason::InvalidCACertificateRef)
+        });
+        match roots {
+            Ok(roots) => certificates.extend_from_slice(roots),
+            Err(problem) => problems.push(problem.at(format_args!("caCertificateRefs[{index}]"))),
         }
     }
-    (roots, Problem::join(problems))
+    Roots {
+        certificates,
+        problem: Problem::join(problems),
+    }
 }
 
-fn usable<'a, T>(
+fn ca_source(
     cx: &Cx,
+    from: &ObjectKey,
     user: &ObjectKey,
+    reference: &Reference,
+    invalid_kind: Reason,
+) -> Result<ObjectKey, Problem> {
+    if reference.is(Kind::ClusterTrustBundle) {
+        if cx.bundle().is_some_and(|bundle| !bundle.has_trust_bundles) {
+            return Err(Reason::InvalidKind.because("the cluster does not serve ClusterTrustBundles"));
+        }
+        return Ok(NamespacedName::new("", reference.name.clone()).of_kind(Kind::ClusterTrustBundle));
+    }
+    for kind in [Kind::ConfigMap, Kind::Secret] {
+        if reference.is(kind) {
+            let source = permitted(cx, from, reference, kind)?;
+            cx.link(Link::Wanted(source.clone(), user.clone()));
+            return Ok(source);
+        }
+    }
+    let kind = reference.qualified_kind(Kind::ConfigMap);
+    Err(invalid_kind.because(format!("{kind} is not a ConfigMap, a Secret or a ClusterTrustBundle")))
+}
+
+pub(super) fn usable<'a, T>(
+    cx: &Cx,
     source: &ObjectKey,
     row: Option<&'a Result<T, String>>,
     invalid: Reason,
 ) -> Result<&'a T, Problem> {
-    cx.link(Link::Wanted(source.clone(), user.clone()));
-    let row = row.ok_or_else(|| invalid.because(format!("{source} does not exist")))?;
-    row.as_ref()
-        .map_err(|cause| invalid.because(format!("{source} is not usable: {cause}")))
+    match row {
+        Some(Ok(parsed)) => Ok(parsed),
+        Some(Err(cause)) => Err(invalid.because(format!("{source} is not usable: {cause}"))),
+        None => Err(invalid.because(cx.absence(source))),
+    }
 }

@@ -1,13 +1,17 @@
 //! GatewayClasses that name our controller.
 
 use portico_api::{
-    CONTROLLER_NAME, Object, ObjectKey,
+    CONTROLLER_NAME, GROUP, Object, ObjectKey,
     parameters::GatewayParametersSpec,
     status::{Condition, ConditionType, Detail, Problem, Reason},
 };
 
 use super::parameters;
-use crate::{Release, SUPPORTED_VERSION, engine::Cx, features};
+use crate::{
+    Bundle,
+    engine::Cx,
+    features::{self, SUPPORTED_MINORS},
+};
 
 #[derive(PartialEq)]
 pub(crate) struct Class {
@@ -25,29 +29,13 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
         Some(cause) => Err(Reason::InvalidParameters.because(cause)),
         None => parameters::resolve(cx, class.spec.parameters_ref.as_ref(), None),
     };
-    let bundle = cx.get(&cx.db.bundle, &());
-    let is_supported = |version: &str| {
-        version
-            .strip_prefix(SUPPORTED_VERSION)
-            .is_some_and(|rest| rest.starts_with('.'))
-    };
-    let unsupported = bundle
-        .into_iter()
-        .flatten()
-        .find(|(_, release)| !is_supported(&release.version))
-        .map(|(kind, Release { version, .. })| {
-            let message = format!(
-                "the {kind} CRD is of bundle {version:?}; Portico supports {SUPPORTED_VERSION}, and does its best"
-            );
-            Reason::UnsupportedVersion.because(message)
-        });
-    let (kind, reason) = (ConditionType::SupportedVersion, Reason::SupportedVersion);
+    let bundle = cx.bundle();
     let conditions = vec![
         Condition::accepted(parameters.as_ref().err()),
         Condition::unless(
-            unsupported.as_ref(),
-            kind,
-            reason,
+            bundle.and_then(unsupported_release).as_ref(),
+            ConditionType::SupportedVersion,
+            Reason::SupportedVersion,
             "The Gateway API CRDs are of a supported version",
         ),
     ];
@@ -61,4 +49,17 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
         },
     );
     Some(Class { parameters })
+}
+
+fn unsupported_release(bundle: &Bundle) -> Option<Problem> {
+    let [oldest, newest] = SUPPORTED_MINORS;
+    for (kind, release) in &bundle.crds {
+        if kind.group() == GROUP && !release.minor().is_some_and(|minor| SUPPORTED_MINORS.contains(&minor)) {
+            return Some(Reason::UnsupportedVersion.because(format!(
+                "the {kind} CRD is of bundle {:?}; Portico supports v1.{oldest} and v1.{newest}, and does its best",
+                release.version
+            )));
+        }
+    }
+    None
 }

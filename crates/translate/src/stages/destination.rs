@@ -10,12 +10,13 @@ use portico_api::{
 };
 use portico_ir::{self as ir, BackendProtocol};
 
-use super::{policies, reference::permitted};
+use super::{policies, reference::permitted, xbackend};
 use crate::engine::Cx;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Place {
     Service(NamespacedName),
+    XBackend(NamespacedName),
     Address(IpAddr),
     Host(Name),
 }
@@ -24,6 +25,7 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Place::Service(name) => name.fmt(f),
+            Place::XBackend(name) => write!(f, "XBackend/{name}"),
             Place::Address(address) => address.fmt(f),
             Place::Host(host) => host.fmt(f),
         }
@@ -41,28 +43,34 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn name(&self) -> Name {
-        let tls = self
-            .server_name
-            .as_ref()
-            .map(|name| format!(" as {name}"))
-            .unwrap_or_default();
-        format!("{}:{} {:?}{tls}", self.place, self.port, self.protocol).into()
+        let plain = format!("{}:{} {}", self.place, self.port, self.protocol.name());
+        match &self.server_name {
+            Some(server_name) => format!("{plain} as {server_name}").into(),
+            None => plain.into(),
+        }
     }
 }
 
-fn may_go_outside(cx: &Cx) -> bool {
+pub(super) fn may_go_outside(cx: &Cx) -> bool {
     !cx.in_cluster() || cx.settings.allow_external_addresses
 }
 
-fn find_service<'a>(cx: &Cx<'a>, key: ObjectKey) -> Result<(ObjectKey, &'a Service), Problem> {
-    let service = cx
-        .service(&key.name)
-        .ok_or_else(|| Reason::BackendNotFound.because(format!("{key} does not exist")))?;
+pub(super) fn cluster_domain<'a>(cx: &Cx<'a>) -> &'a str {
+    match &*cx.settings.cluster_domain {
+        "" => "cluster.local",
+        domain => domain,
+    }
+}
+
+fn find_service<'a>(cx: &Cx<'a>, key: &ObjectKey) -> Result<&'a Service, Problem> {
+    let Some(service) = cx.service(&key.name) else {
+        return Err(Reason::BackendNotFound.because(format!("{key} does not exist")));
+    };
     if service.kind == ServiceType::ExternalName && !may_go_outside(cx) {
         let message = format!("{key} is of type ExternalName, which the administrator has not allowed");
         return Err(Reason::UnsupportedValue.because(message));
     }
-    Ok((key, service))
+    Ok(service)
 }
 
 #[derive(PartialEq)]
@@ -84,39 +92,38 @@ pub(super) fn app_protocol(port: &ServicePort) -> AppProtocol {
     }
 }
 
-/// `protocol` is what the route speaks, unless the port's `appProtocol` says otherwise.
+/// `protocol` is what `from` speaks, unless the backend says otherwise.
 pub(super) fn resolve(
     cx: &Cx,
-    route: &ObjectKey,
+    from: &ObjectKey,
     reference: &Reference,
     protocol: BackendProtocol,
     in_mesh: bool,
 ) -> Result<Target, Problem> {
+    if reference.kind.is_some() && reference.is(Kind::XBackend) {
+        return xbackend::resolve(cx, from, reference, protocol, in_mesh);
+    }
     if !reference.is(Kind::Service) {
-        return Err(
-            Reason::InvalidKind.because(format!("{} is not a Service", reference.qualified_kind(Kind::Service)))
-        );
+        let kind = reference.qualified_kind(Kind::Service);
+        return Err(Reason::InvalidKind.because(format!("{kind} is not a Service or an XBackend")));
     }
     // A sidecar connects from the client's own pod, so it reaches nothing that the client could not.
-    let key = match in_mesh {
-        true => reference.target(&route.name.namespace).of_kind(Kind::Service),
-        false => permitted(cx, route, reference, Kind::Service)?,
+    let key = if in_mesh {
+        reference.target(&from.name.namespace).of_kind(Kind::Service)
+    } else {
+        permitted(cx, from, reference, Kind::Service)?
     };
-    let (key, service) = find_service(cx, key)?;
-    let number = reference
-        .port
-        .ok_or_else(|| Reason::UnsupportedValue.because("port is required"))?;
-    let port = service_port(service, number, protocol).ok_or_else(|| {
+    let service = find_service(cx, &key)?;
+    let Some(number) = reference.port else {
+        return Err(Reason::UnsupportedValue.because("port is required"));
+    };
+    let Some(port) = service_port(service, number, protocol) else {
         let transport = if protocol == BackendProtocol::Udp { "UDP" } else { "TCP" };
-        Reason::BackendNotFound.because(format!("{key} has no {transport} port {number}"))
-    })?;
-    let is_http = matches!(
-        protocol,
-        BackendProtocol::Http1 | BackendProtocol::Http2 | BackendProtocol::SameHttp
-    );
-    let has_tls = || policies::governing(cx, Kind::BackendTlsPolicy, &key, &port.name, None).is_some();
+        return Err(Reason::BackendNotFound.because(format!("{key} has no {transport} port {number}")));
+    };
+    let has_tls = || !policies::governing(cx, Kind::BackendTlsPolicy, &key, &port.name, None).is_empty();
     let protocol = match app_protocol(&port) {
-        _ if !is_http => protocol,
+        _ if !protocol.is_http() => protocol,
         AppProtocol::Http2 => BackendProtocol::Http2,
         AppProtocol::Http1 if protocol == BackendProtocol::SameHttp => BackendProtocol::Http1,
         AppProtocol::Tls if !has_tls() => {
@@ -134,113 +141,134 @@ pub(super) fn resolve(
     })
 }
 
+/// Why an XBackend that resolves is of no use. It is named all the same, so that it has its status reported.
+pub(super) fn fault(cx: &Cx, target: &Target) -> Option<Problem> {
+    let Place::XBackend(name) = &target.place else {
+        return None;
+    };
+    let key = name.of_kind(Kind::XBackend);
+    let problem = cx.get(&cx.db.faults, &key)?;
+    Some(Reason::UnsupportedValue.because(format!("{key} is invalid: {}", problem.message)))
+}
+
 pub(super) fn service_port(service: &Service, number: u16, protocol: BackendProtocol) -> Option<ServicePort> {
     let transport = if protocol == BackendProtocol::Udp {
         PortProtocol::Udp
     } else {
         PortProtocol::Tcp
     };
-    let listed = service
-        .ports
-        .iter()
-        .find(|port| port.port == number && port.protocol == transport)
-        .cloned();
-    // An ExternalName Service need not list its ports.
-    listed.or_else(|| (service.kind == ServiceType::ExternalName).then(ServicePort::default))
+    let is_it = |port: &&ServicePort| port.port == number && port.protocol == transport;
+    match service.ports.iter().find(is_it) {
+        Some(listed) => Some(listed.clone()),
+        // It need not list its ports.
+        None if service.kind == ServiceType::ExternalName => Some(ServicePort::default()),
+        None => None,
+    }
 }
 
 /// An address that a policy gives. What a name stands for is told by its form alone, so that no one can learn from
 /// the answer which Services exist.
 pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: Option<u16>) -> Result<Place, String> {
     let address = &address.to_ascii_lowercase();
-    let outside = |place| match may_go_outside(cx) {
-        true => Ok(place),
-        false => Err(format!(
-            "{address} is not a Service, and the administrator has not allowed other addresses"
-        )),
-    };
     if let Ok(literal) = address.trim_matches(['[', ']']).parse() {
-        let is_refused = cx.in_cluster() && ir::is_local(literal);
-        return if is_refused {
-            Err(format!("{address} is a loopback or link-local address"))
-        } else {
-            outside(Place::Address(literal))
-        };
+        if cx.in_cluster() && ir::is_local(literal) {
+            return Err(format!("{address} is a loopback or link-local address"));
+        }
+        return outside(cx, address, Place::Address(literal));
     }
-    rustls::pki_types::DnsName::try_from(address.as_str())
-        .map_err(|_| format!("{address:?} is not an IP address or a DNS name"))?;
-    let domain = Some(&*cx.settings.cluster_domain)
-        .filter(|domain| !domain.is_empty())
-        .unwrap_or("cluster.local");
-    let short = address
+    if rustls::pki_types::DnsName::try_from(address.as_str()).is_err() {
+        return Err(format!("{address:?} is not an IP address or a DNS name"));
+    }
+    let host = Place::Host(address.as_str().into());
+    let without_suffix = address
         .trim_end_matches('.')
-        .strip_suffix(&format!(".svc.{domain}"))
+        .strip_suffix(&format!(".svc.{}", cluster_domain(cx)))
         .or(address.strip_suffix(".svc"));
-    let (name, namespace) = match short.unwrap_or(address).split('.').collect::<Vec<_>>()[..] {
+    let (name, namespace) = match without_suffix.unwrap_or(address).split('.').collect::<Vec<_>>()[..] {
         [name] => (name, None),
         [name, namespace] if !namespace.is_empty() => (name, Some(namespace.into())),
-        _ => return outside(Place::Host(address.as_str().into())),
+        _ => return outside(cx, address, host),
     };
     let reference = Reference {
         name: name.into(),
         namespace,
         ..Reference::default()
     };
-    if !cx.in_cluster() && short.is_none() && cx.service(&reference.target(&policy.name.namespace)).is_none() {
-        return Ok(Place::Host(address.as_str().into()));
+    // In files, a short name may as well be a host's.
+    if !cx.in_cluster() && without_suffix.is_none() && cx.service(&reference.target(&policy.name.namespace)).is_none() {
+        return Ok(host);
     }
-    let found = permitted(cx, policy, &reference, Kind::Service).and_then(|key| find_service(cx, key));
-    let (key, service) = found.map_err(|problem| problem.message)?;
-    match port.filter(|port| {
-        service.kind != ServiceType::ExternalName && !service.ports.iter().any(|listed| listed.port == *port)
-    }) {
-        Some(port) => Err(format!("{key} has no port {port}")),
-        None => Ok(Place::Service(key.name)),
+    let key = permitted(cx, policy, &reference, Kind::Service).map_err(|problem| problem.message)?;
+    let service = find_service(cx, &key).map_err(|problem| problem.message)?;
+    if let Some(port) = port
+        && service.kind != ServiceType::ExternalName
+        && !service.ports.iter().any(|listed| listed.port == port)
+    {
+        return Err(format!("{key} has no port {port}"));
     }
+    Ok(Place::Service(key.name))
 }
 
-/// `schemes` are the one without TLS and the one with, each with its port. The error never quotes the URL, which could
-/// hold a password.
+fn outside(cx: &Cx, address: &str, place: Place) -> Result<Place, String> {
+    if !may_go_outside(cx) {
+        return Err(format!(
+            "{address} is not a Service, and the administrator has not allowed other addresses"
+        ));
+    }
+    Ok(place)
+}
+
+/// A URL's two schemes, each with its port.
+pub(super) struct Schemes {
+    pub plain: (&'static str, u16),
+    pub tls: (&'static str, u16),
+    pub protocol: BackendProtocol,
+}
+
+pub(super) const HTTP: Schemes = Schemes {
+    plain: ("http", 80),
+    tls: ("https", 443),
+    protocol: BackendProtocol::Http1,
+};
+
+/// The error never quotes the URL, which could hold a password.
 pub(super) fn resolve_url(
     cx: &Cx,
     policy: &ObjectKey,
     url: &str,
-    schemes: [(&str, u16); 2],
-    protocol: BackendProtocol,
+    schemes: &Schemes,
 ) -> Result<(Target, ir::policy::Url), String> {
-    let invalid = || format!("not a {} or {} URL", schemes[0].0, schemes[1].0);
+    let invalid = || format!("not a {} or {} URL", schemes.plain.0, schemes.tls.0);
     let uri: http::Uri = url.parse().map_err(|_| invalid())?;
-    let (scheme, authority) = (
-        schemes.iter().position(|(name, _)| uri.scheme_str() == Some(name)),
-        uri.authority(),
-    );
-    let (scheme, authority) = scheme.zip(authority).ok_or_else(invalid)?;
+    let has_tls = uri.scheme_str() == Some(schemes.tls.0);
+    let (scheme, usual_port) = if has_tls { schemes.tls } else { schemes.plain };
+    let authority = match uri.authority() {
+        Some(authority) if uri.scheme_str() == Some(scheme) => authority,
+        _ => return Err(invalid()),
+    };
     if authority.as_str().contains('@') {
         return Err("a URL may not hold credentials".into());
     }
-    let (host, has_port) = (authority.host(), authority.as_str() != authority.host());
-    let port = if has_port {
-        authority.port_u16().ok_or_else(invalid)?
+    let host = authority.host();
+    let port = if authority.as_str() == host {
+        usual_port
     } else {
-        schemes[scheme].1
+        authority.port_u16().ok_or_else(invalid)?
     };
-    let server_name = (scheme == 1).then(|| host.trim_matches(['[', ']', '.']).into());
     let target = Target {
         place: resolve_address(cx, policy, host, Some(port))?,
         port,
-        protocol,
-        server_name,
+        protocol: schemes.protocol,
+        server_name: has_tls.then(|| host.trim_matches(['[', ']', '.']).into()),
     };
-    let path = format!(
-        "{}{}",
-        uri.path(),
-        uri.query().map(|query| format!("?{query}")).unwrap_or_default()
-    )
-    .into();
+    let path = match uri.query() {
+        Some(query) => format!("{}?{query}", uri.path()),
+        None => uri.path().into(),
+    };
     let url = ir::policy::Url {
         backend: target.name(),
         authority: authority.as_str().into(),
-        path,
+        path: path.into(),
     };
     Ok((target, url))
 }

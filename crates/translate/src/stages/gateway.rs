@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use portico_api::{
-    Name, ObjectKey,
-    gateway::{AddressType, DefaultScope, GatewaySpec},
+    Name, ObjectKey, Resource,
+    gateway::{DefaultScope, GatewaySpec},
     parameters::GatewayParametersSpec,
-    status::{Problem, Reason},
+    status::{Condition, ConditionType, Problem, Reason},
 };
 use portico_ir as ir;
 
-use super::{Link, certificate::resolve_key_pair, parameters, policies};
+use super::{Link, addresses, certificate::resolve_key_pair, class::Class, objects::is_listed, parameters, policies};
 use crate::{Mode, engine::Cx};
 
 #[derive(PartialEq)]
@@ -18,6 +18,9 @@ pub(crate) struct Gateway {
     /// The error is why the Gateway is not accepted. Its traffic goes on all the same.
     pub parameters: Result<GatewayParametersSpec, Problem>,
     pub client_certificate: Result<Option<Arc<ir::Certificate>>, Problem>,
+    /// Whether the client certificate's Secret is not read yet.
+    pub is_waiting: bool,
+    pub default_scope: Option<Condition>,
 }
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Gateway> {
@@ -31,51 +34,63 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Gateway> {
     if !is_ours {
         return None;
     }
-    cx.emit_resource(
-        &key.name,
-        ir::Kind::Gateway,
-        Name::default(),
-        ir::Resource::Gateway(policies::process_settings(cx, key).into()),
-    );
-    if spec.default_scope == DefaultScope::All {
+    let process = ir::Resource::Gateway(policies::process_settings(cx, key).into());
+    cx.emit_resource(&key.name, ir::Kind::Gateway, Name::default(), process);
+
+    let default_scope = judge_default_scope(cx, key, gateway);
+    if spec.default_scope == DefaultScope::All && default_scope.as_ref().is_none_or(|verdict| verdict.status) {
         cx.link(Link::DefaultGateway((), key.name.clone()));
     }
-    let of_class = class.map_or(Ok(GatewayParametersSpec::default()), |class| class.parameters.clone());
-    let of_class = of_class.map_err(|problem| problem.at(format_args!("GatewayClass {}", spec.gateway_class_name)));
-    let own = parameters::resolve(
-        cx,
-        spec.infrastructure.parameters_ref.as_ref(),
-        Some(&key.name.namespace),
-    );
-    let parameters = match gateway
-        .undecodable
-        .as_ref()
-        .map(|cause| Reason::Invalid.because(cause))
-        .or(bad_address(spec))
-    {
-        Some(problem) => Err(problem),
-        None => of_class.and_then(|of_class| parameters::merge(of_class, own?)),
+    let client_certificate = match &spec.tls.backend.client_certificate_ref {
+        Some(reference) => resolve_key_pair(cx, key, reference, Reason::InvalidClientCertificateRef)
+            .map(Some)
+            .map_err(|problem| problem.at("tls.backend.clientCertificateRef")),
+        None => Ok(None),
     };
-    let client_certificate = spec.tls.backend.client_certificate_ref.as_ref().map(|reference| {
-        let resolved = resolve_key_pair(cx, key, reference, Reason::InvalidClientCertificateRef);
-        resolved
-            .map(|(_, certificate)| certificate)
-            .map_err(|problem| problem.at("tls.backend.clientCertificateRef"))
-    });
     Some(Gateway {
-        parameters,
-        client_certificate: client_certificate.transpose(),
+        is_waiting: cx.take_unread(),
+        parameters: accept(cx, key, gateway, class),
+        client_certificate,
+        default_scope,
     })
 }
 
-fn bad_address(spec: &GatewaySpec) -> Option<Problem> {
-    spec.addresses
-        .iter()
-        .enumerate()
-        .find_map(|(at, address)| match &address.kind {
-            AddressType::IpAddress => None,
-            AddressType::Unknown(kind) => Some(Reason::UnsupportedAddress.because(format!(
-                "addresses[{at}]: only an IPAddress can be asked for, not {kind}"
-            ))),
-        })
+fn accept(
+    cx: &Cx,
+    key: &ObjectKey,
+    gateway: &Resource<GatewaySpec>,
+    class: Option<&Class>,
+) -> Result<GatewayParametersSpec, Problem> {
+    let spec = &gateway.spec;
+    if let Some(cause) = &gateway.undecodable {
+        return Err(Reason::Invalid.because(cause));
+    }
+    addresses::check_types(spec)?;
+    let of_class = match class {
+        Some(class) => class
+            .parameters
+            .clone()
+            .map_err(|problem| problem.at(format_args!("GatewayClass {}", spec.gateway_class_name)))?,
+        None => GatewayParametersSpec::default(),
+    };
+    let reference = spec.infrastructure.parameters_ref.as_ref();
+    parameters::merge(of_class, parameters::resolve(cx, reference, Some(&key.name.namespace))?)
+}
+
+/// A default Gateway gets other namespaces' routes, with the secrets of their policies.
+fn judge_default_scope(cx: &Cx, key: &ObjectKey, gateway: &Resource<GatewaySpec>) -> Option<Condition> {
+    if gateway.spec.default_scope != DefaultScope::All || !cx.in_cluster() {
+        return None;
+    }
+    let namespace = &key.name.namespace;
+    let (is_allowed, verdict) = if is_listed(&cx.settings.default_gateway_namespaces, namespace) {
+        (true, Reason::Allowed.because("The namespace may have default Gateways"))
+    } else if gateway.keeps_earlier_rule {
+        let message = "It was a default Gateway before that needed the chart's defaultGatewayNamespaces";
+        (true, Reason::AllowedEarlier.because(message))
+    } else {
+        let message = format!("spec.defaultScope: the chart's defaultGatewayNamespaces does not list {namespace}");
+        (false, Reason::NotAllowed.because(message))
+    };
+    Some(Condition::new(ConditionType::DefaultScope, is_allowed, &verdict))
 }

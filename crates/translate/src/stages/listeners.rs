@@ -1,117 +1,147 @@
 //! Settles conflicts between listeners, and emits the listeners that won.
 
-use std::sync::Arc;
-
 use portico_api::{
-    Kind, ObjectKey,
+    Kind, Name, ObjectKey,
     status::{Problem, Reason},
 };
 use portico_ir as ir;
 
 use super::{
-    Link,
-    parent::{Claim, Listener, Parent},
+    Link, backend,
+    parent::{Candidate, Claim, Listener, Parent},
     policies, tenants,
 };
 use crate::engine::Cx;
 
 /// One entry for each listener of the parent.
 pub(crate) type Conflicts = Vec<Option<Problem>>;
+/// Why all requests fail, by the listener's name. A listener may have several entries.
+pub(crate) type Faults = Vec<(Name, Fault)>;
 
-pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Conflicts> {
-    let parent = cx.get(&cx.db.parents, key)?;
-    let conflicts: Conflicts = parent
-        .listeners
-        .iter()
-        .map(|listener| find_conflict(cx, parent, listener))
-        .collect();
-    for (listener, _) in parent
-        .listeners
-        .iter()
-        .zip(&conflicts)
-        .filter(|(_, conflict)| conflict.is_none())
-    {
-        let Some((candidate, claim)) = &listener.candidate else {
-            continue;
-        };
-        let port_owner = cx.first(&cx.db.port_claims, &claim.port).unwrap_or(claim).gateway();
-        let settings =
-            policies::listener_settings(cx, key, &parent.gateway, &listener.section, (port_owner, claim.port.1));
-        // A port of its own is for the tenant's namespace alone, whoever has the hostname on the web.
-        let is_contested = matches!(candidate.port, 80 | 443) || key.kind == Kind::ListenerSet;
-        let settings = ir::ListenerSettings {
-            default_owner: tenants::of_gateway(cx, &parent.gateway)
-                .filter(|_| is_contested)
-                .map(|_| parent.gateway.namespace.clone()),
-            has_certificates_by_host: candidate.settings.has_certificates_by_host,
-            ..settings
-        };
-        let resource = ir::Resource::Listener(
-            ir::Listener {
-                settings,
-                ..(**candidate).clone()
-            }
-            .into(),
-        );
-        cx.emit_resource(
-            &parent.gateway,
-            ir::Kind::Listener,
-            listener.section.full_name.clone(),
-            resource,
-        );
-        cx.link(Link::GatewayPort(parent.gateway.clone(), (claim.port.1, key.clone())));
-        for secret in &listener.secrets {
-            cx.link(Link::CertificateUser(
-                (parent.gateway.clone(), secret.clone()).into(),
-                key.clone(),
-            ));
-        }
-        if key.kind == Kind::ListenerSet && can_serve(listener) {
-            cx.link(Link::ListenerSet(parent.gateway.clone(), key.name.clone()));
-        }
-    }
-    Some(conflicts)
+#[derive(PartialEq)]
+pub(crate) enum Fault {
+    Policy(policies::Fault),
+    Closed,
 }
 
-/// Whether the listener would carry traffic, conflicts aside.
-pub(super) fn can_serve(listener: &Listener) -> bool {
-    let has_keys = |candidate: &ir::Listener| !candidate.protocol.terminates_tls() || candidate.has_certificates();
-    !listener.section.kinds.is_empty()
-        && listener
-            .candidate
-            .as_ref()
-            .is_some_and(|(candidate, _)| has_keys(candidate))
+pub(crate) struct Outcome {
+    pub conflicts: Conflicts,
+    pub faults: Faults,
+}
+
+pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Outcome> {
+    let parent = cx.get(&cx.db.parents, key)?;
+    let mut outcome = Outcome {
+        conflicts: Vec::new(),
+        faults: Vec::new(),
+    };
+    for listener in &parent.listeners {
+        let mut conflict = None;
+        if let Some(candidate) = &listener.candidate {
+            conflict = find_conflict(cx, parent, candidate);
+            if conflict.is_none() {
+                let faults = emit(cx, key, parent, listener, candidate);
+                let named = faults.into_iter().map(|fault| (listener.section.name.clone(), fault));
+                outcome.faults.extend(named);
+            }
+        }
+        outcome.conflicts.push(conflict);
+    }
+    Some(outcome)
+}
+
+fn emit(cx: &Cx, key: &ObjectKey, parent: &Parent, listener: &Listener, candidate: &Candidate) -> Vec<Fault> {
+    let gateway = &parent.gateway;
+    let claim = &candidate.claim;
+    let place = policies::ListenerPlace {
+        parent: key,
+        gateway,
+        section: &listener.section,
+        port: claim.key.port,
+        port_owner: cx.first(&cx.db.port_claims, &claim.key).unwrap_or(claim).gateway(),
+    };
+    let (mut settings, mut faults) = policies::listener_settings(cx, &place);
+    settings.is_broken |= candidate.closure.is_some();
+    settings.has_certificates_by_host = candidate.ir.settings.has_certificates_by_host;
+    settings.filters = candidate.ir.settings.filters.clone();
+    // A port of its own is for the tenant's namespace alone, whoever has the hostname on the web.
+    let is_contested = matches!(candidate.ir.port, 80 | 443) || key.kind == Kind::ListenerSet;
+    if tenants::of_gateway(cx, gateway).is_some() && is_contested {
+        settings.default_owner = Some(gateway.namespace.clone());
+    }
+
+    let name = listener.section.full_name.clone();
+    if candidate.is_waiting {
+        cx.hold(gateway, ir::Kind::Listener, name);
+    } else {
+        let resource = ir::Listener {
+            settings,
+            ..candidate.ir.clone()
+        };
+        cx.emit_resource(
+            gateway,
+            ir::Kind::Listener,
+            name,
+            ir::Resource::Listener(resource.into()),
+        );
+    }
+
+    cx.link(Link::GatewayPort(gateway.clone(), (claim.key.port, key.clone())));
+    for secret in &candidate.secrets {
+        cx.link(Link::CertificateUser(
+            (gateway.clone(), secret.clone()).into(),
+            key.clone(),
+        ));
+    }
+    for policy in &candidate.policies {
+        cx.link(Link::PolicyUser((gateway.clone(), policy.clone()).into(), key.clone()));
+        faults.extend(policies::Fault::of(cx, &policy.of_kind(Kind::FilterPolicy)));
+    }
+    for server in &candidate.servers {
+        backend::require(cx, gateway, server, key);
+        faults.extend(backend::faults(cx, gateway, server));
+    }
+    if key.kind == Kind::ListenerSet && listener.can_serve() {
+        cx.link(Link::ListenerSet(gateway.clone(), key.name.clone()));
+    }
+
+    let mut faults: Vec<_> = faults.into_iter().map(Fault::Policy).collect();
+    if candidate.closure.is_some() {
+        faults.push(Fault::Closed);
+    }
+    faults
+}
+
+fn find_conflict(cx: &Cx, parent: &Parent, own: &Candidate) -> Option<Problem> {
+    let claim = &own.claim;
+    let rival = find_rival(cx, parent, own)?;
+    let port = claim.key.port;
+    let name = rival.owner();
+    if rival.family == claim.family && claim.family != ir::Family::Opaque {
+        return Some(Reason::HostnameConflict.because(format!("{name} has the same hostname on port {port}")));
+    }
+    Some(Reason::ProtocolConflict.because(format!("port {port} cannot be shared with {name}")))
 }
 
 /// Between parents the senior one wins. Listeners of one parent have no order, so they all lose.
-fn find_conflict(cx: &Cx, parent: &Parent, listener: &Listener) -> Option<Problem> {
-    let (own, claim) = listener.candidate.as_ref()?;
-    let owner = cx.first(&cx.db.port_claims, &claim.port)?;
-    // A sibling of another protocol is no rival if it has lost the port to a senior parent anyway.
-    let clashes = |(other, rival): &&(Arc<ir::Listener>, Arc<Claim>)| {
-        let is_indistinct = if rival.family == claim.family {
-            other.hostname == own.hostname
+fn find_rival<'a>(cx: &Cx<'a>, parent: &'a Parent, own: &Candidate) -> Option<&'a Claim> {
+    let claim = &own.claim;
+    let port_owner = cx.first(&cx.db.port_claims, &claim.key)?;
+    if port_owner.family != claim.family {
+        return Some(port_owner);
+    }
+    for sibling in parent.listeners.iter().flat_map(|listener| &listener.candidate) {
+        // A sibling of another protocol is no rival if it has lost the port to a senior parent anyway.
+        let is_indistinct = if sibling.claim.family == claim.family {
+            sibling.ir.hostname == own.ir.hostname
         } else {
-            owner.is_sibling_of(claim)
+            port_owner.is_sibling_of(claim)
         };
-        rival != claim && rival.port == claim.port && is_indistinct
-    };
-    let sibling = parent
-        .listeners
-        .iter()
-        .flat_map(|listener| &listener.candidate)
-        .find(clashes)
-        .map(|(_, rival)| rival);
-    let host = (claim.port.clone(), claim.family, own.hostname.clone());
-    let host_owner = cx.first(&cx.db.host_claims, &host).filter(|first| *first != claim);
-    let rival = Some(owner)
-        .filter(|owner| owner.family != claim.family)
-        .or(sibling)
-        .or(host_owner)?;
-    let (port, name) = (claim.port.1, rival.owner());
-    Some(if rival.family == claim.family && claim.family != ir::Family::Opaque {
-        Reason::HostnameConflict.because(format!("{name} has the same hostname on port {port}"))
-    } else {
-        Reason::ProtocolConflict.because(format!("port {port} cannot be shared with {name}"))
-    })
+        if sibling.claim != *claim && sibling.claim.key == claim.key && is_indistinct {
+            return Some(&sibling.claim);
+        }
+    }
+    let host = (claim.key.clone(), claim.family, own.ir.hostname.clone());
+    let host_owner = cx.first(&cx.db.host_claims, &host)?;
+    if host_owner == claim { None } else { Some(host_owner) }
 }

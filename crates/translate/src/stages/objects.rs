@@ -1,7 +1,8 @@
 //! Typed reads of the input objects, and writes of the output.
 
 use portico_api::{
-    Kind, Name, NamespacedName, Object, ObjectKey, Resource,
+    Kind, Name, NamespacedName, Object, ObjectKey, Resource, Unread,
+    backend::XBackendSpec,
     core::Service,
     gateway::{FromNamespaces, GatewaySpec, Namespaces},
     route::RouteSpec,
@@ -10,7 +11,7 @@ use portico_api::{
 use portico_ir as ir;
 
 use crate::{
-    Mode,
+    Bundle, Mode,
     engine::{Cx, Emission},
 };
 
@@ -20,27 +21,57 @@ impl<'a> Cx<'a> {
     }
 
     pub(super) fn gateway(&self, name: &NamespacedName) -> Option<&'a Resource<GatewaySpec>> {
-        if let Object::Gateway(gateway) = self.object(&name.of_kind(Kind::Gateway))? {
-            Some(gateway)
-        } else {
-            None
+        match self.object(&name.of_kind(Kind::Gateway))? {
+            Object::Gateway(gateway) => Some(gateway),
+            _ => None,
         }
     }
 
     pub(super) fn route(&self, key: &ObjectKey) -> Option<&'a Resource<RouteSpec>> {
-        if let Object::Route(route) = self.object(key)? {
-            Some(route)
-        } else {
-            None
+        match self.object(key)? {
+            Object::Route(route) => Some(route),
+            _ => None,
         }
     }
 
     pub(super) fn service(&self, name: &NamespacedName) -> Option<&'a Service> {
-        if let Object::Service(service) = self.object(&name.of_kind(Kind::Service))? {
-            Some(service)
-        } else {
-            None
+        match self.object(&name.of_kind(Kind::Service))? {
+            Object::Service(service) => Some(service),
+            _ => None,
         }
+    }
+
+    pub(super) fn xbackend(&self, name: &NamespacedName) -> Option<&'a Resource<XBackendSpec>> {
+        match self.object(&name.of_kind(Kind::XBackend))? {
+            Object::XBackend(backend) => Some(backend),
+            _ => None,
+        }
+    }
+
+    /// Files have none.
+    pub(super) fn bundle(&self) -> Option<&'a Bundle> {
+        self.get(&self.db.bundle, &())
+    }
+
+    /// Says why a Secret or a ConfigMap is not at hand, and takes note if that may only be for now.
+    pub(super) fn absence(&self, key: &ObjectKey) -> String {
+        if self.is_awaited(key) {
+            self.note_unread();
+        }
+        match self.object(key) {
+            Some(Object::Unread(Unread::Pending)) => format!("{key} has not been read yet"),
+            Some(Object::Unread(Unread::Failing(cause) | Unread::Refused(cause))) => {
+                format!("{key} cannot be read: {cause}")
+            }
+            _ => format!("{key} does not exist"),
+        }
+    }
+
+    pub(super) fn is_awaited(&self, key: &ObjectKey) -> bool {
+        matches!(
+            self.object(key),
+            Some(Object::Unread(Unread::Pending | Unread::Failing(_)))
+        )
     }
 
     pub(super) fn in_cluster(&self) -> bool {
@@ -66,17 +97,31 @@ impl<'a> Cx<'a> {
     }
 
     pub(super) fn emit_resource(&self, gateway: &NamespacedName, kind: ir::Kind, name: Name, resource: ir::Resource) {
-        self.emit(Emission::Resource(
-            ir::Key {
-                gateway: crate::gateway_name(gateway),
-                kind,
-                name,
-            },
-            resource,
-        ));
+        self.emit(Emission::Resource(resource_key(gateway, kind, name), resource));
+    }
+
+    /// Has each proxy keep whatever version of the resource it has.
+    pub(super) fn hold(&self, gateway: &NamespacedName, kind: ir::Kind, name: Name) {
+        self.emit(Emission::Held(resource_key(gateway, kind, name)));
     }
 
     pub(super) fn emit_status(&self, key: &ObjectKey, generation: i64, detail: Detail) {
         self.emit(Emission::Status(key.clone(), Status { generation, detail }.into()));
     }
+}
+
+fn resource_key(gateway: &NamespacedName, kind: ir::Kind, name: Name) -> ir::Key {
+    ir::Key {
+        gateway: crate::gateway_name(gateway),
+        kind,
+        name,
+    }
+}
+
+/// Whether one of an administrator's patterns takes in the namespace. A pattern may end with `*`.
+pub(super) fn is_listed(patterns: &[Name], namespace: &str) -> bool {
+    patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
+        Some(start) => namespace.starts_with(start),
+        None => **pattern == *namespace,
+    })
 }

@@ -1,273 +1,304 @@
 //! The status of Gateways and ListenerSets, and the workload that a Gateway needs.
 
-use std::net::IpAddr;
+use std::collections::BTreeSet;
 
 use portico_api::{
     INTERNAL_PORT, Kind, Name, ObjectKey, Resource,
     gateway::GatewaySpec,
-    parameters::GatewayParametersSpec,
     status::{Condition, ConditionType, Detail, ListenerStatus, PROGRAMMED, Problem, Reason},
 };
 use portico_ir::{Family, hostname};
 
 use super::{
-    listeners::can_serve,
+    addresses::{self, Assignment},
+    gateway::Gateway,
+    listeners::Fault,
     parent::{Listener, Parent},
+    policies,
 };
 use crate::{
     Observation, Plan, Workload,
     engine::{Cx, Emission},
+    features,
 };
 
-type Judged<'a> = (&'a Listener, Option<&'a Problem>);
+struct Judged<'a> {
+    listener: &'a Listener,
+    conflict: Option<&'a Problem>,
+}
+
+struct Reporter<'a> {
+    cx: &'a Cx<'a>,
+    key: &'a ObjectKey,
+    parent: &'a Parent,
+    listeners: Vec<Judged<'a>>,
+    gateway: &'a Resource<GatewaySpec>,
+    row: &'a Gateway,
+    observation: Option<&'a Observation>,
+    assignment: Assignment,
+}
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
     let parent = cx.get(&cx.db.parents, key)?;
     let conflicts = cx.get(&cx.db.conflicts, key)?;
-    let judged: Vec<Judged> = parent
-        .listeners
-        .iter()
-        .zip(conflicts.iter().map(Option::as_ref))
-        .collect();
-    let (gateway, row) = (cx.gateway(&parent.gateway)?, cx.get(&cx.db.gateways, &parent.gateway)?);
+    let mut listeners = Vec::new();
+    for (listener, conflict) in parent.listeners.iter().zip(conflicts) {
+        listeners.push(Judged {
+            listener,
+            conflict: conflict.as_ref(),
+        });
+    }
+    let gateway = cx.gateway(&parent.gateway)?;
     let observation = cx.get(&cx.db.observations, &parent.gateway);
-    let not_running = match (not_running(cx, &gateway.spec, observation), &row.parameters) {
-        (Some(_), Err(_)) => Some(Reason::Invalid.because("the Gateway is not accepted")),
-        (problem, _) => problem,
+    let reporter = Reporter {
+        cx,
+        key,
+        parent,
+        listeners,
+        gateway,
+        row: cx.get(&cx.db.gateways, &parent.gateway)?,
+        observation,
+        assignment: observation
+            .map(|seen| addresses::assign(&gateway.spec, seen))
+            .unwrap_or_default(),
     };
-    let exposed = observation.and_then(|seen| seen.ports.as_ref());
-    let is_pending = |(listener, _): &Judged| {
-        not_running.is_some()
-            || exposed
-                .zip(listener.candidate.as_ref())
-                .is_some_and(|(ports, (_, claim))| {
-                    !ports.contains(&claim.port.1) && claim.port.1.number != INTERNAL_PORT
-                })
-    };
-    let listeners = judged
-        .iter()
-        .map(|one| listener_status(cx, key, *one, &judged, is_pending(one)))
-        .collect();
     let detail = match key.kind {
-        Kind::ListenerSet => {
-            let conditions = listener_set_conditions(parent, &judged, row.parameters.is_ok(), not_running.is_some());
-            Detail::ListenerSet { conditions, listeners }
-        }
-        _ => {
-            let accepted = acceptance(row.parameters.as_ref().err(), &judged, |(l, conflict)| {
-                l.unaccepted.is_none() && conflict.is_none()
-            });
-            if cx.in_cluster() {
-                emit_workload(cx, key, gateway, row.parameters.as_ref().ok());
-            }
-            let nothing_valid = (accepted.reason == Reason::ListenersNotValid && !accepted.status)
-                .then(|| Reason::Invalid.because("no listener is valid"));
-            let mut programmed = Condition::programmed(nothing_valid.or(not_running).as_ref());
-            if let Some(failure) = observation
-                .and_then(|seen| seen.pod_failure.as_ref())
-                .filter(|_| programmed.status)
-            {
-                let note =
-                    Reason::Programmed.because(format!("{PROGRAMMED}, but more proxies cannot start: {failure}"));
-                programmed = Condition::new(ConditionType::Programmed, true, &note);
-            }
-            let mut conditions = vec![
-                accepted,
-                programmed,
-                resolved_refs(row.client_certificate.as_ref().err(), &judged),
-            ];
-            if gateway.spec.tls.frontend.allows_insecure_fallback() {
-                let note = Reason::ConfigurationChanged.because("Clients without a valid certificate are let in");
-                conditions.push(Condition::new(
-                    ConditionType::InsecureFrontendValidationMode,
-                    true,
-                    &note,
-                ));
-            }
-            let addresses = observation.map(|seen| seen.addresses.clone()).unwrap_or_default();
-            Detail::Gateway {
-                conditions,
-                listeners,
-                addresses,
-                listener_sets: cx.members(&cx.db.listener_sets, &key.name).len(),
-            }
-        }
+        Kind::ListenerSet => reporter.listener_set(),
+        _ => reporter.gateway(),
     };
     cx.emit_status(key, parent.generation, detail);
+    if key.kind == Kind::Gateway && cx.in_cluster() {
+        reporter.emit_workload();
+    }
     Some(())
 }
 
-fn requested_addresses(spec: &GatewaySpec) -> impl Iterator<Item = &Name> {
-    spec.addresses
-        .iter()
-        .map(|address| &address.value)
-        .filter(|value| !value.is_empty())
-}
-
-/// Why the Gateway lacks a ready proxy or an address.
-fn not_running(cx: &Cx, spec: &GatewaySpec, observation: Option<&Observation>) -> Option<Problem> {
-    if !cx.in_cluster() {
-        return None;
-    }
-    let Some(seen) = observation else {
-        return Some(Reason::Pending.because("waiting for the proxies to be created"));
-    };
-    let is_assigned = |wanted: &&Name| {
-        seen.addresses
-            .iter()
-            .any(|given| given.parse::<IpAddr>().is_ok_and(|given| wanted.parse() == Ok(given)))
-    };
-    Some(
-        if let Some(cause) = seen
-            .refusal
-            .as_ref()
-            .or(seen.pod_failure.as_ref().filter(|_| !seen.has_ready_proxy))
-        {
-            Reason::NoResources.because(cause)
-        } else if let Some(address) = requested_addresses(spec).find(|address| !is_assigned(address)) {
-            Reason::AddressNotUsable.because(format!("the load balancer has not assigned {address}"))
-        } else if seen.addresses.is_empty() {
-            Reason::AddressNotAssigned.because("the load balancer has not assigned an address yet")
-        } else if !seen.has_ready_proxy {
-            Reason::Pending.because("no proxy is ready")
-        } else {
+impl Reporter<'_> {
+    /// Why the Gateway lacks a ready proxy or an address.
+    fn not_running(&self) -> Option<Problem> {
+        if !self.cx.in_cluster() {
             return None;
-        },
-    )
-}
+        }
+        let problem = match self.observation {
+            None => Reason::Pending.because("waiting for the proxies to be created"),
+            Some(Observation {
+                refusal: Some(cause), ..
+            })
+            | Some(Observation {
+                pod_failure: Some(cause),
+                has_ready_proxy: false,
+                ..
+            }) => Reason::NoResources.because(cause),
+            Some(seen) => match self.assignment.obstacle() {
+                Some(problem) => problem,
+                None if seen.has_ready_proxy => return None,
+                None => Reason::Pending.because("no proxy is ready"),
+            },
+        };
+        match self.row.parameters {
+            Ok(_) => Some(problem),
+            Err(_) => Some(Reason::Invalid.because("the Gateway is not accepted")),
+        }
+    }
 
-fn emit_workload(
-    cx: &Cx,
-    key: &ObjectKey,
-    gateway: &Resource<GatewaySpec>,
-    parameters: Option<&GatewayParametersSpec>,
-) {
-    let spec = &gateway.spec;
-    let ports = cx
-        .members(&cx.db.gateway_ports, &key.name)
-        .iter()
-        .map(|(port, _)| *port)
-        .filter(|port| port.number != INTERNAL_PORT)
-        .collect();
-    let plan = parameters.map(|parameters| Plan {
-        class: spec.gateway_class_name.clone(),
-        labels: spec.infrastructure.labels.clone(),
-        annotations: spec.infrastructure.annotations.clone(),
-        addresses: requested_addresses(spec).cloned().collect(),
-        parameters: parameters.clone(),
-    });
-    cx.emit(Emission::Workload(
-        key.name.clone(),
-        Box::new(Workload {
-            uid: gateway.meta.uid.clone(),
+    fn gateway(&self) -> Detail {
+        let is_valid = |one: &Judged| one.listener.unaccepted.is_none() && one.conflict.is_none();
+        let accepted = self.acceptance(self.row.parameters.as_ref().err(), is_valid);
+        let programmed = self.programmed(&accepted);
+        let mut conditions = vec![accepted, programmed, self.resolved_refs()];
+        if self.gateway.spec.tls.frontend.allows_insecure_fallback() {
+            let note = Reason::ConfigurationChanged.because("Clients without a valid certificate are let in");
+            conditions.push(Condition::new(
+                ConditionType::InsecureFrontendValidationMode,
+                true,
+                &note,
+            ));
+        }
+        let mut addresses = self.assignment.addresses.clone();
+        if !features::has_routability(self.cx.bundle()) {
+            for address in &mut addresses {
+                address.routability = None;
+            }
+        } else if self.observation.is_some_and(|seen| seen.ports.is_some()) {
+            conditions.push(self.assignment.condition(&self.gateway.spec));
+        }
+        conditions.extend(self.row.default_scope.clone());
+        Detail::Gateway {
+            conditions,
+            listeners: self.listener_statuses(),
+            addresses,
+            listener_sets: self.cx.members(&self.cx.db.listener_sets, &self.key.name).len(),
+        }
+    }
+
+    fn programmed(&self, accepted: &Condition) -> Condition {
+        if accepted.reason == Reason::ListenersNotValid && !accepted.status {
+            return Condition::programmed(Some(&Reason::Invalid.because("no listener is valid")));
+        }
+        if let Some(problem) = self.not_running() {
+            return Condition::programmed(Some(&problem));
+        }
+        match self.observation.and_then(|seen| seen.pod_failure.as_ref()) {
+            Some(failure) => {
+                let message = format!("{PROGRAMMED}, but more proxies cannot start: {failure}");
+                Condition::new(ConditionType::Programmed, true, &Reason::Programmed.because(message))
+            }
+            None => Condition::programmed(None),
+        }
+    }
+
+    fn emit_workload(&self) {
+        let spec = &self.gateway.spec;
+        let mut ports = BTreeSet::new();
+        for (port, _) in self.cx.members(&self.cx.db.gateway_ports, &self.key.name) {
+            if port.number != INTERNAL_PORT {
+                ports.insert(*port);
+            }
+        }
+        let plan = self.row.parameters.as_ref().ok().map(|parameters| Plan {
+            class: spec.gateway_class_name.clone(),
+            labels: spec.infrastructure.labels.clone(),
+            annotations: spec.infrastructure.annotations.clone(),
+            exposure: addresses::exposure(spec),
+            parameters: parameters.clone(),
+        });
+        let workload = Workload {
+            uid: self.gateway.meta.uid.clone(),
             ports,
             plan,
-        }),
-    ));
-}
-
-fn names(judged: &[Judged], include: impl Fn(Judged) -> bool) -> Vec<Name> {
-    judged
-        .iter()
-        .filter(|one| include(**one))
-        .map(|(listener, _)| listener.section.name.clone())
-        .collect()
-}
-
-fn acceptance(problem: Option<&Problem>, judged: &[Judged], is_valid: impl Fn(Judged) -> bool) -> Condition {
-    let invalid = names(judged, |one| !is_valid(one));
-    if problem.is_some() || invalid.is_empty() {
-        return Condition::accepted(problem);
+        };
+        self.cx.emit(Emission::Workload(self.key.name.clone(), workload.into()));
     }
-    let problem = Reason::ListenersNotValid.because(format!("these listeners are not valid: {}", invalid.join(", ")));
-    Condition::new(ConditionType::Accepted, invalid.len() < judged.len(), &problem)
-}
 
-fn resolved_refs(own: Option<&Problem>, judged: &[Judged]) -> Condition {
-    let unresolved = names(judged, |(listener, _)| listener.unresolved.is_some());
-    let of_listeners = (!unresolved.is_empty()).then(|| {
-        Reason::ListenersNotResolved.because(format!(
-            "these listeners have unresolved references: {}",
-            unresolved.join(", ")
-        ))
-    });
-    Condition::resolved_refs(own.or(of_listeners.as_ref()))
-}
+    fn names(&self, is_included: impl Fn(&Judged) -> bool) -> Vec<Name> {
+        let included = self.listeners.iter().filter(|one| is_included(one));
+        included.map(|one| one.listener.section.name.clone()).collect()
+    }
 
-fn listener_set_conditions(
-    set: &Parent,
-    judged: &[Judged],
-    gateway_is_accepted: bool,
-    is_pending: bool,
-) -> Vec<Condition> {
-    let gateway = &set.gateway;
-    let parent_problem =
-        (!gateway_is_accepted).then(|| Reason::ParentNotAccepted.because(format!("Gateway {gateway} is not accepted")));
-    let problem = set.refusal.as_ref().or(parent_problem.as_ref());
-    let accepted = acceptance(problem, judged, |(listener, conflict)| {
-        can_serve(listener) && conflict.is_none()
-    });
-    let unprogrammed = if !accepted.status && accepted.reason != Reason::ParentNotAccepted {
-        Some(accepted.reason.because(accepted.message.clone()))
-    } else {
-        is_pending.then(|| Reason::ParentNotProgrammed.because(format!("Gateway {gateway} is not programmed")))
-    };
-    vec![accepted, Condition::programmed(unprogrammed.as_ref())]
-}
-
-fn listener_status(
-    cx: &Cx,
-    key: &ObjectKey,
-    (listener, conflict): Judged,
-    all: &[Judged],
-    is_pending: bool,
-) -> ListenerStatus {
-    let unprogrammed = match conflict {
-        Some(conflict) => Some(conflict.clone()),
-        None if !can_serve(listener) => {
-            Some(Reason::Invalid.because("the listener's other conditions say why it cannot serve"))
+    fn acceptance(&self, problem: Option<&Problem>, is_valid: impl Fn(&Judged) -> bool) -> Condition {
+        let invalid = self.names(|one| !is_valid(one));
+        if problem.is_some() || invalid.is_empty() {
+            return Condition::accepted(problem);
         }
-        None => {
-            is_pending.then(|| Reason::Pending.because("the Gateway is not programmed, or its Service lacks the port"))
-        }
-    };
-    let no_conflicts = Reason::NoConflicts.because("No conflicts");
-    let mut conditions = vec![
-        Condition::accepted(listener.unaccepted.as_ref().or(conflict)),
-        Condition::programmed(unprogrammed.as_ref()),
-        Condition::resolved_refs(listener.unresolved.as_ref()),
+        let message = format!("these listeners are not valid: {}", invalid.join(", "));
+        let has_valid = invalid.len() < self.listeners.len();
         Condition::new(
-            ConditionType::Conflicted,
-            conflict.is_some(),
-            conflict.unwrap_or(&no_conflicts),
-        ),
-    ];
-    let own = &listener.section;
-    let is_tls = |listener: &Listener| {
-        listener
-            .section
-            .protocol
-            .is_some_and(|protocol| protocol.family() == Family::Tls)
-    };
-    let overlapping = names(all, |(other, _)| {
-        let section = &other.section;
-        section.name != own.name
-            && section.port == own.port
-            && is_tls(other)
-            && hostname::intersect(&section.hostname, &own.hostname)
-    });
-    if is_tls(listener) && !overlapping.is_empty() {
-        let note =
-            Reason::OverlappingHostnames.because(format!("The hostname overlaps with: {}", overlapping.join(", ")));
-        conditions.push(Condition::new(ConditionType::OverlappingTLSConfig, true, &note));
+            ConditionType::Accepted,
+            has_valid,
+            &Reason::ListenersNotValid.because(message),
+        )
     }
-    let attached_routes = cx
-        .members(&cx.db.attached_routes, &(key.clone(), own.name.clone()))
-        .len();
-    ListenerStatus {
-        name: own.name.clone(),
-        supported_kinds: own.kinds.clone(),
-        attached_routes,
-        conditions,
+
+    fn resolved_refs(&self) -> Condition {
+        if let Err(problem) = &self.row.client_certificate {
+            return Condition::resolved_refs(Some(problem));
+        }
+        let unresolved = self.names(|one| one.listener.unresolved.is_some());
+        if unresolved.is_empty() {
+            return Condition::resolved_refs(None);
+        }
+        let message = format!("these listeners have unresolved references: {}", unresolved.join(", "));
+        Condition::resolved_refs(Some(&Reason::ListenersNotResolved.because(message)))
+    }
+
+    fn listener_set(&self) -> Detail {
+        let gateway = &self.parent.gateway;
+        let mut problem = self.parent.refusal.clone();
+        if problem.is_none() && self.row.parameters.is_err() {
+            problem = Some(Reason::ParentNotAccepted.because(format!("Gateway {gateway} is not accepted")));
+        }
+        let accepted = self.acceptance(problem.as_ref(), |one| {
+            one.listener.can_serve() && one.conflict.is_none()
+        });
+        let unprogrammed = if !accepted.status && accepted.reason != Reason::ParentNotAccepted {
+            Some(accepted.reason.because(accepted.message.clone()))
+        } else if self.not_running().is_some() {
+            Some(Reason::ParentNotProgrammed.because(format!("Gateway {gateway} is not programmed")))
+        } else {
+            None
+        };
+        Detail::ListenerSet {
+            conditions: vec![accepted, Condition::programmed(unprogrammed.as_ref())],
+            listeners: self.listener_statuses(),
+        }
+    }
+
+    fn listener_statuses(&self) -> Vec<ListenerStatus> {
+        self.listeners.iter().map(|one| self.listener_status(one)).collect()
+    }
+
+    fn listener_status(&self, Judged { listener, conflict }: &Judged) -> ListenerStatus {
+        let cx = self.cx;
+        let name = &listener.section.name;
+        let unprogrammed = if let Some(conflict) = *conflict {
+            Some(conflict.clone())
+        } else if !listener.can_serve() {
+            Some(Reason::Invalid.because("the listener's other conditions say why it cannot serve"))
+        } else if self.not_running().is_some() || self.lacks_port(listener) {
+            Some(Reason::Pending.because("the Gateway is not programmed, or its Service lacks the port"))
+        } else {
+            None
+        };
+        let no_conflicts = Reason::NoConflicts.because("No conflicts");
+        let mut conditions = vec![
+            Condition::accepted(listener.unaccepted.as_ref().or(*conflict)),
+            Condition::programmed(unprogrammed.as_ref()),
+            Condition::resolved_refs(listener.unresolved.as_ref()),
+            Condition::new(
+                ConditionType::Conflicted,
+                conflict.is_some(),
+                conflict.unwrap_or(&no_conflicts),
+            ),
+        ];
+        conditions.extend(self.overlap(listener));
+
+        let mut causes = Vec::new();
+        for (faulty, fault) in cx.get(&cx.db.listener_faults, self.key).into_iter().flatten() {
+            if faulty == name
+                && let Fault::Policy(fault) = fault
+            {
+                causes.push(fault.describe(&self.key.name.namespace));
+            }
+        }
+        conditions.extend(policies::failure(causes));
+        ListenerStatus {
+            name: name.clone(),
+            supported_kinds: listener.section.kinds.clone(),
+            attached_routes: cx
+                .members(&cx.db.attached_routes, &(self.key.clone(), name.clone()))
+                .len(),
+            conditions,
+        }
+    }
+
+    fn lacks_port(&self, listener: &Listener) -> bool {
+        let exposed = self.observation.and_then(|seen| seen.ports.as_ref());
+        let (Some(exposed), Some(candidate)) = (exposed, &listener.candidate) else {
+            return false;
+        };
+        let port = candidate.claim.key.port;
+        port.number != INTERNAL_PORT && !exposed.contains(&port)
+    }
+
+    fn overlap(&self, listener: &Listener) -> Option<Condition> {
+        let is_tls =
+            |listener: &Listener| listener.section.protocol.map(|protocol| protocol.family()) == Some(Family::Tls);
+        if !is_tls(listener) {
+            return None;
+        }
+        let own = &listener.section;
+        let overlapping = self.names(|other| {
+            let section = &other.listener.section;
+            section.name != own.name
+                && section.port == own.port
+                && is_tls(other.listener)
+                && hostname::intersect(&section.hostname, &own.hostname)
+        });
+        if overlapping.is_empty() {
+            return None;
+        }
+        let message = format!("The hostname overlaps with: {}", overlapping.join(", "));
+        let note = Reason::OverlappingHostnames.because(message);
+        Some(Condition::new(ConditionType::OverlappingTLSConfig, true, &note))
     }
 }

@@ -8,28 +8,30 @@ mod matches;
 use std::sync::Arc;
 
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey, Resource, duration,
+    Kind, Name, ObjectKey, Owner, Resource, duration,
     reference::Reference,
-    route::{CookieLifetime, Retry, RouteSpec, Rule, SessionPersistence, SessionType},
+    route::{BackendRef, Retry, RouteSpec, Rule},
     status::{Problem, Reason},
 };
 use portico_ir::{self as ir, BackendProtocol};
 
-pub(super) use self::filters::{absolute, settable_header};
 use super::{
     destination::{self, Target},
-    mesh, policies,
+    mesh, policies, session,
 };
 use crate::engine::Cx;
 
+/// The CRDs of v1.7 store a default of their own.
 const DEFAULT_RETRY_ATTEMPTS: u64 = 2;
 const MAX_RETRY_ATTEMPTS: u64 = 10;
 const DEFAULT_RETRY_BACKOFF_MS: u64 = 25;
 
 pub(super) struct Compiled {
     pub rules: Arc<[ir::Rule]>,
+    /// Those that requests depend on.
     pub backends: Vec<Target>,
-    pub policies: Vec<NamespacedName>,
+    pub mirrors: Vec<Target>,
+    pub policies: Vec<ObjectKey>,
     pub has_valid_rule: bool,
     pub invalid: Option<Problem>,
     pub unresolved: Option<Problem>,
@@ -55,10 +57,11 @@ fn unsupported(message: impl Into<String>) -> Problem {
 struct Compiler<'a> {
     cx: &'a Cx<'a>,
     key: &'a ObjectKey,
-    uid: &'a Name,
+    route: &'a Resource<RouteSpec>,
     in_mesh: bool,
     backends: Vec<Target>,
-    policies: Vec<NamespacedName>,
+    mirrors: Vec<Target>,
+    policies: Vec<ObjectKey>,
     unresolved: Vec<Problem>,
 }
 
@@ -66,13 +69,15 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_
     let mut compiler = Compiler {
         cx,
         key,
-        uid: &route.meta.uid,
+        route,
         in_mesh,
         backends: Vec::new(),
+        mirrors: Vec::new(),
         policies: Vec::new(),
         unresolved: Vec::new(),
     };
-    let (mut rules, mut invalid) = (Vec::new(), Vec::new());
+    let mut rules = Vec::new();
+    let mut invalid = Vec::new();
     if let Some(cause) = &route.undecodable {
         invalid.push(unsupported(cause));
         rules.push(ir::Rule {
@@ -83,35 +88,39 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_
         });
     }
     let mut pattern_budget = matches::PatternBudget::default();
-    for (at, rule) in route.spec.rules.iter().enumerate() {
-        let field = format!("spec.rules[{at}]");
-        let (index, name, action) = (at as u16, rule.name.clone(), compiler.action(rule, &field));
-        match (matches::compile(key.kind, rule, &field, &mut pattern_budget), action) {
-            (Err(problem), _) => invalid.push(problem),
-            (Ok(matches), Ok(action)) => rules.push(ir::Rule {
-                index,
-                name,
-                matches,
-                action,
-            }),
-            (Ok(matches), Err(failure)) => {
-                rules.push(ir::Rule {
-                    index,
-                    name,
-                    matches,
-                    action: ir::Action::default(),
-                });
-                if let Failure::Invalid(problem) = failure {
-                    invalid.push(problem);
-                }
+    for (index, rule) in route.spec.rules.iter().enumerate() {
+        let field = format!("spec.rules[{index}]");
+        let action = compiler.action(index, rule, &field);
+        let matches = match matches::compile(key.kind, rule, &field, &mut pattern_budget) {
+            Ok(matches) => matches,
+            Err(problem) => {
+                invalid.push(problem);
+                continue;
             }
-        }
+        };
+        let action = match action {
+            Ok(action) => action,
+            Err(Failure::Unresolved) => ir::Action::default(),
+            Err(Failure::Invalid(problem)) => {
+                invalid.push(problem);
+                ir::Action::default()
+            }
+        };
+        rules.push(ir::Rule {
+            index: index as u16,
+            name: rule.name.clone(),
+            matches,
+            action,
+        });
     }
+    let has_valid_rule = invalid.is_empty() || invalid.len() < route.spec.rules.len();
+    invalid.dedup();
     Compiled {
         rules: rules.into(),
         backends: compiler.backends,
+        mirrors: compiler.mirrors,
         policies: compiler.policies,
-        has_valid_rule: invalid.is_empty() || invalid.len() < route.spec.rules.len(),
+        has_valid_rule,
         invalid: Problem::join(invalid),
         unresolved: Problem::join(compiler.unresolved),
     }
@@ -129,118 +138,122 @@ impl Compiler<'_> {
         }
     }
 
+    fn resolve(&mut self, reference: &Reference, protocol: BackendProtocol, field: &str) -> Option<Target> {
+        match destination::resolve(self.cx, self.key, reference, protocol, self.in_mesh) {
+            Ok(target) => {
+                if let Some(problem) = destination::fault(self.cx, &target) {
+                    self.unresolved.push(problem.at(field));
+                }
+                Some(target)
+            }
+            Err(problem) => {
+                self.unresolved.push(problem.at(field));
+                None
+            }
+        }
+    }
+
     fn backend(&mut self, reference: &Reference, protocol: BackendProtocol, field: &str) -> Option<Name> {
-        let resolved = destination::resolve(self.cx, self.key, reference, protocol, self.in_mesh);
-        let target = resolved
-            .map_err(|problem| self.unresolved.push(problem.at(field)))
-            .ok()?;
+        let target = self.resolve(reference, protocol, field)?;
         let name = target.name();
         self.backends.push(target);
         Some(name)
     }
 
-    fn policy(&mut self, policy: NamespacedName) -> Name {
+    fn policy(&mut self, policy: ObjectKey) -> Name {
         if self.in_mesh
-            && let Some(problem) = policies::refusal_in_mesh(self.cx, &policy.of_kind(Kind::FilterPolicy))
+            && let Some(problem) = policies::refusal_in_mesh(self.cx, &policy)
         {
-            self.unresolved.push(
-                Reason::RefNotPermitted
-                    .because(problem.message)
-                    .at(format_args!("FilterPolicy {policy}")),
-            );
+            self.unresolved
+                .push(Reason::RefNotPermitted.because(problem.message).at(&policy));
         }
-        let name = policy.to_string().into();
+        let name = policy.name.to_string().into();
         self.policies.push(policy);
         name
     }
 
-    fn action(&mut self, rule: &Rule, field: &str) -> Result<ir::Action, Failure> {
-        let filters = self.filters(&rule.filters, field);
-        let sections = [None].into_iter().chain(rule.name.as_ref().map(Some));
-        let attached =
-            sections.filter_map(|section| policies::oldest(self.cx, Kind::FilterPolicy, self.key, section, None));
-        let attached: Vec<_> = attached.map(|policy| self.policy(policy.name)).collect();
-        let mut backends = Vec::with_capacity(rule.backend_refs.len());
-        for (at, reference) in rule.backend_refs.iter().enumerate() {
-            let field = format!("{field}.backendRefs[{at}]");
-            let backend = self.backend(&reference.backend, self.protocol(), &field);
-            let (backend, (filters, policies)) = match self.filters(&reference.filters, &field) {
-                Ok(filters) => (backend, filters),
-                Err(Failure::Unresolved) => (None, Default::default()),
-                Err(invalid) => return Err(invalid),
-            };
-            backends.push(ir::WeightedBackend {
-                weight: reference.weight.unwrap_or(1),
-                backend,
-                filters,
-                policies,
-            });
+    fn action(&mut self, index: usize, rule: &Rule, field: &str) -> Result<ir::Action, Failure> {
+        if let Some(unknown) = self.route.unknown_field(Owner::Rule(index)) {
+            return Err(unsupported(unknown.to_string()).into());
         }
-        // A backend that takes no new sessions still keeps its old ones.
-        backends.retain(|backend| backend.weight > 0 || rule.session_persistence.is_some());
-        let (filters, referenced) = filters?;
+        // The backends are looked at even after a failure here, so that the status names all that is unresolved.
+        let filters = self.filters(&rule.filters, field);
+        let mut policies = self.attached_policies(None)?;
+        if let Some(name) = &rule.name {
+            policies.extend(self.attached_policies(Some(name))?);
+        }
+        let mut backends = Vec::with_capacity(rule.backend_refs.len());
+        for (index, reference) in rule.backend_refs.iter().enumerate() {
+            let backend = self.weighted_backend(reference, &format!("{field}.backendRefs[{index}]"))?;
+            // A backend that takes no new sessions still keeps its old ones.
+            if backend.weight > 0 || rule.session_persistence.is_some() {
+                backends.push(backend);
+            }
+        }
+        let filters = filters?;
+        policies.extend(filters.policies);
+        let backend_timeout_ms = millis(&rule.timeouts.backend_request, field, "timeouts.backendRequest")?;
         Ok(ir::Action {
-            filters,
+            filters: filters.ir,
             backends,
-            policies: [attached, referenced].concat(),
+            policies,
             request_timeout_ms: millis(&rule.timeouts.request, field, "timeouts.request")?,
-            backend_timeout_ms: millis(&rule.timeouts.backend_request, field, "timeouts.backendRequest")?
-                .filter(|ms| *ms > 0),
+            backend_timeout_ms: backend_timeout_ms.filter(|millis| *millis > 0),
             retry: rule.retry.as_deref().map(|spec| retry(spec, field)).transpose()?,
-            session: rule
-                .session_persistence
-                .as_deref()
-                .map(|spec| self.session(spec, rule, field))
-                .transpose()?,
+            session: self.session(rule, field)?,
         })
     }
 
-    fn session(&self, spec: &SessionPersistence, rule: &Rule, field: &str) -> Result<Box<ir::Session>, Problem> {
-        let invalid = |message| unsupported(format!("{field}.sessionPersistence: {message}"));
-        let carrier = match (&spec.kind, &spec.cookie_config.lifetime_type) {
-            (SessionType::Header, _) => ir::SessionCarrier::Header,
-            (SessionType::Cookie, CookieLifetime::Session) => ir::SessionCarrier::SessionCookie,
-            (SessionType::Cookie, CookieLifetime::Permanent) => ir::SessionCarrier::PermanentCookie,
-            _ => return Err(invalid("unknown type")),
+    fn attached_policies(&mut self, rule: Option<&Name>) -> Result<Vec<Name>, Problem> {
+        let attached = policies::filter_policies(self.cx, self.key, rule).map_err(unsupported)?;
+        Ok(attached.into_iter().map(|policy| self.policy(policy)).collect())
+    }
+
+    fn weighted_backend(&mut self, reference: &BackendRef, field: &str) -> Result<ir::WeightedBackend, Problem> {
+        let mut weighted = ir::WeightedBackend {
+            weight: reference.weight.unwrap_or(1),
+            backend: self.backend(&reference.backend, self.protocol(), field),
+            filters: Vec::new(),
+            policies: Vec::new(),
         };
-        // A named rule keeps its sessions when the rules are reordered.
-        let identity = format!("{} {}", self.key, rule.name.as_deref().unwrap_or(field));
-        let lifetime_ms = millis(&spec.absolute_timeout, field, "sessionPersistence.absoluteTimeout")?;
-        let mut session = session(carrier, spec.session_name.as_ref(), lifetime_ms, (&identity, self.uid));
-        session.iter_mut().filter(|_| self.in_mesh).for_each(mesh::rekey);
-        session
-            .map(Box::new)
-            .ok_or_else(|| invalid("sessionName cannot be the name of a cookie or header"))
+        match self.filters(&reference.filters, field) {
+            Ok(filters) => {
+                weighted.filters = filters.ir;
+                weighted.policies = filters.policies;
+            }
+            Err(Failure::Unresolved) => weighted.backend = None,
+            Err(Failure::Invalid(problem)) => return Err(problem),
+        }
+        Ok(weighted)
+    }
+
+    fn session(&self, rule: &Rule, field: &str) -> Result<Option<Box<ir::Session>>, Problem> {
+        let Some(spec) = &rule.session_persistence else {
+            return Ok(None);
+        };
+        let owner = session::Owner {
+            // A named rule keeps its sessions when the rules are reordered.
+            identity: &format!("{} {}", self.key, rule.name.as_deref().unwrap_or(field)),
+            uid: &self.route.meta.uid,
+        };
+        let mut session = owner
+            .compile(spec)
+            .map_err(|cause| unsupported(format!("{field}.{cause}")))?;
+        if self.in_mesh {
+            mesh::rekey(&mut session);
+        }
+        Ok(Some(session.into()))
     }
 }
 
-/// `identity` gives the default name, and with the owner's uid the key. `None` for a name that cannot be used.
-pub(super) fn session(
-    carrier: ir::SessionCarrier,
-    name: Option<&Name>,
-    lifetime_ms: Option<u64>,
-    (identity, uid): (&str, &str),
-) -> Option<ir::Session> {
-    let generated = || format!("portico-{:08x}", ir::digest(identity.as_bytes()) as u32).into();
-    let name = name.filter(|name| !name.is_empty()).cloned().unwrap_or_else(generated);
-    settable_header(&name).ok()?;
-    let key = ir::Private::new(&ir::digest(format!("{uid} {identity}").as_bytes()).to_be_bytes());
-    Some(ir::Session {
-        carrier,
-        name,
-        lifetime_ms: lifetime_ms.filter(|ms| *ms > 0),
-        key,
-    })
-}
-
 fn millis(text: &Option<Name>, field: &str, name: &str) -> Result<Option<u64>, Problem> {
-    let parse =
-        |text: &Name| duration::parse(text).ok_or_else(|| unsupported(format!("{field}.{name}: not a duration")));
-    Ok(text
-        .as_ref()
-        .map(parse)
-        .transpose()?
-        .map(|duration| duration.as_millis() as u64))
+    let Some(text) = text else {
+        return Ok(None);
+    };
+    match duration::parse(text) {
+        Some(duration) => Ok(Some(duration.as_millis() as u64)),
+        None => Err(unsupported(format!("{field}.{name}: not a duration"))),
+    }
 }
 
 fn retry(spec: &Retry, field: &str) -> Result<Box<ir::Retry>, Problem> {

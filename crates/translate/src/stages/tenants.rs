@@ -18,7 +18,7 @@ pub(super) use self::{
     claims::{Verdict, judge, settle},
     plan::emit_plan,
 };
-use super::Link;
+use super::{Link, objects::is_listed};
 use crate::engine::Cx;
 
 /// A tenant, and one of its hostnames.
@@ -52,7 +52,8 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Tenant> {
             owner.namespace.clone(),
         ));
     }
-    let (uid, spec) = (tenant.resource.meta.uid.clone(), tenant.resource.spec.clone());
+    let uid = tenant.resource.meta.uid.clone();
+    let spec = tenant.resource.spec.clone();
     let is_displaced = cx
         .gateway(&key.name)
         .is_some_and(|gateway| gateway.meta.controller.as_ref() != Some(&uid));
@@ -93,12 +94,7 @@ fn apex_of(cx: &Cx, namespace: &Name) -> Option<String> {
 }
 
 fn is_trusted(cx: &Cx, namespace: &str) -> bool {
-    let mut patterns = cx.settings.trusted_namespaces.iter().flatten();
-    patterns.any(|pattern| {
-        pattern
-            .strip_suffix('*')
-            .map_or(**pattern == *namespace, |start| namespace.starts_with(start))
-    })
+    is_listed(cx.settings.trusted_namespaces.as_deref().unwrap_or_default(), namespace)
 }
 
 fn is_at_or_below(hostname: &str, apex: &str) -> bool {

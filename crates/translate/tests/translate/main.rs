@@ -3,6 +3,7 @@
 
 mod golden;
 mod incremental;
+mod isolation;
 mod parameters;
 mod tenants;
 
@@ -49,6 +50,9 @@ fn fold(state: &mut Output, changes: Output) {
     apply(&mut state.workloads, changes.workloads);
     apply(&mut state.tenants, changes.tenants);
     apply(&mut state.scalers, changes.scalers);
+    apply(&mut state.selections, changes.selections);
+    state.held.extend(changes.held);
+    state.held.retain(|_, is_held| *is_held);
 }
 
 fn translate(settings: &Settings, objects: &Objects) -> Output {

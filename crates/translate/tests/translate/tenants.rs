@@ -253,3 +253,16 @@ fn a_hostname_that_the_wildcard_certificate_would_not_cover_is_refused() {
         ["Accepted", "NoMatchingListenerHostname"]
     );
 }
+
+#[test]
+fn a_namespace_is_attached_only_with_its_consent() {
+    let others = [
+        namespace("stranger", ""),
+        namespace("below", "portico.dev/apex: x.acme.test"),
+        namespace("taken", "portico.dev/gateway: rival"),
+    ];
+    let layout = layout(&run("attachedNamespaces: [b, below, stranger, taken]", "", &others)).unwrap();
+    assert_eq!(layout.members, ["acme".into(), "b".into(), "below".into()]);
+    let omissions = layout.omissions.join("\n");
+    assert!(omissions.contains("stranger has not agreed") && omissions.contains("taken is attached to another"));
+}

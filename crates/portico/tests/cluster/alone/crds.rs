@@ -1,10 +1,14 @@
 //! Clusters with other CRDs than the whole experimental bundle.
 
-use portico_testkit::manifests::*;
+use portico_testkit::{
+    client::{Client, get},
+    load::Load,
+    manifests::*,
+};
 use serde_json::Value;
 
 use crate::{
-    kubectl::{condition, items, run, text, try_run},
+    kubectl::{condition, eventually, items, run, text, try_run},
     portico::controllers,
     space::{HTTP, Space, WITH_PARAMETERS, answers, app},
 };
@@ -30,6 +34,48 @@ fn features(class: &Value) -> Vec<&str> {
         .collect()
 }
 
+/// `variable` names the folder of a release of Gateway API.
+async fn install_bundle(variable: &str) {
+    let folder = format!("{}/config/crd/experimental", std::env::var(variable).unwrap());
+    let apply = "kubectl apply --server-side --force-conflicts -k";
+    try_run(apply, &[&folder], "").await.unwrap();
+}
+
+#[tokio::test]
+async fn the_previous_release_works_and_is_upgraded_in_place_with_no_failed_request() {
+    // It forbids going back to an older release.
+    run("kubectl delete validatingadmissionpolicybinding safe-upgrades.gateway.networking.k8s.io --ignore-not-found")
+        .await;
+    run("kubectl delete crd xtelemetrypolicies.gateway.networking.x-k8s.io").await;
+    install_bundle("PREVIOUS_GATEWAY_API").await;
+    let (space, address) = Space::serving("upgrade", 1).await;
+    let has_feature = async |feature: &str| {
+        let is_it = |class: &Value| {
+            features(class).contains(&feature) && condition(class, "SupportedVersion").starts_with("True")
+        };
+        space.until("gatewayclass/portico", is_it).await;
+    };
+    let with_session =
+        |fields: &str| http_route("app", &format!("{{{}, sessionPersistence: {{{fields}}}}}", to("web")));
+    let has_cookie = async |start: &str| {
+        let reply = Client::http1(address).await.send(get("/")).await;
+        reply.header("set-cookie").starts_with(start)
+    };
+    has_feature("HTTPRouteRetry").await;
+    space.apply_live(with_session("sessionName: old")).await;
+    assert!(has_cookie("old=").await);
+
+    let load = Load::start(address);
+    load.wait_for(100).await;
+    let before = (controllers().await, space.proxies(1).await);
+    install_bundle("GATEWAY_API").await;
+    has_feature("HTTPRouteRetryCodes").await;
+    space.apply(&[with_session("cookie: {name: new}")]).await;
+    eventually("the new spelling is served", async || has_cookie("new=").await).await;
+    load.finish().await;
+    assert_eq!((controllers().await, space.proxies(1).await), before);
+}
+
 #[tokio::test]
 async fn what_is_installed_works_and_a_later_crd_needs_no_restart() {
     let space = Space::new("crds").await;
@@ -53,7 +99,7 @@ async fn what_is_installed_works_and_a_later_crd_needs_no_restart() {
         .await;
     assert!(condition(&class, "Accepted") == "True/Accepted" && features(&class).contains(&"HTTPRoute"));
     assert!(
-        !["TCPRoute", "ListenerSet", "HTTPRouteRetry"]
+        !["TCPRoute", "ListenerSet", "GatewayListenerFilters"]
             .iter()
             .any(|gone| features(&class).contains(gone))
     );

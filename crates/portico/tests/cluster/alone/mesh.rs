@@ -21,8 +21,21 @@ async fn a_pod_keeps_its_routes_while_the_controller_is_down() {
     let web = space.frontend("web").await;
     space.kubectl("rollout status deployment/web").await;
     pod.answers(web, "/", "client").await;
+    space.wait_live("httproute/app", "2m").await.unwrap();
     stop_controllers().await;
     pod.answers(web, "/", "client").await;
+    space.until_status_says("it is cut off from the controller").await;
+    for (words, succeeds) in [
+        ("status", true),
+        ("wait httproute/app", true),
+        ("wait httproute/app --strict --timeout=1s", false),
+    ] {
+        let (has_succeeded, printed) = space.tool(words).await;
+        assert!(
+            has_succeeded == succeeds && printed.contains("no controller is running"),
+            "{words}: {printed}"
+        );
+    }
 
     let client = space.get("pods -l app=client").await["items"][0].take();
     let sidecar = text(&client["status"]["initContainerStatuses"][1]["containerID"]).replace("containerd://", "");

@@ -1,5 +1,6 @@
 //! File mode's validation against the real API server's.
 
+use portico_api::{Kind, Object};
 use serde_json::{Value, json};
 
 use crate::{
@@ -79,6 +80,29 @@ fn everything(schema: &Value) -> Value {
     }
 }
 
+/// A field that the controller does not know would close its owner.
+#[tokio::test]
+async fn the_controller_knows_every_field_of_gateway_api() {
+    let mut kinds = 0;
+    for kind in Kind::ALL {
+        if !kind.group().starts_with("gateway.networking.") {
+            continue;
+        }
+        let crd = run(&format!("kubectl get crd {}.{} -o json", kind.plural(), kind.group())).await;
+        let crd: Value = serde_json::from_str(&crd).unwrap();
+        for version in items(&crd["spec"]["versions"]) {
+            let spec = everything(&version["schema"]["openAPIV3Schema"]["properties"]["spec"]);
+            let decoded = format!(
+                "{:?}",
+                Object::decode(kind, &json!({"metadata": {}, "spec": spec})).unwrap()
+            );
+            assert!(!decoded.contains("UnknownField"), "{decoded}");
+        }
+        kinds += 1;
+    }
+    assert!(kinds >= 14, "{kinds}");
+}
+
 #[tokio::test]
 async fn check_knows_every_field_of_the_crds_and_its_type() {
     let crds: Value = serde_json::from_str(&run("kubectl get crds -o json").await).unwrap();
@@ -86,7 +110,7 @@ async fn check_knows_every_field_of_the_crds_and_its_type() {
     for crd in items(&crds["items"])
         .iter()
         .map(|crd| &crd["spec"])
-        .filter(|crd| crd["group"] == "gateway.networking.k8s.io" || crd["group"] == "portico.dev")
+        .filter(|crd| text(&crd["group"]).starts_with("gateway.networking.") || crd["group"] == "portico.dev")
     {
         for version in items(&crd["versions"])
             .iter()

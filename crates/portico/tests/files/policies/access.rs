@@ -46,9 +46,9 @@ async fn access_rules_of_every_level_apply_and_the_most_specific_setting_wins() 
     let mut client = portico.client().await;
     for (name, denied) in [
         ("listener", &[1, 2][..]),
-        ("route", &[1, 2, 3]),
-        ("rule", &[1, 2, 3, 4]),
-        ("extension", &[1, 2, 3, 5]),
+        ("route", &[1, 2, 3, 9]),
+        ("rule", &[1, 2, 3, 4, 9]),
+        ("extension", &[1, 2, 3, 5, 9]),
     ] {
         for host in [1, 2, 3, 4, 5, 9] {
             let reply = client

@@ -3,10 +3,12 @@
 use std::{io, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
+use portico_http::Error;
 use portico_ir::{Port, Protocol};
 use portico_net::{
     Stream, relay,
     tls::{Handshake, Hello},
+    warnings::{Subject, Warning},
 };
 use rustls::ServerConfig;
 use tokio::net::TcpStream;
@@ -28,7 +30,13 @@ pub(super) async fn accept(current: &CurrentSnapshot, port: Port, socket: TcpStr
     let hello = Hello::read(socket).await?;
     let snapshot = current.get();
     let listener = snapshot.listeners.find(port, &hello.server_name);
-    let listener = listener.ok_or_else(|| io::Error::other("no listener has this name"))?;
+    let Some(listener) = listener else {
+        return Err(refuse(
+            port,
+            &hello,
+            "a TLS client asked for a name that no listener has",
+        ));
+    };
     let protocol = listener.protocol;
     if protocol == Protocol::TlsPassthrough {
         return Ok(Accepted::PassedThrough {
@@ -37,10 +45,15 @@ pub(super) async fn accept(current: &CurrentSnapshot, port: Port, socket: TcpStr
         });
     }
     if protocol == Protocol::TlsTerminate && snapshot.stream_rule(listener, &hello.server_name).is_none() {
-        return Err(io::Error::other("no route has this name"));
+        return Err(refuse(port, &hello, "a TLS client asked for a name that no route has"));
     }
-    let config = config(&snapshot, listener, &hello)
-        .ok_or_else(|| io::Error::other("the listener has no usable certificate"))?;
+    let Some(config) = config(&snapshot, listener, &hello) else {
+        return Err(refuse(
+            port,
+            &hello,
+            "a TLS client asked for a name that has no usable certificate",
+        ));
+    };
     // A slow handshake must not keep an old config alive.
     drop(snapshot);
     let (stream, handshake) = hello.terminate(config).await?;
@@ -48,6 +61,20 @@ pub(super) async fn accept(current: &CurrentSnapshot, port: Port, socket: TcpStr
         return Ok(Accepted::Https(stream, handshake));
     }
     Ok(Accepted::Terminated(stream, handshake))
+}
+
+fn refuse(port: Port, hello: &Hello, text: &'static str) -> io::Error {
+    let warning = Warning {
+        subject: Subject::Port(port.number),
+        reason: Error::InvalidHandshake.reason(),
+        text,
+    };
+    if hello.server_name.is_empty() {
+        warning.report(Some(&"it sent no server name"));
+    } else {
+        warning.report(Some(&hello.server_name));
+    }
+    io::Error::other(text)
 }
 
 fn config(snapshot: &Snapshot, listener: &Listener, hello: &Hello) -> Option<Arc<ServerConfig>> {

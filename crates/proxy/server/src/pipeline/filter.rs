@@ -1,16 +1,20 @@
-//! Stage 5: runs the request's filters.
+//! Stage 5, which runs the request's filters, and the like step within stage 4 for a listener's own.
 
-use std::pin::pin;
+use std::{mem, net::IpAddr, pin::pin, time::Duration};
 
+use http::{HeaderValue, header::HOST};
 use portico_filters::{Client, FilterContext, FilterState, Mode, Response, Routing};
 use portico_http::Error;
 use portico_net::until;
+use portico_telemetry::Record;
 
 use super::{
+    admit,
     request::{Request, Scope},
-    respond::ResponsePath,
+    respond::{BeforeRouting, ResponsePath},
     route::Route,
 };
+use crate::snapshot::Listener;
 
 /// Returns an answer if a filter gives one, and an error if one refuses the request.
 pub(super) async fn run(
@@ -21,22 +25,87 @@ pub(super) async fn run(
     request: &mut Request,
     path: &mut ResponsePath<'_>,
 ) -> Result<Option<Response>, Error> {
-    let connection = scope.connection;
-    let client = Client {
-        address: route.client,
-        peer_port: connection.peer.port(),
-        scheme: connection.scheme(),
-        listener_port: connection.port.number,
-    };
     let routing = Routing {
         host,
         prefix: route.prefix,
         deadline: route.deadline,
         backends: &scope.snapshot.backends,
     };
-    let mode = if scope.dry_run.is_some() { Mode::Dry } else { Mode::Live };
+    let client = client(scope, route.client);
     let mut context = FilterContext::new(&mut request.head, &request.body, scope.interim, client, routing);
-    let outcome = until(route.deadline, pin!(path.chain.on_request(&mut context, state, mode))).await;
-    path.added_fields = context.into_response_fields();
+    if let Some(earlier) = &mut path.before_routing {
+        context.identity = mem::take(&mut earlier.identity);
+    }
+    let outcome = until(
+        route.deadline,
+        pin!(path.chain.on_request(&mut context, state, mode(scope))),
+    )
+    .await;
+    path.added_fields = context.response_fields;
     outcome.unwrap_or(Err(Error::RequestTimeout))
+}
+
+/// Where a request has come to, before it has a rule.
+pub(super) struct Arrival<'a, 'h> {
+    pub listener: &'a Listener,
+    pub host: &'h str,
+    pub client: IpAddr,
+}
+
+/// Like [`run`]. They may change all that routing looks at, except the host.
+pub(super) async fn run_before_routing<'a>(
+    state: &FilterState,
+    scope: Scope<'a>,
+    arrival: Arrival<'a, '_>,
+    request: &mut Request,
+    path: &mut ResponsePath<'a>,
+    record: &Record<'_>,
+) -> Result<Option<Response>, Error> {
+    let deadline = match arrival.listener.settings.backend_timeouts.request_ms {
+        None | Some(0) => None,
+        Some(millis) => Some(record.began() + Duration::from_millis(millis)),
+    };
+    admit::within_budget(deadline).await?;
+    record.stamp(&mut request.head.fields);
+    let host_field = request.head.fields.get(&HOST).map(HeaderValue::from_bytes);
+
+    let chain = scope.snapshot.chain_before_routing(arrival.listener);
+    let routing = Routing {
+        host: arrival.host,
+        prefix: "",
+        deadline,
+        backends: &scope.snapshot.backends,
+    };
+    let client = client(scope, arrival.client);
+    let mut context = FilterContext::new(&mut request.head, &request.body, scope.interim, client, routing);
+    let outcome = until(deadline, pin!(chain.on_request(&mut context, state, mode(scope)))).await;
+    let outcome = outcome.unwrap_or(Err(Error::RequestTimeout));
+    path.before_routing = Some(Box::new(BeforeRouting {
+        chain,
+        identity: context.identity,
+        added_fields: context.response_fields,
+    }));
+
+    if let Some(Ok(host)) = host_field {
+        request.head.fields.set(&HOST, host);
+    }
+    if let Some(dry_run) = scope.dry_run {
+        dry_run.note_arrival(arrival.host, &request.head);
+        dry_run.is_admitted.set(matches!(outcome, Ok(None)));
+    }
+    outcome
+}
+
+fn client(scope: Scope<'_>, address: IpAddr) -> Client {
+    let connection = scope.connection;
+    Client {
+        address,
+        peer_port: connection.peer.port(),
+        scheme: connection.scheme(),
+        listener_port: connection.port.number,
+    }
+}
+
+fn mode(scope: Scope<'_>) -> Mode {
+    if scope.dry_run.is_some() { Mode::Dry } else { Mode::Live }
 }

@@ -1,7 +1,7 @@
 //! Stage 8: the one path that every response takes, whether a backend, a filter or an error made it.
 
 use http::{Method, header::CONTENT_LENGTH};
-use portico_filters::{Chain, Response, ResponseBody};
+use portico_filters::{Chain, Identity, Response, ResponseBody};
 use portico_http::{Error, Fields, InterimResponses, Refusal, RequestHead};
 use portico_telemetry::{Record, ThreadIndex, ThreadRouteCounters};
 use tokio::time::Instant;
@@ -31,8 +31,25 @@ pub(super) struct ResponsePath<'a> {
     pub chain: Chain<'a>,
     /// What the request's filters want added, such as a challenge.
     pub added_fields: Fields,
+    /// Set if the listener has filters of its own.
+    pub before_routing: Option<Box<BeforeRouting<'a>>>,
     route_counters: Option<&'a ThreadRouteCounters>,
     deadline: Option<Instant>,
+}
+
+/// What a listener's own filters have left for the later stages.
+pub(super) struct BeforeRouting<'a> {
+    pub chain: Chain<'a>,
+    pub identity: Identity,
+    pub added_fields: Fields,
+}
+
+impl BeforeRouting<'_> {
+    #[cold]
+    fn on_response(&self, request: &RequestHead, response: &mut Response) {
+        response.head.fields.extend(&self.added_fields);
+        self.chain.on_response(request, response);
+    }
 }
 
 impl<'a> ResponsePath<'a> {
@@ -64,6 +81,9 @@ impl<'a> ResponsePath<'a> {
         };
         response.head.fields.extend(&self.added_fields);
         self.chain.on_response(request, &mut response);
+        if let Some(before_routing) = &self.before_routing {
+            before_routing.on_response(request, &mut response);
+        }
         record.note_response(&mut response.head, self.route_counters);
 
         let has_body = response.head.allows_body() && request.method != Method::HEAD;
@@ -86,7 +106,7 @@ impl<'a> ResponsePath<'a> {
             Error::NoRoute => false,
             Error::ClientTimeout => true,
             // What is refused before routing is wrong with the client or with its connection.
-            _ => !self.is_routed,
+            _ => !self.is_routed && self.before_routing.is_none(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A listener, compiled.
 
-use portico_filters::PolicyRef;
+use portico_filters::{ListenerFilter, PolicyRef};
 use portico_ir as ir;
 use portico_net::{Id, tls};
 
@@ -12,6 +12,7 @@ pub(crate) struct Listener {
     /// Without one, a terminating listener refuses every handshake.
     pub terminator: Option<Box<tls::Terminator>>,
     pub certificates: Certificates,
+    pub filters: Box<[ListenerFilter]>,
     pub policies: Box<[PolicyRef]>,
     pub settings: ir::ListenerSettings,
     /// Whether a captured connection must be looked at before it is taken for HTTP.
@@ -43,15 +44,22 @@ impl Listener {
                     .collect(),
             )
         };
+        let mut settings = spec.settings.clone();
+        let filters = ListenerFilter::all(&key.gateway, &settings.filters).unwrap_or_else(|error| {
+            tracing::error!(resource = %key, %error, "a filter is unusable, so the listener answers 500");
+            settings.is_broken = true;
+            Box::default()
+        });
         Self {
             key: key.clone(),
+            filters,
             id: Id::of(&key.gateway, &key.name),
             gateway: Id::of(&key.gateway, ""),
             protocol: spec.protocol,
             terminator,
             certificates,
             policies: PolicyRef::all(&key.gateway, &spec.settings.policies),
-            settings: spec.settings.clone(),
+            settings,
             needs_sniffing: spec.frontend.as_ref().is_some_and(|frontend| !frontend.is_known_http),
         }
     }

@@ -1,65 +1,145 @@
-//! BackendPolicy.
+//! BackendPolicy and XBackendTrafficPolicy.
 
 use portico_api::{
     ObjectKey, Resource,
-    policy::backend::{self as api, BackendPolicySpec, LoadBalancerType},
+    policy::{
+        backend::{self as api, BackendPolicySpec, LoadBalancerType},
+        traffic::{RetryConstraint, TrafficPolicySpec},
+    },
 };
 use portico_ir as ir;
 
-use super::{Compiled, at, gateway::backend_timeouts, positive};
+use super::{Compiled, at, fill, gateway::backend_timeouts, positive, scaling};
 use crate::{
     engine::Cx,
     stages::{
-        destination::resolve_address,
-        rules::{session, settable_header},
+        destination::{Place, resolve_address},
+        filter::settable_header,
+        session,
     },
 };
 
-pub(super) fn compile(
-    cx: &Cx,
-    key: &ObjectKey,
-    Resource { spec, meta, .. }: &Resource<BackendPolicySpec>,
-) -> Result<Compiled, String> {
-    let affinity = |api::Affinity { cookie }: &api::Affinity| {
-        let carrier = if cookie.ttl.is_some() {
-            ir::SessionCarrier::PermanentCookie
-        } else {
-            ir::SessionCarrier::SessionCookie
-        };
-        let made = session(
-            carrier,
-            cookie.name.as_ref(),
-            positive(cookie.ttl, "affinity.cookie.ttl")?,
-            (&key.to_string(), &meta.uid),
-        );
-        at("affinity.cookie.name", made.ok_or("not the name of a cookie"))
+/// One for each top-level field of the two kinds.
+#[derive(Default, PartialEq)]
+pub(crate) struct BackendSettings {
+    balancer: Option<ir::Balancer>,
+    health_check: Option<ir::HealthCheck>,
+    ejection: Option<ir::Ejection>,
+    capacity: Option<ir::Capacity>,
+    timeouts: Option<ir::BackendTimeouts>,
+    session: Option<ir::Session>,
+    retry_budget: Option<ir::RetryBudget>,
+    pub scaling: Option<ir::Scaling>,
+    /// They take the place of the Service's own, each with its port if it has one.
+    pub endpoints: Option<Vec<(Place, Option<u16>)>>,
+}
+
+impl BackendSettings {
+    pub fn of_session(session: ir::Session) -> Self {
+        Self {
+            session: Some(session),
+            ..Self::default()
+        }
+    }
+
+    pub fn fill_from(&mut self, yielding: &Self) {
+        fill(&mut self.balancer, &yielding.balancer);
+        fill(&mut self.health_check, &yielding.health_check);
+        fill(&mut self.ejection, &yielding.ejection);
+        fill(&mut self.capacity, &yielding.capacity);
+        fill(&mut self.timeouts, &yielding.timeouts);
+        fill(&mut self.session, &yielding.session);
+        fill(&mut self.retry_budget, &yielding.retry_budget);
+        fill(&mut self.scaling, &yielding.scaling);
+        fill(&mut self.endpoints, &yielding.endpoints);
+    }
+
+    pub fn into_ir(self) -> ir::BackendSettings {
+        ir::BackendSettings {
+            balancer: self.balancer.unwrap_or_default(),
+            health_check: self.health_check,
+            ejection: self.ejection,
+            capacity: self.capacity,
+            timeouts: self.timeouts.unwrap_or_default(),
+            session: self.session,
+            scaling: self.scaling,
+            retry_budget: self.retry_budget,
+        }
+    }
+}
+
+pub(super) fn compile(cx: &Cx, key: &ObjectKey, policy: &Resource<BackendPolicySpec>) -> Result<Compiled, String> {
+    let spec = &policy.spec;
+    let owner = session::Owner {
+        identity: &key.to_string(),
+        uid: &policy.meta.uid,
     };
-    let capacity = |limits: &api::Limits| ir::Capacity {
-        active: limits.connections,
-        pending: limits.pending_requests.unwrap_or(1024),
-    };
-    let settings = ir::BackendSettings {
-        balancer: at("loadBalancer", spec.load_balancer.as_ref().map(balancer).transpose())?.unwrap_or_default(),
+    let settings = BackendSettings {
+        balancer: at("loadBalancer", spec.load_balancer.as_ref().map(balancer).transpose())?,
         health_check: spec.health_check.as_ref().map(health_check).transpose()?,
         ejection: spec.outlier_detection.as_ref().map(ejection).transpose()?,
         capacity: spec.limits.as_ref().map(capacity),
         timeouts: backend_timeouts(&spec.timeouts, "timeouts")?,
-        session: spec.affinity.as_ref().map(affinity).transpose()?,
-        scaling: super::scaling::compile(key, spec)?,
+        session: spec.affinity.as_ref().map(|spec| affinity(spec, &owner)).transpose()?,
+        retry_budget: None,
+        scaling: scaling::compile(key, spec)?,
+        endpoints: spec.endpoints.as_ref().map(|all| endpoints(cx, key, all)).transpose()?,
     };
-    let endpoint = |(index, endpoint): (usize, &api::Endpoint)| {
-        at(
-            &format!("endpoints[{index}]"),
-            resolve_address(cx, key, &endpoint.address, endpoint.port),
-        )
-        .map(|place| (place, endpoint.port))
+    Ok(Compiled::Backend(settings.into()))
+}
+
+pub(super) fn compile_traffic(key: &ObjectKey, policy: &Resource<TrafficPolicySpec>) -> Result<Compiled, String> {
+    let spec = &policy.spec;
+    let owner = session::Owner {
+        identity: &key.to_string(),
+        uid: &policy.meta.uid,
     };
-    let endpoints = spec
-        .endpoints
-        .as_ref()
-        .map(|all| all.iter().enumerate().map(endpoint).collect())
-        .transpose()?;
-    Ok(Compiled::Backend(settings.into(), endpoints))
+    let session = spec.session_persistence.as_ref().map(|spec| owner.compile(spec));
+    let settings = BackendSettings {
+        session: session.transpose().map_err(|cause| format!("spec.{cause}"))?,
+        retry_budget: spec.retry_constraint.as_ref().map(retry_budget).transpose()?,
+        ..BackendSettings::default()
+    };
+    Ok(Compiled::Backend(settings.into()))
+}
+
+fn retry_budget(spec: &RetryConstraint) -> Result<ir::RetryBudget, String> {
+    let floor = &spec.min_retry_rate;
+    Ok(ir::RetryBudget {
+        percent: spec.budget.percent.unwrap_or(20),
+        interval_ms: positive(spec.budget.interval, "retryConstraint.budget.interval")?.unwrap_or(10_000),
+        min_retries: floor.count.unwrap_or(10),
+        min_interval_ms: positive(floor.interval, "retryConstraint.minRetryRate.interval")?.unwrap_or(1000),
+    })
+}
+
+fn affinity(api::Affinity { cookie }: &api::Affinity, owner: &session::Owner) -> Result<ir::Session, String> {
+    let carrier = match cookie.ttl {
+        Some(_) => ir::SessionCarrier::PermanentCookie,
+        None => ir::SessionCarrier::SessionCookie,
+    };
+    let session = owner.session(
+        carrier,
+        cookie.name.as_ref(),
+        positive(cookie.ttl, "affinity.cookie.ttl")?,
+    );
+    at("affinity.cookie.name", session.ok_or("not the name of a cookie"))
+}
+
+fn capacity(limits: &api::Limits) -> ir::Capacity {
+    ir::Capacity {
+        active: limits.connections,
+        pending: limits.pending_requests.unwrap_or(1024),
+    }
+}
+
+fn endpoints(cx: &Cx, key: &ObjectKey, specs: &[api::Endpoint]) -> Result<Vec<(Place, Option<u16>)>, String> {
+    let mut all = Vec::new();
+    for (index, endpoint) in specs.iter().enumerate() {
+        let place = resolve_address(cx, key, &endpoint.address, endpoint.port);
+        all.push((at(&format!("endpoints[{index}]"), place)?, endpoint.port));
+    }
+    Ok(all)
 }
 
 fn balancer(spec: &api::LoadBalancer) -> Result<ir::Balancer, String> {
@@ -78,14 +158,15 @@ fn health_check(spec: &api::HealthCheck) -> Result<ir::HealthCheck, String> {
     let probe = match (&spec.http, &spec.grpc, &spec.tcp) {
         (Some(http), None, None) => {
             let path = http.path.clone().unwrap_or_else(|| "/".into());
-            let is_path = path.starts_with('/') && path.parse::<http::uri::PathAndQuery>().is_ok();
-            if !is_path
-                || http
-                    .host
-                    .as_ref()
-                    .is_some_and(|host| host.parse::<http::uri::Authority>().is_err())
+            if !path.starts_with('/') || path.parse::<http::uri::PathAndQuery>().is_err() {
+                return at("healthCheck.http.path", Err("not a path, such as /healthz"));
+            }
+            if http
+                .host
+                .as_ref()
+                .is_some_and(|host| host.parse::<http::uri::Authority>().is_err())
             {
-                return at("healthCheck.http", Err("the path or the host is malformed"));
+                return at("healthCheck.http.host", Err("not a host, such as shop.example"));
             }
             ir::Probe::Http {
                 path,
@@ -99,10 +180,13 @@ fn health_check(spec: &api::HealthCheck) -> Result<ir::HealthCheck, String> {
         (None, None, Some(_)) => ir::Probe::Tcp,
         _ => return at("healthCheck", Err("give exactly one of http, grpc and tcp")),
     };
-    let interval_ms = Some(spec.interval.map_or(5000, |interval| interval.millis)).filter(|millis| *millis >= 100);
+    let interval_ms = spec.interval.map_or(5000, |interval| interval.millis);
+    if interval_ms < 100 {
+        return at("healthCheck.interval", Err("must be at least 100ms"));
+    }
     Ok(ir::HealthCheck {
         probe,
-        interval_ms: at("healthCheck.interval", interval_ms.ok_or("must be at least 100ms"))?,
+        interval_ms,
         timeout_ms: positive(spec.timeout, "healthCheck.timeout")?.unwrap_or(2000),
         healthy_threshold: spec.healthy_threshold.unwrap_or(2),
         unhealthy_threshold: spec.unhealthy_threshold.unwrap_or(3),

@@ -3,7 +3,7 @@
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey,
     policy::{
-        SecretRef,
+        SecretRef, TargetRef,
         filter::{self as api, FilterPolicySpec},
     },
 };
@@ -14,13 +14,16 @@ use crate::{
     engine::Cx,
     stages::{
         Link,
-        destination::{Target, resolve_url},
-        rules::{absolute, settable_header},
+        destination::{HTTP, Schemes, Target, resolve_url},
+        filter::{absolute, settable_header},
     },
 };
 
-const HTTP: [(&str, u16); 2] = [("http", 80), ("https", 443)];
-const REDIS: [(&str, u16); 2] = [("redis", 6379), ("rediss", 6379)];
+const REDIS: Schemes = Schemes {
+    plain: ("redis", 6379),
+    tls: ("rediss", 6379),
+    protocol: BackendProtocol::Stream,
+};
 /// Each step doubles the work. This one takes about a second.
 const MAX_BCRYPT_COST: u8 = 14;
 const MAX_SHA_ROUNDS: u32 = 1_000_000;
@@ -39,63 +42,46 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &FilterPolicySpec) -> Resu
         key,
         servers: Vec::new(),
     };
-    let (allow, deny) = spec
-        .ip_access
-        .as_ref()
-        .map_or((&[][..], &[][..]), |access| (&access.allow, &access.deny));
-    let providers = spec.jwt.iter().flat_map(|jwt| &jwt.providers);
-    let body_limit = spec.body_limit.as_ref().map(|limit| {
-        limit
-            .max_bytes
-            .quantity()
-            .map(|bytes| bytes as u64)
-            .ok_or("not a quantity")
-    });
-    let policy = ir::Policy {
-        allow: networks(allow, "ipAccess.allow")?,
-        deny: networks(deny, "ipAccess.deny")?,
-        csrf: at("csrf.allowedOrigins", spec.csrf.as_ref().map(origins).transpose())?,
-        basic_auth: at(
-            "basicAuth",
-            spec.basic_auth
-                .as_ref()
-                .map(|auth| compiler.basic_auth(auth))
-                .transpose(),
-        )?,
-        jwt: providers
-            .map(|provider| {
-                at(
-                    &format!("jwt.providers[{}]", provider.name),
-                    compiler.provider(provider),
-                )
-            })
-            .collect::<Result<_, _>>()?,
-        opa: spec.opa.as_ref().map(|opa| compiler.opa(opa)).transpose()?,
-        rate_limit: spec
-            .rate_limit
-            .as_ref()
-            .map(|limit| compiler.rate_limit(limit))
-            .transpose()?,
-        body_limit: at("bodyLimit.maxBytes", body_limit.transpose())?,
-        direct_response: at(
-            "directResponse",
-            spec.direct_response.as_ref().map(direct_response).transpose(),
-        )?,
-        regex_rewrite: at(
-            "regexRewrite",
-            spec.regex_rewrite.as_ref().map(regex_rewrite).transpose(),
-        )?,
-        compression: spec.compression.as_ref().map(compression),
-    };
-    if spec.jwt.is_some() && policy.jwt.is_empty() {
-        return at("jwt.providers", Err("there are none"));
+    let mut policy = ir::Policy::default();
+    if let Some(access) = &spec.ip_access {
+        policy.allow = networks(&access.allow, "ipAccess.allow")?;
+        policy.deny = networks(&access.deny, "ipAccess.deny")?;
     }
-    if policy.needs_http()
-        && spec
-            .target_refs
-            .iter()
-            .any(|target| matches!(&*target.kind, "TCPRoute" | "TLSRoute" | "UDPRoute"))
-    {
+    if let Some(csrf) = &spec.csrf {
+        policy.csrf = Some(at("csrf.allowedOrigins", origins(csrf))?);
+    }
+    if let Some(auth) = &spec.basic_auth {
+        policy.basic_auth = Some(compiler.basic_auth(auth)?);
+    }
+    if let Some(jwt) = &spec.jwt {
+        if jwt.providers.is_empty() {
+            return at("jwt.providers", Err("there are none"));
+        }
+        for provider in &jwt.providers {
+            let field = format!("jwt.providers[{}]", provider.name);
+            policy.jwt.push(at(&field, compiler.provider(provider))?);
+        }
+    }
+    if let Some(opa) = &spec.opa {
+        policy.opa = Some(compiler.opa(opa)?);
+    }
+    if let Some(limit) = &spec.rate_limit {
+        policy.rate_limit = Some(compiler.rate_limit(limit)?);
+    }
+    if let Some(limit) = &spec.body_limit {
+        let bytes = at("bodyLimit.maxBytes", limit.max_bytes.quantity().ok_or("not a quantity"))?;
+        policy.body_limit = Some(bytes as u64);
+    }
+    if let Some(response) = &spec.direct_response {
+        policy.direct_response = Some(at("directResponse", direct_response(response))?);
+    }
+    if let Some(rewrite) = &spec.regex_rewrite {
+        policy.regex_rewrite = Some(at("regexRewrite", regex_rewrite(rewrite))?);
+    }
+    policy.compression = spec.compression.as_ref().map(compression);
+
+    let is_stream = |target: &TargetRef| matches!(&*target.kind, "TCPRoute" | "TLSRoute" | "UDPRoute");
+    if policy.needs_http() && spec.target_refs.iter().any(is_stream) {
         return Err("only ipAccess can apply to a TCPRoute, TLSRoute or UDPRoute".into());
     }
     Ok(Compiled::Filter {
@@ -140,7 +126,7 @@ impl<'a> Compiler<'a> {
         let key = NamespacedName::new(self.key.name.namespace.clone(), reference.name.clone()).of_kind(Kind::Secret);
         self.cx.link(Link::Wanted(key.clone(), self.key.clone()));
         let Some(Object::Secret(secret)) = self.cx.object(&key) else {
-            return Err(format!("{key} does not exist"));
+            return Err(self.cx.absence(&key));
         };
         match &reference.key {
             Some(entry) => secret.get(entry).ok_or_else(|| format!("{key} has no entry {entry}")),
@@ -150,34 +136,28 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn url(&mut self, url: &str, schemes: [(&str, u16); 2], protocol: BackendProtocol) -> Result<ir::Url, String> {
-        let (target, url) = resolve_url(self.cx, self.key, url, schemes, protocol)?;
+    fn url(&mut self, url: &str, schemes: &Schemes) -> Result<ir::Url, String> {
+        let (target, url) = resolve_url(self.cx, self.key, url, schemes)?;
         self.servers.push(target);
         Ok(url)
     }
 
     fn basic_auth(&self, spec: &api::BasicAuth) -> Result<ir::BasicAuth, String> {
-        let file = String::from_utf8_lossy(self.secret(&spec.secret_ref)?);
-        let lines = (1..)
-            .zip(file.trim_start_matches('\u{feff}').lines().map(str::trim))
-            .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-        let user = |(number, line): (usize, &str)| match line.split(':').collect::<Vec<_>>()[..] {
-            [name, hash, ..] if http::HeaderValue::from_str(name).is_ok() && is_hash(hash) => {
-                Ok((name.into(), Private::new(hash.as_bytes())))
-            }
-            _ => Err(format!(
-                "line {number} of the Secret is not a name with a bcrypt (cost {MAX_BCRYPT_COST} at most), apr1 or SHA-2 hash"
-            )),
-        };
-        let users: Vec<_> = lines.map(user).collect::<Result<_, _>>()?;
+        let users = at("basicAuth.secretRef", self.secret(&spec.secret_ref).and_then(users))?;
         let realm = spec.realm.clone().unwrap_or_else(|| "restricted".into());
-        if users.is_empty() || realm.contains(|c: char| c.is_control() || matches!(c, '"' | '\\')) {
-            return Err("the Secret has no users, or the realm has a quote, backslash or control character".into());
+        if realm.contains(|c: char| c.is_control() || matches!(c, '"' | '\\')) {
+            return at(
+                "basicAuth.realm",
+                Err("it has a quote, a backslash or a control character"),
+            );
         }
         Ok(ir::BasicAuth {
             users,
             realm,
-            user_header: spec.user_header.as_ref().map(own_header).transpose()?,
+            user_header: at(
+                "basicAuth.userHeader",
+                spec.user_header.as_ref().map(own_header).transpose(),
+            )?,
         })
     }
 
@@ -190,23 +170,23 @@ impl<'a> Compiler<'a> {
         let keys = match (&spec.jwks.secret_ref, &spec.jwks.inline, &spec.jwks.url) {
             (Some(secret), None, None) => given(self.secret(secret)?)?,
             (None, Some(json), None) => given(json.as_bytes())?,
-            (None, None, Some(url)) => ir::Keys::Remote(self.url(url, HTTP, BackendProtocol::Http1)?),
+            (None, None, Some(url)) => ir::Keys::Remote(self.url(url, &HTTP)?),
             _ => return Err("jwks: give exactly one of secretRef, inline and url".into()),
         };
-        let claims = spec
-            .claims_to_headers
-            .iter()
-            .map(|pair| Ok((pair.claim.clone(), own_header(&pair.header)?)));
+        let mut claims = Vec::new();
+        for pair in &spec.claims_to_headers {
+            claims.push((pair.claim.clone(), own_header(&pair.header)?));
+        }
         Ok(ir::JwtProvider {
             issuer: spec.issuer.clone(),
             audiences: spec.audiences.clone(),
             keys,
-            claims: claims.collect::<Result<_, String>>()?,
+            claims,
         })
     }
 
     fn opa(&mut self, spec: &api::Opa) -> Result<ir::Opa, String> {
-        let url = at("opa.url", self.url(&spec.url, HTTP, BackendProtocol::Http1))?;
+        let url = at("opa.url", self.url(&spec.url, &HTTP))?;
         Ok(ir::Opa {
             url,
             timeout_ms: positive(spec.timeout, "opa.timeout")?.unwrap_or(1000),
@@ -235,10 +215,8 @@ impl<'a> Compiler<'a> {
         let period_ns = positive(Some(spec.per), "rateLimit.per")?
             .unwrap_or_default()
             .saturating_mul(1_000_000);
-        let (interval_ns, burst) = (
-            period_ns.div_ceil(spec.requests.max(1).into()),
-            spec.burst.unwrap_or(spec.requests),
-        );
+        let interval_ns = period_ns.div_ceil(spec.requests.max(1).into());
+        let burst = spec.burst.unwrap_or(spec.requests);
         if interval_ns.saturating_mul(burst.into()) > MAX_REFILL_NS {
             return at("rateLimit", Err("the bucket would take more than ten years to fill"));
         }
@@ -251,27 +229,21 @@ impl<'a> Compiler<'a> {
     }
 
     fn store(&mut self, spec: &api::Store) -> Result<ir::Store, String> {
-        let url = at(
-            "rateLimit.store.url",
-            self.url(&spec.url, REDIS, BackendProtocol::Stream),
-        )?;
-        let database = Some(&url.path[1..])
-            .filter(|number| !number.is_empty())
-            .map_or(Ok(0), str::parse);
-        let password = spec
-            .password_secret_ref
-            .as_ref()
-            .map(|secret| self.secret(secret))
-            .transpose();
+        let url = at("rateLimit.store.url", self.url(&spec.url, &REDIS))?;
+        let database = match &url.path[1..] {
+            "" => Ok(0),
+            number => number.parse().map_err(|_| "its path is not the number of a database"),
+        };
+        let mut password = None;
+        if let Some(reference) = &spec.password_secret_ref {
+            let entry = at("rateLimit.store.passwordSecretRef", self.secret(reference))?;
+            password = Some(Private::new(entry.trim_ascii_end()));
+        }
         Ok(ir::Store {
             backend: url.backend,
-            database: at(
-                "rateLimit.store.url",
-                database.map_err(|_| "its path is not the number of a database"),
-            )?,
+            database: at("rateLimit.store.url", database)?,
             username: spec.username.clone(),
-            password: at("rateLimit.store.passwordSecretRef", password)?
-                .map(|password| Private::new(password.trim_ascii_end())),
+            password,
             timeout_ms: positive(spec.timeout, "rateLimit.store.timeout")?.unwrap_or(250),
             on_failure: match spec.on_failure {
                 None | Some(api::OnFailure::Local) => ir::OnFailure::Local,
@@ -284,9 +256,37 @@ impl<'a> Compiler<'a> {
 
 /// A header that a policy may fill with what a client said.
 fn own_header(name: &Name) -> Result<Name, String> {
-    Some(settable_header(name)?)
-        .filter(|name| !matches!(&**name, "host" | "authorization"))
-        .ok_or_else(|| format!("the header {name} cannot be set here"))
+    let settable = settable_header(name)?;
+    if matches!(&*settable, "host" | "authorization") {
+        return Err(format!("the header {name} cannot be set here"));
+    }
+    Ok(settable)
+}
+
+/// The names and hashes of an htpasswd file.
+fn users(file: &[u8]) -> Result<Vec<(Name, Private)>, String> {
+    let file = String::from_utf8_lossy(file);
+    let mut users = Vec::new();
+    for (index, line) in file.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        match line.split(':').collect::<Vec<_>>()[..] {
+            [name, hash, ..] if http::HeaderValue::from_str(name).is_ok() && is_hash(hash) => {
+                users.push((name.into(), Private::new(hash.as_bytes())));
+            }
+            _ => {
+                return Err(format!(
+                    "line {} of the Secret is not a name with a bcrypt (cost {MAX_BCRYPT_COST} at most), apr1 or SHA-2 hash",
+                    index + 1
+                ));
+            }
+        }
+    }
+    if users.is_empty() {
+        return Err("the Secret has no users".into());
+    }
+    Ok(users)
 }
 
 fn is_hash(hash: &str) -> bool {

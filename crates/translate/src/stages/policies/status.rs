@@ -1,16 +1,18 @@
 //! A policy's status. Its ancestors are the Gateways that it affects; a target that has none stands in for them.
 
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey,
+    Kind, Name, NamespacedName, ObjectKey, PORTICO_GROUP,
     policy::TargetRef,
     reference::ParentReference,
-    status::{Condition, Detail, ParentStatus, Problem, Reason},
+    status::{Condition, ConditionType, Detail, ParentStatus, Problem, Reason},
 };
 
 use super::{
-    common,
-    gateway::{needs_http, port_conflict},
-    oldest, refusal_in_mesh, target_key,
+    Policy,
+    fields::{self, Contest, Field, SCALE_TO_ZERO},
+    listener::{has_port_fields, misfit, port_of, port_policies},
+    refusal_in_mesh, scaling,
+    targets::{Common, MAX_POLICIES, in_force, target_key},
 };
 use crate::{
     engine::Cx,
@@ -20,144 +22,283 @@ use crate::{
 /// The API's limit on `status.ancestors`.
 const MAX_ANCESTORS: usize = 16;
 
-pub(crate) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
-    let (policy, row) = (common(key, cx.object(key)?)?, cx.get(&cx.db.policies, key)?);
-    let is_ours = key.kind != Kind::BackendTlsPolicy;
-    let mut verdicts = Vec::<(ParentReference, Option<Problem>)>::new();
-    let mut add = |ancestor, problem: Option<Problem>| match verdicts.iter_mut().find(|(known, _)| *known == ancestor) {
-        Some((_, earlier)) => *earlier = earlier.take().or(problem),
-        None => verdicts.push((ancestor, problem)),
+/// How a policy fares for one ancestor, over all the targets that lead there.
+#[derive(Default)]
+struct Verdict {
+    /// Why older policies leave it no effect.
+    conflict: Option<String>,
+    /// What is wrong with a target.
+    problem: Option<Problem>,
+    /// The fields that an older policy sets too, each with that policy.
+    lost: Vec<(&'static str, ObjectKey)>,
+}
+
+struct Reporter<'a> {
+    cx: &'a Cx<'a>,
+    key: &'a ObjectKey,
+    common: Common<'a>,
+    fields: Vec<Field>,
+    verdicts: Vec<(ParentReference, Verdict)>,
+}
+
+pub(in crate::stages) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
+    let object = cx.object(key)?;
+    let row = cx.get(&cx.db.policies, key)?;
+    let mut reporter = Reporter {
+        cx,
+        key,
+        common: Common::of(key, object)?,
+        fields: fields::of(object),
+        verdicts: Vec::new(),
     };
-    let misplaced = |gateway: &NamespacedName| is_mesh_scope(gateway).then(|| refusal_in_mesh(cx, key)).flatten();
-    for reference in policy.targets {
-        let (target, section) = (target_key(key, reference), reference.section_name.as_ref());
-        let (mut gateways, missing) = match &target {
-            Some(target) => locate(cx, target, section),
-            None => (
-                Vec::new(),
-                Some(Reason::Invalid.because(format!("a {} cannot have a {} as its target", key.kind, reference.kind))),
-            ),
-        };
-        let missing = missing.or_else(|| misfit(cx, key, target.as_ref()?, section?));
-        gateways.retain(|gateway| policy.gateways.is_empty() || policy.gateways.contains(gateway));
-        let problem = |gateway| {
-            let target = target.as_ref();
-            let winner = target
-                .and_then(|target| oldest(cx, key.kind, target, section, gateway))
-                .filter(|winner| winner != key);
-            let winner = winner.or_else(|| port_conflict(cx, key, target?, section?));
-            missing
-                .clone()
-                .or(winner.map(|winner| Reason::Conflicted.because(format!("the older {winner} has the same target"))))
-        };
-        gateways
-            .iter()
-            .for_each(|gateway| add(ancestor(gateway), problem(Some(gateway)).or_else(|| misplaced(gateway))));
-        // Another controller may be the one to report on a BackendTLSPolicy.
-        if gateways.is_empty() && is_ours {
-            add(as_ancestor(key, reference), problem(policy.gateways.first()));
-        }
+    for reference in reporter.common.targets {
+        reporter.judge_target(reference);
     }
     if key.kind == Kind::FilterPolicy {
-        cx.members(&cx.db.policy_gateways, &key.name)
-            .iter()
-            .for_each(|gateway| add(ancestor(gateway), misplaced(gateway)));
+        for gateway in cx.members(&cx.db.policy_gateways, &key.name) {
+            reporter.add_gateway(gateway, Verdict::default());
+        }
     }
     // Its own mistakes show even while nothing uses it.
-    if verdicts.is_empty() && is_ours {
-        let own = TargetRef {
+    if reporter.verdicts.is_empty() && reporter.is_our_kind() {
+        let itself = TargetRef {
             group: key.kind.group().into(),
             kind: key.kind.name().into(),
             name: key.name.name.clone(),
             section_name: None,
         };
-        verdicts.push((as_ancestor(key, &own), None));
+        reporter.add(as_ancestor(key, &itself), Verdict::default());
     }
-    if row.compiled.is_ok() && verdicts.iter().all(|(_, problem)| problem.is_none()) {
-        super::scaling::take_charge(cx, key);
+    if row.compiled.is_ok() && reporter.verdicts.iter().all(|(_, verdict)| verdict.may_scale()) {
+        scaling::take_charge(cx, key);
     }
-    let status = |(reference, problem): (ParentReference, Option<Problem>)| {
-        let accepted = Condition::accepted(problem.as_ref().or(row.compiled.as_ref().err()));
-        let resolved =
-            (!is_ours || row.unresolved.is_some()).then(|| Condition::resolved_refs(row.unresolved.as_ref()));
-        ParentStatus {
+    let mut ancestors = Vec::new();
+    for (reference, verdict) in reporter.verdicts.iter().take(MAX_ANCESTORS) {
+        ancestors.push(ParentStatus {
             gateway: reference.target(&key.name.namespace),
-            reference,
+            reference: reference.clone(),
             listeners: Box::default(),
             is_tenants: false,
-            conditions: [accepted].into_iter().chain(resolved).collect(),
-        }
-    };
-    let ancestors: Vec<_> = verdicts.into_iter().take(MAX_ANCESTORS).map(status).collect();
-    (!ancestors.is_empty()).then(|| cx.emit_status(key, policy.meta.generation, Detail::Policy { ancestors }))
+            conditions: reporter.conditions(verdict, row),
+        });
+    }
+    if !ancestors.is_empty() {
+        cx.emit_status(key, reporter.common.meta.generation, Detail::Policy { ancestors });
+    }
+    Some(())
 }
 
-fn misfit(cx: &Cx, policy: &ObjectKey, parent: &ObjectKey, listener: &Name) -> Option<Problem> {
-    let section = cx
-        .get(&cx.db.attachables, parent)?
-        .sections
-        .iter()
-        .find(|section| section.name == *listener)?;
-    let message = format!("only ipAccess can apply to listener {listener}, which is not HTTP or HTTPS");
-    (needs_http(cx, parent, section)? == *policy).then(|| Reason::Invalid.because(message))
+impl Verdict {
+    fn may_scale(&self) -> bool {
+        self.conflict.is_none() && self.problem.is_none() && self.lost.iter().all(|(field, _)| *field != SCALE_TO_ZERO)
+    }
+
+    fn describe_losses(&self) -> String {
+        let losses = self.lost.iter();
+        let each: Vec<_> = losses
+            .map(|(field, winner)| format!("the older {winner} sets {field} too"))
+            .collect();
+        each.join("; ")
+    }
+}
+
+impl Reporter<'_> {
+    /// Another controller may be the one to report on a kind of Gateway API's.
+    fn is_our_kind(&self) -> bool {
+        self.key.kind.group() == PORTICO_GROUP
+    }
+
+    fn add(&mut self, ancestor: ParentReference, verdict: Verdict) {
+        let Some((_, known)) = self.verdicts.iter_mut().find(|(known, _)| *known == ancestor) else {
+            return self.verdicts.push((ancestor, verdict));
+        };
+        known.conflict = known.conflict.take().or(verdict.conflict);
+        known.problem = known.problem.take().or(verdict.problem);
+        for loss in verdict.lost {
+            if !known.lost.contains(&loss) {
+                known.lost.push(loss);
+            }
+        }
+    }
+
+    fn add_gateway(&mut self, gateway: &NamespacedName, mut verdict: Verdict) {
+        if verdict.problem.is_none() && is_mesh_scope(gateway) {
+            verdict.problem = refusal_in_mesh(self.cx, self.key);
+        }
+        self.add(ancestor(gateway), verdict);
+    }
+
+    fn judge_target(&mut self, reference: &TargetRef) {
+        let Self { cx, key, .. } = *self;
+        let Some(target) = target_key(key, reference) else {
+            if self.is_our_kind() {
+                let message = format!("a {} cannot have a {} as its target", key.kind, reference.kind);
+                let verdict = Verdict {
+                    problem: Some(Reason::Invalid.because(message)),
+                    ..Verdict::default()
+                };
+                self.add(as_ancestor(key, reference), verdict);
+            }
+            return;
+        };
+        let section = reference.section_name.as_ref();
+        let Location { mut gateways, sections } = locate(cx, &target);
+        let problem = self.target_problem(&target, section, sections);
+        let only = &self.common.gateways;
+        gateways.retain(|gateway| only.is_empty() || only.contains(gateway));
+        for gateway in &gateways {
+            let mut verdict = self.contest(&target, section, Some(gateway));
+            verdict.problem = problem.clone();
+            self.add_gateway(gateway, verdict);
+        }
+        if gateways.is_empty() && self.is_our_kind() {
+            let mut verdict = self.contest(&target, section, self.common.gateways.first());
+            verdict.problem = problem;
+            self.add(as_ancestor(key, reference), verdict);
+        }
+    }
+
+    fn target_problem(
+        &self,
+        target: &ObjectKey,
+        section: Option<&Name>,
+        sections: Option<Vec<&Name>>,
+    ) -> Option<Problem> {
+        let Some(sections) = sections else {
+            let message = format!("{target} does not exist, or is not served by Portico");
+            return Some(Reason::TargetNotFound.because(message));
+        };
+        let name = section?;
+        if !sections.contains(&name) {
+            let message = format!("{target} has no listener, rule or port named {name}");
+            return Some(Reason::TargetNotFound.because(message));
+        }
+        let listener = self.cx.get(&self.cx.db.attachables, target)?.section(name)?;
+        misfit(self.cx, self.key, listener).map(|cause| Reason::Invalid.because(cause))
+    }
+
+    /// Compares the policy with the older ones on one target.
+    fn contest(&self, target: &ObjectKey, section: Option<&Name>, gateway: Option<&NamespacedName>) -> Verdict {
+        let Self { cx, key, .. } = *self;
+        let on_target = in_force(cx, key.kind, target, section, gateway);
+        let mut on_port = on_target.clone();
+        if has_port_fields(cx, key)
+            && let Some(port) = section.and_then(|listener| port_of(cx, target, listener))
+        {
+            on_port = port_policies(cx, target, port);
+        }
+        let mut verdict = Verdict::default();
+        for rivals in [&on_target, &on_port] {
+            if let Some(oldest) = rivals.first()
+                && !rivals.iter().take(MAX_POLICIES).any(|rival| rival == key)
+            {
+                verdict.conflict = Some(self.describe_exclusion(oldest));
+                return verdict;
+            }
+        }
+        for field in &self.fields {
+            let rivals = match field.contest {
+                Contest::None => continue,
+                Contest::Target => &on_target,
+                Contest::Port => &on_port,
+            };
+            let mut older = rivals.iter().take_while(|rival| *rival != key);
+            if let Some(winner) = older.find(|rival| sets(cx, rival, field)) {
+                verdict.lost.push((field.name, winner.clone()));
+            }
+        }
+        // A broken policy has an effect all the same: it closes its target.
+        if !self.fields.is_empty() && verdict.lost.len() == self.fields.len() && cx.get(&cx.db.faults, key).is_none() {
+            verdict.conflict = Some(verdict.describe_losses());
+        }
+        verdict
+    }
+
+    fn describe_exclusion(&self, oldest: &ObjectKey) -> String {
+        if self.common.combines {
+            format!("the target has more than {MAX_POLICIES} policies of this kind")
+        } else if self.is_our_kind() {
+            format!(
+                "the older {oldest} has the same target. Policies combine now, but this one was in conflict before, \
+                 so it has no effect until it is edited"
+            )
+        } else {
+            format!("the older {oldest} has the same target")
+        }
+    }
+
+    fn conditions(&self, verdict: &Verdict, row: &Policy) -> Vec<Condition> {
+        let conflict = verdict.conflict.as_ref().map(|cause| Reason::Conflicted.because(cause));
+        let refusal = conflict
+            .as_ref()
+            .or(verdict.problem.as_ref())
+            .or(row.compiled.as_ref().err());
+        let mut conditions = vec![Condition::accepted(refusal)];
+        if matches!(self.key.kind, Kind::BackendTlsPolicy | Kind::XTelemetryPolicy) || row.unresolved.is_some() {
+            conditions.push(Condition::resolved_refs(row.unresolved.as_ref()));
+        }
+        // A conflict with no such condition beside it is the record of a policy that does not combine.
+        if self.common.combines && (verdict.conflict.is_some() || !verdict.lost.is_empty()) {
+            let message = verdict.conflict.clone().unwrap_or_else(|| verdict.describe_losses());
+            let note = Reason::Overridden.because(message);
+            conditions.push(Condition::new(ConditionType::Overridden, true, &note));
+        }
+        conditions
+    }
+}
+
+fn sets(cx: &Cx, policy: &ObjectKey, field: &Field) -> bool {
+    let fields = cx.object(policy).map(fields::of).unwrap_or_default();
+    fields.iter().any(|own| own.name == field.name)
 }
 
 fn as_ancestor(policy: &ObjectKey, target: &TargetRef) -> ParentReference {
-    let (group, kind, name) = (target.group.clone(), target.kind.clone(), target.name.clone());
     ParentReference {
-        group,
-        kind,
-        name,
+        group: target.group.clone(),
+        kind: target.kind.clone(),
+        name: target.name.clone(),
         namespace: Some(policy.name.namespace.clone()),
         section_name: target.section_name.clone(),
         port: None,
     }
 }
 
-/// The Gateways whose traffic reaches a target, and why the target is not there, if it is not.
-fn locate(cx: &Cx, target: &ObjectKey, section: Option<&Name>) -> (Vec<NamespacedName>, Option<Problem>) {
-    let (mut gateways, sections): (Vec<_>, Option<Vec<_>>) = match target.kind {
-        Kind::Service => {
-            let users = cx
-                .members(&cx.db.service_users, &target.name)
-                .iter()
-                .map(|user| user.gateway.clone());
-            (
-                users.collect(),
-                cx.service(&target.name)
-                    .map(|service| service.ports.iter().map(|port| &port.name).collect()),
-            )
+#[derive(Default)]
+struct Location<'a> {
+    /// Those whose traffic reaches the target.
+    gateways: Vec<NamespacedName>,
+    /// Its listeners, named rules or ports. `None` if the target is not there.
+    sections: Option<Vec<&'a Name>>,
+}
+
+fn locate<'a>(cx: &Cx<'a>, target: &ObjectKey) -> Location<'a> {
+    let mut location = Location::default();
+    match target.kind {
+        Kind::Service | Kind::XBackend => {
+            let users = cx.members(&cx.db.reached_by, target);
+            location.gateways = users.iter().map(|user| user.gateway.clone()).collect();
+            if target.kind == Kind::XBackend {
+                location.sections = cx.xbackend(&target.name).map(|_| Vec::new());
+            } else if let Some(service) = cx.service(&target.name) {
+                location.sections = Some(service.ports.iter().map(|port| &port.name).collect());
+            }
         }
         Kind::Gateway | Kind::ListenerSet => {
-            let parent = cx.get(&cx.db.attachables, target);
-            (
-                parent.iter().map(|parent| parent.gateway.clone()).collect(),
-                parent.map(|parent| parent.sections.iter().map(|s| &s.name).collect()),
-            )
+            if let Some(parent) = cx.get(&cx.db.attachables, target) {
+                location.gateways.push(parent.gateway.clone());
+                location.sections = Some(parent.sections.iter().map(|section| &section.name).collect());
+            }
         }
         _ => {
-            let attachments = cx.get(&cx.db.attachments, target);
-            let rules = attachments
-                .and(cx.route(target))
-                .map(|route| route.spec.rules.iter().flat_map(|rule| &rule.name).collect());
-            (
-                attachments
-                    .into_iter()
-                    .flatten()
-                    .filter(|attachment| !attachment.is_tenants)
-                    .map(|attachment| attachment.gateway.clone())
-                    .collect(),
-                rules,
-            )
+            if let Some(attachments) = cx.get(&cx.db.attachments, target)
+                && let Some(route) = cx.route(target)
+            {
+                let own = attachments.iter().filter(|attachment| !attachment.is_tenants);
+                location.gateways = own.map(|attachment| attachment.gateway.clone()).collect();
+                location.sections = Some(route.spec.rules.iter().flat_map(|rule| &rule.name).collect());
+            }
         }
-    };
-    gateways.dedup();
-    let missing = match (sections, section) {
-        (None, _) => Some(format!("{target} does not exist, or is not served by Portico")),
-        (Some(sections), Some(name)) if !sections.contains(&name) => {
-            Some(format!("{target} has no listener, rule or port named {name}"))
-        }
-        _ => None,
-    };
-    (gateways, missing.map(|message| Reason::TargetNotFound.because(message)))
+    }
+    location.gateways.dedup();
+    location
 }

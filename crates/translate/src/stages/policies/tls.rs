@@ -1,4 +1,4 @@
-//! BackendTLSPolicy.
+//! How a backend's certificate is verified, for a BackendTLSPolicy or an XBackend.
 
 use portico_api::{
     ObjectKey,
@@ -7,15 +7,16 @@ use portico_api::{
 };
 use portico_ir as ir;
 
-use super::{Compiled, Policy};
 use crate::{engine::Cx, stages::certificate::resolve_roots};
 
-pub(super) fn compile(cx: &Cx, key: &ObjectKey, validation: &Validation) -> Policy {
-    let (roots, unresolved) = resolve_roots(cx, (key, key), &validation.ca_certificate_refs, Reason::InvalidKind);
-    Policy {
-        compiled: settings(validation, roots).map(Compiled::Tls),
-        unresolved,
-    }
+/// The CAs that cannot be found are returned apart, since the others may do.
+pub(in crate::stages) fn backend_tls(
+    cx: &Cx,
+    key: &ObjectKey,
+    validation: &Validation,
+) -> (Result<ir::BackendTls, Problem>, Option<Problem>) {
+    let roots = resolve_roots(cx, key, key, &validation.ca_certificate_refs, Reason::InvalidKind);
+    (settings(validation, roots.certificates), roots.problem)
 }
 
 fn settings(validation: &Validation, roots: Vec<ir::Der>) -> Result<ir::BackendTls, Problem> {
@@ -32,14 +33,16 @@ fn settings(validation: &Validation, roots: Vec<ir::Der>) -> Result<ir::BackendT
     if rustls::pki_types::ServerName::try_from(&*validation.hostname).is_err() {
         return Err(Reason::Invalid.because("validation.hostname is not a DNS name"));
     }
-    let names = validation.subject_alt_names.iter().map(|name| match &name.kind {
-        SubjectAltNameType::Hostname => Ok(ir::SubjectAltName::Dns(name.hostname.clone())),
-        SubjectAltNameType::Uri => Ok(ir::SubjectAltName::Uri(name.uri.clone())),
-        SubjectAltNameType::Unknown(kind) => {
-            Err(Reason::Invalid.because(format!("subjectAltNames: {kind} is not Hostname or URI")))
-        }
-    });
-    let subject_alt_names = names.collect::<Result<_, _>>()?;
+    let mut subject_alt_names = Vec::new();
+    for name in &validation.subject_alt_names {
+        subject_alt_names.push(match &name.kind {
+            SubjectAltNameType::Hostname => ir::SubjectAltName::Dns(name.hostname.clone()),
+            SubjectAltNameType::Uri => ir::SubjectAltName::Uri(name.uri.clone()),
+            SubjectAltNameType::Unknown(kind) => {
+                return Err(Reason::Invalid.because(format!("subjectAltNames: {kind} is not Hostname or URI")));
+            }
+        });
+    }
     Ok(ir::BackendTls {
         server_name: validation.hostname.clone(),
         roots,

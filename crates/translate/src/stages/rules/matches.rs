@@ -2,7 +2,7 @@
 
 use portico_api::{
     Kind, Name,
-    route::{Match, MatchType, MethodMatch, PathMatch, PathMatchType, Rule, ValueMatch},
+    route::{GrpcMethod, Match, MatchType, MethodMatch, PathMatch, PathMatchType, Rule, ValueMatch},
     status::Problem,
 };
 use portico_ir as ir;
@@ -83,13 +83,9 @@ fn compile_one(kind: Kind, spec: &Match, budget: &mut PatternBudget) -> Result<i
             method.parse::<http::Method>().map_err(|_| "method: not a method")?;
             compiled.method = Some(method.clone());
         }
-        Some(MethodMatch::Grpc { kind, service, method }) => {
-            let mut part = |text: &Option<Name>| {
-                let text = text.as_ref().filter(|text| !text.is_empty());
-                text.map(|text| value(kind, text, budget).map_err(|cause| format!("method: {cause}")))
-                    .transpose()
-            };
-            let (service, method) = (part(service)?, part(method)?);
+        Some(MethodMatch::Grpc(GrpcMethod { kind, service, method })) => {
+            let service = grpc_part(kind, service, budget).map_err(|cause| format!("method.service: {cause}"))?;
+            let method = grpc_part(kind, method, budget).map_err(|cause| format!("method.method: {cause}"))?;
             if let Some(ir::ValueMatch::Exact(service)) = &service {
                 let service = service.trim_start_matches('.');
                 compiled.path = match &method {
@@ -104,12 +100,22 @@ fn compile_one(kind: Kind, spec: &Match, budget: &mut PatternBudget) -> Result<i
     Ok(compiled)
 }
 
+fn grpc_part(
+    kind: &MatchType,
+    text: &Option<Name>,
+    budget: &mut PatternBudget,
+) -> Result<Option<ir::ValueMatch>, String> {
+    match text {
+        Some(text) if !text.is_empty() => value(kind, text, budget).map(Some),
+        _ => Ok(None),
+    }
+}
+
 fn path(spec: &PathMatch, budget: &mut PatternBudget) -> Result<ir::PathMatch, String> {
     let text = spec.value.as_deref().unwrap_or("/");
-    let normal = || {
-        ir::path::normalize(text)
-            .filter(|_| text.starts_with('/'))
-            .ok_or("not an absolute path")
+    let normal = || match ir::path::normalize(text) {
+        Some(normal) if text.starts_with('/') => Ok(normal),
+        _ => Err("not an absolute path"),
     };
     Ok(match &spec.kind {
         PathMatchType::Exact => ir::PathMatch::Exact(normal()?.into()),

@@ -90,7 +90,11 @@ pub(in crate::stages) fn settle(cx: &Cx, key: &HostKey) -> Option<Host> {
             owner: owner.clone(),
             certificate: is_issued.then(|| secret.to_string().into()),
         };
-        cx.emit_resource(name, ir::Kind::Host, hostname.clone(), ir::Resource::Host(host.into()));
+        if has_own && cx.is_awaited(&secret.of_kind(Kind::Secret)) {
+            cx.hold(name, ir::Kind::Host, hostname.clone());
+        } else {
+            cx.emit_resource(name, ir::Kind::Host, hostname.clone(), ir::Resource::Host(host.into()));
+        }
     }
     Some(Host { owner, purpose })
 }

@@ -13,8 +13,8 @@ use portico_api::{
 };
 
 use super::{
-    Host, HostKey, Tenant, apex_of, certificate_name, claims::Purpose, class_name, is_at_or_below, label, namespace,
-    spec, tag,
+    Host, HostKey, Tenant, apex_of, certificate_name, claims::Purpose, class_name, is_at_or_below, is_trusted, label,
+    namespace, spec, tag,
 };
 use crate::{
     engine::{Cx, Emission},
@@ -48,18 +48,15 @@ pub(in crate::stages) fn emit_plan(cx: &Cx, key: &ObjectKey) -> Option<()> {
             .plan(&labelled)
         }),
     };
-    let (uid, generation) = (tenant.uid.clone(), object.resource.meta.generation);
-    cx.emit(Emission::Tenant(
-        key.name.clone(),
-        Plan {
-            uid,
-            generation,
-            spec: tenant.spec.clone(),
-            labelled,
-            layout,
-        }
-        .into(),
-    ));
+    let plan = Plan {
+        uid: tenant.uid.clone(),
+        generation: object.resource.meta.generation,
+        spec: tenant.spec.clone(),
+        labelled,
+        layout,
+        is_waiting: cx.take_unread(),
+    };
+    cx.emit(Emission::Tenant(key.name.clone(), plan.into()));
     Some(())
 }
 
@@ -126,27 +123,37 @@ impl<'a> Planner<'a> {
     }
 
     fn choose_members(&mut self) {
-        let (cx, home, spec) = (self.cx, &self.key.name.namespace, &self.tenant.spec);
-        // One that does not exist yet joins when it does.
-        for name in [home]
-            .into_iter()
-            .chain(&spec.attached_namespaces)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .filter(|name| namespace(cx, name).is_some())
-        {
-            let is_foreign = |apex: &String| name != home && !is_at_or_below(apex, &spec.apex);
-            if apex_of(cx, name).filter(is_foreign).is_some() {
-                self.layout
-                    .omissions
-                    .push(format!("the apex of namespace {name} is not at or below {}", spec.apex));
-            } else if label(cx, name, GATEWAY_LABEL).is_some_and(|other| other != &**home) {
-                self.layout
-                    .omissions
-                    .push(format!("namespace {name} is attached to another tenant"));
-            } else {
-                self.layout.members.push(name.clone());
+        let spec = &self.tenant.spec;
+        let mut names = BTreeSet::from([&self.key.name.namespace]);
+        names.extend(&spec.attached_namespaces);
+        for name in names {
+            // One that does not exist yet joins when it does.
+            if namespace(self.cx, name).is_none() {
+                continue;
             }
+            match self.why_not_a_member(name) {
+                Some(cause) => self.layout.omissions.push(cause),
+                None => self.layout.members.push(name.clone()),
+            }
+        }
+    }
+
+    /// Attaching a namespace keeps it from any other tenant, so it takes the word of whoever may label namespaces.
+    fn why_not_a_member(&self, name: &Name) -> Option<String> {
+        let cx = self.cx;
+        let home = &self.key.name.namespace;
+        let own_apex = &self.tenant.spec.apex;
+        let apex = apex_of(cx, name);
+        if name != home && apex.as_ref().is_some_and(|apex| !is_at_or_below(apex, own_apex)) {
+            return Some(format!("the apex of namespace {name} is not at or below {own_apex}"));
+        }
+        match label(cx, name, GATEWAY_LABEL) {
+            Some(tenant) if tenant == &**home => None,
+            Some(_) => Some(format!("namespace {name} is attached to another tenant")),
+            None if name == home || apex.is_some() || is_trusted(cx, home) => None,
+            None => Some(format!(
+                "namespace {name} has not agreed to be attached: give it the label {GATEWAY_LABEL}={home}"
+            )),
         }
     }
 
@@ -257,9 +264,9 @@ impl<'a> Planner<'a> {
                     .push(format!("the certificate has no room for the child apex {child}"));
             }
         }
-        secret
-            .into_iter()
-            .for_each(|secret| self.certify(secret, names.clone()));
+        if let Some(secret) = secret {
+            self.certify(secret, names);
+        }
     }
 
     fn certify(&mut self, secret: Name, dns_names: Vec<Name>) {
@@ -270,7 +277,7 @@ impl<'a> Planner<'a> {
         let found = resolve_key_pair(self.cx, self.key, &reference, Reason::InvalidCertificateRef);
         let current = found
             .map_err(|problem| problem.message)
-            .and_then(|(_, pair)| pem::describe(&pair, &dns_names));
+            .and_then(|pair| pem::describe(&pair, &dns_names));
         self.layout.certificates.push(Certificate {
             secret,
             dns_names,

@@ -1,0 +1,106 @@
+//! What the running proxies say, sorted by what it is about.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
+
+use portico_api::{
+    NamespacedName,
+    running::{ProxyPod, ProxyState},
+};
+
+use super::node::{Node, Owner};
+
+pub(super) struct Proxies<'a> {
+    by_gateway: BTreeMap<Option<&'a NamespacedName>, Vec<&'a ProxyPod>>,
+    endpoint_failures: BTreeMap<SocketAddr, BTreeSet<&'a str>>,
+    port_failures: BTreeMap<(&'a NamespacedName, u16), BTreeSet<&'a str>>,
+}
+
+impl<'a> Proxies<'a> {
+    pub fn new(pods: &'a [ProxyPod]) -> Self {
+        let mut proxies = Self {
+            by_gateway: BTreeMap::new(),
+            endpoint_failures: BTreeMap::new(),
+            port_failures: BTreeMap::new(),
+        };
+        for pod in pods {
+            proxies.by_gateway.entry(pod.gateway.as_ref()).or_default().push(pod);
+            let ProxyState::Running(report) = &pod.state else {
+                continue;
+            };
+            for failure in &report.failures {
+                if let Some(endpoint) = failure.endpoint {
+                    let messages = proxies.endpoint_failures.entry(endpoint).or_default();
+                    messages.insert(&failure.message);
+                } else if let Some(key) = pod.gateway.as_ref().zip(failure.port) {
+                    proxies.port_failures.entry(key).or_default().insert(&failure.message);
+                }
+            }
+        }
+        proxies
+    }
+
+    pub fn serve(&self, gateway: &NamespacedName) -> bool {
+        self.by_gateway.contains_key(&Some(gateway))
+    }
+
+    /// The Gateway's pods that have a problem, or with `None` the sidecars that have one.
+    pub fn troubled(&self, gateway: Option<&NamespacedName>) -> Vec<Node> {
+        let mut nodes = Vec::new();
+        for pod in self.by_gateway.get(&gateway).into_iter().flatten() {
+            let mut node = Node {
+                kind: if gateway.is_some() { "Proxy" } else { "Sidecar" },
+                name: pod.name.to_string(),
+                owner: Owner::Namespace(pod.name.namespace.clone()),
+                ..Node::default()
+            };
+            match &pod.state {
+                ProxyState::NotRunning(cause) => node.problems.push(cause.clone()),
+                ProxyState::Running(report) => {
+                    if let Some(cause) = &report.outage {
+                        let problem = format!("it is cut off from the controller, and gets no changes: {cause}");
+                        node.problems.push(problem);
+                    }
+                    for failure in &report.failures {
+                        if failure.endpoint.is_none() && failure.port.is_none() {
+                            node.warnings.push(format!("in the last minute, {}", failure.message));
+                        }
+                    }
+                    node.warnings.sort();
+                }
+                ProxyState::Unasked => {}
+            }
+            if node.has_findings() {
+                nodes.push(node);
+            }
+        }
+        nodes
+    }
+
+    pub fn endpoint_failures(&self, endpoints: &[SocketAddr]) -> Vec<String> {
+        let mut by_message = BTreeMap::<&str, Vec<SocketAddr>>::new();
+        for endpoint in endpoints {
+            for message in self.endpoint_failures.get(endpoint).into_iter().flatten() {
+                by_message.entry(message).or_default().push(*endpoint);
+            }
+        }
+        let mut lines = Vec::new();
+        for (message, failing) in by_message {
+            let more = match failing.len() - 1 {
+                0 => String::new(),
+                count => format!(" and {count} more"),
+            };
+            lines.push(format!("in the last minute, at {}{more}: {message}", failing[0]));
+        }
+        lines
+    }
+
+    pub fn port_failures(&self, gateway: &NamespacedName, port: u16) -> Vec<String> {
+        let messages = self.port_failures.get(&(gateway, port)).into_iter().flatten();
+        messages
+            .map(|message| format!("in the last minute, {message}"))
+            .collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! An object's status, whatever its kind.
+
+use portico_api::{
+    ObjectKey,
+    status::{
+        ConditionType,
+        stored::{self, Conditions},
+    },
+};
+use serde::Deserialize;
+
+use super::Node;
+use crate::World;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Reported {
+    #[serde(flatten)]
+    pub common: stored::Status,
+    /// A Function's.
+    route: Option<stored::Status>,
+    build: Option<Stage>,
+    serving: Option<Stage>,
+    /// A TenantGateway's.
+    certificates: Vec<TenantCertificate>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stage {
+    state: StageState,
+    message: String,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+enum StageState {
+    Failed,
+    Timeout,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TenantCertificate {
+    name: String,
+    last_error: Option<String>,
+}
+
+impl Reported {
+    /// In a cluster it is what the controller wrote, since only that knows of the proxies.
+    pub fn of(world: &World, key: &ObjectKey) -> Self {
+        let stored = world.items.get(key).and_then(|item| item.status.as_ref());
+        let decoded = match (stored, world.status(key)) {
+            (Some(stored), _) => Self::deserialize(stored),
+            (None, Some(translated)) => Self::deserialize(translated.to_json()),
+            (None, None) => return Self::default(),
+        };
+        decoded.unwrap_or_default()
+    }
+
+    /// For a kind that has no place of its own in the tree.
+    pub fn describe(&self, node: &mut Node) {
+        for entry in self.common.ancestors.iter().chain(&self.common.parents) {
+            describe(&entry.conditions, node);
+        }
+        describe(&self.common.conditions, node);
+        if let Some(route) = &self.route {
+            describe(&route.conditions, node);
+        }
+        for (name, stage) in [("build", &self.build), ("serving", &self.serving)] {
+            if let Some(stage) = stage
+                && stage.state != StageState::Other
+            {
+                node.problems.push(format!("{name}: {}", stage.message));
+            }
+        }
+        for certificate in &self.certificates {
+            if let Some(error) = &certificate.last_error {
+                let problem = format!("certificate {} could not be issued: {error}", certificate.name);
+                node.problems.push(problem);
+            }
+        }
+        node.problems.dedup();
+        node.warnings.dedup();
+    }
+}
+
+pub(super) fn describe(conditions: &Conditions, node: &mut Node) {
+    node.problems.extend(conditions.problems().map(ToString::to_string));
+    if let Some(overridden) = conditions.find(ConditionType::Overridden) {
+        node.warnings.push(overridden.to_string());
+    }
+}

@@ -1,0 +1,81 @@
+//! A route under one of its parents.
+
+use std::collections::BTreeMap;
+
+use portico_api::{
+    ObjectKey,
+    reference::Reference,
+    route::Rule,
+    status::{ConditionType, ParentStatus, stored::Condition},
+};
+use portico_translate::route_key;
+
+use super::{Node, backends::Backends, reported::Reported};
+use crate::World;
+
+pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: &ParentStatus) -> Node {
+    let mut node = Node::of(key);
+    if let Some(route) = world.route(key) {
+        node.detail = route.hostnames.join(", ");
+    }
+    let mut entries = Reported::of(world, key).common.parents;
+    entries.retain(|entry| entry.reference == parent.reference);
+    if entries.is_empty() {
+        node.problems.push("it has no status yet".into());
+    }
+    let mut problems = Vec::new();
+    for entry in &entries {
+        problems.extend(entry.conditions.problems().cloned());
+    }
+
+    let route = route_key(&parent.gateway, key);
+    let mut children = BTreeMap::new();
+    for (index, rule) in world.rules(key).iter().enumerate() {
+        for (field, reference) in references(rule) {
+            let target = Backends::target(reference, key);
+            let port = reference.port.unwrap_or_default();
+            let child = children
+                .entry((target.clone(), port))
+                .or_insert_with(|| backends.node(&route, &target, port));
+            move_cause(&mut problems, &format!("spec.rules[{index}].{field}"), child);
+        }
+    }
+    node.problems.extend(problems.iter().map(ToString::to_string));
+    node.children = children.into_values().collect();
+    node
+}
+
+/// Each with the start of the path under which a problem of it is reported.
+fn references(rule: &Rule) -> Vec<(String, &Reference)> {
+    let mut all = Vec::new();
+    for (index, backend) in rule.backend_refs.iter().enumerate() {
+        all.push((format!("backendRefs[{index}]: "), &backend.backend));
+    }
+    for (index, filter) in rule.filters.iter().enumerate() {
+        if let Some(auth) = &filter.external_auth {
+            all.push((format!("filters[{index}]"), &auth.backend_ref));
+        } else if let Some(mirror) = &filter.request_mirror {
+            all.push((format!("filters[{index}]"), &mirror.backend_ref));
+        }
+    }
+    all
+}
+
+/// Takes the part about one field out of the route's `ResolvedRefs`, to show it beside the backend.
+fn move_cause(problems: &mut Vec<Condition>, field: &str, backend: &mut Node) {
+    problems.retain_mut(|condition| {
+        if ConditionType::parse(&condition.kind) != Some(ConditionType::ResolvedRefs) {
+            return true;
+        }
+        let mut others = Vec::new();
+        for part in condition.message.split("; ") {
+            if part.starts_with(field) {
+                backend.problems.push(part.into());
+            } else {
+                others.push(part);
+            }
+        }
+        condition.message = others.join("; ");
+        !condition.message.is_empty()
+    });
+}

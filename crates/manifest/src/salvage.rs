@@ -1,0 +1,55 @@
+//! What can be made out of a policy that is refused: whom it was meant to guard.
+//!
+//! The mistake may be in the very fields that say so, which is why each name here may be slightly misspelt.
+
+use portico_api::{Kind, NamespacedName, Object, ObjectKey};
+use serde_json::{Value as Json, json};
+
+use crate::{
+    diagnostic::near_match,
+    yaml::{Node, Value},
+};
+
+fn field<'a>(node: &'a Node, name: &str) -> Option<&'a Node> {
+    let Value::Map(entries) = &node.value else {
+        return None;
+    };
+    let near = || entries.iter().find(|entry| near_match(&entry.key, [name]).is_some());
+    node.get(name).or_else(|| near().map(|entry| &entry.node))
+}
+
+fn text<'a>(node: &'a Node, name: &str) -> Option<&'a str> {
+    field(node, name)?.text()
+}
+
+fn kind(node: &Node) -> Option<Kind> {
+    let name = near_match(text(node, "kind")?, Kind::ALL.map(Kind::name))?;
+    Kind::ALL.into_iter().find(|kind| kind.name() == name)
+}
+
+/// A policy of the same kind and targets that is invalid, and so closes them. `None` for anything else.
+pub(crate) fn closed_policy(node: &Node, default_namespace: &str, cause: String) -> Option<(ObjectKey, Object)> {
+    let kind = kind(node).filter(|kind| kind.is_policy())?;
+    let written = field(field(node, "spec").unwrap_or(node), "targetRefs").or_else(|| field(node, "targetRefs"))?;
+    let targets: Vec<_> = match &written.value {
+        Value::List(items) => items.iter().filter_map(target).collect(),
+        _ => target(written).into_iter().collect(),
+    };
+    let metadata = field(node, "metadata");
+    let namespace = metadata.and_then(|metadata| text(metadata, "namespace"));
+    let name = metadata
+        .and_then(|metadata| text(metadata, "name"))
+        .unwrap_or("(unnamed)");
+    let key = NamespacedName::new(namespace.unwrap_or(default_namespace), name).of_kind(kind);
+    let json = json!({"metadata": {}, "spec": {"targetRefs": targets}});
+    Some((key, Object::refused(kind, &json, cause).ok()?))
+}
+
+fn target(node: &Node) -> Option<Json> {
+    let kind = kind(node)?;
+    let mut target = json!({"group": kind.group(), "kind": kind.name(), "name": text(node, "name")?});
+    if let Some(section) = text(node, "sectionName") {
+        target["sectionName"] = section.into();
+    }
+    Some(target)
+}
