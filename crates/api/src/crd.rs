@@ -5,7 +5,7 @@ mod rules;
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -23,10 +23,6 @@ use crate::{
 pub const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub const DNS_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 pub const HOSTNAME: &str = r"^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
-
-/// A condition as it is stored, with its times.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StoredCondition(pub Value);
 
 /// A field that other products have and Portico does not. Left undeclared, it could be pruned in silence.
 #[derive(Clone, Debug, Deserialize)]
@@ -239,13 +235,14 @@ impl JsonSchema for Duration {
     }
 }
 
-impl JsonSchema for StoredCondition {
+impl JsonSchema for crate::status::stored::Conditions {
     fn schema_name() -> Cow<'static, str> {
-        "Condition".into()
+        "Conditions".into()
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        condition().try_into().unwrap_or_default()
+        let list = json!({"type": "array", "items": condition()});
+        list.try_into().unwrap_or_default()
     }
 }
 

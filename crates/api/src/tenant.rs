@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Name, Resource,
-    crd::{DNS_LABEL, DNS_NAME, HOSTNAME, StoredCondition},
+    crd::{DNS_LABEL, DNS_NAME, HOSTNAME},
     policy::{Duration, SecretRef},
+    status::stored::Conditions,
 };
 
 /// On a Namespace: the domain that is delegated to it.
@@ -175,12 +176,28 @@ pub struct PassthroughListener {
     pub hostname: Name,
 }
 
-#[derive(Serialize, JsonSchema)]
+named_enum!(ReadyReason {
+    Reconciled,
+    ReconcileError,
+    GatewayClassUnsupported,
+    GatewayNotAccepted,
+    GatewayNotProgrammed,
+    ListenersNotReady,
+});
+
+named_enum!(ListenerReason {
+    Pending,
+    NotAccepted,
+    NotProgrammed,
+    CertificateNotReady,
+});
+
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TenantGatewayStatus {
     pub observed_generation: i64,
     /// One condition, Ready.
-    pub conditions: Vec<StoredCondition>,
+    pub conditions: Conditions,
     /// One for each listener of the Gateway.
     pub listeners: Vec<ListenerStatus>,
     /// The certificates that the listeners need.
@@ -189,18 +206,18 @@ pub struct TenantGatewayStatus {
     pub hostnames: Vec<HostnameOwner>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ListenerStatus {
     pub name: Name,
     pub hostname: Option<Name>,
     pub ready: bool,
     /// Pending, NotAccepted, NotProgrammed or CertificateNotReady.
-    pub reason: Option<&'static str>,
+    pub reason: Option<Name>,
     pub certificate_name: Option<Name>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CertificateStatus {
     /// Its Secret's.

@@ -9,8 +9,8 @@ use kube::{
 };
 use portico_api::{GROUP, Kind, NamespacedName, Object, ObjectKey, PORTICO_GROUP};
 use portico_reconcile::{
+    Meta,
     backoff::{self, bounded},
-    json,
     watch::{Change, LONGEST_RETRY, Watcher, api, resource_of},
 };
 use portico_translate::Release;
@@ -103,7 +103,7 @@ impl Source<'_> {
         let choose = |served: &[&str]| kind.versions().iter().copied().find(|known| served.contains(known));
         let on_crd = |crd: Option<Value>| async move {
             if kind.group() != PORTICO_GROUP {
-                let release = crd.map(|crd| release(&json::metadata(&crd)));
+                let release = crd.map(|crd| release(&Meta::of(&crd)));
                 let _ = events.send(Event::Crd(kind, release)).await;
             }
         };

@@ -132,14 +132,10 @@ impl Controller {
             );
         }
         let members = Arc::new(mesh::Members::new(options.mesh.is_some()));
-        let provisioner = Arc::new(provision::Provisioner::new(
-            client.clone(),
-            &options,
-            roots,
-            events.clone(),
-        ));
-        let sources = sources + provisioner.start(&watcher, lease.leadership(), &mut tasks);
-        let mut reconcilers = Vec::new();
+        let provisioner = Arc::new(provision::Provisioner::new(&client, &options, roots, events.clone()));
+        let provisioning = provisioner.clone().run(watcher.clone(), lease.leadership());
+        let mut reconcilers = vec![provisioning.boxed_local()];
+        let sources = sources + 1;
         let recorder = Recorder {
             client: client.clone(),
             pod_name: options.pod_name.clone(),

@@ -1,86 +1,91 @@
 //! Gives each Gateway its proxies, and watches what becomes of them.
 
 mod container;
-mod inventory;
+mod generated;
 mod names;
 mod reconcile;
 mod render;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    pin::pin,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
 };
 
-use futures::StreamExt;
-use kube::{Client, runtime::watcher::Config};
-use portico_api::{Name, NamespacedName};
-use portico_reconcile::{Next, Queue};
+use futures::future::join_all;
+use kube::Client;
+use portico_api::{Kind, Name, NamespacedName, gateway::GatewaySpec};
+use portico_reconcile::{Custom, Meta, Next, Objects, Queue, lock, watch::Watcher};
 use portico_translate::{Observation, Workload};
-use tokio::{
-    sync::{mpsc::Sender, watch},
-    task::JoinSet,
-};
+use serde::de::IgnoredAny;
+use tokio::sync::{mpsc::Sender, watch};
 
-use self::inventory::{Inventory, Part};
+use self::generated::Generated;
 pub(crate) use self::{
     container::ProxyContainer,
     names::{PROXY_LABEL, of_objects as name_of_objects},
 };
-use crate::{
-    Options,
-    authority::Roots,
-    lease::while_leading,
-    lock,
-    pipeline::Event,
-    watch::{Change, Watcher},
-};
+use crate::{Options, authority::Roots, lease::while_leading, pipeline::Event};
 
 const PARALLEL_GATEWAYS: usize = 4;
 
+/// Its maps and queues are keyed by the name that all the objects of one Gateway share.
 pub(crate) struct Provisioner {
-    client: Client,
     container: ProxyContainer,
     roots: Roots,
     events: Sender<Event>,
-    state: Mutex<State>,
-    has_workloads: watch::Sender<bool>,
-    queue: Queue<NamespacedName>,
+    generated: Generated,
+    /// Not followed.
+    gateways: Objects<Custom<GatewaySpec, IgnoredAny>>,
+    assignments: Mutex<HashMap<NamespacedName, Assignment>>,
+    has_assignments: watch::Sender<bool>,
+    to_reconcile: Queue<NamespacedName>,
+    to_report: Queue<NamespacedName>,
 }
 
-/// Keyed by the name that all the objects of one Gateway share.
-#[derive(Default)]
-struct State {
-    workloads: HashMap<NamespacedName, (NamespacedName, Workload)>,
-    inventories: HashMap<NamespacedName, Inventory>,
-    refusals: HashMap<NamespacedName, String>,
+#[derive(Clone)]
+struct Assignment {
+    gateway: NamespacedName,
+    workload: Workload,
+    /// Why the API server refused one of its objects at the last attempt.
+    refusal: Option<String>,
 }
 
 impl Provisioner {
-    pub fn new(client: Client, options: &Options, roots: Roots, events: Sender<Event>) -> Self {
+    pub fn new(client: &Client, options: &Options, roots: Roots, events: Sender<Event>) -> Self {
         Self {
-            client,
             container: ProxyContainer::new(options),
             roots,
             events,
-            state: Mutex::default(),
-            has_workloads: watch::Sender::new(false),
-            queue: Queue::default(),
+            generated: Generated::new(client),
+            gateways: Objects::of_kind(client, Kind::Gateway),
+            assignments: Mutex::default(),
+            has_assignments: watch::Sender::new(false),
+            to_reconcile: Queue::default(),
+            to_report: Queue::default(),
         }
     }
 
-    /// Returns the number of sources that will each report [`Event::Listed`] once.
-    pub fn start(
-        self: &Arc<Self>,
-        watcher: &Watcher,
-        leadership: watch::Receiver<bool>,
-        tasks: &mut JoinSet<()>,
-    ) -> usize {
-        let provisioner = self.clone();
-        tasks.spawn(async move { while_leading(leadership, || provisioner.lead()).await });
-        Part::WATCHED
-            .map(|part| tasks.spawn(self.clone().watch(watcher.clone(), part)))
-            .len()
+    /// Never returns. It is one source, and reports [`Event::Listed`] once. Every replica watches, and the leader writes.
+    pub async fn run(self: Arc<Self>, watcher: Watcher, leadership: watch::Receiver<bool>) {
+        let on_object = |object: &Meta| self.note_change(object.key());
+        let on_slice = |slice: &Meta| {
+            if let Some(service) = generated::service_of(slice) {
+                self.note_change(service);
+            }
+        };
+        let written = self.generated.written();
+        let slices: &dyn portico_reconcile::Followed = &self.generated.slices;
+        let report = async {
+            join_all(written.iter().chain([&slices]).map(|objects| objects.listed())).await;
+            let _ = self.events.send(Event::Listed).await;
+            self.to_report.run(1, |name| self.report(name)).await;
+        };
+        tokio::join!(
+            join_all(written.map(|objects| objects.follow(&watcher, PROXY_LABEL, &on_object))),
+            slices.follow(&watcher, PROXY_LABEL, &on_slice),
+            report,
+            while_leading(leadership, || self.lead()),
+        );
     }
 
     /// `edited` are Gateways of any class that may have changed.
@@ -89,130 +94,107 @@ impl Provisioner {
         changes: BTreeMap<NamespacedName, Option<Workload>>,
         edited: impl Iterator<Item = NamespacedName>,
     ) {
-        let mut state = lock(&self.state);
         for (gateway, workload) in changes {
             let name = names::of_objects(&gateway);
-            let earlier = state.workloads.remove(&name).map(|(_, earlier)| earlier);
-            if let Some(mut workload) = workload {
-                // The listeners go on changing while the parameters are invalid, and the Service must follow them.
-                workload.plan = workload.plan.or(earlier
-                    .filter(|earlier| earlier.uid == workload.uid)
-                    .and_then(|earlier| earlier.plan));
-                state.workloads.insert(name.clone(), (gateway, workload));
-            } else {
-                state.refusals.remove(&name);
-            }
-            self.mark(&state, name);
+            self.assign(&name, gateway, workload);
+            self.mark(name);
         }
         // One of ours has a new workload if anything matters. Any other may have just left for another class.
         for name in edited.map(|gateway| names::of_objects(&gateway)) {
-            if !state.workloads.contains_key(&name) {
-                self.mark(&state, name);
+            if !self.is_assigned(&name) {
+                self.mark(name);
             }
         }
-        self.has_workloads.send_if_modified(|has| !std::mem::replace(has, true));
+        if !*self.has_assignments.borrow() {
+            self.has_assignments.send_replace(true);
+        }
+    }
+
+    fn assign(&self, name: &NamespacedName, gateway: NamespacedName, workload: Option<Workload>) {
+        let mut assignments = lock(&self.assignments);
+        let earlier = assignments.remove(name);
+        let Some(mut workload) = workload else {
+            return;
+        };
+        let mut refusal = None;
+        if let Some(earlier) = earlier.filter(|earlier| earlier.workload.uid == workload.uid) {
+            // The listeners go on changing while the parameters are invalid, and the Service must follow them.
+            workload.plan = workload.plan.or(earlier.workload.plan);
+            refusal = earlier.refusal;
+        }
+        let assignment = Assignment {
+            gateway,
+            workload,
+            refusal,
+        };
+        assignments.insert(name.clone(), assignment);
     }
 
     /// What runs for a Gateway of ours, and the names of its ready proxies.
     pub fn observe(&self, gateway: &NamespacedName) -> Option<(Observation, Vec<Name>)> {
-        let (state, name) = (lock(&self.state), names::of_objects(gateway));
-        let (_, workload) = state.workloads.get(&name)?;
-        let (observation, pods) = state
-            .inventories
-            .get(&name)
-            .map(|inventory| inventory.observe(&workload.uid))
-            .unwrap_or_default();
-        Some((
-            Observation {
-                refusal: state.refusals.get(&name).cloned(),
-                ..observation
-            },
-            pods,
-        ))
+        let name = names::of_objects(gateway);
+        let assignments = lock(&self.assignments);
+        let assignment = assignments.get(&name)?;
+        let (mut observation, pods) = self.generated.observe(&name, &assignment.workload.uid);
+        observation.refusal = assignment.refusal.clone();
+        Some((observation, pods))
     }
 
     /// The Gateway that we made this very ServiceAccount for.
     pub fn gateway_of(&self, account: &NamespacedName, uid: &str) -> Option<NamespacedName> {
-        let state = lock(&self.state);
-        let (gateway, workload) = state.workloads.get(account)?;
-        let account = state
-            .inventories
-            .get(account)?
-            .owned(Part::ServiceAccount, &workload.uid)?;
-        (account.uid == uid).then(|| gateway.clone())
+        let assignments = lock(&self.assignments);
+        let assignment = assignments.get(account)?;
+        let made = self
+            .generated
+            .accounts
+            .get_controlled(account, &assignment.workload.uid)?;
+        (made.meta.uid() == uid).then(|| assignment.gateway.clone())
     }
 
-    async fn watch(self: Arc<Self>, watcher: Watcher, part: Part) {
-        let (resource, mut known) = (part.resource(), HashSet::new());
-        let mut changes =
-            pin!(watcher.changes(&resource, "", Config::default().labels(names::PROXY_LABEL), &mut known));
-        let (mut services, mut has_listed) = (HashMap::new(), false);
-        while let Some(change) = changes.next().await {
-            let Change::Object(own_name, object) = change else {
-                if !std::mem::replace(&mut has_listed, true) {
-                    let _ = self.events.send(Event::Listed).await;
-                }
-                continue;
-            };
-            // A slice has a name of its own, and inherits its Service's labels.
-            let service = object
-                .as_ref()
-                .and_then(|object| object["metadata"]["labels"]["kubernetes.io/service-name"].as_str());
-            let name = match service.map(|service| NamespacedName::new(own_name.namespace.clone(), service)) {
-                _ if part != Part::EndpointSlice => own_name.clone(),
-                Some(service) => services.entry(own_name.clone()).or_insert(service).clone(),
-                None => services.remove(&own_name).unwrap_or_default(),
-            };
-            let gateway = {
-                let mut state = lock(&self.state);
-                if !state
-                    .inventories
-                    .entry(name.clone())
-                    .or_default()
-                    .record(part, &own_name.name, object.as_ref())
-                {
-                    state.inventories.remove(&name);
-                }
-                self.mark(&state, name.clone());
-                state.workloads.get(&name).map(|(gateway, _)| gateway.clone())
-            };
+    fn is_assigned(&self, name: &NamespacedName) -> bool {
+        lock(&self.assignments).contains_key(name)
+    }
 
-            if let Some(gateway) = gateway {
-                let _ = self.events.send(Event::Observed(gateway)).await;
-            }
+    fn note_change(&self, name: NamespacedName) {
+        if self.is_assigned(&name) {
+            self.to_report.mark(name.clone());
         }
+        self.mark(name);
+    }
+
+    fn mark(&self, name: NamespacedName) {
+        if self.is_assigned(&name) || self.generated.any(&name).is_some() {
+            self.to_reconcile.mark(name);
+        } else {
+            self.to_reconcile.forget(&name);
+        }
+    }
+
+    async fn report(&self, name: NamespacedName) -> Next {
+        let gateway = lock(&self.assignments)
+            .get(&name)
+            .map(|assignment| assignment.gateway.clone());
+        if let Some(gateway) = gateway {
+            let _ = self.events.send(Event::Observed(gateway)).await;
+        }
+        Next::Done
     }
 
     async fn lead(&self) {
         // Until the first translation, every object would look unwanted.
-        let _ = self.has_workloads.subscribe().wait_for(|has| *has).await;
+        let _ = self.has_assignments.subscribe().wait_for(|has| *has).await;
         let mut roots = self.roots.clone();
         let follow_roots = async {
             roots.mark_changed();
             while roots.changed().await.is_ok() {
-                let state = lock(&self.state);
-                state
-                    .workloads
-                    .keys()
-                    .chain(state.inventories.keys())
-                    .for_each(|name| self.queue.mark(name.clone()));
+                let mut names = self.generated.names();
+                names.extend(lock(&self.assignments).keys().cloned());
+                for name in names {
+                    self.to_reconcile.mark(name);
+                }
             }
         };
-        let work = |name| async move {
-            if self.reconcile(&name).await {
-                Next::Done
-            } else {
-                Next::Retry
-            }
-        };
-        tokio::join!(follow_roots, self.queue.run(PARALLEL_GATEWAYS, work));
-    }
-
-    fn mark(&self, state: &State, name: NamespacedName) {
-        if state.workloads.contains_key(&name) || state.inventories.contains_key(&name) {
-            self.queue.mark(name)
-        } else {
-            self.queue.forget(&name)
-        }
+        let work = self.to_reconcile.run(PARALLEL_GATEWAYS, |name| self.reconcile(name));
+        tokio::join!(follow_roots, work);
     }
 }

@@ -5,21 +5,17 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use k8s_openapi::{
-    api::core::v1::{Service, ServicePort, ServiceSpec},
-    apimachinery::pkg::apis::meta::v1::OwnerReference,
-};
+use k8s_openapi::api::core::v1::{ServicePort, ServiceSpec};
 use kube::api::ObjectMeta;
 use portico_api::{
     Kind, NamespacedName,
     backend::{SLICE_LABEL, slice_label},
 };
 use portico_reconcile::{
-    Failure, Next, Objects, Queue,
+    Failure, Followed, Meta, Next, Objects, Opaque, Queue, Stored, Wanted, controlled_by,
     events::{Event, Recorder},
-    json::{name_of, parent},
     lock,
-    watch::{Watcher, resource},
+    watch::Watcher,
 };
 use portico_translate::Selection;
 use tokio::sync::watch;
@@ -63,12 +59,13 @@ impl Selections {
     pub async fn lead(self: Arc<Self>) {
         // Until the first translation, every Service would look unwanted.
         let _ = self.is_translated.subscribe().wait_for(|is| *is).await;
-        let services = Objects::new(&self.watcher.client, resource("", "v1", "Service", "services"));
-        let follow = services.follow(&self.watcher, SLICE_LABEL, |service| {
-            if let Some(backend) = parent(service, Kind::XBackend) {
+        let services = Objects::of_kind(&self.watcher.client, Kind::Service);
+        let mark_owner = |service: &Meta| {
+            if let Some(backend) = service.parent(Kind::XBackend) {
                 self.queue.mark(backend);
             }
-        });
+        };
+        let follow = services.follow(&self.watcher, SLICE_LABEL, &mark_owner);
         let work = async {
             services.listed().await;
             for name in lock(&self.wanted).keys() {
@@ -81,7 +78,7 @@ impl Selections {
         tokio::join!(follow, work);
     }
 
-    async fn reconcile(&self, services: &Objects, backend: NamespacedName) -> Next {
+    async fn reconcile(&self, services: &Objects<Opaque>, backend: NamespacedName) -> Next {
         let selection = lock(&self.wanted).get(&backend).cloned();
         let Err(failure) = provide(services, &backend, selection.as_ref()).await else {
             return Next::Done;
@@ -102,52 +99,45 @@ impl Selections {
     }
 }
 
-async fn provide(services: &Objects, backend: &NamespacedName, selection: Option<&Selection>) -> Result<(), Failure> {
+async fn provide(
+    services: &Objects<Opaque>,
+    backend: &NamespacedName,
+    selection: Option<&Selection>,
+) -> Result<(), Failure> {
     let mut kept = None;
     if let Some(selection) = selection {
-        let wanted = serde_json::to_value(render(backend, selection)).map_err(kube::Error::SerdeError)?;
-        kept = Some(name_of(&*services.apply(wanted).await?));
+        kept = Some(services.apply(render(backend, selection)).await?.meta.key());
     }
-    let is_own = |service: &_| parent(service, Kind::XBackend).as_ref() == Some(backend);
+    let is_own = |service: &Stored<Opaque>| service.meta.parent(Kind::XBackend).as_ref() == Some(backend);
     for service in services.select(&backend.namespace, is_own) {
-        if Some(name_of(&service)) != kept {
-            services.delete(&service).await?;
+        if Some(service.meta.key()) != kept {
+            services.delete(&service.meta).await?;
         }
     }
     Ok(())
 }
 
-fn render(backend: &NamespacedName, selection: &Selection) -> Service {
-    let owner = OwnerReference {
-        api_version: Kind::XBackend.api_version(Kind::XBackend.versions()[0]),
-        kind: Kind::XBackend.name().into(),
-        name: backend.name.to_string(),
-        uid: selection.uid.to_string(),
-        controller: Some(true),
-        ..OwnerReference::default()
+fn render(backend: &NamespacedName, selection: &Selection) -> Wanted {
+    let metadata = ObjectMeta {
+        // Nobody can foresee it, so nobody comes to rely on its name in DNS.
+        name: Some(format!(
+            "xbackend-{:016x}",
+            portico_ir::digest(selection.uid.as_bytes()) as u64
+        )),
+        namespace: Some(backend.namespace.to_string()),
+        labels: Some([(SLICE_LABEL.into(), slice_label(&backend.name).to_string())].into()),
+        owner_references: Some(vec![controlled_by(Kind::XBackend, &backend.name, &selection.uid)]),
+        ..ObjectMeta::default()
     };
-    Service {
-        metadata: ObjectMeta {
-            // Nobody can foresee it, so nobody comes to rely on its name in DNS.
-            name: Some(format!(
-                "xbackend-{:016x}",
-                portico_ir::digest(selection.uid.as_bytes()) as u64
-            )),
-            namespace: Some(backend.namespace.to_string()),
-            labels: Some([(SLICE_LABEL.into(), slice_label(&backend.name).to_string())].into()),
-            owner_references: Some(vec![owner]),
-            ..ObjectMeta::default()
-        },
-        spec: Some(ServiceSpec {
-            cluster_ip: Some("None".into()),
-            selector: Some(selection.labels.clone()),
-            ports: Some(vec![ServicePort {
-                port: selection.port.into(),
-                protocol: Some("TCP".into()),
-                ..ServicePort::default()
-            }]),
-            ..ServiceSpec::default()
-        }),
-        status: None,
-    }
+    let spec = ServiceSpec {
+        cluster_ip: Some("None".into()),
+        selector: Some(selection.labels.clone()),
+        ports: Some(vec![ServicePort {
+            port: selection.port.into(),
+            protocol: Some("TCP".into()),
+            ..ServicePort::default()
+        }]),
+        ..ServiceSpec::default()
+    };
+    Wanted::with_spec(metadata, spec)
 }

@@ -12,8 +12,8 @@ use portico_api::{
     running::{Controller, ProxyPod},
 };
 use portico_reconcile::{
+    Meta,
     backoff::{self, bounded},
-    json::name_of,
     watch::{api, is_object_name, resource_of, to_json},
 };
 use portico_translate::{Bundle, Settings, Translator};
@@ -84,7 +84,7 @@ impl Survey {
             bundle.has_trust_bundles = true;
         }
         for object in listed {
-            self.objects.insert(name_of(&object).of_kind(kind), object);
+            self.objects.insert(Meta::of(&object).key().of_kind(kind), object);
         }
         Ok(())
     }

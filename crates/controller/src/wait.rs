@@ -11,7 +11,7 @@ use portico_api::{
     status::{ConditionType, stored},
 };
 use portico_reconcile::{
-    backoff, json,
+    Meta, backoff,
     watch::{Watcher, api, is_object_name, resource_of},
 };
 use prometheus_client::registry::Registry;
@@ -119,7 +119,7 @@ async fn find_resource(client: &Client, key: &ObjectKey) -> Result<ApiResource, 
 }
 
 fn judge(route: &Value) -> Progress {
-    let generation = json::metadata(route).generation.unwrap_or_default();
+    let generation = Meta::of(route).generation();
     let mut parents = stored::Status::deserialize(&route["status"])
         .unwrap_or_default()
         .parents;

@@ -1,206 +1,157 @@
 //! A Builder: one Job, and what came of it. A finished state is final.
 
 mod job;
+mod outcome;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job;
 use portico_api::{
-    Kind, NamespacedName,
+    Kind,
     function::{
         BuilderSpec,
-        status::{BuilderStatus, Commit, Output, Progress, Source, State},
+        status::{BuilderStatus, Progress, State},
     },
+    policy,
 };
-use portico_reconcile::{
-    Failure, Next,
-    json::{items, label_value, name_of, text, time},
-};
-use serde_json::{Value, json};
+use portico_reconcile::{Failure, Meta, Next, Stored, label_value};
+use serde_json::Value;
 
-use crate::{BUILDER_LABEL, Term, deadline, pods, spec, status};
+use crate::{BUILDER_LABEL, Term, deadline, has_passed, kinds::Builder, pods};
 
 /// A Job reports a pod that is refused only in an Event, so it is given this long to get one.
-const POD_CREATION: portico_api::policy::Duration = portico_api::policy::Duration { millis: 30_000 };
+const POD_CREATION: policy::Duration = policy::Duration { millis: 30_000 };
+const SECRET_CHECKS: Duration = Duration::from_secs(3);
 
 pub(crate) const DISABLED: &str = "the administrator has not set functions.builds.enabled";
 
 impl Term<'_> {
-    pub(crate) async fn reconcile_builder(&self, builder: Arc<Value>) -> Result<Next, Failure> {
-        let mut status: BuilderStatus = status(&builder);
-        let before = status.progress.state;
+    pub(crate) async fn reconcile_builder(&self, builder: &Stored<Builder>) -> Result<Next, Failure> {
+        let before = builder.status.progress.state;
         if before.is_final() {
             return Ok(Next::Done);
         }
-        let next;
-        (status.progress, next) = match self.build(&builder, &mut status).await {
-            Err(Failure::Refused(cause)) => (Progress::because(State::Failed, "InvalidBuild", cause), Next::Done),
+        let mut status = builder.status.clone();
+        let next = match self.build(builder, &mut status).await {
+            Err(Failure::Refused(cause)) => {
+                status.progress = Progress::because(State::Failed, "InvalidBuild", cause);
+                Next::Done
+            }
             outcome => outcome?,
         };
         status.phase = "Build".into();
-        if status.progress.state.is_final() {
-            let age = time(&builder["metadata"]["creationTimestamp"])
-                .map(|created| Timestamp::now().as_second() - created.as_second());
-            status.build_duration = age.map(|seconds| format!("{seconds}s"));
+        let state = status.progress.state;
+        if state.is_final()
+            && let Some(created) = builder.meta.created()
+        {
+            let seconds = Timestamp::now().as_second() - created.as_second();
+            status.build_duration = Some(format!("{seconds}s"));
         }
-        if self.builders.set_status(&builder, json!(status)).await? && status.progress.state != before {
-            let reason = match status.progress.state {
-                State::Created => None,
-                State::Building => Some("Started".into()),
-                State::Succeeded => Some("Completed".into()),
-                other => Some(format!("{other:?}")),
+        let has_changed = self.builders.set_status(builder, &status).await?;
+        if has_changed && state != before && state != State::Created {
+            let reason = match state {
+                State::Building => "Started",
+                State::Succeeded => "Completed",
+                other => other.name(),
             };
-            self.announce((Kind::Builder, &builder), "Build", reason.as_deref(), &status.progress)
+            self.announce(Kind::Builder, &builder.meta, "Build", reason, &status.progress)
                 .await;
         }
         Ok(next)
     }
 
-    async fn build(&self, builder: &Value, status: &mut BuilderStatus) -> Result<(Progress, Next), Failure> {
-        let spec: BuilderSpec = spec(builder).map_err(Failure::Refused)?;
-        let name = name_of(builder);
+    async fn build(&self, builder: &Stored<Builder>, status: &mut BuilderStatus) -> Result<Next, Failure> {
+        let spec = builder.spec.as_ref().map_err(|cause| Failure::Refused(cause.clone()))?;
+        let builder = &builder.meta;
         let job = self.jobs.children(builder).pop();
-        let mut pods = self.pods_of(builder, BUILDER_LABEL, label_value(&name.name));
-        pods.retain(|pod| pod["metadata"]["labels"]["job-name"] == job::name(builder));
-        if let Some(progress) = job.as_ref().and_then(|job| outcome(job, &pods, status)) {
-            return Ok((progress, Next::Done));
+        let job_name = job::name(builder);
+        let mut pods = self.pods_of(builder, BUILDER_LABEL, label_value(builder.name()));
+        pods.retain(|pod| pod.meta.label("job-name") == Some(&job_name));
+        if let Some(outcome) = job.as_ref().and_then(|job| outcome::of(job, &pods)) {
+            outcome.record_in(status);
+            return Ok(Next::Done);
         }
-        let (limit, patience) = (
-            deadline(builder, spec.build.timeout),
-            job.as_ref().and_then(|job| deadline(job, Some(POD_CREATION))),
-        );
-        let has_no_pod = job.as_ref().is_some_and(|job| {
-            ["active", "succeeded", "failed"]
-                .iter()
-                .all(|count| job["status"][count].is_null())
-        });
-        let has_passed = |time: Option<Timestamp>| time.is_some_and(|time| time <= Timestamp::now());
+
+        let timeout = deadline(builder, spec.build.timeout);
+        let podless = job.as_ref().filter(|job| !has_had_a_pod(job));
+        let pod_deadline = podless.and_then(|job| deadline(&job.meta, Some(POD_CREATION)));
         let stop = if spec.state.is_some() {
             Some(Progress::because(
                 State::Canceled,
                 "Canceled",
                 "the build was cancelled",
             ))
-        } else if has_passed(limit) {
+        } else if has_passed(timeout) {
             Some(Progress::because(
                 State::Timeout,
                 "Timeout",
                 "the build took longer than its timeout",
             ))
-        } else if has_no_pod && pods.is_empty() && has_passed(patience) {
-            Some(Progress::because(
-                State::Failed,
-                "PodNotCreated",
-                "the Job got no pod; its Events say why, such as a quota or the Pod Security level",
-            ))
+        } else if pods.is_empty() && has_passed(pod_deadline) {
+            let message = "the Job got no pod; its Events say why, such as a quota or the Pod Security level";
+            Some(Progress::because(State::Failed, "PodNotCreated", message))
         } else {
             pods::stuck(&pods)
         };
         if let Some(progress) = stop {
             self.jobs.sync(builder, Vec::new()).await?;
             // Its successor starts when this one has finished, and two must not push at once.
-            let is_running = progress.state == State::Canceled && !pods.is_empty();
-            return Ok((if is_running { status.progress.clone() } else { progress }, Next::Done));
+            if progress.state != State::Canceled || pods.is_empty() {
+                status.progress = progress;
+            }
+            return Ok(Next::Done);
         }
-        let next = [limit, patience.filter(|_| has_no_pod)]
+
+        let next = timeout
             .into_iter()
-            .flatten()
+            .chain(pod_deadline)
             .min()
             .map_or(Next::Done, Next::at);
         if job.is_none() {
-            let wanted = self
-                .forbidden(builder)
-                .and_then(|()| job::render(builder, &spec, self.strategy(&spec)?))
-                .map_err(Failure::Refused)?;
-            for secret in spec
-                .image
-                .image_credentials
-                .iter()
-                .chain(&spec.build.src_repo.credentials)
-            {
-                if self
-                    .secrets
-                    .fetch(&NamespacedName::new(name.namespace.clone(), secret.name.clone()))
-                    .await?
-                    .is_none()
-                {
-                    let waiting = Progress::because(
-                        State::Created,
-                        "SecretNotFound",
-                        format!("waiting for Secret {}", secret.name),
-                    );
-                    return Ok((waiting, next.min(Next::After(Duration::from_secs(3)))));
-                }
+            self.may_make_pods_for(builder).map_err(Failure::Refused)?;
+            let strategy = self.strategy(spec).map_err(Failure::Refused)?;
+            let wanted = job::render(builder, spec, strategy).map_err(Failure::Refused)?;
+            if let Some(secret) = self.missing_secret(builder, spec).await? {
+                status.progress =
+                    Progress::because(State::Created, "SecretNotFound", format!("waiting for Secret {secret}"));
+                return Ok(next.min(Next::After(SECRET_CHECKS)));
             }
             self.jobs.apply(wanted).await?;
         }
-        status.resource_ref = [("job".into(), job::name(builder))].into();
-        Ok((Progress::of(State::Building), next))
+        status.resource_ref = [("job".into(), job_name)].into();
+        status.progress = Progress::of(State::Building);
+        Ok(next)
+    }
+
+    async fn missing_secret<'a>(&self, builder: &Meta, spec: &'a BuilderSpec) -> Result<Option<&'a str>, Failure> {
+        for secret in spec
+            .image
+            .image_credentials
+            .iter()
+            .chain(&spec.build.src_repo.credentials)
+        {
+            if self.secrets.fetch(&builder.neighbour(&secret.name)).await?.is_none() {
+                return Ok(Some(&secret.name));
+            }
+        }
+        Ok(None)
     }
 
     fn strategy(&self, spec: &BuilderSpec) -> Result<&Value, String> {
-        let (all, name) = (
-            self.shared.options.strategies.as_ref().ok_or(DISABLED)?,
-            spec.build.strategy.as_deref().unwrap_or("dockerfile"),
-        );
-        let known = || all.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
-        all.get(name)
-            .ok_or_else(|| format!("there is no strategy {name}; the administrator has set up: {}", known()))
+        let all = self.shared.options.strategies.as_ref().ok_or(DISABLED)?;
+        let name = spec.build.strategy.as_deref().unwrap_or("dockerfile");
+        all.get(name).ok_or_else(|| {
+            let known: Vec<_> = all.keys().map(|name| &**name).collect();
+            format!(
+                "there is no strategy {name}; the administrator has set up: {}",
+                known.join(", ")
+            )
+        })
     }
 }
 
-/// `None` while it is running. Each container reports with lines of `key=value` in its termination message.
-fn outcome(job: &Value, pods: &[Arc<Value>], status: &mut BuilderStatus) -> Option<Progress> {
-    let ended = pods
-        .iter()
-        .find(|pod| matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"));
-    let Some(pod) = ended else {
-        let has_ended = items(&job["status"]["conditions"])
-            .iter()
-            .any(|c| (c["type"] == "Failed" || c["type"] == "Complete") && c["status"] == "True");
-        return (has_ended && pods.is_empty())
-            .then(|| Progress::because(State::Failed, "PodDeleted", "the build's pod was deleted"));
-    };
-    let endings =
-        || pods::containers(pod).map(|container| (text(&container["name"]), &container["state"]["terminated"]));
-    if pod["status"]["phase"] == "Failed" {
-        let failed = endings().find(|(_, ending)| ending["exitCode"].as_i64().is_some_and(|code| code != 0));
-        let message = failed.map_or_else(
-            || text(&pod["status"]["message"]).into(),
-            |(name, ending)| format!("step {name}: {}", pods::ending(ending)),
-        );
-        return Some(Progress::because(State::Failed, "StepFailed", message));
-    }
-    let result = |key: &str| {
-        let mut lines = endings().flat_map(|(_, ending)| text(&ending["message"]).lines());
-        lines
-            .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
-            .filter(|value| !value.is_empty())
-            .map(|value| format!("{value:.200}"))
-    };
-    let is_digest = |digest: &String| {
-        digest
-            .strip_prefix("sha256:")
-            .is_some_and(|hex| hex.len() == 64 && hex.bytes().all(|digit| digit.is_ascii_hexdigit()))
-    };
-    let Some(digest) = result("digest").filter(is_digest) else {
-        return Some(Progress::because(
-            State::Failed,
-            "NoDigest",
-            "the strategy reported no digest",
-        ));
-    };
-    let git = Commit {
-        commit_sha: result("commitSha"),
-        commit_author: result("commitAuthor"),
-        branch_name: result("branchName"),
-    };
-    (status.output, status.sources) = (
-        Some(Output { digest }),
-        vec![Source {
-            name: "default".into(),
-            git,
-        }],
-    );
-    Some(Progress::of(State::Succeeded))
+fn has_had_a_pod(job: &Job) -> bool {
+    let status = job.status.as_ref();
+    status.is_some_and(|status| status.active.or(status.succeeded).or(status.failed).is_some())
 }

@@ -4,130 +4,126 @@ mod build;
 mod publish;
 mod rollout;
 
-use std::sync::Arc;
-
+use kube::api::ObjectMeta;
 use portico_api::{
-    Kind, NamespacedName,
+    Kind, Labels, NamespacedName,
     function::{
-        FunctionSpec,
-        status::{FunctionStatus, Stage, State},
+        FunctionSpec, NamespacedRef,
+        status::{FunctionStatus, Progress, Stage, State},
     },
 };
-use portico_reconcile::{
-    Failure, Next,
-    json::{child_of, name_of, text},
-};
+use portico_reconcile::{Failure, Meta, Next, Stored};
 use serde_json::{Value, json};
 
-use crate::{FUNCTION_LABEL, Term, spec, status};
+use crate::{FUNCTION_LABEL, Term, kinds::Function, pod_spec::Fields};
 
 /// One pass over one Function.
 struct Pass<'a> {
     term: &'a Term<'a>,
-    function: &'a Value,
-    spec: FunctionSpec,
+    function: &'a Meta,
+    spec: &'a FunctionSpec,
+    written: &'a Value,
     /// As stored. Children are made and deleted by this one.
-    saved: FunctionStatus,
+    saved: &'a FunctionStatus,
     status: FunctionStatus,
     next: Next,
 }
 
 impl Term<'_> {
-    pub(crate) async fn reconcile_function(&self, function: Arc<Value>) -> Result<Next, Failure> {
-        let (spec, saved) = (
-            spec(&function).map_err(Failure::Refused)?,
-            status::<FunctionStatus>(&function),
-        );
+    pub(crate) async fn reconcile_function(&self, function: &Stored<Function>) -> Result<Next, Failure> {
+        let saved = &function.status;
         let mut pass = Pass {
             term: self,
-            function: &function,
-            spec,
-            status: saved.clone(),
+            function: &function.meta,
+            spec: function
+                .spec
+                .as_ref()
+                .map_err(|cause| Failure::Refused(cause.clone()))?,
+            written: &function.written,
             saved,
+            status: saved.clone(),
             next: Next::Done,
         };
-        pass.status.observed_generation = function["metadata"]["generation"].as_i64().unwrap_or_default();
+        pass.status.observed_generation = function.meta.generation();
         pass.build().await?;
         pass.roll_out().await?;
         let has_moved = pass.publish().await?;
         pass.retire(has_moved).await?;
-        let Pass {
-            saved, status, next, ..
-        } = pass;
-        if self.functions.set_status(&function, json!(status)).await? {
-            for (action, before, after) in [
-                ("Build", saved.build, status.build),
-                ("Serving", saved.serving, status.serving),
-            ] {
-                let Some(after) =
-                    after.filter(|after| before.is_none_or(|before| before.progress.state != after.progress.state))
-                else {
-                    continue;
-                };
-                let reason = match after.progress.state {
-                    State::Created | State::Skipped => None,
-                    State::Building => Some("BuildStarted".into()),
-                    State::Succeeded => Some("BuildCompleted".into()),
-                    state @ (State::Starting | State::Running) => Some(format!("{state:?}")),
-                    state => Some(format!("{action}{state:?}")),
-                };
-                self.announce((Kind::Function, &function), action, reason.as_deref(), &after.progress)
-                    .await;
-            }
+        if self.functions.set_status(function, &pass.status).await? {
+            pass.announce("Build", &saved.build, &pass.status.build).await;
+            pass.announce("Serving", &saved.serving, &pass.status.serving).await;
         }
-        Ok(next)
+        Ok(pass.next)
     }
 
     pub(crate) fn mark_functions_on(&self, gateway: &NamespacedName) {
-        let default = json!(self.shared.options.default_gateway);
         for function in self.functions.all() {
-            let named = &function["spec"]["serving"]["triggers"]["http"]["route"]["gatewayRef"];
-            let used = if named.is_null() { &default } else { named };
-            if used["name"] == *gateway.name && used["namespace"] == *gateway.namespace {
-                self.queue.mark(name_of(&function).of_kind(Kind::Function));
+            let named = function.spec.as_ref().ok().and_then(named_gateway);
+            let used = named.or(self.shared.options.default_gateway.as_ref());
+            if used.is_some_and(|used| used.target() == *gateway) {
+                self.queue.mark(function.meta.key().of_kind(Kind::Function));
             }
         }
     }
 }
 
+fn named_gateway(spec: &FunctionSpec) -> Option<&NamespacedRef> {
+    let http = spec.serving.as_ref()?.triggers.http.as_ref()?;
+    http.route.gateway_ref.as_ref()
+}
+
 impl Pass<'_> {
-    fn name(&self) -> &str {
-        text(&self.function["metadata"]["name"])
+    fn metadata(&self, name: &str) -> ObjectMeta {
+        let labels = Labels::from([(FUNCTION_LABEL.into(), self.function.name().into())]);
+        self.function.child(Kind::Function, name, labels)
     }
 
-    fn metadata(&self, name: &str) -> Value {
-        child_of(
-            self.function,
-            Kind::Function,
-            name,
-            json!({FUNCTION_LABEL: self.name()}),
-        )
-    }
-
-    fn local(&self, name: &str) -> NamespacedName {
-        NamespacedName::new(name_of(self.function).namespace, name)
+    async fn announce(&self, action: &str, before: &Option<Stage>, after: &Option<Stage>) {
+        let Some(Stage { progress, .. }) = after else {
+            return;
+        };
+        if before
+            .as_ref()
+            .is_some_and(|before| before.progress.state == progress.state)
+        {
+            return;
+        }
+        let reason = match progress.state {
+            State::Created | State::Skipped => return,
+            State::Building => "BuildStarted".into(),
+            State::Succeeded => "BuildCompleted".into(),
+            State::Starting | State::Running => progress.state.name().into(),
+            State::Canceled | State::Failed | State::Timeout => format!("{action}{}", progress.state.name()),
+        };
+        self.term
+            .announce(Kind::Function, self.function, action, &reason, progress)
+            .await;
     }
 
     /// Starts a stage over. The version keeps the new child's name apart from that of an earlier one for the same spec.
     fn restart(&self, stage: &mut Stage, infix: &str, hash: String) {
-        let salted = hash_of(&json!([
-            self.function["metadata"]["uid"],
-            self.function["metadata"]["resourceVersion"],
-            hash
-        ]));
-        stage.resource_ref = Some(format!(
-            "{}{infix}-{salted:.10}",
-            format!("{:.36}", self.name()).trim_end_matches('-')
-        ));
-        (stage.progress, stage.resource_hash, stage.build_duration) = (Default::default(), Some(hash), None);
+        let salted = hash_of(&json!([self.function.uid, self.function.resource_version, hash]));
+        let stem = format!("{:.36}", self.function.name());
+        stage.resource_ref = Some(format!("{}{infix}-{salted:.10}", stem.trim_end_matches('-')));
+        stage.progress = Progress::default();
+        stage.resource_hash = Some(hash);
+        stage.build_duration = None;
     }
 
-    /// A child's spec: one block of the Function's, with some of the fields around it.
-    fn child_spec(&self, block: &str, fields: &[&str]) -> Value {
-        let mut spec = self.function["spec"][block].clone();
-        fields
-            .iter()
-            .for_each(|field| spec[field] = self.function["spec"][field].clone());
+    fn note_refusal(&mut self, stage: &mut Stage, cause: String) {
+        stage.progress = Progress::because(State::Created, "CreationFailure", cause);
+        self.next = Next::Retry;
+    }
+
+    /// A child's spec: one block of the Function's as it was written, with some of the fields around it.
+    fn child_spec(&self, block: &str, fields: &[&str]) -> Fields {
+        let block = self.written.get(block).and_then(Value::as_object);
+        let mut spec = block.cloned().unwrap_or_default();
+        for field in fields {
+            if let Some(value) = self.written.get(field) {
+                spec.insert((*field).into(), value.clone());
+            }
+        }
         spec
     }
 }

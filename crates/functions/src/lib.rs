@@ -4,34 +4,48 @@
 mod builder;
 mod function;
 mod gateway;
+mod kinds;
+mod pod_spec;
 mod pods;
 mod serving;
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::join_all;
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    batch::v1::Job,
+    core::v1::{Pod, Service},
+};
 use portico_api::{
     Kind, Name, NamespacedName, ObjectKey,
     function::{
         NamespacedRef,
         status::{Progress, State},
     },
+    policy,
 };
 use portico_reconcile::{
-    Failure, Next, Objects, Queue, backoff,
+    Body, Failure, Followed, Meta, Next, Objects, Opaque, Queue, Stored,
     events::{Event, Recorder},
-    json::{is_deleting, name_of, parent, text},
+    label_value,
     watch::{Watcher, resource, resource_of},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-/// On all that is made for a function. Its value is the Function's name.
+/// On all that is made for a function. Its value is the Function's name, or empty on a FunctionGateway's objects.
 const FUNCTION_LABEL: &str = "portico.dev/function";
 const BUILDER_LABEL: &str = "portico.dev/builder";
 const SERVING_LABEL: &str = "portico.dev/serving";
 const PARALLEL_OBJECTS: usize = 8;
+const MAX_NOTE: usize = 1000;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -59,46 +73,46 @@ struct Term<'a> {
     shared: &'a Functions,
     began: Instant,
     queue: Queue<ObjectKey>,
-    functions: Objects,
-    builders: Objects,
-    servings: Objects,
-    function_gateways: Objects,
-    jobs: Objects,
-    deployments: Objects,
-    pods: Objects,
-    services: Objects,
-    routes: Objects,
-    policies: Objects,
+    functions: Objects<kinds::Function>,
+    builders: Objects<kinds::Builder>,
+    servings: Objects<kinds::Serving>,
+    function_gateways: Objects<kinds::FunctionGateway>,
+    jobs: Objects<Job>,
+    deployments: Objects<Deployment>,
+    pods: Objects<Pod>,
+    services: Objects<Service>,
+    routes: Objects<kinds::HttpRoute>,
+    policies: Objects<kinds::Policy>,
     /// Dapr's.
-    components: Objects,
-    gateways: Objects,
-    classes: Objects,
-    grants: Objects,
+    components: Objects<Opaque>,
+    gateways: Objects<kinds::Gateway>,
+    classes: Objects<kinds::Class>,
+    grants: Objects<kinds::Grant>,
     /// Not followed.
-    secrets: Objects,
+    secrets: Objects<Opaque>,
 }
 
 impl Functions {
     /// Never returns. It watches only its own kinds until there is an object of one.
     pub async fn lead(self: Arc<Self>) {
-        let (term, is_used) = (&Term::new(&self), &Notify::new());
-        let own = [
+        let term = &Term::new(&self);
+        let watcher = &self.watcher;
+        let is_used = &Notify::new();
+        let own: [(Kind, &dyn Followed); 4] = [
             (Kind::Function, &term.functions),
             (Kind::Builder, &term.builders),
             (Kind::Serving, &term.servings),
             (Kind::FunctionGateway, &term.function_gateways),
         ];
-        let follow_own = own.map(|(kind, objects)| {
-            objects.follow(&self.watcher, "", move |object| {
+        let follow_own = own.map(|(kind, objects)| async move {
+            let on_change = |object: &Meta| {
                 is_used.notify_one();
-                term.queue.mark(name_of(object).of_kind(kind));
-                term.mark_owner(object);
-                if kind == Kind::FunctionGateway {
-                    term.mark_functions_on(&name_of(object));
-                }
-            })
+                term.mark_own(kind, object);
+            };
+            objects.follow(watcher, "", &on_change).await;
         });
-        let children = [
+
+        let children: [&dyn Followed; 7] = [
             &term.jobs,
             &term.deployments,
             &term.pods,
@@ -107,165 +121,147 @@ impl Functions {
             &term.policies,
             &term.components,
         ];
-        let surroundings = [&term.gateways, &term.classes, &term.grants];
+        let surroundings: [&dyn Followed; 3] = [&term.gateways, &term.classes, &term.grants];
+        let on_child = |child: &Meta| term.mark_owners(child);
+        let on_surrounding = |_: &Meta| term.mark_function_gateways();
         let work = async {
-            join_all(
-                children
-                    .iter()
-                    .chain(&surroundings)
-                    .chain(own.iter().map(|(_, objects)| objects))
-                    .map(|objects| objects.listed()),
-            )
-            .await;
+            join_all(own.map(|(_, objects)| objects.listed())).await;
+            join_all(children.iter().chain(&surroundings).map(|objects| objects.listed())).await;
             term.queue.run(PARALLEL_OBJECTS, |key| term.reconcile(key)).await;
         };
-        let rest = async {
+        let once_used = async {
             is_used.notified().await;
             tokio::join!(
                 work,
-                join_all(
-                    children
-                        .map(|objects| objects.follow(&self.watcher, FUNCTION_LABEL, |child| term.mark_owner(child)))
-                ),
-                join_all(
-                    surroundings.map(|objects| objects.follow(&self.watcher, "", |_| term.mark_function_gateways()))
-                ),
+                join_all(children.map(|objects| objects.follow(watcher, FUNCTION_LABEL, &on_child))),
+                join_all(surroundings.map(|objects| objects.follow(watcher, "", &on_surrounding))),
             )
         };
-        tokio::join!(join_all(follow_own), rest);
+        tokio::join!(join_all(follow_own), once_used);
     }
 }
 
 impl<'a> Term<'a> {
     fn new(shared: &'a Functions) -> Self {
         let client = &shared.watcher.client;
-        let of = |kind: Kind| Objects::new(client, resource_of(kind, kind.versions()[0]));
-        let other = |group, version, kind, plural| Objects::new(client, resource(group, version, kind, plural));
         Self {
             shared,
             began: Instant::now(),
             queue: Queue::default(),
-            functions: of(Kind::Function),
-            builders: of(Kind::Builder),
-            servings: of(Kind::Serving),
-            function_gateways: of(Kind::FunctionGateway),
-            jobs: other("batch", "v1", "Job", "jobs"),
-            deployments: other("apps", "v1", "Deployment", "deployments"),
-            pods: other("", "v1", "Pod", "pods"),
-            services: of(Kind::Service),
-            routes: of(Kind::HttpRoute),
-            policies: of(Kind::BackendPolicy),
-            components: other("dapr.io", "v1alpha1", "Component", "components"),
-            gateways: of(Kind::Gateway),
-            classes: of(Kind::GatewayClass),
+            functions: Objects::of_kind(client, Kind::Function),
+            builders: Objects::of_kind(client, Kind::Builder),
+            servings: Objects::of_kind(client, Kind::Serving),
+            function_gateways: Objects::of_kind(client, Kind::FunctionGateway),
+            jobs: Objects::new(client, resource("batch", "v1", "Job", "jobs")),
+            deployments: Objects::new(client, resource("apps", "v1", "Deployment", "deployments")),
+            pods: Objects::new(client, resource("", "v1", "Pod", "pods")),
+            services: Objects::of_kind(client, Kind::Service),
+            routes: Objects::of_kind(client, Kind::HttpRoute),
+            policies: Objects::of_kind(client, Kind::BackendPolicy),
+            components: Objects::new(client, resource("dapr.io", "v1alpha1", "Component", "components")),
+            gateways: Objects::of_kind(client, Kind::Gateway),
+            classes: Objects::of_kind(client, Kind::GatewayClass),
             // Every release of Gateway API serves this version.
             grants: Objects::new(client, resource_of(Kind::ReferenceGrant, "v1beta1")),
-            secrets: of(Kind::Secret),
+            secrets: Objects::of_kind(client, Kind::Secret),
         }
     }
 
-    fn mark_owner(&self, child: &Value) {
-        let (namespace, labels) = (name_of(child).namespace, &child["metadata"]["labels"]);
-        parent(child, Kind::Function)
-            .into_iter()
-            .for_each(|name| self.queue.mark(name.of_kind(Kind::Function)));
-        for (label, kind) in [(BUILDER_LABEL, Kind::Builder), (SERVING_LABEL, Kind::Serving)] {
-            let owner = parent(child, kind).or(labels[label]
-                .as_str()
-                .map(|name| NamespacedName::new(namespace.clone(), name)));
-            owner.into_iter().for_each(|name| self.queue.mark(name.of_kind(kind)));
+    fn mark_own(&self, kind: Kind, object: &Meta) {
+        self.queue.mark(object.key().of_kind(kind));
+        self.mark_owners(object);
+        if kind == Kind::FunctionGateway {
+            self.mark_functions_on(&object.key());
         }
-        if labels[FUNCTION_LABEL] == "" {
+    }
+
+    fn mark_owners(&self, child: &Meta) {
+        if let Some(function) = child.parent(Kind::Function) {
+            self.queue.mark(function.of_kind(Kind::Function));
+        }
+        for (label, kind) in [(BUILDER_LABEL, Kind::Builder), (SERVING_LABEL, Kind::Serving)] {
+            let labelled = child.label(label).map(|name| child.neighbour(name));
+            if let Some(owner) = child.parent(kind).or(labelled) {
+                self.queue.mark(owner.of_kind(kind));
+            }
+        }
+        if child.label(FUNCTION_LABEL) == Some("") {
             self.mark_function_gateways();
         }
     }
 
     fn mark_function_gateways(&self) {
-        self.function_gateways
-            .all()
-            .iter()
-            .for_each(|gateway| self.queue.mark(name_of(gateway).of_kind(Kind::FunctionGateway)));
+        for gateway in self.function_gateways.all() {
+            self.queue.mark(gateway.meta.key().of_kind(Kind::FunctionGateway));
+        }
     }
 
     async fn reconcile(&self, key: ObjectKey) -> Next {
-        let live = |objects: &Objects| objects.get(&key.name).filter(|object| !is_deleting(object));
-        let outcome = match key.kind {
-            Kind::Function => or_done(live(&self.functions).map(|object| self.reconcile_function(object))).await,
-            Kind::Builder => or_done(live(&self.builders).map(|object| self.reconcile_builder(object))).await,
-            Kind::Serving => or_done(live(&self.servings).map(|object| self.reconcile_serving(object))).await,
-            _ => {
-                or_done(
-                    self.function_gateways
-                        .get(&key.name)
-                        .map(|object| self.reconcile_gateway(object)),
-                )
-                .await
-            }
-        };
-        outcome.unwrap_or_else(|failure| {
-            if !matches!(&failure, Failure::Transient(error) if matches!(backoff::code(error), Some(404 | 409))) {
+        self.try_to_reconcile(&key).await.unwrap_or_else(|failure| {
+            if !failure.is_race() {
                 tracing::warn!(object = %key, %failure, "cannot reconcile");
             }
             Next::Retry
         })
     }
 
-    /// One Event for a change of state, if that state has a reason for it.
-    async fn announce(&self, (kind, object): (Kind, &Value), action: &str, reason: Option<&str>, progress: &Progress) {
-        let Some(reason) = reason else { return };
-        let is_warning = matches!(progress.state, State::Failed | State::Timeout | State::Canceled);
-        let state = format!("{:?}", progress.state);
-        let event = Event {
-            is_warning,
-            reason,
-            action,
-            note: pods::tail(progress.message.as_deref().unwrap_or(&state), 1000),
-        };
-        self.shared
-            .recorder
-            .record(&name_of(object).of_kind(kind), text(&object["metadata"]["uid"]), event)
-            .await;
-    }
-
-    /// Why no pod may be made for this object.
-    fn forbidden(&self, object: &Value) -> Result<(), String> {
-        let is_ours = object["metadata"]["namespace"] == *self.shared.namespace;
-        if is_ours {
-            Err("functions cannot be built or run in Portico's own namespace".into())
-        } else {
-            Ok(())
+    async fn try_to_reconcile(&self, key: &ObjectKey) -> Result<Next, Failure> {
+        let name = &key.name;
+        match key.kind {
+            Kind::Function if let Some(function) = staying(&self.functions, name) => {
+                self.reconcile_function(&function).await
+            }
+            Kind::Builder if let Some(builder) = staying(&self.builders, name) => {
+                self.reconcile_builder(&builder).await
+            }
+            Kind::Serving if let Some(serving) = staying(&self.servings, name) => {
+                self.reconcile_serving(&serving).await
+            }
+            Kind::FunctionGateway if let Some(gateway) = self.function_gateways.get(name) => {
+                self.reconcile_gateway(gateway).await
+            }
+            _ => Ok(Next::Done),
         }
     }
-}
 
-async fn or_done(pass: Option<impl Future<Output = Result<Next, Failure>>>) -> Result<Next, Failure> {
-    match pass {
-        Some(pass) => pass.await,
-        None => Ok(Next::Done),
+    /// One Event for a change of state.
+    async fn announce(&self, kind: Kind, object: &Meta, action: &str, reason: &str, progress: &Progress) {
+        let note = progress.message.as_deref().unwrap_or(progress.state.name());
+        let event = Event {
+            is_warning: matches!(progress.state, State::Failed | State::Timeout | State::Canceled),
+            reason,
+            action,
+            note: pods::tail(note, MAX_NOTE),
+        };
+        let key = object.key().of_kind(kind);
+        self.shared.recorder.record(&key, object.uid(), event).await;
+    }
+
+    fn may_make_pods_for(&self, object: &Meta) -> Result<(), String> {
+        if object.namespace() == self.shared.namespace {
+            return Err("functions cannot be built or run in Portico's own namespace".into());
+        }
+        Ok(())
     }
 }
 
-fn spec<T: DeserializeOwned>(object: &Value) -> Result<T, String> {
-    T::deserialize(&object["spec"]).map_err(|error| format!("spec: {error}"))
-}
-
-fn status<T: DeserializeOwned + Default>(object: &Value) -> T {
-    T::deserialize(&object["status"]).unwrap_or_default()
+/// The object, unless it is being deleted.
+fn staying<T: Body>(objects: &Objects<T>, name: &NamespacedName) -> Option<Arc<Stored<T>>> {
+    objects.get(name).filter(|object| !object.meta.is_deleting())
 }
 
 /// The Function that a Builder or Serving is for. One that stands alone goes by its own name.
-fn function_name(child: &Value) -> String {
-    portico_reconcile::json::label_value(&parent(child, Kind::Function).unwrap_or_else(|| name_of(child)).name).into()
+fn function_name(child: &Meta) -> String {
+    let function = child.parent(Kind::Function).unwrap_or_else(|| child.key());
+    label_value(&function.name).into()
 }
 
-/// So long after the object's creation.
-fn deadline(object: &Value, after: Option<portico_api::policy::Duration>) -> Option<jiff::Timestamp> {
-    let (created, millis) = (
-        portico_reconcile::json::time(&object["metadata"]["creationTimestamp"])?,
-        after?.millis,
-    );
-    created
-        .checked_add(std::time::Duration::from_millis(millis))
-        .ok()
-        .filter(|_| millis > 0)
+/// So long after the object's creation. A duration of zero gives none.
+fn deadline(object: &Meta, after: Option<policy::Duration>) -> Option<Timestamp> {
+    let after = after.filter(|after| after.millis > 0)?;
+    object.created()?.checked_add(Duration::from_millis(after.millis)).ok()
+}
+
+fn has_passed(deadline: Option<Timestamp>) -> bool {
+    deadline.is_some_and(|deadline| deadline <= Timestamp::now())
 }

@@ -4,170 +4,187 @@ mod dapr;
 mod render;
 mod template;
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
 use portico_api::{
     Kind,
     function::{
         ServingSpec,
-        status::{Progress, ServingStatus, State},
+        status::{Progress, State},
     },
+    status::{ConditionType, Reason},
 };
-use portico_reconcile::{
-    Failure, Next,
-    json::{is_deleting, items, name_of, stamp, text},
-};
-use serde_json::{Value, json};
+use portico_reconcile::{Failure, Meta, Next, Stored, json::stamp, workloads};
+use serde_json::json;
 
 pub(crate) use self::dapr::is_called_over_http;
-use crate::{SERVING_LABEL, Term, deadline, pods, spec, status};
+use crate::{SERVING_LABEL, Term, deadline, has_passed, kinds::Serving, pods};
 
 /// An annotation: how many pods the Serving before this one had.
 pub(crate) const INITIAL_REPLICAS: &str = "portico.dev/initial-replicas";
 
+fn failed(reason: &str, cause: impl Into<String>) -> Progress {
+    Progress::because(State::Failed, reason, cause)
+}
+
 impl Term<'_> {
-    pub(crate) async fn reconcile_serving(&self, serving: Arc<Value>) -> Result<Next, Failure> {
-        let mut status: ServingStatus = status(&serving);
-        let (before, name) = (status.progress.state, name_of(&serving).name.to_string());
-        let spec = spec::<ServingSpec>(&serving);
-        let limit = spec
-            .as_ref()
-            .ok()
-            .and_then(|spec| deadline(&serving, spec.serving.timeout))
-            .filter(|_| status.running_since.is_none());
+    pub(crate) async fn reconcile_serving(&self, serving: &Stored<Serving>) -> Result<Next, Failure> {
+        let meta = &serving.meta;
+        let before = serving.status.progress.state;
         if before == State::Timeout {
-            return self.deployments.sync(&serving, Vec::new()).await.map(|()| Next::Done);
+            self.deployments.sync(meta, Vec::new()).await?;
+            return Ok(Next::Done);
         }
-        let outcome = match &spec {
-            Ok(spec) => self.run(&serving, spec, status.running_since.is_some()).await,
-            Err(cause) => Ok(Progress::because(State::Failed, "InvalidSpec", cause)),
+        let mut status = serving.status.clone();
+        let timeout = match &serving.spec {
+            Ok(spec) if status.running_since.is_none() => deadline(meta, spec.serving.timeout),
+            _ => None,
         };
-        let mut next = limit.map_or(Next::Done, Next::at);
+        let outcome = match &serving.spec {
+            Ok(spec) => self.run(serving, spec).await,
+            Err(cause) => Ok(failed("InvalidSpec", cause)),
+        };
+        let mut next = timeout.map_or(Next::Done, Next::at);
         status.progress = match outcome {
             Err(Failure::Refused(cause)) => {
                 next = Next::Retry;
-                Progress::because(State::Failed, "CreationFailure", cause)
+                failed("CreationFailure", cause)
             }
             outcome => outcome?,
         };
         match status.progress.state {
             State::Running => drop(status.running_since.get_or_insert_with(|| stamp(Timestamp::now()))),
-            _ if limit.is_some_and(|limit| limit <= Timestamp::now()) => {
-                let cause = status
-                    .progress
-                    .message
-                    .map(|message| format!(": {message}"))
-                    .unwrap_or_default();
-                status.progress =
-                    Progress::because(State::Timeout, "Timeout", format!("no pod was ready in time{cause}"));
+            _ if has_passed(timeout) => {
+                let message = match status.progress.message {
+                    Some(cause) => format!("no pod was ready in time: {cause}"),
+                    None => "no pod was ready in time".into(),
+                };
+                status.progress = Progress::because(State::Timeout, "Timeout", message);
             }
             // A pod that keeps failing is between two failures much of the time.
-            State::Starting if before == State::Failed && !self.pods_of(&serving, SERVING_LABEL, &name).is_empty() => {
+            State::Starting
+                if before == State::Failed && !self.pods_of(meta, SERVING_LABEL, meta.name()).is_empty() =>
+            {
                 return Ok(next);
             }
             // A CRD that is installed later brings no news of its own.
             State::Failed if status.progress.reason.as_deref() == Some(dapr::NOT_INSTALLED) => next = Next::Retry,
             _ => {}
         }
-        status.resource_ref = ["deployment", "service"].map(|kind| (kind.into(), name.clone())).into();
-        (status.phase, status.url) = ("Serving".into(), Some(name));
-        if self.servings.set_status(&serving, json!(status)).await? && status.progress.state != before {
-            self.announce(
-                (Kind::Serving, &serving),
-                "Serving",
-                Some(&format!("{:?}", status.progress.state)),
-                &status.progress,
-            )
-            .await;
+        status.resource_ref = ["deployment", "service"]
+            .map(|kind| (kind.into(), meta.name().into()))
+            .into();
+        status.phase = "Serving".into();
+        status.url = meta.name.clone();
+        let state = status.progress.state;
+        if self.servings.set_status(serving, &status).await? && state != before {
+            self.announce(Kind::Serving, meta, "Serving", state.name(), &status.progress)
+                .await;
         }
         Ok(next)
     }
 
-    async fn run(&self, serving: &Value, spec: &ServingSpec, has_run: bool) -> Result<Progress, Failure> {
-        let failed = |reason, cause: String| Ok(Progress::because(State::Failed, reason, cause));
-        if let Err(cause) = self.forbidden(serving).and_then(|()| template::check(&spec.serving)) {
-            return failed("InvalidTemplate", cause);
-        }
-        let dapr = match dapr::plan(serving, spec) {
-            Ok(dapr) if dapr.is_enabled && !self.components.is_installed() => {
-                return failed(
-                    dapr::NOT_INSTALLED,
-                    "this function needs Dapr, and the cluster lacks Dapr's CRD components.dapr.io".into(),
-                );
-            }
-            Ok(dapr) => dapr,
-            Err(cause) => return failed("InvalidSpec", cause),
+    async fn run(&self, serving: &Stored<Serving>, spec: &ServingSpec) -> Result<Progress, Failure> {
+        let meta = &serving.meta;
+        let has_run = serving.status.running_since.is_some();
+        let pod = match self
+            .may_make_pods_for(meta)
+            .and_then(|()| template::read(&spec.serving))
+        {
+            Ok(pod) => pod,
+            Err(cause) => return Ok(failed("InvalidTemplate", cause)),
         };
-        self.components.sync(serving, dapr.components.clone()).await?;
-        self.services.apply(render::service(serving, spec)).await?;
-        let mut deployment = self.deployments.apply(render::deployment(serving, spec, &dapr)).await?;
+        let dapr = match dapr::plan(meta, spec) {
+            Ok(dapr) => dapr,
+            Err(cause) => return Ok(failed("InvalidSpec", cause)),
+        };
+        if dapr.is_enabled && !self.components.is_installed() {
+            let message = "this function needs Dapr, and the cluster lacks Dapr's CRD components.dapr.io";
+            return Ok(failed(dapr::NOT_INSTALLED, message));
+        }
+        let wanted = render::deployment(meta, spec, pod, &dapr);
+        self.components.sync(meta, dapr.components).await?;
+        self.services.apply(render::service(meta, spec)).await?;
+        let mut deployment = self.deployments.apply(wanted).await?;
+
         let initial = if has_run || spec.serving.http().is_none() {
             1
         } else {
-            render::initial_replicas(serving, spec)
+            render::initial_replicas(meta, spec)
         };
-        if initial > 1 && deployment["spec"]["replicas"].as_u64() < Some(initial) {
+        let replicas = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0);
+        if initial > 1 && i64::from(replicas) < initial {
             deployment = self
                 .deployments
-                .patch(&deployment, json!({"spec": {"replicas": initial}}))
+                .patch(&deployment.meta, json!({"spec": {"replicas": initial}}))
                 .await?;
         }
-        let (trouble, ready) = (
-            self.trouble(serving, &deployment),
-            deployment["status"]["readyReplicas"].as_u64(),
-        );
-        // It takes the traffic with as many pods as its predecessor had, or with those that can be had.
-        let is_ready = ready >= Some(if trouble.is_some() { 1 } else { initial });
-        // It is scaled only once it has run, or a slow start could be taken for idleness.
-        let policy = match render::policy(serving, spec).filter(|_| is_ready || has_run) {
-            Some(policy) => Some(self.policies.apply(policy).await?),
-            None => None,
-        };
-        // Traffic may come only when the proxies know to hold it.
-        if let Some(verdict) = policy
+        let trouble = self.trouble(meta, &deployment);
+        let ready = deployment
+            .status
             .as_ref()
-            .map(|policy| &policy["status"]["ancestors"][0]["conditions"][0])
+            .and_then(|status| status.ready_replicas)
+            .unwrap_or(0);
+        // It takes the traffic with as many pods as its predecessor had, or with those that can be had.
+        let is_ready = i64::from(ready) >= if trouble.is_some() { 1 } else { initial };
+        // It is scaled only once it has run, or a slow start could be taken for idleness.
+        if (is_ready || has_run)
+            && let Some(obstacle) = self.provide_scaling(serving, spec, has_run).await?
         {
-            match text(&verdict["reason"]) {
-                "Invalid" => {
-                    return failed(
-                        "InvalidSpec",
-                        text(&verdict["message"]).replace("spec.scaleToZero", "scaleOptions"),
-                    );
-                }
-                reason if reason != "Accepted" && !has_run => return Ok(Progress::of(State::Starting)),
-                _ => {}
-            }
+            return Ok(obstacle);
         }
-        Ok(trouble
-            .filter(|_| !is_ready)
-            .unwrap_or(Progress::of(if is_ready || has_run {
-                State::Running
-            } else {
-                State::Starting
-            })))
+        Ok(match trouble {
+            Some(trouble) if !is_ready => trouble,
+            _ if is_ready || has_run => Progress::of(State::Running),
+            _ => Progress::of(State::Starting),
+        })
     }
 
-    fn trouble(&self, serving: &Value, deployment: &Value) -> Option<Progress> {
-        let mut pods = self.pods_of(serving, SERVING_LABEL, &name_of(serving).name);
-        pods.retain(|pod| !is_deleting(pod));
-        let refusal = items(&deployment["status"]["conditions"])
-            .iter()
-            .find(|c| c["type"] == "ReplicaFailure" && c["status"] == "True");
-        // The message begins with a pod's random name, which would make each attempt a change of status.
-        let refusal = refusal
-            .map(|condition| text(&condition["message"]))
-            .map(|message| message.split_once("\" ").map_or(message, |(_, cause)| cause));
-        let is = |holder: &'_ Value, reason: &str| {
-            items(&holder["status"]["conditions"])
-                .iter()
-                .find(|c| c["reason"] == reason)
-                .map(|found| Progress::because(State::Failed, reason, text(&found["message"])))
+    /// Traffic may come only when the proxies know to hold it. Returns the progress until they do.
+    async fn provide_scaling(
+        &self,
+        serving: &Stored<Serving>,
+        spec: &ServingSpec,
+        has_run: bool,
+    ) -> Result<Option<Progress>, Failure> {
+        let Some(wanted) = render::policy(serving, spec) else {
+            return Ok(None);
         };
-        pods::stuck(&pods)
-            .or(refusal.map(|cause| Progress::because(State::Failed, "PodNotCreated", format!("a pod {cause}"))))
-            .or_else(|| pods.iter().find_map(|pod| is(pod, "Unschedulable")))
-            .or_else(|| is(deployment, "ProgressDeadlineExceeded"))
+        let policy = self.policies.apply(wanted).await?;
+        let ancestor = policy.status.ancestors.first();
+        Ok(
+            match ancestor.and_then(|ancestor| ancestor.conditions.find(ConditionType::Accepted)) {
+                Some(verdict) if verdict.has_reason(Reason::Invalid) => Some(failed(
+                    "InvalidSpec",
+                    verdict.message.replace("spec.scaleToZero", "scaleOptions"),
+                )),
+                Some(verdict) if verdict.is_true() => None,
+                _ if has_run => None,
+                _ => Some(Progress::of(State::Starting)),
+            },
+        )
+    }
+
+    fn trouble(&self, serving: &Meta, deployment: &Deployment) -> Option<Progress> {
+        let mut pods = self.pods_of(serving, SERVING_LABEL, serving.name());
+        pods.retain(|pod| !pod.meta.is_deleting());
+        if let Some(stuck) = pods::stuck(&pods) {
+            return Some(stuck);
+        }
+        if let Some(refusal) = workloads::pod_refusal(deployment) {
+            return Some(failed("PodNotCreated", refusal));
+        }
+        let statuses = pods.iter().flat_map(|pod| &pod.status);
+        for condition in statuses.flat_map(|status| status.conditions.iter().flatten()) {
+            if let Some(reason @ "Unschedulable") = condition.reason.as_deref() {
+                return Some(failed(reason, condition.message.clone().unwrap_or_default()));
+            }
+        }
+        for condition in workloads::conditions(deployment) {
+            if let Some(reason @ "ProgressDeadlineExceeded") = condition.reason.as_deref() {
+                return Some(failed(reason, condition.message.clone().unwrap_or_default()));
+            }
+        }
+        None
     }
 }

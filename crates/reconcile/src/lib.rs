@@ -1,17 +1,23 @@
 //! What every reconciler needs of Kubernetes: watches, a work queue, objects that it owns, conditions and Events.
 
 pub mod backoff;
+pub mod conditions;
 pub mod events;
 pub mod json;
+mod meta;
 mod objects;
 mod queue;
+mod stored;
 pub mod watch;
+pub mod workloads;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use self::{
-    objects::{Failure, Objects},
+    meta::{Meta, OWNER, controlled_by, label_value},
+    objects::{Failure, Followed, Objects, Wanted},
     queue::{Next, Queue},
+    stored::{Body, Custom, Opaque, Stored},
 };
 
 pub const FIELD_MANAGER: &str = "portico";

@@ -1,135 +1,160 @@
 //! The objects of one kind that a reconciler knows of. Its own writes show at once, without waiting for the watch.
 
+mod cache;
+mod failure;
 mod write;
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::HashSet,
     pin::pin,
     sync::{Arc, Mutex},
 };
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture};
 use kube::{Client, api::ApiResource, runtime::watcher::Config};
-use portico_api::NamespacedName;
-use serde_json::Value;
+use portico_api::{Kind, NamespacedName};
 use tokio::sync::watch;
 
-pub use self::write::Failure;
+use self::cache::Cache;
+pub use self::{failure::Failure, write::Wanted};
 use crate::{
-    json::{controller, name_of, text},
-    lock,
-    watch::{Change, Watcher},
+    Body, Meta, Stored, lock,
+    watch::{Change, Watcher, resource_of},
 };
 
-pub struct Objects {
+pub struct Objects<T> {
     client: Client,
     resource: ApiResource,
-    entries: Mutex<BTreeMap<NamespacedName, Entry>>,
-    /// Whether the kind is installed, once it has been listed. It is sent again with each change.
-    state: watch::Sender<Option<bool>>,
+    cache: Mutex<Cache<T>>,
+    /// It is sent again with each change of an object.
+    state: watch::Sender<State>,
 }
 
-struct Entry {
-    object: Arc<Value>,
-    /// The digest of what we last applied, and the fingerprint that the object had then.
-    applied: Option<(u128, u128)>,
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// It is not followed, or its first list is under way.
+    Unlisted,
+    Listed,
+    NotInstalled,
 }
 
-fn version(object: &Value) -> u64 {
-    text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(u64::MAX)
+/// Lets a reconciler start the watches of different kinds in one loop.
+pub trait Followed {
+    /// Never returns. `on_change` gets each object as it was and as it is. `labels` is a selector, or empty.
+    fn follow<'a>(
+        &'a self,
+        watcher: &'a Watcher,
+        labels: &'a str,
+        on_change: &'a dyn Fn(&Meta),
+    ) -> LocalBoxFuture<'a, ()>;
+
+    fn listed(&self) -> LocalBoxFuture<'_, ()>;
 }
 
-impl Objects {
+impl<T: Body> Followed for Objects<T> {
+    fn follow<'a>(
+        &'a self,
+        watcher: &'a Watcher,
+        labels: &'a str,
+        on_change: &'a dyn Fn(&Meta),
+    ) -> LocalBoxFuture<'a, ()> {
+        let ApiResource {
+            group, version, plural, ..
+        } = &self.resource;
+        let is_built_in = !group.contains('.') || group == "discovery.k8s.io";
+        if is_built_in {
+            return self.watch(watcher, labels, on_change, State::Listed).boxed_local();
+        }
+        let choose = |served: &[&str]| served.contains(&version.as_str()).then_some("");
+        let watch = move |chosen: Option<&'static str>| {
+            let state = chosen.map_or(State::NotInstalled, |_| State::Listed);
+            self.watch(watcher, labels, on_change, state)
+        };
+        watcher
+            .while_served(group, plural, choose, |_| async {}, watch)
+            .boxed_local()
+    }
+
+    fn listed(&self) -> LocalBoxFuture<'_, ()> {
+        let mut state = self.state.subscribe();
+        async move { drop(state.wait_for(|state| *state != State::Unlisted).await) }.boxed_local()
+    }
+}
+
+impl<T: Body> Objects<T> {
     pub fn new(client: &Client, resource: ApiResource) -> Self {
         Self {
             client: client.clone(),
             resource,
-            entries: Mutex::default(),
-            state: watch::Sender::new(None),
+            cache: Mutex::default(),
+            state: watch::Sender::new(State::Unlisted),
         }
     }
 
-    /// Never returns. `on_change` gets each object as it was and as it is. `labels` is a selector, or empty.
-    pub async fn follow(&self, watcher: &Watcher, labels: &str, on_change: impl Fn(&Value)) {
-        let on_change = &on_change;
-        let follow = |version: Option<&'static str>| async move {
-            let mut known: HashSet<_> = lock(&self.entries).keys().cloned().collect();
-            let config = if labels.is_empty() {
-                Config::default()
-            } else {
-                Config::default().labels(labels)
+    pub fn of_kind(client: &Client, kind: Kind) -> Self {
+        Self::new(client, resource_of(kind, kind.versions()[0]))
+    }
+
+    async fn watch(&self, watcher: &Watcher, labels: &str, on_change: &dyn Fn(&Meta), once_listed: State) {
+        let mut known: HashSet<_> = self.all().iter().map(|object| object.meta.key()).collect();
+        let mut config = Config::default();
+        if !labels.is_empty() {
+            config = config.labels(labels);
+        }
+        let resource = (once_listed == State::Listed).then_some(&self.resource);
+        let mut changes = pin!(watcher.changes_if(resource, config, &mut known));
+        while let Some(change) = changes.next().await {
+            let Change::Object(name, object) = change else {
+                self.state.send_replace(once_listed);
+                continue;
             };
-            let mut changes = pin!(watcher.changes_if(version.map(|_| &self.resource), config, &mut known));
-            while let Some(change) = changes.next().await {
-                match change {
-                    Change::Listed => drop(self.state.send_replace(Some(version.is_some()))),
-                    Change::Object(name, object) => {
-                        let (old, new) = (self.get(&name), self.record(name, object));
-                        old.iter().chain(&new).for_each(|object| on_change(object));
-                    }
-                }
+            let old = self.get(&name);
+            match object {
+                Some(object) => drop(lock(&self.cache).record_seen(Stored::decode(&object))),
+                None => lock(&self.cache).record_gone(&name),
             }
-        };
-        let served = |served: &[&str]| served.contains(&&*self.resource.version).then_some("");
-        match self.resource.group.as_str() {
-            "" | "apps" | "batch" => follow(Some("")).await,
-            group => {
-                watcher
-                    .while_served(group, &self.resource.plural, served, |_| async {}, follow)
-                    .await
+            self.state.send_modify(|_| {});
+            for object in old.iter().chain(&self.get(&name)) {
+                on_change(&object.meta);
             }
         }
     }
 
-    fn record(&self, name: NamespacedName, object: Option<Value>) -> Option<Arc<Value>> {
-        let mut entries = lock(&self.entries);
-        let recorded = match (object.map(Arc::new), entries.remove(&name)) {
-            (None, _) => None,
-            (Some(new), Some(known)) if version(&new) < version(&known.object) => Some(known),
-            (Some(object), known) => Some(Entry {
-                object,
-                applied: known.and_then(|known| known.applied),
-            }),
-        };
-        let object = recorded.map(|entry| entries.entry(name).or_insert(entry).object.clone());
-        drop(entries);
-        self.state.send_modify(|_| {});
-        object
-    }
-
-    pub async fn listed(&self) {
-        let _ = self.state.subscribe().wait_for(Option::is_some).await;
+    pub fn kind(&self) -> &str {
+        &self.resource.kind
     }
 
     pub fn is_installed(&self) -> bool {
-        *self.state.borrow() == Some(true)
+        *self.state.borrow() == State::Listed
     }
 
-    pub fn get(&self, name: &NamespacedName) -> Option<Arc<Value>> {
-        lock(&self.entries).get(name).map(|entry| entry.object.clone())
+    pub fn get(&self, name: &NamespacedName) -> Option<Arc<Stored<T>>> {
+        lock(&self.cache).get(name).cloned()
     }
 
-    pub fn all(&self) -> Vec<Arc<Value>> {
-        lock(&self.entries).values().map(|entry| entry.object.clone()).collect()
+    /// The object of this name, if the object with this uid controls it.
+    pub fn get_controlled(&self, name: &NamespacedName, owner: &str) -> Option<Arc<Stored<T>>> {
+        self.get(name).filter(|object| object.meta.is_controlled_by(owner))
+    }
+
+    pub fn all(&self) -> Vec<Arc<Stored<T>>> {
+        lock(&self.cache).from("").cloned().collect()
     }
 
     /// Those of the owner's namespace that it controls.
-    pub fn children(&self, owner: &Value) -> Vec<Arc<Value>> {
-        self.select(&name_of(owner).namespace, |object| {
-            controller(object)["uid"] == owner["metadata"]["uid"]
-        })
+    pub fn children(&self, owner: &Meta) -> Vec<Arc<Stored<T>>> {
+        self.select(owner.namespace(), |object| object.meta.is_controlled_by(owner.uid()))
     }
 
-    pub fn select(&self, namespace: &str, holds: impl Fn(&Value) -> bool) -> Vec<Arc<Value>> {
-        let entries = lock(&self.entries);
-        let local = entries
-            .range(NamespacedName::new(namespace, "")..)
-            .take_while(|(name, _)| *name.namespace == *namespace);
-        let local = local.map(|(_, entry)| &entry.object);
+    pub fn select(&self, namespace: &str, holds: impl Fn(&Stored<T>) -> bool) -> Vec<Arc<Stored<T>>> {
+        let cache = lock(&self.cache);
+        let local = cache
+            .from(namespace)
+            .take_while(|object| object.meta.namespace() == namespace);
         local.filter(|object| holds(object)).cloned().collect()
     }
 
-    pub async fn until(&self, name: &NamespacedName, holds: impl Fn(&Value) -> bool) {
+    pub async fn until(&self, name: &NamespacedName, holds: impl Fn(&Stored<T>) -> bool) {
         let mut changes = self.state.subscribe();
         while !self.get(name).is_some_and(|object| holds(&object)) && changes.changed().await.is_ok() {}
     }

@@ -8,14 +8,15 @@ use kube::{
     api::{ApiResource, DynamicObject},
     runtime::watcher::{self, Config, Event},
 };
-use portico_api::{Kind, NamespacedName};
+use portico_api::{
+    Kind, NamespacedName,
+    status::stored::{self, Condition},
+};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    backoff,
-    json::{items, text},
-};
+use crate::backoff;
 
 pub const LONGEST_RETRY: Duration = Duration::from_secs(3);
 
@@ -170,7 +171,8 @@ impl Watcher {
         );
         let name = NamespacedName::new("", format!("{plural}.{group}"));
         let follow_crd = self.follow(&crds, &name, |crd| {
-            let served = crd.as_ref().and_then(|crd| choose(&served_versions(crd)));
+            let decoded = crd.as_ref().and_then(|crd| Crd::deserialize(crd).ok());
+            let served = decoded.and_then(|crd| choose(&crd.served_versions()));
             let (seen, sender) = (on_crd(served.and(crd)), &sender);
             async move {
                 seen.await;
@@ -217,14 +219,38 @@ impl Watcher {
     }
 }
 
-fn served_versions(crd: &Value) -> Vec<&str> {
-    let is_established = items(&crd["status"]["conditions"])
-        .iter()
-        .any(|c| c["type"] == "Established" && c["status"] == "True");
-    let served = items(&crd["spec"]["versions"])
-        .iter()
-        .filter(|version| is_established && version["served"] == true);
-    served.map(|version| text(&version["name"])).collect()
+/// The little that matters of a CRD. k8s-openapi's type would decode all of its schema too.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Crd {
+    spec: CrdSpec,
+    status: stored::Status,
+}
+
+#[derive(Default, Deserialize)]
+struct CrdSpec {
+    versions: Vec<CrdVersion>,
+}
+
+#[derive(Deserialize)]
+struct CrdVersion {
+    name: String,
+    served: bool,
+}
+
+impl Crd {
+    fn served_versions(&self) -> Vec<&str> {
+        if !self
+            .status
+            .conditions
+            .named("Established")
+            .is_some_and(Condition::is_true)
+        {
+            return Vec::new();
+        }
+        let served = self.spec.versions.iter().filter(|version| version.served);
+        served.map(|version| &*version.name).collect()
+    }
 }
 
 struct Listing<'a> {

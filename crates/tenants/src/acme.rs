@@ -9,13 +9,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use portico_api::{
     Kind, Name, NamespacedName,
+    status::ConditionType,
     tenant::plan::{Certificate, Issued, Plan},
 };
-use portico_reconcile::{
-    Failure, Next,
-    events::Event,
-    json::{holds, is_deleting},
-};
+use portico_reconcile::{Failure, Next, events::Event};
 
 use self::order::{Attempt, Setback};
 use crate::{Issuer, Term, ledger::Entry, reconcile::is_issued_here};
@@ -46,16 +43,12 @@ fn renewal_time(secret: &str, issued: &Issued) -> i64 {
 
 impl Term<'_> {
     pub(crate) fn issuer(&self, plan: &Plan) -> Result<&Issuer, String> {
-        let (name, all) = (
-            plan.spec.issuer_name.as_deref().unwrap_or(DEFAULT_ISSUER),
-            &self.shared.options.issuers,
-        );
-        let known = || all.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
+        let name = plan.spec.issuer_name.as_deref().unwrap_or(DEFAULT_ISSUER);
+        let all = &self.shared.options.issuers;
         all.get(name).ok_or_else(|| {
-            format!(
-                "spec.issuerName: there is no issuer {name}; the administrator has set up: {}",
-                known()
-            )
+            let known: Vec<_> = all.keys().map(|name| &**name).collect();
+            let known = known.join(", ");
+            format!("spec.issuerName: there is no issuer {name}; the administrator has set up: {known}")
         })
     }
 
@@ -69,7 +62,7 @@ impl Term<'_> {
     async fn try_to_maintain(&self, name: &NamespacedName, secret: &Name) -> Result<Next, Failure> {
         let current = self
             .current(name)
-            .filter(|(tenant, plan)| !is_deleting(tenant) && is_issued_here(plan));
+            .filter(|(tenant, plan)| !tenant.meta.is_deleting() && is_issued_here(plan));
         let Some((tenant, plan)) = current else {
             return Ok(Next::Done);
         };
@@ -81,7 +74,7 @@ impl Term<'_> {
         };
         let ledger = self.ledger(&plan.uid).await?;
         let mut entry = ledger.entry(secret);
-        let request = format!("{:?}", (&issuer.directory, &wanted.dns_names, &layout.nameserver));
+        let request = describe_request(&issuer.directory, &wanted.dns_names, layout.nameserver.as_ref());
         let request = format!("{:032x}", portico_ir::digest(request.as_bytes()));
         if entry.request != request {
             entry = Entry {
@@ -95,12 +88,11 @@ impl Term<'_> {
             return Ok(at(due));
         }
         // With nobody to answer its challenge, an order would only use up the CA's patience.
-        let is_reachable = || {
-            self.gateways
-                .get(name)
-                .is_some_and(|gateway| holds(&gateway, &gateway["status"], "Programmed"))
-        };
-        if layout.nameserver.is_none() && !is_reachable() {
+        let is_reachable = self.gateways.get(name).is_some_and(|gateway| {
+            let conditions = &gateway.status.conditions;
+            conditions.holds(ConditionType::Programmed, gateway.meta.generation())
+        });
+        if layout.nameserver.is_none() && !is_reachable {
             return Ok(Next::Done);
         }
         let Some(work) = ledger.begin(secret) else {
@@ -110,7 +102,7 @@ impl Term<'_> {
         let wanted = narrowed.as_ref().unwrap_or(wanted);
         let mut attempt = Attempt {
             term: self,
-            tenant: &tenant,
+            tenant: &tenant.meta,
             plan: &plan,
             layout,
             wanted,
@@ -142,6 +134,16 @@ impl Term<'_> {
         }
         stored.map(|()| at(entry.next_attempt))
     }
+}
+
+/// Ledgers hold a digest of this text, so it must never change.
+fn describe_request(directory: &str, dns_names: &[Name], nameserver: Option<&(Name, u16)>) -> String {
+    let quoted: Vec<_> = dns_names.iter().map(|name| format!("\"{name}\"")).collect();
+    let nameserver = match nameserver {
+        Some((host, port)) => format!("Some((\"{host}\", {port}))"),
+        None => "None".into(),
+    };
+    format!("(\"{directory}\", [{}], {nameserver})", quoted.join(", "))
 }
 
 fn due_time(wanted: &Certificate, entry: &Entry, issuer: &Issuer) -> i64 {
@@ -213,6 +215,16 @@ fn record(mut entry: Entry, outcome: &Result<(), Setback>, issuer: &Issuer) -> (
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_request_is_described_as_the_first_release_did() {
+        let names = ["a.test".into(), "*.a.test".into()];
+        assert_eq!(
+            describe_request("https://ca.test/dir", &names, Some(&("ns.test".into(), 53))),
+            r#"("https://ca.test/dir", ["a.test", "*.a.test"], Some(("ns.test", 53)))"#
+        );
+        assert_eq!(describe_request("d", &names[..1], None), r#"("d", ["a.test"], None)"#);
+    }
 
     #[test]
     fn renewals_are_early_and_spread_out() {

@@ -9,15 +9,15 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api,
     api::{DeleteParams, DynamicObject, Patch, PatchParams},
 };
-use portico_api::{Name, NamespacedName, core::decode_base64};
+use portico_api::{Name, NamespacedName};
 use portico_reconcile::{
     FIELD_MANAGER, Failure,
     backoff::{self, bounded},
-    json::text,
     lock,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -71,16 +71,14 @@ impl Drop for Work<'_> {
     }
 }
 
-pub(crate) fn parse(secret: &Value) -> BTreeMap<String, Value> {
-    let entry = |(key, value): (&String, &Value)| {
-        Some((key.clone(), serde_json::from_slice(&decode_base64(text(value))?).ok()?))
-    };
-    secret["data"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(entry)
-        .collect()
+fn parse(secret: &Secret) -> BTreeMap<String, Value> {
+    let mut entries = BTreeMap::new();
+    for (key, bytes) in secret.data.iter().flatten() {
+        if let Ok(value) = serde_json::from_slice(&bytes.0) {
+            entries.insert(key.clone(), value);
+        }
+    }
+    entries
 }
 
 impl Term<'_> {
@@ -88,17 +86,13 @@ impl Term<'_> {
         if let Some(known) = lock(&self.ledgers).get(uid) {
             return Ok(known.clone());
         }
-        let (name, namespace) = (format!("acme-{uid}"), &self.shared.namespace);
-        let stored = self
-            .secrets
-            .fetch(&NamespacedName::new(namespace.clone(), &*name))
-            .await?
-            .unwrap_or_default();
-        let (api, entries) = (self.secrets.api(namespace), parse(&stored).into());
+        let name = NamespacedName::new(self.shared.namespace.clone(), format!("acme-{uid}"));
+        let stored = self.secrets.fetch(&name).await?;
+        let entries = stored.map(|secret| parse(&secret)).unwrap_or_default();
         let ledger = Ledger {
-            api,
-            name,
-            entries,
+            api: self.secrets.api(&name.namespace),
+            name: name.name.to_string(),
+            entries: entries.into(),
             busy: Mutex::default(),
             turn: Default::default(),
         };
@@ -152,7 +146,8 @@ impl Ledger {
     }
 
     pub fn idle_secrets(&self) -> Vec<Name> {
-        let (entries, busy) = (lock(&self.entries), lock(&self.busy));
+        let entries = lock(&self.entries);
+        let busy = lock(&self.busy);
         entries
             .keys()
             .filter_map(|key| key.strip_prefix(ENTRY))
@@ -177,14 +172,12 @@ mod tests {
     #[test]
     fn the_ledger_of_each_release_opens_whole() {
         for release in portico_testkit::surface::releases() {
-            let secret: Value =
+            let secret: Secret =
                 serde_json::from_slice(&std::fs::read(release.join("acme-ledger.json")).unwrap()).unwrap();
             let entries = parse(&secret);
             let entry = &entries[&format!("{ENTRY}edge-tls")];
-            assert_eq!(
-                (&json!(Entry::deserialize(entry).unwrap()), &secret["type"]),
-                (entry, &FORMAT.into())
-            );
+            assert_eq!(json!(Entry::deserialize(entry).unwrap()), *entry);
+            assert_eq!(secret.type_.as_deref(), Some(FORMAT));
             assert!(<(String, instant_acme::AccountCredentials)>::deserialize(&entries["account"]).is_ok());
             assert_eq!(Vec::<i64>::deserialize(&entries["placed"]).unwrap().len(), 1);
         }

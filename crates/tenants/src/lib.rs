@@ -2,6 +2,8 @@
 //! certificates and status. Only the leader does.
 
 mod acme;
+mod kinds;
+mod labels;
 mod ledger;
 mod metrics;
 mod reconcile;
@@ -14,20 +16,24 @@ use std::{
 };
 
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::Secret;
 use portico_api::{Kind, Name, NamespacedName, tenant::plan::Plan};
 use portico_reconcile::{
-    Objects, Queue,
+    Followed, Meta, Objects, Opaque, Queue,
     events::Recorder,
-    json::{name_of, parent, text},
     lock,
-    watch::{Watcher, resource, resource_of},
+    watch::{Watcher, resource},
 };
 use prometheus_client::registry::Registry;
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::sync::watch;
 
-use self::{ledger::Ledger, render::TENANT_LABEL};
+use self::{
+    kinds::{Class, Reported, Tenant, TenantBody},
+    labels::Labeller,
+    ledger::Ledger,
+    render::TENANT_LABEL,
+};
 
 const PARALLEL_TENANTS: usize = 4;
 const PARALLEL_ORDERS: usize = 32;
@@ -72,23 +78,18 @@ impl Tenants {
         recorder: Recorder,
         registry: &mut Registry,
     ) -> Arc<Self> {
-        let (plans, expiries, has_plans) = (
-            Mutex::default(),
-            metrics::Expiries::default(),
-            watch::Sender::new(false),
-        );
+        let expiries = metrics::Expiries::default();
         registry.register_collector(Box::new(expiries.clone()));
-        Self {
+        Arc::new(Self {
             options,
             namespace: namespace.into(),
             watcher,
             recorder,
-            plans,
+            plans: Mutex::default(),
             expiries,
-            has_plans,
+            has_plans: watch::Sender::new(false),
             queue: Queue::default(),
-        }
-        .into()
+        })
     }
 
     pub fn set_plans(&self, changes: BTreeMap<NamespacedName, Option<Plan>>) {
@@ -114,90 +115,83 @@ impl Tenants {
     pub async fn lead(self: Arc<Self>) {
         let _ = self.has_plans.subscribe().wait_for(|has| *has).await;
         let term = &Term::new(&self);
-        let mark_owner = |child: &Value| {
-            parent(child, Kind::TenantGateway)
-                .into_iter()
-                .for_each(|name| self.queue.mark(name))
+        let mark_tenant = |tenant: &Meta| self.queue.mark(tenant.key());
+        let mark_users = |class: &Meta| self.mark_users_of(class.name());
+        let mark_owner = |child: &Meta| {
+            if let Some(tenant) = child.parent(Kind::TenantGateway) {
+                self.queue.mark(tenant);
+            }
         };
-        let mark_users = |class: &Value| {
-            let uses = |plan: &Plan| {
-                plan.layout
-                    .as_ref()
-                    .is_ok_and(|layout| *layout.class == *text(&class["metadata"]["name"]))
-            };
-            lock(&self.plans)
-                .iter()
-                .filter(|(_, plan)| uses(plan))
-                .for_each(|(name, _)| self.queue.mark(name.clone()));
-        };
-        let children = [&term.gateways, &term.routes, &term.policies, &term.certificates];
+        let children: [&dyn Followed; 4] = [&term.gateways, &term.routes, &term.policies, &term.certificates];
         let work = async {
-            join_all(
-                children
-                    .iter()
-                    .chain(&[&term.tenants, &term.classes])
-                    .map(|objects| objects.listed()),
-            )
-            .await;
+            term.tenants.listed().await;
+            term.classes.listed().await;
+            join_all(children.map(|objects| objects.listed())).await;
+            let order = |(name, secret)| term.maintain_certificate(name, secret);
             tokio::join!(
                 self.queue.run(PARALLEL_TENANTS, |name| term.reconcile(name)),
-                term.orders.run(PARALLEL_ORDERS, |(name, secret)| term
-                    .maintain_certificate(name, secret)),
+                term.orders.run(PARALLEL_ORDERS, order),
             )
         };
         tokio::join!(
             work,
-            term.tenants
-                .follow(&self.watcher, "", |tenant| self.queue.mark(name_of(tenant))),
-            term.classes.follow(&self.watcher, "", mark_users),
-            join_all(children.map(|objects| objects.follow(&self.watcher, TENANT_LABEL, mark_owner))),
+            term.tenants.follow(&self.watcher, "", &mark_tenant),
+            term.classes.follow(&self.watcher, "", &mark_users),
+            join_all(children.map(|objects| objects.follow(&self.watcher, TENANT_LABEL, &mark_owner))),
         );
+    }
+
+    fn mark_users_of(&self, class: &str) {
+        for (name, plan) in lock(&self.plans).iter() {
+            if plan.layout.as_ref().is_ok_and(|layout| *layout.class == *class) {
+                self.queue.mark(name.clone());
+            }
+        }
     }
 }
 
 /// What one term as the leader knows.
 struct Term<'a> {
     shared: &'a Tenants,
-    tenants: Objects,
-    classes: Objects,
-    gateways: Objects,
-    routes: Objects,
-    policies: Objects,
+    tenants: Objects<TenantBody>,
+    classes: Objects<Class>,
+    gateways: Objects<Reported>,
+    routes: Objects<Reported>,
+    policies: Objects<Reported>,
     /// cert-manager's.
-    certificates: Objects,
+    certificates: Objects<Reported>,
     /// Not followed: the translator reads those that matter.
-    secrets: Objects,
+    secrets: Objects<Secret>,
     /// By tenant and Secret.
     orders: Queue<(NamespacedName, Name)>,
     /// By the tenant's uid.
     ledgers: Mutex<HashMap<Name, Arc<Ledger>>>,
-    /// By the tenant's uid and a namespace: whether our last word was to have its label.
-    labels: Mutex<BTreeMap<(Name, Name), bool>>,
+    labeller: Labeller,
 }
 
 impl<'a> Term<'a> {
     fn new(shared: &'a Tenants) -> Self {
         let client = &shared.watcher.client;
-        let of = |kind: Kind| Objects::new(client, resource_of(kind, kind.versions()[0]));
         Self {
             shared,
-            tenants: of(Kind::TenantGateway),
-            classes: of(Kind::GatewayClass),
-            gateways: of(Kind::Gateway),
-            routes: of(Kind::HttpRoute),
-            policies: of(Kind::FilterPolicy),
+            tenants: Objects::of_kind(client, Kind::TenantGateway),
+            classes: Objects::of_kind(client, Kind::GatewayClass),
+            gateways: Objects::of_kind(client, Kind::Gateway),
+            routes: Objects::of_kind(client, Kind::HttpRoute),
+            policies: Objects::of_kind(client, Kind::FilterPolicy),
             certificates: Objects::new(client, resource("cert-manager.io", "v1", "Certificate", "certificates")),
-            secrets: of(Kind::Secret),
+            secrets: Objects::of_kind(client, Kind::Secret),
             orders: Queue::default(),
             ledgers: Mutex::default(),
-            labels: Mutex::default(),
+            labeller: Labeller::new(Objects::<Opaque>::of_kind(client, Kind::Namespace).api("")),
         }
     }
 
     /// A tenant and its plan, if the two are of one generation. Otherwise news of the older one is on its way.
-    fn current(&self, name: &NamespacedName) -> Option<(Arc<Value>, Arc<Plan>)> {
-        let (tenant, plan) = (self.tenants.get(name)?, lock(&self.shared.plans).get(name)?.clone());
-        let metadata = &tenant["metadata"];
-        (metadata["uid"] == *plan.uid && metadata["generation"] == plan.generation).then_some((tenant, plan))
+    fn current(&self, name: &NamespacedName) -> Option<(Arc<Tenant>, Arc<Plan>)> {
+        let tenant = self.tenants.get(name)?;
+        let plan = lock(&self.shared.plans).get(name)?.clone();
+        let is_current = tenant.meta.uid() == &*plan.uid && tenant.meta.generation() == plan.generation;
+        is_current.then_some((tenant, plan))
     }
 }

@@ -1,14 +1,15 @@
 //! The objects that a tenant owns.
 
+use kube::api::ObjectMeta;
 use portico_api::{
-    Kind, PORTICO_GROUP,
+    Kind, Labels, PORTICO_GROUP,
     tenant::{
         CERTIFICATES_BY_HOSTNAME, CHALLENGE_PATH, GATEWAY_LABEL, HTTP_LISTENER, IssuerRef,
         plan::{Certificate, Layout, Listener, Tls},
         redirect_name,
     },
 };
-use portico_reconcile::json::{child_of, text};
+use portico_reconcile::{Meta, Wanted};
 use serde_json::{Value, json};
 
 /// Marks an object as a tenant's. Its value is the tenant's name.
@@ -16,90 +17,104 @@ pub(crate) const TENANT_LABEL: &str = "portico.dev/tenant";
 /// On the objects that answer a challenge: the Secret that the order is for.
 pub(crate) const CERTIFICATE: &str = "portico.dev/certificate";
 
-pub(crate) fn metadata(tenant: &Value, name: &str) -> Value {
-    let labels = json!({TENANT_LABEL: tenant["metadata"]["name"], "app.kubernetes.io/managed-by": "portico"});
-    child_of(tenant, Kind::TenantGateway, name, labels)
+fn labels(tenant: &Meta) -> Labels {
+    Labels::from([
+        (TENANT_LABEL.into(), tenant.name().into()),
+        ("app.kubernetes.io/managed-by".into(), "portico".into()),
+    ])
 }
 
-fn name(tenant: &Value) -> &str {
-    text(&tenant["metadata"]["name"])
+pub(crate) fn metadata(tenant: &Meta, name: &str) -> ObjectMeta {
+    tenant.child(Kind::TenantGateway, name, labels(tenant))
 }
 
-pub(crate) fn gateway(tenant: &Value, layout: &Layout) -> Value {
-    let home = &tenant["metadata"]["namespace"];
-    let listener = |Listener {
-                        name,
-                        port,
-                        hostname,
-                        tls,
-                        is_shared,
-                    }: &Listener| {
-        let (protocol, kind, tls) = match tls {
-            Tls::None => ("HTTP", "HTTPRoute", Value::Null),
-            Tls::Secret(secret) => (
-                "HTTPS",
-                "HTTPRoute",
-                json!({"mode": "Terminate", "certificateRefs": [{"name": secret}]}),
-            ),
-            Tls::ByHostname => (
-                "HTTPS",
-                "HTTPRoute",
-                json!({"mode": "Terminate", "options": {CERTIFICATES_BY_HOSTNAME: "true"}}),
-            ),
-            Tls::Passthrough => ("TLS", "TLSRoute", json!({"mode": "Passthrough"})),
-        };
-        let namespaces = match is_shared {
-            true => json!({"from": "Selector", "selector": {"matchLabels": {GATEWAY_LABEL: home}}}),
-            false => json!({"from": "Same"}),
-        };
-        let allowed = json!({"namespaces": namespaces, "kinds": [{"kind": kind}]});
-        json!({"name": name, "port": port, "protocol": protocol, "hostname": hostname, "tls": tls, "allowedRoutes": allowed})
+pub(crate) fn gateway(tenant: &Meta, layout: &Layout) -> Wanted {
+    let home = tenant.namespace();
+    let mut labels = labels(tenant);
+    labels.insert(GATEWAY_LABEL.into(), home.into());
+    let listeners: Vec<_> = layout.listeners.iter().map(|one| listener(home, one)).collect();
+    Wanted::with_spec(
+        tenant.child(Kind::TenantGateway, tenant.name(), labels),
+        json!({"gatewayClassName": layout.class, "listeners": listeners}),
+    )
+}
+
+fn listener(home: &str, listener: &Listener) -> Value {
+    let (protocol, kind) = match listener.tls {
+        Tls::None => ("HTTP", Kind::HttpRoute),
+        Tls::Secret(_) | Tls::ByHostname => ("HTTPS", Kind::HttpRoute),
+        Tls::Passthrough => ("TLS", Kind::TlsRoute),
     };
-    let listeners: Value = layout.listeners.iter().map(listener).collect();
-    let mut metadata = metadata(tenant, name(tenant));
-    metadata["labels"][GATEWAY_LABEL] = home.clone();
-    json!({"metadata": metadata, "spec": {"gatewayClassName": layout.class, "listeners": listeners}})
+    let tls = match &listener.tls {
+        Tls::None => Value::Null,
+        Tls::Secret(secret) => json!({"mode": "Terminate", "certificateRefs": [{"name": secret}]}),
+        Tls::ByHostname => json!({"mode": "Terminate", "options": {CERTIFICATES_BY_HOSTNAME: "true"}}),
+        Tls::Passthrough => json!({"mode": "Passthrough"}),
+    };
+    let namespaces = if listener.is_shared {
+        json!({"from": "Selector", "selector": {"matchLabels": {GATEWAY_LABEL: home}}})
+    } else {
+        json!({"from": "Same"})
+    };
+    json!({
+        "name": listener.name,
+        "port": listener.port,
+        "protocol": protocol,
+        "hostname": listener.hostname,
+        "tls": tls,
+        "allowedRoutes": {"namespaces": namespaces, "kinds": [{"kind": kind.name()}]},
+    })
 }
 
-fn on_port_80(tenant: &Value, metadata: Value, hostnames: Value, rule: Value) -> Value {
-    let parent = json!({"name": name(tenant), "sectionName": HTTP_LISTENER});
-    json!({"metadata": metadata, "spec": {"parentRefs": [parent], "hostnames": hostnames, "rules": [rule]}})
+fn route_on_port_80(tenant: &Meta, metadata: ObjectMeta, hostnames: &[&str], rule: Value) -> Wanted {
+    let parent = json!({"name": tenant.name(), "sectionName": HTTP_LISTENER});
+    Wanted::with_spec(
+        metadata,
+        json!({"parentRefs": [parent], "hostnames": hostnames, "rules": [rule]}),
+    )
 }
 
-pub(crate) fn redirect(tenant: &Value, apex: &str) -> Value {
+pub(crate) fn redirect(tenant: &Meta, apex: &str) -> Wanted {
     let filter = json!({"type": "RequestRedirect", "requestRedirect": {"scheme": "https", "statusCode": 301}});
-    let metadata = metadata(tenant, &redirect_name(name(tenant)));
-    on_port_80(
+    let metadata = metadata(tenant, &redirect_name(tenant.name()));
+    route_on_port_80(
         tenant,
         metadata,
-        json!([apex, format!("*.{apex}")]),
+        &[apex, &format!("*.{apex}")],
         json!({"filters": [filter]}),
     )
 }
 
-/// The FilterPolicy and the HTTPRoute with which every proxy answers an HTTP-01 challenge.
-pub(crate) fn challenge(tenant: &Value, secret: &str, hostname: &str, (token, answer): (&str, &str)) -> [Value; 2] {
+/// With these, every proxy answers an HTTP-01 challenge.
+pub(crate) struct Challenge {
+    pub policy: Wanted,
+    pub route: Wanted,
+}
+
+pub(crate) fn challenge(tenant: &Meta, secret: &str, hostname: &str, token: &str, answer: &str) -> Challenge {
     let name = format!(
         "{}-acme-{:016x}",
-        name(tenant),
+        tenant.name(),
         portico_ir::digest(answer.as_bytes()) as u64
     );
     let mut metadata = metadata(tenant, &name);
-    metadata["annotations"] = json!({CERTIFICATE: secret});
-    let filter =
-        json!({"type": "ExtensionRef", "extensionRef": {"group": PORTICO_GROUP, "kind": "FilterPolicy", "name": name}});
-    let rule = json!({"matches": [{"path": {"type": "Exact", "value": format!("{CHALLENGE_PATH}{token}")}}], "filters": [filter]});
-    [
-        json!({"metadata": metadata, "spec": {"directResponse": {"status": 200, "body": answer}}}),
-        on_port_80(tenant, metadata, json!([hostname]), rule),
-    ]
+    metadata.annotations = Some([(CERTIFICATE.into(), secret.into())].into());
+    let reference = json!({"group": PORTICO_GROUP, "kind": "FilterPolicy", "name": name});
+    let rule = json!({
+        "matches": [{"path": {"type": "Exact", "value": format!("{CHALLENGE_PATH}{token}")}}],
+        "filters": [{"type": "ExtensionRef", "extensionRef": reference}],
+    });
+    Challenge {
+        policy: Wanted::with_spec(
+            metadata.clone(),
+            json!({"directResponse": {"status": 200, "body": answer}}),
+        ),
+        route: route_on_port_80(tenant, metadata, &[hostname], rule),
+    }
 }
 
 /// For cert-manager.
-pub(crate) fn certificate(
-    tenant: &Value,
-    Certificate { secret, dns_names, .. }: &Certificate,
-    issuer: &IssuerRef,
-) -> Value {
-    json!({"metadata": metadata(tenant, secret), "spec": {"secretName": secret, "dnsNames": dns_names, "issuerRef": issuer}})
+pub(crate) fn certificate(tenant: &Meta, certificate: &Certificate, issuer: &IssuerRef) -> Wanted {
+    let spec = json!({"secretName": certificate.secret, "dnsNames": certificate.dns_names, "issuerRef": issuer});
+    Wanted::with_spec(metadata(tenant, &certificate.secret), spec)
 }

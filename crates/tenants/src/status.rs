@@ -3,123 +3,160 @@
 use jiff::Timestamp;
 use portico_api::{
     Kind, NamespacedName,
-    crd::StoredCondition,
+    status::{
+        ConditionType,
+        stored::{Condition, Conditions, Truth},
+    },
     tenant::{
-        CertificateStatus, ListenerStatus, TenantGatewayStatus,
+        CertificateStatus, ListenerReason, ListenerStatus, ReadyReason, TenantGatewayStatus,
         plan::{Certificate, Layout, Listener, Plan, Tls},
     },
 };
 use portico_reconcile::{
-    Failure, Next,
+    Failure, Meta, Next, Stored,
+    conditions::{READY, Verdict, bounded_message},
     events::Event,
-    json::{self, condition, controller, current_condition, holds, items, name_of, stamp, text},
+    json::stamp,
 };
-use serde_json::{Value, json};
 
-use crate::{Term, ledger::Ledger};
+use crate::{
+    Term,
+    kinds::{Reported, Tenant},
+    ledger::Ledger,
+    reconcile::is_issued_here,
+};
 
 /// Short, because a tenant can have a thousand.
 const MAX_ERROR: usize = 400;
+
+struct Readiness {
+    reason: ReadyReason,
+    message: String,
+}
+
+fn because(reason: ReadyReason, message: impl Into<String>) -> Readiness {
+    Readiness {
+        reason,
+        message: message.into(),
+    }
+}
+
+/// The tenant's Gateway, if it has one.
+#[derive(Clone, Copy)]
+struct Gateway<'a>(Option<&'a Stored<Reported>>);
+
+impl<'a> Gateway<'a> {
+    fn condition(self, kind: ConditionType) -> Option<&'a Condition> {
+        let gateway = self.0?;
+        gateway.status.conditions.current(kind, gateway.meta.generation())
+    }
+
+    fn listener_truth(self, listener: &str, kind: ConditionType) -> Option<Truth> {
+        let gateway = self.0?;
+        let conditions = &gateway.status.listener(listener)?.conditions;
+        Some(conditions.current(kind, gateway.meta.generation())?.status)
+    }
+
+    fn why_not(self, kind: ConditionType) -> Option<&'a str> {
+        match self.condition(kind) {
+            Some(condition) if condition.is_true() => None,
+            Some(condition) => Some(&condition.message),
+            None => Some("the Gateway's controller has not reported yet"),
+        }
+    }
+}
 
 impl Term<'_> {
     /// Returns when a certificate will next expire.
     pub(crate) async fn report(
         &self,
-        tenant: &Value,
+        tenant: &Tenant,
         plan: &Plan,
         ledger: &Ledger,
         refusals: Vec<String>,
     ) -> Result<Next, Failure> {
-        let (name, mut next) = (name_of(tenant), Next::Done);
-        let (status, (reason, message)) = match &plan.layout {
-            Ok(layout) => {
-                let gateway = self
-                    .gateways
-                    .get(&name)
-                    .filter(|gateway| controller(gateway)["uid"] == *plan.uid)
-                    .unwrap_or_default();
-                let certificates: Vec<_> = layout
-                    .certificates
-                    .iter()
-                    .map(|wanted| self.certificate_status(&name, wanted, ledger))
-                    .collect();
-                let listeners: Vec<_> = layout
-                    .listeners
-                    .iter()
-                    .map(|listener| listener_status(listener, layout, &gateway, &certificates))
-                    .collect();
-                let errors: Vec<_> = refusals
-                    .into_iter()
-                    .chain(self.unknown_issuer(plan))
-                    .chain(layout.omissions.clone())
-                    .collect();
-                let class = self
-                    .classes
-                    .get(&NamespacedName::new("", layout.class.clone()))
-                    .unwrap_or_default();
-                let verdict = verdict(&errors, layout, &class, &gateway, &listeners);
-                let expiries = layout
-                    .certificates
-                    .iter()
-                    .flat_map(|wanted| &wanted.current)
-                    .flat_map(|issued| Timestamp::from_second(issued.not_after));
-                next = expiries
-                    .filter(|expiry| *expiry > Timestamp::now())
-                    .min()
-                    .map_or(next, Next::at);
-                let (observed_generation, conditions, hostnames) =
-                    (plan.generation, Vec::<StoredCondition>::new(), layout.owners.clone());
-                (
-                    json!(TenantGatewayStatus {
-                        observed_generation,
-                        conditions,
-                        listeners,
-                        certificates,
-                        hostnames
-                    }),
-                    verdict,
-                )
-            }
-            // The rest stays, and with it the record of who has which hostname.
-            Err(cause) => {
-                let earlier = |field| json!(items(&tenant["status"][field]));
-                let status = json!({"observedGeneration": plan.generation, "listeners": earlier("listeners"), "certificates": earlier("certificates"), "hostnames": earlier("hostnames")});
-                (status, ("ReconcileError", cause.clone()))
-            }
+        // With no layout, the rest stays, and with it the record of who has which hostname.
+        let mut status = tenant.status.clone();
+        let readiness = match &plan.layout {
+            Ok(layout) => self.describe(&tenant.meta, plan, layout, ledger, refusals, &mut status),
+            Err(cause) => because(ReadyReason::ReconcileError, cause),
         };
-        let (mut status, is_ready) = (status, reason == "Reconciled");
-        status["conditions"] = json!([condition(tenant, "Ready", is_ready, reason, &message)]);
-        let is_news = tenant["status"]["conditions"][0]["message"] != status["conditions"][0]["message"];
-        if self.tenants.set_status(tenant, status).await?
-            && is_news
-            && matches!(reason, "ReconcileError" | "GatewayClassUnsupported")
-        {
+        let verdict = Verdict {
+            kind: READY,
+            holds: readiness.reason == ReadyReason::Reconciled,
+            reason: readiness.reason.as_str(),
+            message: &readiness.message,
+        };
+        let ready = verdict.on(&tenant.meta, &tenant.status.conditions);
+        let earlier = tenant.status.conditions.named(READY);
+        let is_news = earlier.is_none_or(|earlier| earlier.message != ready.message);
+        status.observed_generation = plan.generation;
+        status.conditions = Conditions(vec![ready]);
+
+        let has_changed = self.tenants.set_status(tenant, &status).await?;
+        let is_mistake = matches!(
+            readiness.reason,
+            ReadyReason::ReconcileError | ReadyReason::GatewayClassUnsupported
+        );
+        if has_changed && is_news && is_mistake {
             let event = Event {
                 is_warning: true,
-                reason,
+                reason: readiness.reason.as_str(),
                 action: "Reconcile",
-                note: &message,
+                note: &readiness.message,
             };
-            self.shared
-                .recorder
-                .record(&name.of_kind(Kind::TenantGateway), &plan.uid, event)
-                .await;
+            let key = tenant.meta.key().of_kind(Kind::TenantGateway);
+            self.shared.recorder.record(&key, &plan.uid, event).await;
         }
-        Ok(next)
+        Ok(plan.layout.as_ref().map_or(Next::Done, next_expiry))
     }
 
-    fn unknown_issuer(&self, plan: &Plan) -> Option<String> {
-        self.issuer(plan)
-            .err()
-            .filter(|_| crate::reconcile::is_issued_here(plan))
+    fn describe(
+        &self,
+        tenant: &Meta,
+        plan: &Plan,
+        layout: &Layout,
+        ledger: &Ledger,
+        mut errors: Vec<String>,
+        status: &mut TenantGatewayStatus,
+    ) -> Readiness {
+        let gateway = self.gateways.get_controlled(&tenant.key(), &plan.uid);
+        let gateway = Gateway(gateway.as_deref());
+        status.hostnames = layout.owners.clone();
+        status.certificates.clear();
+        for wanted in &layout.certificates {
+            status
+                .certificates
+                .push(self.certificate_status(tenant, wanted, ledger));
+        }
+        status.listeners.clear();
+        for listener in &layout.listeners {
+            status
+                .listeners
+                .push(listener_status(listener, layout, gateway, &status.certificates));
+        }
+
+        if is_issued_here(plan) {
+            errors.extend(self.issuer(plan).err());
+        }
+        errors.extend(layout.omissions.clone());
+        if !errors.is_empty() {
+            return because(ReadyReason::ReconcileError, errors.join("; "));
+        }
+        let class = self.classes.get(&NamespacedName::new("", layout.class.clone()));
+        let has_passthrough = layout.listeners.iter().any(|listener| listener.tls == Tls::Passthrough);
+        if has_passthrough && class.is_some_and(|class| class.status.lacks("TLSRoute")) {
+            let message = format!(
+                "GatewayClass {} does not support TLSRoute, which passthrough needs",
+                layout.class
+            );
+            return because(ReadyReason::GatewayClassUnsupported, message);
+        }
+        readiness(gateway, &status.listeners)
     }
 
-    fn certificate_status(&self, tenant: &NamespacedName, wanted: &Certificate, ledger: &Ledger) -> CertificateStatus {
-        let expiry = wanted
-            .current
-            .as_ref()
-            .ok()
-            .and_then(|issued| Timestamp::from_second(issued.not_after).ok());
+    fn certificate_status(&self, tenant: &Meta, wanted: &Certificate, ledger: &Ledger) -> CertificateStatus {
+        let expiry = expiry(wanted);
         let message = match &wanted.current {
             Err(cause) => Some(cause.clone()),
             Ok(issued) if !issued.uncovered.is_empty() => {
@@ -127,65 +164,53 @@ impl Term<'_> {
             }
             Ok(_) => (expiry <= Some(Timestamp::now())).then(|| "it has expired".into()),
         };
-        let delegated = self
-            .certificates
-            .get(&NamespacedName::new(tenant.namespace.clone(), wanted.secret.clone()))
-            .unwrap_or_default();
-        let failed = items(&delegated["status"]["conditions"])
-            .iter()
-            .rfind(|condition| condition["status"] == "False");
-        let last_error = ledger
-            .entry(&wanted.secret)
-            .error
-            .or(failed.map(|condition| text(&condition["message"]).into()));
+        let mut last_error = ledger.entry(&wanted.secret).error;
+        if last_error.is_none()
+            && let Some(delegated) = self.certificates.get(&tenant.neighbour(&wanted.secret))
+        {
+            let mut conditions = delegated.status.conditions.0.iter();
+            let failed = conditions.rfind(|condition| condition.status == Truth::False);
+            last_error = failed.map(|condition| condition.message.clone());
+        }
         CertificateStatus {
             name: wanted.secret.clone(),
             dns_names: wanted.dns_names.clone(),
             ready: message.is_none(),
-            message: message.map(|message| json::bounded_message(&message).into()),
+            message: message.map(|message| bounded_message(&message).into()),
             not_after: expiry.map(stamp),
             last_error: last_error.map(|error| error[..error.floor_char_boundary(MAX_ERROR)].into()),
         }
     }
 }
 
+fn expiry(certificate: &Certificate) -> Option<Timestamp> {
+    Timestamp::from_second(certificate.current.as_ref().ok()?.not_after).ok()
+}
+
+fn next_expiry(layout: &Layout) -> Next {
+    let expiries = layout.certificates.iter().filter_map(expiry);
+    let next = expiries.filter(|expiry| *expiry > Timestamp::now()).min();
+    next.map_or(Next::Done, Next::at)
+}
+
 fn listener_status(
     listener: &Listener,
     layout: &Layout,
-    gateway: &Value,
+    gateway: Gateway,
     certificates: &[CertificateStatus],
 ) -> ListenerStatus {
-    let entry = items(&gateway["status"]["listeners"])
+    let truth = |kind| gateway.listener_truth(&listener.name, kind);
+    let mut used = certificates
         .iter()
-        .find(|entry| entry["name"] == *listener.name)
-        .unwrap_or(&Value::Null);
-    let is_used = |certificate: &&CertificateStatus| match &listener.tls {
-        Tls::Secret(secret) => certificate.name == *secret,
-        Tls::ByHostname => !layout
-            .listeners
-            .iter()
-            .any(|other| matches!(&other.tls, Tls::Secret(own) if *own == certificate.name)),
-        Tls::None | Tls::Passthrough => false,
-    };
-    let is_unresolved = current_condition(gateway, entry, "ResolvedRefs")["status"] == "False";
-    let reasons = [
-        ("Pending", current_condition(gateway, entry, "Accepted").is_null()),
-        ("NotAccepted", !holds(gateway, entry, "Accepted")),
-        ("NotProgrammed", !holds(gateway, entry, "Programmed")),
-        (
-            "CertificateNotReady",
-            is_unresolved
-                || certificates
-                    .iter()
-                    .filter(is_used)
-                    .any(|certificate| !certificate.ready),
-        ),
-    ];
-    let reason = reasons
-        .into_iter()
-        .find_map(|(reason, applies)| applies.then_some(reason));
-    let certificate_name = if let Tls::Secret(secret) = &listener.tls {
-        Some(secret.clone())
+        .filter(|certificate| uses(listener, layout, certificate));
+    let reason = if truth(ConditionType::Accepted).is_none() {
+        Some(ListenerReason::Pending)
+    } else if truth(ConditionType::Accepted) != Some(Truth::True) {
+        Some(ListenerReason::NotAccepted)
+    } else if truth(ConditionType::Programmed) != Some(Truth::True) {
+        Some(ListenerReason::NotProgrammed)
+    } else if truth(ConditionType::ResolvedRefs) == Some(Truth::False) || used.any(|certificate| !certificate.ready) {
+        Some(ListenerReason::CertificateNotReady)
     } else {
         None
     };
@@ -193,59 +218,35 @@ fn listener_status(
         name: listener.name.clone(),
         hostname: listener.hostname.clone(),
         ready: reason.is_none(),
-        reason,
-        certificate_name,
+        reason: reason.map(|reason| reason.as_str().into()),
+        certificate_name: match &listener.tls {
+            Tls::Secret(secret) => Some(secret.clone()),
+            _ => None,
+        },
     }
 }
 
-/// The reason and message of `Ready`.
-fn verdict(
-    errors: &[String],
-    layout: &Layout,
-    class: &Value,
-    gateway: &Value,
-    listeners: &[ListenerStatus],
-) -> (&'static str, String) {
-    let features = items(&class["status"]["supportedFeatures"]);
-    // Older classes list plain names.
-    let lacks_tls = !features.is_empty()
-        && !features
-            .iter()
-            .any(|feature| feature["name"] == "TLSRoute" || *feature == "TLSRoute");
-    let unready: Vec<_> = listeners
-        .iter()
-        .filter(|listener| !listener.ready)
-        .map(|listener| &*listener.name)
-        .collect();
-    let unless = |kind: &str| {
-        let found = current_condition(gateway, &gateway["status"], kind);
-        (found["status"] != "True").then(|| {
-            found["message"]
-                .as_str()
-                .unwrap_or("the Gateway's controller has not reported yet")
-                .to_owned()
-        })
-    };
-    if !errors.is_empty() {
-        ("ReconcileError", errors.join("; "))
-    } else if lacks_tls && layout.listeners.iter().any(|listener| listener.tls == Tls::Passthrough) {
-        (
-            "GatewayClassUnsupported",
-            format!(
-                "GatewayClass {} does not support TLSRoute, which passthrough needs",
-                layout.class
-            ),
-        )
-    } else if let Some(message) = unless("Accepted") {
-        ("GatewayNotAccepted", message)
-    } else if let Some(message) = unless("Programmed") {
-        ("GatewayNotProgrammed", message)
-    } else if !unready.is_empty() {
-        (
-            "ListenersNotReady",
-            format!("these listeners are not ready: {}", unready.join(", ")),
-        )
-    } else {
-        ("Reconciled", "The Gateway and all its listeners are ready".into())
+fn uses(listener: &Listener, layout: &Layout, certificate: &CertificateStatus) -> bool {
+    let names_it = |listener: &Listener| matches!(&listener.tls, Tls::Secret(own) if *own == certificate.name);
+    match listener.tls {
+        Tls::Secret(_) => names_it(listener),
+        Tls::ByHostname => !layout.listeners.iter().any(names_it),
+        Tls::None | Tls::Passthrough => false,
     }
+}
+
+fn readiness(gateway: Gateway, listeners: &[ListenerStatus]) -> Readiness {
+    if let Some(message) = gateway.why_not(ConditionType::Accepted) {
+        return because(ReadyReason::GatewayNotAccepted, message);
+    }
+    if let Some(message) = gateway.why_not(ConditionType::Programmed) {
+        return because(ReadyReason::GatewayNotProgrammed, message);
+    }
+    let unready = listeners.iter().filter(|listener| !listener.ready);
+    let unready: Vec<_> = unready.map(|listener| &*listener.name).collect();
+    if !unready.is_empty() {
+        let message = format!("these listeners are not ready: {}", unready.join(", "));
+        return because(ReadyReason::ListenersNotReady, message);
+    }
+    because(ReadyReason::Reconciled, "The Gateway and all its listeners are ready")
 }

@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 use super::NamespacedRef;
 use crate::{
     Name,
-    crd::{DNS_LABEL, DNS_NAME, StoredCondition},
+    crd::{DNS_LABEL, DNS_NAME},
+    status::stored::Conditions,
 };
 
 /// Where functions are published: a domain, and listeners on a Gateway of Portico's.
@@ -82,13 +83,22 @@ pub enum Protocol {
     Https,
 }
 
+named_enum!(ReadyReason {
+    Ready,
+    Pending,
+    NotReconciled,
+    NotFound,
+    RefNotPermitted,
+    CreationFailure,
+});
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct FunctionGatewayStatus {
     /// The Gateway's.
     pub addresses: Vec<Map<String, Value>>,
     /// Ready, and then the Gateway's own.
-    pub conditions: Vec<StoredCondition>,
+    pub conditions: Conditions,
     /// The Gateway's entries for these listeners.
     pub listeners: Vec<Map<String, Value>>,
     /// The Gateway that has the listeners now.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::crd::StoredCondition;
+use crate::status::stored::Conditions;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum State {
@@ -22,6 +22,19 @@ pub enum State {
 }
 
 impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            State::Created => "Created",
+            State::Skipped => "Skipped",
+            State::Building => "Building",
+            State::Succeeded => "Succeeded",
+            State::Canceled => "Canceled",
+            State::Starting => "Starting",
+            State::Running => "Running",
+            State::Failed => "Failed",
+            State::Timeout => "Timeout",
+        }
+    }
     /// For a build. A Serving that has failed can still come to run.
     pub fn is_final(self) -> bool {
         matches!(
@@ -116,7 +129,7 @@ pub struct Commit {
 pub struct RouteStatus {
     pub hosts: Vec<String>,
     pub paths: Vec<PathStatus>,
-    pub conditions: Vec<StoredCondition>,
+    pub conditions: Conditions,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,8 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use serde_json::{Map, Value};
+
 use super::{ConditionType, Reason};
-use crate::reference::ParentReference;
+use crate::{CONTROLLER_NAME, reference::ParentReference};
 
 /// The fields of any kind that the translator reports on.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -18,17 +20,34 @@ pub struct Status {
     pub ancestors: Vec<Parent>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+impl Status {
+    /// A route's entries that Portico's Gateways wrote.
+    pub fn own_parents(&self) -> impl Iterator<Item = &Parent> {
+        self.parents
+            .iter()
+            .filter(|parent| parent.controller_name == CONTROLLER_NAME)
+    }
+
+    pub fn listener(&self, name: &str) -> Option<&Listener> {
+        self.listeners.iter().find(|listener| listener.name == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Listener {
     pub name: String,
     pub conditions: Conditions,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Address {
     pub value: String,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
 }
 
 /// One controller's entry for a route's parent, or for a policy's ancestor.
@@ -42,7 +61,12 @@ pub struct Parent {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Conditions(pub Vec<Condition>);
+pub struct Conditions(#[serde(deserialize_with = "null_as_empty")] pub Vec<Condition>);
+
+/// A new CRD has `conditions: null`.
+fn null_as_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -84,7 +108,12 @@ impl fmt::Display for Truth {
 
 impl Conditions {
     pub fn find(&self, kind: ConditionType) -> Option<&Condition> {
-        self.0.iter().find(|condition| condition.kind == kind.as_str())
+        self.named(kind.as_str())
+    }
+
+    /// For a type that the translator does not write.
+    pub fn named(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.kind == kind)
     }
 
     /// The condition, if it is about this generation.

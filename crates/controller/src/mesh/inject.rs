@@ -1,13 +1,15 @@
 //! What a pod gets: a step that redirects its connections to Services, and the sidecar that takes them.
 
 use ipnet::IpNet;
+use k8s_openapi::api::core::v1::{Container, Pod};
 use portico_delivery::MESH_AUDIENCE;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{LABEL, MeshOptions, SIDECAR};
 use crate::{
-    Options, PROXY_ADMIN_PORT,
+    Options,
     authority::Roots,
     provision::{PROXY_LABEL, ProxyContainer},
 };
@@ -15,6 +17,14 @@ use crate::{
 /// Its connections are not captured, so it must be one that no image uses.
 const SIDECAR_UID: u32 = 61_937;
 const CAPTURE_PORT: u16 = 19101;
+
+/// A container, with its resources as the administrator wrote them.
+#[derive(Serialize)]
+struct Sidecar<'a> {
+    #[serde(flatten)]
+    container: Container,
+    resources: &'a Value,
+}
 
 pub(super) struct Injector {
     container: ProxyContainer,
@@ -34,14 +44,18 @@ impl Injector {
     }
 
     /// A JSON patch, or `None` for a pod that stays as it is.
-    pub fn patch(&self, pod: &Value) -> Result<Option<Value>, &'static str> {
-        let (labels, spec) = (&pod["metadata"]["labels"], &pod["spec"]);
-        let has_sidecar = spec["initContainers"]
-            .as_array()
-            .is_some_and(|all| all.iter().any(|one| one["name"] == SIDECAR));
+    pub fn patch(&self, pod: Pod) -> Result<Option<Vec<Value>>, &'static str> {
+        let labels = pod.metadata.labels.unwrap_or_default();
+        let spec = pod.spec.unwrap_or_default();
+        let has_sidecar = spec
+            .init_containers
+            .iter()
+            .flatten()
+            .any(|container| container.name == SIDECAR);
         // On the host's network, the rule would capture the whole node.
-        let is_unfit = spec["hostNetwork"] == true || spec["os"]["name"] == "windows";
-        if has_sidecar || is_unfit || labels[LABEL] == "disabled" || labels[PROXY_LABEL].is_string() {
+        let is_unfit = spec.host_network == Some(true) || spec.os.is_some_and(|os| os.name == "windows");
+        let is_exempt = labels.get(LABEL).is_some_and(|value| value == "disabled") || labels.contains_key(PROXY_LABEL);
+        if has_sidecar || is_unfit || is_exempt {
             return Ok(None);
         }
         let ranges: Vec<_> = self.ranges.borrow().iter().map(IpNet::to_string).collect();
@@ -49,19 +63,14 @@ impl Injector {
             return Err("Portico has not found the cluster's Service ranges; set the chart's mesh.serviceCIDRs");
         }
         // Ours come first, so that the pod's own init containers are in the mesh too.
-        let prepend = |field: &str, items: [Value; 2]| match spec[field].is_array() {
-            true => (0..)
-                .zip(items)
-                .map(|(at, item)| json!({"op": "add", "path": format!("/spec/{field}/{at}"), "value": item}))
-                .collect(),
-            false => vec![json!({"op": "add", "path": format!("/spec/{field}"), "value": items})],
-        };
-        let containers = prepend("initContainers", [self.capture(&ranges), self.sidecar()]);
-        Ok(Some(
-            [containers, prepend("volumes", ProxyContainer::volumes(MESH_AUDIENCE))]
-                .concat()
-                .into(),
-        ))
+        let containers = [self.capture(&ranges), json!(self.sidecar())];
+        let mut patch = prepend("initContainers", spec.init_containers.is_some(), containers);
+        patch.extend(prepend(
+            "volumes",
+            spec.volumes.is_some(),
+            ProxyContainer::volumes(MESH_AUDIENCE),
+        ));
+        Ok(Some(patch))
     }
 
     fn capture(&self, ranges: &[String]) -> Value {
@@ -82,7 +91,7 @@ impl Injector {
         })
     }
 
-    fn sidecar(&self) -> Value {
+    fn sidecar(&self) -> Sidecar<'_> {
         // It is told to stop only when the application has ended, so there is nothing to wait for.
         let flags = [
             &format!("--capture-port={CAPTURE_PORT}"),
@@ -90,14 +99,28 @@ impl Injector {
             "--drain-delay=0s",
             "--drain-timeout=2s",
         ];
-        let mut sidecar = self.container.render(SIDECAR, &self.roots.borrow(), &flags);
-        sidecar["restartPolicy"] = "Always".into();
-        sidecar["resources"] = self.resources.clone();
+        let mut container = self.container.render(SIDECAR, &self.roots.borrow(), &flags);
+        container.restart_policy = Some("Always".into());
         // A port's name must be unique in its pod.
-        sidecar["ports"] = json!([{"name": "portico-admin", "containerPort": PROXY_ADMIN_PORT}]);
-        for (field, value) in [("runAsUser", json!(SIDECAR_UID)), ("runAsNonRoot", json!(true))] {
-            sidecar["securityContext"][field] = value;
+        container.ports = Some(vec![ProxyContainer::admin_port("portico-admin")]);
+        let security = container.security_context.get_or_insert_default();
+        security.run_as_user = Some(SIDECAR_UID.into());
+        security.run_as_non_root = Some(true);
+        Sidecar {
+            container,
+            resources: &self.resources,
         }
-        sidecar
     }
+}
+
+/// The operations that put the items at the start of one of the spec's lists.
+fn prepend(field: &str, list_exists: bool, items: [Value; 2]) -> Vec<Value> {
+    if !list_exists {
+        return vec![json!({"op": "add", "path": format!("/spec/{field}"), "value": items})];
+    }
+    let mut operations = Vec::new();
+    for (index, item) in items.into_iter().enumerate() {
+        operations.push(json!({"op": "add", "path": format!("/spec/{field}/{index}"), "value": item}));
+    }
+    operations
 }

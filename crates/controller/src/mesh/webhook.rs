@@ -7,9 +7,11 @@ use http::{Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod;
 use portico_net::side_port;
 use rustls::ServerConfig;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpStream},
     time::timeout,
@@ -27,6 +29,17 @@ const CONNECTIONS: side_port::Limits = side_port::Limits {
 /// More than the API server takes for one object.
 const MAX_REVIEW: usize = 4 << 20;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+struct Review {
+    request: Admission,
+}
+
+#[derive(Deserialize)]
+struct Admission {
+    uid: String,
+    object: Pod,
+}
 
 pub(super) async fn serve(listener: TcpListener, tls: Tls, injector: Arc<Injector>) {
     side_port::serve(listener, CONNECTIONS, move |stream, _, place| {
@@ -58,15 +71,15 @@ async fn review(
         .collect()
         .await?
         .to_bytes();
-    let request = &serde_json::from_slice::<Value>(&body)?["request"];
-    let mut response = match injector.patch(&request["object"]) {
-        Ok(None) => json!({"allowed": true}),
+    let Admission { uid, object } = serde_json::from_slice::<Review>(&body)?.request;
+    let response = match injector.patch(object) {
+        Ok(None) => json!({"uid": uid, "allowed": true}),
         Ok(Some(patch)) => {
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+            let patch = BASE64_STANDARD.encode(serde_json::to_vec(&patch)?);
+            json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch})
         }
-        Err(cause) => json!({"allowed": false, "status": {"code": 503, "message": cause}}),
+        Err(cause) => json!({"uid": uid, "allowed": false, "status": {"code": 503, "message": cause}}),
     };
-    response["uid"] = request["uid"].clone();
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
     Ok(Response::builder()
         .header(header::CONTENT_TYPE, "application/json")

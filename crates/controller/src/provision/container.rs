@@ -1,5 +1,11 @@
 //! The container that runs a proxy, for a Gateway or as a sidecar.
 
+use k8s_openapi::{
+    api::core::v1::{
+        Capabilities, Container, ContainerPort, EnvVar, HTTPGetAction, Probe, SecurityContext, VolumeMount,
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use serde_json::{Value, json};
 
 use crate::{Options, PROXY_ADMIN_PORT};
@@ -30,32 +36,76 @@ impl ProxyContainer {
         ]
     }
 
-    pub fn render(&self, name: &str, roots: &str, flags: &[&str]) -> Value {
-        let probe = |path, period, failures| {
-            let request = json!({"path": path, "port": PROXY_ADMIN_PORT});
-            json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures})
-        };
+    pub fn render(&self, name: &str, roots: &str, flags: &[&str]) -> Container {
         let controller = format!("--controller={}", self.controller);
-        let files = [
+        let mut args = vec![
+            "proxy",
+            &controller,
             "--token-file=/var/run/portico/token/token",
             "--cache-file=/var/run/portico/cache/config",
         ];
-        json!({
-            "name": name,
-            "image": self.image,
-            "imagePullPolicy": self.pull_policy,
-            "args": ([&["proxy", &controller], &files[..], flags].concat()),
-            "env": [{"name": "PORTICO_CONTROLLER_CA", "value": roots}],
-            "ports": [{"name": "admin", "containerPort": PROXY_ADMIN_PORT, "protocol": "TCP"}],
+        args.extend(flags);
+        Container {
+            name: name.into(),
+            image: Some(self.image.clone()),
+            image_pull_policy: Some(self.pull_policy.clone()),
+            args: Some(args.into_iter().map(String::from).collect()),
+            env: Some(vec![EnvVar {
+                name: "PORTICO_CONTROLLER_CA".into(),
+                value: Some(roots.into()),
+                value_from: None,
+            }]),
+            ports: Some(vec![Self::admin_port("admin")]),
             // Quick to see the first config, and in no hurry to restart a proxy that waits for one.
-            "startupProbe": probe("/readyz", 1, 3600),
-            "readinessProbe": probe("/readyz", 10, 3),
-            "livenessProbe": probe("/healthz", 10, 12),
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-            "volumeMounts": [
-                {"name": TOKEN, "mountPath": "/var/run/portico/token", "readOnly": true},
-                {"name": CACHE, "mountPath": "/var/run/portico/cache"},
-            ],
-        })
+            startup_probe: Some(probe("/readyz", 1, 3600)),
+            readiness_probe: Some(probe("/readyz", 10, 3)),
+            liveness_probe: Some(probe("/healthz", 10, 12)),
+            security_context: Some(SecurityContext {
+                allow_privilege_escalation: Some(false),
+                read_only_root_filesystem: Some(true),
+                capabilities: Some(Capabilities {
+                    add: None,
+                    drop: Some(vec!["ALL".into()]),
+                }),
+                ..SecurityContext::default()
+            }),
+            volume_mounts: Some(vec![
+                VolumeMount {
+                    name: TOKEN.into(),
+                    mount_path: "/var/run/portico/token".into(),
+                    read_only: Some(true),
+                    ..VolumeMount::default()
+                },
+                VolumeMount {
+                    name: CACHE.into(),
+                    mount_path: "/var/run/portico/cache".into(),
+                    ..VolumeMount::default()
+                },
+            ]),
+            ..Container::default()
+        }
+    }
+
+    pub fn admin_port(name: &str) -> ContainerPort {
+        ContainerPort {
+            name: Some(name.into()),
+            container_port: PROXY_ADMIN_PORT.into(),
+            protocol: Some("TCP".into()),
+            ..ContainerPort::default()
+        }
+    }
+}
+
+fn probe(path: &str, period_seconds: i32, failures: i32) -> Probe {
+    Probe {
+        http_get: Some(HTTPGetAction {
+            path: Some(path.into()),
+            port: IntOrString::Int(PROXY_ADMIN_PORT.into()),
+            ..HTTPGetAction::default()
+        }),
+        period_seconds: Some(period_seconds),
+        timeout_seconds: Some(3),
+        failure_threshold: Some(failures),
+        ..Probe::default()
     }
 }

@@ -1,17 +1,32 @@
 //! The objects that run a Gateway's proxies. The pod template holds no config, so no config change restarts a pod.
 
-use portico_api::{GROUP, Labels, NamespacedName, parameters::ServiceType};
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::{Container, ServiceSpec};
+use kube::api::ObjectMeta;
+use portico_api::{Kind, Labels, NamespacedName, parameters::ServiceType};
 use portico_delivery::AUDIENCE;
-use portico_ir::{Port, Transport};
-use portico_reconcile::json::{drop_nulls, label_value};
+use portico_ir::Port;
+use portico_reconcile::{Wanted, controlled_by, label_value};
 use portico_translate::Plan;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
     ProxyContainer,
-    inventory::Part,
+    generated::is_balanced,
     names::{CLASS, PROXY_LABEL},
 };
+
+/// A container, with the settings that are passed on as the user wrote them.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct TunedContainer {
+    #[serde(flatten)]
+    container: Container,
+    image_pull_policy: Value,
+    resources: Value,
+}
 
 pub(super) struct Renderer<'a> {
     pub container: &'a ProxyContainer,
@@ -19,42 +34,34 @@ pub(super) struct Renderer<'a> {
     pub name: &'a NamespacedName,
     pub gateway: &'a NamespacedName,
     pub uid: &'a str,
-    pub ports: &'a std::collections::BTreeSet<Port>,
+    pub ports: &'a BTreeSet<Port>,
     pub plan: &'a Plan,
 }
 
 impl Renderer<'_> {
-    /// `None` for a part that the Gateway does not have.
-    pub fn render(&self, part: Part) -> Option<Value> {
+    fn metadata(&self, more_annotations: &Labels) -> ObjectMeta {
         let mut annotations = self.plan.annotations.clone();
-        let (field, content) = match part {
-            Part::ServiceAccount => ("automountServiceAccountToken", false.into()),
-            Part::Service => {
-                annotations.extend(self.plan.parameters.service.annotations.clone());
-                ("spec", self.service())
-            }
-            Part::Deployment => ("spec", self.deployment()),
-            Part::Autoscaler => ("spec", self.autoscaler()?),
-            Part::DisruptionBudget => ("spec", self.disruption_budget()?),
-            Part::EndpointSlice => return None,
-        };
+        annotations.extend(more_annotations.clone());
         annotations.insert(CLASS.into(), self.plan.class.to_string());
-        let owner = json!({"apiVersion": format!("{GROUP}/v1"), "kind": "Gateway", "name": self.gateway.name, "uid": self.uid, "controller": true});
-        let resource = part.resource();
-        let mut object = json!({
-            "apiVersion": resource.api_version,
-            "kind": resource.kind,
-            "metadata": {
-                "name": self.name.name,
-                "namespace": self.name.namespace,
-                "labels": self.labels(),
-                "annotations": annotations,
-                "ownerReferences": [owner],
-            },
-            field: content,
-        });
-        drop_nulls(&mut object);
-        Some(object)
+        ObjectMeta {
+            name: Some(self.name.name.to_string()),
+            namespace: Some(self.name.namespace.to_string()),
+            labels: Some(self.labels()),
+            annotations: Some(annotations),
+            owner_references: Some(vec![controlled_by(Kind::Gateway, &self.gateway.name, self.uid)]),
+            ..ObjectMeta::default()
+        }
+    }
+
+    fn with_spec(&self, spec: Value) -> Wanted {
+        Wanted::with_spec(self.metadata(&Labels::new()), spec)
+    }
+
+    pub fn account(&self) -> Wanted {
+        Wanted::new(
+            self.metadata(&Labels::new()),
+            json!({"automountServiceAccountToken": false}),
+        )
     }
 
     fn selector(&self) -> Value {
@@ -63,12 +70,10 @@ impl Renderer<'_> {
 
     /// The user's labels may replace the descriptive ones, but not those that identify the Gateway.
     fn labels(&self) -> Labels {
-        let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
-        let descriptive = [
-            ("app.kubernetes.io/name", "portico-proxy"),
-            ("app.kubernetes.io/managed-by", "portico"),
-        ]
-        .map(owned);
+        let mut labels = Labels::new();
+        labels.insert("app.kubernetes.io/name".into(), "portico-proxy".into());
+        labels.insert("app.kubernetes.io/managed-by".into(), "portico".into());
+        labels.extend(self.plan.labels.clone());
         let identifying = [
             (PROXY_LABEL, &*self.name.name),
             (
@@ -80,14 +85,13 @@ impl Renderer<'_> {
                 label_value(&self.plan.class),
             ),
         ];
-        descriptive
-            .into_iter()
-            .chain(self.plan.labels.clone())
-            .chain(identifying.map(owned))
-            .collect()
+        for (key, value) in identifying {
+            labels.insert(key.into(), value.into());
+        }
+        labels
     }
 
-    fn service(&self) -> Value {
+    pub fn service(&self, existing: Option<&ServiceSpec>) -> Wanted {
         let service = &self.plan.parameters.service;
         let exposure = &self.plan.exposure;
         let kind = if exposure.is_internal {
@@ -95,29 +99,42 @@ impl Renderer<'_> {
         } else {
             service.kind.unwrap_or(ServiceType::LoadBalancer)
         };
-        let is_balanced = kind == ServiceType::LoadBalancer;
-        let port = |port: &Port| {
-            let protocol = if port.transport == Transport::Tcp { "TCP" } else { "UDP" };
-            json!({"name": format!("{}-{}", protocol.to_lowercase(), port.number), "protocol": protocol, "port": port.number, "targetPort": port.number})
-        };
-        json!({
+        let wants_balancer = kind == ServiceType::LoadBalancer;
+        let mut ports = Vec::new();
+        for port in self.ports {
+            let protocol = port.transport.to_string();
+            let name = format!("{}-{}", protocol.to_lowercase(), port.number);
+            ports.push(json!({"name": name, "protocol": protocol, "port": port.number, "targetPort": port.number}));
+        }
+        let spec = json!({
             "type": kind,
             "selector": self.selector(),
-            "ports": self.ports.iter().map(port).collect::<Value>(),
+            "ports": ports,
             "clusterIP": exposure.cluster_ip,
-            "loadBalancerIP": exposure.load_balancer_ip.as_ref().filter(|_| is_balanced),
-            "loadBalancerClass": service.load_balancer_class.as_ref().filter(|_| is_balanced),
-            "loadBalancerSourceRanges": service.load_balancer_source_ranges.as_ref().filter(|_| is_balanced),
+            "loadBalancerIP": exposure.load_balancer_ip.as_ref().filter(|_| wants_balancer),
+            "loadBalancerClass": service.load_balancer_class.as_ref().filter(|_| wants_balancer),
+            "loadBalancerSourceRanges": service.load_balancer_source_ranges.as_ref().filter(|_| wants_balancer),
             "externalTrafficPolicy": service.external_traffic_policy.filter(|_| kind != ServiceType::ClusterIP),
             "ipFamilies": service.ip_families,
             "ipFamilyPolicy": service.ip_family_policy,
-        })
+        });
+
+        let mut fixed_changes = Vec::new();
+        if let Some(existing) = existing {
+            if wants_balancer && is_balanced(existing) && existing.load_balancer_class != service.load_balancer_class {
+                fixed_changes.push("spec.loadBalancerClass");
+            }
+            if exposure.cluster_ip.is_some() && exposure.cluster_ip.as_deref() != existing.cluster_ip.as_deref() {
+                fixed_changes.push("spec.clusterIPs[0]");
+            }
+        }
+        Wanted::with_spec(self.metadata(&service.annotations), spec).replacing_for(fixed_changes)
     }
 
-    fn deployment(&self) -> Value {
+    pub fn deployment(&self) -> Wanted {
         let parameters = &self.plan.parameters;
         let deployment = &parameters.deployment;
-        json!({
+        self.with_spec(json!({
             "replicas": deployment.replicas.filter(|_| parameters.horizontal_pod_autoscaler.is_none()),
             "selector": {"matchLabels": self.selector()},
             "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
@@ -147,49 +164,49 @@ impl Renderer<'_> {
                     "priorityClassName": deployment.priority_class_name,
                 },
             },
-        })
+        }))
     }
 
-    fn container(&self) -> Value {
+    fn container(&self) -> TunedContainer {
         let deployment = &self.plan.parameters.deployment;
         let mut container = self.container.render("proxy", self.roots, &[]);
-        deployment
-            .image
-            .iter()
-            .for_each(|image| container["image"] = json!(image));
-        deployment
-            .image_pull_policy
-            .iter()
-            .for_each(|policy| container["imagePullPolicy"] = json!(policy));
+        container.image = deployment.image.clone().or(container.image);
+        let usual_policy = container.image_pull_policy.take();
+        let image_pull_policy = match &deployment.image_pull_policy {
+            Some(policy) => json!(policy),
+            None => json!(usual_policy),
+        };
         let resources = &deployment.resources;
         let mut requests = json!({"cpu": "10m", "memory": "32Mi"});
-        resources
-            .requests
-            .iter()
-            .for_each(|(name, amount)| requests[name] = json!(amount));
-        container["resources"] =
-            json!({"requests": requests, "limits": Some(&resources.limits).filter(|all| !all.is_empty())});
-        container
+        for (name, amount) in &resources.requests {
+            requests[name] = json!(amount);
+        }
+        let limits = Some(&resources.limits).filter(|all| !all.is_empty());
+        TunedContainer {
+            container,
+            image_pull_policy,
+            resources: json!({"requests": requests, "limits": limits}),
+        }
     }
 
-    fn autoscaler(&self) -> Option<Value> {
+    pub fn autoscaler(&self) -> Option<Wanted> {
         let autoscaler = self.plan.parameters.horizontal_pod_autoscaler.as_ref()?;
         let target = json!({"type": "Utilization", "averageUtilization": autoscaler.target_cpu_utilization_percentage.unwrap_or(80)});
-        Some(json!({
+        Some(self.with_spec(json!({
             "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": self.name.name},
             "minReplicas": autoscaler.min_replicas,
             "maxReplicas": autoscaler.max_replicas,
             "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}],
-        }))
+        })))
     }
 
-    fn disruption_budget(&self) -> Option<Value> {
+    pub fn disruption_budget(&self) -> Option<Wanted> {
         let budget = self.plan.parameters.pod_disruption_budget.as_ref()?;
         let is_unset = budget.min_available.is_none() && budget.max_unavailable.is_none();
-        Some(json!({
+        Some(self.with_spec(json!({
             "selector": {"matchLabels": self.selector()},
             "minAvailable": budget.min_available,
             "maxUnavailable": if is_unset { json!(1) } else { json!(budget.max_unavailable) },
-        }))
+        })))
     }
 }

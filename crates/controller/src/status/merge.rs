@@ -4,8 +4,12 @@ use portico_api::{
     CONTROLLER_NAME, Kind, TENANT_CONTROLLER_NAME,
     status::{ConditionType, PROGRAMMED},
 };
-use portico_reconcile::json::items;
 use serde_json::{Map, Value, json};
+
+// Other controllers' entries must come back byte for byte, so the merge works on JSON and not on our types.
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
 
 /// The fields of `status` that must change, if any.
 pub(super) fn patch(kind: Kind, stored: &Value, wanted: Option<Value>, now: &str) -> Option<Value> {

@@ -9,7 +9,7 @@ use portico_api::{
     Kind, NamespacedName, ObjectKey,
     running::{ProxyPod, ProxyReport, ProxyState},
 };
-use portico_reconcile::{backoff, json::metadata, watch::name_of};
+use portico_reconcile::{Meta, backoff, watch::name_of};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
@@ -68,7 +68,7 @@ async fn find(client: &Client, objects: &BTreeMap<ObjectKey, Value>) -> kube::Re
     for (key, object) in objects {
         if key.kind == Kind::Gateway {
             gateways.insert(name_of_objects(&key.name), &key.name);
-        } else if key.kind == Kind::Namespace && metadata(object).labels.unwrap_or_default().contains_key(mesh::LABEL) {
+        } else if key.kind == Kind::Namespace && Meta::of(object).label(mesh::LABEL).is_some() {
             mesh_namespaces.push(&key.name.name);
         }
     }

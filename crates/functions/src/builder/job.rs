@@ -1,22 +1,18 @@
 //! A build's Job: the administrator's pod template, with the user's strings as variables and nothing else.
 
-use portico_api::{Kind, function::BuilderSpec, tenant::LocalRef};
-use portico_reconcile::json::{child_of, label_value, text};
+use portico_api::{Kind, Labels, function::BuilderSpec, tenant::LocalRef};
+use portico_reconcile::{Meta, Wanted, label_value};
 use serde_json::{Value, json};
 
 use crate::{
     BUILDER_LABEL, FUNCTION_LABEL, function_name,
-    pods::{merge, variable},
+    pod_spec::{self, Named, PodTemplate, put_first},
 };
 
 /// The uid keeps it apart from the Job of an earlier Builder of this name.
-pub(super) fn name(builder: &Value) -> String {
-    let metadata = &builder["metadata"];
-    format!(
-        "{}-{:.8}",
-        label_value(&format!("{:.48}", text(&metadata["name"]))),
-        text(&metadata["uid"])
-    )
+pub(super) fn name(builder: &Meta) -> String {
+    let stem = format!("{:.48}", builder.name());
+    format!("{}-{:.8}", label_value(&stem), builder.uid())
 }
 
 fn is_plain(text: &str) -> bool {
@@ -42,121 +38,104 @@ fn check_url(url: &str) -> Result<(), &'static str> {
     }
 }
 
-fn variables(spec: &BuilderSpec) -> Result<Vec<Value>, String> {
-    let (build, source) = (&spec.build, &spec.build.src_repo);
-    check_url(&source.url)?;
-    let (revision, image) = (
-        source.revision.as_deref().unwrap_or("HEAD"),
-        spec.image.image.split('@').next().unwrap_or_default(),
-    );
-    let (folder, dockerfile) = (
-        source.source_sub_path.as_deref().unwrap_or_default(),
-        build.dockerfile.as_deref().unwrap_or("Dockerfile"),
-    );
-    let is_inside = |path: &str| {
-        !path.starts_with(['/', '-']) && !path.contains(char::is_control) && !path.split('/').any(|part| part == "..")
-    };
-    let is_name =
-        |name: &String| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    let mistakes = [
-        (
-            is_plain(revision) && !revision.contains(':'),
-            "srcRepo.revision: not a branch, tag or commit",
-        ),
-        (
-            is_plain(image)
-                && image
-                    .bytes()
-                    .all(|b| b.is_ascii_alphanumeric() || b"._-/:[]".contains(&b)),
-            "image: not an image's name",
-        ),
-        (
-            is_inside(folder),
-            "srcRepo.sourceSubPath: it must be a path inside the repository",
-        ),
-        (
-            is_inside(dockerfile),
-            "dockerfile: it must be a path inside sourceSubPath",
-        ),
-        (
-            build.env.keys().all(is_name),
-            "env: a name may have only letters, digits and underscores",
-        ),
-    ];
-    mistakes
-        .into_iter()
-        .try_for_each(|(is_fine, mistake)| if is_fine { Ok(()) } else { Err(mistake) })?;
-    let names = build.env.keys().map(String::as_str).collect::<Vec<_>>().join(" ");
-    let own = [
-        ("SOURCE_URL", &*source.url),
-        ("SOURCE_REVISION", revision),
-        ("SOURCE_SUB_PATH", folder),
-        ("DOCKERFILE", dockerfile),
-        ("IMAGE", image),
-        ("BUILD_ARGS", &names),
-    ];
-    // With the prefix, no name can be one that a shell or the loader obeys.
-    let users = build
-        .env
-        .iter()
-        .map(|(name, value)| variable(&format!("BUILD_ARG_{name}"), value));
-    Ok(own
-        .into_iter()
-        .map(|(name, value)| variable(name, value))
-        .chain(users)
-        .collect())
+fn is_inside(path: &str) -> bool {
+    !path.starts_with(['/', '-']) && !path.contains(char::is_control) && !path.split('/').any(|part| part == "..")
 }
 
-pub(super) fn render(builder: &Value, spec: &BuilderSpec, strategy: &Value) -> Result<Value, String> {
-    let is_object = |value: &Value| value.is_object() || value.is_null();
-    let steps = ["initContainers", "containers"]
-        .iter()
-        .flat_map(|field| portico_reconcile::json::items(&strategy["spec"][field]));
-    if !strategy["spec"].is_object()
-        || !is_object(&strategy["metadata"])
-        || !is_object(&strategy["metadata"]["labels"])
-        || !steps.into_iter().all(Value::is_object)
-    {
-        return Err("the strategy is not a pod template".into());
+fn is_image_name(image: &str) -> bool {
+    is_plain(image)
+        && image
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-/:[]".contains(&byte))
+}
+
+fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn variables(spec: &BuilderSpec) -> Result<Vec<Named>, &'static str> {
+    let build = &spec.build;
+    let source = &build.src_repo;
+    check_url(&source.url)?;
+    let revision = source.revision.as_deref().unwrap_or("HEAD");
+    if !is_plain(revision) || revision.contains(':') {
+        return Err("srcRepo.revision: not a branch, tag or commit");
     }
-    let (variables, mut template) = (variables(spec)?, strategy.clone());
-    let labels = json!({FUNCTION_LABEL: function_name(builder), BUILDER_LABEL: label_value(text(&builder["metadata"]["name"])), "portico.dev/mesh": "disabled"});
-    labels
-        .as_object()
-        .into_iter()
-        .flatten()
-        .for_each(|(key, value)| template["metadata"]["labels"][key] = value.clone());
-    let pod = &mut template["spec"];
-    (
-        pod["restartPolicy"],
-        pod["automountServiceAccountToken"],
-        pod["enableServiceLinks"],
-    ) = (json!("Never"), json!(false), json!(false));
-    let volume = |name: &str, secret: &Option<LocalRef>| match secret {
-        Some(secret) => json!({"name": name, "secret": {"secretName": secret.name}}),
-        None => json!({"name": name, "emptyDir": {}}),
-    };
-    let credentials = [
-        volume("git-credentials", &spec.build.src_repo.credentials),
-        volume("registry-credentials", &spec.image.image_credentials),
+    let image = spec.image.image.split('@').next().unwrap_or_default();
+    if !is_image_name(image) {
+        return Err("image: not an image's name");
+    }
+    let folder = source.source_sub_path.as_deref().unwrap_or_default();
+    if !is_inside(folder) {
+        return Err("srcRepo.sourceSubPath: it must be a path inside the repository");
+    }
+    let dockerfile = build.dockerfile.as_deref().unwrap_or("Dockerfile");
+    if !is_inside(dockerfile) {
+        return Err("dockerfile: it must be a path inside sourceSubPath");
+    }
+    let names: Vec<_> = build.env.keys().map(String::as_str).collect();
+    if !names.iter().all(|name| is_variable_name(name)) {
+        return Err("env: a name may have only letters, digits and underscores");
+    }
+
+    let mut variables = vec![
+        Named::variable("SOURCE_URL", &source.url),
+        Named::variable("SOURCE_REVISION", revision),
+        Named::variable("SOURCE_SUB_PATH", folder),
+        Named::variable("DOCKERFILE", dockerfile),
+        Named::variable("IMAGE", image),
+        Named::variable("BUILD_ARGS", &names.join(" ")),
     ];
-    merge(&mut pod["volumes"], &credentials);
-    for field in ["initContainers", "containers"] {
-        for container in pod[field].as_array_mut().into_iter().flatten() {
-            merge(&mut container["env"], &variables);
-            container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
-        }
+    // With the prefix, no name can be one that a shell or the loader obeys.
+    for (name, value) in &build.env {
+        variables.push(Named::variable(&format!("BUILD_ARG_{name}"), value));
     }
-    Ok(
-        json!({"metadata": child_of(builder, Kind::Builder, &name(builder), labels), "spec": {"backoffLimit": 0, "template": template}}),
-    )
+    Ok(variables)
+}
+
+fn credentials(volume: &str, secret: &Option<LocalRef>) -> Named {
+    match secret {
+        Some(secret) => Named::new(volume).with("secret", json!({"secretName": secret.name})),
+        None => Named::new(volume).with("emptyDir", json!({})),
+    }
+}
+
+pub(super) fn render(builder: &Meta, spec: &BuilderSpec, strategy: &Value) -> Result<Wanted, String> {
+    let mut template: PodTemplate =
+        pod_spec::decode(strategy.clone()).map_err(|error| format!("the strategy is not a pod template: {error}"))?;
+    let variables = variables(spec)?;
+    let labels = Labels::from([
+        (FUNCTION_LABEL.into(), function_name(builder)),
+        (BUILDER_LABEL.into(), label_value(builder.name()).into()),
+        ("portico.dev/mesh".into(), "disabled".into()),
+    ]);
+    template.metadata.labels.extend(labels.clone());
+
+    let pod = &mut template.spec;
+    pod.restart_policy = Some("Never".into());
+    pod.automount_service_account_token = Some(false);
+    pod.enable_service_links = Some(false);
+    let volumes = vec![
+        credentials("git-credentials", &spec.build.src_repo.credentials),
+        credentials("registry-credentials", &spec.image.image_credentials),
+    ];
+    put_first(&mut pod.volumes, volumes);
+    for container in pod.init_containers.iter_mut().flatten().chain(&mut pod.containers) {
+        put_first(&mut container.env, variables.clone());
+        container.termination_message_policy = Some("FallbackToLogsOnError".into());
+    }
+    let metadata = builder.child(Kind::Builder, &name(builder), labels);
+    Ok(Wanted::with_spec(
+        metadata,
+        json!({"backoffLimit": 0, "template": template}),
+    ))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn build(source: Value, env: Value) -> Result<Vec<Value>, String> {
+    fn build(source: Value, env: Value) -> Result<Vec<Named>, &'static str> {
         variables(&serde_json::from_value(json!({"image": "r.test/a:1", "srcRepo": source, "env": env})).unwrap())
     }
 
@@ -194,7 +173,7 @@ mod tests {
         assert!(build(source.clone(), json!({"A B": ""})).is_err());
         assert_eq!(
             build(source, json!({"LD_PRELOAD": "$(IMAGE)"})).unwrap().pop(),
-            Some(json!({"name": "BUILD_ARG_LD_PRELOAD", "value": "$$(IMAGE)"}))
+            Some(Named::new("BUILD_ARG_LD_PRELOAD").with("value", "$$(IMAGE)"))
         );
     }
 }

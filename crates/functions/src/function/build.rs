@@ -1,12 +1,13 @@
 //! Which Builder a Function has. Its result is kept in the Function, so deleting a finished one starts nothing.
 
-use jiff::Timestamp;
-use portico_api::function::status::{BuilderStatus, Progress, Revision, Stage, State};
-use portico_reconcile::{Failure, Next, json::text};
-use serde_json::{Value, json};
+use std::cmp::Reverse;
+
+use portico_api::function::status::{Progress, Revision, Stage, State};
+use portico_reconcile::{Failure, Next, Wanted};
+use serde_json::json;
 
 use super::{Pass, hash_of};
-use crate::{builder::DISABLED, deadline, status};
+use crate::{builder::DISABLED, deadline, has_passed, pod_spec::Fields};
 
 /// They say how long a build is waited for and kept, and not what is built.
 const HOUSEKEEPING: [&str; 4] = [
@@ -16,114 +17,110 @@ const HOUSEKEEPING: [&str; 4] = [
     "builderMaxAge",
 ];
 
-fn state(builder: &Value) -> State {
-    status::<BuilderStatus>(builder).progress.state
-}
-
 impl Pass<'_> {
     pub(super) async fn build(&mut self) -> Result<(), Failure> {
-        let mut stage = self.saved.build.clone().unwrap_or_default();
-        if self.spec.build.is_none() {
-            stage = Stage {
-                progress: Progress::of(State::Skipped),
-                ..Stage::default()
-            };
-            (self.status.revision, self.status.sources) = (None, Vec::new());
+        let mut stage = Stage::default();
+        if self.spec.build.is_some() {
+            stage = self.saved.build.clone().unwrap_or_default();
+            self.advance_build(&mut stage).await?;
         } else {
-            let spec = self.child_spec("build", &["image", "imageCredentials"]);
-            let mut essence = spec.clone();
-            HOUSEKEEPING.iter().for_each(|field| essence[field] = Value::Null);
-            let hash = hash_of(&essence);
-            match stage
-                .resource_ref
-                .clone()
-                .filter(|_| stage.resource_hash.as_ref() == Some(&hash))
-            {
-                Some(_) if stage.progress.state.is_final() => {}
-                Some(name) => self.follow_builder(&name, spec, &mut stage).await?,
-                // With no hash, it starts as soon as it may.
-                None if self.term.shared.options.strategies.is_none() => {
-                    (stage.resource_ref, stage.resource_hash) = (None, None);
-                    stage.progress = Progress::because(State::Failed, "BuildsDisabled", DISABLED);
-                }
-                None => self.restart(&mut stage, "-build", hash),
-            }
+            stage.progress = Progress::of(State::Skipped);
+            self.status.revision = None;
+            self.status.sources.clear();
         }
         self.status.build = Some(stage);
         self.prune_builders().await
     }
 
-    async fn follow_builder(&mut self, name: &str, spec: Value, stage: &mut Stage) -> Result<(), Failure> {
-        let builders = &self.term.builders;
-        if builders
-            .children(self.function)
-            .iter()
-            .any(|other| other["metadata"]["name"] != name && !state(other).is_final())
-        {
-            return Ok(());
+    async fn advance_build(&mut self, stage: &mut Stage) -> Result<(), Failure> {
+        let spec = self.child_spec("build", &["image", "imageCredentials"]);
+        let mut essence = spec.clone();
+        essence.retain(|field, _| !HOUSEKEEPING.contains(&field.as_str()));
+        let hash = hash_of(&essence.into());
+        let is_for_this_spec = stage.resource_hash.as_ref() == Some(&hash);
+        match stage.resource_ref.clone().filter(|_| is_for_this_spec) {
+            Some(_) if stage.progress.state.is_final() => {}
+            Some(name) => self.follow_builder(&name, spec, stage).await?,
+            // With no hash, it starts as soon as it may.
+            None if self.term.shared.options.strategies.is_none() => {
+                stage.resource_ref = None;
+                stage.resource_hash = None;
+                stage.progress = Progress::because(State::Failed, "BuildsDisabled", DISABLED);
+            }
+            None => self.restart(stage, "-build", hash),
         }
-        let reported: BuilderStatus = match builders
-            .apply(json!({"metadata": self.metadata(name), "spec": spec}))
-            .await
-        {
-            Err(Failure::Refused(cause)) => {
-                (stage.progress, self.next) =
-                    (Progress::because(State::Created, "CreationFailure", cause), Next::Retry);
+        Ok(())
+    }
+
+    async fn follow_builder(&mut self, name: &str, spec: Fields, stage: &mut Stage) -> Result<(), Failure> {
+        let builders = &self.term.builders;
+        for other in builders.children(self.function) {
+            if other.meta.name() != name && !other.status.progress.state.is_final() {
                 return Ok(());
             }
-            builder => status(&*builder?),
+        }
+        let builder = match builders.apply(Wanted::with_spec(self.metadata(name), spec)).await {
+            Err(Failure::Refused(cause)) => {
+                self.note_refusal(stage, cause);
+                return Ok(());
+            }
+            outcome => outcome?,
         };
-        (stage.progress, stage.build_duration) = (reported.progress, reported.build_duration);
+        let reported = builder.status.clone();
+        stage.progress = reported.progress;
+        stage.build_duration = reported.build_duration;
         if let Some(output) = reported.output {
             stage.last_successful_resource_ref = Some(name.into());
-            (self.status.revision, self.status.sources) = (
-                Some(Revision {
-                    image_digest: output.digest,
-                }),
-                reported.sources,
-            );
+            self.status.revision = Some(Revision {
+                image_digest: output.digest,
+            });
+            self.status.sources = reported.sources;
         }
         Ok(())
     }
 
     /// Cancels those that are no longer wanted, and deletes finished ones past the limits.
     async fn prune_builders(&mut self) -> Result<(), Failure> {
-        let (builders, build) = (&self.term.builders, self.spec.build.as_ref());
+        let builders = &self.term.builders;
+        let build = self.spec.build.as_ref();
         let current = self.status.build.as_ref().and_then(|stage| stage.resource_ref.clone());
-        let is_saved = self
+        let is_result_saved = self
             .saved
             .build
             .as_ref()
             .is_some_and(|stage| stage.progress.state.is_final());
-        let mut room = [
-            build.and_then(|build| build.failed_builds_history_limit).unwrap_or(1),
-            build
-                .and_then(|build| build.successful_builds_history_limit)
-                .unwrap_or(0),
-        ];
+        let mut room_for_failed = build.and_then(|build| build.failed_builds_history_limit).unwrap_or(1);
+        let mut room_for_successful = build
+            .and_then(|build| build.successful_builds_history_limit)
+            .unwrap_or(0);
+
         let mut all = builders.children(self.function);
-        all.sort_by(|a, b| text(&b["metadata"]["creationTimestamp"]).cmp(text(&a["metadata"]["creationTimestamp"])));
+        all.sort_by_key(|builder| Reverse(builder.meta.created()));
         for builder in all {
-            let (state, is_current) = (
-                state(&builder),
-                builder["metadata"]["name"].as_str() == current.as_deref(),
-            );
-            if !state.is_final() && !is_current && builder["spec"]["state"].is_null() {
-                builders
-                    .patch(&builder, json!({"spec": {"state": "Cancelled"}}))
-                    .await?;
-            }
-            if !state.is_final() || (is_current && !is_saved) {
+            let state = builder.status.progress.state;
+            let is_current = builder.meta.name == current;
+            if !state.is_final() {
+                let is_cancelled = builder.spec.as_ref().is_ok_and(|spec| spec.state.is_some());
+                if !is_current && !is_cancelled {
+                    builders
+                        .patch(&builder.meta, json!({"spec": {"state": "Cancelled"}}))
+                        .await?;
+                }
                 continue;
             }
-            let (room, expiry) = (
-                &mut room[usize::from(state == State::Succeeded)],
-                deadline(&builder, build.and_then(|build| build.builder_max_age)),
-            );
-            if *room == 0 || expiry.is_some_and(|expiry| expiry <= Timestamp::now()) {
-                builders.delete(&builder).await?;
+            if is_current && !is_result_saved {
+                continue;
+            }
+            let room = match state {
+                State::Succeeded => &mut room_for_successful,
+                _ => &mut room_for_failed,
+            };
+            let expiry = deadline(&builder.meta, build.and_then(|build| build.builder_max_age));
+            if *room == 0 || has_passed(expiry) {
+                builders.delete(&builder.meta).await?;
             } else {
-                (*room, self.next) = (*room - 1, expiry.map_or(self.next, Next::at).min(self.next));
+                *room -= 1;
+                self.next = self.next.min(expiry.map_or(Next::Done, Next::at));
             }
         }
         Ok(())

@@ -2,13 +2,13 @@
 
 use portico_api::{
     INTERNAL_PORT, NamespacedName,
-    function::{NamespacedRef, gateway::FunctionGatewaySpec},
+    function::gateway::{FunctionGatewaySpec, Listener},
 };
 use portico_ir::hostname;
-use portico_reconcile::json::{items, name_of};
+use portico_reconcile::Stored;
 use serde_json::{Value, json};
 
-use crate::{Term, spec};
+use crate::{Term, kinds::FunctionGateway};
 
 pub(crate) const INTERNAL_LISTENER: &str = "ofn-http-internal";
 
@@ -23,67 +23,66 @@ pub(crate) struct Outlet {
 /// Replaces each `{{.Name}}` and the like. The error is what could not be replaced.
 fn expand(template: &str, variables: &[(&str, &str)]) -> Result<String, String> {
     let mut pieces = template.split("{{");
-    pieces
-        .next()
-        .map(String::from)
-        .into_iter()
-        .map(Ok)
-        .chain(pieces.map(|piece| {
-            let (name, rest) = piece.split_once("}}").ok_or_else(|| format!("{{{{{piece}"))?;
-            let found = variables
-                .iter()
-                .find(|(known, _)| name.trim().strip_prefix('.') == Some(known));
-            found
-                .map(|(_, value)| format!("{value}{rest}"))
-                .ok_or_else(|| format!("{{{{{name}}}}}"))
-        }))
-        .collect()
+    let mut expanded = String::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let Some((name, rest)) = piece.split_once("}}") else {
+            return Err(format!("{{{{{piece}"));
+        };
+        let wanted = name.trim().strip_prefix('.');
+        let Some((_, value)) = variables.iter().find(|(known, _)| wanted == Some(known)) else {
+            return Err(format!("{{{{{name}}}}}"));
+        };
+        expanded += value;
+        expanded += rest;
+    }
+    Ok(expanded)
+}
+
+/// Whether a FunctionGateway puts a listener of this name on its Gateway.
+pub(super) fn has_listener(spec: &FunctionGatewaySpec, name: &str) -> bool {
+    name == INTERNAL_LISTENER || spec.gateway_spec.listeners.iter().any(|own| own.name == name)
 }
 
 impl Term<'_> {
-    pub(crate) fn outlet(&self, object: &Value) -> Result<Outlet, String> {
-        let (name, spec) = (name_of(object), spec::<FunctionGatewaySpec>(object)?);
-        let defined = spec.gateway_def.as_ref().map(|definition| {
-            NamespacedName::new(
+    pub(crate) fn outlet(&self, object: &Stored<FunctionGateway>) -> Result<Outlet, String> {
+        let name = object.meta.key();
+        let spec = object.spec.clone()?;
+        let gateway = match (&spec.gateway_def, &spec.gateway_ref) {
+            (Some(definition), None) => NamespacedName::new(
                 definition.namespace.clone().unwrap_or(name.namespace.clone()),
                 definition.name.clone().unwrap_or(name.name.clone()),
-            )
-        });
-        let gateway = defined
-            .xor(spec.gateway_ref.as_ref().map(NamespacedRef::target))
-            .ok_or("give exactly one of gatewayRef and gatewayDef")?;
+            ),
+            (None, Some(reference)) => reference.target(),
+            _ => return Err("give exactly one of gatewayRef and gatewayDef".into()),
+        };
         let cluster_domain = spec
             .cluster_domain
-            .clone()
-            .unwrap_or_else(|| self.shared.cluster_domain.clone());
+            .as_ref()
+            .unwrap_or(&self.shared.cluster_domain)
+            .clone();
         // Either would let the load balancer reach a name that is for the cluster alone.
         if hostname::intersect(&format!("*.{}", spec.domain), &format!("*.{cluster_domain}")) {
             return Err("domain: it overlaps the cluster's domain".into());
-        }
-        let mut own = spec
-            .gateway_spec
-            .listeners
-            .iter()
-            .filter(|listener| listener.name != INTERNAL_LISTENER)
-            .peekable();
-        if own.peek().is_none() || own.any(|listener| listener.port == INTERNAL_PORT) {
-            return Err(format!(
-                "gatewaySpec.listeners: give one of your own, and none on port {INTERNAL_PORT}"
-            ));
         }
         let outlet = Outlet {
             name,
             spec,
             gateway,
             cluster_domain,
-            has_address: !items(&object["status"]["addresses"]).is_empty(),
+            has_address: !object.status.addresses.is_empty(),
         };
-        outlet
-            .try_host(&outlet.name)
-            .map_err(|unknown| format!("hostTemplate: {unknown} is not .Name, .Namespace or .Domain"))?;
-        outlet
-            .try_path(&outlet.name)
-            .map_err(|unknown| format!("pathTemplate: {unknown} is not .Name or .Namespace"))?;
+        let ports: Vec<_> = outlet.own_listeners().map(|listener| listener.port).collect();
+        if ports.is_empty() || ports.contains(&INTERNAL_PORT) {
+            return Err(format!(
+                "gatewaySpec.listeners: give one of your own, and none on port {INTERNAL_PORT}"
+            ));
+        }
+        if let Err(unknown) = outlet.try_host(&outlet.name) {
+            return Err(format!("hostTemplate: {unknown} is not .Name, .Namespace or .Domain"));
+        }
+        if let Err(unknown) = outlet.try_path(&outlet.name) {
+            return Err(format!("pathTemplate: {unknown} is not .Name or .Namespace"));
+        }
         Ok(outlet)
     }
 }
@@ -124,21 +123,28 @@ impl Outlet {
         )
     }
 
+    /// All but the internal one.
+    pub fn own_listeners(&self) -> impl Iterator<Item = &Listener> {
+        let listed = self.spec.gateway_spec.listeners.iter();
+        listed.filter(|listener| listener.name != INTERNAL_LISTENER)
+    }
+
     pub(super) fn listeners(&self) -> Vec<Value> {
-        let own = self
-            .spec
-            .gateway_spec
-            .listeners
-            .iter()
-            .filter(|listener| listener.name != INTERNAL_LISTENER)
-            .map(|listener| {
-                let mut listener = json!(listener);
-                listener["hostname"] = format!("*.{}", self.spec.domain).into();
-                listener
-            });
-        let hostname = format!("*.{}", self.cluster_domain);
-        let internal = json!({"name": INTERNAL_LISTENER, "protocol": "HTTP", "port": INTERNAL_PORT, "hostname": hostname, "allowedRoutes": {"namespaces": {"from": "All"}}});
-        own.chain([internal]).collect()
+        let mut listeners = Vec::new();
+        for listener in self.own_listeners() {
+            listeners.push(json!(Listener {
+                hostname: Some(format!("*.{}", self.spec.domain)),
+                ..listener.clone()
+            }));
+        }
+        listeners.push(json!({
+            "name": INTERNAL_LISTENER,
+            "protocol": "HTTP",
+            "port": INTERNAL_PORT,
+            "hostname": format!("*.{}", self.cluster_domain),
+            "allowedRoutes": {"namespaces": {"from": "All"}},
+        }));
+        listeners
     }
 
     /// In the Gateway's namespace.

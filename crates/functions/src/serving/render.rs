@@ -1,167 +1,146 @@
 //! A Serving's objects.
 
-use portico_api::{Kind, function::ServingSpec};
-use portico_reconcile::json::{child_of, items, label_value, text};
+use kube::api::ObjectMeta;
+use portico_api::{Kind, Labels, function::ServingSpec};
+use portico_reconcile::{Meta, Stored, Wanted, label_value};
 use serde_json::{Value, json};
 
 use super::{INITIAL_REPLICAS, dapr::Dapr};
 use crate::{
     FUNCTION_LABEL, SERVING_LABEL, function_name,
-    pods::{merge, variable},
+    kinds::Serving,
+    pod_spec::{Container, Named, PodSpec, fill_in, put_first},
 };
 
 const CONTAINER: &str = "function";
 
-fn labels(serving: &Value) -> Value {
-    json!({FUNCTION_LABEL: function_name(serving), SERVING_LABEL: serving["metadata"]["name"]})
+fn labels(serving: &Meta) -> Labels {
+    Labels::from([
+        (FUNCTION_LABEL.into(), function_name(serving)),
+        (SERVING_LABEL.into(), serving.name().into()),
+    ])
 }
 
-pub(super) fn metadata(serving: &Value, name: &str) -> Value {
-    child_of(serving, Kind::Serving, name, labels(serving))
+pub(super) fn metadata(serving: &Meta, name: &str) -> ObjectMeta {
+    serving.child(Kind::Serving, name, labels(serving))
 }
 
-fn named_alike(serving: &Value, spec: Value) -> Value {
-    json!({"metadata": metadata(serving, text(&serving["metadata"]["name"])), "spec": spec})
+fn named_alike(serving: &Meta, spec: Value) -> Wanted {
+    Wanted::with_spec(metadata(serving, serving.name()), spec)
 }
 
-pub(super) fn service(serving: &Value, spec: &ServingSpec) -> Value {
-    named_alike(
-        serving,
-        json!({"selector": labels(serving), "ports": [{"name": "http", "port": 80, "targetPort": spec.serving.port()}]}),
-    )
+pub(super) fn service(serving: &Meta, spec: &ServingSpec) -> Wanted {
+    let ports = json!([{"name": "http", "port": 80, "targetPort": spec.serving.port()}]);
+    named_alike(serving, json!({"selector": labels(serving), "ports": ports}))
 }
 
 /// Events pass no Gateway, so a function that has Dapr triggers keeps a pod.
 fn least_replicas(spec: &ServingSpec) -> u32 {
-    spec.serving
-        .scale_options
-        .options
-        .min_replicas
-        .unwrap_or(0)
-        .max((!spec.serving.triggers.dapr.is_empty()).into())
+    let asked = spec.serving.scale_options.options.min_replicas.unwrap_or(0);
+    if spec.serving.triggers.dapr.is_empty() {
+        asked
+    } else {
+        asked.max(1)
+    }
 }
 
-pub(super) fn initial_replicas(serving: &Value, spec: &ServingSpec) -> u64 {
-    let inherited: u32 = text(&serving["metadata"]["annotations"][INITIAL_REPLICAS])
-        .parse()
-        .unwrap_or(1);
-    inherited
-        .min(spec.serving.scale_options.options.max_replicas.unwrap_or(10))
-        .max(least_replicas(spec))
-        .max(1)
-        .into()
+pub(super) fn initial_replicas(serving: &Meta, spec: &ServingSpec) -> i64 {
+    let inherited = serving
+        .annotation(INITIAL_REPLICAS)
+        .and_then(|count| count.parse().ok());
+    let most = spec.serving.scale_options.options.max_replicas.unwrap_or(10);
+    most.min(inherited.unwrap_or(1)).max(least_replicas(spec)).max(1).into()
 }
 
-pub(super) fn policy(serving: &Value, spec: &ServingSpec) -> Option<Value> {
-    let mut scale = spec.serving.http().map(|_| serving["spec"]["scaleOptions"].clone())?;
-    scale["minReplicas"] = least_replicas(spec).into();
+/// `None` for a function that has no HTTP trigger.
+pub(super) fn policy(serving: &Stored<Serving>, spec: &ServingSpec) -> Option<Wanted> {
+    spec.serving.http()?;
+    let written = serving.written.get("scaleOptions").and_then(Value::as_object);
+    let mut options = written.cloned().unwrap_or_default();
+    options.insert("minReplicas".into(), least_replicas(spec).into());
+    let target = json!({"group": "", "kind": "Service", "name": serving.meta.name});
     Some(named_alike(
-        serving,
-        json!({"targetRefs": [{"group": "", "kind": "Service", "name": serving["metadata"]["name"]}], "scaleToZero": scale}),
+        &serving.meta,
+        json!({"targetRefs": [target], "scaleToZero": options}),
     ))
 }
 
-pub(super) fn deployment(serving: &Value, spec: &ServingSpec, dapr: &Dapr) -> Value {
-    let mut pod = Value::Object(spec.serving.template.clone());
-    let own = items(&pod["containers"])
-        .iter()
-        .find(|container| container["name"] == CONTAINER);
-    let container = container(own.cloned().unwrap_or_else(|| json!({"name": CONTAINER})), spec, dapr);
-    merge(&mut pod["containers"], &[container]);
-    merge(
-        &mut pod["imagePullSecrets"],
-        &spec
-            .image
-            .image_credentials
-            .iter()
-            .map(|secret| json!(secret))
-            .collect::<Vec<_>>(),
+pub(super) fn deployment(serving: &Meta, spec: &ServingSpec, mut pod: PodSpec, dapr: &Dapr) -> Wanted {
+    let own = pod
+        .containers
+        .extract_if(.., |container| container.name == CONTAINER)
+        .next();
+    pod.containers.insert(0, container(own.unwrap_or_default(), spec, dapr));
+    let credentials = spec.image.image_credentials.iter();
+    put_first(
+        &mut pod.image_pull_secrets,
+        credentials.map(|secret| Named::new(&secret.name)).collect(),
     );
     // Dapr's sidecar reads secrets with the pod's own token.
-    let needs_token = dapr.is_enabled || pod["serviceAccountName"].is_string();
-    default(&mut pod["automountServiceAccountToken"], needs_token.into());
-    default(&mut pod["enableServiceLinks"], false.into());
-    default(
-        &mut pod["securityContext"]["seccompProfile"],
+    let needs_token = dapr.is_enabled || pod.service_account_name.is_some();
+    pod.automount_service_account_token.get_or_insert(needs_token);
+    pod.enable_service_links.get_or_insert(false);
+    fill_in(
+        &mut pod.security_context,
+        "seccompProfile",
         json!({"type": "RuntimeDefault"}),
     );
-    let mut pod_labels = json!(spec.serving.labels);
-    pod_labels["app.kubernetes.io/version"] = label_value(spec.version.as_deref().unwrap_or("latest")).into();
-    labels(serving)
-        .as_object()
-        .into_iter()
-        .flatten()
-        .for_each(|(key, value)| pod_labels[key] = value.clone());
-    let annotations: Value = dapr
-        .annotations
-        .iter()
-        .chain(&spec.serving.annotations)
-        .map(|(key, value)| (key, &**value))
-        .collect();
-    named_alike(
-        serving,
-        json!({
-            // Left out, it is 1 at first and the scaler's from then on.
-            "replicas": spec.serving.http().is_none().then(|| least_replicas(spec)),
-            "selector": {"matchLabels": labels(serving)},
-            "template": {"metadata": {"labels": pod_labels, "annotations": annotations}, "spec": pod},
-        }),
-    )
+
+    let version = label_value(spec.version.as_deref().unwrap_or("latest"));
+    let mut pod_labels = spec.serving.labels.clone();
+    pod_labels.insert("app.kubernetes.io/version".into(), version.into());
+    pod_labels.extend(labels(serving));
+    let mut annotations = dapr.annotations.clone();
+    annotations.extend(spec.serving.annotations.clone());
+    let deployment = json!({
+        // Left out, it is 1 at first and the scaler's from then on.
+        "replicas": spec.serving.http().is_none().then(|| least_replicas(spec)),
+        "selector": {"matchLabels": labels(serving)},
+        "template": {"metadata": {"labels": pod_labels, "annotations": annotations}, "spec": pod},
+    });
+    named_alike(serving, deployment)
 }
 
-fn default(field: &mut Value, value: Value) {
-    if field.is_null() {
-        *field = value;
-    }
-}
-
-fn container(mut container: Value, spec: &ServingSpec, dapr: &Dapr) -> Value {
+fn container(mut container: Container, spec: &ServingSpec, dapr: &Dapr) -> Container {
     let port = spec.serving.port();
-    container["image"] = spec.image.image.clone().into();
-    let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-    let mut variables = vec![
-        field("POD_NAME", "metadata.name"),
-        field("POD_NAMESPACE", "metadata.namespace"),
+    container.name = CONTAINER.into();
+    container.image = Some(spec.image.image.clone());
+
+    let params = spec.serving.params.iter();
+    put_first(
+        &mut container.env,
+        params.map(|(name, value)| Named::variable(name, value)).collect(),
+    );
+    let from_field = |name, path| Named::new(name).with("valueFrom", json!({"fieldRef": {"fieldPath": path}}));
+    let own_variables = vec![
+        from_field("POD_NAME", "metadata.name"),
+        from_field("POD_NAMESPACE", "metadata.namespace"),
+        Named::variable("PORT", &port.to_string()),
+        Named::variable("APP_PROTOCOL", &dapr.protocol),
+        Named::variable("FUNC_CONTEXT", &dapr.context),
+        Named::variable("FUNC_CONTEXT_V1BETA2", &dapr.context_v1beta2),
     ];
-    let own = [("PORT", port.to_string()), ("APP_PROTOCOL", dapr.protocol.clone())];
-    let [old, new] = &dapr.contexts;
-    let own = own.into_iter().chain([
-        ("FUNC_CONTEXT", old.to_string()),
-        ("FUNC_CONTEXT_V1BETA2", new.to_string()),
-    ]);
-    variables.extend(own.map(|(name, value)| variable(name, &value)));
-    merge(
-        &mut container["env"],
-        &spec
-            .serving
-            .params
-            .iter()
-            .map(|(name, value)| variable(name, value))
-            .collect::<Vec<_>>(),
-    );
-    merge(&mut container["env"], &variables);
-    if !items(&container["ports"])
-        .iter()
-        .any(|listed| listed["containerPort"] == port)
-    {
-        merge(
-            &mut container["ports"],
-            &[json!({"name": "function-port", "containerPort": port, "protocol": "TCP"})],
-        );
+    put_first(&mut container.env, own_variables);
+
+    let mut listed = container.ports.iter().flatten();
+    if !listed.any(|listed| listed.rest.get("containerPort") == Some(&port.into())) {
+        let own = Named::new("function-port")
+            .with("containerPort", port)
+            .with("protocol", "TCP");
+        put_first(&mut container.ports, vec![own]);
     }
-    default(
-        &mut container["readinessProbe"],
-        json!({"tcpSocket": {"port": port}, "periodSeconds": 1}),
-    );
+    container
+        .readiness_probe
+        .get_or_insert(json!({"tcpSocket": {"port": port}, "periodSeconds": 1}));
     // Time for the proxies to hear that a pod is leaving, when it is not the last.
-    default(&mut container["lifecycle"]["preStop"], json!({"sleep": {"seconds": 2}}));
-    default(
-        &mut container["securityContext"]["allowPrivilegeEscalation"],
+    fill_in(&mut container.lifecycle, "preStop", json!({"sleep": {"seconds": 2}}));
+    fill_in(
+        &mut container.security_context,
+        "allowPrivilegeEscalation",
         false.into(),
     );
-    default(
-        &mut container["terminationMessagePolicy"],
-        "FallbackToLogsOnError".into(),
-    );
+    container
+        .termination_message_policy
+        .get_or_insert("FallbackToLogsOnError".into());
     container
 }

@@ -1,8 +1,9 @@
 //! What a pod's spec may have. The controller creates the pod, so whatever is not known to be safe is refused.
 
 use portico_api::function::Serving;
-use portico_reconcile::json::text;
 use serde_json::Value;
+
+use crate::pod_spec::{self, PodSpec};
 
 enum Rule {
     Any,
@@ -81,7 +82,13 @@ const POD: Rule = Object(
         (
             "serviceAccountName",
             &Only(
-                |name| !text(name).split('-').any(|word| word == "portico"),
+                |name| {
+                    !name
+                        .as_str()
+                        .unwrap_or_default()
+                        .split('-')
+                        .any(|word| word == "portico")
+                },
                 "a name with the word portico is Portico's",
             ),
         ),
@@ -115,7 +122,12 @@ fn follow(rule: &Rule, value: &Value, path: &str) -> Result<(), String> {
     }
 }
 
-pub(super) fn check(serving: &Serving) -> Result<(), String> {
+pub(super) fn read(serving: &Serving) -> Result<PodSpec, String> {
+    check(serving)?;
+    pod_spec::decode(serving.template.clone().into()).map_err(|error| format!("template: {error}"))
+}
+
+fn check(serving: &Serving) -> Result<(), String> {
     // With a Gateway's labels, a pod would get that Gateway's traffic.
     let is_reserved = |key: &&String| {
         ["portico.dev/", "gateway.networking.k8s.io/"]

@@ -1,219 +1,227 @@
 //! Writes. They happen only on a difference, and never to an object that is someone else's.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use kube::{
     Api,
-    api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams, Preconditions, TypeMeta},
 };
 use portico_api::NamespacedName;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Objects;
+use super::{Failure, Objects, State};
 use crate::{
-    FIELD_MANAGER,
+    Body, Custom, FIELD_MANAGER, Meta, Stored,
     backoff::{self, bounded},
-    json::{controller, drop_nulls, fingerprint, items, name_of, text},
+    json::drop_nulls,
     lock,
     watch::{api, is_object_name, to_json},
 };
 
-/// Stands for an owner reference on an object in another namespace than its owner's.
-const OWNER: &str = "portico.dev/owner-uid";
-
-#[derive(Debug)]
-pub enum Failure {
-    /// It goes into the owner's status.
-    Refused(String),
-    /// It says nothing about the owner.
-    Transient(kube::Error),
+/// An object as we want it. A field that is null is left out.
+pub struct Wanted {
+    pub meta: Meta,
+    fields: Value,
+    fixed_changes: Vec<&'static str>,
 }
 
-impl From<kube::Error> for Failure {
-    fn from(error: kube::Error) -> Self {
-        let message = backoff::describe(&error);
-        match backoff::code(&error) {
-            Some(400 | 403 | 413 | 422) => Failure::Refused(message),
-            Some(500)
-                if ["webhook", "allocate", "typed patch"]
-                    .iter()
-                    .any(|cause| message.contains(cause)) =>
-            {
-                Failure::Refused(message)
-            }
-            _ => Failure::Transient(error),
+impl Wanted {
+    /// `fields` is an object, with all but the metadata.
+    pub fn new(metadata: ObjectMeta, mut fields: Value) -> Self {
+        drop_nulls(&mut fields);
+        Self {
+            meta: Meta(metadata),
+            fields,
+            fixed_changes: Vec::new(),
         }
+    }
+
+    pub fn with_spec(metadata: ObjectMeta, spec: impl Serialize) -> Self {
+        Self::new(metadata, json!({"spec": spec}))
+    }
+
+    /// Names the fields that it changes, and that are fixed at creation. If the API server finds one fault in each of
+    /// them and no other, the object is deleted, so that the next attempt makes it afresh.
+    pub fn replacing_for(mut self, fields: Vec<&'static str>) -> Self {
+        self.fixed_changes = fields;
+        self
+    }
+
+    fn needs_new_object(&self, error: &kube::Error) -> bool {
+        let kube::Error::Api(status) = error else {
+            return false;
+        };
+        let causes = status.details.as_ref().map_or(&[][..], |details| &details.causes);
+        let is_blamed = |field: &&str| causes.iter().any(|cause| cause.field == *field);
+        !causes.is_empty() && causes.len() == self.fixed_changes.len() && self.fixed_changes.iter().all(is_blamed)
     }
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Failure::Refused(cause) => f.write_str(cause),
-            Failure::Transient(error) => f.write_str(&backoff::describe(error)),
-        }
-    }
-}
-
-fn owner(object: &Value) -> Option<&str> {
-    controller(object)["uid"]
-        .as_str()
-        .or(object["metadata"]["annotations"][OWNER].as_str())
-}
-
-impl Objects {
-    pub const OWNER: &str = OWNER;
-
+impl<T: Body> Objects<T> {
     pub fn api(&self, namespace: &str) -> Api<DynamicObject> {
         api(&self.client, &self.resource, namespace)
     }
 
     /// From the API server, since a watch sees only what has its label.
-    pub async fn fetch(&self, name: &NamespacedName) -> Result<Option<Value>, Failure> {
+    pub async fn fetch(&self, name: &NamespacedName) -> Result<Option<Stored<T>>, Failure> {
         if !is_object_name(&name.name) || !is_object_name(&name.namespace) {
             return Ok(None);
         }
-        Ok(bounded(self.api(&name.namespace).get_opt(&name.name))
-            .await?
-            .map(to_json))
+        let found = bounded(self.api(&name.namespace).get_opt(&name.name)).await?;
+        Ok(found.map(|object| Stored::decode(&to_json(object))))
     }
 
     /// Server-side apply, so that the fields of others stay. An object that exists must have the same owner.
-    pub async fn apply(&self, mut wanted: Value) -> Result<Arc<Value>, Failure> {
-        (wanted["apiVersion"], wanted["kind"]) = (json!(self.resource.api_version), json!(self.resource.kind));
-        drop_nulls(&mut wanted);
-        let (name, digest) = (name_of(&wanted), portico_ir::digest(wanted.to_string().as_bytes()));
-        let refused = |cause: &str| Failure::Refused(format!("{} {name}: {cause}", self.resource.kind));
-        if *self.state.borrow() == Some(false) {
+    pub async fn apply(&self, wanted: Wanted) -> Result<Arc<Stored<T>>, Failure> {
+        let name = wanted.meta.key();
+        let refused = |cause: &str| Failure::Refused(format!("{} {name}: {cause}", self.kind()));
+        if *self.state.borrow() == State::NotInstalled {
             return Err(refused("the cluster has no CRD for this kind"));
         }
         if !is_object_name(&name.name) || !is_object_name(&name.namespace) {
             return Err(refused("not a valid name"));
         }
-        let known = lock(&self.entries)
-            .get(&name)
-            .map(|entry| (entry.object.clone(), entry.applied));
-        let existing = match known {
-            Some((object, applied)) if applied == Some((digest, fingerprint(&object))) => return Ok(object),
-            Some((object, _)) => Some(object),
+        let mut body = self.whole(&wanted.meta, wanted.fields.clone());
+        let digest = portico_ir::digest(json!(body).to_string().as_bytes());
+        if let Some(object) = lock(&self.cache).unchanged(&name, digest) {
+            return Ok(object);
+        }
+
+        let existing = match self.get(&name) {
+            Some(known) => Some(known),
             None => self.fetch(&name).await?.map(Arc::new),
         };
-        if let Some(existing) = existing {
-            if owner(&existing).is_none() || owner(&existing) != owner(&wanted) {
+        if let Some(existing) = &existing {
+            if existing.meta.owner().is_none() || existing.meta.owner() != wanted.meta.owner() {
                 return Err(refused("it exists, and belongs to someone else"));
             }
-            wanted["metadata"]["uid"] = existing["metadata"]["uid"].clone();
+            body.metadata.uid = existing.meta.uid.clone();
         }
+        let api = self.api(&name.namespace);
         let params = PatchParams::apply(FIELD_MANAGER).force();
-        let object = match bounded(
-            self.api(&name.namespace)
-                .patch(&name.name, &params, &Patch::Apply(&wanted)),
-        )
-        .await
-        {
-            Ok(object) => to_json(object),
-            Err(error) if backoff::code(&error) == Some(404) => return Err(refused(&backoff::describe(&error))),
-            Err(error) => {
-                return Err(match error.into() {
-                    Failure::Refused(cause) => refused(&cause),
-                    other => other,
-                });
+        let error = match bounded(api.patch(&name.name, &params, &Patch::Apply(&body))).await {
+            Ok(reply) => {
+                let object = Stored::decode(&to_json(reply));
+                let fingerprint = object.fingerprint;
+                let object = self.keep(object);
+                lock(&self.cache).record_applied(&name, digest, fingerprint);
+                return Ok(object);
             }
+            Err(error) => error,
         };
-        let applied = Some((digest, fingerprint(&object)));
-        let object = self.keep(object);
-        lock(&self.entries)
-            .entry(name)
-            .and_modify(|entry| entry.applied = applied);
-        Ok(object)
+
+        if let Some(existing) = existing.filter(|_| wanted.needs_new_object(&error)) {
+            self.delete(&existing.meta).await?;
+            return Err(Failure::Transient(error));
+        }
+        if backoff::code(&error) == Some(404) {
+            return Err(refused(&backoff::describe(&error)));
+        }
+        match Failure::from(error) {
+            Failure::Refused(cause) => Err(refused(&cause)),
+            transient => Err(transient),
+        }
+    }
+
+    fn whole(&self, metadata: &ObjectMeta, fields: Value) -> DynamicObject {
+        DynamicObject {
+            types: Some(TypeMeta {
+                api_version: self.resource.api_version.clone(),
+                kind: self.resource.kind.clone(),
+            }),
+            metadata: metadata.clone(),
+            data: fields,
+        }
     }
 
     /// A kind that is not followed is not remembered, since nothing would say when that became wrong.
-    fn keep(&self, object: Value) -> Arc<Value> {
-        if self.state.borrow().is_none() {
-            return object.into();
+    fn keep(&self, object: Stored<T>) -> Arc<Stored<T>> {
+        if *self.state.borrow() == State::Unlisted {
+            return Arc::new(object);
         }
-        self.record(name_of(&object), Some(object)).unwrap_or_default()
+        let object = lock(&self.cache).record_written(object);
+        self.state.send_modify(|_| {});
+        object
     }
 
     /// A merge patch that fails if the object has changed since it was read.
-    pub async fn patch(&self, object: &Value, mut patch: Value) -> Result<Arc<Value>, Failure> {
-        let name = name_of(object);
-        patch["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
+    pub async fn patch(&self, object: &Meta, mut patch: Value) -> Result<Arc<Stored<T>>, Failure> {
+        patch["metadata"]["resourceVersion"] = json!(object.resource_version);
         let params = PatchParams {
             field_manager: Some(FIELD_MANAGER.into()),
             ..PatchParams::default()
         };
-        Ok(self.keep(to_json(
-            bounded(
-                self.api(&name.namespace)
-                    .patch(&name.name, &params, &Patch::Merge(patch)),
-            )
-            .await?,
-        )))
+        let api = self.api(object.namespace());
+        let reply = bounded(api.patch(object.name(), &params, &Patch::Merge(patch))).await?;
+        Ok(self.keep(Stored::decode(&to_json(reply))))
     }
 
-    pub async fn set_finalizer(
-        &self,
-        object: Arc<Value>,
-        finalizer: &str,
-        is_wanted: bool,
-    ) -> Result<Arc<Value>, Failure> {
-        let mut all: Vec<_> = items(&object["metadata"]["finalizers"]).iter().map(text).collect();
-        if all.contains(&finalizer) == is_wanted {
+    pub async fn add_finalizer(&self, object: Arc<Stored<T>>, finalizer: &str) -> Result<Arc<Stored<T>>, Failure> {
+        let mut all = object.meta.finalizers.clone().unwrap_or_default();
+        if all.iter().any(|other| other == finalizer) {
             return Ok(object);
         }
-        all.retain(|other| *other != finalizer);
-        all.extend(is_wanted.then_some(finalizer));
-        self.patch(&object, json!({"metadata": {"finalizers": all}})).await
+        all.push(finalizer.into());
+        self.patch(&object.meta, json!({"metadata": {"finalizers": all}})).await
     }
 
-    /// Replaces the whole status. Returns whether that changed anything.
-    pub async fn set_status(&self, object: &Value, mut status: Value) -> Result<bool, Failure> {
-        drop_nulls(&mut status);
-        if object["status"] == status {
-            return Ok(false);
+    pub async fn remove_finalizer(&self, object: &Meta, finalizer: &str) -> Result<(), Failure> {
+        let mut all = object.finalizers.clone().unwrap_or_default();
+        if all.iter().any(|other| other == finalizer) {
+            all.retain(|other| other != finalizer);
+            self.patch(object, json!({"metadata": {"finalizers": all}})).await?;
         }
-        let (name, mut changed) = (name_of(object), object.clone());
-        (changed["apiVersion"], changed["kind"]) = (json!(self.resource.api_version), json!(self.resource.kind));
-        changed["status"] = status;
-        let changed = serde_json::from_value(changed).map_err(kube::Error::SerdeError)?;
-        let params = PostParams {
-            field_manager: Some(FIELD_MANAGER.into()),
-            ..PostParams::default()
-        };
-        self.keep(to_json(
-            bounded(self.api(&name.namespace).replace_status(&name.name, &params, &changed)).await?,
-        ));
-        Ok(true)
+        Ok(())
     }
 
     /// Only this very object, and not a later one of its name.
-    pub async fn delete(&self, object: &Value) -> Result<(), Failure> {
-        let (name, uid) = (name_of(object), Some(text(&object["metadata"]["uid"]).into()));
+    pub async fn delete(&self, object: &Meta) -> Result<(), Failure> {
         let params = DeleteParams::background().preconditions(Preconditions {
-            uid,
+            uid: Some(object.uid().into()),
             resource_version: None,
         });
-        match bounded(self.api(&name.namespace).delete(&name.name, &params)).await {
+        match bounded(self.api(object.namespace()).delete(object.name(), &params)).await {
             Err(error) if !matches!(backoff::code(&error), Some(404 | 409)) => Err(error.into()),
             _ => Ok(()),
         }
     }
 
     /// Applies these, and deletes the owner's other children. One failure does not keep the others from being tried.
-    pub async fn sync(&self, owner: &Value, wanted: Vec<Value>) -> Result<(), Failure> {
-        let (names, mut outcome): (Vec<_>, _) = (wanted.iter().map(name_of).collect(), Ok(()));
+    pub async fn sync(&self, owner: &Meta, wanted: Vec<Wanted>) -> Result<(), Failure> {
+        let names: Vec<_> = wanted.iter().map(|object| object.meta.key()).collect();
+        let mut outcome = Ok(());
         for object in wanted {
             outcome = outcome.and(self.apply(object).await.map(drop));
         }
-        for child in self
-            .children(owner)
-            .iter()
-            .filter(|child| !names.contains(&name_of(child)))
-        {
-            outcome = outcome.and(self.delete(child).await);
+        for child in self.children(owner) {
+            if !names.contains(&child.meta.key()) {
+                outcome = outcome.and(self.delete(&child.meta).await);
+            }
         }
         outcome
+    }
+}
+
+impl<Spec, Status: Serialize> Objects<Custom<Spec, Status>>
+where
+    Custom<Spec, Status>: Body,
+{
+    /// Replaces the whole status. Returns whether that changed anything.
+    pub async fn set_status(&self, object: &Stored<Custom<Spec, Status>>, status: &Status) -> Result<bool, Failure> {
+        let mut status = json!(status);
+        drop_nulls(&mut status);
+        if object.stored_status == status {
+            return Ok(false);
+        }
+        let changed = self.whole(&object.meta, json!({"spec": object.written, "status": status}));
+        let params = PostParams {
+            field_manager: Some(FIELD_MANAGER.into()),
+            ..PostParams::default()
+        };
+        let api = self.api(object.meta.namespace());
+        let reply = bounded(api.replace_status(object.meta.name(), &params, &changed)).await?;
+        self.keep(Stored::decode(&to_json(reply)));
+        Ok(true)
     }
 }

@@ -7,20 +7,18 @@ use instant_acme::{
     AuthorizationStatus, ChallengeStatus, ChallengeType, Identifier, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use portico_api::{
-    CONTROLLER_NAME, NamespacedName,
+    status::ConditionType,
     tenant::plan::{Certificate, Layout, Plan},
 };
-use portico_reconcile::{
-    Failure,
-    json::{controller, holds, items, name_of},
-};
+use portico_reconcile::{Failure, Meta, Stored, Wanted};
 use rcgen::{CertificateParams, DistinguishedName, KeyPair};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::{client, now, rfc2136::Updater};
 use crate::{
     Issuer, Term,
+    kinds::Reported,
     ledger::{self, Entry, Ledger},
     render,
 };
@@ -68,7 +66,7 @@ impl From<rcgen::Error> for Setback {
 
 pub(super) struct Attempt<'a> {
     pub term: &'a Term<'a>,
-    pub tenant: &'a Value,
+    pub tenant: &'a Meta,
     pub plan: &'a Plan,
     pub layout: &'a Layout,
     pub wanted: &'a Certificate,
@@ -79,14 +77,9 @@ pub(super) struct Attempt<'a> {
 
 impl Attempt<'_> {
     pub async fn run(&mut self) -> Result<(), Setback> {
-        let name = NamespacedName::new(name_of(self.tenant).namespace, self.wanted.secret.clone());
-        if self
-            .term
-            .secrets
-            .fetch(&name)
-            .await?
-            .is_some_and(|found| controller(&found)["uid"] != *self.plan.uid)
-        {
+        let name = self.tenant.neighbour(&self.wanted.secret);
+        let existing = self.term.secrets.fetch(&name).await?;
+        if existing.is_some_and(|found| !found.meta.is_controlled_by(&self.plan.uid)) {
             return Err(Setback::Passing(format!(
                 "Secret {name} exists, and belongs to someone else"
             )));
@@ -117,10 +110,8 @@ impl Attempt<'_> {
         let chain = order.poll_certificate(&POLLING).await?;
         let data = json!({"tls.crt": BASE64_STANDARD.encode(chain), "tls.key": BASE64_STANDARD.encode(key)});
         let metadata = render::metadata(self.tenant, &name.name);
-        self.term
-            .secrets
-            .apply(json!({"metadata": metadata, "type": "kubernetes.io/tls", "data": data}))
-            .await?;
+        let secret = Wanted::new(metadata, json!({"type": "kubernetes.io/tls", "data": data}));
+        self.term.secrets.apply(secret).await?;
         Ok(())
     }
 
@@ -226,7 +217,7 @@ impl Attempt<'_> {
                 }
                 records.push(record);
             } else if is_pending {
-                self.publish(&hostname, (&challenge.token, answer.as_str())).await?;
+                self.publish(&hostname, &challenge.token, answer.as_str()).await?;
             }
         }
         if let Some(updater) = updater.filter(|_| is_any_pending) {
@@ -257,22 +248,20 @@ impl Attempt<'_> {
     }
 
     /// Returns once every ready proxy answers the challenge.
-    async fn publish(&self, hostname: &str, challenge: (&str, &str)) -> Result<(), Setback> {
-        let [policy, route] = render::challenge(self.tenant, &self.wanted.secret, hostname, challenge);
-        let name = name_of(&route);
-        let is_live = |route: &Value| {
-            let mut ours = items(&route["status"]["parents"])
-                .iter()
-                .filter(|parent| parent["controllerName"] == CONTROLLER_NAME);
-            ours.any(|parent| holds(route, parent, "portico.dev/Live") && holds(route, parent, "ResolvedRefs"))
+    async fn publish(&self, hostname: &str, token: &str, answer: &str) -> Result<(), Setback> {
+        let render::Challenge { policy, route } =
+            render::challenge(self.tenant, &self.wanted.secret, hostname, token, answer);
+        let name = route.meta.key();
+        let is_live = |route: &Stored<Reported>| {
+            route.status.own_parents().any(|parent| {
+                let holds = |kind| parent.conditions.holds(kind, route.meta.generation());
+                holds(ConditionType::Live) && holds(ConditionType::ResolvedRefs)
+            })
         };
         let deliver = async {
             // The policy comes first: a route that was live without it would not be judged again.
             self.term.policies.apply(policy).await?;
-            self.term
-                .policies
-                .until(&name, |policy| !policy["status"].is_null())
-                .await;
+            self.term.policies.until(&name, |policy| policy.has_status()).await;
             self.term.routes.apply(route).await?;
             self.term.routes.until(&name, is_live).await;
             Ok(())

@@ -9,8 +9,9 @@ use hickory_proto::{
         rdata::{TXT, tsig},
     },
 };
+use k8s_openapi::api::core::v1::Secret;
 use portico_api::{
-    Kind, Name, NamespacedName, Object,
+    Name, NamespacedName,
     core::decode_base64,
     tenant::{Dns01, TsigAlgorithm},
 };
@@ -37,18 +38,23 @@ pub(super) struct Updater {
 }
 
 impl Updater {
-    pub async fn new(secrets: &Objects, namespace: &Name, server: &(Name, u16), spec: &Dns01) -> Result<Self, String> {
+    pub async fn new(
+        secrets: &Objects<Secret>,
+        namespace: &Name,
+        server: &(Name, u16),
+        spec: &Dns01,
+    ) -> Result<Self, String> {
         let reference = &spec.rfc2136.tsig_secret_secret_ref;
         let name = NamespacedName::new(namespace.clone(), reference.name.clone());
         let found = secrets.fetch(&name).await.map_err(|failure| failure.to_string())?;
-        let Some(Ok(Object::Secret(secret))) = found.map(|json| Object::decode(Kind::Secret, &json)) else {
+        let Some(secret) = found else {
             return Err(format!("Secret {name}, for the TSIG key, does not exist"));
         };
-        let entry = reference
-            .key
-            .as_ref()
-            .map_or(secret.only_entry(), |key| secret.get(key));
-        let key = entry.and_then(|entry| decode_base64(str::from_utf8(entry).ok()?.trim()));
+        let entry = secret.data.as_ref().and_then(|entries| match &reference.key {
+            Some(key) => entries.get(&**key),
+            None => entries.values().next().filter(|_| entries.len() == 1),
+        });
+        let key = entry.and_then(|entry| decode_base64(str::from_utf8(&entry.0).ok()?.trim()));
         let key =
             key.ok_or_else(|| format!("Secret {name} does not have the TSIG key, in base64, under that entry"))?;
         let algorithm = match spec.rfc2136.tsig_algorithm {

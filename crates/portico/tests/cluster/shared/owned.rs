@@ -93,9 +93,7 @@ async fn an_object_of_someone_else_is_never_taken_over() {
         .await;
     let theirs = space.get(OBJECTS[1]).await;
     space.apply(&[gateway(HTTP, "")]).await;
-    space
-        .until_event("NoResources", "does not belong to this Gateway")
-        .await;
+    space.until_event("NoResources", "belongs to someone else").await;
     assert_eq!(space.get(OBJECTS[1]).await, theirs);
     space.kubectl("delete service/edge-portico").await;
     space.address().await;

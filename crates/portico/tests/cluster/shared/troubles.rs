@@ -16,7 +16,7 @@ async fn status_names_the_cause_of_each_break() {
         space.patch("service/web", json!({"spec": spec})).await;
     };
     point_at("web", json!(8089)).await;
-    answers(address, "502").await;
+    answers(address, "503").await;
     space.until_status_says(":8089: ").await;
     point_at("web", json!("htp")).await;
     space

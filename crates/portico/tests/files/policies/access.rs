@@ -65,11 +65,7 @@ async fn access_rules_of_every_level_apply_and_the_most_specific_setting_wins() 
         }
     }
     assert_eq!(client.outcome("/route").await, "403");
-    assert!(
-        portico
-            .output()
-            .contains("Accepted=False Conflicted: the older FilterPolicy default/route")
-    );
+    assert!(!portico.output().contains("problem"), "{}", portico.output());
 }
 
 #[tokio::test]
