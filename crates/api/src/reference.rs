@@ -26,14 +26,9 @@ impl Reference {
         kind.is(&self.group, self.kind.as_deref().unwrap_or(kind.name()))
     }
 
-    /// The kind as `kind.group`, for messages.
+    /// For messages.
     pub fn qualified_kind(&self, default: Kind) -> String {
-        let kind = self.kind.as_deref().unwrap_or(default.name());
-        if self.group.is_empty() {
-            kind.to_owned()
-        } else {
-            format!("{kind}.{}", self.group)
-        }
+        describe_kind(&self.group, self.kind.as_deref().unwrap_or(default.name()))
     }
 
     pub fn target(&self, local: &Name) -> NamespacedName {
@@ -104,4 +99,21 @@ pub struct GrantTo {
     pub group: Name,
     pub kind: Name,
     pub name: Option<Name>,
+}
+
+/// Names a kind that does not fit, so that a wrong group or a wrong case is not taken for a wrong kind.
+pub fn describe_kind(group: &str, kind: &str) -> String {
+    let written = if group.is_empty() {
+        kind.to_owned()
+    } else {
+        format!("{kind}.{group}")
+    };
+    match Kind::ALL
+        .into_iter()
+        .find(|known| known.name().eq_ignore_ascii_case(kind))
+    {
+        Some(meant) if meant.name() != kind => format!("{written} (the kind is spelt {meant})"),
+        Some(meant) if meant.group() != group => format!("{written} (its group must be \"{}\")", meant.group()),
+        _ => written,
+    }
 }

@@ -12,14 +12,21 @@ use std::{
     },
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::StreamExt;
 use ipnet::IpNet;
+use k8s_openapi::{
+    ByteString,
+    api::{
+        admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration},
+        networking::v1::ServiceCIDR,
+    },
+};
 use kube::{
     api::{Patch, PatchParams},
     runtime::watcher::Config,
 };
 use portico_api::{Name, NamespacedName, Object};
+use portico_reconcile::Body;
 use portico_translate::{gateway_name, mesh_scopes};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
@@ -62,15 +69,15 @@ impl Members {
     }
 
     pub fn record(&self, name: &Name, object: Option<&Object>) {
-        let label = if let Some(Object::Namespace(namespace)) = object {
-            namespace.labels.get(LABEL)
+        let label = match object {
+            Some(Object::Namespace(namespace)) => namespace.labels.get(LABEL),
+            _ => None,
+        };
+        if self.is_enabled && label.is_some_and(|value| value == "enabled") {
+            lock(&self.enrolled).insert(name.clone());
         } else {
-            None
-        };
-        match label.is_some_and(|value| self.is_enabled && value == "enabled") {
-            true => lock(&self.enrolled).insert(name.clone()),
-            false => lock(&self.enrolled).remove(name),
-        };
+            lock(&self.enrolled).remove(name);
+        }
     }
 
     /// Says that the whole config is in the store.
@@ -81,12 +88,13 @@ impl Members {
     /// A sidecar that has outlived its namespace's enrolment gets a scope with nothing in it. It then passes everything
     /// on, whereas a refusal would leave it with endpoints that go stale.
     pub fn scopes(&self, namespace: &Name) -> Option<Vec<Name>> {
-        self.is_open
-            .load(Ordering::Acquire)
-            .then(|| match lock(&self.enrolled).contains(namespace) {
-                true => mesh_scopes(namespace).iter().map(gateway_name).collect(),
-                false => vec!["(outside)".into()],
-            })
+        if !self.is_open.load(Ordering::Acquire) {
+            None
+        } else if lock(&self.enrolled).contains(namespace) {
+            Some(mesh_scopes(namespace).iter().map(gateway_name).collect())
+        } else {
+            Some(vec!["(outside)".into()])
+        }
     }
 }
 
@@ -113,26 +121,24 @@ pub(crate) fn start(
 }
 
 async fn discover_ranges(watcher: Watcher, ranges: watch::Sender<Vec<IpNet>>) {
-    let (resource, mut known) = (
-        resource("networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs"),
-        HashSet::new(),
-    );
+    let resource = resource("networking.k8s.io", "v1", "ServiceCIDR", "servicecidrs");
+    let mut known = HashSet::new();
     let mut changes = pin!(watcher.changes(&resource, "", Config::default(), &mut known));
-    let (mut all, mut has_listed) = (BTreeMap::new(), false);
+    let mut all = BTreeMap::new();
+    let mut has_listed = false;
     while let Some(change) = changes.next().await {
         match change {
-            Change::Object(name, Some(mut object)) => drop(all.insert(name, object["spec"]["cidrs"].take())),
+            Change::Object(name, Some(object)) => {
+                let cidrs = ServiceCIDR::decode(&object).spec.and_then(|spec| spec.cidrs);
+                all.insert(name, cidrs.unwrap_or_default());
+            }
             Change::Object(name, None) => drop(all.remove(&name)),
             Change::Listed => has_listed = true,
         }
-        let cidrs = all
-            .values()
-            .filter_map(Value::as_array)
-            .flatten()
-            .filter(|_| has_listed);
-        ranges.send_replace(IpNet::aggregate(
-            &cidrs.filter_map(|cidr| cidr.as_str()?.parse().ok()).collect(),
-        ));
+        if has_listed {
+            let networks = all.values().flatten().filter_map(|cidr| cidr.parse().ok());
+            ranges.send_replace(IpNet::aggregate(&networks.collect()));
+        }
     }
 }
 
@@ -147,20 +153,19 @@ async fn keep_ca_bundle(watcher: Watcher, name: NamespacedName, mut roots: Roots
     );
     let (seen, mut stored) = watch::channel(None);
     let follow = watcher.follow(&resource, &name, |object| {
-        seen.send_replace(object);
+        let webhooks = object.and_then(|object| MutatingWebhookConfiguration::decode(&object).webhooks);
+        seen.send_replace(webhooks.and_then(|all| all.into_iter().next()));
         std::future::ready(())
     });
     let repair = async {
         loop {
-            let bundle = BASE64_STANDARD.encode(&*roots.borrow_and_update());
-            let webhook = stored
-                .borrow_and_update()
-                .as_ref()
-                .map(|object: &Value| object["webhooks"][0].clone());
-            if let Some(webhook) =
-                webhook.filter(|hook| !bundle.is_empty() && hook["clientConfig"]["caBundle"] != bundle)
+            let bundle = ByteString(roots.borrow_and_update().as_bytes().to_vec());
+            let webhook: Option<MutatingWebhook> = stored.borrow_and_update().clone();
+            if let Some(webhook) = webhook
+                && !bundle.0.is_empty()
+                && webhook.client_config.ca_bundle.as_ref() != Some(&bundle)
             {
-                let patch = json!({"webhooks": [{"name": webhook["name"], "clientConfig": {"caBundle": bundle}}]});
+                let patch = json!({"webhooks": [{"name": webhook.name, "clientConfig": {"caBundle": bundle}}]});
                 let api = api(&watcher.client, &resource, "");
                 if let Err(error) =
                     bounded(api.patch(&name.name, &PatchParams::default(), &Patch::Strategic(patch))).await

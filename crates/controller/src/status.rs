@@ -46,7 +46,8 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub fn new(recorder: Recorder, store: Arc<Store>, registry: &mut Registry) -> Self {
-        let (writes, failures) = (Counter::default(), Counter::default());
+        let writes = Counter::default();
+        let failures = Counter::default();
         registry.register("status_writes", "Status patches that succeeded", writes.clone());
         registry.register(
             "status_write_failures",
@@ -72,22 +73,20 @@ impl Writer {
         changed_listeners: Vec<portico_ir::Key>,
     ) {
         let mut board = lock(&self.board);
-        stored
-            .into_iter()
-            .for_each(|(key, stored)| board.set_stored(key, stored));
-        wanted
-            .into_iter()
-            .for_each(|(key, wanted)| board.set_wanted(key, wanted));
-        ready
-            .into_iter()
-            .for_each(|(gateway, pods)| board.set_ready(&gateway, pods));
+        for (key, stored) in stored {
+            board.set_stored(key, stored);
+        }
+        for (key, wanted) in wanted {
+            board.set_wanted(key, wanted);
+        }
+        for (gateway, pods) in ready {
+            board.set_ready(&gateway, pods);
+        }
         // A listener can start or stop a route's traffic, and change nothing else about the route.
-        changed_listeners.iter().for_each(|key| {
-            board.mark_routes(
-                &key.gateway,
-                (key.kind == portico_ir::Kind::Listener).then_some(&key.name),
-            )
-        });
+        for key in changed_listeners {
+            let listener = (key.kind == portico_ir::Kind::Listener).then_some(&key.name);
+            board.mark_routes(&key.gateway, listener);
+        }
         self.wake.notify_one();
     }
 
@@ -97,7 +96,8 @@ impl Writer {
 
     async fn lead(&self) {
         lock(&self.board).begin_term();
-        let (mut reports, mut writes) = (self.store.reports(), FuturesUnordered::new());
+        let mut reports = self.store.reports();
+        let mut writes = FuturesUnordered::new();
         loop {
             while writes.len() < PARALLEL_WRITES {
                 let Some(next) = lock(&self.board).next() else { break };

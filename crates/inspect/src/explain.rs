@@ -5,7 +5,7 @@ mod text;
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
 use http::{HeaderName, HeaderValue, Method, Uri, header::HOST};
-use portico_api::{Name, NamespacedName, status::ConditionType};
+use portico_api::{Kind, Name, NamespacedName, Object, status::ConditionType};
 use portico_http::{RequestHead, Target};
 use portico_ir::{self as ir, Port, Transport, hostname};
 pub use portico_server::inspect::Probe;
@@ -271,11 +271,16 @@ impl Explanation {
                 .into_iter()
                 .flat_map(|rule| &rule.backend_refs);
             references.map(move |one| {
-                let NamespacedName { namespace, name } = one.backend.target(&route.name.namespace);
+                let target = one.backend.target(&route.name.namespace);
+                let port = match world.object(&target.of_kind(Kind::XBackend)) {
+                    Some(Object::XBackend(own)) if one.backend.is(Kind::XBackend) => Some(own.spec.port.number),
+                    _ => one.backend.port,
+                };
+                let NamespacedName { namespace, name } = target;
                 Backend {
                     name,
                     namespace,
-                    port: one.backend.port,
+                    port,
                     weight: one.weight.unwrap_or(1),
                 }
             })

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey,
+    Kind, Name, NamespacedName, Object, ObjectKey,
     filter::Filter,
+    reference::describe_kind,
     route::{PathMatchType, RouteSpec, Rule},
     status::Detail,
 };
 use portico_ir::{self as ir, Protocol, Resource};
+use portico_manifest::near_match;
 use portico_server::inspect::{DeadRule, Inspector};
 use portico_translate::gateway_name;
 
@@ -30,6 +32,7 @@ pub fn lints(world: &World, now: Timestamp) -> Vec<Lint> {
         misspelt_parents(world, key, &mut lints);
         capture_groups(key, route, &mut lints);
     }
+    misspelt_tls_targets(world, &mut lints);
     plain_http(world, &mut lints);
     old_certificates(world, now, &mut lints);
     lints
@@ -61,6 +64,28 @@ fn misspelt_parents(world: &World, route: &ObjectKey, lints: &mut Vec<Lint>) {
                 message: format!("{} does not exist", missing.parent),
                 suggestion,
             });
+        }
+    }
+}
+
+/// Such a policy gets no status, since its target could be another controller's. Its Service is called in cleartext.
+fn misspelt_tls_targets(world: &World, lints: &mut Vec<Lint>) {
+    for key in world.keys_of(Kind::BackendTlsPolicy) {
+        let Some(Object::BackendTlsPolicy(policy)) = world.object(key) else {
+            continue;
+        };
+        for (index, target) in policy.spec.target_refs.iter().enumerate() {
+            if !Kind::Service.is(&target.group, &target.kind) && near_match(&target.kind, ["Service"]).is_some() {
+                lints.push(Lint {
+                    object: key.clone(),
+                    place: format!("spec.targetRefs[{index}]"),
+                    message: format!(
+                        "{} is not a Service, so no TLS is used",
+                        describe_kind(&target.group, &target.kind)
+                    ),
+                    suggestion: "write group: \"\" and kind: Service".into(),
+                });
+            }
         }
     }
 }
@@ -204,7 +229,7 @@ fn old_certificates(world: &World, now: Timestamp, lints: &mut Vec<Lint>) {
             object: NamespacedName::new(namespace, name).of_kind(Kind::Gateway),
             place: format!("listener {}", certificate.listener.name),
             message,
-            suggestion: "renew it".into(),
+            suggestion: "replace it with one that is valid now and for longer".into(),
         });
     }
 }

@@ -32,6 +32,8 @@ pub struct Parsed {
     pub stand_ins: Vec<Document>,
     /// Whether some part was too broken to tell which object it is.
     pub unreadable: bool,
+    /// Whether such a part seems to be a policy.
+    pub hides_a_policy: bool,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -63,12 +65,12 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn close_targets(&mut self, node: &Node, mistake: &Mistake) {
-        let cause = format!(
-            "line {}: {}: {}",
-            mistake.at.in_file(&self.file).line,
-            mistake.field,
-            mistake.message
-        );
+        let line = mistake.at.in_file(&self.file).line;
+        let cause = if mistake.field.is_empty() {
+            format!("line {line}: {}", mistake.message)
+        } else {
+            format!("line {line}: {}: {}", mistake.field, mistake.message)
+        };
         if let Some((key, object)) = salvage::closed_policy(node, &self.options.namespace, cause) {
             self.parsed.refused.push(key.clone());
             self.parsed.stand_ins.push(Document {
@@ -80,6 +82,30 @@ impl Reader<'_> {
             });
         }
     }
+
+    /// A key with no value counts as left out, so a half-written `jwt:` would guard nothing in silence.
+    fn warn_of_empty_keys(&mut self, node: &Node, path: &str, object: &ObjectKey) {
+        let Value::Map(entries) = &node.value else {
+            return;
+        };
+        for entry in entries.iter() {
+            let path = format!("{path}.{}", entry.key);
+            if entry.node.is_null() {
+                let mistake = Mistake::new(
+                    entry.node.at,
+                    "it has no value, so it has no effect",
+                    "give it one, or remove it",
+                );
+                self.diagnostics.push(Diagnostic {
+                    severity: Severity::Warning,
+                    ..mistake.in_field(path).locate(&self.file, &object.to_string())
+                });
+            } else {
+                self.warn_of_empty_keys(&entry.node, &path, object);
+            }
+        }
+    }
+
     fn unreadable(&mut self, mistake: Mistake) {
         self.parsed.unreadable = true;
         self.diagnostics.push(mistake.locate(&self.file, ""));
@@ -104,7 +130,10 @@ impl Reader<'_> {
                         self.read(root);
                     }
                 }
-                Err(mistake) => self.unreadable(mistake),
+                Err(mistake) => {
+                    self.parsed.hides_a_policy |= salvage::looks_like_a_policy(text);
+                    self.unreadable(mistake);
+                }
             }
             if cost.has_too_many_aliases() {
                 return;
@@ -145,6 +174,9 @@ impl Reader<'_> {
         let key = NamespacedName::new(namespace, meta("name").unwrap_or_default()).of_kind(kind);
         match decode(node, &key, version, self.options.channel) {
             Ok((object, json)) => {
+                if let Some(spec) = node.get("spec").filter(|_| kind.is_policy()) {
+                    self.warn_of_empty_keys(spec, "spec", &key);
+                }
                 self.parsed.documents.push(Document {
                     key,
                     place: node.at.in_file(&self.file),

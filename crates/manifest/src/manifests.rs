@@ -48,6 +48,7 @@ struct Source {
     digest: Option<u64>,
     documents: Vec<Arc<Document>>,
     diagnostics: Vec<Diagnostic>,
+    hides_a_policy: bool,
 }
 
 #[derive(PartialEq)]
@@ -82,6 +83,12 @@ impl Manifests {
         self.diagnostics
             .iter()
             .any(|diagnostic| diagnostic.severity == Severity::Error)
+    }
+
+    /// A file that seems to hold a policy, in a part that is too broken to tell its targets.
+    pub fn file_with_hidden_policy(&self) -> Option<&Path> {
+        let source = self.files.iter().find(|source| source.hides_a_policy)?;
+        Some(&source.path)
     }
 
     pub(crate) fn folders(&self) -> &BTreeSet<PathBuf> {
@@ -206,6 +213,7 @@ impl Source {
         }
         let parsed = parse_with(&self.path, bytes, options);
         self.diagnostics = parsed.diagnostics;
+        self.hides_a_policy = parsed.hides_a_policy;
         if !parsed.unreadable || self.documents.is_empty() {
             let refused: HashSet<_> = parsed.refused.iter().collect();
             self.documents

@@ -45,6 +45,12 @@ pub(crate) fn closed_policy(node: &Node, default_namespace: &str, cause: String)
     Some((key, Object::refused(kind, &json, cause).ok()?))
 }
 
+/// For a document that is not even YAML, and so names no target that could be closed.
+pub(crate) fn looks_like_a_policy(text: &str) -> bool {
+    let mut policies = Kind::ALL.into_iter().filter(|kind| kind.is_policy());
+    policies.any(|kind| text.contains(kind.name()))
+}
+
 fn target(node: &Node) -> Option<Json> {
     let kind = kind(node)?;
     let mut target = json!({"group": kind.group(), "kind": kind.name(), "name": text(node, "name")?});

@@ -69,6 +69,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if manifests.has_errors() && !manifests.objects().keys().any(|key| key.kind == Kind::Gateway) {
         bail!("there is no valid Gateway to serve");
     }
+    if let Some(file) = manifests.file_with_hidden_policy() {
+        bail!(
+            "a policy in {} cannot be read, so its targets would be served unguarded",
+            file.display()
+        );
+    }
     std::thread::Builder::new().name("files".into()).spawn(move || {
         let mut watcher = Watcher::default();
         loop {

@@ -28,6 +28,17 @@ impl Status {
             .filter(|parent| parent.controller_name == CONTROLLER_NAME)
     }
 
+    /// Those of its listeners, parents and ancestors.
+    pub fn nested_conditions(&self) -> impl Iterator<Item = &Condition> {
+        let of_listeners = self.listeners.iter().map(|listener| &listener.conditions);
+        let of_parents = self
+            .parents
+            .iter()
+            .chain(&self.ancestors)
+            .map(|parent| &parent.conditions);
+        of_listeners.chain(of_parents).flat_map(|conditions| &conditions.0)
+    }
+
     pub fn listener(&self, name: &str) -> Option<&Listener> {
         self.listeners.iter().find(|listener| listener.name == name)
     }

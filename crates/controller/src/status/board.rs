@@ -8,10 +8,11 @@ use std::{
 
 use portico_api::{
     Name, NamespacedName, ObjectKey,
-    status::{Condition, Detail, ParentStatus, Reason, Status},
+    status::{Condition, Detail, ParentStatus, Reason, Status, stored},
 };
 use portico_delivery::Store;
 use portico_translate::{gateway_name, is_mesh_scope, route_key};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -27,7 +28,7 @@ const SETTLING: Duration = Duration::from_secs(10);
 pub(super) struct Write {
     pub key: ObjectKey,
     pub stored: Stored,
-    pub before: Value,
+    pub before: stored::Status,
     /// The fields to patch.
     pub status: Value,
     pub wanted: Option<Status>,
@@ -62,14 +63,9 @@ pub(super) struct Board {
 }
 
 fn parents(status: Option<&Status>) -> impl Iterator<Item = &ParentStatus> {
-    let all = if let Some(Status {
-        detail: Detail::Route { parents },
-        ..
-    }) = status
-    {
-        &parents[..]
-    } else {
-        &[]
+    let all = match status.map(|status| &status.detail) {
+        Some(Detail::Route { parents }) => &parents[..],
+        _ => &[],
     };
     all.iter().filter(|parent| !parent.is_tenants)
 }
@@ -85,17 +81,23 @@ fn places(status: Option<&Status>) -> impl Iterator<Item = (Name, Name)> {
     })
 }
 
+fn is_about_refusal(before: &stored::Status, wanted: Option<&Status>) -> bool {
+    let mut stored = before.conditions.0.iter().chain(before.nested_conditions());
+    let mut wanted = wanted.into_iter().flat_map(Status::conditions);
+    stored.any(|condition| condition.has_reason(Reason::NoResources))
+        || wanted.any(|(_, condition)| condition.reason == Reason::NoResources)
+}
+
 impl Board {
     pub fn new(store: Arc<Store>) -> Self {
-        let (entries, queue, timers, ready, routes, lagging) = Default::default();
         Self {
             store,
-            entries,
-            queue,
-            timers,
-            ready,
-            routes,
-            lagging,
+            entries: HashMap::new(),
+            queue: VecDeque::new(),
+            timers: BTreeSet::new(),
+            ready: HashMap::new(),
+            routes: BTreeMap::new(),
+            lagging: HashMap::new(),
             settled_at: Instant::now(),
         }
     }
@@ -108,15 +110,15 @@ impl Board {
     pub fn set_wanted(&mut self, key: ObjectKey, wanted: Option<Arc<Status>>) {
         let entry = self.entries.entry(key.clone()).or_default();
         for place in places(entry.wanted.as_deref()) {
-            if self
-                .routes
-                .get_mut(&place)
-                .is_some_and(|routes| routes.remove(&key) && routes.is_empty())
-            {
+            let routes = self.routes.entry(place.clone()).or_default();
+            routes.remove(&key);
+            if routes.is_empty() {
                 self.routes.remove(&place);
             }
         }
-        places(wanted.as_deref()).for_each(|place| _ = self.routes.entry(place).or_default().insert(key.clone()));
+        for place in places(wanted.as_deref()) {
+            self.routes.entry(place).or_default().insert(key.clone());
+        }
         entry.wanted = wanted;
         self.mark(&key);
     }
@@ -140,11 +142,10 @@ impl Board {
             .range((gateway.clone(), listener.cloned().unwrap_or_default())..);
         let own =
             following.take_while(|(place, _)| place.0 == *gateway && listener.is_none_or(|name| place.1 == *name));
-        own.flat_map(|(_, routes)| routes)
-            .cloned()
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|key| self.mark(key));
+        let keys: Vec<_> = own.flat_map(|(_, routes)| routes).cloned().collect();
+        for key in keys {
+            self.mark(&key);
+        }
     }
 
     fn mark(&mut self, key: &ObjectKey) {
@@ -165,9 +166,10 @@ impl Board {
 
     /// The writes of an earlier term were abandoned, so everything is looked at again.
     pub fn begin_term(&mut self) {
-        self.entries
-            .values_mut()
-            .for_each(|entry| (entry.is_dirty, entry.is_writing) = (true, false));
+        for entry in self.entries.values_mut() {
+            entry.is_dirty = true;
+            entry.is_writing = false;
+        }
         self.queue = self.entries.keys().cloned().collect();
         self.lagging.clear();
         self.settled_at = Instant::now() + SETTLING;
@@ -179,30 +181,27 @@ impl Board {
 
     fn schedule(&mut self, key: &ObjectKey, due: Instant) {
         if let Some(entry) = self.entries.get_mut(key) {
-            entry
-                .due
-                .replace(due)
-                .map(|old| self.timers.remove(&(old, key.clone())));
+            if let Some(old) = entry.due.replace(due) {
+                self.timers.remove(&(old, key.clone()));
+            }
             self.timers.insert((due, key.clone()));
         }
     }
 
     pub fn recheck_lagging(&mut self) {
-        self.store
-            .take_arrivals()
-            .iter()
-            .for_each(|gateway| self.mark_routes(gateway, None));
-        let has_moved = |(key, lag): &(&ObjectKey, &Lag)| {
+        for gateway in self.store.take_arrivals() {
+            self.mark_routes(&gateway, None);
+        }
+        let mut moved = Vec::new();
+        for (key, lag) in &self.lagging {
             let wanted = self.entries.get(key).and_then(|entry| entry.wanted.as_deref());
-            self.liveness(key, wanted, |_| false) != lag.conditions
-        };
-        let moved: Vec<_> = self
-            .lagging
-            .iter()
-            .filter(has_moved)
-            .map(|(key, _)| key.clone())
-            .collect();
-        moved.iter().for_each(|key| self.mark(key));
+            if self.liveness(key, wanted, |_| false) != lag.conditions {
+                moved.push(key.clone());
+            }
+        }
+        for key in moved {
+            self.mark(&key);
+        }
     }
 
     fn liveness(
@@ -232,7 +231,9 @@ impl Board {
     /// Looks at one object. `None` when none is waiting.
     pub fn next(&mut self) -> Option<Option<Write>> {
         while self.next_due().is_some_and(|due| due <= Instant::now()) {
-            self.timers.pop_first().iter().for_each(|(_, key)| self.mark(key));
+            if let Some((_, key)) = self.timers.pop_first() {
+                self.mark(&key);
+            }
         }
         let key = self.queue.pop_front()?;
         Some(self.plan(key))
@@ -241,16 +242,14 @@ impl Board {
     fn plan(&mut self, key: ObjectKey) -> Option<Write> {
         let entry = self.entries.get_mut(&key).filter(|entry| !entry.is_writing)?;
         entry.is_dirty = false;
-        let (stored, mut wanted) = (entry.stored.clone()?, entry.wanted.as_deref().cloned());
-        let text = stored.status()?;
-        let is_refused = |status: &Status| status.conditions().iter().any(|(_, c)| c.reason == Reason::NoResources);
-        if Instant::now() < self.settled_at
-            && (text.contains("\"NoResources\"") || wanted.as_ref().is_some_and(is_refused))
-        {
+        let stored = entry.stored.clone()?;
+        let mut wanted = entry.wanted.as_deref().cloned();
+        let written = stored.status()?;
+        let before = stored::Status::deserialize(&written).unwrap_or_default();
+        if Instant::now() < self.settled_at && is_about_refusal(&before, wanted.as_ref()) {
             self.schedule(&key, self.settled_at);
             return None;
         }
-        let before: Value = serde_json::from_str(&text).ok()?;
         let generation = wanted.as_ref().map_or(0, |wanted| wanted.generation);
         let conditions = self.liveness(&key, wanted.as_ref(), |parent| {
             live::is_stored_true(&before, parent, generation)
@@ -273,19 +272,14 @@ impl Board {
                 return None;
             }
         }
-        if let Some(Status {
-            detail: Detail::Route { parents },
-            ..
-        }) = &mut wanted
-        {
-            parents
-                .iter_mut()
-                .filter(|parent| !parent.is_tenants)
-                .zip(conditions)
-                .for_each(|(parent, live)| parent.conditions.push(live));
+        if let Some(Detail::Route { parents }) = wanted.as_mut().map(|wanted| &mut wanted.detail) {
+            let own = parents.iter_mut().filter(|parent| !parent.is_tenants);
+            for (parent, live) in own.zip(conditions) {
+                parent.conditions.push(live);
+            }
         }
         let now = portico_reconcile::json::stamp(jiff::Timestamp::now());
-        let status = merge::patch(key.kind, &before, wanted.as_ref().map(Status::to_json), &now)?;
+        let status = merge::patch(key.kind, &written, wanted.as_ref().map(Status::to_json), &now)?;
         self.entries.get_mut(&key)?.is_writing = true;
         Some(Write {
             key,

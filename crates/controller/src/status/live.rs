@@ -1,12 +1,10 @@
 //! The condition that says whether a route's current generation is carrying traffic.
 
 use portico_api::{
-    CONTROLLER_NAME, Name,
+    Name,
     status::{Condition, ConditionType, ParentStatus, Reason, stored},
 };
 use portico_delivery::Progress;
-use serde::Deserialize;
-use serde_json::Value;
 
 const NAMED_PROXIES: usize = 10;
 
@@ -54,11 +52,7 @@ pub(super) fn condition(
     Condition::unless(problem.as_ref(), ConditionType::Live, Reason::Live, message)
 }
 
-pub(super) fn is_stored_true(status: &Value, parent: &ParentStatus, generation: i64) -> bool {
-    let stored = stored::Status::deserialize(status).unwrap_or_default();
-    stored.parents.iter().any(|entry| {
-        entry.controller_name == CONTROLLER_NAME
-            && entry.reference == parent.reference
-            && entry.conditions.holds(ConditionType::Live, generation)
-    })
+pub(super) fn is_stored_true(status: &stored::Status, parent: &ParentStatus, generation: i64) -> bool {
+    let mut entries = status.own_parents();
+    entries.any(|entry| entry.reference == parent.reference && entry.conditions.holds(ConditionType::Live, generation))
 }

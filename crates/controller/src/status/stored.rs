@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use portico_reconcile::Meta;
 use serde_json::Value;
 use zstd::bulk::{Compressor, Decompressor};
 
@@ -24,26 +25,22 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub fn new(version: &'static str, object: &Value) -> Self {
-        let (field, text) = (
-            |name| object["metadata"][name].as_str().unwrap_or_default().into(),
-            object["status"].to_string(),
-        );
+        let meta = Meta::of(object);
+        let text = object.get("status").unwrap_or(&Value::Null).to_string();
         let packed = PACKER
             .with_borrow_mut(|packer| packer.as_mut()?.compress(text.as_bytes()).ok())
             .unwrap_or_default();
         Self {
             version,
-            uid: field("uid"),
-            resource_version: field("resourceVersion"),
+            uid: meta.uid().into(),
+            resource_version: meta.resource_version.as_deref().unwrap_or_default().into(),
             status: (packed[..].into(), text.len()),
         }
     }
 
-    /// In JSON.
-    pub(super) fn status(&self) -> Option<String> {
-        String::from_utf8(
-            UNPACKER.with_borrow_mut(|unpacker| unpacker.as_mut()?.decompress(&self.status.0, self.status.1).ok())?,
-        )
-        .ok()
+    pub(super) fn status(&self) -> Option<Value> {
+        let (packed, length) = &self.status;
+        let text = UNPACKER.with_borrow_mut(|unpacker| unpacker.as_mut()?.decompress(packed, *length).ok())?;
+        serde_json::from_slice(&text).ok()
     }
 }

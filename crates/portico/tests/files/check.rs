@@ -120,3 +120,29 @@ async fn excluded_files_and_folders_are_passed_over() {
     );
     assert_eq!(check(&["--exclude=chart", "--exclude=["]).await, Some(2));
 }
+
+#[tokio::test]
+async fn a_guard_that_would_do_nothing_is_a_warning() {
+    let with = |policy: String| [gateway(HTTP, ""), app(&[]), policy];
+    for (fields, path) in [
+        ("jwt: null", "spec.jwt"),
+        ("ipAccess: {allow: null}", "spec.ipAccess.allow"),
+    ] {
+        let output = warning(&with(policy("FilterPolicy", "guard", "HTTPRoute/app", fields))).await;
+        assert!(output.contains(&format!("{path}: it has no value")), "{output}");
+    }
+    let fields = "targetRefs: [{group: '', kind: service, name: web}],
+        validation: {hostname: web.test, wellKnownCACertificates: System}";
+    let output = warning(&with(spec("BackendTLSPolicy", "tls", fields))).await;
+    assert!(output.contains("service (the kind is spelt Service)"), "{output}");
+}
+
+#[tokio::test]
+async fn a_wrong_group_is_not_blamed_on_the_kind() {
+    let route = http_route("app", "{backendRefs: [{kind: XBackend, name: outside}]}");
+    let (_, output) = on_files("check", &[&[gateway(HTTP, ""), route]], &[]).await;
+    assert!(
+        output.contains(r#"its group must be "gateway.networking.x-k8s.io""#),
+        "{output}"
+    );
+}

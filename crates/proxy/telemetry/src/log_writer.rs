@@ -5,7 +5,7 @@ use std::{
     iter,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
         mpsc::{Receiver, SyncSender, TrySendError, sync_channel},
     },
     thread,
@@ -28,7 +28,14 @@ enum Message {
 
 pub struct LogWriter {
     messages: SyncSender<Message>,
-    queued_bytes: Arc<AtomicUsize>,
+    backlog: Arc<Backlog>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    bytes: AtomicUsize,
+    /// The last write failed, as it does to a closed pipe or a full disk.
+    is_failing: AtomicBool,
 }
 
 static STDOUT: OnceLock<LogWriter> = OnceLock::new();
@@ -45,44 +52,49 @@ impl LogWriter {
 
     /// Waits a moment for what has been sent to either to be written.
     pub fn flush_all() {
-        for writer in [STDOUT.get(), STDERR.get()].into_iter().flatten() {
+        if STDOUT.get().is_some_and(|writer| !writer.flush()) {
+            Self::stderr().send(b"warning: log lines are lost, because standard output was not read in time\n".into());
+        }
+        if let Some(writer) = STDERR.get() {
             writer.flush();
         }
     }
 
     fn new(output: impl Write + Send + 'static) -> Self {
         let (messages, inbox) = sync_channel(MOST_MESSAGES);
-        let queued_bytes = Arc::new(AtomicUsize::new(0));
-        let of_thread = queued_bytes.clone();
+        let backlog = Arc::new(Backlog::default());
+        let of_thread = backlog.clone();
         // Without the thread, every line counts as lost.
         let _ = thread::Builder::new()
             .name("log".into())
             .spawn(move || copy(&inbox, &of_thread, output));
-        Self { messages, queued_bytes }
+        Self { messages, backlog }
     }
 
-    /// Takes one whole line, or several. Returns whether there was room.
+    /// Takes one whole line, or several. Returns whether there was room, and the output works.
     pub fn send(&self, lines: Vec<u8>) -> bool {
         let length = lines.len();
-        let before = self.queued_bytes.fetch_add(length, Relaxed);
+        let before = self.backlog.bytes.fetch_add(length, Relaxed);
         if before < MOST_BYTES && self.messages.try_send(Message::Lines(lines)).is_ok() {
-            return true;
+            return !self.backlog.is_failing.load(Relaxed);
         }
-        self.queued_bytes.fetch_sub(length, Relaxed);
+        self.backlog.bytes.fetch_sub(length, Relaxed);
         false
     }
 
-    fn flush(&self) {
+    /// Returns whether it was done in time.
+    fn flush(&self) -> bool {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
         let (done, flushed) = sync_channel(1);
         while Instant::now() < deadline {
             match self.messages.try_send(Message::Flush(done.clone())) {
                 Ok(()) => break,
                 Err(TrySendError::Full(_)) => thread::sleep(RETRY_INTERVAL),
-                Err(TrySendError::Disconnected(_)) => return,
+                Err(TrySendError::Disconnected(_)) => return false,
             }
         }
-        let _ = flushed.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        let rest = deadline.saturating_duration_since(Instant::now());
+        flushed.recv_timeout(rest).is_ok()
     }
 }
 
@@ -97,15 +109,15 @@ impl Write for &LogWriter {
     }
 }
 
-/// There is nobody to tell if the output fails.
-fn copy(messages: &Receiver<Message>, queued_bytes: &AtomicUsize, output: impl Write) {
+fn copy(messages: &Receiver<Message>, backlog: &Backlog, output: impl Write) {
     let mut output = BufWriter::with_capacity(PIECE_BYTES, output);
     for first in messages {
+        let mut has_failed = false;
         for message in iter::once(first).chain(messages.try_iter()) {
             match message {
                 Message::Lines(lines) => {
-                    let _ = write_in_pieces(&lines, &mut output);
-                    queued_bytes.fetch_sub(lines.len(), Relaxed);
+                    has_failed |= write_in_pieces(&lines, &mut output).is_err();
+                    backlog.bytes.fetch_sub(lines.len(), Relaxed);
                 }
                 Message::Flush(done) => {
                     let _ = output.flush();
@@ -113,7 +125,8 @@ fn copy(messages: &Receiver<Message>, queued_bytes: &AtomicUsize, output: impl W
                 }
             }
         }
-        let _ = output.flush();
+        has_failed |= output.flush().is_err();
+        backlog.is_failing.store(has_failed, Relaxed);
     }
 }
 
@@ -126,4 +139,23 @@ fn write_in_pieces(mut lines: &[u8], output: &mut impl Write) -> io::Result<()> 
         lines = rest;
     }
     output.write_all(lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_for_a_closed_pipe_count_as_lost() {
+        let (reader, pipe) = io::pipe().unwrap();
+        let writer = LogWriter::new(pipe);
+        assert!(writer.send(b"one\n".into()));
+        drop(reader);
+        // The thread notes a failure after the batch that had it.
+        let mut attempts = 0..1000;
+        while writer.send(b"more\n".into()) {
+            writer.flush();
+            assert!(attempts.next().is_some(), "the failure was never noticed");
+        }
+    }
 }

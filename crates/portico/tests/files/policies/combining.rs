@@ -112,3 +112,13 @@ async fn a_route_that_a_policy_closes_says_so_itself() {
         "{output}"
     );
 }
+
+#[tokio::test]
+async fn a_policy_that_is_not_yaml_keeps_the_proxy_from_starting() {
+    let broken = of_year(2020, "ipAccess: {deny: [127.0.0.1}");
+    let (code, output) = on_files("run", &[&[gateway(HTTP, ""), app(&[])], &[broken]], &[]).await;
+    assert!(
+        code == Some(2) && output.contains("would be served unguarded"),
+        "{output}"
+    );
+}

@@ -132,7 +132,8 @@ impl Reporter<'_> {
         let Self { cx, key, .. } = *self;
         let Some(target) = target_key(key, reference) else {
             if self.is_our_kind() {
-                let message = format!("a {} cannot have a {} as its target", key.kind, reference.kind);
+                let kind = portico_api::reference::describe_kind(&reference.group, &reference.kind);
+                let message = format!("spec.targetRefs: {kind} cannot be the target of a {}", key.kind);
                 let verdict = Verdict {
                     problem: Some(Reason::Invalid.because(message)),
                     ..Verdict::default()
