@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
-use http::Uri;
+use http::{HeaderMap, HeaderName, Uri};
 use portico_testkit::{
     backend::{Backend, Seen},
     client::{Body, Client, Result, request},
@@ -45,7 +45,7 @@ async fn call(url: &Uri, arguments: &[String]) -> Result<()> {
     let address = tokio::net::lookup_host(host).await?.next().ok_or("no address")?;
     for _ in 0..flag(arguments, "--count=").map_or(Ok(1), str::parse)? {
         if url.scheme_str() == Some("grpc") {
-            call_grpc(address).await?
+            call_grpc(address, arguments).await?
         } else {
             call_http(address, url, arguments).await?
         }
@@ -54,24 +54,28 @@ async fn call(url: &Uri, arguments: &[String]) -> Result<()> {
     Ok(())
 }
 
-async fn call_grpc(address: SocketAddr) -> Result<()> {
-    let answers = grpc::Client::connect(address)
-        .await
-        .call("/test.Echo/Echo", &["ping"])
-        .await
-        .concat();
-    let name = answers.strip_suffix(":ping").ok_or(answers.clone())?;
+fn headers(arguments: &[String]) -> BTreeMap<String, &str> {
+    let given = arguments.windows(2).filter(|pair| pair[0] == "-H");
+    let fields = given.filter_map(|pair| pair[1].split_once(':'));
+    fields.map(|(name, value)| (name.to_ascii_lowercase(), value)).collect()
+}
+
+async fn call_grpc(address: SocketAddr, arguments: &[String]) -> Result<()> {
+    let mut metadata = HeaderMap::new();
+    for (name, value) in headers(arguments) {
+        metadata.insert(HeaderName::try_from(name)?, value.parse()?);
+    }
+    let answers = grpc::Client::connect(address).await.describe(metadata).await?;
+    let (name, seen) = answers.split_first().ok_or("no answer")?;
     println!("StatusCode=200\nHostname={name}");
+    for entry in seen {
+        println!("RequestHeader={entry}");
+    }
     Ok(())
 }
 
 async fn call_http(address: SocketAddr, url: &Uri, arguments: &[String]) -> Result<()> {
-    let mut headers: BTreeMap<_, _> = arguments
-        .windows(2)
-        .filter(|pair| pair[0] == "-H")
-        .filter_map(|pair| pair[1].split_once(':'))
-        .map(|(name, value)| (name.to_ascii_lowercase(), value))
-        .collect();
+    let mut headers = headers(arguments);
     let host = headers
         .remove("host")
         .or(url.authority().map(|authority| authority.as_str()))

@@ -93,8 +93,10 @@ async fn programmed_needs_an_address_and_a_ready_proxy() {
     };
 
     assign(json!([{"hostname": "lb.example.test"}, {"ip": "192.0.2.7"}])).await;
-    let addresses =
-        json!([{"type": "Hostname", "value": "lb.example.test"}, {"type": "IPAddress", "value": "192.0.2.7"}]);
+    let addresses = json!([
+        {"type": "Hostname", "value": "lb.example.test", "routability": ""},
+        {"type": "IPAddress", "value": "192.0.2.7", "routability": ""},
+    ]);
     assert_eq!(
         space
             .until_condition("gateway/edge", "Programmed", "True/Programmed")

@@ -23,7 +23,23 @@ async fn a_route_alone_gives_https_and_a_second_claim_gets_nothing() {
             tenant.route("HTTPRoute", "app", &["*"], "sectionName: http", "rival"),
         ])
         .await;
-    tenant.set(&format!("attachedNamespaces: [{}, later]", other.0)).await;
+    let child = Space::new("below").await;
+    child.label(json!({"portico.dev/apex": tenant.host("below")})).await;
+    let attachment = async |member: &Space| {
+        let namespace = member.get(&format!("namespace/{}", member.0)).await;
+        namespace["metadata"]["labels"]["portico.dev/gateway"].clone()
+    };
+    tenant
+        .set(&format!("attachedNamespaces: [{}, {}, later]", other.0, child.0))
+        .await;
+    space
+        .until_event("ReconcileError", "has not agreed to be attached")
+        .await;
+    assert_eq!(
+        [attachment(&other).await, attachment(&child).await],
+        [json!(null), json!(space.0)]
+    );
+    other.label(json!({"portico.dev/gateway": space.0})).await;
     let address = tenant.publish(3).await;
     let [http, https] = [80, 443].map(|port| SocketAddr::new(address, port));
     // The Gateway's own access rules hold up no challenge.
@@ -121,7 +137,11 @@ async fn a_route_alone_gives_https_and_a_second_claim_gets_nothing() {
     let ledger = format!("acme-{}", text(&space.get(TENANT).await["metadata"]["uid"]));
     space.kubectl(&format!("delete {TENANT}")).await;
     space.until_gone(&format!("secret/{secret}")).await;
-    assert!(other.get(&format!("namespace/{}", other.0)).await["metadata"]["labels"]["portico.dev/gateway"].is_null());
+    // Only the label that the controller alone had set goes.
+    assert_eq!(
+        [attachment(&other).await, attachment(&child).await],
+        [json!(space.0), json!(null)]
+    );
     assert!(
         !run("kubectl -n portico-system get secrets -o name")
             .await
