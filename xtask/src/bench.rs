@@ -43,10 +43,10 @@ pub struct Args {
     /// Of `requests`, measure only these.
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Workload>,
-    /// Of `requests`, compare with this other release build of Portico, in place of the other proxies.
+    /// Compare with this other release build of Portico, in place of the other proxies. `faults` ignores it.
     #[arg(long, value_name = "BINARY")]
     against: Option<PathBuf>,
-    /// Of `requests`, `check` and `faults`, measure this build of Portico, in place of making one.
+    /// Measure this build of Portico, in place of making one.
     #[arg(long)]
     binary: Option<PathBuf>,
     #[command(flatten)]
@@ -59,6 +59,15 @@ impl Args {
             Some(given) => Ok(given.canonicalize()?),
             None => shell::release_build(),
         }
+    }
+
+    /// This build, and then the one that it is compared with, if there is one.
+    fn builds(&self) -> Result<Vec<PathBuf>> {
+        let mut builds = vec![self.portico()?];
+        if let Some(other) = &self.against {
+            builds.push(other.canonicalize()?);
+        }
+        Ok(builds)
     }
 
     fn workloads(&self) -> Vec<Workload> {
@@ -91,7 +100,6 @@ enum Suite {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut cluster = None;
     for suite in &args.suites {
         match suite {
             Suite::Requests => match &args.against {
@@ -100,21 +108,25 @@ pub fn run(args: &Args) -> Result<()> {
             },
             Suite::Check => check::run(args)?,
             Suite::Faults => faults::run(args)?,
-            _ => {
-                let program = Artifacts::for_tests("--bench measure")?.executable("measure")?;
-                let tools = Tools::install(&args.portico()?)?;
-                let cluster = match &mut cluster {
-                    Some(cluster) => cluster,
-                    None => cluster.insert(Cluster::start(&args.cluster)?),
-                };
-                cluster.load(&image::test_backend()?)?;
-                cluster
-                    .command(program)
-                    .arg(format!("{suite:?}"))
-                    .env("TRAEFIK", tools.traefik())
-                    .run()?;
-            }
+            _ => in_cluster(args, *suite)?,
         }
+    }
+    Ok(())
+}
+
+/// Each build gets a fresh cluster.
+fn in_cluster(args: &Args, suite: Suite) -> Result<()> {
+    let program = Artifacts::for_tests("--bench measure")?.executable("measure")?;
+    for build in args.builds()? {
+        println!("{}:", build.display());
+        let cluster = Cluster::start_with(&args.cluster, &build)?;
+        cluster.load(&image::test_backend()?)?;
+        let mut measure = cluster.command(&program);
+        measure.arg(format!("{suite:?}"));
+        if args.against.is_none() {
+            measure.env("TRAEFIK", Tools::install(&build)?.traefik());
+        }
+        measure.run()?;
     }
     Ok(())
 }

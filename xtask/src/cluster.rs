@@ -62,7 +62,13 @@ impl<'a> Cluster<'a> {
         } else {
             release_build()?
         };
-        let (portico, crds) = (image::portico(&binary)?, gateway_api()?.join("config/crd/experimental"));
+        Self::start_with(args, &binary)
+    }
+
+    /// The same, with a given build of Portico.
+    pub fn start_with(args: &'a Args, binary: &Path) -> Result<Self> {
+        let portico = image::portico(binary)?;
+        let crds = gateway_api()?.join("config/crd/experimental");
         let cluster = Self(args);
         if cluster.is_own() {
             command(SCRIPT).arg("install").run()?;

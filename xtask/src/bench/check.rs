@@ -21,13 +21,16 @@ struct Cost {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let tools = Tools::install(&args.portico()?)?;
-    println!("| Routes | Time | Peak memory |\n| --- | --- | --- |");
-    let small = print_row(&tools, 5000)?;
-    let large = print_row(&tools, 50_000)?;
-    let time = large.seconds / small.seconds;
-    let memory = large.mebibytes / small.mebibytes;
-    println!("| Ratio | {time:.1} | {memory:.1} |");
+    for build in args.builds()? {
+        let tools = Tools::install(&build)?;
+        println!("{}:", build.display());
+        println!("| Routes | Time | Peak memory |\n| --- | --- | --- |");
+        let small = print_row(&tools, 5000)?;
+        let large = print_row(&tools, 50_000)?;
+        let time = large.seconds / small.seconds;
+        let memory = large.mebibytes / small.mebibytes;
+        println!("| Ratio | {time:.1} | {memory:.1} |");
+    }
     Ok(())
 }
 

@@ -154,7 +154,13 @@ pub async fn five_thousand() {
         after[0] - before[0],
         after[1] - before[1]
     );
+    if let Ok(program) = std::env::var("TRAEFIK") {
+        measure_traefik(&rig, &program).await;
+    }
+}
 
+/// Takes over the routes that Portico was measured with.
+async fn measure_traefik(rig: &Rig, program: &str) {
     stop_controllers().await;
     let listener = format!("{{name: http, protocol: HTTP, port: {TRAEFIK_PORT}}}");
     let class = spec(
@@ -172,7 +178,7 @@ pub async fn five_thousand() {
             ),
         ])
         .await;
-    let mut command = tokio::process::Command::new(std::env::var("TRAEFIK").unwrap());
+    let mut command = tokio::process::Command::new(program);
     command.args([
         "--global.checkNewVersion=false",
         "--providers.kubernetesGateway",
