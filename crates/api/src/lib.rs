@@ -57,6 +57,7 @@ mod meta;
 mod object;
 pub mod parameters;
 pub mod policy;
+mod quoted;
 pub mod reference;
 pub mod route;
 pub mod running;
@@ -70,6 +71,7 @@ mod upgrade;
 pub use kind::Kind;
 pub use meta::{Labels, Meta, Name, NamespacedName, ObjectKey};
 pub use object::{Object, Resource, Unread};
+pub use quoted::Quoted;
 pub use unknown::{Owner, UnknownField};
 
 /// The API group of Gateway API.

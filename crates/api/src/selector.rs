@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use crate::Labels;
+use crate::Quoted;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -32,9 +33,12 @@ impl LabelSelector {
         self.match_expressions
             .iter()
             .find_map(|Requirement { key, operator, values }| match operator {
-                Operator::Unknown(text) => Some(format!("operator {text:?} is not In, NotIn, Exists or DoesNotExist")),
+                Operator::Unknown(text) => Some(format!(
+                    "operator {} is not In, NotIn, Exists or DoesNotExist",
+                    Quoted(text)
+                )),
                 Operator::In | Operator::NotIn if values.is_empty() => {
-                    Some(format!("the test of {key:?} has no values"))
+                    Some(format!("the test of {} has no values", Quoted(key)))
                 }
                 _ => None,
             })

@@ -9,7 +9,7 @@ use crate::{Kind, Name, NamespacedName, gateway::Routability, reference::ParentR
 
 /// Well below the API's limit of 32,768, because one object can carry hundreds of conditions.
 const MAX_MESSAGE: usize = 2048;
-/// How the message of `Programmed=True` begins.
+/// The message of `Programmed=True`.
 pub const PROGRAMMED: &str = "Portico is ready for traffic";
 
 named_enum!(ConditionType {

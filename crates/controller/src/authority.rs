@@ -26,76 +26,102 @@ pub(crate) type Tls = watch::Receiver<Option<Arc<rustls::ServerConfig>>>;
 pub(crate) type Roots = watch::Receiver<String>;
 
 pub(crate) fn start(client: &Client, options: &Options, tasks: &mut JoinSet<()>) -> (Tls, Roots) {
-    let (api, name) = (
-        Api::namespaced(client.clone(), &options.namespace),
-        format!("{}-ca", options.name),
-    );
-    let ((tls, tls_receiver), (roots, roots_receiver)) = (watch::channel(None), watch::channel(String::new()));
-    let service = options.service.split(':').next().unwrap_or_default().to_owned();
-    tasks.spawn(async move {
-        let (mut issued, mut failures) = (SystemTime::UNIX_EPOCH, 0);
-        loop {
-            let refresh = async {
-                let authorities = load(&api, &name).await?;
-                let (now, pem) = (SystemTime::now(), authority::roots(&authorities));
-                if *roots.borrow() != pem || now > issued + REISSUE {
-                    tls.send_replace(Some(
-                        authority::server_config(&authorities, &service, now).map_err(|error| error.to_string())?,
-                    ));
-                    roots.send_replace(pem);
-                    issued = now;
-                }
-                Ok::<_, String>(())
-            };
-            failures = refresh
-                .await
-                .inspect_err(|error| tracing::warn!(secret = name, error, "cannot load the CA"))
-                .map_or(failures + 1, |()| 0);
-            sleep(if failures == 0 {
-                POLL
-            } else {
-                backoff::delay(failures, POLL)
-            })
-            .await;
-        }
-    });
+    let (tls, tls_receiver) = watch::channel(None);
+    let (roots, roots_receiver) = watch::channel(String::new());
+    let keeper = Keeper {
+        api: Api::namespaced(client.clone(), &options.namespace),
+        secret: format!("{}-ca", options.name),
+        service: options.service.split(':').next().unwrap_or_default().to_owned(),
+        tls,
+        roots,
+        issued: SystemTime::UNIX_EPOCH,
+    };
+    tasks.spawn(keeper.run());
     (tls_receiver, roots_receiver)
 }
 
-async fn load(api: &Api<Secret>, name: &str) -> Result<Vec<Authority>, String> {
-    let describe = |error| backoff::describe(&error);
-    let mut secret = bounded(api.get_opt(name)).await.map_err(describe)?.unwrap_or_default();
-    let stored = stored(&secret);
-    let wanted = authority::renew(&stored, SystemTime::now()).map_err(|error| error.to_string())?;
-    if wanted != stored {
-        let entries = SLOTS
-            .iter()
-            .zip(&wanted)
-            .flat_map(|(slot, Authority { certificate, key })| {
-                [("crt", certificate), ("key", key)]
-                    .map(|(part, pem)| (format!("{slot}.{part}"), ByteString(pem.clone().into())))
-            });
-        secret.data = Some(BTreeMap::from_iter(entries));
-        secret.metadata.name = Some(name.into());
-        match secret.metadata.resource_version {
-            Some(_) => bounded(api.replace(name, &PostParams::default(), &secret)).await,
-            None => bounded(api.create(&PostParams::default(), &secret)).await,
+struct Keeper {
+    api: Api<Secret>,
+    secret: String,
+    /// The name in the controller's own certificate.
+    service: String,
+    tls: watch::Sender<Option<Arc<rustls::ServerConfig>>>,
+    roots: watch::Sender<String>,
+    /// When the controller's own certificate was issued.
+    issued: SystemTime,
+}
+
+impl Keeper {
+    async fn run(mut self) {
+        let mut failures = 0;
+        loop {
+            match self.refresh().await {
+                Ok(()) => {
+                    failures = 0;
+                    sleep(POLL).await;
+                }
+                Err(error) => {
+                    tracing::warn!(secret = self.secret, error, "cannot load the CA");
+                    failures += 1;
+                    sleep(backoff::delay(failures, POLL)).await;
+                }
+            }
         }
-        .map_err(describe)?;
-        tracing::info!(secret = name, "stored a new CA");
     }
-    Ok(wanted)
+
+    async fn refresh(&mut self) -> Result<(), String> {
+        let authorities = self.load().await?;
+        let now = SystemTime::now();
+        let pem = authority::roots(&authorities);
+        if *self.roots.borrow() != pem || now > self.issued + REISSUE {
+            let config =
+                authority::server_config(&authorities, &self.service, now).map_err(|error| error.to_string())?;
+            self.tls.send_replace(Some(config));
+            self.roots.send_replace(pem);
+            self.issued = now;
+        }
+        Ok(())
+    }
+
+    async fn load(&self) -> Result<Vec<Authority>, String> {
+        let describe = |error| backoff::describe(&error);
+        let found = bounded(self.api.get_opt(&self.secret)).await.map_err(describe)?;
+        let secret = found.unwrap_or_default();
+        let stored = stored(&secret);
+        let wanted = authority::renew(&stored, SystemTime::now()).map_err(|error| error.to_string())?;
+        if wanted != stored {
+            self.store(secret, &wanted).await.map_err(describe)?;
+            tracing::info!(secret = self.secret, "stored a new CA");
+        }
+        Ok(wanted)
+    }
+
+    async fn store(&self, mut secret: Secret, authorities: &[Authority]) -> kube::Result<Secret> {
+        let mut data = BTreeMap::new();
+        for (slot, authority) in SLOTS.iter().zip(authorities) {
+            data.insert(format!("{slot}.crt"), ByteString(authority.certificate.clone().into()));
+            data.insert(format!("{slot}.key"), ByteString(authority.key.clone().into()));
+        }
+        secret.data = Some(data);
+        secret.metadata.name = Some(self.secret.clone());
+        match secret.metadata.resource_version {
+            Some(_) => bounded(self.api.replace(&self.secret, &PostParams::default(), &secret)).await,
+            None => bounded(self.api.create(&PostParams::default(), &secret)).await,
+        }
+    }
 }
 
 fn stored(secret: &Secret) -> Vec<Authority> {
     let text = |key: String| String::from_utf8(secret.data.as_ref()?.get(&key)?.0.clone()).ok();
-    let slot = |slot| {
-        Some(Authority {
-            certificate: text(format!("{slot}.crt"))?,
-            key: text(format!("{slot}.key"))?,
-        })
-    };
-    SLOTS.into_iter().filter_map(slot).collect()
+    let mut authorities = Vec::new();
+    for slot in SLOTS {
+        if let Some(certificate) = text(format!("{slot}.crt"))
+            && let Some(key) = text(format!("{slot}.key"))
+        {
+            authorities.push(Authority { certificate, key });
+        }
+    }
+    authorities
 }
 
 #[cfg(test)]

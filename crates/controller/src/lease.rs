@@ -29,6 +29,18 @@ pub(crate) struct Lease {
     gauge: Gauge,
 }
 
+#[derive(Clone, Copy)]
+enum Role {
+    Follower,
+    Leader { until: Instant },
+}
+
+/// The Lease's version as last read, and when that version was first read.
+struct Sighting {
+    version: Option<String>,
+    since: Instant,
+}
+
 impl Lease {
     pub fn new(client: &Client, options: &Options, registry: &mut Registry) -> Self {
         let gauge = Gauge::default();
@@ -54,62 +66,77 @@ impl Lease {
     }
 
     pub async fn contend(self: Arc<Self>) {
-        let (mut seen, mut leads_until) = ((None, Instant::now()), None);
+        let mut role = Role::Follower;
+        let mut sighting = Sighting {
+            version: None,
+            since: Instant::now(),
+        };
         loop {
             let started = Instant::now();
-            match timeout_at(leads_until.unwrap_or(started + DEADLINE), self.try_to_lead(&mut seen)).await {
-                Ok(Ok(leads)) => leads_until = leads.then_some(started + DEADLINE),
+            let deadline = match role {
+                Role::Leader { until } => until,
+                Role::Follower => started + DEADLINE,
+            };
+            let outcome = timeout_at(deadline, self.try_to_lead(&mut sighting)).await;
+            let mut next_try = Instant::now() + POLL;
+            match outcome {
+                Ok(Ok(true)) => {
+                    role = Role::Leader {
+                        until: started + DEADLINE,
+                    };
+                    next_try = started + RENEWAL;
+                }
+                Ok(Ok(false)) => role = Role::Follower,
                 Ok(Err(error)) if backoff::code(&error) == Some(409) => {}
                 Ok(Err(error)) => tracing::warn!(error = backoff::describe(&error), "cannot read or write the Lease"),
                 Err(_) => tracing::warn!("the API server did not answer about the Lease"),
             }
-            let next = if leads_until == Some(started + DEADLINE) {
-                started + RENEWAL
-            } else {
-                Instant::now() + POLL
-            };
-            let leads = leads_until.filter(|until| *until > next).is_some();
-            leads_until.take_if(|_| !leads);
-            if self
-                .leadership
-                .send_if_modified(|known| std::mem::replace(known, leads) != leads)
-            {
-                tracing::info!(leads, "leadership changed");
-                self.gauge.set(leads.into());
+            if matches!(role, Role::Leader { until } if until <= next_try) {
+                role = Role::Follower;
             }
-            sleep_until(next).await;
+            self.announce(role);
+            sleep_until(next_try).await;
         }
     }
 
-    /// `seen` is the version last read, and when that was first read.
-    async fn try_to_lead(&self, seen: &mut (Option<String>, Instant)) -> kube::Result<bool> {
-        let mut lease = self.api.get_opt(&self.name).await?.unwrap_or_default();
-        if seen.0 != lease.metadata.resource_version {
-            *seen = (lease.metadata.resource_version.clone(), Instant::now());
+    fn announce(&self, role: Role) {
+        let leads = matches!(role, Role::Leader { .. });
+        if *self.leadership.borrow() != leads {
+            tracing::info!(leads, "leadership changed");
+            self.gauge.set(leads.into());
+            self.leadership.send_replace(leads);
         }
-        let (spec, annotations) = (
-            lease.spec.get_or_insert_default(),
-            lease.metadata.annotations.get_or_insert_default(),
-        );
-        let is_ours = spec.holder_identity.as_ref() == Some(&self.identity);
-        let is_taken = !is_ours
-            && spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty())
-            && seen.1.elapsed() < DURATION;
-        let other = annotations
-            .get(ADDRESS)
-            .filter(|_| is_taken)
-            .and_then(|address| address.parse().ok());
-        self.other_leader
-            .send_if_modified(|known| std::mem::replace(known, other) != other);
-        if is_taken {
+    }
+
+    fn announce_other_leader(&self, address: Option<SocketAddr>) {
+        if *self.other_leader.borrow() != address {
+            self.other_leader.send_replace(address);
+        }
+    }
+
+    async fn try_to_lead(&self, sighting: &mut Sighting) -> kube::Result<bool> {
+        let mut lease = self.api.get_opt(&self.name).await?.unwrap_or_default();
+        if sighting.version != lease.metadata.resource_version {
+            sighting.version = lease.metadata.resource_version.clone();
+            sighting.since = Instant::now();
+        }
+        let spec = lease.spec.get_or_insert_default();
+        let annotations = lease.metadata.annotations.get_or_insert_default();
+        let holder = spec.holder_identity.as_deref().unwrap_or_default();
+        let is_ours = holder == self.identity;
+        if !is_ours && !holder.is_empty() && sighting.since.elapsed() < DURATION {
+            self.announce_other_leader(annotations.get(ADDRESS).and_then(|address| address.parse().ok()));
             return Ok(false);
         }
-        let now = Some(MicroTime(jiff::Timestamp::now()));
+        self.announce_other_leader(None);
+
+        let now = MicroTime(jiff::Timestamp::now());
         if !is_ours {
-            spec.acquire_time = now.clone();
+            spec.acquire_time = Some(now.clone());
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        (spec.holder_identity, spec.renew_time) = (Some(self.identity.clone()), now);
+        spec.holder_identity = Some(self.identity.clone());
+        spec.renew_time = Some(now);
         spec.lease_duration_seconds = Some(DURATION.as_secs() as i32);
         annotations.insert(ADDRESS.into(), self.address.to_string());
         lease.metadata.name = Some(self.name.clone());
@@ -122,20 +149,18 @@ impl Lease {
 
     /// Lets another replica take over at once. Call it only when all writing has stopped.
     pub async fn release(&self) {
-        let release = async {
-            let mut lease = self.api.get(&self.name).await?;
-            if lease
-                .spec
-                .get_or_insert_default()
-                .holder_identity
-                .take_if(|holder| *holder == self.identity)
-                .is_some()
-            {
-                self.api.replace(&self.name, &PostParams::default(), &lease).await?;
-            }
-            kube::Result::Ok(())
-        };
-        let _: Result<kube::Result<()>, _> = timeout(RENEWAL, release).await;
+        // If this fails, the Lease expires by itself.
+        let _ = timeout(RENEWAL, self.clear_holder()).await;
+    }
+
+    async fn clear_holder(&self) -> kube::Result<()> {
+        let mut lease = self.api.get(&self.name).await?;
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.as_ref() == Some(&self.identity) {
+            spec.holder_identity = None;
+            self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
     }
 }
 

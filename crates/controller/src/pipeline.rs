@@ -190,7 +190,7 @@ impl Pipeline {
                 if !has_failed {
                     self.stop_waiting_for(&key);
                 }
-                self.translator.replace(key, object.map(|object| *object));
+                self.translator.replace(key, object.map(Arc::from));
             }
             Event::Crd(kind, release) => {
                 match release {
@@ -224,7 +224,8 @@ impl Pipeline {
             });
             wait.keys.insert(key.clone());
             self.unread.insert(key.clone());
-            self.translator.replace(key, Some(Object::Unread(Unread::Pending)));
+            self.translator
+                .replace(key, Some(Arc::new(Object::Unread(Unread::Pending))));
         }
     }
 

@@ -3,13 +3,19 @@
 //! Before a last pod goes, every proxy confirms that it has no request for it and holds any new one. So no request can
 //! meet a pod that is stopping, whatever that pod does on SIGTERM.
 
+mod decision;
+
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::{apps::v1::Deployment, autoscaling::v1::Scale};
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
 use portico_api::NamespacedName;
 use portico_delivery::{Load, Store};
 use portico_reconcile::{
@@ -17,21 +23,22 @@ use portico_reconcile::{
     backoff::{self, bounded},
     events::{Event, Recorder},
     lock,
-    watch::{api, is_object_name, resource},
+    watch::is_object_name,
 };
 use portico_translate::Scaler as Rules;
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
+
+use self::decision::History;
 
 const PARALLEL_DEPLOYMENTS: usize = 256;
 const TICK: Duration = Duration::from_secs(1);
 /// How often a Deployment at rest is looked at, in case someone else has scaled it.
 const RESTING: Duration = Duration::from_secs(30);
-/// How long demand must stay lower before pods go, unless the idle timeout is shorter.
-const STABILITY: Duration = Duration::from_secs(60);
 /// Time for the proxies to find a new leader.
 const GATHERING: Duration = Duration::from_secs(4);
 const CONFIRMATION: Duration = Duration::from_secs(3);
+const CONFIRMATION_POLL: Duration = Duration::from_millis(5);
 
 pub(crate) struct Scaler {
     recorder: Recorder,
@@ -40,14 +47,48 @@ pub(crate) struct Scaler {
     queue: Queue<NamespacedName>,
 }
 
-#[derive(Clone)]
-struct State {
-    /// As last read or written, and when.
-    replicas: Option<(u32, Instant)>,
-    last_request: Instant,
-    /// Since when fewer replicas would do, and the most that were needed in that time.
-    surplus: Option<(Instant, u32)>,
+/// What a replica knows for as long as it leads.
+struct Term {
+    began: Instant,
+    workloads: Mutex<HashMap<NamespacedName, Workload>>,
+    /// When a proxy last asked for each Deployment, until the queue gets to it.
+    requested: Mutex<HashMap<NamespacedName, Instant>>,
+}
+
+struct Workload {
+    replicas: Option<Replicas>,
+    history: History,
+    /// The failure that the last Event told of.
     failure: Option<String>,
+}
+
+/// As last read or written.
+#[derive(Clone, Copy)]
+struct Replicas {
+    count: u32,
+    known_at: Instant,
+}
+
+impl Replicas {
+    fn of(scale: Scale) -> Self {
+        let count = scale.spec.and_then(|spec| spec.replicas).unwrap_or(0);
+        Self {
+            count: count.unsigned_abs(),
+            known_at: Instant::now(),
+        }
+    }
+
+    /// Deployments are not watched, so a count is read again when the endpoints speak against it.
+    fn is_credible(&self, load: &Load) -> bool {
+        let age = self.known_at.elapsed();
+        let is_contradicted = match self.count {
+            0 => load.has_endpoints,
+            _ => !load.has_endpoints && load.requests > 0,
+        };
+        let is_old = self.count > 0 && age >= 10 * RESTING;
+        let is_doubtful = is_contradicted && age > 2 * TICK;
+        !is_old && !is_doubtful
+    }
 }
 
 struct Directing<'a>(&'a Store);
@@ -81,221 +122,154 @@ impl Scaler {
     }
 
     pub async fn lead(self: Arc<Self>) {
-        let (states, began) = (&Mutex::new(HashMap::<NamespacedName, State>::new()), Instant::now());
-        let requested = &Mutex::new(HashMap::new());
-        lock(&self.rules).keys().for_each(|name| self.queue.mark(name.clone()));
-        let direct = async {
-            // A count of only some of the proxies would give each too large a share.
-            sleep(GATHERING).await;
-            self.store.set_directing(true);
-            let _directing = Directing(&self.store);
-            std::future::pending::<()>().await
+        let term = Term {
+            began: Instant::now(),
+            workloads: Mutex::default(),
+            requested: Mutex::default(),
         };
-        let listen = async {
-            loop {
-                for (namespace, name) in self
-                    .store
-                    .next_wanted()
-                    .await
-                    .iter()
-                    .filter_map(|name| name.split_once('/'))
-                {
-                    lock(requested).insert(NamespacedName::new(namespace, name), Instant::now());
-                    self.queue.mark(NamespacedName::new(namespace, name));
-                }
-            }
-        };
-        let scaler = &*self;
-        let work = |name: NamespacedName| async move {
-            let (state, requested) = (lock(states).remove(&name), lock(requested).remove(&name));
-            let Some(rules) = lock(&scaler.rules).get(&name).cloned() else {
-                return Next::Done;
-            };
-            let fresh = || State {
-                replicas: None,
-                last_request: Instant::now().max(began + GATHERING),
-                surplus: None,
-                failure: None,
-            };
-            let mut state = state.unwrap_or_else(fresh);
-            state.last_request = requested.map_or(state.last_request, |at| at.max(state.last_request));
-            let outcome = scaler.adjust(&name, &rules, &mut state).await;
-            let failure = outcome
-                .as_ref()
-                .err()
-                .map(|error| format!("cannot scale Deployment {name}: {}", backoff::describe(error)));
-            if let Some(note) = failure
-                .as_ref()
-                .filter(|failure| state.failure.as_ref() != Some(failure))
-            {
-                let event = Event {
-                    is_warning: true,
-                    reason: "ScalingFailed",
-                    action: "Scale",
-                    note,
-                };
-                scaler.recorder.record(&rules.policy.0, &rules.policy.1, event).await;
-            }
-            lock(states).insert(name, State { failure, ..state });
-            outcome.unwrap_or(Next::Retry)
-        };
-        tokio::join!(direct, listen, self.queue.run(PARALLEL_DEPLOYMENTS, work));
+        for name in lock(&self.rules).keys() {
+            self.queue.mark(name.clone());
+        }
+        let work = self.queue.run(PARALLEL_DEPLOYMENTS, |name| self.reconcile(&term, name));
+        tokio::join!(self.direct(), self.listen(&term), work);
     }
 
-    async fn adjust(&self, name: &NamespacedName, rules: &Rules, state: &mut State) -> kube::Result<Next> {
+    async fn direct(&self) {
+        // A count of only some of the proxies would give each too large a share.
+        sleep(GATHERING).await;
+        self.store.set_directing(true);
+        let _directing = Directing(&self.store);
+        std::future::pending().await
+    }
+
+    async fn listen(&self, term: &Term) {
+        loop {
+            for workload in &self.store.next_wanted().await {
+                if let Some((namespace, name)) = workload.split_once('/') {
+                    let name = NamespacedName::new(namespace, name);
+                    lock(&term.requested).insert(name.clone(), Instant::now());
+                    self.queue.mark(name);
+                }
+            }
+        }
+    }
+
+    async fn reconcile(&self, term: &Term, name: NamespacedName) -> Next {
+        let known = lock(&term.workloads).remove(&name);
+        let requested = lock(&term.requested).remove(&name);
+        let Some(rules) = lock(&self.rules).get(&name).cloned() else {
+            return Next::Done;
+        };
+        let mut workload = known.unwrap_or_else(|| Workload {
+            replicas: None,
+            history: History::new(Instant::now().max(term.began + GATHERING)),
+            failure: None,
+        });
+        if let Some(at) = requested {
+            workload.history.note_request(at);
+        }
+
+        let next = match self.adjust(&name, &rules, &mut workload).await {
+            Ok(next) => {
+                workload.failure = None;
+                next
+            }
+            Err(error) => {
+                let note = format!("cannot scale Deployment {name}: {}", backoff::describe(&error));
+                if workload.failure.as_ref() != Some(&note) {
+                    self.report_failure(&rules, &note).await;
+                    workload.failure = Some(note);
+                }
+                Next::Retry
+            }
+        };
+        lock(&term.workloads).insert(name, workload);
+        next
+    }
+
+    async fn report_failure(&self, rules: &Rules, note: &str) {
+        let (policy, uid) = &rules.policy;
+        let event = Event {
+            is_warning: true,
+            reason: "ScalingFailed",
+            action: "Scale",
+            note,
+        };
+        self.recorder.record(policy, uid, event).await;
+    }
+
+    async fn adjust(&self, name: &NamespacedName, rules: &Rules, workload: &mut Workload) -> kube::Result<Next> {
         let load = self.store.load(&name.to_string());
         // A proxy that cannot report may well have requests.
         if load.requests > 0 || load.is_incomplete {
-            state.last_request = state.last_request.max(Instant::now());
+            workload.history.note_request(Instant::now());
         }
-        let replicas = match state
-            .replicas
-            .take()
-            .filter(|(count, at)| is_credible(*count, at.elapsed(), &load))
-        {
-            Some(known) => known,
-            None => (self.scale(name, None).await?, Instant::now()),
+        let before = match workload.replicas.take() {
+            Some(known) if known.is_credible(&load) => known,
+            _ => self.read_replicas(name).await?,
         };
-        let wanted = decide(rules, replicas.0, load.requests, state, Instant::now());
-        state.replicas = Some(match wanted {
-            _ if wanted == replicas.0 => replicas,
-            0 => (self.stop(name).await?.unwrap_or(replicas.0), Instant::now()),
-            _ => (self.scale(name, Some(wanted)).await?, Instant::now()),
-        });
-        Ok(Next::After(if replicas.0 == 0 && wanted == 0 { RESTING } else { TICK }))
+        let wanted = workload
+            .history
+            .decide(rules, before.count, load.requests, Instant::now());
+        let after = if wanted == before.count {
+            before
+        } else if wanted == 0 {
+            self.stop(name).await?.unwrap_or(before)
+        } else {
+            self.set_replicas(name, wanted).await?
+        };
+        workload.replicas = Some(after);
+        let is_at_rest = before.count == 0 && wanted == 0;
+        Ok(Next::After(if is_at_rest { RESTING } else { TICK }))
     }
 
     /// `None` if a request came first, or a proxy did not answer.
-    async fn stop(&self, name: &NamespacedName) -> kube::Result<Option<u32>> {
-        let workload = &name.to_string();
-        let until = async |holds: fn(&Load) -> bool| {
-            let poll = async {
-                while !holds(&self.store.load(workload)) {
-                    sleep(Duration::from_millis(5)).await;
-                }
-            };
-            let _ = timeout(CONFIRMATION, poll).await;
-        };
-        self.store.set_parked(workload, true);
-        until(|load| load.is_parked || load.requests > 0).await;
-        let outcome = match self.store.load(workload) {
-            Load {
-                is_parked: true,
-                requests: 0,
-                ..
-            } => self.scale(name, Some(0)).await.map(Some),
-            _ => Ok(None),
-        };
-        // After an error, the write may have happened all the same.
-        if !matches!(outcome, Ok(None)) {
-            until(|load| !load.has_endpoints && load.is_delivered).await;
+    async fn stop(&self, name: &NamespacedName) -> kube::Result<Option<Replicas>> {
+        let workload = name.to_string();
+        self.store.set_parked(&workload, true);
+        let load = self
+            .wait_for_load(&workload, |load| load.is_parked || load.requests > 0)
+            .await;
+        let mut outcome = Ok(None);
+        if load.is_parked && load.requests == 0 {
+            outcome = self.set_replicas(name, 0).await.map(Some);
+            // Even after an error, since the write may have happened all the same.
+            self.wait_for_load(&workload, |load| !load.has_endpoints && load.is_delivered)
+                .await;
         }
-        self.store.set_parked(workload, false);
+        self.store.set_parked(&workload, false);
         outcome
     }
 
-    /// Reads the number of replicas, or sets it.
-    async fn scale(&self, name: &NamespacedName, replicas: Option<u32>) -> kube::Result<u32> {
-        let api = api(
-            &self.recorder.client,
-            &resource("apps", "v1", "Deployment", "deployments"),
-            &name.namespace,
-        );
+    /// Returns the load as it is when `holds`, or when the time is up.
+    async fn wait_for_load(&self, workload: &str, holds: fn(&Load) -> bool) -> Load {
+        let deadline = Instant::now() + CONFIRMATION;
+        loop {
+            let load = self.store.load(workload);
+            if holds(&load) || Instant::now() >= deadline {
+                return load;
+            }
+            sleep(CONFIRMATION_POLL).await;
+        }
+    }
+
+    fn deployments(&self, name: &NamespacedName) -> Api<Deployment> {
+        Api::namespaced(self.recorder.client.clone(), &name.namespace)
+    }
+
+    async fn read_replicas(&self, name: &NamespacedName) -> kube::Result<Replicas> {
+        let scale = bounded(self.deployments(name).get_scale(&name.name)).await?;
+        Ok(Replicas::of(scale))
+    }
+
+    async fn set_replicas(&self, name: &NamespacedName, replicas: u32) -> kube::Result<Replicas> {
+        tracing::info!(deployment = %name, replicas, "scaling");
         let params = PatchParams {
             field_manager: Some("portico-scaler".into()),
             ..PatchParams::default()
         };
-        let scale = match replicas {
-            Some(replicas) => {
-                tracing::info!(deployment = %name, replicas, "scaling");
-                bounded(api.patch_scale(
-                    &name.name,
-                    &params,
-                    &Patch::Merge(json!({"spec": {"replicas": replicas}})),
-                ))
-                .await
-            }
-            None => bounded(api.get_scale(&name.name)).await,
-        };
-        Ok(scale?.spec.and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs())
-    }
-}
-
-/// Deployments are not watched, so a count is read again when the endpoints speak against it.
-fn is_credible(replicas: u32, age: Duration, load: &Load) -> bool {
-    let is_contradicted = if replicas == 0 {
-        load.has_endpoints
-    } else {
-        !load.has_endpoints && load.requests > 0
-    };
-    (replicas == 0 || age < 10 * RESTING) && !(is_contradicted && age > 2 * TICK)
-}
-
-/// Up at once, and down only after a while.
-fn decide(rules: &Rules, replicas: u32, requests: u32, state: &mut State, now: Instant) -> u32 {
-    let is_idle =
-        requests == 0 && (replicas == 0 || now.saturating_duration_since(state.last_request) >= rules.idle_timeout);
-    let needed = requests
-        .div_ceil(rules.target_concurrency)
-        .max((!is_idle).into())
-        .max(rules.min_replicas)
-        .min(rules.max_replicas);
-    if needed >= replicas || is_idle || replicas > rules.max_replicas {
-        state.surplus = None;
-        return if needed >= replicas || is_idle {
-            needed
-        } else {
-            rules.max_replicas
-        };
-    }
-    let (since, most) = state.surplus.get_or_insert((now, needed));
-    *most = needed.max(*most);
-    if now - *since < STABILITY.min(rules.idle_timeout) {
-        replicas
-    } else {
-        state.surplus.take().map_or(replicas, |(_, most)| most)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use portico_api::Kind;
-
-    use super::*;
-
-    #[test]
-    fn it_grows_at_once_and_shrinks_after_a_while() {
-        let policy = (NamespacedName::default().of_kind(Kind::BackendPolicy), "".into());
-        let rules = Rules {
-            policy,
-            min_replicas: 0,
-            max_replicas: 6,
-            target_concurrency: 10,
-            idle_timeout: Duration::from_secs(100),
-        };
-        let (start, mut replicas) = (Instant::now(), 0);
-        let mut state = State {
-            replicas: None,
-            last_request: start,
-            surplus: None,
-            failure: None,
-        };
-        for (second, requests, expected) in [
-            (0, 0, 0),
-            (1, 1, 1),
-            (2, 500, 6),
-            (3, 5, 6),
-            (30, 25, 6),
-            (63, 5, 3),
-            (64, 0, 3),
-            (124, 0, 1),
-            (162, 0, 1),
-            (163, 0, 0),
-        ] {
-            let now = start + Duration::from_secs(second);
-            state.last_request = if requests > 0 { now } else { state.last_request };
-            replicas = decide(&rules, replicas, requests, &mut state, now);
-            assert_eq!(replicas, expected, "at {second} s");
-        }
+        let patch = Patch::Merge(json!({"spec": {"replicas": replicas}}));
+        let scale = bounded(self.deployments(name).patch_scale(&name.name, &params, &patch)).await?;
+        Ok(Replicas::of(scale))
     }
 }

@@ -16,7 +16,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use kube::api::{Patch, PatchParams};
 use portico_api::{Name, NamespacedName, ObjectKey, status::Status};
 use portico_delivery::Store;
-use portico_reconcile::events::Recorder;
+use portico_reconcile::{FIELD_MANAGER, events::Recorder};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use serde_json::json;
 use tokio::{
@@ -125,7 +125,7 @@ impl Writer {
         );
         let patch = Patch::Merge(json!({"metadata": {"resourceVersion": stored.resource_version}, "status": status}));
         let params = PatchParams {
-            field_manager: Some("portico".into()),
+            field_manager: Some(FIELD_MANAGER.into()),
             ..PatchParams::default()
         };
         match bounded(api.patch_status(&key.name.name, &params, &patch)).await {

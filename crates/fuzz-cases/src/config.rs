@@ -24,7 +24,7 @@ pub(crate) fn translate(text: &[u8]) -> Vec<(Key, Resource)> {
             .all(|diagnostic| diagnostic.to_string().lines().count() == 2)
     );
     for document in &parsed.documents {
-        translator.set(document.key.clone(), Some(document.object.clone()));
+        translator.share(document.key.clone(), Some(document.object.clone()));
     }
     let resources = translator.take_output().resources;
     for document in parsed.documents {

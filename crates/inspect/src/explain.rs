@@ -5,9 +5,10 @@ mod text;
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
 use http::{HeaderName, HeaderValue, Method, Uri, header::HOST};
-use portico_api::{Kind, Name, NamespacedName, Object, status::ConditionType};
+use portico_api::{Kind, Name, Object, ObjectKey, status::ConditionType};
 use portico_http::{RequestHead, Target};
 use portico_ir::{self as ir, Port, Transport, hostname};
+use portico_manifest::near_match;
 pub use portico_server::inspect::Probe;
 use portico_server::inspect::{self as inspect, Branch, Contender, Preview, Rivals};
 use serde::Serialize;
@@ -145,41 +146,66 @@ fn split_url(url: &str) -> (&str, &str) {
 pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> Result<Explanation, String> {
     let is_asked =
         |name: &str| only.is_none_or(|only| name == only || name.split_once('/').is_some_and(|(_, name)| name == only));
-    if let Some(only) = only.filter(|_| !world.configs.keys().any(|name| is_asked(name))) {
-        return Err(format!("there is no Gateway {only}"));
+    let labels: Vec<_> = probe.host.split('.').collect();
+    match (only, &labels[..]) {
+        (Some(only), _) if !world.configs.keys().any(|name| is_asked(name)) => return Err(no_gateway(world, only)),
+        (None, [name, namespace, "svc", ..]) => return in_mesh(world, probe, format!("{name}.{namespace}.svc"), from),
+        _ => {}
     }
-    if let ([name, namespace, "svc", ..], None) = (&probe.host.split('.').collect::<Vec<_>>()[..], only) {
-        return in_mesh(world, probe, format!("{name}.{namespace}.svc"), from);
-    }
+
     let mut candidates = Vec::new();
-    for (name, config) in world.configs.iter().filter(|(name, _)| is_asked(name)) {
-        if config
-            .listeners()
-            .any(|(_, listener)| listener.protocol.port(listener.port) == probe.port)
-        {
+    for (name, config) in &world.configs {
+        let mut ports = config.listeners().map(|(_, own)| own.protocol.port(own.port));
+        if is_asked(name) && ports.any(|port| port == probe.port) {
             let preview = config.inspector()?.preview(probe, Rivals::Find);
-            let listener = preview.listener.as_ref().and_then(|key| config.listener(key));
-            let specificity = listener.map(|listener| hostname::index_key(&listener.hostname).len());
-            let created = world.gateway(name).map(|gateway| &gateway.meta.creation_timestamp);
-            candidates.push(((Reverse(specificity), created, name), config, preview));
+            candidates.push(Candidate { name, config, preview });
         }
     }
-    candidates.sort_by_key(|(rank, ..)| *rank);
-    let others = candidates
-        .iter()
-        .skip(1)
-        .filter(|(.., preview)| preview.listener.is_some());
-    let other_gateways = others.map(|((.., name), ..)| (*name).clone()).collect();
-    let Some(((.., name), config, preview)) = candidates.first() else {
+    candidates.sort_by_key(|candidate| {
+        let created = world.gateway(candidate.name).map(|own| &own.meta.creation_timestamp);
+        (Reverse(candidate.specificity()), created, candidate.name)
+    });
+    let Some((chosen, others)) = candidates.split_first() else {
         return Ok(Explanation::default());
     };
-    let mut explanation = Explanation::of(world, config, preview);
-    explanation.gateway = Some((*name).clone());
-    explanation.other_gateways = other_gateways;
+    let mut explanation = Explanation::of(world, chosen.config, &chosen.preview);
+    explanation.gateway = Some(chosen.name.clone());
+    for other in others {
+        if other.preview.listener.is_some() {
+            explanation.other_gateways.push(other.name.clone());
+        }
+    }
     if explanation.route.is_none() {
         explanation.unattached = unattached_routes(world, &probe.host);
     }
     Ok(explanation)
+}
+
+/// A Gateway that has the request's port.
+struct Candidate<'a> {
+    name: &'a Name,
+    config: &'a Config,
+    preview: Preview,
+}
+
+impl Candidate<'_> {
+    /// Of the hostname of the listener that would take the request.
+    fn specificity(&self) -> Option<usize> {
+        let listener = self.config.listener(self.preview.listener.as_ref()?)?;
+        Some(hostname::index_key(&listener.hostname).len())
+    }
+}
+
+fn no_gateway(world: &World, asked: &str) -> String {
+    let mut names = Vec::new();
+    for name in world.configs.keys() {
+        names.push(&**name);
+        names.extend(name.split_once('/').map(|(_, short)| short));
+    }
+    match near_match(asked, names) {
+        Some(near) => format!("there is no Gateway {asked}. Did you mean {near}?"),
+        None => format!("there is no Gateway {asked}"),
+    }
 }
 
 fn unattached_routes(world: &World, host: &str) -> Vec<String> {
@@ -209,7 +235,8 @@ fn unattached_routes(world: &World, host: &str) -> Vec<String> {
 }
 
 fn in_mesh(world: &World, probe: &Probe, service: String, from: &str) -> Result<Explanation, String> {
-    let (config, mut probe) = (world.sidecar(from), probe.clone());
+    let config = world.sidecar(from);
+    let mut probe = probe.clone();
     // A sidecar goes by the address that was called, whatever the header says.
     probe.head.fields.set(&HOST, service.parse().map_err(|_| "not a host")?);
     let preview = config.inspector()?.preview(&probe, Rivals::Find);
@@ -225,24 +252,25 @@ pub(crate) fn policies<'a>(
     preview: &'a Preview,
     chosen: Option<&'a ir::WeightedBackend>,
 ) -> Vec<(&'a Name, Option<&'a ir::policy::Policy>)> {
-    let (Some(key), rule) = (
-        &preview.listener,
-        preview.rule.as_ref().and_then(|rule| config.rule(rule)),
-    ) else {
+    let Some(key) = &preview.listener else {
         return Vec::new();
     };
+    let rule = preview.rule.as_ref().and_then(|rule| config.rule(rule));
     let is_challenge = rule.is_some_and(|(route, _)| route.standing == ir::Standing::Challenge);
-    let of_listener = config
-        .listener(key)
-        .filter(|_| !is_challenge)
-        .map(|listener| &listener.settings.policies);
-    let levels = [
-        of_listener,
-        rule.map(|(_, rule)| &rule.action.policies),
-        chosen.map(|chosen| &chosen.policies),
-    ];
+    let mut names = Vec::new();
+    if let Some(listener) = config.listener(key)
+        && !is_challenge
+    {
+        names.extend(&listener.settings.policies);
+    }
+    if let Some((_, rule)) = rule {
+        names.extend(&rule.action.policies);
+    }
+    if let Some(chosen) = chosen {
+        names.extend(&chosen.policies);
+    }
     let mut all: Vec<(&Name, _)> = Vec::new();
-    for name in levels.into_iter().flatten().flatten() {
+    for name in names {
         all.retain(|(earlier, _)| *earlier != name);
         all.push((name, config.policy(key, name)));
     }
@@ -251,106 +279,88 @@ pub(crate) fn policies<'a>(
 
 impl Explanation {
     pub(crate) fn of(world: &World, config: &Config, preview: &Preview) -> Self {
+        let mut explanation = Self::default();
         if config.is_mesh && preview.listener.is_none() {
-            return Self {
-                passes_through: true,
-                ..Self::default()
-            };
+            explanation.passes_through = true;
+            return explanation;
         }
         let no_action = ir::Action::default();
-        let action = preview
-            .rule
-            .as_ref()
-            .and_then(|rule| config.rule(rule))
-            .map_or(&no_action, |(_, rule)| &rule.action);
-        let written = preview.rule.iter().flat_map(|(route, index)| {
-            let route = object_of(route);
-            let references = world
-                .rules(&route)
-                .get(usize::from(*index))
-                .into_iter()
-                .flat_map(|rule| &rule.backend_refs);
-            references.map(move |one| {
-                let target = one.backend.target(&route.name.namespace);
-                let port = match world.object(&target.of_kind(Kind::XBackend)) {
-                    Some(Object::XBackend(own)) if one.backend.is(Kind::XBackend) => Some(own.spec.port.number),
-                    _ => one.backend.port,
-                };
-                let NamespacedName { namespace, name } = target;
-                Backend {
-                    name,
-                    namespace,
-                    port,
-                    weight: one.weight.unwrap_or(1),
+        let rule = preview.rule.as_ref().and_then(|rule| config.rule(rule));
+        let action = rule.map_or(&no_action, |(_, rule)| &rule.action);
+        explanation.listener = preview.listener.as_ref().map(|key| key.name.clone());
+        explanation.steps = steps::of_rule(&preview.steps, action);
+        for contender in &preview.contenders {
+            match contender.loss {
+                Some(_) => explanation.rivals.push(Match::of(contender)),
+                None => explanation.route = Some(Match::of(contender)),
+            }
+        }
+
+        for (index, branch) in preview.branches.iter().enumerate() {
+            let mut outcome = Outcome::of(branch);
+            if let Some(request) = &mut outcome.request
+                && config.is_mesh
+            {
+                // The preview ran as a Gateway, and a sidecar adds none of these.
+                for name in ["x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"] {
+                    request.headers.remove(name);
                 }
-            })
-        });
-        let mut outcomes: Vec<_> = preview.branches.iter().map(Outcome::of).collect();
-        for request in outcomes
-            .iter_mut()
-            .flat_map(|outcome| &mut outcome.request)
-            .filter(|_| config.is_mesh)
+            }
+            if let Some(near) = &preview.listener
+                && let Some(name) = action.backends.get(index).and_then(|chosen| chosen.backend.as_ref())
+                && let Some(backend) = config.backend(near, name)
+            {
+                outcome.endpoints = endpoints(backend);
+            }
+            explanation.outcomes.push(outcome);
+        }
+        if let Some((route, index)) = &preview.rule
+            && explanation.outcomes.len() == action.backends.len()
         {
-            request
-                .headers
-                .retain(|name, _| !matches!(&**name, "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto"));
+            explanation.backends = written_backends(world, &object_of(route), *index);
+            // A session can still lead to a backend that has no share.
+            if action.session.is_none() {
+                explanation.backends.retain(|backend| backend.weight > 0);
+            }
         }
-        for (outcome, chosen) in outcomes.iter_mut().zip(&action.backends) {
-            let backend = preview
-                .listener
-                .as_ref()
-                .zip(chosen.backend.as_ref())
-                .and_then(|(near, name)| config.backend(near, name));
-            outcome.endpoints = backend.map(endpoints).unwrap_or_default();
-        }
-        let (winner, rivals): (Vec<_>, Vec<_>) = preview
-            .contenders
-            .iter()
-            .map(Match::of)
-            .partition(|one| one.lost_because.is_none());
-        let has_share = |backend: &Backend| backend.weight > 0 || action.session.is_some();
-        Self {
-            listener: preview.listener.as_ref().map(|key| key.name.clone()),
-            route: winner.into_iter().next(),
-            rivals,
-            steps: steps::of_rule(&preview.steps, action),
-            backends: written
-                .filter(has_share)
-                .take(if outcomes.len() == action.backends.len() {
-                    usize::MAX
-                } else {
-                    0
-                })
-                .collect(),
-            outcomes,
-            ..Self::default()
-        }
+        explanation
     }
 }
 
+/// A rule's backendRefs, as its author wrote them.
+fn written_backends(world: &World, route: &ObjectKey, index: u16) -> Vec<Backend> {
+    let Some(rule) = world.rules(route).get(usize::from(index)) else {
+        return Vec::new();
+    };
+    let mut backends = Vec::new();
+    for reference in &rule.backend_refs {
+        let target = reference.backend.target(&route.name.namespace);
+        let port = match world.object(&target.of_kind(Kind::XBackend)) {
+            Some(Object::XBackend(own)) if reference.backend.is(Kind::XBackend) => Some(own.spec.port.number),
+            _ => reference.backend.port,
+        };
+        backends.push(Backend {
+            name: target.name,
+            namespace: target.namespace,
+            port,
+            weight: reference.weight.unwrap_or(1),
+        });
+    }
+    backends
+}
+
 impl Match {
-    fn of(
-        Contender {
-            route,
-            rule,
-            matched,
-            hostname,
-            loss,
-        }: &Contender,
-    ) -> Self {
-        let portico_api::ObjectKey {
-            kind,
-            name: NamespacedName { namespace, name },
-        } = object_of(route);
+    fn of(contender: &Contender) -> Self {
+        let route = object_of(&contender.route);
         Self {
-            kind: kind.name(),
-            namespace,
-            name,
-            rule: rule.index,
-            rule_name: rule.name.clone(),
-            hostname: hostname.clone(),
-            matched: steps::describe_match(matched),
-            lost_because: loss.clone(),
+            kind: route.kind.name(),
+            namespace: route.name.namespace,
+            name: route.name.name,
+            rule: contender.rule.index,
+            rule_name: contender.rule.name.clone(),
+            hostname: contender.hostname.clone(),
+            matched: steps::describe_match(&contender.matched),
+            lost_because: contender.loss.clone(),
         }
     }
 }

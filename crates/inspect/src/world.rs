@@ -14,7 +14,7 @@ use portico_translate::{Bundle, Settings, Translator, gateway_name, is_mesh_scop
 use serde_json::Value;
 
 pub struct Item {
-    pub object: Object,
+    pub object: Arc<Object>,
     /// What the cluster has. Files have none.
     pub status: Option<Value>,
 }
@@ -41,7 +41,7 @@ impl World {
             translator.set_bundle(bundle);
         }
         for (key, item) in &items {
-            translator.set(key.clone(), Some(item.object.clone()));
+            translator.share(key.clone(), Some(item.object.clone()));
         }
         let output = translator.take_output();
         drop(translator);
@@ -72,7 +72,7 @@ impl World {
     }
 
     pub(crate) fn object(&self, key: &ObjectKey) -> Option<&Object> {
-        self.items.get(key).map(|item| &item.object)
+        self.items.get(key).map(|item| &*item.object)
     }
 
     pub(crate) fn keys_of(&self, kind: Kind) -> impl Iterator<Item = &ObjectKey> {
@@ -95,54 +95,48 @@ impl World {
     /// What a namespace's sidecars run, as a Gateway on which each Service has the hostname `NAME.NAMESPACE.svc`.
     /// The consumer's listeners sort last, and so take the place of the producer's.
     pub(crate) fn sidecar(&self, namespace: &str) -> Config {
-        let scopes = mesh_scopes(namespace).map(|scope| self.configs.get(&gateway_name(&scope)));
-        let open = |(key, resource): (&Key, &Resource)| match (
-            resource,
-            key.name.split(['/', ':']).collect::<Vec<_>>().as_slice(),
-        ) {
-            (Resource::Listener(listener), [namespace, name, _]) => {
-                let hostname = format!("{name}.{namespace}.svc").into();
-                (
-                    key.clone(),
-                    Resource::Listener(
-                        ir::Listener {
-                            hostname,
-                            frontend: None,
-                            ..(**listener).clone()
-                        }
-                        .into(),
-                    ),
-                )
-            }
-            _ => (key.clone(), resource.clone()),
-        };
-        Config {
-            resources: scopes
-                .into_iter()
-                .flatten()
-                .flat_map(|scope| &scope.resources)
-                .map(open)
-                .collect(),
+        let mut sidecar = Config {
             is_mesh: true,
             ..Config::default()
+        };
+        for scope in mesh_scopes(namespace) {
+            let Some(config) = self.configs.get(&gateway_name(&scope)) else {
+                continue;
+            };
+            for (key, resource) in &config.resources {
+                let resource = match resource {
+                    Resource::Listener(listener) => Resource::Listener(with_service_hostname(key, listener).into()),
+                    other => other.clone(),
+                };
+                sidecar.resources.insert(key.clone(), resource);
+            }
         }
+        sidecar
     }
 
     pub(crate) fn gateway(&self, name: &str) -> Option<&portico_api::Resource<GatewaySpec>> {
         let (namespace, name) = name.split_once('/')?;
-        let item = self
-            .items
-            .get(&NamespacedName::new(namespace, name).of_kind(Kind::Gateway))?;
-        if let Object::Gateway(gateway) = &item.object {
-            Some(gateway)
-        } else {
-            None
+        match self.object(&NamespacedName::new(namespace, name).of_kind(Kind::Gateway))? {
+            Object::Gateway(gateway) => Some(gateway),
+            _ => None,
         }
     }
 
     pub(crate) fn rules(&self, route: &ObjectKey) -> &[Rule] {
         self.route(route).map_or(&[], |route| &route.rules)
     }
+}
+
+/// A listener of the mesh is named `NAMESPACE/SERVICE:PORT`.
+fn with_service_hostname(key: &Key, listener: &ir::Listener) -> ir::Listener {
+    let mut listener = listener.clone();
+    if let Some((service, _port)) = key.name.split_once(':')
+        && let Some((namespace, name)) = service.split_once('/')
+    {
+        listener.hostname = format!("{name}.{namespace}.svc").into();
+        listener.frontend = None;
+    }
+    listener
 }
 
 /// The namespace of a scope of the mesh, which is empty for the producers'. `None` for a Gateway.
@@ -158,10 +152,8 @@ pub(crate) fn object_of(route: &Key) -> ObjectKey {
 
 impl Config {
     pub fn inspector(&self) -> Result<&Inspector, String> {
-        self.inspector
-            .get_or_init(|| Inspector::new(self.resources.clone()).map_err(|error| error.to_string()))
-            .as_ref()
-            .map_err(String::clone)
+        let build = || Inspector::new(self.resources.clone()).map_err(|error| error.to_string());
+        self.inspector.get_or_init(build).as_ref().map_err(String::clone)
     }
 
     /// Those that open a port.
@@ -216,16 +208,12 @@ impl Config {
 }
 
 pub(crate) fn endpoints(backend: &ir::Backend) -> Vec<String> {
-    let names = backend
-        .endpoints
-        .names
-        .iter()
-        .map(|(host, port)| format!("{host}:{port}"));
-    backend
-        .endpoints
-        .addresses
-        .iter()
-        .map(ToString::to_string)
-        .chain(names)
-        .collect()
+    let mut all = Vec::new();
+    for address in &backend.endpoints.addresses {
+        all.push(address.to_string());
+    }
+    for (host, port) in &backend.endpoints.names {
+        all.push(format!("{host}:{port}"));
+    }
+    all
 }

@@ -16,7 +16,7 @@ use crate::{
 pub struct Document {
     pub key: ObjectKey,
     pub place: Place,
-    pub object: Object,
+    pub object: Arc<Object>,
     /// The object with its defaults, for kinds that get a status.
     pub json: Option<Box<str>>,
     /// It only stands in for a policy that was refused, and closes its targets.
@@ -76,7 +76,7 @@ impl Reader<'_> {
             self.parsed.stand_ins.push(Document {
                 key,
                 place: node.at.in_file(&self.file),
-                object,
+                object: Arc::new(object),
                 json: None,
                 is_stand_in: true,
             });
@@ -180,7 +180,7 @@ impl Reader<'_> {
                 self.parsed.documents.push(Document {
                     key,
                     place: node.at.in_file(&self.file),
-                    object,
+                    object: Arc::new(object),
                     json,
                     is_stand_in: false,
                 });

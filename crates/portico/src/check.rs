@@ -104,6 +104,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
 
+    // A wrong path, glob or class would otherwise pass any manifests.
+    if args.strict && findings.objects.iter().all(|(_, status)| status.is_none()) && !manifests.has_errors() {
+        complain("warning: nothing was checked, because none of these objects is served by a Gateway among them");
+        findings.warnings += 1;
+    }
+
     let mut output = BufWriter::new(io::stdout().lock());
     let _ = match args.output {
         Format::Text => print_text(&mut output, &findings, &manifests),

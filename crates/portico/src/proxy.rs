@@ -57,7 +57,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (mut signals, mut registry) = (Signals::listen()?, Registry::with_prefix("portico_proxy"));
+    let mut signals = Signals::listen()?;
+    let mut registry = Registry::with_prefix("portico_proxy");
     let options = portico_server::Options {
         bind: args.bind,
         threads: process::threads(args.threads),
@@ -91,15 +92,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut unopened = Vec::new();
         for (port, error) in failures {
             tracing::error!(%port, %error, "cannot listen");
-            let is_on_it =
-                |resource: &Resource| matches!(resource, Resource::Listener(l) if l.protocol.port(l.port) == port);
-            unopened.extend(
-                proxy
-                    .resources()
-                    .iter()
-                    .filter(|(_, resource)| is_on_it(resource))
-                    .map(|(key, _)| key.clone()),
-            );
+            for (key, resource) in proxy.resources().iter() {
+                if let Resource::Listener(listener) = resource
+                    && listener.protocol.port(listener.port) == port
+                {
+                    unopened.push(key.clone());
+                }
+            }
         }
         unopened
     });

@@ -17,7 +17,7 @@ use portico_manifest::{Document, Manifests, Watcher};
 use portico_server::{Options, Proxy};
 use portico_translate::{Mode, Settings, Translator};
 use prometheus_client::registry::Registry;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 
 use crate::{
     admin::Admin,
@@ -132,21 +132,13 @@ pub async fn serve(
     gateway.admin.set_ready(true);
     on_ready();
 
-    let (mut is_draining, mut drained) = (false, std::pin::pin!(tokio::time::sleep(Duration::ZERO)));
-    loop {
-        tokio::select! {
-            Some(changes) = edits.recv() => gateway.apply(changes).await,
-            () = signals.next() => {
-                gateway.admin.set_ready(false);
-                let delay = process::begin_drain(&gateway.proxy, serving.drain_delay).await;
-                let delay = if std::mem::replace(&mut is_draining, true) { Duration::ZERO } else { delay };
-                drained.set(tokio::time::sleep(delay));
-                if !delay.is_zero() {
-                    gateway.say("Draining");
-                }
-            }
-            () = &mut drained, if is_draining => break,
-        }
+    gateway.follow(&mut edits, signals.next()).await;
+    gateway.admin.set_ready(false);
+    let delay = process::begin_drain(&gateway.proxy, serving.drain_delay).await;
+    if !delay.is_zero() {
+        gateway.say("Draining");
+        // A second signal cuts the delay short.
+        gateway.follow(&mut edits, timeout(delay, signals.next())).await;
     }
     gateway.say("Finishing the requests in progress");
     signals.stop(&gateway.proxy, serving.drain_timeout).await;
@@ -175,14 +167,26 @@ impl FileGateway {
         }
     }
 
+    /// Applies edits until `end` is done. An edit that has begun is finished first.
+    async fn follow(&mut self, edits: &mut mpsc::Receiver<Changes>, end: impl Future) {
+        let mut end = std::pin::pin!(end);
+        loop {
+            tokio::select! {
+                Some(changes) = edits.recv() => self.apply(changes).await,
+                _ = &mut end => return,
+            }
+        }
+    }
+
     async fn apply(&mut self, changes: Changes) {
         if changes.is_empty() && self.ports.values().all(|is_open| *is_open) {
             return;
         }
-        let (is_first, mut edited) = (self.documents.is_empty(), Vec::new());
+        let is_first = self.documents.is_empty();
+        let mut edited = Vec::new();
         for (key, document) in changes {
-            self.translator
-                .replace(key.clone(), document.as_ref().map(|document| document.object.clone()));
+            let object = document.as_ref().map(|document| document.object.clone());
+            self.translator.replace(key.clone(), object);
             match document {
                 Some(document) => self.documents.insert(key.clone(), document),
                 None => self.documents.remove(&key),
@@ -206,33 +210,33 @@ impl FileGateway {
                 self.say(report::describe(document, status));
             }
         }
-        let is_unserved =
-            |key: &&ObjectKey| key.kind.is_route() && output.statuses.get(key).map_or(is_first, Option::is_none);
-        edited
-            .iter()
-            .filter(is_unserved)
-            .filter_map(|key| self.documents.get(key))
-            .for_each(|route| self.say(report::describe_unserved(route)));
+        for key in &edited {
+            let is_unserved = output.statuses.get(key).map_or(is_first, Option::is_none);
+            if is_unserved
+                && key.kind.is_route()
+                && let Some(route) = self.documents.get(key)
+            {
+                self.say(report::describe_unserved(route));
+            }
+        }
         self.report_ports(&failures);
-        if !is_first && !edited.is_empty() {
-            self.say(format_args!(
-                "Applied changes to {} object{}",
-                edited.len(),
-                if edited.len() == 1 { "" } else { "s" }
-            ));
+        match edited.len() {
+            _ if is_first => {}
+            0 => {}
+            1 => self.say("Applied changes to 1 object"),
+            count => self.say(format_args!("Applied changes to {count} objects")),
         }
     }
 
     fn report_ports(&mut self, failures: &BTreeMap<Port, std::io::Error>) {
-        let ports: BTreeMap<_, _> = self
-            .proxy
-            .ports()
-            .map(|port| (port, !failures.contains_key(&port)))
-            .collect();
-        for (port, _) in ports
-            .iter()
-            .filter(|(port, is_open)| self.ports.get(port) != Some(is_open))
-        {
+        let mut ports = BTreeMap::new();
+        for port in self.proxy.ports() {
+            ports.insert(port, !failures.contains_key(&port));
+        }
+        for (port, is_open) in &ports {
+            if self.ports.get(port) == Some(is_open) {
+                continue;
+            }
             let address = format!("{} ({})", SocketAddr::new(self.bind, port.number), port.transport);
             match failures.get(port) {
                 Some(error) => complain(format_args!("error: cannot listen on {address}: {error}")),

@@ -1,6 +1,6 @@
 //! Where the tools get their objects: from files, from a cluster, or from files as they would be applied to a cluster.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, anyhow, ensure};
 use portico_api::{Name, Object};
@@ -90,7 +90,7 @@ impl Source {
             .map_err(|cause| anyhow!("{cause}\n  help: name files or folders to read those instead"))?;
         let more = applied
             .iter()
-            .map(|document| (document.key.clone(), document.object.clone()));
+            .map(|document| (document.key.clone(), Object::clone(&document.object)));
         survey.read_referenced(more).await;
         Ok(survey)
     }
@@ -126,14 +126,17 @@ fn world_of_cluster(survey: &Survey, applied: &[&Document]) -> World {
     let mut items = BTreeMap::new();
     for (key, json) in &survey.objects {
         if let Ok(object) = Object::decode(key.kind, json) {
-            let status = Some(json["status"].clone());
-            items.insert(key.clone(), Item { object, status });
+            let item = Item {
+                object: Arc::new(object),
+                status: Some(json["status"].clone()),
+            };
+            items.insert(key.clone(), item);
         }
     }
     for document in applied {
         let object = with_age(document, survey.objects.get(&document.key));
         let item = Item {
-            object: object.unwrap_or_else(|| document.object.clone()),
+            object: object.map_or_else(|| document.object.clone(), Arc::new),
             status: None,
         };
         items.insert(document.key.clone(), item);

@@ -16,9 +16,12 @@ use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::backoff;
+use crate::{FIELD_MANAGER, backoff};
 
 pub const LONGEST_RETRY: Duration = Duration::from_secs(3);
+
+/// A page of each kind is in memory at once while a controller starts, as JSON trees. That is its peak.
+const PAGE: u32 = 100;
 
 pub enum Change {
     /// `None` for an object that is gone.
@@ -69,12 +72,18 @@ pub fn name_of(metadata: &kube::api::ObjectMeta) -> NamespacedName {
     )
 }
 
-pub fn to_json(
-    DynamicObject {
+/// Of the records of who wrote which field, only ours about the status are kept. The others are large.
+pub fn to_json(object: DynamicObject) -> Value {
+    let DynamicObject {
         mut metadata, mut data, ..
-    }: DynamicObject,
-) -> Value {
-    metadata.managed_fields = None;
+    } = object;
+    let mut records = metadata.managed_fields.take().unwrap_or_default();
+    records.retain(|record| {
+        record.manager.as_deref() == Some(FIELD_MANAGER) && record.subresource.as_deref() == Some("status")
+    });
+    if !records.is_empty() {
+        metadata.managed_fields = Some(records);
+    }
     if let Value::Object(fields) = &mut data {
         fields.insert("metadata".into(), serde_json::to_value(metadata).unwrap_or_default());
     }
@@ -122,7 +131,7 @@ impl Watcher {
             has_listed: false,
             failures: 0,
         };
-        let events = watcher::watcher(api(&self.client, resource, namespace), config.page_size(250));
+        let events = watcher::watcher(api(&self.client, resource, namespace), config.page_size(PAGE));
         events
             .map(move |event| listing.step(self, &resource.kind, event))
             .then(async |(changes, pause)| {

@@ -1,6 +1,9 @@
 //! Certificate authorities that exist for one test.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, SanType};
 use rustls::{
@@ -37,10 +40,28 @@ impl Ca {
     }
 
     pub fn issue_until(&self, names: &[&str], year: i32) -> Pair {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-        let san = |name: &&str| if name.contains("://") { SanType::URI } else { SanType::DnsName }((*name).try_into().unwrap());
-        params.subject_alt_names = names.iter().map(san).collect();
+        let mut params = CertificateParams::default();
         params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        self.sign(names, params)
+    }
+
+    /// One that has been valid for decades, and has this long left.
+    pub fn issue_expiring_in(&self, names: &[&str], left: Duration) -> Pair {
+        let mut params = CertificateParams::default();
+        params.not_after = (SystemTime::now() + left).into();
+        self.sign(names, params)
+    }
+
+    fn sign(&self, names: &[&str], mut params: CertificateParams) -> Pair {
+        let key = KeyPair::generate().unwrap();
+        for name in names {
+            let kind = if name.contains("://") {
+                SanType::URI
+            } else {
+                SanType::DnsName
+            };
+            params.subject_alt_names.push(kind((*name).try_into().unwrap()));
+        }
         Pair {
             certificate: params.signed_by(&key, &self.0).unwrap().pem(),
             key: key.serialize_pem(),

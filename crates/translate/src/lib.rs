@@ -150,19 +150,21 @@ pub fn backend_name_prefix(backend: &ObjectKey, port: u16) -> String {
 
 impl Translator {
     pub fn set(&mut self, key: ObjectKey, object: Option<Object>) {
-        self.update(
-            |db| db.objects.set(key.clone(), object.map(Box::new)),
-            stages::Task::rooted_in(&key),
-        );
+        self.share(key, object.map(Arc::new));
+    }
+
+    /// Like [`Self::set`], for a caller that keeps the object too.
+    pub fn share(&mut self, key: ObjectKey, object: Option<Arc<Object>>) {
+        self.update(|db| db.objects.set(key.clone(), object), stages::Task::rooted_in(&key));
     }
 
     /// Like [`Self::set`], but a Secret that turns bad leaves its last good certificate to the listeners that use it.
     /// That is the one input that depends on what came before.
-    pub fn replace(&mut self, key: ObjectKey, object: Option<Object>) {
+    pub fn replace(&mut self, key: ObjectKey, object: Option<Arc<Object>>) {
         if key.kind == Kind::Secret {
-            self.update(|db| db.note_last_good(&key, object.as_ref()), []);
+            self.update(|db| db.note_last_good(&key, object.as_deref()), []);
         }
-        self.set(key, object);
+        self.share(key, object);
     }
 
     pub fn observe(&mut self, gateway: NamespacedName, observation: Option<Observation>) {

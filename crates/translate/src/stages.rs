@@ -73,7 +73,7 @@ macro_rules! database {
 
 database! {
     tables {
-        objects: ObjectKey => Box<Object>,
+        objects: ObjectKey => Arc<Object>,
         observations: NamespacedName => Observation,
         bundle: () => Bundle,
         last_good: NamespacedName => Arc<ir::Certificate>,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Service, ServiceSpec},
-    discovery::v1::EndpointSlice,
+    discovery::v1::{EndpointConditions, EndpointSlice},
 };
 use kube::Client;
 use portico_api::{Kind, Name, NamespacedName};
@@ -78,12 +78,17 @@ impl Generated {
             return Default::default();
         };
         let spec = service.spec.clone().unwrap_or_default();
-        let pods = self.ready_pods(name);
+        let has_ready_proxy = !self.pods(name, |conditions| conditions.ready).is_empty();
+        let mut pods = Vec::new();
+        if has_ready_proxy {
+            // Load balancers go on sending to a terminating proxy for a while, so it counts until it has stopped.
+            pods = self.pods(name, |conditions| conditions.serving.or(conditions.ready));
+        }
         let deployment = self.deployments.get(name);
         let observation = Observation {
             addresses: addresses(&service, &spec),
             cluster_ips: cluster_ips(&spec),
-            has_ready_proxy: !pods.is_empty(),
+            has_ready_proxy,
             ports: Some(ports(&spec)),
             refusal: None,
             pod_failure: deployment.and_then(|deployment| workloads::pod_refusal(&deployment)),
@@ -91,14 +96,14 @@ impl Generated {
         (observation, pods)
     }
 
-    fn ready_pods(&self, service: &NamespacedName) -> Vec<Name> {
+    /// Those whose condition holds. One that is not given does.
+    fn pods(&self, service: &NamespacedName, condition: fn(&EndpointConditions) -> Option<bool>) -> Vec<Name> {
         let mut pods = BTreeSet::new();
         let slices = self.slices.select(&service.namespace, |slice| {
             slice.meta.label(SERVICE_LABEL) == Some(&service.name)
         });
         for endpoint in slices.iter().flat_map(|slice| &slice.endpoints) {
-            let is_ready = endpoint.conditions.as_ref().and_then(|conditions| conditions.ready);
-            if is_ready != Some(false)
+            if endpoint.conditions.as_ref().and_then(condition) != Some(false)
                 && let Some(pod) = endpoint.target_ref.as_ref().and_then(|target| target.name.as_deref())
             {
                 pods.insert(Name::from(pod));

@@ -279,7 +279,11 @@ impl Board {
             }
         }
         let now = portico_reconcile::json::stamp(jiff::Timestamp::now());
-        let status = merge::patch(key.kind, &written, wanted.as_ref().map(Status::to_json), &now)?;
+        let fields = match &wanted {
+            Some(wanted) => wanted.to_json(),
+            None => merge::withdrawn(key.kind, &before, stored.has_our_programmed)?,
+        };
+        let status = merge::patch(key.kind, &written, fields, &now)?;
         self.entries.get_mut(&key)?.is_writing = true;
         Some(Write {
             key,

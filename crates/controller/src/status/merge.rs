@@ -2,7 +2,7 @@
 
 use portico_api::{
     CONTROLLER_NAME, Kind, TENANT_CONTROLLER_NAME,
-    status::{ConditionType, PROGRAMMED},
+    status::{ConditionType, stored},
 };
 use serde_json::{Map, Value, json};
 
@@ -12,97 +12,87 @@ fn items(list: &Value) -> &[Value] {
 }
 
 /// The fields of `status` that must change, if any.
-pub(super) fn patch(kind: Kind, stored: &Value, wanted: Option<Value>, now: &str) -> Option<Value> {
-    let Value::Object(wanted) = wanted.or_else(|| withdrawn(kind, stored))? else {
+pub(super) fn patch(kind: Kind, stored: &Value, wanted: Value, now: &str) -> Option<Value> {
+    let Value::Object(wanted) = wanted else {
         return None;
     };
-    let merge = |(field, wanted): (String, Value)| {
+    let mut changed = Map::new();
+    for (field, wanted) in wanted {
         let stored = &stored[&field];
         let merged = match &*field {
             "conditions" => conditions(stored, &wanted, now),
-            "listeners" => items(&wanted)
-                .iter()
-                .map(|listener| {
-                    entry(
-                        items(stored).iter().find(|old| old["name"] == listener["name"]),
-                        listener,
-                        now,
-                    )
-                })
-                .collect(),
+            "listeners" => listeners(stored, &wanted, now),
             "parents" => shared(stored, &wanted, "parentRef", 32, now),
             "ancestors" if kind == Kind::XBackend => shared(stored, &wanted, "ancestorRef", 32, now),
             "ancestors" => shared(stored, &wanted, "ancestorRef", 16, now),
             _ => wanted,
         };
-        let is_unset = stored.is_null() && merged == json!([]);
-        (merged != *stored && !is_unset).then_some((field, merged))
-    };
-    let changed: Map<_, _> = wanted.into_iter().filter_map(merge).collect();
+        let stays_unset = stored.is_null() && merged == json!([]);
+        if merged != *stored && !stays_unset {
+            changed.insert(field, merged);
+        }
+    }
     (!changed.is_empty()).then_some(changed.into())
 }
 
 /// The status for an object that is not ours, or not any more.
-fn withdrawn(kind: Kind, stored: &Value) -> Option<Value> {
-    let claims_traffic = |condition: &Value| {
-        condition["message"]
-            .as_str()
-            .is_some_and(|message| message.starts_with(PROGRAMMED))
-    };
+pub(super) fn withdrawn(kind: Kind, stored: &stored::Status, has_our_programmed: bool) -> Option<Value> {
+    let programmed = stored.conditions.find(ConditionType::Programmed);
+    let claims_traffic = has_our_programmed && programmed.is_some_and(stored::Condition::is_true);
     match kind {
         Kind::XBackend => Some(json!({"ancestors": [], "parents": []})),
         _ if kind.is_policy() => Some(json!({"ancestors": []})),
         _ if kind.is_route() => Some(json!({"parents": []})),
         // Only while its next controller has not written: back to what the CRD starts with.
-        Kind::Gateway | Kind::ListenerSet if items(&stored["conditions"]).iter().any(claims_traffic) => {
-            let pending = |kind| json!({"type": kind, "status": "Unknown", "reason": "Pending", "message": "Waiting for controller"});
-            Some(json!({"conditions": [pending("Accepted"), pending("Programmed")], "listeners": [], "addresses": []}))
+        Kind::Gateway | Kind::ListenerSet if claims_traffic => {
+            let conditions = [pending(ConditionType::Accepted), pending(ConditionType::Programmed)];
+            Some(json!({"conditions": conditions, "listeners": [], "addresses": []}))
         }
         _ => None,
     }
 }
 
+fn pending(kind: ConditionType) -> Value {
+    json!({"type": kind.as_str(), "status": "Unknown", "reason": "Pending", "message": "Waiting for controller"})
+}
+
 fn conditions(stored: &Value, wanted: &Value, now: &str) -> Value {
-    let stamp = |condition: &Value| {
-        let old = items(stored)
-            .iter()
-            .find(|old| old["type"] == condition["type"] && old["status"] == condition["status"]);
-        let mut condition = condition.clone();
-        condition["lastTransitionTime"] = old.map_or(now.into(), |old| old["lastTransitionTime"].clone());
+    let is_same = |old: &Value, new: &Value| old["type"] == new["type"];
+    let is_foreign = |old: &Value| old["type"].as_str().and_then(ConditionType::parse).is_none();
+    let stamp = |old: Option<&Value>, new: &Value| {
+        let mut condition = new.clone();
+        condition["lastTransitionTime"] = match old {
+            Some(old) if old["status"] == new["status"] => old["lastTransitionTime"].clone(),
+            _ => now.into(),
+        };
         condition
     };
-    let is_foreign = |old: &Value| old["type"].as_str().and_then(ConditionType::parse).is_none();
-    in_place(
-        stored,
-        wanted,
-        |old, new| old["type"] == new["type"],
-        is_foreign,
-        |_, new| stamp(new),
-    )
-    .into()
+    in_place(stored, wanted, is_same, is_foreign, stamp).into()
+}
+
+fn listeners(stored: &Value, wanted: &Value, now: &str) -> Value {
+    let mut merged = Vec::new();
+    for listener in items(wanted) {
+        let old = items(stored).iter().find(|old| old["name"] == listener["name"]);
+        merged.push(entry(old, listener, now));
+    }
+    merged.into()
 }
 
 fn entry(stored: Option<&Value>, wanted: &Value, now: &str) -> Value {
+    let old_conditions = stored.map_or(&Value::Null, |stored| &stored["conditions"]);
     let mut entry = wanted.clone();
-    entry["conditions"] = conditions(
-        stored.map_or(&Value::Null, |stored| &stored["conditions"]),
-        &wanted["conditions"],
-        now,
-    );
+    entry["conditions"] = conditions(old_conditions, &wanted["conditions"], now);
     entry
 }
 
 /// A list that has entries of several controllers, and room for `limit`.
 fn shared(stored: &Value, wanted: &Value, reference: &str, limit: usize, now: &str) -> Value {
+    let is_same =
+        |old: &Value, new: &Value| old[reference] == new[reference] && old["controllerName"] == new["controllerName"];
     let is_foreign =
         |old: &Value| old["controllerName"] != CONTROLLER_NAME && old["controllerName"] != TENANT_CONTROLLER_NAME;
-    let mut merged = in_place(
-        stored,
-        wanted,
-        |old, new| old[reference] == new[reference] && old["controllerName"] == new["controllerName"],
-        is_foreign,
-        |old, new| entry(old, new, now),
-    );
+    let mut merged = in_place(stored, wanted, is_same, is_foreign, |old, new| entry(old, new, now));
     merged.truncate(limit.max(items(stored).len()));
     merged.into()
 }
@@ -115,16 +105,18 @@ fn in_place(
     is_foreign: impl Fn(&Value) -> bool,
     update: impl Fn(Option<&Value>, &Value) -> Value,
 ) -> Vec<Value> {
-    let mut new: Vec<_> = items(wanted).iter().collect();
-    let keep = |old: &Value| match is_foreign(old) {
-        true => Some(old.clone()),
-        false => Some(update(
-            Some(old),
-            new.remove(new.iter().position(|new| is_same(old, new))?),
-        )),
-    };
-    let mut merged: Vec<_> = items(stored).iter().filter_map(keep).collect();
-    merged.extend(new.into_iter().map(|new| update(None, new)));
+    let mut unplaced: Vec<_> = items(wanted).iter().collect();
+    let mut merged = Vec::new();
+    for old in items(stored) {
+        if is_foreign(old) {
+            merged.push(old.clone());
+        } else if let Some(index) = unplaced.iter().position(|new| is_same(old, new)) {
+            merged.push(update(Some(old), unplaced.remove(index)));
+        }
+    }
+    for new in unplaced {
+        merged.push(update(None, new));
+    }
     merged
 }
 
@@ -138,7 +130,7 @@ mod tests {
     }
 
     fn apply(stored: &Value, parents: Value, now: &str) -> Option<Value> {
-        patch(Kind::HttpRoute, stored, Some(json!({"parents": parents})), now)
+        patch(Kind::HttpRoute, stored, json!({"parents": parents}), now)
     }
 
     #[test]
@@ -152,10 +144,7 @@ mod tests {
             .collect();
         assert_eq!(names, ["a", "a", "new"]);
         assert_eq!(merged["parents"][0], theirs);
-        assert_eq!(
-            patch(Kind::HttpRoute, &merged, None, "t2"),
-            Some(json!({"parents": [theirs]}))
-        );
+        assert_eq!(apply(&merged, json!([]), "t2"), Some(json!({"parents": [theirs]})));
     }
 
     #[test]
@@ -176,7 +165,9 @@ mod tests {
     #[test]
     fn objects_of_other_controllers_are_not_written() {
         let programmed = json!({"conditions": [{"type": "Programmed", "status": "True", "message": "fine"}]});
-        assert_eq!(patch(Kind::Gateway, &programmed, None, "t"), None);
-        assert_eq!(patch(Kind::HttpRoute, &Value::Null, None, "t"), None);
+        let programmed = serde_json::from_value(programmed).unwrap();
+        assert_eq!(withdrawn(Kind::Gateway, &programmed, false), None);
+        assert!(withdrawn(Kind::Gateway, &programmed, true).is_some());
+        assert_eq!(apply(&Value::Null, json!([]), "t"), None);
     }
 }

@@ -19,8 +19,19 @@ pub(crate) struct Stored {
     pub(super) version: &'static str,
     pub(super) uid: Box<str>,
     pub(super) resource_version: Box<str>,
+    /// Whether the text of its `Programmed` condition is ours, and not that of a controller that has taken over.
+    pub(super) has_our_programmed: bool,
     /// With its length as text.
     status: (Box<[u8]>, usize),
+}
+
+/// A watch keeps only our own records of managed fields.
+fn has_our_programmed(meta: &Meta) -> bool {
+    const MESSAGE: &str = r#"/f:status/f:conditions/k:{"type":"Programmed"}/f:message"#;
+    let records = meta.managed_fields.iter().flatten();
+    records
+        .filter_map(|record| record.fields_v1.as_ref())
+        .any(|fields| fields.0.pointer(MESSAGE).is_some())
 }
 
 impl Stored {
@@ -34,6 +45,7 @@ impl Stored {
             version,
             uid: meta.uid().into(),
             resource_version: meta.resource_version.as_deref().unwrap_or_default().into(),
+            has_our_programmed: has_our_programmed(&meta),
             status: (packed[..].into(), text.len()),
         }
     }

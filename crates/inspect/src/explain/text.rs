@@ -5,6 +5,22 @@ use crate::{Style, steps::Step};
 
 const RIVALS_SHOWN: usize = 12;
 
+/// Lines in two columns: a title, and the rows that stand under it.
+struct Page {
+    style: Style,
+    lines: Vec<String>,
+}
+
+impl Page {
+    fn section(&mut self, mut title: &str, rows: Vec<String>) {
+        for row in rows {
+            let margin = self.style.faint(format!("{title:10}"));
+            self.lines.push(format!("{margin}{row}"));
+            title = "";
+        }
+    }
+}
+
 impl Explanation {
     pub fn text(&self, style: Style) -> String {
         if self.passes_through {
@@ -13,115 +29,87 @@ impl Explanation {
         let Some(gateway) = self.gateway.as_ref().filter(|_| !self.outcomes.is_empty()) else {
             return style.bad("No listener takes this port, protocol and host, so the connection fails.");
         };
-        let mut lines = Vec::new();
-        let mut section = |title: &str, rows: Vec<String>| {
-            lines.extend(rows.iter().enumerate().map(|(at, row)| {
-                format!(
-                    "{}{row}",
-                    style.faint(format!("{:10}", if at == 0 { title } else { "" }))
-                )
-            }));
+        let mut page = Page {
+            style,
+            lines: Vec::new(),
         };
-        let others = self
-            .other_gateways
-            .iter()
-            .map(|other| style.faint(format!("{other} would take it too; choose with --gateway")));
-        section("Gateway", [style.strong(gateway)].into_iter().chain(others).collect());
-        section(
-            "Listener",
-            vec![
-                self.listener
-                    .as_ref()
-                    .map_or(style.bad("none"), |name| style.strong(name)),
-            ],
-        );
-        section(
-            "Route",
-            self.route.as_ref().map_or(vec![style.bad("none matches")], |route| {
-                vec![style.good(route.name()), style.plain(route.terms())]
-            }),
-        );
-        section("", self.unattached.iter().map(|route| style.faint(route)).collect());
-        let rival = |one: &Match| {
-            [
-                style.plain(format!("{}: {}", one.name(), one.terms())),
-                style.faint(format!("  lost: {}", one.lost_because.as_deref().unwrap_or_default())),
-            ]
-        };
-        let hidden = self
-            .rivals
-            .len()
-            .checked_sub(RIVALS_SHOWN)
-            .filter(|count| *count > 0)
-            .map(|count| format!("and {count} more, which -o json lists"));
-        section(
-            "Rivals",
-            self.rivals
-                .iter()
-                .take(RIVALS_SHOWN)
-                .flat_map(rival)
-                .chain(hidden)
-                .collect(),
-        );
-        section(
-            "Steps",
-            (1..)
-                .zip(&self.steps)
-                .map(|(at, step)| format!("{at}. {}", step.text(style)))
-                .collect(),
-        );
-        for (at, outcome) in self.outcomes.iter().enumerate() {
-            section(
-                "Backend",
-                self.backends
-                    .get(at)
-                    .map(|backend| style.strong(self.with_share(backend)))
-                    .into_iter()
-                    .chain(outcome.details(style))
-                    .collect(),
-            );
-            let (first, headers) = match &outcome.request {
-                Some(request) => (
-                    style.plain(format!("{} {}", request.method, request.path)),
-                    &request.headers,
-                ),
-                None if outcome.reason.is_some() => (style.bad(outcome.answer()), &outcome.headers),
-                None => (style.plain(outcome.answer()), &outcome.headers),
-            };
-            let headers = headers
-                .iter()
-                .map(|(name, value)| style.plain(format!("{name}: {value}")));
-            section(
-                if outcome.status.is_some() { "Answer" } else { "Gets" },
-                [first].into_iter().chain(headers).collect(),
-            );
+        let mut gateways = vec![style.strong(gateway)];
+        for other in &self.other_gateways {
+            gateways.push(style.faint(format!("{other} would take it too; choose with --gateway")));
         }
-        lines.join("\n")
+        page.section("Gateway", gateways);
+        let listener = match &self.listener {
+            Some(name) => style.strong(name),
+            None => style.bad("none"),
+        };
+        page.section("Listener", vec![listener]);
+        page.section("Route", self.route_rows(style));
+        page.section("Rivals", self.rival_rows(style));
+        let mut steps = Vec::new();
+        for (index, step) in self.steps.iter().enumerate() {
+            steps.push(format!("{}. {}", index + 1, step.text(style)));
+        }
+        page.section("Steps", steps);
+
+        for (index, outcome) in self.outcomes.iter().enumerate() {
+            let mut rows = Vec::new();
+            if let Some(backend) = self.backends.get(index) {
+                rows.push(style.strong(self.with_share(backend)));
+            }
+            rows.extend(outcome.details(style));
+            page.section("Backend", rows);
+            let title = if outcome.status.is_some() { "Answer" } else { "Gets" };
+            page.section(title, message_rows(outcome, style));
+        }
+        page.lines.join("\n")
+    }
+
+    fn route_rows(&self, style: Style) -> Vec<String> {
+        let mut rows = match &self.route {
+            Some(route) => vec![style.good(route.name()), style.plain(route.terms())],
+            None => vec![style.bad("none matches")],
+        };
+        for route in &self.unattached {
+            rows.push(style.faint(route));
+        }
+        rows
+    }
+
+    fn rival_rows(&self, style: Style) -> Vec<String> {
+        let mut rows = Vec::new();
+        for rival in self.rivals.iter().take(RIVALS_SHOWN) {
+            let cause = rival.lost_because.as_deref().unwrap_or_default();
+            rows.push(style.plain(format!("{}: {}", rival.name(), rival.terms())));
+            rows.push(style.faint(format!("  lost: {cause}")));
+        }
+        if self.rivals.len() > RIVALS_SHOWN {
+            let hidden = self.rivals.len() - RIVALS_SHOWN;
+            rows.push(format!("and {hidden} more, which -o json lists"));
+        }
+        rows
     }
 
     /// In one line.
     pub(crate) fn summary(&self) -> String {
-        let one = |(at, outcome): (usize, &Outcome)| match (self.backends.get(at), &outcome.request) {
-            (Some(backend), Some(request)) => format!("{} gets {}", self.with_share(backend), request.path),
-            (Some(backend), None) if outcome.status.is_none() => self.with_share(backend),
-            (Some(backend), None) => format!("{}: {}", self.with_share(backend), outcome.answer()),
-            (None, _) => outcome.headers.get("location").map_or(outcome.answer(), |location| {
-                format!("{} to {location}", outcome.answer())
-            }),
-        };
-        self.outcomes
-            .iter()
-            .enumerate()
-            .map(one)
-            .reduce(|all, next| all + "; " + &next)
-            .unwrap_or(
-                if self.passes_through {
-                    "the Service itself"
-                } else {
-                    "no connection"
-                }
-                .into(),
-            )
+        if self.passes_through {
+            return "the Service itself".into();
+        }
+        if self.outcomes.is_empty() {
+            return "no connection".into();
+        }
+        let mut parts = Vec::new();
+        for (index, outcome) in self.outcomes.iter().enumerate() {
+            parts.push(match (self.backends.get(index), &outcome.request) {
+                (Some(backend), Some(request)) => format!("{} gets {}", self.with_share(backend), request.path),
+                (Some(backend), None) if outcome.status.is_none() => self.with_share(backend),
+                (Some(backend), None) => format!("{}: {}", self.with_share(backend), outcome.answer()),
+                (None, _) => match outcome.headers.get("location") {
+                    Some(location) => format!("{} to {location}", outcome.answer()),
+                    None => outcome.answer(),
+                },
+            });
+        }
+        parts.join("; ")
     }
 
     fn with_share(
@@ -142,6 +130,21 @@ impl Explanation {
             share.unwrap_or_default()
         )
     }
+}
+
+/// The request that the backend gets, or else the proxy's own answer.
+fn message_rows(outcome: &Outcome, style: Style) -> Vec<String> {
+    let first = match &outcome.request {
+        Some(request) => style.plain(format!("{} {}", request.method, request.path)),
+        None if outcome.reason.is_some() => style.bad(outcome.answer()),
+        None => style.plain(outcome.answer()),
+    };
+    let headers = outcome.request.as_ref().map_or(&outcome.headers, |own| &own.headers);
+    let mut rows = vec![first];
+    for (name, value) in headers {
+        rows.push(style.plain(format!("{name}: {value}")));
+    }
+    rows
 }
 
 impl Match {

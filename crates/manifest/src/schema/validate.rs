@@ -193,11 +193,15 @@ impl Walk {
 }
 
 fn mismatch(shape: &Shape, found: &Value) -> Violation {
+    let choose;
     let (expected, suggestion) = match (shape, found) {
-        (Shape::Text(_) | Shape::Choice(_), Value::Bool(_) | Value::Int(_) | Value::Float(_)) => {
-            ("text", "put it in quotes")
+        (Shape::Choice(choices), _) => {
+            choose = format!("use one of \"{}\", in quotes", choices.join("\", \""));
+            ("text", &*choose)
         }
-        (Shape::Text(_) | Shape::Choice(_), _) => ("text", "give a single value"),
+        (Shape::Text(_), Value::Int(_) | Value::Float(_)) => ("text", "put it in quotes, or add its unit"),
+        (Shape::Text(_), Value::Bool(_)) => ("text", "put it in quotes"),
+        (Shape::Text(_), _) => ("text", "give a single value"),
         (Shape::Bool, _) => ("a boolean", "write true or false, without quotes"),
         (Shape::IntOrText, _) => ("a whole number or text", "put it in quotes"),
         (Shape::Int, _) => ("a whole number", "write digits, without quotes"),

@@ -32,6 +32,7 @@ mod alone {
     mod functions;
     mod live;
     mod mesh;
+    mod reinstall;
     mod scale;
     mod tenants;
     mod zero_loss;

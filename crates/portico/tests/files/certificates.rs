@@ -52,6 +52,20 @@ async fn an_expired_certificate_shows_in_check_status_and_the_metrics() {
 }
 
 #[tokio::test]
+async fn a_certificate_draws_a_warning_in_its_last_two_weeks() {
+    for (days, is_warned_of) in [(13, true), (15, false)] {
+        let left = std::time::Duration::from_secs(days * 24 * 3600);
+        let manifests = serving(&Ca::new("test").issue_expiring_in(&["a.test"], left));
+        let (code, output) = on_files("check", &[&manifests], &["--strict"]).await;
+        let (_, tree) = on_files("status", &[&manifests], &[]).await;
+        assert_eq!(code, Some(is_warned_of.into()), "{output}");
+        for printed in [output, tree] {
+            assert_eq!(printed.contains("default/cert expires on"), is_warned_of, "{printed}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_name_that_no_listener_has_is_logged_and_reported() {
     let ca = Ca::new("test");
     let mut portico = Portico::start(&serving(&ca.issue(&["a.test"]))).await;

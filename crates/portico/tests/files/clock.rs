@@ -73,7 +73,7 @@ fn translate(text: &str) -> portico_ir::Transaction {
         ..Settings::default()
     });
     for (key, document) in loaded.changes {
-        translator.set(key, document.map(|document| document.object.clone()));
+        translator.share(key, document.map(|document| document.object.clone()));
     }
     translator.take_output().resources.into_iter().collect()
 }

@@ -41,6 +41,7 @@ mod policies {
     mod scaling;
 }
 mod order;
+mod otlp_receiver;
 mod refusals;
 mod retries;
 mod routing;

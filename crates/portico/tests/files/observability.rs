@@ -268,18 +268,9 @@ async fn a_collector_that_is_missing_or_down_costs_only_spans() {
 #[tokio::test]
 #[ignore = "needs the receiver in tests/otlp"]
 async fn the_collectors_receiver_gets_the_sampled_spans() {
-    let (web, address) = (Backend::start("web").await, format!("127.0.0.1:{}", free_port()));
-    let mut command = Command::new(std::env::var("OTLP_RECEIVER").unwrap());
-    let mut receiver = command
-        .args(["http", &address])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(receiver.stdout.take().unwrap()).lines();
-    let mut next = async || soon(lines.next_line()).await.unwrap().unwrap();
-    assert_eq!(next().await, "ready");
+    let web = Backend::start("web").await;
+    let mut receiver = crate::otlp_receiver::Receiver::start("http").await;
+    let address = receiver.address;
     let with = |more: &str| {
         [
             app(&[web.address]),
@@ -297,7 +288,7 @@ async fn the_collectors_receiver_gets_the_sampled_spans() {
         assert!(client.send(unsampled).await.seen().headers["traceparent"].ends_with("-00"));
     }
     let seen = client.send(from_caller("01").header("x-sleep", 20)).await.seen();
-    let span: Value = serde_json::from_str(&next().await).unwrap();
+    let span = receiver.next_span().await;
     assert_eq!(
         (&seen.headers["traceparent"], &*seen.headers["tracestate"]),
         (&format!("00-{trace}-{}-01", span["id"].as_str().unwrap()), "k=v")
@@ -325,5 +316,5 @@ async fn the_collectors_receiver_gets_the_sampled_spans() {
     client.send(from_caller("00").header("x-status", 503)).await;
     portico.terminate();
     assert!(portico.exits_cleanly().await);
-    assert_eq!(serde_json::from_str::<Value>(&next().await).unwrap()["status"], "Error");
+    assert_eq!(receiver.next_span().await["status"], "Error");
 }

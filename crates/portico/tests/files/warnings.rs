@@ -37,8 +37,8 @@ async fn a_self_signed_certificate_in_the_bundle_is_trusted_for_its_names_and_da
     for (pair, complaint) in [
         (&good, None),
         (&expired, Some("its certificate has expired")),
-        (&misnamed, Some("does not have the BackendTLSPolicy's name")),
-        (&stranger, Some("not one that the BackendTLSPolicy trusts")),
+        (&misnamed, Some("does not have the name that its TLS settings ask for")),
+        (&stranger, Some("not one that its TLS settings trust")),
     ] {
         let web = Backend::start_tls("web", pair.server(None)).await;
         let trust = tls_policy("web", "hostname: web.test") + &ca_bundle("ca", &bundle);

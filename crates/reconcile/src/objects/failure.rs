@@ -12,9 +12,6 @@ pub enum Failure {
     Transient(kube::Error),
 }
 
-/// The API server gives these refusals the code and the reason of its own failures, so only its words tell them apart.
-const LASTING_INTERNAL_ERRORS: [&str; 3] = ["webhook", "allocate", "typed patch"];
-
 impl Failure {
     /// Whether the object has changed or gone meanwhile, which the watch is about to say.
     pub fn is_race(&self) -> bool {
@@ -24,12 +21,8 @@ impl Failure {
 
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
-        let message = backoff::describe(&error);
         match backoff::code(&error) {
-            Some(400 | 403 | 413 | 422) => Failure::Refused(message),
-            Some(500) if LASTING_INTERNAL_ERRORS.iter().any(|cause| message.contains(cause)) => {
-                Failure::Refused(message)
-            }
+            Some(400 | 403 | 413 | 422) => Failure::Refused(backoff::describe(&error)),
             _ => Failure::Transient(error),
         }
     }

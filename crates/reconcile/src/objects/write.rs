@@ -1,6 +1,6 @@
 //! Writes. They happen only on a difference, and never to an object that is someone else's.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kube::{
     Api,
@@ -18,6 +18,9 @@ use crate::{
     lock,
     watch::{api, is_object_name, to_json},
 };
+
+/// Longer than an election in etcd takes.
+const SECOND_TRY: Duration = Duration::from_secs(2);
 
 /// An object as we want it. A field that is null is left out.
 pub struct Wanted {
@@ -98,9 +101,7 @@ impl<T: Body> Objects<T> {
             }
             body.metadata.uid = existing.meta.uid.clone();
         }
-        let api = self.api(&name.namespace);
-        let params = PatchParams::apply(FIELD_MANAGER).force();
-        let error = match bounded(api.patch(&name.name, &params, &Patch::Apply(&body))).await {
+        let error = match self.send_apply(&name, &body).await {
             Ok(reply) => {
                 let object = Stored::decode(&to_json(reply));
                 let fingerprint = object.fingerprint;
@@ -115,12 +116,27 @@ impl<T: Body> Objects<T> {
             self.delete(&existing.meta).await?;
             return Err(Failure::Transient(error));
         }
-        if backoff::code(&error) == Some(404) {
+        if matches!(backoff::code(&error), Some(404 | 500)) {
             return Err(refused(&backoff::describe(&error)));
         }
         match Failure::from(error) {
             Failure::Refused(cause) => Err(refused(&cause)),
             transient => Err(transient),
+        }
+    }
+
+    /// The API server answers 500 both for its own hiccups and for lasting refusals, such as a webhook that is down or
+    /// a range of ports that is full. Only the second kind repeats.
+    async fn send_apply(&self, name: &NamespacedName, body: &DynamicObject) -> kube::Result<DynamicObject> {
+        let api = self.api(&name.namespace);
+        let params = PatchParams::apply(FIELD_MANAGER).force();
+        let patch = Patch::Apply(body);
+        match bounded(api.patch(&name.name, &params, &patch)).await {
+            Err(error) if backoff::code(&error) == Some(500) => {
+                tokio::time::sleep(SECOND_TRY).await;
+                bounded(api.patch(&name.name, &params, &patch)).await
+            }
+            outcome => outcome,
         }
     }
 

@@ -38,9 +38,8 @@ pub(super) enum Setback {
 
 impl From<instant_acme::Error> for Setback {
     fn from(error: instant_acme::Error) -> Self {
-        let is_final = matches!(&error, instant_acme::Error::Api(problem) if problem.status < Some(500))
-            && !is_problem(&error, "badNonce");
-        if is_final {
+        let is_refusal = matches!(&error, instant_acme::Error::Api(problem) if problem.status < Some(500));
+        if is_refusal && !is_problem(&error, "badNonce") {
             Self::Final(error.to_string())
         } else {
             Self::Passing(error.to_string())
@@ -49,7 +48,11 @@ impl From<instant_acme::Error> for Setback {
 }
 
 fn is_problem(error: &instant_acme::Error, name: &str) -> bool {
-    matches!(error, instant_acme::Error::Api(problem) if problem.r#type.as_ref().is_some_and(|urn| urn.rsplit(':').next() == Some(name)))
+    let instant_acme::Error::Api(problem) = error else {
+        return false;
+    };
+    let urn = problem.r#type.as_deref().unwrap_or_default();
+    urn.rsplit(':').next() == Some(name)
 }
 
 impl From<Failure> for Setback {
@@ -84,28 +87,22 @@ impl Attempt<'_> {
                 "Secret {name} exists, and belongs to someone else"
             )));
         }
-        let updater = match self.layout.nameserver.as_ref().zip(self.plan.spec.dns01.as_ref()) {
-            Some((server, dns01)) => Some(
-                Updater::new(&self.term.secrets, &name.namespace, server, dns01)
-                    .await
-                    .map_err(Setback::Passing)?,
-            ),
-            None => None,
-        };
+        let updater = self.updater().await?;
         let (mut order, key) = self.resume_or_place().await?;
         let mut records = Vec::new();
         let outcome = self.authorize(&mut order, updater.as_ref(), &mut records).await;
         // Unless the CA may still come looking for them.
-        if let Some(updater) = updater.filter(|_| !matches!(outcome, Err(Setback::Passing(_)))) {
+        if let Some(updater) = updater
+            && !matches!(outcome, Err(Setback::Passing(_)))
+        {
             updater.remove(&records).await;
         }
         outcome?;
         if order.state().status == OrderStatus::Ready {
             let mut request = CertificateParams::new(self.names().collect::<Vec<_>>())?;
             request.distinguished_name = DistinguishedName::new();
-            order
-                .finalize_csr(request.serialize_request(&KeyPair::from_pem(&key)?)?.der())
-                .await?;
+            let signed = request.serialize_request(&KeyPair::from_pem(&key)?)?;
+            order.finalize_csr(signed.der()).await?;
         }
         let chain = order.poll_certificate(&POLLING).await?;
         let data = json!({"tls.crt": BASE64_STANDARD.encode(chain), "tls.key": BASE64_STANDARD.encode(key)});
@@ -115,33 +112,44 @@ impl Attempt<'_> {
         Ok(())
     }
 
+    /// `None` if the challenges are answered over HTTP.
+    async fn updater(&self) -> Result<Option<Updater>, Setback> {
+        let (Some(server), Some(dns01)) = (&self.layout.nameserver, &self.plan.spec.dns01) else {
+            return Ok(None);
+        };
+        let updater = Updater::new(&self.term.secrets, &self.tenant.key().namespace, server, dns01).await;
+        updater.map(Some).map_err(Setback::Passing)
+    }
+
     fn names(&self) -> impl Iterator<Item = String> {
         self.wanted.dns_names.iter().map(ToString::to_string)
     }
 
     async fn resume_or_place(&mut self) -> Result<(Order, String), Setback> {
         if let Some(ledger::Order { url, key }) = self.entry.order.clone() {
-            return Ok((client::account(self.issuer, self.ledger).await?.order(url).await?, key));
+            let account = client::account(self.issuer, self.ledger).await?;
+            return Ok((account.order(url).await?, key));
         }
+        // A tenant at its cap does not even make an account.
         self.recent_orders()?;
         let account = client::account(self.issuer, self.ledger).await?;
-        self.edit_count(|_| self.recent_orders().map(|placed| [placed, vec![now()]].concat()))
-            .await?;
+        self.count_order().await?;
         let identifiers: Vec<_> = self.names().map(Identifier::Dns).collect();
-        let placed = account.new_order(&NewOrder::new(&identifiers)).await;
-        if placed
-            .as_ref()
-            .is_err_and(|error| is_problem(error, "accountDoesNotExist"))
-        {
-            self.ledger.set("account", None).await?;
-        }
-        let placed = placed.map_err(Setback::from);
-        // An outage at the CA must not use up the cap.
-        if matches!(placed, Err(Setback::Passing(_))) {
-            self.edit_count(|placed| Ok(placed[..placed.len().saturating_sub(1)].into()))
-                .await?;
-        }
-        let (order, key) = (placed?, KeyPair::generate()?.serialize_pem());
+        let order = match account.new_order(&NewOrder::new(&identifiers)).await {
+            Ok(order) => order,
+            Err(error) => {
+                if is_problem(&error, "accountDoesNotExist") {
+                    self.ledger.set("account", None).await?;
+                }
+                let setback = Setback::from(error);
+                // An outage at the CA must not use up the cap.
+                if matches!(setback, Setback::Passing(_)) {
+                    self.uncount_order().await?;
+                }
+                return Err(setback);
+            }
+        };
+        let key = KeyPair::generate()?.serialize_pem();
         self.entry.order = Some(ledger::Order {
             url: order.url().into(),
             key: key.clone(),
@@ -150,9 +158,17 @@ impl Attempt<'_> {
         Ok((order, key))
     }
 
-    async fn edit_count(&self, edit: impl FnOnce(Vec<i64>) -> Result<Vec<i64>, Setback>) -> Result<(), Setback> {
+    async fn count_order(&self) -> Result<(), Setback> {
         let _turn = self.ledger.turn.lock().await;
-        let placed = edit(self.ledger.get("placed").unwrap_or_default())?;
+        let mut placed = self.recent_orders()?;
+        placed.push(now());
+        Ok(self.ledger.set("placed", Some(json!(placed))).await?)
+    }
+
+    async fn uncount_order(&self) -> Result<(), Setback> {
+        let _turn = self.ledger.turn.lock().await;
+        let mut placed: Vec<i64> = self.ledger.get("placed").unwrap_or_default();
+        placed.pop();
         Ok(self.ledger.set("placed", Some(json!(placed))).await?)
     }
 
@@ -162,13 +178,9 @@ impl Attempt<'_> {
         let mut placed: Vec<i64> = self.ledger.get("placed").unwrap_or_default();
         placed.retain(|time| now() - time < DAY);
         // Part of the cap is kept for renewals, so that hostnames which keep failing let no certificate lapse.
-        if placed.len()
-            >= if self.wanted.current.is_ok() {
-                cap
-            } else {
-                cap - cap / 5
-            }
-        {
+        let is_renewal = self.wanted.current.is_ok();
+        let limit = if is_renewal { cap } else { cap - cap / 5 };
+        if placed.len() >= limit {
             return Err(Setback::Capped(format!(
                 "the tenant is at its cap of {cap} orders a day"
             )));
@@ -183,35 +195,59 @@ impl Attempt<'_> {
         updater: Option<&Updater>,
         records: &mut Vec<(String, String)>,
     ) -> Result<(), Setback> {
-        let kind = || {
-            if updater.is_some() {
-                ChallengeType::Dns01
-            } else {
-                ChallengeType::Http01
-            }
-        };
-        let (mut authorizations, mut is_any_pending) = (order.authorizations(), false);
+        let is_any_pending = self.answer_challenges(order, updater, records).await?;
+        if let Some(updater) = updater
+            && is_any_pending
+        {
+            sleep(updater.propagation_delay).await;
+        }
+        let (kind, _) = challenge_type(updater);
+        let mut authorizations = order.authorizations();
         while let Some(mut authorization) = authorizations.next().await.transpose()? {
-            let (is_pending, hostname) = (
-                authorization.status == AuthorizationStatus::Pending,
-                authorization.identifier().to_string(),
-            );
-            let Some(challenge) = authorization.challenge(kind()) else {
+            if authorization.status == AuthorizationStatus::Pending
+                && let Some(mut challenge) = authorization.challenge(kind.clone())
+                && challenge.status == ChallengeStatus::Pending
+            {
+                challenge.set_ready().await?;
+            }
+        }
+
+        let polled = match order.state().status {
+            OrderStatus::Pending => order.poll_ready(&POLLING).await,
+            status => Ok(status),
+        };
+        if order.state().status == OrderStatus::Invalid {
+            return Err(Setback::Final(why_invalid(order).await));
+        }
+        polled?;
+        Ok(())
+    }
+
+    /// Returns whether the CA has any of them still to check.
+    async fn answer_challenges(
+        &self,
+        order: &mut Order,
+        updater: Option<&Updater>,
+        records: &mut Vec<(String, String)>,
+    ) -> Result<bool, Setback> {
+        let (kind, kind_name) = challenge_type(updater);
+        let mut is_any_pending = false;
+        let mut authorizations = order.authorizations();
+        while let Some(mut authorization) = authorizations.next().await.transpose()? {
+            let is_pending = authorization.status == AuthorizationStatus::Pending;
+            let hostname = authorization.identifier().to_string();
+            let Some(challenge) = authorization.challenge(kind.clone()) else {
                 if is_pending {
-                    return Err(Setback::Final(format!(
-                        "the CA offers no {:?} challenge for {hostname}",
-                        kind()
-                    )));
+                    let cause = format!("the CA offers no {kind_name} challenge for {hostname}");
+                    return Err(Setback::Final(cause));
                 }
                 continue;
             };
             let answer = challenge.key_authorization();
             is_any_pending |= is_pending;
             if let Some(updater) = updater {
-                let record = (
-                    format!("_acme-challenge.{}.", hostname.trim_start_matches("*.")),
-                    answer.dns_value(),
-                );
+                let name = format!("_acme-challenge.{}.", hostname.trim_start_matches("*."));
+                let record = (name, answer.dns_value());
                 if is_pending {
                     updater.add(&record).await.map_err(Setback::Passing)?;
                 }
@@ -220,31 +256,7 @@ impl Attempt<'_> {
                 self.publish(&hostname, &challenge.token, answer.as_str()).await?;
             }
         }
-        if let Some(updater) = updater.filter(|_| is_any_pending) {
-            sleep(updater.propagation_delay).await;
-        }
-        let mut authorizations = order.authorizations();
-        while let Some(mut authorization) = authorizations.next().await.transpose()? {
-            let is_pending = authorization.status == AuthorizationStatus::Pending;
-            if let Some(mut challenge) = authorization
-                .challenge(kind())
-                .filter(|found| is_pending && found.status == ChallengeStatus::Pending)
-            {
-                challenge.set_ready().await?;
-            }
-        }
-        let polled = match order.state().status {
-            OrderStatus::Pending => order.poll_ready(&POLLING).await,
-            status => Ok(status),
-        };
-        match polled {
-            Ok(OrderStatus::Invalid) | Err(instant_acme::Error::Api(_))
-                if order.state().status == OrderStatus::Invalid =>
-            {
-                Err(Setback::Final(why_invalid(order).await))
-            }
-            other => Ok(other.map(drop)?),
-        }
+        Ok(is_any_pending)
     }
 
     /// Returns once every ready proxy answers the challenge.
@@ -275,21 +287,24 @@ impl Attempt<'_> {
     }
 }
 
+/// With its name for messages.
+fn challenge_type(updater: Option<&Updater>) -> (ChallengeType, &'static str) {
+    match updater {
+        Some(_) => (ChallengeType::Dns01, "dns-01"),
+        None => (ChallengeType::Http01, "http-01"),
+    }
+}
+
 /// The cause is in a challenge, and seldom in the order.
 async fn why_invalid(order: &mut Order) -> String {
     let mut cause = order.state().error.as_ref().map(ToString::to_string);
     let mut authorizations = order.authorizations();
     while let Some(Ok(mut authorization)) = authorizations.next().await {
-        let challenges = authorization
-            .refresh()
-            .await
-            .into_iter()
-            .flat_map(|state| &state.challenges);
-        cause = challenges
-            .filter_map(|challenge| challenge.error.as_ref())
-            .map(ToString::to_string)
-            .next()
-            .or(cause);
+        if let Ok(state) = authorization.refresh().await
+            && let Some(error) = state.challenges.iter().find_map(|challenge| challenge.error.as_ref())
+        {
+            cause = Some(error.to_string());
+        }
     }
     cause.unwrap_or_else(|| "the CA found the order invalid".into())
 }

@@ -56,8 +56,8 @@ fn unsupported_release(bundle: &Bundle) -> Option<Problem> {
     for (kind, release) in &bundle.crds {
         if kind.group() == GROUP && !release.minor().is_some_and(|minor| SUPPORTED_MINORS.contains(&minor)) {
             return Some(Reason::UnsupportedVersion.because(format!(
-                "the {kind} CRD is of bundle {:?}; Portico supports v1.{oldest} and v1.{newest}, and does its best",
-                release.version
+                "the {kind} CRD is of bundle {}; Portico supports v1.{oldest} and v1.{newest}, and does its best",
+                portico_api::Quoted(&release.version)
             )));
         }
     }

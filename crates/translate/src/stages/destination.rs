@@ -3,7 +3,7 @@
 use std::{fmt, net::IpAddr};
 
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey,
+    Kind, Name, NamespacedName, ObjectKey, Quoted,
     core::{PortProtocol, Service, ServicePort, ServiceType},
     reference::Reference,
     status::{Problem, Reason},
@@ -177,7 +177,7 @@ pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: 
         return outside(cx, address, Place::Address(literal));
     }
     if rustls::pki_types::DnsName::try_from(address.as_str()).is_err() {
-        return Err(format!("{address:?} is not an IP address or a DNS name"));
+        return Err(format!("{} is not an IP address or a DNS name", Quoted(address)));
     }
     let host = Place::Host(address.as_str().into());
     let without_suffix = address

@@ -1,7 +1,7 @@
 //! The settings of Gateway API's filters, for rules and listeners alike. An error does not name the filter.
 
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey,
+    Kind, Name, NamespacedName, ObjectKey, Quoted,
     filter::{
         AuthProtocol, Cors, ExternalAuth, Header, HeaderModifier, PathModifier, PathModifierType, Redirect, Rewrite,
     },
@@ -62,7 +62,7 @@ pub(super) fn external_auth(spec: &ExternalAuth) -> Result<(Box<ir::ExternalAuth
 pub(super) fn header_name(name: &Name) -> Result<Name, String> {
     match name.parse::<http::HeaderName>() {
         Ok(parsed) => Ok(parsed.as_str().into()),
-        Err(_) => Err(format!("{name:?} is not a header name")),
+        Err(_) => Err(format!("{} is not a header name", Quoted(name))),
     }
 }
 
@@ -146,7 +146,10 @@ fn path(spec: &PathModifier) -> Result<ir::PathModifier, String> {
 pub(super) fn absolute(path: &str) -> Result<String, String> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~!$&'()*+,;=:@/%".contains(&byte);
     if !path.bytes().all(is_allowed) {
-        return Err(format!("the path {path:?} has characters that must be percent-encoded"));
+        return Err(format!(
+            "the path {} has characters that must be percent-encoded",
+            Quoted(path)
+        ));
     }
     Ok(format!("/{}", path.strip_prefix('/').unwrap_or(path)))
 }

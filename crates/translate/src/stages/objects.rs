@@ -17,7 +17,7 @@ use crate::{
 
 impl<'a> Cx<'a> {
     pub(super) fn object(&self, key: &ObjectKey) -> Option<&'a Object> {
-        self.get(&self.db.objects, key).map(Box::as_ref)
+        self.get(&self.db.objects, key).map(AsRef::as_ref)
     }
 
     pub(super) fn gateway(&self, name: &NamespacedName) -> Option<&'a Resource<GatewaySpec>> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use portico_api::{
-    Kind, Name, NamespacedName, Object,
+    Kind, Name, NamespacedName, Object, Quoted,
     parameters::{Autoscaler, Deployment, GatewayParametersSpec, MergingMode, Resources, Service},
     reference::Reference,
     status::{Problem, Reason},
@@ -67,7 +67,8 @@ fn mistake(spec: &GatewayParametersSpec, is_gateways: bool) -> Option<String> {
         .find(|range| range.parse::<ipnet::IpNet>().is_err())
     {
         return Some(format!(
-            "service.loadBalancerSourceRanges: {range:?} is not a CIDR, such as 192.0.2.0/24"
+            "service.loadBalancerSourceRanges: {} is not a CIDR, such as 192.0.2.0/24",
+            Quoted(range)
         ));
     }
     let budget = spec.pod_disruption_budget.as_ref()?;

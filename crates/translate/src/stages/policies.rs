@@ -17,7 +17,7 @@ use std::{fmt::Display, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 use portico_api::{
-    Kind, Name, NamespacedName, Object, ObjectKey,
+    Kind, Name, NamespacedName, Object, ObjectKey, Quoted,
     policy::Duration,
     status::{Condition, ConditionType, Problem, Reason},
 };
@@ -175,7 +175,7 @@ fn networks(texts: &[Name], field: &str) -> Result<Networks, String> {
         } else if let Ok(address) = text.parse::<IpAddr>() {
             networks.push(IpNet::from(address.to_canonical()));
         } else {
-            return at(field, Err(format!("{text:?} is not a CIDR or an IP address")));
+            return at(field, Err(format!("{} is not a CIDR or an IP address", Quoted(text))));
         }
     }
     Ok(Networks::new(&networks))

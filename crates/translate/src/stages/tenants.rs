@@ -9,7 +9,7 @@ mod spec;
 use std::sync::Arc;
 
 use portico_api::{
-    Kind, Name, NamespacedName, Object, ObjectKey,
+    Kind, Name, NamespacedName, Object, ObjectKey, Quoted,
     tenant::{APEX_LABEL, GATEWAY_LABEL, TenantGatewaySpec},
 };
 
@@ -110,7 +110,8 @@ fn undelegated(cx: &Cx, home: &Name, apex: &str) -> Option<String> {
         _ if is_trusted(cx, home) => None,
         Some(delegated) if is_at_or_below(apex, &delegated) => None,
         Some(delegated) => Some(format!(
-            "{apex} is not at or below {delegated:?}, which is delegated to namespace {home}"
+            "{apex} is not at or below {}, which is delegated to namespace {home}",
+            Quoted(&delegated)
         )),
         None => Some(format!(
             "namespace {home} has no label {APEX_LABEL}, so no domain is delegated to it"

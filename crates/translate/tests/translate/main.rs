@@ -27,7 +27,7 @@ fn parse(yaml: &str) -> Objects {
     parsed
         .documents
         .into_iter()
-        .map(|document| (document.key, document.object))
+        .map(|document| (document.key, std::sync::Arc::unwrap_or_clone(document.object)))
         .collect()
 }
 

@@ -82,6 +82,12 @@ async fn our_fields_are_repaired_and_those_of_others_stay() {
     space
         .patch("gateway/edge", json!({"spec": {"gatewayClassName": "someone-else"}}))
         .await;
+    space
+        .until("gateway/edge", |gateway| {
+            let programmed = crate::kubectl::condition(gateway, "Programmed");
+            programmed != "True/Programmed" && gateway["status"]["addresses"][0].is_null()
+        })
+        .await;
     space.until_gone(&OBJECTS.join(" ")).await;
 }
 

@@ -86,6 +86,7 @@ async fn a_route_alone_gives_https_and_a_second_claim_gets_nothing() {
         "{status:#}"
     );
     tenant.until_ready("False/ListenersNotReady").await;
+    space.until_status_says("urn:ietf:params:acme:error").await;
     let secret = text(&status["certificates"][1]["name"]);
     let series = format!(
         "controller_certificate_expiry_timestamp_seconds{{tenant_namespace=\"{}\",tenant=\"edge\",secret=\"{secret}\"}}",

@@ -32,6 +32,17 @@ async fn status_names_the_cause_of_each_break() {
 }
 
 #[tokio::test]
+async fn a_context_chooses_the_cluster() {
+    let space = Space::new("context").await;
+    space.apply(&[app("web")]).await;
+    let current = space.kubectl("config current-context").await;
+    let (has_read, printed) = space.tool(&format!("status --context {current}")).await;
+    assert!(has_read && printed.contains(&format!("{}/app", space.0)), "{printed}");
+    let (has_read, printed) = space.tool("status --context elsewhere").await;
+    assert!(!has_read && printed.contains("elsewhere"), "{printed}");
+}
+
+#[tokio::test]
 async fn a_route_that_fails_its_requests_is_live_with_a_warning_and_fails_a_strict_wait() {
     let (space, address) = Space::serving("strict", 1).await;
     let is_warned_of = async |cause: &str| {

@@ -1,15 +1,12 @@
 //! XTelemetryPolicy.
 
-use std::process::Stdio;
+use portico_testkit::{backend::Backend, client::get, manifests::*};
+use serde_json::json;
 
-use portico_testkit::{backend::Backend, client::get, manifests::*, soon};
-use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::Command,
+use crate::{
+    harness::{Portico, app, http2_service},
+    otlp_receiver::Receiver,
 };
-
-use crate::harness::{Portico, app, free_port, http2_service};
 
 fn tracing(fields: &str) -> String {
     let target = "targetRefs: [{group: gateway.networking.k8s.io, kind: Gateway, name: edge}]";
@@ -50,27 +47,18 @@ async fn the_provider_gets_its_headers_and_a_mistake_only_turns_tracing_off() {
 #[ignore = "needs the receiver in tests/otlp"]
 async fn the_collectors_grpc_receiver_gets_the_names_and_attributes() {
     let web = Backend::start("web").await;
-    let address = format!("127.0.0.1:{}", free_port());
-    let mut receiver = Command::new(std::env::var("OTLP_RECEIVER").unwrap())
-        .args(["grpc", &address])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(receiver.stdout.take().unwrap()).lines();
-    assert_eq!(soon(lines.next_line()).await.unwrap().unwrap(), "ready");
+    let mut receiver = Receiver::start("grpc").await;
 
     let settings = "mode: Enabled, provider: {backendRef: {name: collector, port: 80}}, serviceName: shop, spanName: in,
         attributes: [{name: zone, sourceType: Literal, literalValue: a}, {name: plan, sourceType: Header, headerName: x-plan}]";
     let portico = Portico::http(&[
         app(&[web.address]),
-        http2_service("collector", address.parse().unwrap()),
+        http2_service("collector", receiver.address),
         tracing(settings),
     ])
     .await;
     portico.client().await.send(get("/").header("x-plan", "gold")).await;
-    let span: Value = serde_json::from_str(&soon(lines.next_line()).await.unwrap().unwrap()).unwrap();
+    let span = receiver.next_span().await;
     let fields = json!([
         span["resource"]["service.name"],
         span["name"],

@@ -76,11 +76,11 @@ fn explain_backend_certificate(error: &CertificateError) -> &'static str {
             "its certificate is not valid yet"
         }
         (CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. }, _) => {
-            "its certificate does not have the BackendTLSPolicy's name among its subject alternative names"
+            "its certificate does not have the name that its TLS settings ask for among its subject alternative names"
         }
         (CertificateError::UnknownIssuer | CertificateError::BadSignature, _)
         | (_, Some(webpki::Error::CaUsedAsEndEntity)) => {
-            "its certificate is not one that the BackendTLSPolicy trusts, nor issued by one"
+            "its certificate is not one that its TLS settings trust, nor issued by one"
         }
         (_, Some(webpki::Error::UnsupportedCertVersion)) => {
             "its certificate is X.509 version 1, which is not supported; issue it again as version 3"

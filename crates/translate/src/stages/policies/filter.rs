@@ -1,7 +1,7 @@
 //! FilterPolicy. No message here quotes a Secret.
 
 use portico_api::{
-    Kind, Name, NamespacedName, Object, ObjectKey,
+    Kind, Name, NamespacedName, Object, ObjectKey, Quoted,
     policy::{
         SecretRef, TargetRef,
         filter::{self as api, FilterPolicySpec},
@@ -311,7 +311,10 @@ fn origins(spec: &api::Csrf) -> Result<Vec<Name>, String> {
         })
     };
     match spec.allowed_origins.iter().find(|text| !is_origin(text)) {
-        Some(text) => Err(format!("{text:?} is not an origin, such as https://shop.example")),
+        Some(text) => Err(format!(
+            "{} is not an origin, such as https://shop.example",
+            Quoted(text)
+        )),
         None => Ok(spec.allowed_origins.clone()),
     }
 }
@@ -347,7 +350,8 @@ fn regex_rewrite(spec: &api::RegexRewrite) -> Result<(Name, Name), String> {
             && !regex.capture_names().any(|known| known == Some(name))
         {
             return Err(format!(
-                "the pattern has no capture {name:?}; before a letter, write ${{1}}"
+                "the pattern has no capture {}; before a letter, write ${{1}}",
+                Quoted(name)
             ));
         }
     }

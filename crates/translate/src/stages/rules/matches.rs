@@ -1,7 +1,7 @@
 //! The matches of a rule. A gRPC method is a path, so both route kinds compile to one form.
 
 use portico_api::{
-    Kind, Name,
+    Kind, Name, Quoted,
     route::{GrpcMethod, Match, MatchType, MethodMatch, PathMatch, PathMatchType, Rule, ValueMatch},
     status::Problem,
 };
@@ -75,7 +75,7 @@ fn compile_one(kind: Kind, spec: &Match, budget: &mut PatternBudget) -> Result<i
         .iter()
         .find(|(name, _)| name.parse::<http::HeaderName>().is_err())
     {
-        return Err(format!("headers: {name:?} is not a header name"));
+        return Err(format!("headers: {} is not a header name", Quoted(name)));
     }
     match &spec.method {
         None => {}

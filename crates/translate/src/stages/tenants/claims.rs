@@ -1,7 +1,7 @@
 //! Routes claim hostnames, and each hostname goes to one namespace.
 
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey, Resource,
+    Kind, Name, NamespacedName, ObjectKey, Quoted, Resource,
     filter::Filter,
     reference::ParentReference,
     route::{Match, PathMatchType, RouteSpec, Rule},
@@ -165,7 +165,9 @@ pub(in crate::stages) fn judge(
             .chain([&**apex])
             .find(|apex| !is_at_or_below(hostname, apex));
         let outcome = match within {
-            Some(apex) => Err(Reason::NoMatchingListenerHostname.because(format!("it is not at or below {apex:?}"))),
+            Some(apex) => {
+                Err(Reason::NoMatchingListenerHostname.because(format!("it is not at or below {}", Quoted(apex))))
+            }
             None => claimant.claim(hostname),
         };
         if let Err(problem) = outcome {
