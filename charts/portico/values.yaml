@@ -32,6 +32,15 @@ clusterDomain: cluster.local
 # reach any namespace and any outside host. Loopback and link-local addresses stay refused.
 allowExternalAddresses: false
 
+# The outside hosts that routes and policies may use even so, such as an identity provider. Each is a name, a wildcard
+# such as "*.example.com", or an IP address.
+allowedExternalHosts: []
+
+# An HTTP proxy, such as http://squid.example:3128, for the calls that policies make to outside servers over HTTPS.
+httpsProxy: ""
+# The domains that are called directly all the same.
+noProxy: []
+
 # The namespaces whose Gateways may set defaultScope. Such a Gateway gets every route with useDefaultGateways, and the
 # secrets of that route's policies. A name may end with *.
 defaultGatewayNamespaces: []

@@ -1,5 +1,6 @@
 # The chart's values in the cluster suites.
 mesh: {enabled: true}
+allowedExternalHosts: [10.244.0.1]
 tenants: {trustedNamespaces: [platform-*]}
 acme:
   issuers: {letsencrypt-prod: null, letsencrypt-stage: null}

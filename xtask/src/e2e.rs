@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::{
     cluster::{self, Cluster},
     dist, image,
+    keycloak::{self, Keycloak},
     shell::{self, Artifacts, Run, command},
 };
 
@@ -28,7 +29,10 @@ pub struct Selection {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let suite = Suite::build()?;
+    let mut suite = Suite::build()?;
+    if args.selection.full {
+        suite.keycloak = Some(keycloak::install()?);
+    }
     let cluster = Cluster::start(&args.cluster)?;
     suite.run(&cluster, &args.selection)?;
     if args.selection.full && args.selection.filters.is_empty() {
@@ -42,6 +46,9 @@ pub struct Suite {
     tests: Artifacts,
     backend_image: PathBuf,
     otlp_receiver: PathBuf,
+    peers: PathBuf,
+    /// Only the long scenarios need it.
+    keycloak: Option<Keycloak>,
 }
 
 impl Suite {
@@ -49,10 +56,14 @@ impl Suite {
         let tests = Artifacts::for_tests("--test cluster --test files")?;
         let otlp_receiver = shell::output_folder("tools")?.join("otlp");
         command("go -C tests/otlp build -o").arg(&otlp_receiver).run()?;
+        let peers = shell::output_folder("tools")?.join("peers");
+        command("go -C tests/peers build -o").arg(&peers).run()?;
         Ok(Self {
             tests,
             backend_image: image::test_backend()?,
             otlp_receiver,
+            peers,
+            keycloak: None,
         })
     }
 
@@ -67,7 +78,13 @@ impl Suite {
                 .env("GATEWAY_API", cluster::gateway_api()?)
                 .env("PREVIOUS_GATEWAY_API", cluster::previous_gateway_api()?)
                 .env("PORTICO_ROOT", shell::root())
-                .env("OTLP_RECEIVER", &self.otlp_receiver);
+                .env("OTLP_RECEIVER", &self.otlp_receiver)
+                .env("PEERS", &self.peers);
+            if let Some(keycloak) = &self.keycloak {
+                tests
+                    .env("KEYCLOAK", &keycloak.folder)
+                    .env("JAVA_HOME", &keycloak.java_home);
+            }
             tests
                 .args(flags.split_whitespace())
                 .args(&selection.filters)

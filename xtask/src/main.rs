@@ -6,6 +6,7 @@ mod conformance;
 mod dist;
 mod e2e;
 mod image;
+mod keycloak;
 mod pgo;
 mod shell;
 

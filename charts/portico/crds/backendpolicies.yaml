@@ -316,6 +316,22 @@
                     },
                     "type": "object"
                   },
+                  "protocol": {
+                    "description": "The version of HTTP that the endpoints speak, whatever the Service's appProtocol says.",
+                    "enum": [
+                      "HTTP1",
+                      "HTTP2"
+                    ],
+                    "type": "string"
+                  },
+                  "proxyProtocol": {
+                    "description": "Begins each connection with a PROXY header of this version, which names the client.",
+                    "enum": [
+                      "V1",
+                      "V2"
+                    ],
+                    "type": "string"
+                  },
                   "scaleToZero": {
                     "description": "Scales the Service's Deployment with its traffic through Portico, and holds requests while it has no pod.",
                     "properties": {
@@ -388,6 +404,18 @@
                       }
                     ]
                   },
+                  "slowStart": {
+                    "description": "Gives a new endpoint a share of the requests that grows over this time.",
+                    "maxLength": 32,
+                    "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                    "type": "string",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "must be more than 0s",
+                        "rule": "duration(self) > duration('0s')"
+                      }
+                    ]
+                  },
                   "targetRefs": {
                     "description": "Services, or named ports of theirs.",
                     "items": {
@@ -439,10 +467,38 @@
                           }
                         ]
                       },
+                      "idle": {
+                        "description": "How long the backend may be silent, at most 1h. The default is 5m, or 1h for gRPC, WebSocket and TCP.",
+                        "maxLength": 32,
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s, and at most 1h",
+                            "rule": "duration(self) > duration('0s') && duration(self) <= duration('1h')"
+                          }
+                        ]
+                      },
                       "request": {
                         "description": "For a whole request, to its response's last byte. 0s, the default, is no limit.",
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
                         "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "tls": {
+                    "description": "Has the proxy speak TLS to the endpoints. A BackendTLSPolicy outranks it.",
+                    "properties": {
+                      "hostname": {
+                        "description": "The server name to ask for. The default is NAME.NAMESPACE.svc of the Service, or its externalName.",
+                        "maxLength": 253,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "insecureSkipVerify": {
+                        "description": "Accepts any certificate. Otherwise one of the system's CAs must have issued it for the hostname.",
+                        "type": "boolean"
                       }
                     },
                     "type": "object"

@@ -42,11 +42,104 @@
         "name": "v1alpha1",
         "schema": {
           "openAPIV3Schema": {
-            "description": "Access rules and request handling. The access rules of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
+            "description": "Access rules and request handling. The access rules, headers and error pages of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
             "properties": {
               "spec": {
-                "description": "Access rules and request handling. The access rules of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
+                "description": "Access rules and request handling. The access rules, headers and error pages of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
                 "properties": {
+                  "apiKey": {
+                    "description": "An access rule that requires a key in a header.",
+                    "properties": {
+                      "clientHeader": {
+                        "description": "A header in which the backend gets the client's name.",
+                        "maxLength": 256,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be the name of a header",
+                            "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                          }
+                        ]
+                      },
+                      "header": {
+                        "description": "The header that holds the key. The backend never gets it. The default is x-api-key.",
+                        "maxLength": 256,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be the name of a header",
+                            "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                          }
+                        ]
+                      },
+                      "secretRef": {
+                        "description": "Each entry is a client's name and its key.",
+                        "properties": {
+                          "name": {
+                            "description": "The Secret's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
+                      }
+                    },
+                    "required": [
+                      "secretRef"
+                    ],
+                    "type": "object"
+                  },
+                  "authentication": {
+                    "description": "How apiKey, basicAuth, jwt, oidc and forwardAuth combine within this policy.",
+                    "properties": {
+                      "mode": {
+                        "description": "With All, the default, a request must pass each method of this policy. With Any, one suffices.",
+                        "enum": [
+                          "All",
+                          "Any"
+                        ],
+                        "type": "string"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "authorization": {
+                    "description": "An access rule in CEL.",
+                    "properties": {
+                      "rules": {
+                        "description": "The first that holds decides. If none does, or one cannot be evaluated, the answer is 403.",
+                        "items": {
+                          "properties": {
+                            "action": {
+                              "description": "What happens if the rule holds.",
+                              "enum": [
+                                "Allow",
+                                "Deny"
+                              ],
+                              "type": "string"
+                            },
+                            "when": {
+                              "description": "CEL, over request, client and identity. A rule without it always holds.",
+                              "maxLength": 4096,
+                              "minLength": 1,
+                              "type": "string"
+                            }
+                          },
+                          "required": [
+                            "action"
+                          ],
+                          "type": "object"
+                        },
+                        "maxItems": 64,
+                        "type": "array"
+                      }
+                    },
+                    "type": "object"
+                  },
                   "basicAuth": {
                     "description": "An access rule that requires a password.",
                     "properties": {
@@ -56,7 +149,7 @@
                         "type": "string"
                       },
                       "secretRef": {
-                        "description": "An htpasswd file, with bcrypt, apr1 or SHA-2 hashes.",
+                        "description": "An htpasswd file, with bcrypt, apr1, SHA-2 or {SHA} hashes.",
                         "properties": {
                           "key": {
                             "description": "The entry. It may be left out if the Secret has only one.",
@@ -187,6 +280,343 @@
                       }
                     ]
                   },
+                  "errorPages": {
+                    "description": "Each replaces the body of some errors, and keeps their status. The first that fits is used. gRPC is left alone.",
+                    "items": {
+                      "properties": {
+                        "backendRef": {
+                          "description": "A Service that is asked for the page, with the status in X-Code.",
+                          "properties": {
+                            "name": {
+                              "description": "The Service's name.",
+                              "maxLength": 253,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "namespace": {
+                              "description": "Another namespace than the policy's needs a ReferenceGrant.",
+                              "type": "string"
+                            },
+                            "path": {
+                              "description": "${status} is filled in. The default is /.",
+                              "maxLength": 1024,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "port": {
+                              "description": "The Service's port.",
+                              "maximum": 65535,
+                              "minimum": 1,
+                              "type": "integer"
+                            }
+                          },
+                          "required": [
+                            "name",
+                            "port"
+                          ],
+                          "type": "object"
+                        },
+                        "body": {
+                          "description": "The page. ${status}, ${reason}, ${host}, ${path} and ${requestId} are filled in. Give exactly one of body, configMapRef and backendRef.",
+                          "maxLength": 65536,
+                          "type": "string"
+                        },
+                        "codes": {
+                          "description": "Statuses from 400 to 599, or 4xx and 5xx. With none, the page is for all of the proxy's own errors.",
+                          "items": {
+                            "maxLength": 3,
+                            "x-kubernetes-int-or-string": true,
+                            "x-kubernetes-validations": [
+                              {
+                                "message": "must be a status from 400 to 599, 4xx or 5xx",
+                                "rule": "type(self) == int ? self >= 400 && self <= 599 : self.matches('^[45]([0-9][0-9]|xx|XX)$')"
+                              }
+                            ]
+                          },
+                          "maxItems": 64,
+                          "type": "array"
+                        },
+                        "configMapRef": {
+                          "description": "The same, from a ConfigMap.",
+                          "properties": {
+                            "key": {
+                              "description": "The entry. It may be left out if the ConfigMap has only one.",
+                              "type": "string"
+                            },
+                            "name": {
+                              "description": "The ConfigMap's name.",
+                              "maxLength": 253,
+                              "minLength": 1,
+                              "type": "string"
+                            }
+                          },
+                          "required": [
+                            "name"
+                          ],
+                          "type": "object"
+                        },
+                        "contentType": {
+                          "description": "The default is text/html; charset=utf-8, or what the Service says.",
+                          "type": "string"
+                        },
+                        "from": {
+                          "description": "Any, the default, has the page replace the backend's responses with these codes too. Proxy leaves those alone.",
+                          "enum": [
+                            "Any",
+                            "Proxy"
+                          ],
+                          "type": "string"
+                        }
+                      },
+                      "type": "object",
+                      "x-kubernetes-validations": [
+                        {
+                          "message": "give exactly one of body, configMapRef and backendRef",
+                          "rule": "(has(self.body) ? 1 : 0) + (has(self.configMapRef) ? 1 : 0) + (has(self.backendRef) ? 1 : 0) == 1"
+                        }
+                      ]
+                    },
+                    "maxItems": 16,
+                    "type": "array"
+                  },
+                  "forwardAuth": {
+                    "description": "An access rule that asks a server such as oauth2-proxy or Authelia.",
+                    "properties": {
+                      "responseHeaders": {
+                        "description": "The headers that the backend gets of the server's reply. The client's own are always removed.",
+                        "items": {
+                          "maxLength": 256,
+                          "type": "string",
+                          "x-kubernetes-validations": [
+                            {
+                              "message": "must be the name of a header",
+                              "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                            }
+                          ]
+                        },
+                        "maxItems": 32,
+                        "type": "array"
+                      },
+                      "signInURL": {
+                        "description": "Where a 401 sends the browser, with the URL that it asked for in the parameter rd.",
+                        "maxLength": 2048,
+                        "minLength": 1,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be an http or https URL, or a path",
+                            "rule": "self.matches('^((?i)https?://[^/?#@ ]+([/?].*)?|/([^/].*)?)$')"
+                          }
+                        ]
+                      },
+                      "subjectHeader": {
+                        "description": "The header of the reply that names the user. The default is the first of x-auth-request-user, remote-user and x-forwarded-user that the reply has.",
+                        "maxLength": 256,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be the name of a header",
+                            "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                          }
+                        ]
+                      },
+                      "timeout": {
+                        "description": "The default is 10s.",
+                        "maxLength": 32,
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
+                      },
+                      "url": {
+                        "description": "It gets a GET with the request's headers. Any 2xx lets the request through.",
+                        "maxLength": 8192,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be an http or https URL, with no credentials",
+                            "rule": "self.matches('^(?i)https?://[^/?#@ ]+([/?#].*)?$')"
+                          }
+                        ]
+                      }
+                    },
+                    "required": [
+                      "url"
+                    ],
+                    "type": "object"
+                  },
+                  "headers": {
+                    "description": "Edits the headers of requests and responses.",
+                    "properties": {
+                      "request": {
+                        "description": "For a request that has passed every check.",
+                        "properties": {
+                          "add": {
+                            "description": "Each comes after the header's values.",
+                            "items": {
+                              "properties": {
+                                "name": {
+                                  "description": "The header's name, in any case.",
+                                  "maxLength": 256,
+                                  "type": "string",
+                                  "x-kubernetes-validations": [
+                                    {
+                                      "message": "must be the name of a header",
+                                      "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                                    }
+                                  ]
+                                },
+                                "value": {
+                                  "description": "Printable ASCII.",
+                                  "maxLength": 8192,
+                                  "type": "string"
+                                }
+                              },
+                              "required": [
+                                "name",
+                                "value"
+                              ],
+                              "type": "object"
+                            },
+                            "maxItems": 64,
+                            "type": "array"
+                          },
+                          "remove": {
+                            "description": "The names of the headers to remove.",
+                            "items": {
+                              "maxLength": 256,
+                              "type": "string",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "must be the name of a header",
+                                  "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                                }
+                              ]
+                            },
+                            "maxItems": 64,
+                            "type": "array"
+                          },
+                          "set": {
+                            "description": "Each replaces the header's values.",
+                            "items": {
+                              "properties": {
+                                "name": {
+                                  "description": "The header's name, in any case.",
+                                  "maxLength": 256,
+                                  "type": "string",
+                                  "x-kubernetes-validations": [
+                                    {
+                                      "message": "must be the name of a header",
+                                      "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                                    }
+                                  ]
+                                },
+                                "value": {
+                                  "description": "Printable ASCII.",
+                                  "maxLength": 8192,
+                                  "type": "string"
+                                }
+                              },
+                              "required": [
+                                "name",
+                                "value"
+                              ],
+                              "type": "object"
+                            },
+                            "maxItems": 64,
+                            "type": "array"
+                          }
+                        },
+                        "type": "object"
+                      },
+                      "response": {
+                        "description": "For every response, the proxy's own included.",
+                        "properties": {
+                          "add": {
+                            "description": "Each comes after the header's values.",
+                            "items": {
+                              "properties": {
+                                "name": {
+                                  "description": "The header's name, in any case.",
+                                  "maxLength": 256,
+                                  "type": "string",
+                                  "x-kubernetes-validations": [
+                                    {
+                                      "message": "must be the name of a header",
+                                      "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                                    }
+                                  ]
+                                },
+                                "value": {
+                                  "description": "Printable ASCII.",
+                                  "maxLength": 8192,
+                                  "type": "string"
+                                }
+                              },
+                              "required": [
+                                "name",
+                                "value"
+                              ],
+                              "type": "object"
+                            },
+                            "maxItems": 64,
+                            "type": "array"
+                          },
+                          "remove": {
+                            "description": "The names of the headers to remove.",
+                            "items": {
+                              "maxLength": 256,
+                              "type": "string",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "must be the name of a header",
+                                  "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                                }
+                              ]
+                            },
+                            "maxItems": 64,
+                            "type": "array"
+                          },
+                          "set": {
+                            "description": "Each replaces the header's values.",
+                            "items": {
+                              "properties": {
+                                "name": {
+                                  "description": "The header's name, in any case.",
+                                  "maxLength": 256,
+                                  "type": "string",
+                                  "x-kubernetes-validations": [
+                                    {
+                                      "message": "must be the name of a header",
+                                      "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                                    }
+                                  ]
+                                },
+                                "value": {
+                                  "description": "Printable ASCII.",
+                                  "maxLength": 8192,
+                                  "type": "string"
+                                }
+                              },
+                              "required": [
+                                "name",
+                                "value"
+                              ],
+                              "type": "object"
+                            },
+                            "maxItems": 64,
+                            "type": "array"
+                          }
+                        },
+                        "type": "object"
+                      }
+                    },
+                    "type": "object"
+                  },
                   "ipAccess": {
                     "description": "An access rule by client address. It is the only setting that applies to TCP, TLS and UDP too.",
                     "properties": {
@@ -231,7 +661,7 @@
                         "items": {
                           "properties": {
                             "audiences": {
-                              "description": "If there are any, the token's aud must have one of them.",
+                              "description": "The token's aud, or else its client_id, must have one of them. With none, a token for any application passes.",
                               "items": {
                                 "type": "string"
                               },
@@ -341,6 +771,175 @@
                     ],
                     "type": "object"
                   },
+                  "oidc": {
+                    "description": "An access rule that has browsers log in with an OpenID Connect provider.",
+                    "properties": {
+                      "claimsToHeaders": {
+                        "description": "Claims that the backend gets.",
+                        "items": {
+                          "properties": {
+                            "claim": {
+                              "description": "Dots lead into nested claims.",
+                              "type": "string"
+                            },
+                            "header": {
+                              "description": "The client's own header of this name is always removed.",
+                              "maxLength": 256,
+                              "type": "string",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "must be the name of a header",
+                                  "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                                }
+                              ]
+                            }
+                          },
+                          "required": [
+                            "claim",
+                            "header"
+                          ],
+                          "type": "object"
+                        },
+                        "maxItems": 32,
+                        "type": "array"
+                      },
+                      "clientID": {
+                        "description": "The client, as it is registered with the provider.",
+                        "maxLength": 256,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "clientSecretRef": {
+                        "description": "The client's secret. Without a key, it is the entry client-secret or the only one. A public client has none.",
+                        "properties": {
+                          "key": {
+                            "description": "The entry. It may be left out if the Secret has only one.",
+                            "type": "string"
+                          },
+                          "name": {
+                            "description": "The Secret's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
+                      },
+                      "discoveryURL": {
+                        "description": "Where the provider's metadata is, if not at the issuer's /.well-known/openid-configuration.",
+                        "maxLength": 2048,
+                        "minLength": 1,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be an http or https URL, with no credentials",
+                            "rule": "self.matches('^(?i)https?://[^/?#@ ]+([/?#].*)?$')"
+                          }
+                        ]
+                      },
+                      "forwardAccessToken": {
+                        "description": "Whether the backend gets the access token, as a bearer token in Authorization. The default is false.",
+                        "type": "boolean"
+                      },
+                      "issuer": {
+                        "description": "The provider, such as https://id.example.com. Its endpoints and keys are found by discovery.",
+                        "maxLength": 2048,
+                        "minLength": 1,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be an http or https URL, with no credentials",
+                            "rule": "self.matches('^(?i)https?://[^/?#@ ]+([/?#].*)?$')"
+                          }
+                        ]
+                      },
+                      "logoutPath": {
+                        "description": "Ends the session, at the provider too. It needs no route. The default is /oauth2/logout.",
+                        "maxLength": 256,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be a path that begins with /, and has no query",
+                            "rule": "self.matches('^/[^?# ]*$')"
+                          }
+                        ]
+                      },
+                      "postLogoutURL": {
+                        "description": "Where the browser goes after a logout. The provider must know it.",
+                        "maxLength": 2048,
+                        "minLength": 1,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be an http or https URL, with no credentials",
+                            "rule": "self.matches('^(?i)https?://[^/?#@ ]+([/?#].*)?$')"
+                          }
+                        ]
+                      },
+                      "redirectPath": {
+                        "description": "Where the provider sends the browser back to. It needs no route. The default is /oauth2/callback.",
+                        "maxLength": 256,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be a path that begins with /, and has no query",
+                            "rule": "self.matches('^/[^?# ]*$')"
+                          }
+                        ]
+                      },
+                      "scopes": {
+                        "description": "The default is openid, email and profile. openid is always asked for.",
+                        "items": {
+                          "maxLength": 256,
+                          "minLength": 1,
+                          "type": "string"
+                        },
+                        "maxItems": 32,
+                        "type": "array"
+                      },
+                      "sessionLifetime": {
+                        "description": "How long a session lasts at most, however often it is refreshed. The default is 24h.",
+                        "maxLength": 32,
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
+                      },
+                      "sessionSecretRef": {
+                        "description": "The keys of the session cookie. Every entry opens a session, and the last by name seals new ones. The default is a key that is derived from the client's secret.",
+                        "properties": {
+                          "name": {
+                            "description": "The Secret's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
+                      }
+                    },
+                    "required": [
+                      "issuer",
+                      "clientID"
+                    ],
+                    "type": "object",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "give clientSecretRef, or for a public client sessionSecretRef",
+                        "rule": "has(self.clientSecretRef) || has(self.sessionSecretRef)"
+                      }
+                    ]
+                  },
                   "opa": {
                     "description": "An access rule that asks Open Policy Agent.",
                     "properties": {
@@ -355,6 +954,25 @@
                             "rule": "duration(self) > duration('0s')"
                           }
                         ]
+                      },
+                      "tokenSecretRef": {
+                        "description": "A bearer token for the server.",
+                        "properties": {
+                          "key": {
+                            "description": "The entry. It may be left out if the Secret has only one.",
+                            "type": "string"
+                          },
+                          "name": {
+                            "description": "The Secret's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
                       },
                       "url": {
                         "description": "The decision, such as http://opa:8181/v1/data/http/allow.",
@@ -383,13 +1001,13 @@
                         "type": "integer"
                       },
                       "key": {
-                        "description": "What has a bucket of its own: ClientIP (the default), header:NAME, claim:NAME, or None for a single bucket.",
+                        "description": "What has a bucket of its own: ClientIP (the default), Subject, header:NAME, claim:NAME, or None for one bucket.",
                         "maxLength": 1024,
                         "type": "string",
                         "x-kubernetes-validations": [
                           {
-                            "message": "must be ClientIP, None, header:NAME or claim:NAME",
-                            "rule": "self.matches('^(ClientIP|(?i:None)|header:.+|claim:.+)$')"
+                            "message": "must be ClientIP, Subject, None, header:NAME or claim:NAME",
+                            "rule": "self.matches('^(ClientIP|Subject|(?i:None)|header:.+|claim:.+)$')"
                           }
                         ]
                       },

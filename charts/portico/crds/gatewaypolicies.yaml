@@ -50,6 +50,17 @@
                   "accessLog": {
                     "description": "A line on standard output for each request, and for each TCP or TLS connection. Only for a whole Gateway.",
                     "properties": {
+                      "fields": {
+                        "description": "What a line has beside its time: the names of fields, default for all the usual ones, subject, claim:NAME, requestHeader:NAME and responseHeader:NAME.",
+                        "items": {
+                          "maxLength": 256,
+                          "minLength": 1,
+                          "type": "string"
+                        },
+                        "maxItems": 64,
+                        "minItems": 1,
+                        "type": "array"
+                      },
                       "format": {
                         "description": "The default is JSON.",
                         "enum": [
@@ -87,6 +98,17 @@
                   "clientAddress": {
                     "description": "Where the real client address comes from. It holds for the listener's whole port.",
                     "properties": {
+                      "header": {
+                        "description": "A header with the client's address, such as CF-Connecting-IP. It takes the place of X-Forwarded-For.",
+                        "maxLength": 256,
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be the name of a header",
+                            "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
+                          }
+                        ]
+                      },
                       "source": {
                         "description": "ProxyProtocol takes versions 1 and 2, and requires a header from each trusted peer.",
                         "enum": [
@@ -113,10 +135,15 @@
                       }
                     },
                     "required": [
-                      "source",
                       "trustedCIDRs"
                     ],
-                    "type": "object"
+                    "type": "object",
+                    "x-kubernetes-validations": [
+                      {
+                        "message": "give source or header",
+                        "rule": "has(self.source) || has(self.header)"
+                      }
+                    ]
                   },
                   "drain": {
                     "description": "How a proxy stops. Only for a whole Gateway.",
@@ -272,6 +299,21 @@
                   "tls": {
                     "description": "TLS towards clients.",
                     "properties": {
+                      "defaultCertificateRef": {
+                        "description": "The certificate for a client that sends no server name, or one that no listener has. Only for a whole Gateway.",
+                        "properties": {
+                          "name": {
+                            "description": "The Secret's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
+                      },
                       "minVersion": {
                         "description": "The default is \"1.2\".",
                         "enum": [
@@ -343,8 +385,8 @@
                 "type": "object",
                 "x-kubernetes-validations": [
                   {
-                    "message": "drain, limits.memory, logLevel, accessLog and tracing are for a whole Gateway, and not for a listener",
-                    "rule": "!self.targetRefs.exists(target, has(target.sectionName)) || !(has(self.logLevel) || has(self.accessLog) || has(self.tracing) || has(self.drain) && (has(self.drain.delay) || has(self.drain.timeout)) || has(self.limits) && has(self.limits.memory))"
+                    "message": "drain, limits.memory, logLevel, accessLog, tracing and tls.defaultCertificateRef are for a whole Gateway, and not for a listener",
+                    "rule": "!self.targetRefs.exists(target, has(target.sectionName)) || !(has(self.logLevel) || has(self.accessLog) || has(self.tracing) || has(self.drain) && (has(self.drain.delay) || has(self.drain.timeout)) || has(self.limits) && has(self.limits.memory) || has(self.tls) && has(self.tls.defaultCertificateRef))"
                   }
                 ]
               },

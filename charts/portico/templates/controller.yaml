@@ -39,6 +39,15 @@ spec:
         {{- if .Values.allowExternalAddresses }}
         - --allow-external-addresses
         {{- end }}
+        {{- range .Values.allowedExternalHosts }}
+        {{- if not (regexMatch "^((\\*\\.)?[-_A-Za-z0-9]+(\\.[-_A-Za-z0-9]+)*\\.?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$" .) }}
+        {{- fail (printf "allowedExternalHosts: %q is not a host alone, such as id.example.com or *.example.com" .) }}
+        {{- end }}
+        - {{ printf "--allowed-external-host=%s" . | quote }}
+        {{- end }}
+        {{- with .Values.noProxy }}
+        - {{ printf "--no-proxy=%s" (join "," .) | quote }}
+        {{- end }}
         {{- range .Values.defaultGatewayNamespaces }}
         - {{ printf "--default-gateway-namespace=%s" . | quote }}
         {{- end }}
@@ -53,6 +62,9 @@ spec:
         - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        {{- with .Values.httpsProxy }}
+        - {name: PORTICO_HTTPS_PROXY, value: {{ replace "$" "$$" . | quote }}}
+        {{- end }}
         {{- if .Values.tenants.enabled }}
         - name: PORTICO_TENANTS
           value: {{ pick .Values.tenants "trustedNamespaces" "maxOrdersPerDay" | merge (dict "issuers" .Values.acme.issuers) | toJson | replace "$" "$$" | quote }}

@@ -1,6 +1,6 @@
 //! Slim views of Kubernetes' own kinds.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+use std::{collections::BTreeMap, fmt, net::IpAddr, ops::Deref};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use portico_ir::names::{share, shared};
@@ -146,9 +146,13 @@ impl From<WrittenSlice> for EndpointSlice {
     }
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Debug, Deserialize)]
 #[serde(from = "WrittenSecret")]
-pub struct Secret(BTreeMap<String, Vec<u8>>);
+pub struct Secret(Entries);
+
+/// What a Secret or a ConfigMap holds.
+#[derive(Clone, PartialEq)]
+pub struct Entries(BTreeMap<String, Vec<u8>>);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -163,7 +167,20 @@ impl From<WrittenSecret> for Secret {
     }
 }
 
-impl Secret {
+impl Deref for Secret {
+    type Target = Entries;
+
+    fn deref(&self) -> &Entries {
+        &self.0
+    }
+}
+
+impl Entries {
+    /// In the order of their names.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &[u8])> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_slice()))
+    }
+
     pub fn only_entry(&self) -> Option<&[u8]> {
         if self.0.len() != 1 {
             return None;
@@ -176,16 +193,22 @@ impl Secret {
     }
 }
 
-impl fmt::Debug for Secret {
+impl fmt::Debug for Entries {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Secret").finish_non_exhaustive()
+        f.debug_struct("Entries").finish_non_exhaustive()
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "WrittenConfigMap")]
-pub struct ConfigMap {
-    pub ca_crt: Option<Vec<u8>>,
+pub struct ConfigMap(Entries);
+
+impl Deref for ConfigMap {
+    type Target = Entries;
+
+    fn deref(&self) -> &Entries {
+        &self.0
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -197,9 +220,7 @@ struct WrittenConfigMap {
 
 impl From<WrittenConfigMap> for ConfigMap {
     fn from(map: WrittenConfigMap) -> Self {
-        Self {
-            ca_crt: entries(map.data, map.binary_data).remove("ca.crt"),
-        }
+        Self(entries(map.data, map.binary_data))
     }
 }
 
@@ -210,7 +231,7 @@ pub struct ClusterTrustBundle {
 }
 
 /// Where both have a key, the plain text wins.
-fn entries(plain: Labels, base64: Labels) -> BTreeMap<String, Vec<u8>> {
+fn entries(plain: Labels, base64: Labels) -> Entries {
     let mut all = BTreeMap::new();
     for (key, text) in base64 {
         if let Some(bytes) = decode_base64(&text) {
@@ -220,7 +241,7 @@ fn entries(plain: Labels, base64: Labels) -> BTreeMap<String, Vec<u8>> {
     for (key, text) in plain {
         all.insert(key, text.into());
     }
-    all
+    Entries(all)
 }
 
 /// Decodes as the API server does: line breaks, which the `base64` command adds, are ignored.

@@ -5,6 +5,8 @@
 pub mod backend;
 pub mod filter;
 pub mod gateway;
+pub mod login;
+pub mod replies;
 pub mod telemetry;
 pub mod tls;
 pub mod traffic;
@@ -40,6 +42,15 @@ pub struct SecretRef {
     pub name: Name,
     /// The entry. It may be left out if the Secret has only one.
     pub key: Option<Name>,
+}
+
+/// A whole Secret in the policy's own namespace.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LocalRef {
+    /// The Secret's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: Name,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

@@ -27,6 +27,8 @@ named_enum!(ConditionType {
     PoliciesValid = "portico.dev/PoliciesValid",
     /// On a policy, while an older one sets some of the same fields.
     Overridden = "portico.dev/Overridden",
+    /// On a policy that is in force, and guards less than it seems to.
+    Warning = "portico.dev/Warning",
     /// On a Gateway that asks for the routes that name no parent.
     DefaultScope = "portico.dev/DefaultScope",
 });
@@ -40,7 +42,9 @@ impl ConditionType {
     pub fn is_problem_if(self, status: bool) -> bool {
         match self {
             Self::Conflicted | Self::PartiallyInvalid => status,
-            Self::InsecureFrontendValidationMode | Self::OverlappingTLSConfig | Self::Overridden => false,
+            Self::InsecureFrontendValidationMode | Self::OverlappingTLSConfig | Self::Overridden | Self::Warning => {
+                false
+            }
             _ => !status,
         }
     }
@@ -69,6 +73,7 @@ named_enum!(Reason {
     ListenersNotResolved,
     ListenersNotValid,
     Live,
+    NoAudiences,
     NoConflicts,
     NoMatchingListenerHostname,
     NoMatchingParent,

@@ -59,6 +59,10 @@ pub struct Options {
     pub proxy_image: String,
     pub proxy_pull_policy: String,
     pub allow_external_addresses: bool,
+    pub allowed_external_hosts: Vec<Name>,
+    /// For the proxies' `HTTPS_PROXY` and `NO_PROXY`.
+    pub https_proxy: Option<String>,
+    pub no_proxy: Option<String>,
     /// Where a Gateway may be a default one. A name may end with `*`.
     pub default_gateway_namespaces: Vec<Name>,
     pub cluster_domain: String,
@@ -176,6 +180,7 @@ impl Controller {
 
         let settings = Settings {
             allow_external_addresses: options.allow_external_addresses,
+            allowed_external_hosts: options.allowed_external_hosts,
             default_gateway_namespaces: options.default_gateway_namespaces,
             cluster_domain: options.cluster_domain.as_str().into(),
             reserved_port: Some(PROXY_ADMIN_PORT),

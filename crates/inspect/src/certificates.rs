@@ -39,6 +39,7 @@ pub fn in_use<'a>(resources: impl IntoIterator<Item = (&'a Key, &'a Resource)>) 
     let mut all = Vec::new();
     for (key, listener) in listeners {
         let mut secrets: Vec<&Name> = listener.certificates.iter().collect();
+        secrets.extend(&listener.settings.default_certificate);
         if listener.settings.has_certificates_by_host {
             secrets.extend(of_hosts.get(&key.gateway).into_iter().flatten());
         }

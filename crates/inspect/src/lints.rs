@@ -33,6 +33,7 @@ pub fn lints(world: &World, now: Timestamp) -> Vec<Lint> {
         capture_groups(key, route, &mut lints);
     }
     misspelt_tls_targets(world, &mut lints);
+    missing_audiences(world, &mut lints);
     plain_http(world, &mut lints);
     old_certificates(world, now, &mut lints);
     lints
@@ -84,6 +85,24 @@ fn misspelt_tls_targets(world: &World, lints: &mut Vec<Lint>) {
                         describe_kind(&target.group, &target.kind)
                     ),
                     suggestion: "write group: \"\" and kind: Service".into(),
+                });
+            }
+        }
+    }
+}
+
+fn missing_audiences(world: &World, lints: &mut Vec<Lint>) {
+    for key in world.keys_of(Kind::FilterPolicy) {
+        let Some(Object::FilterPolicy(policy)) = world.object(key) else {
+            continue;
+        };
+        for (index, provider) in policy.spec.jwt.iter().flat_map(|jwt| &jwt.providers).enumerate() {
+            if provider.audiences.is_empty() {
+                lints.push(Lint {
+                    object: key.clone(),
+                    place: format!("spec.jwt.providers[{index}]"),
+                    message: "has no audiences, so a token that its issuer made for any application passes".into(),
+                    suggestion: "list this application's own under audiences".into(),
                 });
             }
         }

@@ -77,6 +77,19 @@ pub struct BackendSettings {
     pub scaling: Option<Scaling>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_budget: Option<RetryBudget>,
+    /// How long it may be silent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_timeout_ms: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_protocol: Option<ProxyProtocol>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slow_start_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ProxyProtocol {
+    V1,
+    V2,
 }
 
 /// A retry is allowed within either of the two limits.
@@ -163,6 +176,8 @@ pub struct BackendTls {
 pub enum Roots {
     System,
     Bundle(Vec<Der>),
+    /// Any certificate passes, for any name.
+    Unverified,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -5,12 +5,17 @@
 
 mod backend;
 mod bytes;
+mod error_page;
+pub mod expression;
 mod filter;
 pub mod hostname;
 mod invalid;
 pub mod jwks;
 mod listener;
+mod log_fields;
+pub mod login;
 pub mod names;
+mod outside;
 pub mod path;
 pub mod pattern;
 pub mod policy;
@@ -22,7 +27,10 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use self::{backend::*, bytes::*, filter::*, invalid::*, listener::*, route::*, scaling::*, tracing::*};
+pub use self::{
+    backend::*, bytes::*, error_page::*, filter::*, invalid::*, listener::*, log_fields::*, outside::*, route::*,
+    scaling::*, tracing::*,
+};
 
 /// Raised when a change to these types would make an older proxy misread a newer controller.
 pub const SCHEMA_VERSION: u32 = 1;
@@ -105,6 +113,8 @@ pub struct Gateway {
     pub log_level: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub access_log: Option<LogFormat>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access_log_fields: Option<Arc<LogFields>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracing: Option<Arc<Tracing>>,
 }

@@ -98,6 +98,9 @@ pub struct ListenerSettings {
     /// Its certificates are those of the [`Host`]s.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_certificates_by_host: bool,
+    /// For the handshakes on its port that find no other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_certificate: Option<Name>,
     /// They run before routing, in this order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub filters: Vec<ListenerFilter>,
@@ -126,6 +129,9 @@ pub struct PortSettings {
     pub header_bytes: Option<u32>,
     pub connections: Option<u32>,
     pub client_address: Option<(AddressSource, Networks)>,
+    /// A trusted peer names the client in it, rather than in `X-Forwarded-For`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_header: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Private};
+use crate::{
+    ErrorPage, HeaderModifier, Name, Private,
+    login::{ApiKeys, AuthorizationRule, ForwardAuth, Oidc},
+};
 
 /// Sorted, with no overlaps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +47,23 @@ pub struct Policy {
     /// The pattern and the replacement.
     pub regex_rewrite: Option<(Name, Name)>,
     pub compression: Option<Compression>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oidc: Option<Box<Oidc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_keys: Option<Box<ApiKeys>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forward_auth: Option<Box<ForwardAuth>>,
+    /// Whether one of its methods of authentication suffices.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub takes_any_method: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authorization: Option<Vec<AuthorizationRule>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_headers: Option<HeaderModifier>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_headers: Option<HeaderModifier>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub error_pages: Vec<ErrorPage>,
 }
 
 impl Policy {
@@ -97,6 +117,8 @@ pub enum Keys {
 pub struct Opa {
     pub url: Url,
     pub timeout_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<Private>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -157,7 +157,7 @@ impl Admin {
             match warning.subject {
                 Subject::Backend(address) => failure.endpoint = Some(address),
                 Subject::Port(number) => failure.port = Some(number),
-                Subject::Proxy => {}
+                Subject::Server(_) | Subject::Policy(_) | Subject::Proxy => {}
             }
             failures.push(failure);
         }

@@ -48,6 +48,15 @@ pub struct Args {
     /// Let routes use ExternalName Services, and policies IP addresses and outside names.
     #[arg(long)]
     allow_external_addresses: bool,
+    /// Let them use this one, even without that: a name, a wildcard such as *.example.com, or an IP address.
+    #[arg(long = "allowed-external-host", value_parser = parse_host, value_name = "HOST")]
+    allowed_external_hosts: Vec<Name>,
+    /// The proxies' HTTPS_PROXY, for their calls to identity providers and other outside servers.
+    #[arg(long, env = "PORTICO_HTTPS_PROXY", hide_env_values = true, value_name = "URL")]
+    https_proxy: Option<String>,
+    /// The proxies' NO_PROXY.
+    #[arg(long, value_name = "HOSTS")]
+    no_proxy: Option<String>,
     /// Let this namespace's Gateways take the routes that ask for a default one. The name may end with *.
     #[arg(long = "default-gateway-namespace", value_name = "NAMESPACE")]
     default_gateway_namespaces: Vec<Name>,
@@ -74,6 +83,14 @@ pub struct Args {
     admin: SocketAddr,
 }
 
+fn parse_host(text: &str) -> Result<Name, &'static str> {
+    let host = portico_ir::bare_host(text).to_ascii_lowercase();
+    match rustls::pki_types::ServerName::try_from(host.strip_prefix("*.").unwrap_or(&host)) {
+        Ok(_) => Ok(host.into()),
+        Err(_) => Err("write a host alone, such as id.example.com or *.example.com, with no scheme or port"),
+    }
+}
+
 fn parse_json<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_str(text)
 }
@@ -91,6 +108,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         proxy_image: args.proxy_image,
         proxy_pull_policy: args.proxy_pull_policy,
         allow_external_addresses: args.allow_external_addresses,
+        allowed_external_hosts: args.allowed_external_hosts,
+        https_proxy: args.https_proxy,
+        no_proxy: args.no_proxy,
         default_gateway_namespaces: args.default_gateway_namespaces,
         tenants: args.tenants,
         functions: args.functions,

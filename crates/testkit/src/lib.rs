@@ -2,14 +2,17 @@
 #![expect(clippy::unwrap_used, reason = "a failure here fails the test")]
 
 pub mod backend;
+pub mod browser;
 pub mod client;
 pub mod grpc;
 pub mod http2;
 pub mod load;
 pub mod manifests;
 pub mod pki;
+pub mod provider;
 pub mod raw;
 pub mod surface;
+pub mod tokens;
 
 use std::time::Duration;
 

@@ -27,6 +27,8 @@ pub struct Settings {
     pub mode: Mode,
     /// Whether backends and policies may name IP addresses and outside hosts. Files always may.
     pub allow_external_addresses: bool,
+    /// Those that they may name even without that: names, wildcards and IP addresses, in lower case.
+    pub allowed_external_hosts: Vec<Name>,
     /// Ends the full name of a Service. Empty stands for `cluster.local`.
     pub cluster_domain: Name,
     /// The admin port, which no listener may take.

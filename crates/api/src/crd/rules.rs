@@ -68,11 +68,16 @@ const HEADER: Check = check(
     "must be the name of a header",
 )
 .up_to(256);
+const PATH: Check = check(
+    "self.matches('^/[^?# ]*$')",
+    "must be a path that begins with /, and has no query",
+);
 const WHOLE_GATEWAY: Check = check(
     "!self.targetRefs.exists(target, has(target.sectionName)) || !(has(self.logLevel) || has(self.accessLog) \
      || has(self.tracing) || has(self.drain) && (has(self.drain.delay) || has(self.drain.timeout)) \
-     || has(self.limits) && has(self.limits.memory))",
-    "drain, limits.memory, logLevel, accessLog and tracing are for a whole Gateway, and not for a listener",
+     || has(self.limits) && has(self.limits.memory) || has(self.tls) && has(self.tls.defaultCertificateRef))",
+    "drain, limits.memory, logLevel, accessLog, tracing and tls.defaultCertificateRef are for a whole Gateway, \
+     and not for a listener",
 );
 
 const GATEWAY_POLICY: &[Rule] = &[
@@ -81,6 +86,8 @@ const GATEWAY_POLICY: &[Rule] = &[
     POSITIVE.at("timeouts.idle"),
     POSITIVE.at("timeouts.stall"),
     POSITIVE.at("backendTimeouts.connect"),
+    check("has(self.source) || has(self.header)", "give source or header").at("clientAddress"),
+    HEADER.at("clientAddress.header"),
     NETWORK.at("clientAddress.trustedCIDRs.[]"),
     check("duration(self) <= duration('2m')", "must be at most 2m")
         .up_to(32)
@@ -127,6 +134,13 @@ const BACKEND_POLICY: &[Rule] = &[
     POSITIVE.at("outlierDetection.baseEjectionTime"),
     POSITIVE.at("outlierDetection.maxEjectionTime"),
     POSITIVE.at("timeouts.connect"),
+    check(
+        "duration(self) > duration('0s') && duration(self) <= duration('1h')",
+        "must be more than 0s, and at most 1h",
+    )
+    .up_to(32)
+    .at("timeouts.idle"),
+    POSITIVE.at("slowStart"),
     POSITIVE.at("affinity.cookie.ttl"),
     check(
         "!has(self.minReplicas) || self.minReplicas <= (has(self.maxReplicas) ? self.maxReplicas : 10)",
@@ -154,6 +168,46 @@ const FILTER_POLICY: &[Rule] = &[
     .at("jwt.providers.[].jwks"),
     HTTP_URL.at("jwt.providers.[].jwks.url"),
     HEADER.at("jwt.providers.[].claimsToHeaders.[].header"),
+    check(
+        "has(self.clientSecretRef) || has(self.sessionSecretRef)",
+        "give clientSecretRef, or for a public client sessionSecretRef",
+    )
+    .at("oidc"),
+    HTTP_URL.at("oidc.issuer"),
+    HTTP_URL.at("oidc.discoveryURL"),
+    HTTP_URL.at("oidc.postLogoutURL"),
+    PATH.at("oidc.redirectPath"),
+    PATH.at("oidc.logoutPath"),
+    HEADER.at("oidc.claimsToHeaders.[].header"),
+    POSITIVE.at("oidc.sessionLifetime"),
+    HEADER.at("apiKey.header"),
+    HEADER.at("apiKey.clientHeader"),
+    HTTP_URL.at("forwardAuth.url"),
+    check(
+        "self.matches('^((?i)https?://[^/?#@ ]+([/?].*)?|/([^/].*)?)$')",
+        "must be an http or https URL, or a path",
+    )
+    .at("forwardAuth.signInURL"),
+    HEADER.at("forwardAuth.responseHeaders.[]"),
+    HEADER.at("forwardAuth.subjectHeader"),
+    POSITIVE.at("forwardAuth.timeout"),
+    HEADER.at("headers.request.set.[].name"),
+    HEADER.at("headers.request.add.[].name"),
+    HEADER.at("headers.request.remove.[]"),
+    HEADER.at("headers.response.set.[].name"),
+    HEADER.at("headers.response.add.[].name"),
+    HEADER.at("headers.response.remove.[]"),
+    check(
+        "(has(self.body) ? 1 : 0) + (has(self.configMapRef) ? 1 : 0) + (has(self.backendRef) ? 1 : 0) == 1",
+        "give exactly one of body, configMapRef and backendRef",
+    )
+    .at("errorPages.[]"),
+    check(
+        "type(self) == int ? self >= 400 && self <= 599 : self.matches('^[45]([0-9][0-9]|xx|XX)$')",
+        "must be a status from 400 to 599, 4xx or 5xx",
+    )
+    .up_to(3)
+    .at("errorPages.[].codes.[]"),
     HTTP_URL.at("opa.url"),
     POSITIVE.at("opa.timeout"),
     check(
@@ -163,8 +217,8 @@ const FILTER_POLICY: &[Rule] = &[
     .at("rateLimit"),
     POSITIVE.at("rateLimit.per"),
     check(
-        "self.matches('^(ClientIP|(?i:None)|header:.+|claim:.+)$')",
-        "must be ClientIP, None, header:NAME or claim:NAME",
+        "self.matches('^(ClientIP|Subject|(?i:None)|header:.+|claim:.+)$')",
+        "must be ClientIP, Subject, None, header:NAME or claim:NAME",
     )
     .up_to(1024)
     .at("rateLimit.key"),

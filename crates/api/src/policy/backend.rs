@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Duration, TargetRef, gateway::BackendTimeouts};
+use super::{Duration, TargetRef};
 use crate::Name;
 
 /// How traffic reaches a Service. A policy for one port takes the place of a policy for the whole Service.
@@ -27,7 +27,15 @@ pub struct BackendPolicySpec {
     pub limits: Option<Limits>,
     /// They apply where the rule sets none.
     #[serde(default)]
-    pub timeouts: BackendTimeouts,
+    pub timeouts: Timeouts,
+    /// The version of HTTP that the endpoints speak, whatever the Service's appProtocol says.
+    pub protocol: Option<Protocol>,
+    /// Has the proxy speak TLS to the endpoints. A BackendTLSPolicy outranks it.
+    pub tls: Option<Tls>,
+    /// Begins each connection with a PROXY header of this version, which names the client.
+    pub proxy_protocol: Option<ProxyProtocol>,
+    /// Gives a new endpoint a share of the requests that grows over this time.
+    pub slow_start: Option<Duration>,
     /// Keeps each client on one endpoint.
     pub affinity: Option<Affinity>,
     /// Takes the place of the Service's own endpoints.
@@ -35,6 +43,41 @@ pub struct BackendPolicySpec {
     pub endpoints: Option<Vec<Endpoint>>,
     /// Scales the Service's Deployment with its traffic through Portico, and holds requests while it has no pod.
     pub scale_to_zero: Option<ScaleToZero>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Timeouts {
+    /// For each attempt to connect, TLS and HTTP/2 set-up included. The default is 5s.
+    pub connect: Option<Duration>,
+    /// For a whole request, to its response's last byte. 0s, the default, is no limit.
+    pub request: Option<Duration>,
+    /// How long the backend may be silent, at most 1h. The default is 5m, or 1h for gRPC, WebSocket and TCP.
+    pub idle: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    Http1,
+    Http2,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Tls {
+    /// Accepts any certificate. Otherwise one of the system's CAs must have issued it for the hostname.
+    #[serde(default)]
+    pub insecure_skip_verify: bool,
+    /// The server name to ask for. The default is NAME.NAMESPACE.svc of the Service, or its externalName.
+    #[schemars(length(min = 1, max = 253))]
+    pub hostname: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum ProxyProtocol {
+    V1,
+    V2,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

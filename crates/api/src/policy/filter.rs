@@ -5,11 +5,15 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Duration, SecretRef, TargetRef};
+use super::{
+    Duration, SecretRef, TargetRef,
+    login::{ApiKey, Authentication, Authorization, ForwardAuth, Oidc},
+    replies::{ErrorPage, Headers},
+};
 use crate::{Name, parameters::IntOrString};
 
-/// Access rules and request handling. The access rules of all policies apply. For each other field, the most specific
-/// level wins, and within a level the oldest policy.
+/// Access rules and request handling. The access rules, headers and error pages of all policies apply. For each other
+/// field, the most specific level wins, and within a level the oldest policy.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct FilterPolicySpec {
@@ -25,6 +29,16 @@ pub struct FilterPolicySpec {
     pub basic_auth: Option<BasicAuth>,
     /// An access rule that requires a bearer token.
     pub jwt: Option<Jwt>,
+    /// An access rule that has browsers log in with an OpenID Connect provider.
+    pub oidc: Option<Oidc>,
+    /// An access rule that requires a key in a header.
+    pub api_key: Option<ApiKey>,
+    /// An access rule that asks a server such as oauth2-proxy or Authelia.
+    pub forward_auth: Option<ForwardAuth>,
+    /// How apiKey, basicAuth, jwt, oidc and forwardAuth combine within this policy.
+    pub authentication: Option<Authentication>,
+    /// An access rule in CEL.
+    pub authorization: Option<Authorization>,
     /// An access rule that asks Open Policy Agent.
     pub opa: Option<Opa>,
     /// Answers 429 past a rate.
@@ -35,6 +49,12 @@ pub struct FilterPolicySpec {
     pub direct_response: Option<DirectResponse>,
     /// Changes the path that the backend gets.
     pub regex_rewrite: Option<RegexRewrite>,
+    /// Edits the headers of requests and responses.
+    pub headers: Option<Headers>,
+    /// Each replaces the body of some errors, and keeps their status. The first that fits is used. gRPC is left alone.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub error_pages: Vec<ErrorPage>,
     /// Compresses responses, except gRPC, event streams and ranges.
     pub compression: Option<Compression>,
 }
@@ -64,7 +84,7 @@ pub struct Csrf {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BasicAuth {
-    /// An htpasswd file, with bcrypt, apr1 or SHA-2 hashes.
+    /// An htpasswd file, with bcrypt, apr1, SHA-2 or {SHA} hashes.
     pub secret_ref: SecretRef,
     /// Browsers show it. The default is "restricted".
     #[schemars(length(max = 256))]
@@ -89,7 +109,7 @@ pub struct JwtProvider {
     /// The token's iss must be this.
     #[schemars(length(min = 1))]
     pub issuer: Name,
-    /// If there are any, the token's aud must have one of them.
+    /// The token's aud, or else its client_id, must have one of them. With none, a token for any application passes.
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub audiences: Vec<Name>,
@@ -129,10 +149,12 @@ pub struct ClaimToHeader {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Opa {
     /// The decision, such as http://opa:8181/v1/data/http/allow.
     pub url: Name,
+    /// A bearer token for the server.
+    pub token_secret_ref: Option<SecretRef>,
     /// The default is 1s.
     pub timeout: Option<Duration>,
 }
@@ -148,7 +170,7 @@ pub struct RateLimit {
     /// The bucket's whole capacity. The default is requests.
     #[schemars(range(min = 1, max = 1_000_000_000))]
     pub burst: Option<u32>,
-    /// What has a bucket of its own: ClientIP (the default), header:NAME, claim:NAME, or None for a single bucket.
+    /// What has a bucket of its own: ClientIP (the default), Subject, header:NAME, claim:NAME, or None for one bucket.
     pub key: Option<Name>,
     /// Local, the default, counts in each proxy. Global counts across them, in the store.
     pub scope: Option<Scope>,

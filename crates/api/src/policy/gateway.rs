@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Duration, TargetRef};
+use super::{Duration, LocalRef, TargetRef};
 use crate::{Name, parameters::IntOrString};
 
 /// How a Gateway, or one of its listeners, treats its clients. A listener's policy wins field by field.
@@ -73,7 +73,9 @@ pub struct Limits {
 #[serde(deny_unknown_fields)]
 pub struct ClientAddress {
     /// ProxyProtocol takes versions 1 and 2, and requires a header from each trusted peer.
-    pub source: AddressSource,
+    pub source: Option<AddressSource>,
+    /// A header with the client's address, such as CF-Connecting-IP. It takes the place of X-Forwarded-For.
+    pub header: Option<Name>,
     /// The peers that are believed. Any other peer is itself the client.
     #[serde(rename = "trustedCIDRs")]
     #[schemars(length(min = 1, max = 256))]
@@ -100,6 +102,8 @@ pub struct BackendTimeouts {
 pub struct Tls {
     /// The default is "1.2".
     pub min_version: Option<TlsVersion>,
+    /// The certificate for a client that sends no server name, or one that no listener has. Only for a whole Gateway.
+    pub default_certificate_ref: Option<LocalRef>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -145,6 +149,10 @@ impl LogLevel {
 pub struct AccessLog {
     /// The default is JSON.
     pub format: Option<LogFormat>,
+    /// What a line has beside its time: the names of fields, default for all the usual ones, subject, claim:NAME,
+    /// requestHeader:NAME and responseHeader:NAME.
+    #[schemars(length(min = 1, max = 64), inner(length(min = 1, max = 256)))]
+    pub fields: Option<Vec<Name>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]

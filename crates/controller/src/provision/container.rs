@@ -17,11 +17,20 @@ pub(crate) struct ProxyContainer {
     pub image: String,
     pub pull_policy: String,
     controller: String,
+    /// The variables that lead calls to outside servers through the cluster's own proxy.
+    outbound_proxy: Vec<EnvVar>,
 }
 
 impl ProxyContainer {
     pub fn new(options: &Options) -> Self {
+        let mut outbound_proxy = Vec::new();
+        for (name, value) in [("HTTPS_PROXY", &options.https_proxy), ("NO_PROXY", &options.no_proxy)] {
+            if let Some(value) = value {
+                outbound_proxy.push(variable(name, value));
+            }
+        }
         Self {
+            outbound_proxy,
             image: options.proxy_image.clone(),
             pull_policy: options.proxy_pull_policy.clone(),
             controller: options.service.clone(),
@@ -45,16 +54,14 @@ impl ProxyContainer {
             "--cache-file=/var/run/portico/cache/config",
         ];
         args.extend(flags);
+        let mut env = vec![variable("PORTICO_CONTROLLER_CA", roots)];
+        env.extend(self.outbound_proxy.clone());
         Container {
             name: name.into(),
             image: Some(self.image.clone()),
             image_pull_policy: Some(self.pull_policy.clone()),
             args: Some(args.into_iter().map(String::from).collect()),
-            env: Some(vec![EnvVar {
-                name: "PORTICO_CONTROLLER_CA".into(),
-                value: Some(roots.into()),
-                value_from: None,
-            }]),
+            env: Some(env),
             ports: Some(vec![Self::admin_port("admin")]),
             // Quick to see the first config, and in no hurry to restart a proxy that waits for one.
             startup_probe: Some(probe("/readyz", 1, 3600)),
@@ -93,6 +100,15 @@ impl ProxyContainer {
             protocol: Some("TCP".into()),
             ..ContainerPort::default()
         }
+    }
+}
+
+fn variable(name: &str, value: &str) -> EnvVar {
+    EnvVar {
+        name: name.into(),
+        // Kubernetes would expand `$(NAME)`.
+        value: Some(value.replace('$', "$$")),
+        value_from: None,
     }
 }
 

@@ -48,6 +48,10 @@ impl Installation {
         for argument in container.args.iter().flatten() {
             match argument.split_once('=').unwrap_or((argument, "")) {
                 ("--allow-external-addresses", _) => settings.allow_external_addresses = true,
+                ("--allowed-external-host", host) => {
+                    let host = portico_ir::bare_host(host).to_ascii_lowercase();
+                    settings.allowed_external_hosts.push(host.into());
+                }
                 ("--cluster-domain", domain) => settings.cluster_domain = domain.into(),
                 ("--default-gateway-namespace", name) => settings.default_gateway_namespaces.push(name.into()),
                 ("--mesh", _) => settings.mesh = true,

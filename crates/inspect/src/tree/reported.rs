@@ -89,7 +89,7 @@ impl Reported {
 
 pub(super) fn describe(conditions: &Conditions, node: &mut Node) {
     node.problems.extend(conditions.problems().map(ToString::to_string));
-    if let Some(overridden) = conditions.find(ConditionType::Overridden) {
-        node.warnings.push(overridden.to_string());
+    for kind in [ConditionType::Overridden, ConditionType::Warning] {
+        node.warnings.extend(conditions.find(kind).map(ToString::to_string));
     }
 }

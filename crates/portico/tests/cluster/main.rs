@@ -8,6 +8,8 @@ mod shared {
     mod examples;
     mod functions;
     mod gateway_api;
+    mod keycloak;
+    mod login;
     mod mesh;
     mod monitoring;
     mod names;
@@ -40,6 +42,7 @@ mod alone {
 
 #[expect(dead_code, reason = "the benchmarks use the rest")]
 mod api;
+mod chromium;
 mod function;
 mod inside;
 mod kubectl;

@@ -51,6 +51,13 @@ impl ClockedProxy {
         }
     }
 
+    /// Adds and replaces. What the manifests no longer have stays.
+    pub async fn edit_http(&mut self, manifests: &[String]) {
+        let text = gateway(HTTP, "").replace("$PORT", &self.address.port().to_string()) + &manifests.concat();
+        let failures = self.proxy.apply(translate(&text)).await;
+        assert!(failures.is_empty(), "{failures:?}");
+    }
+
     pub fn metric(&self, series: &str) -> u64 {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).unwrap();

@@ -68,6 +68,15 @@ impl Portico {
         .await
     }
 
+    pub async fn start_with_variables(manifests: &[String], variables: &[(&str, &str)]) -> Self {
+        let mut command = Command::new(BINARY);
+        command.envs(variables.iter().copied());
+        Self::launch_by(command, |folder, port| {
+            prepare_run(folder, port, manifests, &["--threads=1"])
+        })
+        .await
+    }
+
     /// `prepare` gets the working folder and a port, and returns the arguments.
     pub async fn launch(prepare: impl FnOnce(&Path, u16) -> Vec<String>) -> Self {
         Self::launch_by(Command::new(BINARY), prepare).await
@@ -229,6 +238,16 @@ pub fn http2_service(name: &str, endpoint: SocketAddr) -> String {
 pub fn by_path(name: &str, more: &str) -> String {
     let rule = format!("{{matches: [{{path: {{value: /{name}}}}}], {}, {more}}}", to(name));
     http_route(name, &rule)
+}
+
+/// A FilterPolicy for the route of the same name.
+pub fn on_route(name: &str, fields: &str) -> String {
+    policy("FilterPolicy", name, &format!("HTTPRoute/{name}"), fields)
+}
+
+/// A Secret with these entries.
+pub fn entries(name: &str, data: serde_json::Value) -> String {
+    object("v1", "Secret", name, &format!("stringData: {data}"))
 }
 
 /// Lets a test choose its client address, with `X-Forwarded-For`.

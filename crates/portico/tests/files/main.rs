@@ -29,19 +29,33 @@ mod gateway_api {
 }
 mod interim;
 mod isolation;
+mod login {
+    mod api_keys;
+    mod authorization;
+    mod flow;
+    mod forward_auth;
+    mod guide;
+    mod real_peers;
+    mod sessions;
+    mod side_calls;
+}
 mod observability;
 mod policies {
     mod access;
     mod backend;
     mod combining;
+    mod error_pages;
     mod gateway;
     mod handling;
+    mod headers;
     mod jwt;
+    mod platforms;
     mod rate_limit;
     mod scaling;
 }
 mod order;
 mod otlp_receiver;
+mod peer;
 mod refusals;
 mod retries;
 mod routing;

@@ -2,10 +2,14 @@
 
 use std::{cell::RefCell, collections::HashMap, sync::Arc};
 
+use aws_lc_rs::{
+    constant_time::verify_slices_are_equal,
+    digest::{SHA1_FOR_LEGACY_USE_ONLY, digest},
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use foldhash::HashSet;
 use http::{HeaderName, HeaderValue};
-use portico_http::{Error, RequestHead};
+use portico_http::Error;
 use portico_ir::{InField, InvalidSetting, Name, Private, policy as ir};
 use portico_net::{Id, limits};
 use tokio::{sync::Semaphore, time::timeout};
@@ -13,7 +17,6 @@ use tokio::{sync::Semaphore, time::timeout};
 use crate::{
     FilterContext, Phase,
     declaration::{Declaration, Declare, DryRun, Levels},
-    identity::credentials,
 };
 
 static HASHING: Semaphore = Semaphore::const_new(2);
@@ -66,13 +69,13 @@ impl BasicAuth {
             hashes,
             decoy_hash: text(first_hash),
             realm: spec.realm.clone(),
-            challenge: HeaderValue::try_from(challenge).in_field("basicAuth.realm")?,
+            challenge: HeaderValue::from_bytes(challenge.as_bytes()).in_field("basicAuth.realm")?,
             user_header: user_header.in_field("basicAuth.userHeader")?,
         })
     }
 
     pub async fn check(&self, context: &mut FilterContext<'_>, verified: &VerifiedPasswords) -> Result<(), Error> {
-        let Some(login) = Login::of(context.head) else {
+        let Some(login) = context.authorization("Basic").and_then(Login::parse) else {
             return Err(context.challenge(self.challenge.clone()));
         };
         let is_right = match self.hashes.get(&*login.name) {
@@ -86,10 +89,11 @@ impl BasicAuth {
             return Err(context.challenge(self.challenge.clone()));
         }
         if let Some(header) = &self.user_header
-            && let Ok(name) = login.name.parse()
+            && let Ok(name) = HeaderValue::from_bytes(login.name.as_bytes())
         {
             context.head.fields.set(header, name);
         }
+        context.identity.add_subject(context.rank, &login.name);
         Ok(())
     }
 }
@@ -100,8 +104,8 @@ struct Login {
 }
 
 impl Login {
-    fn of(head: &RequestHead) -> Option<Self> {
-        let decoded = BASE64_STANDARD.decode(credentials(head, "Basic")?).ok()?;
+    fn parse(credentials: &str) -> Option<Self> {
+        let decoded = BASE64_STANDARD.decode(credentials).ok()?;
         let (name, password) = str::from_utf8(&decoded).ok()?.split_once(':')?;
         if password.len() > MAX_PASSWORD_BYTES {
             return None;
@@ -136,6 +140,11 @@ impl VerifiedPasswords {
 }
 
 async fn verify(hash: &Arc<str>, password: &str) -> Result<bool, Error> {
+    // What `htpasswd -s` writes. It takes no time.
+    if let Some(expected) = hash.strip_prefix("{SHA}") {
+        let given = BASE64_STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, password.as_bytes()));
+        return Ok(verify_slices_are_equal(given.as_bytes(), expected.as_bytes()).is_ok());
+    }
     let _waiting = WAITING.try_acquire().map_err(|_| Error::Overloaded)?;
     let permit = timeout(limits::AUTH_TIMEOUT, HASHING.acquire())
         .await

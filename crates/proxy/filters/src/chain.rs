@@ -4,12 +4,14 @@ use std::{mem, net::IpAddr};
 
 use portico_http::{Error, RequestHead};
 use portico_ir::Name;
+use portico_upstream::Upstreams;
 use smallvec::SmallVec;
 
 use crate::{
-    Filter, FilterContext, FilterState, ListenerFilter, Phase, Policies, PolicyRef, Response,
+    FailedRequest, Filter, FilterContext, FilterState, ListenerFilter, Phase, Policies, PolicyRef, Response,
     declaration::{Declaration, DryRun, Levels},
     filter::Kind,
+    identity::Rank,
     invalid_policy::InvalidPolicy,
 };
 
@@ -23,6 +25,7 @@ struct Step<'a> {
     declaration: Declaration<'a>,
     /// `None` for a route's own filter.
     policy: Option<&'a PolicyRef>,
+    rank: Rank,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,11 +52,14 @@ impl<'a> Chain<'a> {
         route_filters: impl IntoIterator<Item = &'a Filter>,
     ) -> Self {
         let mut chain = Self::default();
+        // The lowest is left for a listener's own filters, which come before all of these.
+        let mut rank = Rank(1);
         for reference in references {
-            chain.add_policy(policies, reference);
+            chain.add_policy(policies, reference, rank);
+            rank.0 += 1;
         }
         for filter in route_filters {
-            chain.add(filter, None);
+            chain.add(filter, None, rank);
         }
         // The sort is stable, which keeps the order within a phase.
         chain.steps.sort_by_key(|step| step.declaration.phase);
@@ -68,25 +74,36 @@ impl<'a> Chain<'a> {
                 ListenerFilter::Own(filter) => Self::new(policies, None, Some(filter)),
                 ListenerFilter::Policy(reference) => Self::new(policies, Some(reference), None),
             };
-            chain.steps.extend(one.steps);
+            for step in one.steps {
+                chain.steps.push(Step { rank: Rank(0), ..step });
+            }
         }
         chain
     }
 
-    fn add_policy(&mut self, policies: &'a Policies, reference: &'a PolicyRef) {
+    /// Keeps what applies to a login's callback and logout, which come from a browser that may have no session.
+    pub fn for_login(mut self) -> Self {
+        self.steps.retain(|step| {
+            let phase = step.declaration.phase;
+            phase <= Phase::AnonymousRateLimit || phase.is_for_response()
+        });
+        self
+    }
+
+    fn add_policy(&mut self, policies: &'a Policies, reference: &'a PolicyRef, rank: Rank) {
         static INVALID: Filter = Filter(Kind::InvalidPolicy(InvalidPolicy));
         // A policy that several levels name runs once, as the most specific of them.
         self.steps
             .retain(|step| step.policy.is_none_or(|policy| policy.id != reference.id));
         let Some(filters) = policies.get(&reference.id) else {
-            return self.add(&INVALID, Some(reference));
+            return self.add(&INVALID, Some(reference), rank);
         };
         for filter in filters.iter() {
-            self.add(filter, Some(reference));
+            self.add(filter, Some(reference), rank);
         }
     }
 
-    fn add(&mut self, filter: &'a Filter, policy: Option<&'a PolicyRef>) {
+    fn add(&mut self, filter: &'a Filter, policy: Option<&'a PolicyRef>, rank: Rank) {
         let declaration = filter.declared().declaration();
         if declaration.levels == Levels::MostSpecificRuns {
             self.steps
@@ -103,6 +120,7 @@ impl<'a> Chain<'a> {
             filter,
             declaration,
             policy,
+            rank,
         });
     }
 
@@ -128,12 +146,20 @@ impl<'a> Chain<'a> {
             }
         }
         for Step {
-            filter, declaration, ..
+            filter,
+            declaration,
+            rank,
+            ..
         } in &self.steps
         {
-            if declaration.phase.is_for_response() || (mode == Mode::Dry && declaration.dry_run != DryRun::Run) {
+            if declaration.phase.is_for_response() {
                 continue;
             }
+            if mode == Mode::Dry && declaration.dry_run != DryRun::Run {
+                filter.withhold_credentials(context);
+                continue;
+            }
+            context.rank = *rank;
             // A copy may have been made before a check, and must not be sent if that refuses the request.
             if declaration.phase.follows_every_check() {
                 state.mirrors.send_all(&mut context.mirror_copies);
@@ -146,7 +172,27 @@ impl<'a> Chain<'a> {
         Ok(None)
     }
 
-    /// Runs the response phases, whoever made the response.
+    /// Gives an error the page of the most specific policy that has one for it. Returns whether any had.
+    pub async fn replace_error(
+        &self,
+        upstreams: &Upstreams,
+        request: &FailedRequest<'_>,
+        response: &mut Response,
+    ) -> bool {
+        if request.head.fields.is_grpc() {
+            return false;
+        }
+        for step in self.steps.iter().rev() {
+            if let Kind::ErrorPages(pages) = &step.filter.0
+                && pages.replace(upstreams, request, response).await
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Runs the other response phases, whoever made the response.
     pub fn on_response(&self, request: &RequestHead, response: &mut Response) {
         for step in &self.steps {
             if step.declaration.phase.is_for_response() {

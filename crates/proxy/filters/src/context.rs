@@ -2,35 +2,46 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use http::{HeaderName, HeaderValue, header::WWW_AUTHENTICATE};
-use portico_http::{Error, Fields, InterimResponses, RequestBody, RequestHead, Scheme, Target};
+use http::{
+    HeaderName, HeaderValue,
+    header::{ACCEPT, AUTHORIZATION, HOST, WWW_AUTHENTICATE},
+};
+use portico_http::{Error, InterimResponses, RequestBody, RequestHead, Scheme, Target, names::X_FORWARDED_PROTO};
 use portico_upstream::{Backend, Backends};
 use tokio::time::Instant;
 
-use crate::identity::Identity;
+use crate::{
+    ResponseEdits,
+    identity::{Identity, Rank},
+};
+
+static SEC_FETCH_MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
 
 pub struct FilterContext<'a> {
     pub(crate) head: &'a mut RequestHead,
     pub(crate) body: &'a RequestBody,
     pub(crate) interim: &'a InterimResponses,
-    pub(crate) client: Client,
+    pub(crate) client: Client<'a>,
     pub(crate) routing: Routing<'a>,
     /// The target that was routed, whatever has rewritten it since.
     pub(crate) routed_target: Target,
     pub identity: Identity,
-    /// What filters want added to the response, whoever makes it.
-    pub response_fields: Fields,
+    /// That of the policy whose filter is running.
+    pub(crate) rank: Rank,
+    pub response_edits: ResponseEdits,
     /// They are sent once the request has passed every check.
     pub(crate) mirror_copies: Vec<MirrorCopy>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Client {
+pub struct Client<'a> {
     /// The real client's, which need not be the peer's.
     pub address: IpAddr,
     pub peer_port: u16,
     pub scheme: Scheme,
     pub listener_port: u16,
+    /// In DER, if the listener has verified one.
+    pub certificate: Option<&'a [u8]>,
 }
 
 /// What routing has found.
@@ -55,7 +66,7 @@ impl<'a> FilterContext<'a> {
         head: &'a mut RequestHead,
         body: &'a RequestBody,
         interim: &'a InterimResponses,
-        client: Client,
+        client: Client<'a>,
         routing: Routing<'a>,
     ) -> Self {
         Self {
@@ -66,7 +77,8 @@ impl<'a> FilterContext<'a> {
             client,
             routing,
             identity: Identity::default(),
-            response_fields: Fields::default(),
+            rank: Rank::default(),
+            response_edits: ResponseEdits::default(),
             mirror_copies: Vec::new(),
         }
     }
@@ -79,7 +91,70 @@ impl<'a> FilterContext<'a> {
 
     /// The error that asks the client for credentials.
     pub(crate) fn challenge(&mut self, challenge: HeaderValue) -> Error {
-        self.response_fields.set(&WWW_AUTHENTICATE, challenge);
+        self.response_edits.append(WWW_AUTHENTICATE, challenge);
         Error::Unauthenticated
     }
+
+    /// Takes a credential out of the request. Later filters still find it with [`Self::credential`].
+    pub(crate) fn withhold(&mut self, name: &HeaderName) {
+        if self.head.fields.get_only(name).is_some()
+            && self.identity.withheld(name).is_none()
+            && let Some(value) = self.head.fields.get_shared(name)
+        {
+            self.identity.withhold(name, value);
+        }
+        self.disown(name);
+    }
+
+    /// The header's value as the client sent it, unless it sent several.
+    pub(crate) fn credential(&self, name: &HeaderName) -> Option<&[u8]> {
+        match self.identity.withheld(name) {
+            Some(value) => Some(value.as_bytes()),
+            None => self.head.fields.get_only(name),
+        }
+    }
+
+    /// What the `Authorization` header has, if it is of this scheme.
+    pub(crate) fn authorization(&self, scheme: &str) -> Option<&str> {
+        let header = str::from_utf8(self.credential(&AUTHORIZATION)?).ok()?;
+        let (given_scheme, credentials) = header.split_once(' ')?;
+        given_scheme.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
+    }
+
+    /// The scheme that the client itself used, which a trusted balancer in front may have told.
+    pub(crate) fn outer_scheme(&self) -> Scheme {
+        match self.head.fields.tokens(&X_FORWARDED_PROTO).next() {
+            Some(told) if told.eq_ignore_ascii_case(b"https") => Scheme::Https,
+            Some(_) => Scheme::Http,
+            None => self.client.scheme,
+        }
+    }
+
+    /// Such as `https://shop.example`.
+    pub(crate) fn origin(&self) -> String {
+        let authority = String::from_utf8_lossy(self.head.fields.get(&HOST).unwrap_or_default());
+        format!("{}://{authority}", self.outer_scheme().as_str())
+    }
+
+    pub(crate) fn purpose(&self) -> Purpose {
+        let fields = &self.head.fields;
+        let is_html = |kind: &[u8]| kind.to_ascii_lowercase().starts_with(b"text/html");
+        match fields.get(&SEC_FETCH_MODE) {
+            Some(b"navigate") => Purpose::Page,
+            Some(_) => Purpose::PartOfPage,
+            // Browsers send that header only over HTTPS.
+            None if fields.tokens(&ACCEPT).any(is_html) => Purpose::Page,
+            None => Purpose::Unknown,
+        }
+    }
+}
+
+/// What a request is for, as far as its headers tell.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// A browser will show the response, so it can be sent to a login.
+    Page,
+    /// A page has asked for it, as for an image or from a script.
+    PartOfPage,
+    Unknown,
 }

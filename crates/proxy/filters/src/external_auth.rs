@@ -5,10 +5,9 @@ mod http;
 mod messages;
 mod server;
 
-use ::http::HeaderName;
 use bytes::Bytes;
 use portico_http::Error;
-use portico_ir::{self as ir, InField, InvalidSetting, Name};
+use portico_ir::{self as ir, InvalidSetting, Name};
 use portico_net::Id;
 use portico_upstream::Upstreams;
 
@@ -16,6 +15,7 @@ use self::{grpc::GrpcCheck, http::HttpCheck, server::AuthServer};
 use crate::{
     FilterContext, Phase, Response,
     declaration::{Declaration, Declare, DryRun, Levels},
+    header_modifier::header_names,
 };
 
 pub(crate) struct ExternalAuth {
@@ -111,11 +111,4 @@ impl ExternalAuth {
         context.interim.send_continue();
         context.body.peek(self.max_body).await
     }
-}
-
-fn header_names(names: &[Name], field: &'static str) -> Result<Vec<HeaderName>, InvalidSetting> {
-    names
-        .iter()
-        .map(|name| name.parse::<HeaderName>().in_field(field))
-        .collect()
 }

@@ -1,4 +1,4 @@
-//! The one enum behind every filter. No match here has a wildcard, so a new variant must be handled in each.
+//! The one enum behind every filter. The matches that declare and run one have no wildcard, so none can be forgotten.
 
 use std::sync::Arc;
 
@@ -6,7 +6,10 @@ use portico_http::{Error, RequestHead};
 use portico_ir::{self as ir, InvalidSetting};
 
 use crate::{
-    FilterContext, FilterState, Response,
+    FilterContext, FilterState, Login, Phase, Response,
+    any_method::AnyMethod,
+    api_key::ApiKey,
+    authorization::Authorization,
     basic_auth::BasicAuth,
     body_limit::BodyLimit,
     compression::Compression,
@@ -14,7 +17,9 @@ use crate::{
     csrf::Csrf,
     declaration::Declare,
     direct_response::DirectResponse,
+    error_pages::ErrorPages,
     external_auth::ExternalAuth,
+    forward_auth::ForwardAuth,
     header_modifier::{RequestHeaders, ResponseHeaders},
     invalid_policy::InvalidPolicy,
     ip_access::IpAccess,
@@ -31,6 +36,9 @@ pub struct Filter(pub(crate) Kind);
 
 /// The large ones are boxed, since a proxy may hold tens of thousands of the small ones.
 pub(crate) enum Kind {
+    AnyMethod(Box<AnyMethod>),
+    ApiKey(Box<ApiKey>),
+    Authorization(Box<Authorization>),
     BasicAuth(Box<BasicAuth>),
     BodyLimit(BodyLimit),
     Compression(Compression),
@@ -38,11 +46,14 @@ pub(crate) enum Kind {
     CorsPreflight(CorsPreflight),
     Csrf(Csrf),
     DirectResponse(Box<DirectResponse>),
+    ErrorPages(ErrorPages),
     ExternalAuth(Box<ExternalAuth>),
+    ForwardAuth(Box<ForwardAuth>),
     InvalidPolicy(InvalidPolicy),
     IpAccess(IpAccess),
     Jwt(Jwt),
     Mirror(Mirror),
+    Oidc(Login),
     Opa(Box<Opa>),
     RateLimit(Box<RateLimit>),
     Redirect(Redirect),
@@ -58,8 +69,14 @@ impl Filter {
         let mut kinds = Vec::new();
         for spec in specs {
             match spec {
-                ir::Filter::RequestHeaders(spec) => kinds.push(Kind::RequestHeaders(RequestHeaders::new(spec)?)),
-                ir::Filter::ResponseHeaders(spec) => kinds.push(Kind::ResponseHeaders(ResponseHeaders::new(spec)?)),
+                ir::Filter::RequestHeaders(spec) => {
+                    let filter = RequestHeaders::new("RequestHeaderModifier", Phase::Route, spec)?;
+                    kinds.push(Kind::RequestHeaders(filter));
+                }
+                ir::Filter::ResponseHeaders(spec) => {
+                    let filter = ResponseHeaders::new("ResponseHeaderModifier", spec)?;
+                    kinds.push(Kind::ResponseHeaders(filter));
+                }
                 ir::Filter::Redirect(spec) => kinds.push(Kind::Redirect(Redirect::new(spec)?)),
                 ir::Filter::Rewrite(spec) => kinds.push(Kind::UrlRewrite(UrlRewrite::new(spec)?)),
                 ir::Filter::Mirror(spec) => kinds.push(Kind::Mirror(Mirror::new(gateway, spec))),
@@ -80,8 +97,33 @@ impl Filter {
         self.declared().declaration().holds_secrets
     }
 
+    /// The login that it is, or has among its methods.
+    pub fn login(&self) -> Option<&Login> {
+        match &self.0 {
+            Kind::Oidc(login) => Some(login),
+            Kind::AnyMethod(any) => any.methods.iter().find_map(Self::login),
+            _ => None,
+        }
+    }
+
+    /// Takes out of a request what no backend gets, when the filter itself is not run.
+    pub(crate) fn withhold_credentials(&self, context: &mut FilterContext<'_>) {
+        if let Kind::ApiKey(filter) = &self.0 {
+            filter.withhold(context);
+        } else if let Kind::Oidc(login) = &self.0 {
+            login.withhold(context);
+        } else if let Kind::AnyMethod(any) = &self.0 {
+            for method in &any.methods {
+                method.withhold_credentials(context);
+            }
+        }
+    }
+
     pub(crate) fn declared(&self) -> &dyn Declare {
         match &self.0 {
+            Kind::AnyMethod(filter) => &**filter,
+            Kind::ApiKey(filter) => &**filter,
+            Kind::Authorization(filter) => &**filter,
             Kind::BasicAuth(filter) => &**filter,
             Kind::BodyLimit(filter) => filter,
             Kind::Compression(filter) => filter,
@@ -89,11 +131,14 @@ impl Filter {
             Kind::CorsPreflight(filter) => filter,
             Kind::Csrf(filter) => filter,
             Kind::DirectResponse(filter) => &**filter,
+            Kind::ErrorPages(filter) => filter,
             Kind::ExternalAuth(filter) => &**filter,
+            Kind::ForwardAuth(filter) => &**filter,
             Kind::InvalidPolicy(filter) => filter,
             Kind::IpAccess(filter) => filter,
             Kind::Jwt(filter) => filter,
             Kind::Mirror(filter) => filter,
+            Kind::Oidc(filter) => filter,
             Kind::Opa(filter) => &**filter,
             Kind::RateLimit(filter) => &**filter,
             Kind::Redirect(filter) => filter,
@@ -113,23 +158,28 @@ impl Filter {
         state: &FilterState,
     ) -> Result<Option<Response>, Error> {
         match &self.0 {
+            Kind::AnyMethod(filter) => return Box::pin(filter.check(context, state)).await,
+            Kind::ApiKey(filter) => filter.check(context)?,
+            Kind::Authorization(filter) => filter.check(context)?,
             Kind::BasicAuth(filter) => Box::pin(filter.check(context, &state.passwords)).await?,
             Kind::BodyLimit(filter) => filter.apply(context)?,
             Kind::CorsPreflight(filter) => return Ok(filter.answer(context.head)),
             Kind::Csrf(filter) => filter.check(context.head)?,
             Kind::DirectResponse(filter) => return Ok(Some(filter.answer())),
             Kind::ExternalAuth(filter) => return Box::pin(filter.check(context, &state.upstreams)).await,
+            Kind::ForwardAuth(filter) => return Box::pin(filter.check(context, &state.upstreams)).await,
             Kind::InvalidPolicy(filter) => filter.check()?,
             Kind::IpAccess(filter) => filter.check(context.client.address)?,
             Kind::Jwt(filter) => Box::pin(filter.check(context, &state.key_sets, &state.tokens)).await?,
             Kind::Mirror(filter) => filter.copy(context),
+            Kind::Oidc(filter) => return Box::pin(filter.check(context, state)).await,
             Kind::Opa(filter) => Box::pin(filter.check(context, &state.upstreams)).await?,
             Kind::RateLimit(filter) => Box::pin(filter.check(context, &state.rate_stores)).await?,
             Kind::Redirect(filter) => return filter.answer(context).map(Some),
             Kind::RegexRewrite(filter) => filter.apply(context.head)?,
             Kind::RequestHeaders(filter) => filter.apply(context),
             Kind::UrlRewrite(filter) => filter.apply(context)?,
-            Kind::Compression(_) | Kind::CorsHeaders(_) | Kind::ResponseHeaders(_) => {}
+            Kind::Compression(_) | Kind::CorsHeaders(_) | Kind::ErrorPages(_) | Kind::ResponseHeaders(_) => {}
         }
         Ok(None)
     }
@@ -139,16 +189,23 @@ impl Filter {
             Kind::Compression(filter) => filter.apply(request, response),
             Kind::CorsHeaders(filter) => filter.apply(request, &mut response.head),
             Kind::ResponseHeaders(filter) => filter.apply(&mut response.head),
-            Kind::BasicAuth(_)
+            // It may have to wait, so `Chain::replace_error` runs it.
+            Kind::ErrorPages(_) => {}
+            Kind::AnyMethod(_)
+            | Kind::ApiKey(_)
+            | Kind::Authorization(_)
+            | Kind::BasicAuth(_)
             | Kind::BodyLimit(_)
             | Kind::CorsPreflight(_)
             | Kind::Csrf(_)
             | Kind::DirectResponse(_)
             | Kind::ExternalAuth(_)
+            | Kind::ForwardAuth(_)
             | Kind::InvalidPolicy(_)
             | Kind::IpAccess(_)
             | Kind::Jwt(_)
             | Kind::Mirror(_)
+            | Kind::Oidc(_)
             | Kind::Opa(_)
             | Kind::RateLimit(_)
             | Kind::Redirect(_)

@@ -1,4 +1,4 @@
-//! RequestHeaderModifier and ResponseHeaderModifier.
+//! RequestHeaderModifier and ResponseHeaderModifier, and a policy's `headers`.
 
 use http::{
     HeaderName, HeaderValue,
@@ -12,14 +12,18 @@ use crate::{
     declaration::{Declaration, Declare, DryRun, Levels},
 };
 
-pub(crate) struct RequestHeaders(Edits);
+pub(crate) struct RequestHeaders {
+    name: &'static str,
+    phase: Phase,
+    edits: Edits,
+}
 
 impl Declare for RequestHeaders {
     // What it sets is no header of its own: authentication must still see the client's `Authorization`, say.
     fn declaration(&self) -> Declaration<'_> {
         Declaration {
-            name: "RequestHeaderModifier",
-            phase: Phase::Route,
+            name: self.name,
+            phase: self.phase,
             levels: Levels::EveryOneRuns,
             owned_headers: &[],
             holds_secrets: false,
@@ -28,33 +32,37 @@ impl Declare for RequestHeaders {
     }
 
     fn describe(&self) -> String {
-        self.0.describe()
+        self.edits.describe()
     }
 }
 
 impl RequestHeaders {
-    pub fn new(spec: &ir::HeaderModifier) -> Result<Self, InvalidSetting> {
-        Edits::new(spec, "requestHeaderModifier").map(Self)
+    pub fn new(name: &'static str, phase: Phase, spec: &ir::HeaderModifier) -> Result<Self, InvalidSetting> {
+        let edits = Edits::new(spec, name)?;
+        Ok(Self { name, phase, edits })
     }
 
     /// A header that is set or removed must not reach the backend in another spelling, or as a trailer.
     pub fn apply(&self, context: &mut FilterContext<'_>) {
-        for edit in &self.0.0 {
+        for edit in &self.edits.0 {
             if let Edit::Remove(name) | Edit::Set(name, _) = edit {
                 context.head.fields.remove_twins(name);
                 context.body.forbid_trailer(name);
             }
         }
-        self.0.apply(&mut context.head.fields);
+        self.edits.apply(&mut context.head.fields);
     }
 }
 
-pub(crate) struct ResponseHeaders(Edits);
+pub(crate) struct ResponseHeaders {
+    name: &'static str,
+    edits: Edits,
+}
 
 impl Declare for ResponseHeaders {
     fn declaration(&self) -> Declaration<'_> {
         Declaration {
-            name: "ResponseHeaderModifier",
+            name: self.name,
             phase: Phase::ResponseHeaders,
             levels: Levels::EveryOneRuns,
             owned_headers: &[],
@@ -64,18 +72,26 @@ impl Declare for ResponseHeaders {
     }
 
     fn describe(&self) -> String {
-        self.0.describe()
+        self.edits.describe()
     }
 }
 
 impl ResponseHeaders {
-    pub fn new(spec: &ir::HeaderModifier) -> Result<Self, InvalidSetting> {
-        Edits::new(spec, "responseHeaderModifier").map(Self)
+    pub fn new(name: &'static str, spec: &ir::HeaderModifier) -> Result<Self, InvalidSetting> {
+        let edits = Edits::new(spec, name)?;
+        Ok(Self { name, edits })
     }
 
     pub fn apply(&self, head: &mut ResponseHead) {
-        self.0.apply(&mut head.fields);
+        self.edits.apply(&mut head.fields);
     }
+}
+
+pub(crate) fn header_names(names: &[Name], field: &'static str) -> Result<Vec<HeaderName>, InvalidSetting> {
+    names
+        .iter()
+        .map(|name| name.parse::<HeaderName>().in_field(field))
+        .collect()
 }
 
 /// In the order in which they are made.

@@ -1,13 +1,12 @@
 //! `jwt`: requires a bearer token from one of some providers.
 
-mod key_sets;
-mod verified;
-
-use std::{rc::Rc, time::SystemTime};
+use std::{
+    rc::{Rc, Weak},
+    time::{Duration, SystemTime},
+};
 
 use http::{HeaderName, HeaderValue};
-use jsonwebtoken::Validation;
-use portico_http::{Error, Fields};
+use portico_http::Error;
 use portico_ir::{
     InField, InvalidSetting, Name,
     jwks::{self, Key},
@@ -15,19 +14,16 @@ use portico_ir::{
 };
 use portico_net::Id;
 use portico_upstream::side_call::Server;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use self::verified::Verdict;
-pub(crate) use self::{key_sets::KeySets, verified::VerifiedTokens};
 use crate::{
     FilterContext, Phase,
     declaration::{Declaration, Declare, DryRun, Levels},
-    identity::{claim_text, credentials},
+    identity::ClaimHeaders,
+    key_sets::KeySets,
+    token::Token,
+    verified::{Verdict, Verified, footprint},
 };
-
-/// For clocks that differ.
-const LEEWAY_SECONDS: u64 = 10;
 
 pub(crate) struct Jwt {
     /// Stands for all of its settings, its keys among them.
@@ -42,7 +38,7 @@ struct Provider {
     issuer: Name,
     audiences: Vec<Name>,
     keys: Keys,
-    claims_to_headers: Vec<(Name, HeaderName)>,
+    claim_headers: ClaimHeaders,
 }
 
 enum Keys {
@@ -50,11 +46,25 @@ enum Keys {
     Remote(Server),
 }
 
-/// What a token says, before anything of it is believed.
-struct Token<'a> {
-    text: &'a str,
-    header: jsonwebtoken::Header,
-    claims: Value,
+pub(crate) struct AcceptedToken {
+    /// Its place among the filter's providers.
+    provider: usize,
+    /// If the provider's keys are fetched, the verdict holds only while these are the latest.
+    fetched_keys: Option<Weak<Vec<Key>>>,
+    key_id: Option<String>,
+    expiry: Option<Duration>,
+    claims: Rc<Value>,
+    headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl Verdict for AcceptedToken {
+    fn footprint(&self) -> usize {
+        footprint(&self.claims) + self.headers.iter().map(|(_, value)| value.len()).sum::<usize>()
+    }
+
+    fn expiry(&self) -> Option<Duration> {
+        self.expiry
+    }
 }
 
 impl Declare for Jwt {
@@ -70,11 +80,8 @@ impl Declare for Jwt {
     }
 
     fn describe(&self) -> String {
-        self.providers
-            .iter()
-            .map(|provider| &*provider.issuer)
-            .collect::<Vec<_>>()
-            .join(", ")
+        let issuers: Vec<_> = self.providers.iter().map(|provider| &*provider.issuer).collect();
+        issuers.join(", ")
     }
 }
 
@@ -88,12 +95,11 @@ impl Jwt {
         };
         for spec in specs {
             let provider = Provider::new(gateway, spec)?;
-            jwt.claim_headers
-                .extend(provider.claims_to_headers.iter().map(|(_, header)| header.clone()));
-            jwt.providers.push(provider);
-            if let ir::Keys::Given(json) = &spec.keys {
-                jwt.has_shared_key |= jwks::has_shared_key(json.expose());
+            jwt.claim_headers.extend(provider.claim_headers.names());
+            if let Keys::Given(keys) = &provider.keys {
+                jwt.has_shared_key |= keys.iter().any(Key::is_shared);
             }
+            jwt.providers.push(provider);
         }
         Ok(jwt)
     }
@@ -102,75 +108,78 @@ impl Jwt {
         &self,
         context: &mut FilterContext<'_>,
         key_sets: &KeySets,
-        verified: &VerifiedTokens,
+        verified: &Verified<AcceptedToken>,
     ) -> Result<(), Error> {
-        let Some(text) = credentials(context.head, "Bearer") else {
+        let Some(text) = context.authorization("Bearer") else {
             return Err(context.challenge(HeaderValue::from_static("Bearer")));
         };
-        let verdict = match verified.get(self.id, text, SystemTime::now()) {
+        let accepted = match verified.get(self.id, text.as_bytes(), SystemTime::now()) {
             Some(earlier) if self.still_holds(&earlier, key_sets).await => earlier,
             _ => {
-                let Some(verdict) = Box::pin(self.verify(text, key_sets)).await? else {
+                let Some(accepted) = Box::pin(self.verify(text, key_sets)).await? else {
                     return Err(context.challenge(HeaderValue::from_static("Bearer error=\"invalid_token\"")));
                 };
-                let verdict = Rc::new(verdict);
-                verified.insert(self.id, text, &verdict, SystemTime::now());
-                verdict
+                let accepted = Rc::new(accepted);
+                verified.insert(self.id, text.as_bytes(), &accepted, SystemTime::now());
+                accepted
             }
         };
-        self.providers[verdict.provider].set_headers(&verdict.claims, &mut context.head.fields);
-        context.identity.add_token(verdict.claims.clone());
+        for (name, value) in &accepted.headers {
+            context.head.fields.set(name, value.clone());
+        }
+        context.identity.add_claims(context.rank, accepted.claims.clone());
         Ok(())
     }
 
     /// Asking for the keys also keeps them fresh.
-    async fn still_holds(&self, verdict: &Verdict, key_sets: &KeySets) -> bool {
-        let Keys::Remote(server) = &self.providers[verdict.provider].keys else {
+    async fn still_holds(&self, accepted: &AcceptedToken, key_sets: &KeySets) -> bool {
+        let Keys::Remote(server) = &self.providers[accepted.provider].keys else {
             return true;
         };
-        match (
-            key_sets.get(server, verdict.key_id.as_deref()).await,
-            &verdict.fetched_keys,
-        ) {
+        let latest = key_sets.get(server, accepted.key_id.as_deref()).await;
+        match (latest, &accepted.fetched_keys) {
             (Some(latest), Some(used)) => used.ptr_eq(&Rc::downgrade(&latest)),
             _ => false,
         }
     }
 
     /// `None` if no provider vouches for the token. It fails if that cannot be told for want of keys.
-    async fn verify(&self, text: &str, key_sets: &KeySets) -> Result<Option<Verdict>, Error> {
-        let Ok(decoded) = jsonwebtoken::dangerous::insecure_decode::<Value>(text) else {
+    async fn verify(&self, text: &str, key_sets: &KeySets) -> Result<Option<AcceptedToken>, Error> {
+        let Some(token) = Token::parse(text) else {
+            tracing::debug!(cause = "it is not a JSON Web Token", "a token was refused");
             return Ok(None);
         };
-        let token = Token {
-            text,
-            header: decoded.header,
-            claims: decoded.claims,
-        };
         let mut outcome = Ok(None);
+        let mut refusal = "its issuer is none of the providers";
         for (index, provider) in self.providers.iter().enumerate() {
             if token.claims["iss"] != *provider.issuer {
                 continue;
             }
-            let (is_accepted, fetched_keys) = match &provider.keys {
-                Keys::Given(keys) => (provider.accepts(&token, keys), None),
+            let (verdict, fetched_keys) = match &provider.keys {
+                Keys::Given(keys) => (token.verify(keys, &provider.audiences), None),
                 Keys::Remote(server) => {
                     let Some(keys) = key_sets.get(server, token.header.kid.as_deref()).await else {
                         outcome = Err(Error::AuthUnavailable);
+                        refusal = "its issuer's keys cannot be fetched";
                         continue;
                     };
-                    (provider.accepts(&token, &keys), Some(Rc::downgrade(&keys)))
+                    (token.verify(&keys, &provider.audiences), Some(Rc::downgrade(&keys)))
                 }
             };
-            if is_accepted {
-                return Ok(Some(Verdict {
-                    provider: index,
-                    fetched_keys,
-                    key_id: token.header.kid,
-                    claims: Rc::new(token.claims),
-                }));
+            if let Err(cause) = verdict {
+                refusal = cause;
+                continue;
             }
+            return Ok(Some(AcceptedToken {
+                provider: index,
+                fetched_keys,
+                expiry: token.time("exp").unwrap_or_default(),
+                headers: provider.claim_headers.values(&token.claims),
+                key_id: token.header.kid,
+                claims: Rc::new(token.claims),
+            }));
         }
+        tracing::debug!(cause = refusal, "a token was refused");
         outcome
     }
 }
@@ -181,59 +190,11 @@ impl Provider {
             ir::Keys::Given(json) => Keys::Given(jwks::parse(json.expose()).in_field("jwt.providers.jwks")?),
             ir::Keys::Remote(url) => Keys::Remote(Server::new(gateway, url, "jwt.providers.jwks.url")?),
         };
-        let mut claims_to_headers = Vec::new();
-        for (claim, header) in &spec.claims {
-            let header = header.parse::<HeaderName>().in_field("jwt.providers.claimsToHeaders")?;
-            claims_to_headers.push((claim.clone(), header));
-        }
         Ok(Self {
             issuer: spec.issuer.clone(),
             audiences: spec.audiences.clone(),
             keys,
-            claims_to_headers,
+            claim_headers: ClaimHeaders::new(&spec.claims, "jwt.providers.claimsToHeaders")?,
         })
-    }
-
-    fn accepts(&self, token: &Token<'_>, keys: &[Key]) -> bool {
-        let validation = self.validation(token);
-        for key in keys {
-            let may_be_meant = key.id.is_none() || token.header.kid.is_none() || key.id == token.header.kid;
-            if may_be_meant
-                && key.algorithms.contains(&token.header.alg)
-                && jsonwebtoken::decode::<IgnoredAny>(token.text, &key.key, &validation).is_ok()
-            {
-                return true;
-            }
-        }
-        false
-    }
-
-    fn validation(&self, token: &Token<'_>) -> Validation {
-        let mut validation = Validation::new(token.header.alg);
-        validation.leeway = LEEWAY_SECONDS;
-        validation.validate_nbf = true;
-        validation.validate_aud = !self.audiences.is_empty();
-        validation.set_audience(&self.audiences);
-        validation.required_spec_claims.clear();
-        if validation.validate_aud {
-            validation.required_spec_claims.insert("aud".into());
-        }
-        // A time that is given must be readable.
-        for time in ["exp", "nbf"] {
-            if token.claims.get(time).is_some() {
-                validation.required_spec_claims.insert(time.into());
-            }
-        }
-        validation
-    }
-
-    fn set_headers(&self, claims: &Value, fields: &mut Fields) {
-        for (claim, header) in &self.claims_to_headers {
-            if let Some(text) = claim_text(claims, claim)
-                && let Ok(value) = text.parse()
-            {
-                fields.set(header, value);
-            }
-        }
     }
 }

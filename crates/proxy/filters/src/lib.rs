@@ -17,18 +17,24 @@ mod response;
 mod state;
 
 // The filters.
+mod any_method;
+mod api_key;
+mod authorization;
 mod basic_auth;
 mod body_limit;
 mod compression;
 mod cors;
 mod csrf;
 mod direct_response;
+mod error_pages;
 mod external_auth;
+mod forward_auth;
 mod header_modifier;
 mod invalid_policy;
 mod ip_access;
 mod jwt;
 mod mirror;
+mod oidc;
 mod opa;
 mod rate_limit;
 mod redirect;
@@ -36,20 +42,29 @@ mod regex_rewrite;
 mod url_rewrite;
 
 // What several filters share.
+mod certificate;
 mod counters;
+mod fetched;
 mod identity;
+mod key_sets;
 mod origin;
 mod path_modifier;
+mod response_edits;
+mod token;
+mod verified;
 
 pub use self::{
     chain::{Chain, Mode, StepDescription},
     context::{Client, FilterContext, Routing},
     counters::Counters,
+    error_pages::FailedRequest,
     filter::Filter,
     identity::Identity,
     listener::ListenerFilter,
+    oidc::Login,
     phase::Phase,
     policy::{Policies, PolicyBuilder, PolicyRef},
     response::{Response, ResponseBody, Transform},
+    response_edits::ResponseEdits,
     state::FilterState,
 };

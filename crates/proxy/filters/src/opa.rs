@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
+use http::{HeaderValue, header::AUTHORIZATION};
 use portico_http::Error;
-use portico_ir::{InvalidSetting, policy as ir};
+use portico_ir::{InField, InvalidSetting, policy as ir};
 use portico_upstream::{Upstreams, side_call::Server};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -38,7 +39,7 @@ impl Declare for Opa {
             phase: Phase::Authorization,
             levels: Levels::EveryOneRuns,
             owned_headers: &[],
-            holds_secrets: false,
+            holds_secrets: !self.server.headers.is_empty(),
             dry_run: DryRun::AssumePass,
         }
     }
@@ -50,21 +51,37 @@ impl Declare for Opa {
 
 impl Opa {
     pub fn new(gateway: &str, spec: &ir::Opa) -> Result<Self, InvalidSetting> {
+        let mut server = Server::new(gateway, &spec.url, "opa.url")?;
+        if let Some(token) = &spec.token {
+            let bearer = HeaderValue::from_bytes(&[b"Bearer ", token.expose()].concat());
+            server
+                .headers
+                .push((AUTHORIZATION, bearer.in_field("opa.tokenSecretRef")?));
+        }
         Ok(Self {
-            server: Server::new(gateway, &spec.url, "opa.url")?,
+            server,
             timeout: Duration::from_millis(spec.timeout_ms),
         })
     }
 
     pub async fn check(&self, context: &FilterContext<'_>, upstreams: &Upstreams) -> Result<(), Error> {
-        let reply = match self.server.post_json(upstreams, question(context), self.timeout).await {
-            Ok(reply) => reply,
+        let reply = match self
+            .server
+            .post_json(upstreams, question(context).into(), self.timeout)
+            .await
+        {
+            Ok(reply) => self.server.expect_ok(reply)?,
             Err(error @ (Error::RequestTimeout | Error::InvalidResponse | Error::InvalidPolicy)) => return Err(error),
             Err(_) => return Err(Error::AuthUnavailable),
         };
         // A rule's result may be any JSON at all.
         let reply: Value = serde_json::from_slice(&reply).map_err(|_| Error::InvalidResponse)?;
-        let result = &reply["result"];
+        let Some(result) = reply.get("result") else {
+            let cause = "its path is wrong, or its rule has no default";
+            self.server
+                .warn("a request was refused, because OPA has no result", cause);
+            return Err(Error::Denied);
+        };
         if *result == true || result["allow"] == true {
             return Ok(());
         }
@@ -86,7 +103,7 @@ fn question(context: &FilterContext<'_>) -> String {
         query,
         headers: context.head.fields.to_text_map(),
         client_ip: context.client.address,
-        claims: context.identity.claims(),
+        claims: context.identity.claims_for(context.rank),
     };
     json!({"input": input}).to_string()
 }

@@ -1,4 +1,4 @@
-//! The origins that CORS and `csrf` allow.
+//! Parts of URLs: the origins that CORS and `csrf` allow, and the queries that logins need.
 
 use portico_http::normalize::split_port;
 use portico_ir::hostname;
@@ -39,4 +39,15 @@ impl Origin {
 
 pub(crate) fn usual_port(scheme: &str) -> u16 {
     if scheme == "https" { 443 } else { 80 }
+}
+
+/// Adds to a URL's query, or gives it one.
+pub(crate) fn with_parameters(url: &str, parameters: &[(&str, &str)]) -> String {
+    let separator = if url.contains('?') { '&' } else { '?' };
+    format!("{url}{separator}{}", encode_form(parameters))
+}
+
+pub(crate) fn encode_form(parameters: &[(&str, &str)]) -> String {
+    let mut form = form_urlencoded::Serializer::new(String::new());
+    form.extend_pairs(parameters).finish()
 }

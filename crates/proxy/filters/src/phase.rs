@@ -18,23 +18,27 @@ pub enum Phase {
     Origin,
     /// `bodyLimit`, before anything reads the body.
     BodyLimit,
-    /// `basicAuth` and `jwt`.
+    /// `apiKey`, `basicAuth`, `jwt`, `oidc` and `forwardAuth`.
     Authentication,
     /// ExternalAuth. The route filters that are listed before it come along, so that they keep the order given.
     ExternalAuth,
-    /// A `rateLimit` by header or claim, which the phases above may have set.
+    /// A `rateLimit` by header, subject or claim, which the phases above may have set.
     IdentityRateLimit,
-    /// `opa`. It is the last check: a request that gets past it has been let in.
+    /// `authorization` and `opa`. They are the last checks: a request that gets past them has been let in.
     Authorization,
     /// `directResponse`.
     DirectResponse,
+    /// A policy's `headers.request`.
+    PolicyHeaders,
     /// RequestHeaderModifier, URLRewrite, RequestRedirect and RequestMirror.
     Route,
     /// `regexRewrite`.
     RegexRewrite,
 
     // The request is forwarded here. The rest run on every response, the proxy's own included.
-    /// ResponseHeaderModifier, and the headers of CORS.
+    /// `errorPages`. Here alone, the most specific policy comes first.
+    ErrorPage,
+    /// `headers.response`, ResponseHeaderModifier, and the headers of CORS.
     ResponseHeaders,
     /// `compression`.
     Compression,
@@ -42,7 +46,7 @@ pub enum Phase {
 
 impl Phase {
     pub fn is_for_response(self) -> bool {
-        self >= Self::ResponseHeaders
+        self >= Self::ErrorPage
     }
 
     /// Whether it applies to a connection that is not HTTP.
@@ -64,8 +68,10 @@ impl Phase {
             | Self::Preflight
             | Self::BodyLimit
             | Self::IdentityRateLimit
+            | Self::PolicyHeaders
             | Self::Route
             | Self::RegexRewrite
+            | Self::ErrorPage
             | Self::ResponseHeaders
             | Self::Compression => false,
         }

@@ -6,13 +6,19 @@ use portico_ir::{InvalidSetting, Name, policy as ir};
 use portico_net::{Id, ShardedMap, SharedState};
 
 use crate::{
-    Filter,
+    Filter, Login, Phase,
+    any_method::AnyMethod,
+    api_key::ApiKey,
+    authorization::Authorization,
     basic_auth::BasicAuth,
     body_limit::BodyLimit,
     compression::Compression,
     csrf::Csrf,
     direct_response::DirectResponse,
+    error_pages::ErrorPages,
     filter::Kind,
+    forward_auth::ForwardAuth,
+    header_modifier::{RequestHeaders, ResponseHeaders},
     ip_access::IpAccess,
     jwt::Jwt,
     opa::Opa,
@@ -24,7 +30,7 @@ use crate::{
 pub type Policies = ShardedMap<Id, Arc<[Filter]>>;
 
 pub struct PolicyRef {
-    pub(crate) id: Id,
+    pub id: Id,
     pub(crate) name: Name,
 }
 
@@ -48,19 +54,29 @@ pub struct PolicyBuilder {
 }
 
 impl PolicyBuilder {
-    pub fn build(&mut self, gateway: &str, id: Id, spec: &ir::Policy) -> Result<Arc<[Filter]>, InvalidSetting> {
+    pub fn build(&mut self, gateway: &str, name: &Name, spec: &ir::Policy) -> Result<Arc<[Filter]>, InvalidSetting> {
+        let id = Id::of(gateway, name);
         // Every field is named, so that a new one does not compile until it is handled.
         let ir::Policy {
             allow,
             deny,
             csrf,
-            basic_auth,
-            jwt,
+            // These are for `authentication`, below.
+            api_keys: _,
+            basic_auth: _,
+            jwt: _,
+            oidc: _,
+            forward_auth: _,
+            takes_any_method: _,
+            authorization,
             opa,
             rate_limit,
             body_limit,
             direct_response,
             regex_rewrite,
+            request_headers,
+            response_headers,
+            error_pages,
             compression,
         } = spec;
         let mut kinds = Vec::new();
@@ -70,11 +86,9 @@ impl PolicyBuilder {
         if let Some(allowed_origins) = csrf {
             kinds.push(Kind::Csrf(Csrf::new(allowed_origins)));
         }
-        if let Some(spec) = basic_auth {
-            kinds.push(Kind::BasicAuth(Box::new(BasicAuth::new(spec)?)));
-        }
-        if !jwt.is_empty() {
-            kinds.push(Kind::Jwt(Jwt::new(gateway, jwt)?));
+        kinds.extend(authentication(gateway, spec)?);
+        if let Some(rules) = authorization {
+            kinds.push(Kind::Authorization(Box::new(Authorization::new(id, name, rules)?)));
         }
         if let Some(spec) = opa {
             kinds.push(Kind::Opa(Box::new(Opa::new(gateway, spec)?)));
@@ -96,9 +110,44 @@ impl PolicyBuilder {
         if let Some((pattern, replacement)) = regex_rewrite {
             kinds.push(Kind::RegexRewrite(RegexRewrite::new(pattern, replacement)?));
         }
+        if let Some(spec) = request_headers {
+            let filter = RequestHeaders::new("headers.request", Phase::PolicyHeaders, spec)?;
+            kinds.push(Kind::RequestHeaders(filter));
+        }
+        if let Some(spec) = response_headers {
+            kinds.push(Kind::ResponseHeaders(ResponseHeaders::new("headers.response", spec)?));
+        }
+        if !error_pages.is_empty() {
+            kinds.push(Kind::ErrorPages(ErrorPages::new(gateway, error_pages)?));
+        }
         if let Some(spec) = compression {
             kinds.push(Kind::Compression(Compression(spec.clone())));
         }
         Ok(kinds.into_iter().map(Filter).collect())
     }
+}
+
+/// The methods that call no server come first.
+fn authentication(gateway: &str, policy: &ir::Policy) -> Result<Vec<Kind>, InvalidSetting> {
+    let mut methods = Vec::new();
+    if let Some(spec) = &policy.api_keys {
+        methods.push(Kind::ApiKey(Box::new(ApiKey::new(spec)?)));
+    }
+    if let Some(spec) = &policy.basic_auth {
+        methods.push(Kind::BasicAuth(Box::new(BasicAuth::new(spec)?)));
+    }
+    if !policy.jwt.is_empty() {
+        methods.push(Kind::Jwt(Jwt::new(gateway, &policy.jwt)?));
+    }
+    if let Some(spec) = &policy.oidc {
+        methods.push(Kind::Oidc(Login::new(gateway, spec)?));
+    }
+    if let Some(spec) = &policy.forward_auth {
+        methods.push(Kind::ForwardAuth(Box::new(ForwardAuth::new(gateway, spec)?)));
+    }
+    if policy.takes_any_method && methods.len() > 1 {
+        let any = AnyMethod::new(methods.into_iter().map(Filter).collect());
+        return Ok(vec![Kind::AnyMethod(Box::new(any))]);
+    }
+    Ok(methods)
 }

@@ -95,7 +95,7 @@ impl RateLimit {
             return Ok(());
         }
         let seconds = wait.as_secs_f64().ceil() as u64;
-        context.response_fields.set(&RETRY_AFTER, seconds.into());
+        context.response_edits.append(RETRY_AFTER, seconds.into());
         Err(Error::RateLimited)
     }
 

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use http::{
     HeaderValue, StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
+    header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION, RETRY_AFTER},
 };
 use portico_http::{
     Chunk, Error, ResponseHead,
@@ -55,6 +55,16 @@ impl Response {
             head: ResponseHead::new(status),
             body: ResponseBody::Fixed(body),
         }
+    }
+
+    /// A step of a login, which no cache may keep.
+    pub(crate) fn redirect(location: &str) -> Result<Self, Error> {
+        let location = HeaderValue::from_bytes(location.as_bytes()).map_err(|_| Error::InvalidPath)?;
+        let mut response = Self::empty(StatusCode::FOUND);
+        let fields = &mut response.head.fields;
+        fields.append(&LOCATION, location);
+        fields.append(&CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        Ok(response)
     }
 
     /// The proxy's own reply to a request that it fails.

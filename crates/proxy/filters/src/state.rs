@@ -8,42 +8,53 @@ use crate::{
     Counters,
     basic_auth::VerifiedPasswords,
     compression::free_spare_encoder,
-    jwt::{KeySets, VerifiedTokens},
+    jwt::AcceptedToken,
+    key_sets::KeySets,
     mirror::Mirrors,
+    oidc::{OpenSession, Providers},
     rate_limit::RateStores,
+    verified::Verified,
 };
 
 pub struct FilterState {
     pub(crate) upstreams: Rc<Upstreams>,
     pub(crate) passwords: VerifiedPasswords,
-    pub(crate) key_sets: KeySets,
-    pub(crate) tokens: VerifiedTokens,
+    pub(crate) key_sets: Rc<KeySets>,
+    pub(crate) tokens: Verified<AcceptedToken>,
+    pub(crate) providers: Rc<Providers>,
+    pub(crate) sessions: Verified<OpenSession>,
     pub(crate) rate_stores: RateStores,
     pub(crate) mirrors: Mirrors,
 }
 
 impl FilterState {
     pub fn new(upstreams: &Rc<Upstreams>, counters: &Arc<Counters>) -> Self {
+        let key_sets = Rc::new(KeySets::new(upstreams.clone()));
         Self {
             upstreams: upstreams.clone(),
             passwords: VerifiedPasswords::default(),
-            key_sets: KeySets::new(upstreams.clone()),
-            tokens: VerifiedTokens::default(),
+            providers: Rc::new(Providers::new(upstreams.clone(), key_sets.clone())),
+            key_sets,
+            tokens: Verified::default(),
+            sessions: Verified::default(),
             rate_stores: RateStores::new(upstreams.clone(), counters.clone()),
             mirrors: Mirrors::new(upstreams.clone(), counters.clone()),
         }
     }
 
-    /// Gives up what can be done without: the mirrored requests in progress, and the tokens that are remembered.
+    /// Gives up what can be done without: the mirrored requests in progress, and the tokens and sessions remembered.
     pub fn relieve(&self) {
         self.mirrors.abandon_all();
         self.tokens.clear();
+        self.sessions.clear();
     }
 
     /// Forgets what is no longer used.
     pub fn sweep(&self) {
         self.key_sets.sweep();
         self.tokens.sweep();
+        self.providers.sweep();
+        self.sessions.sweep();
         free_spare_encoder();
         self.rate_stores.sweep();
     }

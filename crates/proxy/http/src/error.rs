@@ -53,8 +53,12 @@ errors! {
     /// A backend that tidies the path would take it for one that another rule guards.
     AmbiguousPath = BAD_REQUEST, INTERNAL, "ambiguous_path";
     RequestAborted = BAD_REQUEST, CANCELLED, "request_aborted";
+    /// The browser has come back from a provider with no login that it began here, or with one that failed.
+    InvalidLogin = BAD_REQUEST, UNAUTHENTICATED, "invalid_login";
     Unauthenticated = UNAUTHORIZED, UNAUTHENTICATED, "unauthenticated";
     AddressDenied = FORBIDDEN, PERMISSION_DENIED, "address_denied";
+    /// The identity provider has turned the user away.
+    LoginRefused = FORBIDDEN, PERMISSION_DENIED, "login_refused";
     CrossSite = FORBIDDEN, PERMISSION_DENIED, "cross_site_request";
     Denied = FORBIDDEN, PERMISSION_DENIED, "denied_by_policy";
     NoRoute = NOT_FOUND, UNIMPLEMENTED, "no_route";
@@ -67,6 +71,7 @@ errors! {
     RateLimited = TOO_MANY_REQUESTS, RESOURCE_EXHAUSTED, "rate_limited";
     /// The policy's status says why.
     InvalidPolicy = INTERNAL_SERVER_ERROR, UNAVAILABLE, "invalid_policy";
+    SessionTooLarge = INTERNAL_SERVER_ERROR, INTERNAL, "session_too_large";
     /// The route's status says why.
     InvalidRule = INTERNAL_SERVER_ERROR, UNAVAILABLE, "invalid_rule_or_backend";
     NoEndpoints = SERVICE_UNAVAILABLE, UNAVAILABLE, "no_endpoints";

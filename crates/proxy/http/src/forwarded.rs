@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use http::HeaderValue;
+use http::{HeaderName, HeaderValue};
 use portico_ir::{AddressSource, PortSettings, policy::Networks};
 
 use crate::{
@@ -19,17 +19,26 @@ pub struct Hop<'a> {
     pub authority: Option<&'a HeaderValue>,
 }
 
-/// Writes the headers, and returns the client's address.
-pub fn add(fields: &mut Fields, hop: &Hop<'_>, port: &PortSettings) -> IpAddr {
+/// Writes the headers, and returns the client's address. `client_header` is the port's, if it has one.
+pub fn add(fields: &mut Fields, hop: &Hop<'_>, port: &PortSettings, client_header: Option<&HeaderName>) -> IpAddr {
     let mut client = hop.peer;
     let mut is_peer_trusted = false;
-    match &port.client_address {
-        Some((AddressSource::ForwardedFor, trusted)) if trusted.contains(hop.peer) => {
-            client = forwarded_client(fields, hop.peer, trusted);
-            is_peer_trusted = true;
+    if let Some((source, trusted)) = &port.client_address {
+        let header = client_header.unwrap_or(&X_FORWARDED_FOR);
+        let reads_header = *source == AddressSource::ForwardedFor || client_header.is_some();
+        is_peer_trusted = reads_header && trusted.contains(hop.peer);
+        if is_peer_trusted {
+            client = forwarded_client(fields, header, hop.peer, trusted);
+        } else {
+            fields.remove(&X_FORWARDED_FOR);
         }
-        Some(_) => fields.remove(&X_FORWARDED_FOR),
-        None => {}
+        if let Some(header) = client_header {
+            fields.remove_twins(header);
+            // `X-Real-IP` is written anew below.
+            if !is_peer_trusted || *header == X_REAL_IP {
+                fields.remove(header);
+            }
+        }
     }
     fields.append_joined(&X_FORWARDED_FOR, b", ", hop.peer_text);
     if !(is_peer_trusted && fields.contains(&X_FORWARDED_PROTO)) {
@@ -47,11 +56,11 @@ pub fn add(fields: &mut Fields, hop: &Hop<'_>, port: &PortSettings) -> IpAddr {
     client
 }
 
-/// Reads `X-Forwarded-For` from the right, for as long as each address is vouched for by a trusted one.
-fn forwarded_client(fields: &Fields, peer: IpAddr, trusted: &Networks) -> IpAddr {
+/// Reads the header's list from the right, for as long as each address is vouched for by a trusted one.
+fn forwarded_client(fields: &Fields, header: &HeaderName, peer: IpAddr, trusted: &Networks) -> IpAddr {
     let mut client = peer;
     let entries = fields
-        .get_all(&X_FORWARDED_FOR)
+        .get_all(header)
         .rev()
         .flat_map(|list| list.rsplit(|byte| *byte == b','));
     for entry in entries {

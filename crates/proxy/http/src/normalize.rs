@@ -32,6 +32,8 @@ pub struct Normalized {
     pub upgrade: Option<Offer>,
     /// Whether the client waits to be told to send its body.
     pub expects_continue: bool,
+    /// The `X-Real-IP` that has been taken out of the head, if the port believes some peers' own.
+    pub real_ip: Option<HeaderValue>,
 }
 
 impl Normalized {

@@ -71,6 +71,8 @@ pub const MIRROR_TIMEOUT: Duration = Duration::from_secs(30);
 pub const MIRRORS: usize = 256;
 pub const AUTH_TIMEOUT: Duration = Duration::from_secs(10);
 pub const AUTH_RESPONSE_BYTES: usize = 1 << 20;
+/// For a Service that is asked for an error page.
+pub const ERROR_PAGE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The headers that a gRPC authorization server may set on one message.
 pub const AUTH_HEADERS: usize = 256;
 

@@ -1,8 +1,12 @@
-//! Reads a PROXY protocol header, of version 1 or 2, and not a byte more.
+//! Writes a PROXY protocol header, of version 1 or 2, or reads one and not a byte more.
 
-use std::{io, net::SocketAddr};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
 
-use proxy_header::{ParseConfig, ProxyHeader};
+use portico_ir::ProxyProtocol;
+use proxy_header::{ParseConfig, ProxiedAddress, ProxyHeader};
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::socket;
@@ -33,6 +37,34 @@ pub async fn read(stream: &mut TcpStream) -> io::Result<Option<SocketAddr>> {
     Ok(parsed
         .proxied_address()
         .map(|address| socket::canonical(address.source)))
+}
+
+/// `connection` is the client's address and the one that it called. Without it, the proxy speaks for itself.
+pub fn encode(version: ProxyProtocol, connection: Option<(SocketAddr, SocketAddr)>) -> io::Result<Vec<u8>> {
+    let header = match connection {
+        None => ProxyHeader::with_local(),
+        Some((source, destination)) if source.is_ipv4() == destination.is_ipv4() => {
+            ProxyHeader::with_address(ProxiedAddress::stream(source, destination))
+        }
+        Some((source, destination)) => {
+            ProxyHeader::with_address(ProxiedAddress::stream(as_ipv6(source), as_ipv6(destination)))
+        }
+    };
+    let mut bytes = Vec::new();
+    let outcome = match version {
+        ProxyProtocol::V1 => header.encode_v1(&mut bytes),
+        ProxyProtocol::V2 => header.encode_v2(&mut bytes),
+    };
+    outcome.map_err(io::Error::other)?;
+    Ok(bytes)
+}
+
+/// A header has one family for both addresses.
+fn as_ipv6(address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(v4) => SocketAddr::new(v4.to_ipv6_mapped().into(), address.port()),
+        IpAddr::V6(_) => address,
+    }
 }
 
 async fn read_rest_of_v1(stream: &mut TcpStream, header: &mut Vec<u8>) -> io::Result<()> {

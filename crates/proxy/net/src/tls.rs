@@ -6,6 +6,7 @@ mod connector;
 mod explain;
 mod hello;
 mod terminator;
+mod unverified;
 
 use std::sync::{Arc, LazyLock};
 

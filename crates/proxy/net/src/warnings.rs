@@ -14,6 +14,8 @@ use std::{
 
 use foldhash::HashMap;
 
+use crate::Id;
+
 /// The time between two counts doubles from the first of these to the second.
 const FIRST_PAUSE: Duration = Duration::from_secs(4);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -35,6 +37,10 @@ pub enum Subject {
     Backend(SocketAddr),
     /// The port of a listener.
     Port(u16),
+    /// A server that a policy calls. The cause names its URL.
+    Server(Id),
+    /// The cause names it.
+    Policy(Id),
     Proxy,
 }
 
@@ -43,6 +49,8 @@ impl Display for Subject {
         match self {
             Self::Backend(address) => write!(formatter, "backend {address}"),
             Self::Port(number) => write!(formatter, "port {number}"),
+            Self::Server(_) => formatter.write_str("side call"),
+            Self::Policy(_) => formatter.write_str("policy"),
             Self::Proxy => formatter.write_str("proxy"),
         }
     }

@@ -79,12 +79,13 @@ impl<S: Copy + Eq + Hash, T> HostTable<S, T> {
         None
     }
 
-    /// All the values whose pattern covers the host. It reads the whole table, so it is for tools and never for traffic.
-    pub fn covering(&self, scope: S, host: &str) -> impl Iterator<Item = &T> {
-        let entries = self.entries.values();
-        entries
-            .filter(move |entry| entry.scope == scope && hostname::covers(&entry.pattern, host))
-            .map(|entry| &entry.value)
+    /// All the values whose pattern covers the host, the most specific first.
+    pub fn find_all(&self, scope: S, host: &str) -> impl Iterator<Item = &T> {
+        hostname::candidates(host).filter_map(move |candidate| {
+            let entry = self.entries.get(&self.slot(scope, candidate))?;
+            let is_it = entry.scope == scope && hostname::index_key(&entry.pattern) == candidate;
+            is_it.then_some(&entry.value)
+        })
     }
 }
 

@@ -1,17 +1,22 @@
 //! The facts of one client's connection, which its requests share.
 
-use std::{cell::RefCell, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderValue;
-use portico_http::Scheme;
+use portico_http::{Scheme, names::X_REAL_IP};
 use portico_ir::{self as ir, AddressSource, Port, policy::Networks};
 use portico_net::{
     Id, SharedState, limits,
     tls::{ClientValidation, Handshake},
 };
 use portico_telemetry::Peer;
-use portico_upstream::PrivatePools;
+use portico_upstream::{Caller, PrivatePools};
 use tokio::sync::Semaphore;
 
 pub(crate) struct Connection {
@@ -51,6 +56,15 @@ impl Connection {
         }
     }
 
+    /// `client` is the real client's address. Its port is known only if that is the peer.
+    pub fn caller(&self, client: IpAddr) -> Caller {
+        let port = if client == self.peer.ip() { self.peer.port() } else { 0 };
+        Caller {
+            address: SocketAddr::new(client, port),
+            listener_port: self.port.number,
+        }
+    }
+
     pub fn logged_peer(&self) -> Peer {
         Peer {
             address: self.peer.ip(),
@@ -69,6 +83,8 @@ pub(crate) struct PortSettings {
     pub connection_limit: Option<Arc<Semaphore>>,
     /// The peers that begin with a PROXY header.
     pub proxy_protocol: Networks,
+    /// Whether trusted peers name the client in the one header that no client may otherwise send.
+    pub reads_real_ip: bool,
 }
 
 impl PortSettings {
@@ -87,6 +103,7 @@ impl PortSettings {
             header_bytes: spec.header_bytes.map_or(limits::HEADER_BYTES, |bytes| bytes as usize),
             connection_limit,
             proxy_protocol,
+            reads_real_ip: spec.client_header.as_deref() == Some(X_REAL_IP.as_str()),
         }
     }
 }

@@ -209,7 +209,8 @@ impl Http1Server {
         if let Some(backend) = exchange.detach()
             && let Some(socket) = Rc::into_inner(self.socket)
         {
-            relay::run(socket.into_inner().into_peer(), backend, limits::STREAM_IDLE).await;
+            let idle_timeout = exchange.idle_timeout().unwrap_or(limits::STREAM_IDLE);
+            relay::run(socket.into_inner().into_peer(), backend, idle_timeout).await;
         }
     }
 

@@ -246,9 +246,15 @@ impl Inspector {
         head: &RequestHead,
         rivals: Rivals,
     ) -> Option<&'a Rule> {
+        preview.listener = Some(listener.key.clone());
+        if let Some(login) = self.snapshot.login_for(listener, host, head) {
+            preview.steps = self.snapshot.chain(Some(listener), None, None).for_login().describe();
+            let place = preview.steps.partition_point(|step| !step.phase.is_for_response());
+            preview.steps.insert(place, login.describe_answer(head));
+            return None;
+        }
         let query = self.snapshot.query(listener, host, head);
         let rule = self.snapshot.routes.find(&query).map(|found| found.action);
-        preview.listener = Some(listener.key.clone());
         preview.rule = rule.map(|rule| (rule.origin.route.key.clone(), rule.origin.index));
         let (mut steps, for_response): (Vec<_>, Vec<_>) = (self.snapshot.chain_before_routing(listener).describe())
             .into_iter()
@@ -260,7 +266,7 @@ impl Inspector {
             let listeners: Vec<_> = self
                 .snapshot
                 .listeners
-                .covering(port, host)
+                .find_all(port, host)
                 .map(|listener| listener.id)
                 .collect();
             preview.contenders = self.snapshot.routes.contest(&query, &listeners);

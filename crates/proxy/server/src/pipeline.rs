@@ -4,10 +4,11 @@
 //! 2. **Decode** (`http1.rs`, `http2.rs`) gives a [`Request`] of any version, or a [`Refusal`].
 //! 3. **Normalise** the host and the path, and remove what a client may not say.
 //! 4. **Route** to a listener, through its own filters, to a rule and a backendRef. Admit it if the budgets have room.
+//!    A login's callback and logout need no rule, and are answered here.
 //! 5. **Request filters** run, in the order of [`portico_filters::Phase`].
 //! 6. **Pick an endpoint**, by session, activator and balancer. It may wait.
 //! 7. **Forward**, with retries.
-//! 8. **Respond**: the proxy's own replies and the backend's take one path through the response filters.
+//! 8. **Respond**: the proxy's own replies and the backend's take one path, through error pages and response filters.
 //! 9. **Encode and record**.
 //!
 //! `explain` runs stages 3 to 8 of this same code, with a [`DryRun`].
@@ -48,16 +49,16 @@ impl Pipeline {
     ) {
         let snapshot = self.snapshot.get();
         let mut record = Record::new(&self.telemetry, snapshot.observers.as_ref(), connection.logged_peer());
+        let interim = InterimResponses::default();
+        let scope = Scope {
+            snapshot: &snapshot,
+            connection,
+            interim: &interim,
+            dry_run: None,
+        };
         let reply = match decoded {
             Ok(mut request) => {
                 record.note_request(&request.head, connection.scheme());
-                let interim = InterimResponses::default();
-                let scope = Scope {
-                    snapshot: &snapshot,
-                    connection,
-                    interim: &interim,
-                    dry_run: None,
-                };
                 let answered = responder
                     .wait_for(pin!(self.answer(scope, &mut request, &mut record)), &interim)
                     .await;
@@ -67,7 +68,7 @@ impl Pipeline {
                     Err(departure) => return departure.note_in(&mut record),
                 }
             }
-            Err(refusal) => respond::refuse(refusal, connection, &mut record),
+            Err(refusal) => Box::pin(self.refuse(scope, refusal, &mut record)).await,
         };
         // A long response must not keep an old config alive.
         drop(snapshot);
@@ -82,7 +83,23 @@ impl Pipeline {
         let outcome = self.handle(scope, request, &mut path, record).await;
 
         // 8. Respond.
-        path.respond(outcome, &request.head, scope.interim, record)
+        let mut answer = path.begin(outcome, scope, &request.head, record);
+        if path.may_replace(&answer, scope) {
+            Box::pin(path.replace_error(&self.upstreams, &mut answer, &request.head, record)).await;
+        }
+        path.finish(answer, &request.head, scope.interim, record)
+    }
+
+    /// Stage 8 alone, for a request that could not be decoded.
+    async fn refuse(&self, scope: Scope<'_>, refusal: Refusal, record: &mut Record<'_>) -> Reply {
+        if let Some(head) = &refusal.head {
+            record.note_request(head, scope.connection.scheme());
+        }
+        let head = refusal.head.unwrap_or_default();
+        let mut path = ResponsePath::default();
+        let mut answer = path.begin(Err(refusal.error), scope, &head, record);
+        path.replace_error(&self.upstreams, &mut answer, &head, record).await;
+        path.finish(answer, &head, scope.interim, record)
     }
 
     /// Stages 3 to 7. Any of them may fail the request, and each leaves in `path` what the response must pass.
@@ -111,13 +128,17 @@ impl Pipeline {
                 .await;
             }
         };
+        path.listener = Some(listener);
         let client = route::enter_listener(scope, listener, &host, &normalized, &mut request.head, record)?;
+        let arrival = filter::Arrival {
+            listener,
+            host: &host,
+            client,
+        };
+        if let Some(login) = scope.snapshot.login_for(listener, &host, &request.head) {
+            return Box::pin(filter::run_login(&self.filters, scope, login, arrival, request, path)).await;
+        }
         if !listener.filters.is_empty() {
-            let arrival = filter::Arrival {
-                listener,
-                host: &host,
-                client,
-            };
             let filtering = filter::run_before_routing(&self.filters, scope, arrival, request, path, record);
             if let Some(answer) = Box::pin(filtering).await? {
                 return Ok(answer);
@@ -143,7 +164,7 @@ impl Pipeline {
         }
 
         // 6. Pick an endpoint.
-        let mut picker = forward::picker(&self.upstreams, backend, &route, request, record.attempts());
+        let mut picker = forward::picker(&self.upstreams, backend, scope, &route, request, record.attempts());
         let lease = picker.pick().await?;
 
         // 7. Forward.

@@ -163,6 +163,7 @@ impl Proxy {
                 memory_bytes: settings.memory_bytes.or(next.memory_bytes),
                 log_level: settings.log_level.or(next.log_level),
                 access_log: settings.access_log.or(next.access_log),
+                access_log_fields: settings.access_log_fields.or(next.access_log_fields),
                 tracing: settings.tracing.or(next.tracing),
             };
         }

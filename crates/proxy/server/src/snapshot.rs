@@ -1,7 +1,9 @@
 //! The config as traffic threads read it. A snapshot never changes, and shares what it can with the one before.
 
 mod builder;
+mod fallback;
 mod listener;
+mod logins;
 mod rule;
 
 use std::{cell::RefCell, collections::BTreeMap, net::SocketAddr, ops::Deref, rc::Rc, sync::Arc};
@@ -13,12 +15,14 @@ use portico_net::{Id, ShardedMap, tls};
 use portico_router::{HostTable, Query, RouteTable};
 use portico_telemetry::Observers;
 use portico_upstream::{Backend, Backends};
+use rustls::ServerConfig;
 
 pub(crate) use self::{
     builder::SnapshotBuilder,
     listener::{Certificates, Listener},
     rule::{BackendRef, Rule},
 };
+use self::{fallback::Fallback, logins::Logins};
 use crate::connection::PortSettings;
 
 /// The resources of a proxy at one moment. Cloning it is cheap.
@@ -37,6 +41,7 @@ pub(crate) struct Snapshot {
     hosts: HostTable<Id, ClaimedHost>,
     certificates: ShardedMap<Id, Arc<tls::Certificate>>,
     policies: Policies,
+    logins: Logins,
     pub routes: RouteTable<Rule>,
     pub backends: Backends,
 }
@@ -45,6 +50,7 @@ pub(crate) struct Snapshot {
 pub(crate) struct OpenPort {
     pub family: Family,
     pub settings: Arc<PortSettings>,
+    fallback: Arc<Fallback>,
     listeners: usize,
 }
 
@@ -72,8 +78,34 @@ impl Snapshot {
         let get = |id: &Id| self.certificates.get(id).map(Arc::as_ref);
         match &listener.certificates {
             Certificates::Listed(ids) => hello.choose(ids.iter().filter_map(get)),
-            Certificates::ByHost => get(&self.hosts.find(listener.gateway, &hello.server_name)?.certificate?),
+            Certificates::ByHost => {
+                let host = self.hosts.find(listener.gateway, &hello.server_name);
+                let own = host.and_then(|host| get(&host.certificate?));
+                own.or_else(|| {
+                    get(&Id::of(
+                        &listener.key.gateway,
+                        listener.settings.default_certificate.as_ref()?,
+                    ))
+                })
+            }
         }
+    }
+
+    /// For a handshake that is for none of the port's listeners.
+    pub fn default_tls(&self, port: Port) -> Option<Arc<ServerConfig>> {
+        let default = self.ports.get(&port)?.fallback.tls.as_ref()?;
+        let certificate = self.certificates.get(&default.certificate)?;
+        Some(default.terminator.config_with(certificate))
+    }
+
+    /// For a request that has ended before it was routed. Without a listener, it meets what all of the port's share.
+    pub fn unrouted_chain<'a>(&'a self, port: Port, listener: Option<&'a Listener>) -> Chain<'a> {
+        let policies = match (listener, self.ports.get(&port)) {
+            (Some(listener), _) => &*listener.policies,
+            (None, Some(open)) => &open.fallback.policies,
+            (None, None) => &[],
+        };
+        Chain::new(&self.policies, policies, None)
     }
 
     /// What to ask the route table for a request on this listener.

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use crate::{RuleOrigin, observers::Collector, trace_context::Span};
 
 /// Of each text that a client chose.
-const MAX_TEXT_BYTES: usize = 1024;
+pub(crate) const MAX_TEXT_BYTES: usize = 1024;
 
 pub(crate) struct Entry {
     pub time: SystemTime,
@@ -28,6 +28,10 @@ pub(crate) struct Entry {
     pub rule: Option<RuleOrigin>,
     pub attempts: Attempts,
     pub error: Option<Error>,
+    /// A bit for each of the log's usual fields that a policy leaves out.
+    pub omitted_fields: u32,
+    /// Those that it adds, each with its key.
+    pub extra_fields: Vec<(Name, Vec<u8>)>,
 }
 
 /// The texts that a client chose, one after the other. They need not be UTF-8.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use http::Version;
-use portico_ir::LogFormat;
+use portico_ir::{LogFormat, USUAL_LOG_FIELDS};
 
 use crate::entry::Entry;
 
@@ -20,6 +20,17 @@ const MAX_METHOD_BYTES: usize = 32;
 struct Key {
     json: &'static str,
     text: &'static str,
+    /// Its bit among those of the fields that are left out.
+    bit: u32,
+}
+
+/// A name that is not among the usual fields does not compile.
+const fn bit_of(name: &str) -> u32 {
+    let mut index = 0;
+    while !USUAL_LOG_FIELDS[index].eq_ignore_ascii_case(name) {
+        index += 1;
+    }
+    1 << index
 }
 
 macro_rules! key {
@@ -27,6 +38,7 @@ macro_rules! key {
         Key {
             json: concat!(",\"", $name, "\":"),
             text: concat!(" ", $name, "="),
+            bit: const { bit_of($name) },
         }
     };
 }
@@ -41,7 +53,11 @@ pub(crate) struct LineEncoder {
 
 impl LineEncoder {
     pub fn encode(&mut self, entry: &Entry, format: LogFormat, output: &mut Vec<u8>) {
-        let mut line = Line { output, format };
+        let mut line = Line {
+            output,
+            format,
+            omitted: entry.omitted_fields,
+        };
         let time = entry.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         line.begin(self.second_text(time.as_secs()), time.subsec_millis());
         line.address(key!("client"), entry.client);
@@ -91,6 +107,9 @@ impl LineEncoder {
                 line.text(key!("user_agent"), entry.texts.user_agent());
             }
         }
+        for (key, value) in &entry.extra_fields {
+            line.extra(key, value);
+        }
         line.end();
     }
 
@@ -115,6 +134,7 @@ fn protocol(version: Version) -> &'static str {
 struct Line<'a> {
     output: &'a mut Vec<u8>,
     format: LogFormat,
+    omitted: u32,
 }
 
 impl Line<'_> {
@@ -136,13 +156,29 @@ impl Line<'_> {
         }
     }
 
-    /// Inlined, its copy has a known length.
+    /// Returns whether the field is wanted. Inlined, its copy has a known length.
     #[inline(always)]
-    fn key(&mut self, key: Key) {
+    fn key(&mut self, key: Key) -> bool {
+        if self.omitted & key.bit != 0 {
+            return false;
+        }
         match self.format {
             LogFormat::Json => self.push(key.json),
             LogFormat::Text => self.push(key.text),
         }
+        true
+    }
+
+    fn extra(&mut self, key: &str, value: &[u8]) {
+        let (before, after) = match self.format {
+            LogFormat::Json => (",\"", "\":\""),
+            LogFormat::Text => (" ", "=\""),
+        };
+        self.push(before);
+        escape(key.as_bytes(), self.output);
+        self.push(after);
+        escape(value, self.output);
+        self.push("\"");
     }
 
     #[inline(always)]
@@ -159,13 +195,18 @@ impl Line<'_> {
 
     #[inline(always)]
     fn number(&mut self, key: Key, number: impl Into<u64>) {
-        self.key(key);
+        if !self.key(key) {
+            return;
+        }
         self.push_number(number.into());
     }
 
     /// To a microsecond, with no zeros at the end.
     fn millis(&mut self, key: Key, duration: Duration) {
-        self.number(key, duration.as_millis() as u64);
+        if !self.key(key) {
+            return;
+        }
+        self.push_number(duration.as_millis() as u64);
         let fraction = three_digits(duration.subsec_micros() % 1000);
         if let Some(last) = fraction.iter().rposition(|digit| *digit != b'0') {
             self.push(".");
@@ -175,14 +216,18 @@ impl Line<'_> {
 
     #[inline(always)]
     fn text(&mut self, key: Key, text: impl AsRef<[u8]>) {
-        self.key(key);
+        if !self.key(key) {
+            return;
+        }
         self.push("\"");
         escape(text.as_ref(), self.output);
         self.push("\"");
     }
 
     fn qualified_name(&mut self, key: Key, namespace: &str, name: &str) {
-        self.key(key);
+        if !self.key(key) {
+            return;
+        }
         self.push("\"");
         escape(namespace.as_bytes(), self.output);
         self.push("/");
@@ -191,14 +236,18 @@ impl Line<'_> {
     }
 
     fn address(&mut self, key: Key, address: IpAddr) {
-        self.key(key);
+        if !self.key(key) {
+            return;
+        }
         self.push("\"");
         self.push_address(address);
         self.push("\"");
     }
 
     fn endpoint(&mut self, key: Key, endpoint: SocketAddr) {
-        self.key(key);
+        if !self.key(key) {
+            return;
+        }
         self.push("\"");
         if endpoint.is_ipv4() {
             self.push_address(endpoint.ip());
@@ -259,6 +308,7 @@ mod tests {
         write(&mut Line {
             output: &mut output,
             format: LogFormat::Text,
+            omitted: 0,
         });
         String::from_utf8(output).unwrap()
     }
@@ -266,12 +316,12 @@ mod tests {
     #[test]
     fn values_read_as_the_standard_library_writes_them() {
         for micros in [0, 1, 10, 120, 999, 1000, 1001, 1500, 86_400_000_010] {
-            let line = written(|line| line.millis(key!("a"), Duration::from_micros(micros)));
-            assert_eq!(line, format!(" a={}", micros as f64 / 1000.0));
+            let line = written(|line| line.millis(key!("host"), Duration::from_micros(micros)));
+            assert_eq!(line, format!(" host={}", micros as f64 / 1000.0));
         }
         for endpoint in ["0.10.100.255:65535", "[2001:db8::1]:80"] {
-            let line = written(|line| line.endpoint(key!("a"), endpoint.parse().unwrap()));
-            assert_eq!(line, format!(" a=\"{endpoint}\""));
+            let line = written(|line| line.endpoint(key!("host"), endpoint.parse().unwrap()));
+            assert_eq!(line, format!(" host=\"{endpoint}\""));
         }
     }
 
@@ -291,9 +341,9 @@ mod tests {
             for place in [0, 15, 16, 40] {
                 let mut text = vec![b'a'; 41];
                 text[place] = byte;
-                let line = written(|line| line.text(key!("a"), &text));
+                let line = written(|line| line.text(key!("host"), &text));
                 assert!(line.bytes().all(|byte| (b' '..=b'~').contains(&byte)), "{line}");
-                let read: String = serde_json::from_str(&line[3..]).unwrap();
+                let read: String = serde_json::from_str(&line[" host=".len()..]).unwrap();
                 assert_eq!(read, String::from_utf8_lossy(&text));
             }
         }

@@ -3,12 +3,52 @@
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue};
-use portico_ir::{self as ir, AttributeSource, InField, InvalidSetting, LogFormat, Name};
+use portico_ir::{self as ir, AttributeSource, InField, InvalidSetting, LogFormat, LogSource, Name, USUAL_LOG_FIELDS};
 use portico_upstream::side_call::Server;
 
 pub struct Observers {
     pub(crate) log_format: Option<LogFormat>,
+    pub(crate) log_fields: Option<Arc<LogFields>>,
     pub(crate) collector: Option<Arc<Collector>>,
+}
+
+/// How a line differs from the usual one.
+pub(crate) struct LogFields {
+    /// A bit for each of [`USUAL_LOG_FIELDS`].
+    pub omitted: u32,
+    /// Each with its key.
+    pub extra: Vec<(Name, ExtraField)>,
+}
+
+pub(crate) enum ExtraField {
+    Claim(Name),
+    RequestHeader(HeaderName),
+    ResponseHeader(HeaderName),
+}
+
+impl LogFields {
+    fn new(spec: &ir::LogFields) -> Self {
+        let mut fields = Self {
+            omitted: 0,
+            extra: Vec::new(),
+        };
+        for (index, name) in USUAL_LOG_FIELDS.iter().enumerate() {
+            if spec.omitted.iter().any(|omitted| **omitted == **name) {
+                fields.omitted |= 1 << index;
+            }
+        }
+        for (key, source) in &spec.extra {
+            let field = match source {
+                LogSource::Claim(name) => Ok(ExtraField::Claim(name.clone())),
+                LogSource::RequestHeader(name) => name.parse().map(ExtraField::RequestHeader),
+                LogSource::ResponseHeader(name) => name.parse().map(ExtraField::ResponseHeader),
+            };
+            if let Ok(field) = field {
+                fields.extra.push((key.clone(), field));
+            }
+        }
+        fields
+    }
 }
 
 pub(crate) struct Collector {
@@ -46,9 +86,13 @@ impl Observers {
     /// Of several Gateways, the first to set a field decides it. It is `None` if both are off.
     pub fn of<'a>(gateways: impl IntoIterator<Item = (&'a Name, &'a Arc<ir::Gateway>)>) -> Option<Arc<Self>> {
         let mut log_format = None;
+        let mut log_fields = None;
         let mut collector = None;
         for (name, gateway) in gateways {
-            log_format = log_format.or(gateway.access_log);
+            if log_format.is_none() {
+                log_format = gateway.access_log;
+                log_fields = gateway.access_log_fields.as_deref().map(LogFields::new).map(Arc::new);
+            }
             if collector.is_none()
                 && let Some(settings) = &gateway.tracing
             {
@@ -61,6 +105,10 @@ impl Observers {
         if log_format.is_none() && collector.is_none() {
             return None;
         }
-        Some(Arc::new(Self { log_format, collector }))
+        Some(Arc::new(Self {
+            log_format,
+            log_fields,
+            collector,
+        }))
     }
 }

@@ -11,8 +11,12 @@ use std::{
     time::Duration,
 };
 
-use portico_upstream::Upstreams;
-use tokio::{sync::Notify, time::timeout};
+use http::header::RETRY_AFTER;
+use portico_upstream::{Upstreams, side_call::Server};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_util::task::TaskTracker;
 
 use crate::{Counters, entry::Entry, observers::Collector};
@@ -22,6 +26,13 @@ const CAPACITY: usize = 4 * BATCH;
 /// How long a span waits for its batch to fill.
 const DELAY: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Before each further try, unless the collector names its own.
+const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+
+fn seconds(text: &[u8]) -> Option<Duration> {
+    Some(Duration::from_secs(str::from_utf8(text).ok()?.parse().ok()?))
+}
 
 pub(crate) struct Exporter {
     upstreams: Rc<Upstreams>,
@@ -94,19 +105,35 @@ impl Exporter {
         let Collector { settings, server, .. } = &*collector;
         let count = spans.len() as u64;
         let export = messages::Export::new(&settings.service_name, spans);
-        let outcome = if settings.details.as_ref().is_some_and(|details| details.is_grpc) {
-            server
-                .call_grpc(&self.upstreams, messages::METHOD, &export, TIMEOUT)
-                .await
+        let is_delivered = if settings.details.as_ref().is_some_and(|details| details.is_grpc) {
+            let call = server.call_grpc(&self.upstreams, messages::METHOD, &export, TIMEOUT);
+            call.await.is_ok()
         } else {
-            server
-                .post_json(&self.upstreams, json::encode(&export), TIMEOUT)
-                .await
-                .map(drop)
+            self.post(server, json::encode(&export)).await
         };
-        if let Err(error) = outcome {
-            tracing::debug!(%error, "cannot export spans");
+        if !is_delivered {
             self.counters.spans_dropped.add(count);
+        }
+    }
+
+    /// Tries again after the statuses for which OTLP says so, unless the proxy is stopping.
+    async fn post(&self, server: &Server, json: String) -> bool {
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            let Ok(reply) = server.post_json(&self.upstreams, json.clone().into(), TIMEOUT).await else {
+                return false;
+            };
+            let status = reply.head.status;
+            if status.is_success() {
+                return true;
+            }
+            let is_passing = matches!(status.as_u16(), 429 | 502 | 503 | 504) && !self.task.is_closed();
+            let Some(pause) = pauses.next().filter(|_| is_passing) else {
+                server.warn_of_status(status);
+                return false;
+            };
+            let asked = reply.head.fields.get(&RETRY_AFTER).and_then(seconds);
+            sleep(asked.unwrap_or(pause).min(TIMEOUT)).await;
         }
     }
 

@@ -2,7 +2,10 @@
 
 use std::{mem, net::IpAddr, sync::Arc, time::SystemTime};
 
-use http::header::{HOST, USER_AGENT};
+use http::{
+    HeaderValue,
+    header::{HOST, USER_AGENT},
+};
 use portico_http::{Error, Fields, RequestHead, ResponseHead, Scheme};
 use portico_ir::LogFormat;
 use portico_net::budget::{self, Closure};
@@ -11,8 +14,8 @@ use tokio::time::Instant;
 
 use crate::{
     Observers, RuleOrigin, Telemetry, ThreadRouteCounters,
-    entry::{Entry, RequestEntry, ResponseEntry},
-    observers::Collector,
+    entry::{Entry, MAX_TEXT_BYTES, RequestEntry, ResponseEntry},
+    observers::{Collector, ExtraField, LogFields},
     request_id::X_REQUEST_ID,
     trace_context::Span,
 };
@@ -28,6 +31,7 @@ pub struct Record<'a> {
 
 struct Observed {
     log_format: Option<LogFormat>,
+    log_fields: Option<Arc<LogFields>>,
     collector: Option<Arc<Collector>>,
     entry: Entry,
 }
@@ -54,9 +58,12 @@ impl<'a> Record<'a> {
                 rule: None,
                 attempts: Attempts::default(),
                 error: None,
+                omitted_fields: observers.log_fields.as_ref().map_or(0, |fields| fields.omitted),
+                extra_fields: Vec::new(),
             };
             Box::new(Observed {
                 log_format: observers.log_format,
+                log_fields: observers.log_fields.clone(),
                 collector: observers.collector.clone(),
                 entry,
             })
@@ -139,6 +146,30 @@ impl<'a> Record<'a> {
             fields.set(&X_REQUEST_ID, request.id.clone());
             if let Some(span) = &request.span {
                 span.propagate(fields);
+            }
+        }
+    }
+
+    /// A request has one while logs or spans are on.
+    pub fn request_id(&self) -> Option<&HeaderValue> {
+        Some(&self.observed.as_ref()?.entry.request.as_ref()?.id)
+    }
+
+    /// Takes the fields that a policy adds to the log. `request` is as the filters have left it.
+    #[inline]
+    pub fn note_extra_fields(&mut self, request: &Fields, response: &Fields, claim: impl Fn(&str) -> Option<String>) {
+        let Some(observed) = &mut self.observed else {
+            return;
+        };
+        for (key, field) in observed.log_fields.iter().flat_map(|fields| &fields.extra) {
+            let value = match field {
+                ExtraField::Claim(name) => claim(name).map(String::into_bytes),
+                ExtraField::RequestHeader(name) => request.joined(name, b",").map(Into::into),
+                ExtraField::ResponseHeader(name) => response.joined(name, b",").map(Into::into),
+            };
+            if let Some(mut value) = value {
+                value.truncate(MAX_TEXT_BYTES);
+                observed.entry.extra_fields.push((key.clone(), value));
             }
         }
     }

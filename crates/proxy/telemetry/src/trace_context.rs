@@ -13,6 +13,8 @@ pub(crate) struct Span {
     pub id: u64,
     pub parent: Option<u64>,
     pub is_sampled: bool,
+    /// Whether the caller has said that the trace's ID is random, which samplers further on rely on.
+    is_random: bool,
 }
 
 impl Span {
@@ -31,6 +33,7 @@ impl Span {
             id: fastrand::u64(1..),
             parent: caller.map(|caller| caller.id),
             is_sampled,
+            is_random: caller.is_some_and(|caller| caller.is_random),
         }
     }
 
@@ -40,7 +43,7 @@ impl Span {
             "00-{:032x}-{:016x}-{:02x}",
             self.trace,
             self.id,
-            u8::from(self.is_sampled)
+            u8::from(self.is_sampled) | u8::from(self.is_random) << 1
         );
         if let Ok(value) = text.parse() {
             request.set(&TRACEPARENT, value);
@@ -71,7 +74,8 @@ fn parse(traceparent: &[u8]) -> Option<Span> {
         trace,
         id,
         parent: None,
-        is_sampled: flags & 1 == 1,
+        is_sampled: flags & 1 != 0,
+        is_random: flags & 2 != 0,
     })
 }
 

@@ -18,13 +18,19 @@ use tokio::{
 
 use crate::{
     activator::{Activator, Workload},
+    preamble::{Caller, Preamble, Tunnel},
     session::SessionPersistence,
+    slow_start::SlowStart,
 };
 
 pub struct Backend {
     pub(crate) id: Id,
     pub(crate) protocol: BackendProtocol,
     pub(crate) tls: Option<Arc<tls::Connector>>,
+    /// Stands for all that is said on a connection before its first request. Only equal ones share connections.
+    pub(crate) greeting: Option<Id>,
+    tunnel: Option<Box<Tunnel>>,
+    pub(crate) slow_start: Option<Box<SlowStart>>,
     pub(crate) spec: Arc<ir::Backend>,
     /// This and `settings` are copied from the spec, which saves a request two cache misses.
     pub(crate) addresses: SmallVec<[SocketAddr; 1]>,
@@ -48,8 +54,15 @@ struct Capacity {
 impl Backend {
     fn plain(id: Id, spec: Arc<ir::Backend>, tls: Option<Arc<tls::Connector>>) -> Self {
         let has_names = !spec.endpoints.names.is_empty();
+        let mut greeting = tls.as_ref().map(|tls| tls.identity);
+        if let Some(version) = spec.settings.as_ref().and_then(|settings| settings.proxy_protocol) {
+            greeting = Some(Id::of_settings(&(greeting, version)));
+        }
         Self {
             id,
+            greeting,
+            tunnel: None,
+            slow_start: None,
             protocol: spec.protocol,
             tls,
             addresses: spec.endpoints.addresses[..].into(),
@@ -83,6 +96,30 @@ impl Backend {
         Self {
             protocol,
             ..Self::plain(self.id, self.spec.clone(), self.tls.clone())
+        }
+    }
+
+    /// The same server, through an HTTP proxy.
+    pub(crate) fn through(&self, proxy: ir::Endpoints, tunnel: Tunnel) -> Self {
+        let spec = ir::Backend {
+            protocol: self.protocol,
+            tls: self.spec.tls.clone(),
+            endpoints: proxy,
+            settings: None,
+        };
+        Self {
+            greeting: Some(Id::of_settings(&(self.greeting, &tunnel.authority))),
+            tunnel: Some(Box::new(tunnel)),
+            ..Self::plain(Id::default(), Arc::new(spec), self.tls.clone())
+        }
+    }
+
+    pub(crate) fn preamble(&self, caller: Option<Caller>) -> Option<Preamble<'_>> {
+        // Nearly always there is nothing to say, and this spares a look at the settings.
+        self.greeting?;
+        match &self.tunnel {
+            Some(tunnel) => Some(Preamble::Connect(tunnel)),
+            None => Some(Preamble::Proxy(self.settings().proxy_protocol?, caller)),
         }
     }
 
@@ -169,21 +206,34 @@ pub struct BackendBuilder {
     connectors: SharedState<tls::Connector>,
     capacities: SharedState<Capacity>,
     concurrency: SharedState<AtomicU32>,
+    arrivals: SharedState<Instant>,
     pub activator: Arc<Activator>,
 }
 
 impl BackendBuilder {
     pub fn build(&mut self, id: Id, spec: &Arc<ir::Backend>) -> Result<Backend, InvalidSetting> {
-        let mut backend = Backend::plain(id, spec.clone(), None);
+        let mut connector = None;
         if let Some(tls) = &spec.tls {
-            let connector = tls::Connector::shared(tls, spec.protocol, &mut self.connectors);
-            backend.tls = Some(connector.in_field("validation")?);
+            connector = Some(tls::Connector::shared(tls, spec.protocol, &mut self.connectors).in_field("validation")?);
         }
+        let mut backend = Backend::plain(id, spec.clone(), connector);
         let Some(settings) = &spec.settings else {
             return Ok(backend);
         };
         if let Some(session) = &settings.session {
             backend.session = Some(Box::new(SessionPersistence::new(session)?));
+        }
+        // A consistent hash must give the same endpoint each time.
+        let is_hashed = !matches!(
+            settings.balancer,
+            ir::Balancer::LeastRequest | ir::Balancer::RoundRobin | ir::Balancer::Random
+        );
+        if let Some(millis) = settings.slow_start_ms
+            && !is_hashed
+        {
+            let window = Duration::from_millis(millis.max(1));
+            let slow_start = SlowStart::new(id, &backend.addresses, window, &mut self.arrivals);
+            backend.slow_start = Some(Box::new(slow_start));
         }
         if let Some(limit) = settings.capacity {
             backend.capacity = Some(self.capacities.get_or_make(Id::of_settings(&(id, limit)), || Capacity {

@@ -53,6 +53,8 @@ struct Candidate {
 struct Faults {
     was_tried: bool,
     is_failing: bool,
+    /// It is new, and this request is not of its share.
+    is_warming_up: bool,
 }
 
 impl Candidate {
@@ -106,9 +108,11 @@ impl Choices<'_> {
     fn candidate(&self, index: usize) -> Candidate {
         let index = index % self.addresses.len();
         let endpoint = self.endpoints.get(self.backend, self.addresses[index]);
+        let slow_start = self.backend.slow_start.as_deref();
         let faults = Faults {
             was_tried: self.tried.contains(&endpoint.address),
             is_failing: endpoint.is_failing(),
+            is_warming_up: slow_start.is_some_and(|slow_start| slow_start.passes_over(endpoint.address)),
         };
         Candidate {
             index,

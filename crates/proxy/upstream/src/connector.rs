@@ -1,12 +1,12 @@
 //! Opens connections to endpoints.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{io, net::SocketAddr, time::Duration};
 
 use portico_http::Error;
 use portico_net::{Counter, Stream, budget::OpenFile, socket, tls};
-use tokio::time::timeout;
+use tokio::{net::TcpStream, time::timeout};
 
-use crate::failures;
+use crate::{failures, preamble::Preamble};
 
 /// One thread's.
 #[derive(Debug, Default)]
@@ -20,6 +20,7 @@ pub struct Counters {
 #[derive(Clone, Copy)]
 pub(crate) struct Connector<'a> {
     pub address: SocketAddr,
+    pub preamble: Option<Preamble<'a>>,
     pub tls: Option<&'a tls::Connector>,
     pub timeout: Duration,
     pub counters: &'a Counters,
@@ -38,10 +39,18 @@ impl Connector<'_> {
         outcome
     }
 
+    async fn open_socket(&self) -> io::Result<TcpStream> {
+        let mut socket = socket::connect_tcp(self.address).await?;
+        if let Some(preamble) = self.preamble {
+            Box::pin(preamble.send(&mut socket)).await?;
+        }
+        Ok(socket)
+    }
+
     /// It has no timeout of its own, for a caller with more to do under the same one.
     pub async fn open(&self) -> Result<Stream, Error> {
         let file = OpenFile::count();
-        let socket = match socket::connect_tcp(self.address).await {
+        let socket = match self.open_socket().await {
             Ok(socket) => socket,
             Err(cause) if socket::is_out_of_files(&cause) => return Err(Error::OutOfFiles),
             Err(cause) => {

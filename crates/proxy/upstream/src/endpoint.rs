@@ -25,16 +25,15 @@ pub(crate) struct Endpoints(RefCell<HashMap<EndpointKey, Rc<Endpoint>>>);
 struct EndpointKey {
     address: SocketAddr,
     protocol: BackendProtocol,
-    tls_identity: Option<Id>,
+    greeting: Option<Id>,
 }
 
 impl Endpoints {
     pub fn get(&self, backend: &Backend, address: SocketAddr) -> Rc<Endpoint> {
-        let tls_identity = backend.tls.as_ref().map(|tls| tls.identity);
         let key = EndpointKey {
             address,
             protocol: backend.protocol,
-            tls_identity,
+            greeting: backend.greeting,
         };
         self.0
             .borrow_mut()

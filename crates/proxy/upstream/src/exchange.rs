@@ -10,6 +10,7 @@ use std::{
     net::SocketAddr,
     rc::Rc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use http::StatusCode;
@@ -68,9 +69,7 @@ impl Exchange {
     pub(crate) async fn start(attempt: &Attempt<'_>, lease: Lease, body: &RequestBody) -> Result<Response, Error> {
         body.rewind();
         let endpoint = &lease.endpoint;
-        let pools = endpoint
-            .pools
-            .choose(endpoint.address, &attempt.head.fields, attempt.private_pools);
+        let pools = endpoint.pools.choose(attempt);
         let transport = attempt.open(&lease, &pools, body).await?;
         let alarm = endpoint.alarms.borrow_mut().pop().unwrap_or_default();
         let mut exchange = Box::new(Self {
@@ -278,19 +277,23 @@ impl Exchange {
 
     /// A rule's deadline takes the place of the limit on a backend's silence, but not of that on a client's.
     fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
-        let deadline = match (self.client_deadline(), self.deadline) {
-            (Some(of_client), of_rule) => of_client.or_sooner(of_rule),
-            (None, Some(of_rule)) => of_rule,
-            (None, None) => {
-                let silence = if self.is_grpc {
-                    limits::STREAM_IDLE
-                } else {
-                    limits::BACKEND_SILENCE
-                };
-                Deadline::new(self.upload.silent_since() + silence, Error::BackendTimeout)
-            }
+        let deadline = match (self.client_deadline(), self.lease.idle_timeout(), self.deadline) {
+            (Some(of_client), _, of_rule) => of_client.or_sooner(of_rule),
+            (None, Some(silence), of_rule) => self.silence_deadline(silence).or_sooner(of_rule),
+            (None, None, Some(of_rule)) => of_rule,
+            (None, None, None) if self.is_grpc => self.silence_deadline(limits::STREAM_IDLE),
+            (None, None, None) => self.silence_deadline(limits::BACKEND_SILENCE),
         };
         self.poll_deadline(cx, deadline)
+    }
+
+    fn silence_deadline(&mut self, silence: Duration) -> Deadline {
+        Deadline::new(self.upload.silent_since() + silence, Error::BackendTimeout)
+    }
+
+    /// How long the backend may be silent, if a policy says.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        self.lease.idle_timeout()
     }
 
     /// Set while it is the client's turn to send.

@@ -24,6 +24,8 @@ pub struct ForwardOptions<'a> {
     pub interim: Option<&'a InterimResponses>,
     /// Those of the client's connection.
     pub private_pools: Option<&'a PrivatePools>,
+    /// For a request that must not meet a pooled connection which has just closed, since it cannot go again.
+    pub needs_new_connection: bool,
 }
 
 /// What to do after an attempt.
@@ -85,7 +87,7 @@ pub async fn forward(
             protocol: picker.backend().protocol,
             connector: picker.connector(address),
             deadline: Deadline::of_rule(picker.options.deadline, options.attempt_timeout),
-            may_reuse: !spent.needs_new_connection,
+            may_reuse: !spent.needs_new_connection && !options.needs_new_connection,
             interim: options.interim,
             private_pools: options.private_pools,
         };

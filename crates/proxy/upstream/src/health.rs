@@ -197,6 +197,7 @@ impl Prober {
     async fn probe(&self, backend: &Backend, address: SocketAddr) -> Result<bool, Error> {
         let connector = Connector {
             address,
+            preamble: backend.preamble(None),
             tls: backend.tls.as_deref(),
             timeout: self.timeout(),
             counters: &self.upstreams.counters,

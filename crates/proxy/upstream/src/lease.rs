@@ -25,6 +25,7 @@ pub struct Lease {
     /// Whether the endpoint was failing already. Requests that fail together are one failure.
     is_probe: bool,
     ejection: Option<Ejection>,
+    pub(crate) idle_timeout_ms: Option<u32>,
     /// A place under the backend's limit.
     pub(crate) permit: Option<OwnedSemaphorePermit>,
     /// Keeps a workload that scales awake.
@@ -44,6 +45,7 @@ impl Lease {
             endpoint,
             is_probe: backoff.is_some(),
             ejection,
+            idle_timeout_ms: None,
             permit: None,
             ticket: None,
         }
@@ -51,6 +53,11 @@ impl Lease {
 
     pub fn address(&self) -> SocketAddr {
         self.endpoint.address
+    }
+
+    /// How long the backend may be silent, if a policy says.
+    pub fn idle_timeout(&self) -> Option<Duration> {
+        self.idle_timeout_ms.map(|millis| Duration::from_millis(millis.into()))
     }
 
     pub fn succeeded(&self) {

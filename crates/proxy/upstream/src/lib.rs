@@ -22,9 +22,11 @@ mod http2;
 mod lease;
 mod picker;
 mod pools;
+mod preamble;
 mod retry_budget;
 mod session;
 pub mod side_call;
+mod slow_start;
 mod tunnel;
 mod upload;
 mod upstreams;
@@ -39,6 +41,7 @@ pub use self::{
     lease::Lease,
     picker::{Attempts, PickOptions, Picker},
     pools::PrivatePools,
+    preamble::Caller,
     session::SessionPersistence,
     tunnel::open_tunnel,
     upstreams::{FailingEndpoints, Upstreams},

@@ -17,6 +17,7 @@ use crate::{
     balance::{self, Choices},
     connector::Connector,
     lease::Lease,
+    preamble::Caller,
     upstreams::{Addresses, Upstreams},
 };
 
@@ -26,8 +27,8 @@ pub struct PickOptions<'a> {
     pub deadline: Option<Instant>,
     /// The endpoint that a session is bound to.
     pub pinned: Option<SocketAddr>,
-    /// This and `request` are for consistent hashing.
-    pub client: Option<IpAddr>,
+    /// For consistent hashing, as `request` is, and for a PROXY header.
+    pub caller: Option<Caller>,
     pub request: Option<&'a Fields>,
     /// The listener's default.
     pub connect_timeout_ms: Option<u64>,
@@ -150,7 +151,8 @@ impl<'a> Picker<'a> {
                     },
                     tried: &self.tried,
                 };
-                let hash = balance::hash_of(backend, self.options.request, self.options.client);
+                let client = self.options.caller.map(|caller| caller.address.ip());
+                let hash = balance::hash_of(backend, self.options.request, client);
                 self.upstreams
                     .balancer
                     .choose(&choices, hash)
@@ -159,6 +161,7 @@ impl<'a> Picker<'a> {
         };
         let mut lease = Lease::new(endpoint, backend.settings().ejection);
         lease.permit = permit;
+        lease.idle_timeout_ms = backend.settings().idle_timeout_ms;
         self.choices = addresses.len();
         if let Some(attempts) = self.options.attempts {
             attempts.last_endpoint.set(Some(lease.address()));
@@ -217,6 +220,7 @@ impl<'a> Picker<'a> {
         let timeout = backend.connect_timeout(self.options.connect_timeout_ms);
         Connector {
             address,
+            preamble: backend.preamble(self.options.caller),
             tls: backend.tls.as_deref(),
             timeout,
             counters: &self.upstreams.counters,

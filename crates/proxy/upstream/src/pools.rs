@@ -1,7 +1,8 @@
 //! Idle connections to an endpoint, and whose they are.
 //!
 //! NTLM and Negotiate sign in a connection rather than a request. So a client's connection that has used one of them
-//! gets pools of its own, and no other client's request is ever sent on those.
+//! gets pools of its own, and no other client's request is ever sent on those. The same holds where a PROXY header names
+//! the client.
 
 use std::{
     cell::RefCell,
@@ -13,7 +14,11 @@ use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
 use portico_http::Fields;
 use portico_net::limits;
 
-use crate::{http1, http2};
+use crate::{
+    attempt::Attempt,
+    http1, http2,
+    preamble::{Caller, Preamble},
+};
 
 #[derive(Default)]
 pub(crate) struct Pools {
@@ -37,6 +42,8 @@ struct Private {
     address: SocketAddr,
     /// It tells the endpoint from others with the same address, and another protocol or TLS identity.
     in_place_of: Weak<Pools>,
+    /// Whom its connections' PROXY headers name. One connection from a CDN brings the requests of many.
+    caller: Option<Caller>,
     pools: Rc<Pools>,
 }
 
@@ -50,11 +57,11 @@ impl PrivatePools {
         self.0.borrow().iter().rev().map(|private| private.address).collect()
     }
 
-    fn find(&self, shared: &Rc<Pools>) -> Option<Rc<Pools>> {
+    fn find(&self, shared: &Rc<Pools>, caller: Option<Caller>) -> Option<Rc<Pools>> {
         let all = self.0.borrow();
         let found = all
             .iter()
-            .find(|private| private.in_place_of.as_ptr() == Rc::as_ptr(shared))?;
+            .find(|private| private.in_place_of.as_ptr() == Rc::as_ptr(shared) && private.caller == caller)?;
         Some(found.pools.clone())
     }
 
@@ -69,18 +76,24 @@ impl PrivatePools {
 
 impl EndpointPools {
     /// Those for a request. One with no `client`, such as a mirror's, gets pools that end with it if it signs in.
-    pub fn choose(&self, address: SocketAddr, request: &Fields, client: Option<&PrivatePools>) -> Rc<Pools> {
-        if let Some(own) = client.and_then(|client| client.find(&self.shared)) {
+    pub fn choose(&self, attempt: &Attempt<'_>) -> Rc<Pools> {
+        let client = attempt.private_pools;
+        let caller = match attempt.connector.preamble {
+            Some(Preamble::Proxy(_, caller)) => caller,
+            Some(Preamble::Connect(_)) | None => None,
+        };
+        if let Some(own) = client.and_then(|client| client.find(&self.shared, caller)) {
             return own;
         }
-        if !signs_in_connection(request) {
+        if caller.is_none() && !signs_in_connection(&attempt.head.fields) {
             return self.shared.clone();
         }
         let pools = Rc::<Pools>::default();
         if let Some(client) = client {
             self.private.borrow_mut().push(Rc::downgrade(&pools));
             client.add(Private {
-                address,
+                address: attempt.connector.address,
+                caller,
                 in_place_of: Rc::downgrade(&self.shared),
                 pools: pools.clone(),
             });

@@ -1,56 +1,144 @@
 //! Requests that the proxy makes for itself: to authorization servers, key servers and collectors.
 
-use std::{future::poll_fn, time::Duration};
+mod outside;
+
+use std::{fmt::Display, future::poll_fn, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderName, HeaderValue, Method, StatusCode,
-    header::{CONTENT_TYPE, HOST, TE},
+    HeaderName, HeaderValue, Method, StatusCode, Uri,
+    header::{CONTENT_TYPE, HOST, TE, USER_AGENT},
 };
-use portico_http::{Chunk, Error, Fields, RequestBody, RequestHead, Target, names::GRPC_STATUS};
-use portico_ir::{InField, InvalidSetting, policy::Url};
-use portico_net::{Id, budget::Charge, limits};
+use portico_http::{Chunk, Error, Fields, RequestBody, RequestHead, ResponseHead, Target, names::GRPC_STATUS};
+use portico_ir::{InField, InvalidSetting, OutsideHosts, policy::Url};
+use portico_net::{
+    Id,
+    budget::Charge,
+    limits,
+    warnings::{Subject, Warning},
+};
 use prost::Message;
 use tokio::time::Instant;
 
-use crate::{Exchange, ForwardOptions, Upstreams, exchange::Response, send};
+use crate::{Backend, Exchange, ForwardOptions, Upstreams, exchange::Response, send};
 
-/// An HTTP server that a policy names by its URL.
+/// Some firewalls refuse a request that has none.
+const OWN_NAME: HeaderValue = HeaderValue::from_static(concat!("Portico/", env!("CARGO_PKG_VERSION")));
+
+/// An HTTP server that a policy names by its URL. Redirects are not followed, since they could lead anywhere.
 #[derive(Clone)]
 pub struct Server {
     /// Equal for equal URLs.
     pub id: Id,
-    backend: Id,
+    way: Way,
     pub authority: HeaderValue,
     target: Target,
     /// For each call.
     pub headers: Vec<(HeaderName, HeaderValue)>,
 }
 
+#[derive(Clone)]
+enum Way {
+    /// A backend of the config, as it is at the time of each call.
+    Configured(Id),
+    Discovered(Arc<Backend>),
+}
+
+/// A response, read to its end.
+pub struct Reply {
+    pub head: ResponseHead,
+    pub body: Vec<u8>,
+}
+
+/// Whether a request may go again, when a pooled connection turns out to be closed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repeat {
+    Harmless,
+    /// It goes on a new connection instead.
+    Never,
+}
+
 impl Server {
     pub fn new(gateway: &str, url: &Url, field: &'static str) -> Result<Self, InvalidSetting> {
         Ok(Self {
             id: Id::of_settings(&(gateway, url)),
-            backend: Id::of(gateway, &url.backend),
+            way: Way::Configured(Id::of(gateway, &url.backend)),
             authority: url.authority.parse::<HeaderValue>().in_field(field)?,
             target: Target::new(url.path.to_string()).in_field(field)?,
             headers: Vec::new(),
         })
     }
 
-    /// Returns the body of a 200. Redirects are not followed, since they could lead anywhere.
-    pub async fn get(&self, upstreams: &Upstreams, timeout: Duration) -> Result<Vec<u8>, Error> {
-        self.call(upstreams, &self.head(Method::GET), RequestBody::EMPTY, timeout)
-            .await
+    /// The server at a URL that this one has named. If it has this one's host and port, it is reached the same way.
+    pub fn follow(&self, upstreams: &Upstreams, url: &Uri, hosts: &OutsideHosts) -> Result<Self, String> {
+        let authority = url.authority().map_or("", |authority| authority.as_str());
+        let has_tls = self.backend(upstreams).is_ok_and(|backend| backend.tls.is_some());
+        let way = match url.scheme_str() {
+            _ if authority.contains('@') => return Err("a URL may not hold credentials".into()),
+            Some("http" | "https") if authority.as_bytes().eq_ignore_ascii_case(self.authority.as_bytes()) => {
+                self.way.clone()
+            }
+            Some("http") if has_tls => return Err("it is not an https URL".into()),
+            Some("http" | "https") => Way::Discovered(outside::backend_for(url, hosts)?.into()),
+            _ => return Err("it is not an http or https URL".into()),
+        };
+        let target = url.path_and_query().map_or("/", |target| target.as_str());
+        Ok(Self {
+            id: Id::of_settings(&(self.id, url.to_string(), hosts)),
+            way,
+            authority: authority.parse().map_err(|_| "its host is not valid")?,
+            target: Target::new(target.to_owned()).map_err(|_| "its path is not valid")?,
+            headers: Vec::new(),
+        })
     }
 
-    /// Like [`Self::get`]. The call must be one that does no harm if it is repeated.
-    pub async fn post_json(&self, upstreams: &Upstreams, json: String, timeout: Duration) -> Result<Vec<u8>, Error> {
+    /// Without the scheme, and without the query, which may hold a secret.
+    pub fn address(&self) -> String {
+        format!(
+            "{}{}",
+            String::from_utf8_lossy(self.authority.as_bytes()),
+            self.target.path()
+        )
+    }
+
+    /// Logs the first failure of each kind for this server, and counts the rest.
+    pub fn warn(&self, text: &'static str, cause: impl Display) {
+        let warning = Warning {
+            subject: Subject::Server(self.id),
+            reason: "side_call_failed",
+            text,
+        };
+        warning.report(Some(&format_args!("{}: {cause}", self.address())));
+    }
+
+    /// Returns the body of a 200.
+    pub async fn get(&self, upstreams: &Upstreams, timeout: Duration) -> Result<Vec<u8>, Error> {
+        let head = self.head(Method::GET);
+        let reply = self
+            .call(upstreams, &head, Bytes::new(), timeout, Repeat::Harmless)
+            .await?;
+        self.expect_ok(reply)
+    }
+
+    /// The call must be one that does no harm if it is repeated.
+    pub async fn post_json(&self, upstreams: &Upstreams, json: Bytes, timeout: Duration) -> Result<Reply, Error> {
         let mut head = self.head(Method::POST);
         head.fields
             .append(&CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        self.call(upstreams, &head, RequestBody::fixed(json.into()), timeout)
-            .await
+        self.call(upstreams, &head, json, timeout, Repeat::Harmless).await
+    }
+
+    /// The body of a 200. Any other status is logged.
+    pub fn expect_ok(&self, reply: Reply) -> Result<Vec<u8>, Error> {
+        if reply.head.status != StatusCode::OK {
+            self.warn_of_status(reply.head.status);
+            return Err(Error::InvalidResponse);
+        }
+        Ok(reply.body)
+    }
+
+    pub fn warn_of_status(&self, status: StatusCode) {
+        self.warn("the server answered with an unexpected status", status);
     }
 
     /// A unary call whose reply says nothing but that it succeeded. It too must do no harm if it is repeated.
@@ -62,21 +150,59 @@ impl Server {
         timeout: Duration,
     ) -> Result<(), Error> {
         let (mut head, body) = grpc_request(method, message)?;
-        self.address(&mut head);
-        let mut response = self.send(upstreams, &head, &body, timeout).await?;
-        grpc_reply(&mut response.exchange).await
+        self.add_own_fields(&mut head);
+        let calling = async {
+            let mut response = self.send(upstreams, &head, &body, timeout, Repeat::Harmless).await?;
+            grpc_reply(&mut response.exchange).await
+        };
+        calling.await.inspect_err(|error| self.warn("the call failed", error))
     }
 
-    fn head(&self, method: Method) -> RequestHead {
+    pub fn head(&self, method: Method) -> RequestHead {
+        self.head_with(method, Fields::default())
+    }
+
+    /// The server's own fields replace those given.
+    pub fn head_with(&self, method: Method, fields: Fields) -> RequestHead {
         let mut head = RequestHead::new(method, self.target.clone());
-        self.address(&mut head);
+        head.fields = fields;
+        self.add_own_fields(&mut head);
         head
     }
 
-    fn address(&self, head: &mut RequestHead) {
-        head.fields.append(&HOST, self.authority.clone());
+    fn add_own_fields(&self, head: &mut RequestHead) {
+        head.fields.set(&HOST, self.authority.clone());
+        name_caller(head);
         for (name, value) in &self.headers {
             head.fields.set(name, value.clone());
+        }
+    }
+
+    /// A failure is logged. The reply may have any status.
+    pub async fn call(
+        &self,
+        upstreams: &Upstreams,
+        head: &RequestHead,
+        body: Bytes,
+        timeout: Duration,
+        repeat: Repeat,
+    ) -> Result<Reply, Error> {
+        let body = RequestBody::fixed(body);
+        let calling = async {
+            let mut response = self.send(upstreams, head, &body, timeout, repeat).await?;
+            let body = read_body(&mut response.exchange).await?;
+            Ok(Reply {
+                head: response.head,
+                body: body.data,
+            })
+        };
+        calling.await.inspect_err(|error| self.warn("the call failed", error))
+    }
+
+    fn backend(&self, upstreams: &Upstreams) -> Result<Arc<Backend>, Error> {
+        match &self.way {
+            Way::Configured(id) => upstreams.backend(*id).ok_or(Error::InvalidPolicy),
+            Way::Discovered(backend) => Ok(backend.clone()),
         }
     }
 
@@ -86,29 +212,29 @@ impl Server {
         head: &RequestHead,
         body: &RequestBody,
         timeout: Duration,
+        repeat: Repeat,
     ) -> Result<Response, Error> {
-        let backend = upstreams.backend(self.backend).ok_or(Error::InvalidPolicy)?;
+        let direct = self.backend(upstreams)?;
+        let proxied = outside::through_proxy(&direct);
+        let backend = proxied.as_ref().unwrap_or(&direct);
         let deadline = Some(Instant::now() + timeout);
-        let options = ForwardOptions::default();
-        match send(upstreams, &backend, head, body, deadline, &options).await {
-            Err(Error::BackendClosedIdle) => send(upstreams, &backend, head, body, deadline, &options).await,
+        let options = ForwardOptions {
+            needs_new_connection: repeat == Repeat::Never,
+            ..ForwardOptions::default()
+        };
+        match send(upstreams, backend, head, body, deadline, &options).await {
+            Err(Error::BackendClosedIdle) if repeat == Repeat::Harmless => {
+                send(upstreams, backend, head, body, deadline, &options).await
+            }
             outcome => outcome,
         }
     }
+}
 
-    async fn call(
-        &self,
-        upstreams: &Upstreams,
-        head: &RequestHead,
-        body: RequestBody,
-        timeout: Duration,
-    ) -> Result<Vec<u8>, Error> {
-        let mut response = self.send(upstreams, head, &body, timeout).await?;
-        let body = read_body(&mut response.exchange).await?;
-        if response.head.status != StatusCode::OK {
-            return Err(Error::InvalidResponse);
-        }
-        Ok(body.data)
+/// Gives a request a `User-Agent`, unless it passes on a client's.
+pub fn name_caller(head: &mut RequestHead) {
+    if !head.fields.contains(&USER_AGENT) {
+        head.fields.append(&USER_AGENT, OWN_NAME);
     }
 }
 
@@ -141,6 +267,7 @@ pub fn grpc_request(method: &'static str, message: &impl Message) -> Result<(Req
     head.fields
         .append(&CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     head.fields.append(&TE, HeaderValue::from_static("trailers"));
+    name_caller(&mut head);
     let is_compressed = 0;
     let length = message.encoded_len() as u32;
     let framed = [&[is_compressed][..], &length.to_be_bytes(), &message.encode_to_vec()].concat();

@@ -98,17 +98,14 @@ impl Upstreams {
         self.healthy_addresses(backend).await.binary_search(&address).is_ok()
     }
 
-    /// Connects to a backend's first endpoint, which is the same one on every replica.
-    pub async fn connect_to_first(&self, backend: &Backend) -> Result<Stream, Error> {
-        let address = *self
-            .healthy_addresses(backend)
-            .await
-            .first()
-            .ok_or(Error::NoEndpoints)?;
-        let tls = backend.tls.as_deref();
+    /// Connects to the endpoint at this place in a backend's list, which is the same on every replica. It wraps around.
+    pub async fn connect_to_nth(&self, backend: &Backend, index: usize) -> Result<Stream, Error> {
+        let addresses = self.healthy_addresses(backend).await;
+        let index = index.checked_rem(addresses.len()).ok_or(Error::NoEndpoints)?;
         Connector {
-            address,
-            tls,
+            address: addresses[index],
+            preamble: backend.preamble(None),
+            tls: backend.tls.as_deref(),
             timeout: limits::CONNECT_TIMEOUT,
             counters: &self.counters,
         }
@@ -120,6 +117,7 @@ impl Upstreams {
     pub async fn connect_to(&self, address: SocketAddr) -> Result<Stream, Error> {
         Connector {
             address,
+            preamble: None,
             tls: None,
             timeout: limits::CONNECT_TIMEOUT,
             counters: &self.counters,

@@ -6,7 +6,7 @@ mod endpoints;
 
 use std::sync::Arc;
 
-use portico_api::{Kind, Name, NamespacedName, ObjectKey};
+use portico_api::{Kind, Name, NamespacedName, ObjectKey, core::ServiceType};
 use portico_ir::{self as ir, BackendProtocol};
 
 pub(super) use self::endpoints::index_slice;
@@ -55,6 +55,11 @@ fn object_of(target: &Target) -> Option<ObjectKey> {
     }
 }
 
+/// Such bytes are passed on as they are, so no policy adds TLS to them.
+fn is_opaque(target: &Target) -> bool {
+    matches!(target.protocol, BackendProtocol::Tcp | BackendProtocol::Udp)
+}
+
 /// Where two of them set one field, the earlier in this list wins.
 fn policies_of(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Vec<ObjectKey> {
     let mut all = Vec::new();
@@ -71,9 +76,8 @@ fn policies_of(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Vec<Object
     {
         port_name = port.name;
     }
-    let is_opaque = matches!(target.protocol, BackendProtocol::Tcp | BackendProtocol::Udp);
     for kind in [Kind::BackendTlsPolicy, Kind::BackendPolicy, Kind::XBackendTrafficPolicy] {
-        if !(is_opaque && kind == Kind::BackendTlsPolicy) {
+        if !(is_opaque(target) && kind == Kind::BackendTlsPolicy) {
             all.extend(policies::governing(cx, kind, &object, &port_name, Some(gateway)));
         }
     }
@@ -150,6 +154,19 @@ fn compile(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Result<ir::Bac
         }
     }
 
+    let mut protocol = target.protocol;
+    if let Some(settings) = &settings {
+        if protocol.is_http() {
+            protocol = settings.protocol.unwrap_or(protocol);
+        }
+        if tls.is_none() && !is_opaque(target) {
+            tls = settings
+                .tls
+                .as_ref()
+                .map(|own| own.complete(default_server_name(cx, target)));
+        }
+    }
+
     let mut finder = endpoints::Finder::new(cx, target.protocol);
     // Where requests can be held, waiting for a new pod is better than using one that is stopping.
     finder.only_ready = settings.as_ref().is_some_and(|settings| settings.scaling.is_some());
@@ -168,11 +185,21 @@ fn compile(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Result<ir::Bac
         mesh::rekey(session);
     }
     Ok(ir::Backend {
-        protocol: target.protocol,
+        protocol,
         tls,
         endpoints: finder.finish(),
         settings: settings.map(Arc::new),
     })
+}
+
+fn default_server_name(cx: &Cx, target: &Target) -> Name {
+    let Place::Service(name) = &target.place else {
+        return target.place.to_string().into();
+    };
+    match cx.service(name) {
+        Some(service) if service.kind == ServiceType::ExternalName => ir::bare_host(&service.external_name).into(),
+        _ => format!("{}.{}.svc", name.name, name.namespace).into(),
+    }
 }
 
 fn public_tls(server_name: &Name) -> Arc<ir::BackendTls> {

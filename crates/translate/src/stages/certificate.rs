@@ -47,7 +47,7 @@ impl Db {
 pub(super) fn ca_bundle(cx: &Cx, key: &ObjectKey) -> Option<Result<Vec<ir::Der>, String>> {
     match cx.object(key)? {
         Object::Secret(secret) => Some(pem::ca_bundle(secret.get("ca.crt"), "ca.crt")),
-        Object::ConfigMap(map) => Some(pem::ca_bundle(map.ca_crt.as_deref(), "ca.crt")),
+        Object::ConfigMap(map) => Some(pem::ca_bundle(map.get("ca.crt"), "ca.crt")),
         Object::ClusterTrustBundle(bundle) => {
             Some(pem::ca_bundle(Some(bundle.trust_bundle.as_bytes()), "spec.trustBundle"))
         }

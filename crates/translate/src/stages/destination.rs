@@ -51,8 +51,18 @@ impl Target {
     }
 }
 
-pub(super) fn may_go_outside(cx: &Cx) -> bool {
-    !cx.in_cluster() || cx.settings.allow_external_addresses
+pub(super) fn outside_hosts(cx: &Cx) -> ir::OutsideHosts {
+    if !cx.in_cluster() {
+        ir::OutsideHosts::AnyAndLocal
+    } else if cx.settings.allow_external_addresses {
+        ir::OutsideHosts::Any
+    } else {
+        ir::OutsideHosts::Listed(cx.settings.allowed_external_hosts.clone())
+    }
+}
+
+pub(super) fn check_outside(cx: &Cx, host: &str) -> Result<(), String> {
+    outside_hosts(cx).check(&host.to_ascii_lowercase())
 }
 
 pub(super) fn cluster_domain<'a>(cx: &Cx<'a>) -> &'a str {
@@ -66,8 +76,10 @@ fn find_service<'a>(cx: &Cx<'a>, key: &ObjectKey) -> Result<&'a Service, Problem
     let Some(service) = cx.service(&key.name) else {
         return Err(Reason::BackendNotFound.because(format!("{key} does not exist")));
     };
-    if service.kind == ServiceType::ExternalName && !may_go_outside(cx) {
-        let message = format!("{key} is of type ExternalName, which the administrator has not allowed");
+    if service.kind == ServiceType::ExternalName && check_outside(cx, &service.external_name).is_err() {
+        let name = ir::bare_host(&service.external_name);
+        let message =
+            format!("{key} is an ExternalName for {name}, which the chart's allowedExternalHosts does not list");
         return Err(Reason::UnsupportedValue.because(message));
     }
     Ok(service)
@@ -121,12 +133,11 @@ pub(super) fn resolve(
         let transport = if protocol == BackendProtocol::Udp { "UDP" } else { "TCP" };
         return Err(Reason::BackendNotFound.because(format!("{key} has no {transport} port {number}")));
     };
-    let has_tls = || !policies::governing(cx, Kind::BackendTlsPolicy, &key, &port.name, None).is_empty();
     let protocol = match app_protocol(&port) {
         _ if !protocol.is_http() => protocol,
         AppProtocol::Http2 => BackendProtocol::Http2,
         AppProtocol::Http1 if protocol == BackendProtocol::SameHttp => BackendProtocol::Http1,
-        AppProtocol::Tls if !has_tls() => {
+        AppProtocol::Tls if !policies::gives_tls(cx, &key, &port.name) => {
             let name = port.app_protocol.unwrap_or_default();
             let message = format!("port {number} of {key} has appProtocol {name}, which needs a BackendTLSPolicy");
             return Err(Reason::UnsupportedProtocol.because(message));
@@ -179,6 +190,10 @@ pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: 
     if rustls::pki_types::DnsName::try_from(address.as_str()).is_err() {
         return Err(format!("{} is not an IP address or a DNS name", Quoted(address)));
     }
+    if ir::is_listed_host(&cx.settings.allowed_external_hosts, address) {
+        // The final dot keeps the pod's search domains from turning it into the name of a Service.
+        return Ok(Place::Host(format!("{}.", ir::bare_host(address)).into()));
+    }
     let host = Place::Host(address.as_str().into());
     let without_suffix = address
         .trim_end_matches('.')
@@ -198,8 +213,15 @@ pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: 
     if !cx.in_cluster() && without_suffix.is_none() && cx.service(&reference.target(&policy.name.namespace)).is_none() {
         return Ok(host);
     }
-    let key = permitted(cx, policy, &reference, Kind::Service).map_err(|problem| problem.message)?;
-    let service = find_service(cx, &key).map_err(|problem| problem.message)?;
+    let describe = |problem: Problem| {
+        if cx.in_cluster() && without_suffix.is_none() && reference.namespace.is_some() {
+            let advice = "is an outside host, add it to the chart's allowedExternalHosts";
+            return format!("{}. If {address} {advice}", problem.message);
+        }
+        problem.message
+    };
+    let key = permitted(cx, policy, &reference, Kind::Service).map_err(describe)?;
+    let service = find_service(cx, &key).map_err(describe)?;
     if let Some(port) = port
         && service.kind != ServiceType::ExternalName
         && !service.ports.iter().any(|listed| listed.port == port)
@@ -210,11 +232,7 @@ pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: 
 }
 
 fn outside(cx: &Cx, address: &str, place: Place) -> Result<Place, String> {
-    if !may_go_outside(cx) {
-        return Err(format!(
-            "{address} is not a Service, and the administrator has not allowed other addresses"
-        ));
-    }
+    check_outside(cx, address)?;
     Ok(place)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A broken policy still governs its target, which then fails: a mistake never lifts a rule.
 
+mod access_log;
 mod backend;
 mod fields;
 mod filter;
@@ -25,6 +26,7 @@ use portico_ir::{self as ir, policy::Networks};
 
 pub(crate) use self::{backend::BackendSettings, targets::Attached};
 pub(super) use self::{
+    backend::gives_tls,
     listener::{ListenerPlace, listener_settings, process_settings},
     scaling::emit_scaler,
     status::report,
@@ -39,6 +41,7 @@ pub(crate) struct Policy {
     pub compiled: Result<Compiled, Problem>,
     /// A reference that the policy can do without.
     unresolved: Option<Problem>,
+    warning: Option<Problem>,
     /// It needs a Secret or a ConfigMap that is not read yet.
     pub is_waiting: bool,
 }
@@ -97,6 +100,7 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Policy> {
     let common = targets::Common::of(key, object)?;
     common.link(cx, key);
     let invalid = |cause: String| Reason::Invalid.because(cause);
+    let mut warning = None;
     let (compiled, unresolved) = match (common.unreadable, object) {
         (Some(cause), _) => (Err(invalid(cause)), None),
         (None, Object::BackendTlsPolicy(policy)) => {
@@ -107,12 +111,16 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Policy> {
         (None, Object::TelemetryPolicy(policy)) => telemetry::compile(cx, key, &policy.spec.tracing),
         (None, Object::BackendPolicy(policy)) => (backend::compile(cx, key, policy).map_err(invalid), None),
         (None, Object::TrafficPolicy(policy)) => (backend::compile_traffic(key, policy).map_err(invalid), None),
-        (None, Object::FilterPolicy(policy)) => (filter::compile(cx, key, &policy.spec).map_err(invalid), None),
+        (None, Object::FilterPolicy(policy)) => {
+            warning = filter::warning(&policy.spec);
+            filter::compile(cx, key, &policy.spec)
+        }
         (None, _) => return None,
     };
     Some(Policy {
         compiled,
         unresolved,
+        warning,
         is_waiting: cx.take_unread(),
     })
 }
@@ -122,8 +130,8 @@ pub(super) fn emit_filter(cx: &Cx, gateway: &NamespacedName, name: &NamespacedNa
     cx.link(Link::PolicyGateway(name.clone(), gateway.clone()));
     let key = name.of_kind(Kind::FilterPolicy);
     let row = cx.get(&cx.db.policies, &key)?;
-    // A policy that waits has a secret, and no sidecar gets one of those.
-    if row.is_waiting && !is_mesh_scope(gateway) {
+    // A policy that cannot do without what it waits for has a secret, and no sidecar gets one of those.
+    if row.is_waiting && row.compiled.is_err() && !is_mesh_scope(gateway) {
         cx.hold(gateway, ir::Kind::Policy, name.to_string().into());
     }
     let Ok(Compiled::Filter {

@@ -12,7 +12,7 @@ use portico_ir::{self as ir, BackendProtocol};
 
 use super::{
     certificate::resolve_key_pair,
-    destination::{Place, Target, cluster_domain, may_go_outside},
+    destination::{Place, Target, check_outside, cluster_domain},
     mesh, policies, session,
 };
 use crate::{
@@ -79,9 +79,7 @@ fn compile(cx: &Cx, key: &ObjectKey, backend: &Resource<XBackendSpec>) -> Result
 }
 
 fn outside_name(cx: &Cx, hostname: &Name) -> Result<Name, String> {
-    if !may_go_outside(cx) {
-        return Err("outside names need the chart's allowExternalAddresses".into());
-    }
+    check_outside(cx, hostname)?;
     if rustls::pki_types::DnsName::try_from(&**hostname).is_err() {
         return Err("not a DNS name".into());
     }

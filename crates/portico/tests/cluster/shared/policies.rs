@@ -41,7 +41,7 @@ async fn each_kind_takes_effect_and_reports_on_its_gateway() {
             "endpoints: [{address: 192.0.2.1}]",
         )])
         .await;
-    space.until_event("Invalid", "administrator").await;
+    space.until_event("Invalid", "allowedExternalHosts").await;
     answers(address, "500").await;
     space
         .apply(&[policy(

@@ -85,6 +85,6 @@ async fn an_external_name_is_refused_by_default() {
             .iter()
             .any(|condition| text(&condition["message"]).contains("ExternalName"))
     );
-    space.until_event("UnsupportedValue", "administrator").await;
+    space.until_event("UnsupportedValue", "allowedExternalHosts").await;
     answers((space.address().await, 80).into(), "500").await;
 }

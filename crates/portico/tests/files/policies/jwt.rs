@@ -1,4 +1,4 @@
-//! FilterPolicy: bearer tokens. They are signed here with aws-lc, not with the library that verifies them.
+//! FilterPolicy: bearer tokens.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,7 +6,7 @@ use aws_lc_rs::{
     hmac,
     rand::SystemRandom,
     rsa::KeySize,
-    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair, RSA_PKCS1_SHA256, RsaKeyPair},
+    signature::{KeyPair, RSA_PKCS1_SHA256, RsaKeyPair},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use portico_testkit::{
@@ -15,38 +15,15 @@ use portico_testkit::{
     manifests::*,
     pki::Ca,
     raw,
+    tokens::{Signer, token},
 };
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::harness::{Portico, app, by_path, eventually};
+use crate::harness::{HTTP, Portico, app, by_path, eventually, on_files};
 
-struct Signer(&'static str, EcdsaKeyPair);
-
-fn token(header: &Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
-    let signed = format!(
-        "{}.{}",
-        BASE64.encode(header.to_string()),
-        BASE64.encode(claims.to_string())
-    );
-    format!("Bearer {signed}.{}", BASE64.encode(sign(signed.as_bytes())))
-}
-
-impl Signer {
-    fn new(id: &'static str) -> Self {
-        Self(id, EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap())
-    }
-
-    fn jwks(&self) -> String {
-        let (x, y) = self.1.public_key().as_ref()[1..].split_at(32);
-        json!({"keys": [{"kty": "Future"}, {"kty": "EC", "crv": "P-256", "kid": self.0, "x": BASE64.encode(x), "y": BASE64.encode(y)}]}).to_string()
-    }
-
-    fn sign(&self, claims: &Value) -> String {
-        token(&json!({"alg": "ES256", "kid": self.0}), claims, |data| {
-            self.1.sign(&SystemRandom::new(), data).unwrap().as_ref().into()
-        })
-    }
+fn bearer(header: &Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
+    format!("Bearer {}", token(header, claims, sign))
 }
 
 #[tokio::test]
@@ -95,10 +72,10 @@ async fn a_token_must_be_right_in_every_way() {
         claims[name] = value;
         claims
     };
-    let seen = send(&corp.sign(&good)).await.seen();
+    let seen = send(&corp.bearer(&good)).await.seen();
     assert_eq!((&*seen.headers["x-user"], &*seen.headers["x-teams"]), ("ada", "a,b"));
     assert_eq!(
-        send(&partner.sign(&json!({"iss": "partner"})))
+        send(&partner.bearer(&json!({"iss": "partner"})))
             .await
             .seen()
             .headers
@@ -106,7 +83,7 @@ async fn a_token_must_be_right_in_every_way() {
         None
     );
     assert_eq!(
-        send(&corp.sign(&with("sub", "a\r\nx-admin: 1".into())))
+        send(&corp.bearer(&with("sub", "a\r\nx-admin: 1".into())))
             .await
             .seen()
             .headers
@@ -114,7 +91,7 @@ async fn a_token_must_be_right_in_every_way() {
         None
     );
 
-    let public = hmac::Key::new(hmac::HMAC_SHA256, corp.1.public_key().as_ref());
+    let public = hmac::Key::new(hmac::HMAC_SHA256, corp.public_key());
     let wrong = [
         ("exp", json!(1000)),
         ("exp", json!("never")),
@@ -124,16 +101,16 @@ async fn a_token_must_be_right_in_every_way() {
         ("iss", json!("partner")),
     ];
     let forged = [
-        partner.sign(&good),
-        token(&json!({"alg": "none"}), &good, |_| Vec::new()),
-        token(&json!({"alg": "HS256", "kid": "k"}), &good, |data| {
+        partner.bearer(&good),
+        bearer(&json!({"alg": "none"}), &good, |_| Vec::new()),
+        bearer(&json!({"alg": "HS256", "kid": "k"}), &good, |data| {
             hmac::sign(&public, data).as_ref().into()
         }),
         "Bearer junk".into(),
         "Basic YTpi".into(),
     ];
     for (at, token) in wrong
-        .map(|(name, value)| corp.sign(&with(name, value)))
+        .map(|(name, value)| corp.bearer(&with(name, value)))
         .iter()
         .chain(&forged)
         .enumerate()
@@ -148,9 +125,9 @@ async fn a_token_must_be_right_in_every_way() {
     }
     assert_eq!(
         [
-            send(&corp.sign(&good)).await.status,
-            send(&corp.sign(&good)).await.status,
-            send(&corp.sign(&with("sub", "bob".into()))).await.status
+            send(&corp.bearer(&good)).await.status,
+            send(&corp.bearer(&good)).await.status,
+            send(&corp.bearer(&with("sub", "bob".into()))).await.status
         ],
         [200, 429, 200]
     );
@@ -187,7 +164,7 @@ async fn a_token_that_was_verified_is_remembered_only_for_the_same_policy_and_ke
         ]
     };
     let signer = Signer::new("k");
-    let token = signer.sign(&json!({"iss": "corp", "aud": "shop", "sub": "ada"}));
+    let token = signer.bearer(&json!({"iss": "corp", "aud": "shop", "sub": "ada"}));
     let mut portico = Portico::http(&with_keys(&signer)).await;
     let mut client = portico.client().await;
     let with_token = |path| get(path).header("authorization", &token).header("x-user", "forged");
@@ -224,7 +201,7 @@ async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
     );
     let portico = Portico::http(&[app(&[web.address]), policy("FilterPolicy", "api", "Gateway/edge", &jwt)]).await;
     // Each token is signed once, so that the proxy remembers it.
-    let [old_token, new_token] = [&old, &new].map(|signer| signer.sign(&json!({"iss": "corp"})));
+    let [old_token, new_token] = [&old, &new].map(|signer| signer.bearer(&json!({"iss": "corp"})));
     let status = async |token: &str| {
         let request = get("/").header("authorization", token);
         portico.client().await.send(request).await.status
@@ -276,7 +253,7 @@ async fn rsa_keys_come_over_verified_tls() {
         "jwt: {providers: [{name: a, issuer: a, jwks: {url: 'https://id:80/'}}]}",
     );
     let untrusted = [app(&[web.address]), guard, service("id", &[server.await])].concat();
-    let bearer = token(&json!({"alg": "RS256"}), &json!({"iss": "a"}), |data| {
+    let signed = bearer(&json!({"alg": "RS256"}), &json!({"iss": "a"}), |data| {
         let mut signature = vec![0; key.public_modulus_len()];
         key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), data, &mut signature)
             .unwrap();
@@ -289,10 +266,59 @@ async fn rsa_keys_come_over_verified_tls() {
             portico
                 .client()
                 .await
-                .send(get("/").header("authorization", &bearer))
+                .send(get("/").header("authorization", &signed))
                 .await
                 .status,
             expected
         );
+    }
+}
+
+#[tokio::test]
+async fn tokens_and_keys_are_taken_as_real_providers_write_them() {
+    let web = Backend::start("web").await;
+    let padded = Signer::new("padded");
+    let strong = Signer::es512("strong");
+    let mut padded_key = padded.jwk();
+    for coordinate in ["x", "y"] {
+        padded_key[coordinate] = format!("{}=", padded_key[coordinate].as_str().unwrap()).into();
+    }
+    let jwt = format!(
+        "jwt: {{providers: [{{name: corp, issuer: corp, audiences: [api], jwks: {{inline: '{}'}},
+          claimsToHeaders: [{{claim: name, header: x-name}}]}}]}}",
+        json!({"keys": [padded_key, strong.jwk()]})
+    );
+    let portico = Portico::http(&[app(&[web.address]), policy("FilterPolicy", "api", "Gateway/edge", &jwt)]).await;
+    let mut client = portico.client().await;
+    let claims = json!({"iss": "corp", "aud": "api", "name": "Zoë 李"});
+    for signer in [&padded, &strong] {
+        let reply = client
+            .send(get("/").header("authorization", signer.bearer(&claims)))
+            .await;
+        assert_eq!(reply.seen().headers["x-name"], "Zoë 李");
+    }
+    let critical = json!({"alg": "ES256", "kid": "padded", "crit": ["future"], "future": true});
+    for (token, status) in [
+        (padded.sign(&json!({"iss": "corp", "client_id": "api"})), 200),
+        (
+            padded.sign(&json!({"iss": "corp", "client_id": "api", "aud": "other"})),
+            401,
+        ),
+        (Signer::es512("strong").sign(&claims), 401),
+        (padded.sign_with(&critical, &claims), 401),
+    ] {
+        let request = get("/").header("authorization", format!("Bearer {token}"));
+        assert_eq!(client.send(request).await.status, status, "{token}");
+    }
+}
+
+#[tokio::test]
+async fn a_provider_with_no_audiences_draws_a_warning() {
+    let jwks = Signer::new("k").jwks();
+    for (audiences, is_warned) in [("", true), ("audiences: [api]", false)] {
+        let jwt = format!("jwt: {{providers: [{{name: a, issuer: a, jwks: {{inline: '{jwks}'}}, {audiences}}}]}}");
+        let manifests = [gateway(HTTP, ""), policy("FilterPolicy", "api", "Gateway/edge", &jwt)];
+        let (code, output) = on_files("check", &[&manifests], &[]).await;
+        assert_eq!((code, output.contains("audiences")), (Some(0), is_warned), "{output}");
     }
 }

@@ -1,10 +1,11 @@
 //! FilterPolicy: rate limits.
 
-use std::process::Stdio;
-
 use portico_testkit::{backend::Backend, client::get, manifests::*, raw};
 
-use crate::harness::{HTTP, Portico, app, eventually, free_port, tally, trusting_loopback};
+use crate::{
+    harness::{HTTP, Portico, app, eventually, program, tally, trusting_loopback},
+    peer::Peer,
+};
 
 fn limit(fields: &str) -> String {
     policy(
@@ -100,21 +101,62 @@ async fn a_store_that_is_down_has_the_stated_effect() {
     assert_eq!(portico.metric("rate_store_failures_total").await, 15);
 }
 
+async fn redis(more: &[&str]) -> Peer {
+    let usual = ["--port", "$PORT", "--bind", "127.0.0.1", "--save", ""];
+    Peer::start("redis-server", &[&usual, more].concat()).await
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_read_only_replica_among_the_stores_endpoints_is_passed_over() {
+    let web = Backend::start("web").await;
+    let mut servers = [redis(&[]).await, redis(&[]).await];
+    servers.sort_by_key(|server| server.address);
+    let [replica, primary] = servers.each_ref().map(|server| server.address);
+    let (nowhere, _held) = raw::refusing();
+    let demote = format!("-p {} replicaof 127.0.0.1 {}", replica.port(), nowhere.port());
+    program("redis-cli", &demote.split(' ').collect::<Vec<_>>()).await;
+    let store = "store: {url: 'redis://store:80', timeout: 20s, onFailure: Deny}";
+    let portico = Portico::http(&[
+        app(&[web.address]),
+        service("store", &[replica, primary]),
+        limit(&format!("requests: 2, per: 1h, scope: Global, {store}")),
+    ])
+    .await;
+    assert_eq!(tally(&mut portico.client().await, "/", 5, ["web", "429"]).await, [2, 3]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_store_that_takes_longer_to_connect_than_a_request_waits_is_still_used() {
+    let web = Backend::start("web").await;
+    let server = redis(&[]).await;
+    // It lets only the first connection through, and only when the test says so.
+    let relay = raw::Scripted::start().await;
+    let store = format!(
+        "store: {{url: 'redis://{}', timeout: 200ms, onFailure: Deny}}",
+        relay.address
+    );
+    let portico = Portico::http(&[
+        app(&[web.address]),
+        limit(&format!("requests: 9, per: 1h, scope: Global, {store}")),
+    ])
+    .await;
+    let mut client = portico.client().await;
+    assert_eq!(client.outcome("/").await, "503");
+    let mut first = relay.accept_unread().await;
+    let mut onward = tokio::net::TcpStream::connect(server.address).await.unwrap();
+    tokio::spawn(async move { tokio::io::copy_bidirectional(&mut first, &mut onward).await });
+    eventually(async || client.outcome("/").await == "web").await;
+}
+
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn two_proxies_share_one_quota_through_redis() {
-    let (web, port) = (Backend::start("web").await, free_port());
-    let arguments =
-        format!("--port {port} --bind 127.0.0.1 --user default off --user gateway on >hunter2 ~portico:* +@all");
-    let mut redis = tokio::process::Command::new("redis-server");
-    let _redis = redis
-        .args(arguments.split(' '))
-        .args(["--save", ""])
-        .stdout(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
-    eventually(async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
+    let web = Backend::start("web").await;
+    let users = "--user default off --user gateway on >hunter2 ~portico:* +@all";
+    let server = redis(&users.split(' ').collect::<Vec<_>>()).await;
+    let port = server.address.port();
     let store = format!(
         "store: {{url: 'redis://127.0.0.1:{port}/2', username: gateway, passwordSecretRef: {{name: login}}, timeout: 20s, onFailure: Deny}}"
     );
@@ -136,7 +178,7 @@ async fn two_proxies_share_one_quota_through_redis() {
     // A connection that the server has closed is no outage.
     let kill = format!("--no-auth-warning -p {port} --user gateway --pass hunter2 client kill type normal");
     assert_eq!(
-        crate::harness::program("redis-cli", &kill.split(' ').collect::<Vec<_>>())
+        program("redis-cli", &kill.split(' ').collect::<Vec<_>>())
             .await
             .1
             .trim(),

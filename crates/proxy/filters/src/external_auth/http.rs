@@ -92,6 +92,7 @@ impl HttpCheck {
         question
             .fields
             .remove_where(|field| !is_among(field.name, &self.sent_headers));
+        side_call::name_caller(&mut question);
         Ok(question)
     }
 

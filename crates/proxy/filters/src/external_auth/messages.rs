@@ -17,6 +17,8 @@ pub(super) struct CheckRequest {
 pub(super) struct AttributeContext {
     #[prost(message, required, tag = "1")]
     pub source: Peer,
+    #[prost(message, required, tag = "2")]
+    pub destination: Peer,
     #[prost(message, required, tag = "4")]
     pub request: Request,
 }
@@ -25,6 +27,8 @@ pub(super) struct AttributeContext {
 pub(super) struct Peer {
     #[prost(message, required, tag = "1")]
     pub address: Address,
+    #[prost(string, tag = "4")]
+    pub principal: String,
 }
 
 #[derive(Message)]
@@ -42,13 +46,25 @@ pub(super) struct SocketAddress {
 }
 
 #[derive(Message)]
+pub(super) struct Timestamp {
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
+    #[prost(int32, tag = "2")]
+    pub nanos: i32,
+}
+
+#[derive(Message)]
 pub(super) struct Request {
+    #[prost(message, required, tag = "1")]
+    pub time: Timestamp,
     #[prost(message, required, tag = "2")]
     pub http: HttpRequest,
 }
 
 #[derive(Message)]
 pub(super) struct HttpRequest {
+    #[prost(string, tag = "1")]
+    pub id: String,
     #[prost(string, tag = "2")]
     pub method: String,
     #[prost(btree_map = "string, string", tag = "3")]
@@ -78,6 +94,8 @@ pub(super) struct CheckResponse {
     pub denied_response: Option<DeniedResponse>,
     #[prost(message, optional, tag = "3")]
     pub ok_response: Option<OkResponse>,
+    #[prost(message, optional, tag = "5")]
+    pub error_response: Option<DeniedResponse>,
 }
 
 /// Both `google.rpc.Status` and `HttpStatus`.
@@ -105,6 +123,18 @@ pub(super) struct OkResponse {
     pub headers_to_remove: Vec<String>,
     #[prost(message, repeated, tag = "6")]
     pub response_headers_to_add: Vec<HeaderValueOption>,
+    #[prost(message, repeated, tag = "7")]
+    pub query_parameters_to_set: Vec<QueryParameter>,
+    #[prost(string, repeated, tag = "8")]
+    pub query_parameters_to_remove: Vec<String>,
+}
+
+#[derive(Message)]
+pub(super) struct QueryParameter {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
 }
 
 #[derive(Message)]
@@ -113,6 +143,8 @@ pub(super) struct HeaderValueOption {
     pub header: HeaderValue,
     #[prost(message, optional, tag = "2")]
     pub append: Option<bool>,
+    #[prost(int32, tag = "3")]
+    pub append_action: i32,
 }
 
 #[derive(Message)]

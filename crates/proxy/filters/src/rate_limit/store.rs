@@ -13,7 +13,7 @@ use portico_net::{Id, limits};
 use portico_upstream::Upstreams;
 use redis::{AsyncConnectionConfig, RedisConnectionInfo, Script, aio::MultiplexedConnection};
 use tokio::{
-    sync::Mutex,
+    sync::Notify,
     task::{JoinHandle, spawn_local},
     time::{Instant, timeout},
 };
@@ -23,6 +23,9 @@ use crate::Counters;
 
 /// After a failure, requests do not wait for the store again for this long.
 const PAUSE: Duration = Duration::from_secs(1);
+
+/// How many read-only endpoints one request goes past.
+const MOST_REPLICAS: usize = 8;
 
 /// Takes the interval in microseconds and the burst, and returns how many milliseconds to wait.
 static TAKE: LazyLock<Script> = LazyLock::new(|| {
@@ -37,6 +40,7 @@ static TAKE: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
+#[derive(Clone)]
 pub(super) struct Store {
     /// Equal for limits that can share a connection.
     id: Id,
@@ -51,6 +55,21 @@ impl Store {
             backend: Id::of(gateway, &spec.backend),
             spec: spec.clone(),
         }
+    }
+
+    /// All proxies must count in one place, so each goes through the endpoints in the same order.
+    async fn open(&self, upstreams: &Upstreams, endpoint: usize) -> Result<Connected, String> {
+        let backend = upstreams.backend(self.backend).ok_or("its backend is invalid")?;
+        let stream = upstreams.connect_to_nth(&backend, endpoint).await;
+        let stream = stream.map_err(|error| error.reason())?;
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let (mut connection, driver) = MultiplexedConnection::new_with_config(&self.login(), stream, config)
+            .await
+            .map_err(|error| error.category().to_owned())?;
+        let driver = spawn_local(driver);
+        // Otherwise the first request would take three round trips. If this fails, that request says why.
+        let _: Result<String, _> = TAKE.load_async(&mut connection).await;
+        Ok(Connected { connection, driver })
     }
 
     fn login(&self) -> RedisConnectionInfo {
@@ -76,9 +95,22 @@ pub(crate) struct RateStores {
 
 #[derive(Default)]
 struct Link {
-    connected: Mutex<Option<Connected>>,
+    state: RefCell<State>,
+    connecting_has_ended: Notify,
+    /// The place of the endpoint in the backend's list. It stays at the first until that turns out to be a replica.
+    endpoint: Cell<usize>,
     paused_until: Cell<Option<Instant>>,
     last_used: Cell<Option<Instant>>,
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Closed,
+    Connecting,
+    Connected(Connected),
+    /// For the log.
+    Failed(String),
 }
 
 struct Connected {
@@ -132,46 +164,90 @@ impl Link {
     fn fail(&self, began: Instant, cause: &str) {
         if !self.is_paused_at(began) {
             tracing::warn!(?cause, "the rate limit store failed");
-            if let Ok(mut connected) = self.connected.try_lock() {
-                *connected = None;
-            }
+            self.disconnect();
         }
         self.paused_until.set(Some(Instant::now() + PAUSE));
     }
 
-    /// An error is for the log, and has nothing of the login in it.
-    async fn take(&self, upstreams: &Upstreams, store: &Store, bucket: Id, rate: Rate) -> Result<Duration, String> {
-        let mut connection = self.connect(upstreams, store).await?;
-        let Id([high, low]) = bucket;
-        let mut call = TAKE.key(format!("portico:rate:{high:016x}{low:016x}"));
-        call.arg(rate.interval_ns.div_ceil(1000)).arg(rate.burst);
-        match call.invoke_async(&mut connection).await {
-            Ok(millis) => Ok(Duration::from_millis(millis)),
-            Err(error) => Err(error.code().unwrap_or(error.category()).to_owned()),
+    fn disconnect(&self) {
+        let mut state = self.state.borrow_mut();
+        if matches!(*state, State::Connected(_)) {
+            *state = State::Closed;
         }
     }
 
-    async fn connect(&self, upstreams: &Upstreams, store: &Store) -> Result<MultiplexedConnection, String> {
-        let mut slot = self.connected.lock().await;
-        if let Some(connected) = &*slot
-            && !connected.driver.is_finished()
-        {
-            return Ok(connected.connection.clone());
+    /// An error is for the log, and has nothing of the login in it.
+    async fn take(
+        self: &Rc<Self>,
+        upstreams: &Rc<Upstreams>,
+        store: &Store,
+        bucket: Id,
+        rate: Rate,
+    ) -> Result<Duration, String> {
+        let Id([high, low]) = bucket;
+        let mut call = TAKE.key(format!("portico:rate:{high:016x}{low:016x}"));
+        call.arg(rate.interval_ns.div_ceil(1000)).arg(rate.burst);
+        for _ in 0..MOST_REPLICAS {
+            let mut connection = self.connection(upstreams, store).await?;
+            let endpoint = self.endpoint.get();
+            match call.invoke_async(&mut connection).await {
+                Ok(millis) => return Ok(Duration::from_millis(millis)),
+                Err(error) if error.code() != Some("READONLY") => {
+                    return Err(error.code().unwrap_or(error.category()).to_owned());
+                }
+                // Another request has moved on already.
+                Err(_) if self.endpoint.get() != endpoint => {}
+                Err(_) => {
+                    self.endpoint.set(endpoint + 1);
+                    self.disconnect();
+                }
+            }
         }
-        let backend = upstreams.backend(store.backend).ok_or("its backend is invalid")?;
-        // All replicas must count in one place.
-        let stream = upstreams
-            .connect_to_first(&backend)
-            .await
-            .map_err(|error| error.reason())?;
-        let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (connection, driver) = MultiplexedConnection::new_with_config(&store.login(), stream, config)
-            .await
-            .map_err(|error| error.category().to_owned())?;
-        *slot = Some(Connected {
-            connection: connection.clone(),
-            driver: spawn_local(driver),
-        });
-        Ok(connection)
+        Err("its endpoints are read-only replicas".into())
+    }
+
+    async fn connection(
+        self: &Rc<Self>,
+        upstreams: &Rc<Upstreams>,
+        store: &Store,
+    ) -> Result<MultiplexedConnection, String> {
+        if let Some(connection) = self.open_connection() {
+            return Ok(connection);
+        }
+        if !matches!(self.state.replace(State::Connecting), State::Connecting) {
+            // It may take longer than any request waits, so it has a task and a timeout of its own.
+            spawn_local(self.clone().connect(upstreams.clone(), store.clone()));
+        }
+        self.connecting_has_ended.notified().await;
+        if let State::Failed(cause) = &*self.state.borrow() {
+            return Err(cause.clone());
+        }
+        self.open_connection().ok_or_else(|| "it closed the connection".into())
+    }
+
+    fn open_connection(&self) -> Option<MultiplexedConnection> {
+        match &*self.state.borrow() {
+            State::Connected(connected) if !connected.driver.is_finished() => Some(connected.connection.clone()),
+            _ => None,
+        }
+    }
+
+    async fn connect(self: Rc<Self>, upstreams: Rc<Upstreams>, store: Store) {
+        let opening = timeout(limits::CONNECT_TIMEOUT, store.open(&upstreams, self.endpoint.get()));
+        let state = match opening.await.unwrap_or_else(|_| Err("connecting took too long".into())) {
+            Ok(connected) => {
+                self.paused_until.set(None);
+                State::Connected(connected)
+            }
+            Err(cause) => {
+                // Among replicas, the primary may be any of the others.
+                if self.endpoint.get() > 0 {
+                    self.endpoint.update(|index| index + 1);
+                }
+                State::Failed(cause)
+            }
+        };
+        self.state.replace(state);
+        self.connecting_has_ended.notify_waiters();
     }
 }

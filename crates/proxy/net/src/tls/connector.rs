@@ -23,6 +23,7 @@ use super::{
     PROVIDER,
     certificate::{certified_key, root_store, subject_alt_names},
     general, standard_signatures,
+    unverified::AnyCertificate,
 };
 use crate::{Id, SharedState, Stream, budget::Charge, stream::TLS_SESSION_BYTES};
 
@@ -66,18 +67,25 @@ impl Connector {
 
 fn config(spec: &ir::BackendTls, protocol: BackendProtocol) -> Result<ClientConfig, rustls::Error> {
     let (roots, bundle) = match &spec.roots {
-        ir::Roots::System => (SYSTEM_ROOTS.clone(), Vec::new()),
-        ir::Roots::Bundle(bundle) => (root_store(bundle), bundle.iter().map(|der| der.0.clone()).collect()),
+        ir::Roots::System => (Some(SYSTEM_ROOTS.clone()), Vec::new()),
+        ir::Roots::Bundle(bundle) => (
+            Some(root_store(bundle)),
+            bundle.iter().map(|der| der.0.clone()).collect(),
+        ),
+        ir::Roots::Unverified => (None, Vec::new()),
     };
-    let verifier = Verifier {
-        roots,
-        bundle,
-        names: spec.subject_alt_names.clone(),
+    let verifier: Arc<dyn ServerCertVerifier> = match roots {
+        Some(roots) => Arc::new(Verifier {
+            roots,
+            bundle,
+            names: spec.subject_alt_names.clone(),
+        }),
+        None => Arc::new(AnyCertificate),
     };
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier));
+        .with_custom_certificate_verifier(verifier);
     let mut config = match &spec.client_certificate {
         Some(certificate) => {
             let resolver = SingleCertAndKey::from(certified_key(certificate)?);

@@ -31,11 +31,16 @@ pub(super) async fn accept(current: &CurrentSnapshot, port: Port, socket: TcpStr
     let snapshot = current.get();
     let listener = snapshot.listeners.find(port, &hello.server_name);
     let Some(listener) = listener else {
-        return Err(refuse(
-            port,
-            &hello,
-            "a TLS client asked for a name that no listener has",
-        ));
+        let Some(config) = snapshot.default_tls(port) else {
+            return Err(refuse(
+                port,
+                &hello,
+                "a TLS client asked for a name that no listener has",
+            ));
+        };
+        drop(snapshot);
+        let (stream, handshake) = hello.terminate(config).await?;
+        return Ok(Accepted::Https(stream, handshake));
     };
     let protocol = listener.protocol;
     if protocol == Protocol::TlsPassthrough {

@@ -24,7 +24,10 @@ pub(crate) async fn serve(layer4: &Layer4, tunnel: Tunnel) {
     budget::set_idle(false);
     // Connecting is boxed, so that an established connection does not keep its memory.
     match Box::pin(connect(layer4, &tunnel, &mut record)).await {
-        Ok((backend, _lease)) => relay::run(tunnel.client, backend.into(), limits::STREAM_IDLE).await,
+        Ok((backend, lease)) => {
+            let idle_timeout = lease.idle_timeout().unwrap_or(limits::STREAM_IDLE);
+            relay::run(tunnel.client, backend.into(), idle_timeout).await;
+        }
         Err(error) => {
             record.note_error(error);
             // A backend's refusal must not look like one that had nothing to say.
@@ -40,7 +43,7 @@ async fn connect(layer4: &Layer4, tunnel: &Tunnel, record: &mut Record<'_>) -> R
     record.note_rule(&route.rule.origin);
     let backend = choose_backend(&snapshot, route.rule)?;
     let options = PickOptions {
-        client: Some(client),
+        caller: Some(tunnel.connection.caller(client)),
         connect_timeout_ms: route.listener.settings.backend_timeouts.connect_ms,
         attempts: record.attempts(),
         ..PickOptions::default()

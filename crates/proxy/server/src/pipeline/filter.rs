@@ -3,10 +3,11 @@
 use std::{mem, net::IpAddr, pin::pin, time::Duration};
 
 use http::{HeaderValue, header::HOST};
-use portico_filters::{Client, FilterContext, FilterState, Mode, Response, Routing};
+use portico_filters::{Client, FilterContext, FilterState, Login, Mode, Response, Routing};
 use portico_http::Error;
-use portico_net::until;
+use portico_net::{limits, until};
 use portico_telemetry::Record;
+use tokio::time::Instant;
 
 use super::{
     admit,
@@ -31,21 +32,52 @@ pub(super) async fn run(
         deadline: route.deadline,
         backends: &scope.snapshot.backends,
     };
-    let client = client(scope, route.client);
+    let client = client(scope, route.listener, route.client);
     let mut context = FilterContext::new(&mut request.head, &request.body, scope.interim, client, routing);
-    if let Some(earlier) = &mut path.before_routing {
-        context.identity = mem::take(&mut earlier.identity);
-    }
+    context.identity = mem::take(&mut path.identity);
     let outcome = until(
         route.deadline,
         pin!(path.chain.on_request(&mut context, state, mode(scope))),
     )
     .await;
-    path.added_fields = context.response_fields;
+    path.identity = context.identity;
+    path.edits = context.response_edits;
     outcome.unwrap_or(Err(Error::RequestTimeout))
 }
 
+/// Answers a login's callback or logout, once the listener's address lists and rate limits have let it in.
+pub(super) async fn run_login<'a>(
+    state: &FilterState,
+    scope: Scope<'a>,
+    login: &Login,
+    arrival: Arrival<'a, '_>,
+    request: &mut Request,
+    path: &mut ResponsePath<'a>,
+) -> Result<Response, Error> {
+    path.is_routed = true;
+    path.chain = scope.snapshot.chain(Some(arrival.listener), None, None).for_login();
+    let deadline = Some(Instant::now() + limits::AUTH_TIMEOUT);
+    admit::within_budget(deadline).await?;
+    let routing = Routing {
+        host: arrival.host,
+        prefix: "",
+        deadline,
+        backends: &scope.snapshot.backends,
+    };
+    let client = client(scope, arrival.listener, arrival.client);
+    let mut context = FilterContext::new(&mut request.head, &request.body, scope.interim, client, routing);
+    let outcome = match path.chain.on_request(&mut context, state, mode(scope)).await {
+        Ok(Some(answer)) => Ok(answer),
+        Ok(None) => login.answer(&mut context, state, mode(scope)).await,
+        Err(error) => Err(error),
+    };
+    path.identity = context.identity;
+    path.edits = context.response_edits;
+    outcome
+}
+
 /// Where a request has come to, before it has a rule.
+#[derive(Clone, Copy)]
 pub(super) struct Arrival<'a, 'h> {
     pub listener: &'a Listener,
     pub host: &'h str,
@@ -76,14 +108,14 @@ pub(super) async fn run_before_routing<'a>(
         deadline,
         backends: &scope.snapshot.backends,
     };
-    let client = client(scope, arrival.client);
+    let client = client(scope, arrival.listener, arrival.client);
     let mut context = FilterContext::new(&mut request.head, &request.body, scope.interim, client, routing);
     let outcome = until(deadline, pin!(chain.on_request(&mut context, state, mode(scope)))).await;
     let outcome = outcome.unwrap_or(Err(Error::RequestTimeout));
+    path.identity = context.identity;
     path.before_routing = Some(Box::new(BeforeRouting {
         chain,
-        identity: context.identity,
-        added_fields: context.response_fields,
+        edits: context.response_edits,
     }));
 
     if let Some(Ok(host)) = host_field {
@@ -96,9 +128,20 @@ pub(super) async fn run_before_routing<'a>(
     outcome
 }
 
-fn client(scope: Scope<'_>, address: IpAddr) -> Client {
+fn client<'a>(scope: Scope<'a>, listener: &Listener, address: IpAddr) -> Client<'a> {
     let connection = scope.connection;
+    let mut certificate = None;
+    if let Some(session) = &connection.tls
+        && let Some(validation) = listener
+            .terminator
+            .as_ref()
+            .and_then(|own| own.client_validation.as_ref())
+        && session.trusted_certificate(validation).is_some()
+    {
+        certificate = session.handshake.client_chain.first().map(|leaf| &leaf[..]);
+    }
     Client {
+        certificate,
         address,
         peer_port: connection.peer.port(),
         scheme: connection.scheme(),

@@ -15,6 +15,7 @@ use super::{
 pub(super) fn picker<'a>(
     upstreams: &'a Upstreams,
     backend: &'a Backend,
+    scope: Scope<'_>,
     route: &Route<'_>,
     request: &'a Request,
     attempts: Option<&'a Attempts>,
@@ -22,7 +23,7 @@ pub(super) fn picker<'a>(
     let options = PickOptions {
         deadline: route.deadline,
         pinned: route.pinned,
-        client: Some(route.client),
+        caller: Some(scope.connection.caller(route.client)),
         request: Some(&request.head.fields),
         connect_timeout_ms: route.listener.settings.backend_timeouts.connect_ms,
         attempts,
@@ -43,6 +44,7 @@ pub(super) async fn send(
         retry: route.rule.and_then(|rule| rule.retry.as_deref()),
         interim: Some(scope.interim),
         private_pools: Some(&scope.connection.private_pools),
+        needs_new_connection: false,
     };
     let mut response = upstream::forward(picker, lease, &request.head, &request.body, &options).await?;
     let endpoint = response.exchange.address();

@@ -2,6 +2,7 @@
 
 use portico_http::{
     Error, InterimResponses, RequestBody, RequestHead,
+    names::X_REAL_IP,
     normalize::{self, Assertions, Normalized},
 };
 
@@ -29,7 +30,12 @@ impl Request {
             Some(_) => Assertions::Keep,
             None => Assertions::Remove,
         };
-        let normalized = normalize::request(&mut self.head, !self.body.is_empty(), assertions)?;
+        let mut real_ip = None;
+        if scope.connection.settings.reads_real_ip {
+            real_ip = self.head.fields.get_shared(&X_REAL_IP);
+        }
+        let mut normalized = normalize::request(&mut self.head, !self.body.is_empty(), assertions)?;
+        normalized.real_ip = real_ip;
         if normalized.expects_continue {
             scope.interim.expect_continue();
         }

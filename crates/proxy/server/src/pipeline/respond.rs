@@ -1,13 +1,20 @@
 //! Stage 8: the one path that every response takes, whether a backend, a filter or an error made it.
 
 use http::{Method, header::CONTENT_LENGTH};
-use portico_filters::{Chain, Identity, Response, ResponseBody};
-use portico_http::{Error, Fields, InterimResponses, Refusal, RequestHead};
+use portico_filters::{Chain, FailedRequest, Identity, Response, ResponseBody, ResponseEdits};
+use portico_http::{Error, InterimResponses, RequestHead};
 use portico_telemetry::{Record, ThreadIndex, ThreadRouteCounters};
+use portico_upstream::Upstreams;
 use tokio::time::Instant;
 
-use super::route::Route;
-use crate::{connection::Connection, snapshot::Snapshot};
+use super::{request::Scope, route::Route};
+use crate::snapshot::{Listener, Snapshot};
+
+/// A response that is still to pass the error pages and the response filters.
+pub(super) struct Answer {
+    response: Response,
+    error: Option<Error>,
+}
 
 /// A response that is ready to be encoded.
 pub(crate) struct Reply {
@@ -27,10 +34,13 @@ pub(crate) struct Reply {
 /// What a response must pass. It is as much as the request had reached when it ended.
 #[derive(Default)]
 pub(super) struct ResponsePath<'a> {
-    is_routed: bool,
+    pub listener: Option<&'a Listener>,
+    /// Whether it has come to a rule, to the lack of one, or to a login.
+    pub is_routed: bool,
     pub chain: Chain<'a>,
-    /// What the request's filters want added, such as a challenge.
-    pub added_fields: Fields,
+    pub identity: Identity,
+    /// What the request's filters want of the response, such as a challenge.
+    pub edits: ResponseEdits,
     /// Set if the listener has filters of its own.
     pub before_routing: Option<Box<BeforeRouting<'a>>>,
     route_counters: Option<&'a ThreadRouteCounters>,
@@ -40,14 +50,13 @@ pub(super) struct ResponsePath<'a> {
 /// What a listener's own filters have left for the later stages.
 pub(super) struct BeforeRouting<'a> {
     pub chain: Chain<'a>,
-    pub identity: Identity,
-    pub added_fields: Fields,
+    pub edits: ResponseEdits,
 }
 
 impl BeforeRouting<'_> {
     #[cold]
     fn on_response(&self, request: &RequestHead, response: &mut Response) {
-        response.head.fields.extend(&self.added_fields);
+        self.edits.apply(&mut response.head.fields);
         self.chain.on_response(request, response);
     }
 }
@@ -64,27 +73,69 @@ impl<'a> ResponsePath<'a> {
         self.chain = snapshot.chain(Some(route.listener), route.rule, route.backend_ref);
     }
 
-    pub fn respond(
-        &self,
+    #[inline]
+    pub fn begin(
+        &mut self,
         outcome: Result<Response, Error>,
+        scope: Scope<'a>,
+        request: &RequestHead,
+        record: &mut Record<'_>,
+    ) -> Answer {
+        if !self.is_routed {
+            self.chain = scope.snapshot.unrouted_chain(scope.connection.port, self.listener);
+        }
+        match outcome {
+            Ok(response) => Answer { response, error: None },
+            Err(error) => {
+                record.note_error(error);
+                Answer {
+                    response: Response::of_error(error, request.fields.is_grpc()),
+                    error: Some(error),
+                }
+            }
+        }
+    }
+
+    /// Whether it is an error, and there are filters that could have a page for it.
+    pub fn may_replace(&self, answer: &Answer, scope: Scope<'_>) -> bool {
+        let has_filters = !self.chain.is_empty() || self.before_routing.is_some();
+        has_filters && answer.response.head.status.as_u16() >= 400 && scope.dry_run.is_none()
+    }
+
+    pub async fn replace_error(
+        &self,
+        upstreams: &Upstreams,
+        answer: &mut Answer,
+        request: &RequestHead,
+        record: &Record<'_>,
+    ) {
+        let failed = FailedRequest {
+            head: request,
+            error: answer.error,
+            id: record.request_id(),
+        };
+        let of_listener = self.before_routing.as_ref().map(|earlier| &earlier.chain);
+        for chain in [&self.chain].into_iter().chain(of_listener) {
+            if chain.replace_error(upstreams, &failed, &mut answer.response).await {
+                return;
+            }
+        }
+    }
+
+    pub fn finish(
+        &self,
+        Answer { mut response, error }: Answer,
         request: &RequestHead,
         interim: &InterimResponses,
         record: &mut Record<'_>,
     ) -> Reply {
-        let error = outcome.as_ref().err().copied();
-        let mut response = match outcome {
-            Ok(response) => response,
-            Err(error) => {
-                record.note_error(error);
-                Response::of_error(error, request.fields.is_grpc())
-            }
-        };
-        response.head.fields.extend(&self.added_fields);
+        self.edits.apply(&mut response.head.fields);
         self.chain.on_response(request, &mut response);
         if let Some(before_routing) = &self.before_routing {
             before_routing.on_response(request, &mut response);
         }
         record.note_response(&mut response.head, self.route_counters);
+        record.note_extra_fields(&request.fields, &response.head.fields, |name| self.identity.claim(name));
 
         let has_body = response.head.allows_body() && request.method != Method::HEAD;
         if !has_body {
@@ -119,14 +170,4 @@ fn leave_out_body(response: &mut Response) {
         }
         data.clear();
     }
-}
-
-/// The reply to a request that could not be decoded.
-#[cold]
-pub(super) fn refuse(refusal: Refusal, connection: &Connection, record: &mut Record<'_>) -> Reply {
-    if let Some(head) = &refusal.head {
-        record.note_request(head, connection.scheme());
-    }
-    let head = refusal.head.unwrap_or_default();
-    ResponsePath::default().respond(Err(refusal.error), &head, &InterimResponses::default(), record)
 }

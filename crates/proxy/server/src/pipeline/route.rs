@@ -9,7 +9,7 @@ use std::{
 use portico_http::{
     Error, RequestHead,
     forwarded::{self, Hop},
-    names::CLIENT_CERT,
+    names::{CLIENT_CERT, X_REAL_IP},
     normalize::{self, Normalized},
 };
 use portico_ir::Protocol;
@@ -85,7 +85,13 @@ pub(super) fn enter_listener(
             scheme: connection.scheme(),
             authority,
         };
-        client = forwarded::add(&mut head.fields, &hop, &listener.settings.port);
+        let client_header = listener.client_header.as_ref();
+        if let Some(real_ip) = &normalized.real_ip
+            && client_header == Some(&X_REAL_IP)
+        {
+            head.fields.append(&X_REAL_IP, real_ip.clone());
+        }
+        client = forwarded::add(&mut head.fields, &hop, &listener.settings.port, client_header);
         record.note_client(client);
     }
     if let Some(offer) = &normalized.upgrade {
@@ -120,12 +126,14 @@ fn belongs_to(scope: Scope<'_>, listener: &Listener, host: &str) -> bool {
         return listener.protocol == Protocol::Http;
     };
     let server_name = &session.handshake.server_name;
-    server_name == host
-        || scope
-            .snapshot
-            .listeners
-            .find(scope.connection.port, server_name)
-            .is_some_and(|own| own.id == listener.id)
+    if server_name == host {
+        return true;
+    }
+    match scope.snapshot.listeners.find(scope.connection.port, server_name) {
+        Some(own) => own.id == listener.id,
+        // It was made with the default certificate, which stands for any listener that has that.
+        None => listener.settings.default_certificate.is_some(),
+    }
 }
 
 /// A connection that would no longer be let in is misdirected, which has the client try a new one.

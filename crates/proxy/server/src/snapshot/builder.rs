@@ -13,7 +13,10 @@ use portico_telemetry::{Observers, RouteCounters, RouteMetrics, RuleOrigin};
 use portico_upstream::{Activator, BackendBuilder};
 use tokio::sync::Semaphore;
 
-use super::{ClaimedHost, FrontendKey, Listener, OpenPort, Resources, Rule, Snapshot};
+use super::{
+    ClaimedHost, FrontendKey, Listener, OpenPort, Resources, Rule, Snapshot, fallback::FallbackBuilder,
+    logins::LoginsBuilder,
+};
 use crate::connection::PortSettings;
 
 pub(crate) struct SnapshotBuilder {
@@ -23,6 +26,8 @@ pub(crate) struct SnapshotBuilder {
     routes: HashMap<Id, KnownRoute>,
     backends: BackendBuilder,
     policies: PolicyBuilder,
+    logins: LoginsBuilder,
+    fallbacks: FallbackBuilder,
     ticket_keys: tls::TicketKeys,
     connection_limits: SharedState<Semaphore>,
     pub route_metrics: RouteMetrics,
@@ -44,6 +49,8 @@ impl SnapshotBuilder {
             routes: HashMap::default(),
             backends: BackendBuilder::default(),
             policies: PolicyBuilder::default(),
+            logins: LoginsBuilder::default(),
+            fallbacks: FallbackBuilder::default(),
             ticket_keys: tls::TicketKeys::new()?,
             connection_limits: SharedState::default(),
             route_metrics: RouteMetrics::default(),
@@ -89,6 +96,12 @@ impl SnapshotBuilder {
             }
         }
         self.resources = std::mem::take(&mut self.resources).union(added);
+        self.logins.update(&mut self.snapshot.logins);
+        for (port, fallback) in self.fallbacks.take_changed(&self.ticket_keys) {
+            if let Some(open) = self.snapshot.ports.get_mut(&port) {
+                open.fallback = Arc::new(fallback);
+            }
+        }
         if changes_a_gateway {
             self.snapshot.observers = Observers::of(&self.gateways);
         }
@@ -117,9 +130,10 @@ impl SnapshotBuilder {
             }
             Resource::Backend(spec) => self.snapshot.backends.insert(self.backends.build(id, spec)?),
             Resource::Policy(spec) => {
-                let filters = self.policies.build(&key.gateway, id, spec)?;
+                let filters = self.policies.build(&key.gateway, &key.name, spec)?;
                 self.check_secrets(filters.iter().any(Filter::holds_secrets))?;
                 self.snapshot.policies.insert(id, filters);
+                self.logins.set_policy(id, Some(spec));
             }
             Resource::Route(spec) => self.insert_route(key, spec),
         }
@@ -138,7 +152,7 @@ impl SnapshotBuilder {
         Ok(())
     }
 
-    fn insert_listener(&mut self, key: &Key, spec: &ir::Listener) {
+    fn insert_listener(&mut self, key: &Key, spec: &Arc<ir::Listener>) {
         let listener = Listener::new(key, spec, &self.ticket_keys);
         if let Some(frontend) = &spec.frontend {
             let listener = Arc::new(listener);
@@ -150,6 +164,7 @@ impl SnapshotBuilder {
                 .listeners
                 .insert(spec.protocol.port(spec.port), &spec.hostname, listener);
             self.open_port(spec.protocol, spec.port, &spec.settings.port);
+            self.fallbacks.insert(key, spec);
         }
     }
 
@@ -162,6 +177,7 @@ impl SnapshotBuilder {
             OpenPort {
                 family: protocol.family(),
                 settings,
+                fallback: Arc::default(),
                 listeners: earlier_listeners + 1,
             },
         );
@@ -185,6 +201,7 @@ impl SnapshotBuilder {
             })
         }));
         self.snapshot.routes.insert(&compiled);
+        self.logins.insert_route(key, spec);
         self.routes.insert(id_of(key), KnownRoute { compiled, counters });
     }
 
@@ -201,11 +218,15 @@ impl SnapshotBuilder {
                 self.gateways.remove(&key.gateway);
             }
             Resource::Certificate(_) => self.snapshot.certificates.remove(&id),
-            Resource::Listener(spec) => self.remove_listener(spec),
+            Resource::Listener(spec) => self.remove_listener(key, spec),
             Resource::Host(_) => self.snapshot.hosts.remove(Id::of(&key.gateway, ""), &key.name),
             Resource::Backend(_) => self.snapshot.backends.remove(id),
-            Resource::Policy(_) => self.snapshot.policies.remove(&id),
-            Resource::Route(_) => {
+            Resource::Policy(_) => {
+                self.snapshot.policies.remove(&id);
+                self.logins.set_policy(id, None);
+            }
+            Resource::Route(spec) => {
+                self.logins.remove_route(key, spec);
                 if let Some(route) = self.routes.get(&id) {
                     self.snapshot.routes.remove(&route.compiled);
                 }
@@ -213,7 +234,7 @@ impl SnapshotBuilder {
         }
     }
 
-    fn remove_listener(&mut self, spec: &ir::Listener) {
+    fn remove_listener(&mut self, key: &Key, spec: &ir::Listener) {
         if let Some(frontend) = &spec.frontend {
             for frontend_key in frontend_keys(frontend, spec.port) {
                 self.snapshot.frontends.remove(&frontend_key);
@@ -222,6 +243,7 @@ impl SnapshotBuilder {
         }
         let port = spec.protocol.port(spec.port);
         self.snapshot.listeners.remove(port, &spec.hostname);
+        self.fallbacks.remove(key, spec);
         if let Some(open) = self.snapshot.ports.get_mut(&port) {
             open.listeners -= 1;
             if open.listeners == 0 {

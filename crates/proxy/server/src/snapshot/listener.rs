@@ -1,5 +1,6 @@
 //! A listener, compiled.
 
+use http::HeaderName;
 use portico_filters::{ListenerFilter, PolicyRef};
 use portico_ir as ir;
 use portico_net::{Id, tls};
@@ -12,6 +13,8 @@ pub(crate) struct Listener {
     /// Without one, a terminating listener refuses every handshake.
     pub terminator: Option<Box<tls::Terminator>>,
     pub certificates: Certificates,
+    /// `settings` has its name as text.
+    pub client_header: Option<HeaderName>,
     pub filters: Box<[ListenerFilter]>,
     pub policies: Box<[PolicyRef]>,
     pub settings: ir::ListenerSettings,
@@ -26,6 +29,15 @@ pub(crate) enum Certificates {
 }
 
 impl Listener {
+    /// Those that are attached to it, and those that its filters name.
+    pub(super) fn policy_ids(&self) -> impl Iterator<Item = Id> {
+        let of_filters = self.filters.iter().filter_map(|filter| match filter {
+            ListenerFilter::Policy(policy) => Some(policy),
+            ListenerFilter::Own(_) => None,
+        });
+        of_filters.chain(&self.policies).map(|policy| policy.id)
+    }
+
     pub(super) fn new(key: &ir::Key, spec: &ir::Listener, ticket_keys: &tls::TicketKeys) -> Self {
         let mut terminator = None;
         if spec.has_certificates() {
@@ -52,6 +64,7 @@ impl Listener {
         });
         Self {
             key: key.clone(),
+            client_header: settings.port.client_header.as_ref().and_then(|name| name.parse().ok()),
             filters,
             id: Id::of(&key.gateway, &key.name),
             gateway: Id::of(&key.gateway, ""),

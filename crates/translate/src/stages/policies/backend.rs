@@ -1,7 +1,9 @@
 //! BackendPolicy and XBackendTrafficPolicy.
 
+use std::sync::Arc;
+
 use portico_api::{
-    ObjectKey, Resource,
+    Kind, Name, Object, ObjectKey, Resource,
     policy::{
         backend::{self as api, BackendPolicySpec, LoadBalancerType},
         traffic::{RetryConstraint, TrafficPolicySpec},
@@ -9,7 +11,7 @@ use portico_api::{
 };
 use portico_ir as ir;
 
-use super::{Compiled, at, fill, gateway::backend_timeouts, positive, scaling};
+use super::{Compiled, at, fill, governing, positive, scaling};
 use crate::{
     engine::Cx,
     stages::{
@@ -19,6 +21,9 @@ use crate::{
     },
 };
 
+/// A client's connection is closed after an hour of silence anyway.
+const MAX_IDLE_MS: u64 = 3_600_000;
+
 /// One for each top-level field of the two kinds.
 #[derive(Default, PartialEq)]
 pub(crate) struct BackendSettings {
@@ -26,12 +31,51 @@ pub(crate) struct BackendSettings {
     health_check: Option<ir::HealthCheck>,
     ejection: Option<ir::Ejection>,
     capacity: Option<ir::Capacity>,
-    timeouts: Option<ir::BackendTimeouts>,
+    timeouts: Option<Timeouts>,
+    proxy_protocol: Option<ir::ProxyProtocol>,
+    slow_start_ms: Option<u64>,
+    pub protocol: Option<ir::BackendProtocol>,
+    pub tls: Option<Tls>,
     session: Option<ir::Session>,
     retry_budget: Option<ir::RetryBudget>,
     pub scaling: Option<ir::Scaling>,
     /// They take the place of the Service's own, each with its port if it has one.
     pub endpoints: Option<Vec<(Place, Option<u16>)>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Timeouts {
+    common: ir::BackendTimeouts,
+    idle_ms: Option<u32>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Tls {
+    roots: ir::Roots,
+    hostname: Option<Name>,
+}
+
+impl Tls {
+    pub fn complete(&self, default_hostname: Name) -> Arc<ir::BackendTls> {
+        Arc::new(ir::BackendTls {
+            server_name: self.hostname.clone().unwrap_or(default_hostname),
+            roots: self.roots.clone(),
+            subject_alt_names: Vec::new(),
+            client_certificate: None,
+        })
+    }
+}
+
+/// Whether some policy has the proxy speak TLS to this port of a Service, through every Gateway.
+pub(in crate::stages) fn gives_tls(cx: &Cx, service: &ObjectKey, port: &Name) -> bool {
+    let has_tls = |key: &ObjectKey| match cx.object(key) {
+        Some(Object::BackendPolicy(policy)) => policy.spec.tls.is_some() && policy.spec.gateways.is_empty(),
+        _ => false,
+    };
+    !governing(cx, Kind::BackendTlsPolicy, service, port, None).is_empty()
+        || governing(cx, Kind::BackendPolicy, service, port, None)
+            .iter()
+            .any(has_tls)
 }
 
 impl BackendSettings {
@@ -48,6 +92,10 @@ impl BackendSettings {
         fill(&mut self.ejection, &yielding.ejection);
         fill(&mut self.capacity, &yielding.capacity);
         fill(&mut self.timeouts, &yielding.timeouts);
+        fill(&mut self.proxy_protocol, &yielding.proxy_protocol);
+        fill(&mut self.slow_start_ms, &yielding.slow_start_ms);
+        fill(&mut self.protocol, &yielding.protocol);
+        fill(&mut self.tls, &yielding.tls);
         fill(&mut self.session, &yielding.session);
         fill(&mut self.retry_budget, &yielding.retry_budget);
         fill(&mut self.scaling, &yielding.scaling);
@@ -55,12 +103,16 @@ impl BackendSettings {
     }
 
     pub fn into_ir(self) -> ir::BackendSettings {
+        let timeouts = self.timeouts.unwrap_or_default();
         ir::BackendSettings {
             balancer: self.balancer.unwrap_or_default(),
             health_check: self.health_check,
             ejection: self.ejection,
             capacity: self.capacity,
-            timeouts: self.timeouts.unwrap_or_default(),
+            timeouts: timeouts.common,
+            idle_timeout_ms: timeouts.idle_ms,
+            proxy_protocol: self.proxy_protocol,
+            slow_start_ms: self.slow_start_ms,
             session: self.session,
             scaling: self.scaling,
             retry_budget: self.retry_budget,
@@ -79,7 +131,17 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, policy: &Resource<BackendPolicyS
         health_check: spec.health_check.as_ref().map(health_check).transpose()?,
         ejection: spec.outlier_detection.as_ref().map(ejection).transpose()?,
         capacity: spec.limits.as_ref().map(capacity),
-        timeouts: backend_timeouts(&spec.timeouts, "timeouts")?,
+        timeouts: timeouts(&spec.timeouts)?,
+        proxy_protocol: spec.proxy_protocol.map(|version| match version {
+            api::ProxyProtocol::V1 => ir::ProxyProtocol::V1,
+            api::ProxyProtocol::V2 => ir::ProxyProtocol::V2,
+        }),
+        slow_start_ms: positive(spec.slow_start, "slowStart")?,
+        protocol: spec.protocol.map(|protocol| match protocol {
+            api::Protocol::Http1 => ir::BackendProtocol::Http1,
+            api::Protocol::Http2 => ir::BackendProtocol::Http2,
+        }),
+        tls: spec.tls.as_ref().map(tls).transpose()?,
         session: spec.affinity.as_ref().map(|spec| affinity(spec, &owner)).transpose()?,
         retry_budget: None,
         scaling: scaling::compile(key, spec)?,
@@ -101,6 +163,38 @@ pub(super) fn compile_traffic(key: &ObjectKey, policy: &Resource<TrafficPolicySp
         ..BackendSettings::default()
     };
     Ok(Compiled::Backend(settings.into()))
+}
+
+fn timeouts(spec: &api::Timeouts) -> Result<Option<Timeouts>, String> {
+    let idle_ms = positive(spec.idle, "timeouts.idle")?;
+    if idle_ms > Some(MAX_IDLE_MS) {
+        return at("timeouts.idle", Err("must be at most 1h"));
+    }
+    let timeouts = Timeouts {
+        common: ir::BackendTimeouts {
+            connect_ms: positive(spec.connect, "timeouts.connect")?,
+            request_ms: spec.request.map(|request| request.millis),
+        },
+        idle_ms: idle_ms.map(|millis| millis as u32),
+    };
+    Ok((timeouts != Timeouts::default()).then_some(timeouts))
+}
+
+fn tls(spec: &api::Tls) -> Result<Tls, String> {
+    if let Some(hostname) = &spec.hostname
+        && rustls::pki_types::ServerName::try_from(&**hostname).is_err()
+    {
+        return at("tls.hostname", Err("not a DNS name"));
+    }
+    let roots = if spec.insecure_skip_verify {
+        ir::Roots::Unverified
+    } else {
+        ir::Roots::System
+    };
+    Ok(Tls {
+        roots,
+        hostname: spec.hostname.clone(),
+    })
 }
 
 fn retry_budget(spec: &RetryConstraint) -> Result<ir::RetryBudget, String> {

@@ -16,7 +16,7 @@ pub(super) struct Field {
 /// With which other policies a field competes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Contest {
-    /// It is an access rule, and all of those apply.
+    /// That of every policy applies, as an access rule does.
     None,
     Target,
     /// Those of all the listeners on the port.
@@ -54,6 +54,14 @@ fn of_filter_policy(spec: &FilterPolicySpec) -> Listing {
         csrf,
         basic_auth,
         jwt,
+        oidc,
+        api_key,
+        forward_auth,
+        // It only says how the policy's own methods combine.
+        authentication: _,
+        authorization,
+        headers,
+        error_pages,
         opa,
         rate_limit,
         body_limit,
@@ -66,7 +74,13 @@ fn of_filter_policy(spec: &FilterPolicySpec) -> Listing {
         ("csrf", Contest::None, is_set(csrf)),
         ("basicAuth", Contest::None, is_set(basic_auth)),
         ("jwt", Contest::None, is_set(jwt)),
+        ("oidc", Contest::None, is_set(oidc)),
+        ("apiKey", Contest::None, is_set(api_key)),
+        ("forwardAuth", Contest::None, is_set(forward_auth)),
+        ("authorization", Contest::None, is_set(authorization)),
         ("opa", Contest::None, is_set(opa)),
+        ("headers", Contest::None, is_set(headers)),
+        ("errorPages", Contest::None, is_set(error_pages)),
         ("rateLimit", Contest::Target, is_set(rate_limit)),
         ("bodyLimit", Contest::Target, is_set(body_limit)),
         ("directResponse", Contest::Target, is_set(direct_response)),
@@ -114,6 +128,10 @@ fn of_backend_policy(spec: &BackendPolicySpec) -> Listing {
         outlier_detection,
         limits,
         timeouts,
+        protocol,
+        tls,
+        proxy_protocol,
+        slow_start,
         affinity,
         endpoints,
         scale_to_zero,
@@ -124,6 +142,10 @@ fn of_backend_policy(spec: &BackendPolicySpec) -> Listing {
         ("outlierDetection", Contest::Target, is_set(outlier_detection)),
         ("limits", Contest::Target, is_set(limits)),
         ("timeouts", Contest::Target, is_set(timeouts)),
+        ("protocol", Contest::Target, is_set(protocol)),
+        ("tls", Contest::Target, is_set(tls)),
+        ("proxyProtocol", Contest::Target, is_set(proxy_protocol)),
+        ("slowStart", Contest::Target, is_set(slow_start)),
         ("affinity", Contest::Target, is_set(affinity)),
         ("endpoints", Contest::Target, is_set(endpoints)),
         (SCALE_TO_ZERO, Contest::Target, is_set(scale_to_zero)),

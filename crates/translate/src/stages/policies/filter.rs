@@ -1,13 +1,20 @@
 //! FilterPolicy. No message here quotes a Secret.
 
+mod credentials;
+mod login;
+mod replies;
+
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey, Quoted,
+    core::Entries,
     policy::{
         SecretRef, TargetRef,
         filter::{self as api, FilterPolicySpec},
+        login::{Action, AuthenticationMode, Authorization},
     },
+    status::{Problem, Reason},
 };
-use portico_ir::{BackendProtocol, Private, policy as ir};
+use portico_ir::{BackendProtocol, Private, expression::Expression, login::AuthorizationRule, policy as ir};
 
 use super::{Compiled, at, networks, positive};
 use crate::{
@@ -24,9 +31,6 @@ const REDIS: Schemes = Schemes {
     tls: ("rediss", 6379),
     protocol: BackendProtocol::Stream,
 };
-/// Each step doubles the work. This one takes about a second.
-const MAX_BCRYPT_COST: u8 = 14;
-const MAX_SHA_ROUNDS: u32 = 1_000_000;
 /// The time that an empty bucket may take to fill: ten years.
 const MAX_REFILL_NS: u64 = 315_360_000_000_000_000;
 
@@ -34,61 +38,42 @@ struct Compiler<'a> {
     cx: &'a Cx<'a>,
     key: &'a ObjectKey,
     servers: Vec<Target>,
+    /// What the policy does without.
+    unresolved: Vec<Problem>,
 }
 
-pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &FilterPolicySpec) -> Result<Compiled, String> {
+/// The references that the policy can do without are returned apart.
+pub(super) fn compile(
+    cx: &Cx,
+    key: &ObjectKey,
+    spec: &FilterPolicySpec,
+) -> (Result<Compiled, Problem>, Option<Problem>) {
     let mut compiler = Compiler {
         cx,
         key,
         servers: Vec::new(),
+        unresolved: Vec::new(),
     };
-    let mut policy = ir::Policy::default();
-    if let Some(access) = &spec.ip_access {
-        policy.allow = networks(&access.allow, "ipAccess.allow")?;
-        policy.deny = networks(&access.deny, "ipAccess.deny")?;
-    }
-    if let Some(csrf) = &spec.csrf {
-        policy.csrf = Some(at("csrf.allowedOrigins", origins(csrf))?);
-    }
-    if let Some(auth) = &spec.basic_auth {
-        policy.basic_auth = Some(compiler.basic_auth(auth)?);
-    }
-    if let Some(jwt) = &spec.jwt {
-        if jwt.providers.is_empty() {
-            return at("jwt.providers", Err("there are none"));
-        }
-        for provider in &jwt.providers {
-            let field = format!("jwt.providers[{}]", provider.name);
-            policy.jwt.push(at(&field, compiler.provider(provider))?);
-        }
-    }
-    if let Some(opa) = &spec.opa {
-        policy.opa = Some(compiler.opa(opa)?);
-    }
-    if let Some(limit) = &spec.rate_limit {
-        policy.rate_limit = Some(compiler.rate_limit(limit)?);
-    }
-    if let Some(limit) = &spec.body_limit {
-        let bytes = at("bodyLimit.maxBytes", limit.max_bytes.quantity().ok_or("not a quantity"))?;
-        policy.body_limit = Some(bytes as u64);
-    }
-    if let Some(response) = &spec.direct_response {
-        policy.direct_response = Some(at("directResponse", direct_response(response))?);
-    }
-    if let Some(rewrite) = &spec.regex_rewrite {
-        policy.regex_rewrite = Some(at("regexRewrite", regex_rewrite(rewrite))?);
-    }
-    policy.compression = spec.compression.as_ref().map(compression);
+    let compiled = match compiler.policy(spec) {
+        Ok(policy) => Ok(Compiled::Filter {
+            policy: policy.into(),
+            servers: compiler.servers,
+            has_secrets: has_secrets(spec),
+        }),
+        Err(cause) => Err(Reason::Invalid.because(cause)),
+    };
+    (compiled, Problem::join(compiler.unresolved))
+}
 
-    let is_stream = |target: &TargetRef| matches!(&*target.kind, "TCPRoute" | "TLSRoute" | "UDPRoute");
-    if policy.needs_http() && spec.target_refs.iter().any(is_stream) {
-        return Err("only ipAccess can apply to a TCPRoute, TLSRoute or UDPRoute".into());
+pub(super) fn warning(spec: &FilterPolicySpec) -> Option<Problem> {
+    let mut problems = Vec::new();
+    for provider in spec.jwt.iter().flat_map(|jwt| &jwt.providers) {
+        if provider.audiences.is_empty() {
+            let problem = Reason::NoAudiences.because("it has no audiences, so a token for any application passes");
+            problems.push(problem.at(format_args!("spec.jwt.providers[{}]", provider.name)));
+        }
     }
-    Ok(Compiled::Filter {
-        policy: policy.into(),
-        servers: compiler.servers,
-        has_secrets: has_secrets(spec),
-    })
+    Problem::join(problems)
 }
 
 /// Any pod can ask for a sidecar's config, so a policy for which this holds is never part of one.
@@ -100,7 +85,14 @@ fn has_secrets(spec: &FilterPolicySpec) -> bool {
         csrf: _,
         basic_auth,
         jwt,
-        opa: _,
+        oidc,
+        api_key,
+        forward_auth: _,
+        authentication: _,
+        authorization: _,
+        opa,
+        headers: _,
+        error_pages: _,
         rate_limit,
         body_limit: _,
         direct_response: _,
@@ -117,23 +109,112 @@ fn has_secrets(spec: &FilterPolicySpec) -> bool {
     let mut providers = jwt.iter().flat_map(|jwt| &jwt.providers);
     let store = rate_limit.as_ref().and_then(|limit| limit.store.as_ref());
     basic_auth.is_some()
+        || oidc.is_some()
+        || api_key.is_some()
+        || opa.as_ref().is_some_and(|opa| opa.token_secret_ref.is_some())
         || providers.any(|provider| is_secret(&provider.jwks))
         || store.is_some_and(|store| store.password_secret_ref.is_some())
 }
 
 impl<'a> Compiler<'a> {
-    fn secret(&self, reference: &SecretRef) -> Result<&'a [u8], String> {
-        let key = NamespacedName::new(self.key.name.namespace.clone(), reference.name.clone()).of_kind(Kind::Secret);
-        self.cx.link(Link::Wanted(key.clone(), self.key.clone()));
-        let Some(Object::Secret(secret)) = self.cx.object(&key) else {
-            return Err(self.cx.absence(&key));
-        };
-        match &reference.key {
-            Some(entry) => secret.get(entry).ok_or_else(|| format!("{key} has no entry {entry}")),
-            None => secret
-                .only_entry()
-                .ok_or_else(|| format!("{key} does not have exactly one entry, so give its key")),
+    fn policy(&mut self, spec: &FilterPolicySpec) -> Result<ir::Policy, String> {
+        let mut policy = ir::Policy::default();
+        self.add_authentication(spec, &mut policy)?;
+        self.add_other_checks(spec, &mut policy)?;
+        self.add_handling(spec, &mut policy)?;
+        let is_stream = |target: &TargetRef| matches!(&*target.kind, "TCPRoute" | "TLSRoute" | "UDPRoute");
+        if policy.needs_http() && spec.target_refs.iter().any(is_stream) {
+            return Err("only ipAccess can apply to a TCPRoute, TLSRoute or UDPRoute".into());
         }
+        Ok(policy)
+    }
+
+    fn add_authentication(&mut self, spec: &FilterPolicySpec, policy: &mut ir::Policy) -> Result<(), String> {
+        if let Some(auth) = &spec.basic_auth {
+            policy.basic_auth = Some(self.basic_auth(auth)?);
+        }
+        if let Some(keys) = &spec.api_key {
+            policy.api_keys = Some(self.api_keys(keys)?.into());
+        }
+        if let Some(jwt) = &spec.jwt {
+            policy.jwt = self.jwt(jwt)?;
+        }
+        if let Some(oidc) = &spec.oidc {
+            policy.oidc = Some(self.oidc(oidc)?.into());
+        }
+        if let Some(auth) = &spec.forward_auth {
+            policy.forward_auth = Some(self.forward_auth(auth)?.into());
+        }
+        if let Some(authentication) = &spec.authentication {
+            if *policy == ir::Policy::default() {
+                let cause = "this policy has none of apiKey, basicAuth, jwt, oidc and forwardAuth to combine";
+                return at("authentication", Err(cause));
+            }
+            policy.takes_any_method = authentication.mode == Some(AuthenticationMode::Any);
+        }
+        Ok(())
+    }
+
+    fn add_other_checks(&mut self, spec: &FilterPolicySpec, policy: &mut ir::Policy) -> Result<(), String> {
+        if let Some(access) = &spec.ip_access {
+            policy.allow = networks(&access.allow, "ipAccess.allow")?;
+            policy.deny = networks(&access.deny, "ipAccess.deny")?;
+        }
+        if let Some(csrf) = &spec.csrf {
+            policy.csrf = Some(at("csrf.allowedOrigins", origins(csrf))?);
+        }
+        if let Some(authorization) = &spec.authorization {
+            policy.authorization = Some(authorization_rules(authorization)?);
+        }
+        if let Some(opa) = &spec.opa {
+            policy.opa = Some(self.opa(opa)?);
+        }
+        if let Some(limit) = &spec.rate_limit {
+            policy.rate_limit = Some(self.rate_limit(limit)?);
+        }
+        if let Some(limit) = &spec.body_limit {
+            let bytes = at("bodyLimit.maxBytes", limit.max_bytes.quantity().ok_or("not a quantity"))?;
+            policy.body_limit = Some(bytes as u64);
+        }
+        Ok(())
+    }
+
+    fn add_handling(&mut self, spec: &FilterPolicySpec, policy: &mut ir::Policy) -> Result<(), String> {
+        if let Some(response) = &spec.direct_response {
+            policy.direct_response = Some(at("directResponse", direct_response(response))?);
+        }
+        if let Some(rewrite) = &spec.regex_rewrite {
+            policy.regex_rewrite = Some(at("regexRewrite", regex_rewrite(rewrite))?);
+        }
+        if let Some(headers) = &spec.headers {
+            let request = headers.request.as_ref().map(replies::header_edits);
+            let response = headers.response.as_ref().map(replies::header_edits);
+            policy.request_headers = at("headers.request", request.transpose())?;
+            policy.response_headers = at("headers.response", response.transpose())?;
+        }
+        policy.error_pages = self.error_pages(&spec.error_pages)?;
+        policy.compression = spec.compression.as_ref().map(compression);
+        Ok(())
+    }
+
+    /// Has a Secret or a ConfigMap of the policy's namespace read.
+    fn want(&self, kind: Kind, name: &Name) -> ObjectKey {
+        let key = NamespacedName::new(self.key.name.namespace.clone(), name.clone()).of_kind(kind);
+        self.cx.link(Link::Wanted(key.clone(), self.key.clone()));
+        key
+    }
+
+    fn whole_secret(&self, name: &Name) -> Result<&'a Entries, String> {
+        let key = self.want(Kind::Secret, name);
+        match self.cx.object(&key) {
+            Some(Object::Secret(secret)) => Ok(secret),
+            _ => Err(self.cx.absence(&key)),
+        }
+    }
+
+    fn secret(&self, reference: &SecretRef) -> Result<&'a [u8], String> {
+        let key = self.want(Kind::Secret, &reference.name);
+        entry(&key, self.whole_secret(&reference.name)?, reference.key.as_deref())
     }
 
     fn url(&mut self, url: &str, schemes: &Schemes) -> Result<ir::Url, String> {
@@ -142,54 +223,18 @@ impl<'a> Compiler<'a> {
         Ok(url)
     }
 
-    fn basic_auth(&self, spec: &api::BasicAuth) -> Result<ir::BasicAuth, String> {
-        let users = at("basicAuth.secretRef", self.secret(&spec.secret_ref).and_then(users))?;
-        let realm = spec.realm.clone().unwrap_or_else(|| "restricted".into());
-        if realm.contains(|c: char| c.is_control() || matches!(c, '"' | '\\')) {
-            return at(
-                "basicAuth.realm",
-                Err("it has a quote, a backslash or a control character"),
-            );
-        }
-        Ok(ir::BasicAuth {
-            users,
-            realm,
-            user_header: at(
-                "basicAuth.userHeader",
-                spec.user_header.as_ref().map(own_header).transpose(),
-            )?,
-        })
-    }
-
-    fn provider(&mut self, spec: &api::JwtProvider) -> Result<ir::JwtProvider, String> {
-        let given = |json: &[u8]| {
-            portico_ir::jwks::parse(json)
-                .map(|_| ir::Keys::Given(Private::new(json)))
-                .map_err(|cause| format!("jwks: {cause}"))
-        };
-        let keys = match (&spec.jwks.secret_ref, &spec.jwks.inline, &spec.jwks.url) {
-            (Some(secret), None, None) => given(self.secret(secret)?)?,
-            (None, Some(json), None) => given(json.as_bytes())?,
-            (None, None, Some(url)) => ir::Keys::Remote(self.url(url, &HTTP)?),
-            _ => return Err("jwks: give exactly one of secretRef, inline and url".into()),
-        };
-        let mut claims = Vec::new();
-        for pair in &spec.claims_to_headers {
-            claims.push((pair.claim.clone(), own_header(&pair.header)?));
-        }
-        Ok(ir::JwtProvider {
-            issuer: spec.issuer.clone(),
-            audiences: spec.audiences.clone(),
-            keys,
-            claims,
-        })
-    }
-
     fn opa(&mut self, spec: &api::Opa) -> Result<ir::Opa, String> {
-        let url = at("opa.url", self.url(&spec.url, &HTTP))?;
+        let mut token = None;
+        if let Some(reference) = &spec.token_secret_ref {
+            let text = secret_text(at("opa.tokenSecretRef", self.secret(reference))?);
+            let valid = http::HeaderValue::from_bytes(text).map_err(|_| "the token is not valid in a header");
+            at("opa.tokenSecretRef", valid)?;
+            token = Some(Private::new(text));
+        }
         Ok(ir::Opa {
-            url,
+            url: at("opa.url", self.url(&spec.url, &HTTP))?,
             timeout_ms: positive(spec.timeout, "opa.timeout")?.unwrap_or(1000),
+            token,
         })
     }
 
@@ -197,10 +242,16 @@ impl<'a> Compiler<'a> {
         let key = spec.key.as_deref().unwrap_or("ClientIP");
         let key = match key.split_once(':') {
             None if key == "ClientIP" => ir::RateKey::ClientAddress,
+            None if key == "Subject" => ir::RateKey::Claim("sub".into()),
             None if key.eq_ignore_ascii_case("None") => ir::RateKey::None,
             Some(("header", name)) => ir::RateKey::Header(at("rateLimit.key", settable_header(&name.into()))?),
             Some(("claim", name)) if !name.is_empty() => ir::RateKey::Claim(name.into()),
-            _ => return at("rateLimit.key", Err("use ClientIP, None, header:NAME or claim:NAME")),
+            _ => {
+                return at(
+                    "rateLimit.key",
+                    Err("use ClientIP, Subject, None, header:NAME or claim:NAME"),
+                );
+            }
         };
         let store = match (spec.scope, &spec.store) {
             (Some(api::Scope::Global), Some(store)) => Some(self.store(store)?),
@@ -263,45 +314,43 @@ fn own_header(name: &Name) -> Result<Name, String> {
     Ok(settable)
 }
 
-/// The names and hashes of an htpasswd file.
-fn users(file: &[u8]) -> Result<Vec<(Name, Private)>, String> {
-    let file = String::from_utf8_lossy(file);
-    let mut users = Vec::new();
-    for (index, line) in file.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        match line.split(':').collect::<Vec<_>>()[..] {
-            [name, hash, ..] if http::HeaderValue::from_str(name).is_ok() && is_hash(hash) => {
-                users.push((name.into(), Private::new(hash.as_bytes())));
-            }
-            _ => {
-                return Err(format!(
-                    "line {} of the Secret is not a name with a bcrypt (cost {MAX_BCRYPT_COST} at most), apr1 or SHA-2 hash",
-                    index + 1
-                ));
-            }
-        }
+fn claim_headers(specs: &[api::ClaimToHeader]) -> Result<Vec<(Name, Name)>, String> {
+    let mut pairs = Vec::new();
+    for spec in specs {
+        pairs.push((spec.claim.clone(), own_header(&spec.header)?));
     }
-    if users.is_empty() {
-        return Err("the Secret has no users".into());
-    }
-    Ok(users)
+    Ok(pairs)
 }
 
-fn is_hash(hash: &str) -> bool {
-    match hash.split('$').collect::<Vec<_>>()[..] {
-        _ if !hash.is_ascii() => false,
-        ["", "2a" | "2b" | "2y", cost, rest] => {
-            cost.parse().is_ok_and(|cost| (4..=MAX_BCRYPT_COST).contains(&cost)) && rest.len() == 53
-        }
-        ["", "5" | "6", rounds, _, _] => rounds
-            .strip_prefix("rounds=")
-            .and_then(|rounds| rounds.parse().ok())
-            .is_some_and(|rounds: u32| rounds <= MAX_SHA_ROUNDS),
-        ["", "apr1" | "5" | "6", _, digest] => digest.len() >= 22,
-        _ => false,
+/// The named entry of a Secret or a ConfigMap, or else its only one.
+fn entry<'a>(owner: &ObjectKey, entries: &'a Entries, name: Option<&str>) -> Result<&'a [u8], String> {
+    match name {
+        Some(name) => entries.get(name).ok_or_else(|| format!("{owner} has no entry {name}")),
+        None => entries
+            .only_entry()
+            .ok_or_else(|| format!("{owner} does not have exactly one entry, so give its key")),
     }
+}
+
+/// Without what an editor or `echo` puts around it.
+fn secret_text(entry: &[u8]) -> &[u8] {
+    entry.strip_prefix("\u{feff}".as_bytes()).unwrap_or(entry).trim_ascii()
+}
+
+fn authorization_rules(spec: &Authorization) -> Result<Vec<AuthorizationRule>, String> {
+    let mut rules = Vec::new();
+    for (index, rule) in spec.rules.iter().enumerate() {
+        let when = rule.when.clone().unwrap_or_else(|| "true".into());
+        at(
+            &format!("authorization.rules[{index}].when"),
+            Expression::compile(&when),
+        )?;
+        rules.push(AuthorizationRule {
+            allows: rule.action == Action::Allow,
+            when,
+        });
+    }
+    Ok(rules)
 }
 
 fn origins(spec: &api::Csrf) -> Result<Vec<Name>, String> {

@@ -1,23 +1,30 @@
 //! GatewayPolicy.
 
 use portico_api::{
-    Name, ObjectKey,
+    Name, NamespacedName, ObjectKey,
     parameters::IntOrString,
     policy::{
-        Duration,
+        Duration, LocalRef,
         gateway::{self as api, GatewayPolicySpec, TlsVersion},
     },
+    reference::Reference,
     status::{Problem, Reason},
 };
 use portico_ir::{self as ir, policy::Networks};
 
 use super::{
-    Compiled, at, fill, networks, positive,
+    Compiled,
+    access_log::{self, AccessLog},
+    at, fill, networks, positive,
     telemetry::{Choice, TRACES_PATH},
 };
 use crate::{
     engine::Cx,
-    stages::destination::{HTTP, resolve_url},
+    stages::{
+        certificate::{permitted_secret, usable},
+        destination::{HTTP, resolve_url},
+        filter::settable_header,
+    },
 };
 
 const MAX_DRAIN_DELAY_MS: u64 = 120_000;
@@ -30,15 +37,28 @@ const MAX_MEMORY_BYTES: u64 = 1 << 50;
 pub(crate) struct Settings {
     pub(super) timeouts: Option<Timeouts>,
     pub(super) limits: Option<Limits>,
-    pub(super) client_address: Option<(ir::AddressSource, Networks)>,
+    pub(super) client_address: Option<ClientAddress>,
     pub(super) backend_timeouts: Option<ir::BackendTimeouts>,
-    pub(super) requires_tls13: Option<bool>,
+    pub(super) tls: Option<Tls>,
     pub(super) strict_paths: Option<bool>,
     pub(super) upgrades: Option<Vec<Name>>,
     pub(super) drain: Option<Drain>,
     pub(super) log_level: Option<Name>,
-    pub(super) access_log: Option<ir::LogFormat>,
+    pub(super) access_log: Option<AccessLog>,
     pub(super) tracing: Option<Choice>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct ClientAddress {
+    pub source: ir::AddressSource,
+    pub trusted: Networks,
+    pub header: Option<Name>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Tls {
+    pub requires_tls13: Option<bool>,
+    pub default_certificate: Option<NamespacedName>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -67,7 +87,7 @@ impl Settings {
         fill(&mut self.limits, &younger.limits);
         fill(&mut self.client_address, &younger.client_address);
         fill(&mut self.backend_timeouts, &younger.backend_timeouts);
-        fill(&mut self.requires_tls13, &younger.requires_tls13);
+        fill(&mut self.tls, &younger.tls);
         fill(&mut self.strict_paths, &younger.strict_paths);
         fill(&mut self.upgrades, &younger.upgrades);
         fill(&mut self.drain, &younger.drain);
@@ -90,36 +110,56 @@ fn unless_empty<T: Default + PartialEq>(block: T) -> Option<T> {
     if block == T::default() { None } else { Some(block) }
 }
 
-pub(super) fn backend_timeouts(
-    spec: &api::BackendTimeouts,
-    field: &str,
-) -> Result<Option<ir::BackendTimeouts>, String> {
+fn backend_timeouts(spec: &api::BackendTimeouts) -> Result<Option<ir::BackendTimeouts>, String> {
     Ok(unless_empty(ir::BackendTimeouts {
-        connect_ms: positive(spec.connect, &format!("{field}.connect"))?,
+        connect_ms: positive(spec.connect, "backendTimeouts.connect")?,
         request_ms: spec.request.map(|request| request.millis),
     }))
 }
 
-/// A collector that cannot be found turns tracing off, and is returned apart. Unlike the other fields, it guards nothing.
+/// A collector or a default certificate that cannot be found is done without, and is returned apart. Unlike the other
+/// fields, they guard nothing.
 pub(super) fn compile(
     cx: &Cx,
     key: &ObjectKey,
     spec: &GatewayPolicySpec,
 ) -> (Result<Compiled, Problem>, Option<Problem>) {
-    let (tracing, unresolved) = match spec
-        .tracing
-        .as_ref()
-        .map(|spec| at("tracing.url", tracing(cx, key, spec)))
-    {
-        Some(Ok(choice)) => (Some(choice), None),
-        Some(Err(cause)) => (Some(Choice::Off), Some(Reason::BackendNotFound.because(cause))),
-        None => (None, None),
+    let mut unresolved = Vec::new();
+    let mut choice = None;
+    if let Some(spec) = &spec.tracing {
+        choice = Some(at("tracing.url", tracing(cx, key, spec)).unwrap_or_else(|cause| {
+            unresolved.push(Reason::BackendNotFound.because(cause));
+            Choice::Off
+        }));
+    }
+    let mut tls = Tls {
+        requires_tls13: spec.tls.min_version.map(|version| version == TlsVersion::V1_3),
+        default_certificate: None,
     };
-    let compiled = match settings(spec, tracing) {
+    if let Some(reference) = &spec.tls.default_certificate_ref
+        && let Err(problem) = add_default_certificate(cx, key, reference, &mut tls)
+    {
+        unresolved.push(problem.at("spec.tls.defaultCertificateRef"));
+    }
+    let compiled = match settings(spec, choice, tls) {
         Ok(settings) => Ok(Compiled::Gateway(settings.into())),
         Err(cause) => Err(Reason::Invalid.because(cause)),
     };
-    (compiled, unresolved)
+    (compiled, Problem::join(unresolved))
+}
+
+/// A Secret that has turned bad is named all the same, so that the proxies keep its last good certificate.
+fn add_default_certificate(cx: &Cx, key: &ObjectKey, reference: &LocalRef, tls: &mut Tls) -> Result<(), Problem> {
+    let reference = Reference {
+        name: reference.name.clone(),
+        ..Reference::default()
+    };
+    let secret = permitted_secret(cx, key, &reference, Reason::InvalidCertificateRef)?;
+    let row = cx.get(&cx.db.key_pairs, &secret.name);
+    if row.is_some() || cx.is_awaited(&secret) {
+        tls.default_certificate = Some(secret.name.clone());
+    }
+    usable(cx, &secret, row, Reason::InvalidCertificateRef).map(drop)
 }
 
 fn tracing(cx: &Cx, key: &ObjectKey, spec: &api::Tracing) -> Result<Choice, String> {
@@ -140,7 +180,7 @@ fn tracing(cx: &Cx, key: &ObjectKey, spec: &api::Tracing) -> Result<Choice, Stri
     })
 }
 
-fn settings(spec: &GatewayPolicySpec, tracing: Option<Choice>) -> Result<Settings, String> {
+fn settings(spec: &GatewayPolicySpec, tracing: Option<Choice>, tls: Tls) -> Result<Settings, String> {
     for (index, protocol) in spec.upgrades.iter().flatten().enumerate() {
         at(&format!("upgrades[{index}]"), check_upgrade(protocol))?;
     }
@@ -159,31 +199,42 @@ fn settings(spec: &GatewayPolicySpec, tracing: Option<Choice>) -> Result<Setting
             )?,
         }),
         client_address: spec.client_address.as_ref().map(client_address).transpose()?,
-        backend_timeouts: backend_timeouts(&spec.backend_timeouts, "backendTimeouts")?,
-        requires_tls13: spec.tls.min_version.map(|version| version == TlsVersion::V1_3),
+        backend_timeouts: backend_timeouts(&spec.backend_timeouts)?,
+        tls: unless_empty(tls),
         strict_paths: spec.strict_paths,
         upgrades: spec.upgrades.clone(),
         drain: spec.drain.as_ref().map(drain).transpose()?,
         log_level: spec.log_level.map(|level| level.name().into()),
-        access_log: spec.access_log.as_ref().map(|log| match log.format {
-            Some(api::LogFormat::Text) => ir::LogFormat::Text,
-            Some(api::LogFormat::Json) | None => ir::LogFormat::Json,
-        }),
+        access_log: spec.access_log.as_ref().map(access_log::compile).transpose()?,
         tracing,
     };
-    if settings.concerns_whole_gateway() && spec.target_refs.iter().any(|target| target.section_name.is_some()) {
-        let fields = "drain, limits.memory, logLevel, accessLog and tracing";
+    let is_for_whole_gateway = settings.concerns_whole_gateway() || spec.tls.default_certificate_ref.is_some();
+    if is_for_whole_gateway && spec.target_refs.iter().any(|target| target.section_name.is_some()) {
+        let fields = "drain, limits.memory, logLevel, accessLog, tracing and tls.defaultCertificateRef";
         return Err(format!("{fields} are for a whole Gateway, and not for a listener"));
     }
     Ok(settings)
 }
 
-fn client_address(spec: &api::ClientAddress) -> Result<(ir::AddressSource, Networks), String> {
-    let source = match spec.source {
-        api::AddressSource::ProxyProtocol => ir::AddressSource::ProxyProtocol,
-        api::AddressSource::XForwardedFor => ir::AddressSource::ForwardedFor,
+fn client_address(spec: &api::ClientAddress) -> Result<ClientAddress, String> {
+    let source = match (spec.source, &spec.header) {
+        (Some(api::AddressSource::ProxyProtocol), _) => ir::AddressSource::ProxyProtocol,
+        (Some(api::AddressSource::XForwardedFor), _) | (None, Some(_)) => ir::AddressSource::ForwardedFor,
+        (None, None) => return at("clientAddress", Err("give source or header")),
     };
-    Ok((source, networks(&spec.trusted_cidrs, "clientAddress.trustedCIDRs")?))
+    let header = spec.header.as_ref().map(settable_header).transpose();
+    let header = at("clientAddress.header", header)?;
+    if matches!(header.as_deref(), Some("host" | "forwarded")) {
+        return at(
+            "clientAddress.header",
+            Err("it must be a header that holds only addresses"),
+        );
+    }
+    Ok(ClientAddress {
+        source,
+        trusted: networks(&spec.trusted_cidrs, "clientAddress.trustedCIDRs")?,
+        header,
+    })
 }
 
 fn drain(spec: &api::Drain) -> Result<Drain, String> {

@@ -42,7 +42,8 @@ pub(in crate::stages) fn process_settings(cx: &Cx, gateway: &ObjectKey) -> ir::G
         drain_timeout_ms: drain.timeout_ms,
         memory_bytes: settings.limits.unwrap_or_default().memory_bytes,
         log_level: settings.log_level,
-        access_log: settings.access_log,
+        access_log: settings.access_log.as_ref().map(|log| log.format),
+        access_log_fields: settings.access_log.and_then(|log| log.fields),
         tracing: None,
     };
     if let Some(Choice::On { collector, mut tracing }) = telemetry::choice(cx, gateway).or(settings.tracing) {
@@ -116,6 +117,16 @@ pub(in crate::stages) fn listener_settings(cx: &Cx, place: &ListenerPlace) -> (i
 
     let own_timeouts = own.backend_timeouts.unwrap_or_default();
     let wide_timeouts = wide.backend_timeouts.unwrap_or_default();
+    let own_tls = own.tls.unwrap_or_default();
+    let wide_tls = wide.tls.unwrap_or_default();
+    let mut default_certificate = None;
+    if let Some(secret) = wide_tls.default_certificate
+        && place.section.protocol == Some(ir::Protocol::Https)
+    {
+        default_certificate = Some(secret.to_string().into());
+        let user = (place.gateway.clone(), secret);
+        cx.link(Link::CertificateUser(user.into(), place.parent.clone()));
+    }
     let settings = ir::ListenerSettings {
         port,
         policies: policies.iter().map(|policy| policy.name.to_string().into()).collect(),
@@ -123,7 +134,8 @@ pub(in crate::stages) fn listener_settings(cx: &Cx, place: &ListenerPlace) -> (i
             connect_ms: own_timeouts.connect_ms.or(wide_timeouts.connect_ms),
             request_ms: own_timeouts.request_ms.or(wide_timeouts.request_ms),
         },
-        requires_tls13: own.requires_tls13.or(wide.requires_tls13).unwrap_or_default(),
+        requires_tls13: own_tls.requires_tls13.or(wide_tls.requires_tls13).unwrap_or_default(),
+        default_certificate,
         strict_paths: own.strict_paths.or(wide.strict_paths).unwrap_or_default(),
         upgrades: own.upgrades.or(wide.upgrades).unwrap_or_default(),
         is_broken,
@@ -145,13 +157,15 @@ fn port_settings(cx: &Cx, place: &ListenerPlace, faults: &mut Vec<Fault>) -> ir:
     let far = of_gateway(cx, &owner, faults);
     let [near_timeouts, far_timeouts] = [near.timeouts, far.timeouts].map(Option::unwrap_or_default);
     let [near_limits, far_limits] = [near.limits, far.limits].map(Option::unwrap_or_default);
+    let client = near.client_address.or(far.client_address);
     ir::PortSettings {
         header_timeout_ms: near_timeouts.header_ms.or(far_timeouts.header_ms),
         idle_timeout_ms: near_timeouts.idle_ms.or(far_timeouts.idle_ms),
         stall_timeout_ms: near_timeouts.stall_ms.or(far_timeouts.stall_ms),
         header_bytes: near_limits.header_bytes.or(far_limits.header_bytes),
         connections: near_limits.connections.or(far_limits.connections),
-        client_address: near.client_address.or(far.client_address),
+        client_header: client.as_ref().and_then(|client| client.header.clone()),
+        client_address: client.map(|client| (client.source, client.trusted)),
     }
 }
 

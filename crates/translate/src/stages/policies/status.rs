@@ -238,6 +238,9 @@ impl Reporter<'_> {
         if matches!(self.key.kind, Kind::BackendTlsPolicy | Kind::XTelemetryPolicy) || row.unresolved.is_some() {
             conditions.push(Condition::resolved_refs(row.unresolved.as_ref()));
         }
+        if let Some(warning) = &row.warning {
+            conditions.push(Condition::new(ConditionType::Warning, true, warning));
+        }
         // A conflict with no such condition beside it is the record of a policy that does not combine.
         if self.common.combines && (verdict.conflict.is_some() || !verdict.lost.is_empty()) {
             let message = verdict.conflict.clone().unwrap_or_else(|| verdict.describe_losses());

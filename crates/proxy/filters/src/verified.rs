@@ -1,15 +1,14 @@
-//! The tokens that one thread has verified. A client sends the same one for minutes, and checking its signature costs
-//! more than the rest of its request.
+//! The tokens or the sessions that one thread has verified. A client sends the same one for minutes, and verifying it
+//! costs more than the rest of its request.
 
 use std::{
     cell::RefCell,
     hash::BuildHasher,
-    rc::{Rc, Weak},
+    rc::Rc,
     time::{Duration, SystemTime},
 };
 
 use foldhash::{HashMap, quality::RandomState};
-use portico_ir::jwks::Key;
 use portico_net::{
     Id,
     budget::{self, Charge, Pressure},
@@ -25,49 +24,56 @@ const NODE_BYTES: usize = 640;
 const LONGEST_KEPT: Duration = Duration::from_secs(300);
 
 /// What verifying a token has found.
-pub(super) struct Verdict {
-    /// Its place among the filter's providers.
-    pub provider: usize,
-    /// If the provider's keys are fetched, the verdict holds only while these are the latest.
-    pub fetched_keys: Option<Weak<[Key]>>,
-    pub key_id: Option<String>,
-    pub claims: Rc<Value>,
+pub(crate) trait Verdict {
+    /// About how much memory it takes.
+    fn footprint(&self) -> usize;
+
+    /// Since 1970. After that, the token is verified anew each time.
+    fn expiry(&self) -> Option<Duration>;
 }
 
-#[derive(Default)]
-pub(crate) struct VerifiedTokens(RefCell<Tokens>);
+pub(crate) struct Verified<V>(RefCell<Tokens<V>>);
 
-#[derive(Default)]
-struct Tokens {
+struct Tokens<V> {
     hasher: RandomState,
     /// By the hash of filter and token. A guess is thus never compared with a real token, byte by byte, to be timed.
-    entries: HashMap<u64, Entry>,
+    entries: HashMap<u64, Entry<V>>,
     bytes: usize,
 }
 
-struct Entry {
+struct Entry<V> {
     filter: Id,
-    token: Box<str>,
-    verdict: Rc<Verdict>,
+    token: Box<[u8]>,
+    verdict: Rc<V>,
     until: SystemTime,
     charge: Charge,
 }
 
-impl VerifiedTokens {
+impl<V> Default for Verified<V> {
+    fn default() -> Self {
+        Self(RefCell::new(Tokens {
+            hasher: RandomState::default(),
+            entries: HashMap::default(),
+            bytes: 0,
+        }))
+    }
+}
+
+impl<V: Verdict> Verified<V> {
     /// `filter` stands for all of a filter's settings, so another filter's verdict is never found.
-    pub(super) fn get(&self, filter: Id, token: &str, now: SystemTime) -> Option<Rc<Verdict>> {
+    pub fn get(&self, filter: Id, token: &[u8], now: SystemTime) -> Option<Rc<V>> {
         let tokens = self.0.borrow();
         let entry = tokens.entries.get(&tokens.hasher.hash_one((filter, token)))?;
         let holds = entry.filter == filter && *entry.token == *token && now < entry.until;
         holds.then(|| entry.verdict.clone())
     }
 
-    pub(super) fn insert(&self, filter: Id, token: &str, verdict: &Rc<Verdict>, now: SystemTime) {
+    pub fn insert(&self, filter: Id, token: &[u8], verdict: &Rc<V>, now: SystemTime) {
         if budget::memory_pressure() > Pressure::Low {
             return;
         }
         let tokens = &mut *self.0.borrow_mut();
-        let bytes = ENTRY_BYTES + token.len() + footprint(&verdict.claims);
+        let bytes = ENTRY_BYTES + token.len() + verdict.footprint();
         if bytes > MOST_BYTES / 8 {
             return;
         }
@@ -75,11 +81,15 @@ impl VerifiedTokens {
             // Chance needs no bookkeeping, and keeps some use when there are more clients than room.
             tokens.retain(|_| fastrand::u8(..4) > 0);
         }
+        let latest = now + LONGEST_KEPT;
+        let expiry = verdict
+            .expiry()
+            .and_then(|time| SystemTime::UNIX_EPOCH.checked_add(time));
         let entry = Entry {
             filter,
             token: token.into(),
             verdict: verdict.clone(),
-            until: expiry(&verdict.claims, now),
+            until: expiry.map_or(latest, |expiry| expiry.min(latest)),
             charge: Charge::unowned(bytes),
         };
         tokens.bytes += bytes;
@@ -94,19 +104,19 @@ impl VerifiedTokens {
     }
 
     pub fn clear(&self) {
-        self.0.take();
+        self.0.swap(&Self::default().0);
     }
 }
 
-impl Tokens {
-    fn retain(&mut self, mut is_kept: impl FnMut(&Entry) -> bool) {
+impl<V> Tokens<V> {
+    fn retain(&mut self, mut is_kept: impl FnMut(&Entry<V>) -> bool) {
         self.entries.retain(|_, entry| is_kept(entry));
         self.bytes = self.entries.values().map(|entry| entry.charge.bytes()).sum();
     }
 }
 
 /// About how much memory it takes beyond its own place. The parser has limited its depth.
-fn footprint(value: &Value) -> usize {
+pub(crate) fn footprint(value: &Value) -> usize {
     match value {
         Value::Null | Value::Bool(_) | Value::Number(_) => 0,
         Value::String(text) => text.capacity(),
@@ -118,19 +128,6 @@ fn footprint(value: &Value) -> usize {
     }
 }
 
-/// It has no leeway. Within that, the token is verified anew each time.
-fn expiry(claims: &Value, now: SystemTime) -> SystemTime {
-    let latest = now + LONGEST_KEPT;
-    let Some(claim) = claims.get("exp") else {
-        return latest;
-    };
-    let seconds = claim.as_f64().unwrap_or(0.0) as u64;
-    match SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds)) {
-        Some(expiry) => expiry.min(latest),
-        None => latest,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -139,59 +136,59 @@ mod tests {
 
     const FILTER: Id = Id([1, 1]);
 
-    fn at(seconds: u64) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
+    impl Verdict for Value {
+        fn footprint(&self) -> usize {
+            footprint(self)
+        }
+
+        fn expiry(&self) -> Option<Duration> {
+            self["exp"].as_u64().map(Duration::from_secs)
+        }
     }
 
-    fn verdict(claims: Value) -> Rc<Verdict> {
-        Rc::new(Verdict {
-            provider: 0,
-            fetched_keys: None,
-            key_id: None,
-            claims: claims.into(),
-        })
+    fn at(seconds: u64) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)
     }
 
     #[test]
     fn a_verdict_ends_when_its_token_expires() {
         for (claims, end) in [
             (json!({"exp": 1060}), 1060),
-            (json!({"exp": 1060.9}), 1060),
             (json!({"exp": u64::MAX}), 1300),
             (json!({}), 1300),
         ] {
-            let tokens = VerifiedTokens::default();
-            tokens.insert(FILTER, "a", &verdict(claims), at(1000));
-            assert!(tokens.get(FILTER, "a", at(end - 1)).is_some());
-            assert!(tokens.get(FILTER, "a", at(end)).is_none());
+            let tokens = Verified::default();
+            tokens.insert(FILTER, b"a", &Rc::new(claims), at(1000));
+            assert!(tokens.get(FILTER, b"a", at(end - 1)).is_some());
+            assert!(tokens.get(FILTER, b"a", at(end)).is_none());
         }
     }
 
     #[test]
     fn a_verdict_is_for_one_token_and_one_filter() {
-        let tokens = VerifiedTokens::default();
-        tokens.insert(FILTER, "a", &verdict(json!({})), at(0));
-        assert!(tokens.get(FILTER, "b", at(0)).is_none());
-        assert!(tokens.get(Id([1, 2]), "a", at(0)).is_none());
+        let tokens = Verified::default();
+        tokens.insert(FILTER, b"a", &Rc::new(json!({})), at(0));
+        assert!(tokens.get(FILTER, b"b", at(0)).is_none());
+        assert!(tokens.get(Id([1, 2]), b"a", at(0)).is_none());
     }
 
     #[test]
     fn claims_count_for_the_memory_that_they_take() {
-        let tokens = VerifiedTokens::default();
-        let nested = verdict(json!({"roles": vec![json!({"a": 0}); 100]}));
+        let tokens = Verified::default();
+        let nested = Rc::new(json!({"roles": vec![json!({"a": 0}); 100]}));
         for number in 0..1000 {
-            tokens.insert(FILTER, &number.to_string(), &nested, at(0));
+            tokens.insert(FILTER, number.to_string().as_bytes(), &nested, at(0));
         }
         assert!(tokens.0.borrow().entries.len() <= MOST_BYTES / (100 * NODE_BYTES));
     }
 
     #[test]
     fn many_tokens_stay_within_the_bound() {
-        let tokens = VerifiedTokens::default();
+        let tokens = Verified::default();
         for number in 0..10_000 {
             let token = format!("{number:01000}");
-            tokens.insert(FILTER, &token, &verdict(json!({})), at(0));
-            assert!(tokens.get(FILTER, &token, at(0)).is_some());
+            tokens.insert(FILTER, token.as_bytes(), &Rc::new(json!({})), at(0));
+            assert!(tokens.get(FILTER, token.as_bytes(), at(0)).is_some());
         }
         let kept = tokens.0.borrow().entries.len() * (ENTRY_BYTES + 1000);
         assert!((MOST_BYTES / 2..=MOST_BYTES).contains(&kept), "{kept}");

@@ -1,0 +1,118 @@
+//! The fields of a FilterPolicy that find out who a client is, and decide what it may do.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Duration, LocalRef, SecretRef, filter::ClaimToHeader};
+use crate::Name;
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Oidc {
+    /// The provider, such as https://id.example.com. Its endpoints and keys are found by discovery.
+    #[schemars(length(min = 1, max = 2048))]
+    pub issuer: Name,
+    /// Where the provider's metadata is, if not at the issuer's /.well-known/openid-configuration.
+    #[serde(rename = "discoveryURL")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub discovery_url: Option<Name>,
+    /// The client, as it is registered with the provider.
+    #[serde(rename = "clientID")]
+    #[schemars(length(min = 1, max = 256))]
+    pub client_id: Name,
+    /// The client's secret. Without a key, it is the entry client-secret or the only one. A public client has none.
+    pub client_secret_ref: Option<SecretRef>,
+    /// The keys of the session cookie. Every entry opens a session, and the last by name seals new ones. The default
+    /// is a key that is derived from the client's secret.
+    pub session_secret_ref: Option<LocalRef>,
+    /// The default is openid, email and profile. openid is always asked for.
+    #[schemars(length(max = 32), inner(length(min = 1, max = 256)))]
+    pub scopes: Option<Vec<Name>>,
+    /// Where the provider sends the browser back to. It needs no route. The default is /oauth2/callback.
+    #[schemars(length(max = 256))]
+    pub redirect_path: Option<Name>,
+    /// Ends the session, at the provider too. It needs no route. The default is /oauth2/logout.
+    #[schemars(length(max = 256))]
+    pub logout_path: Option<Name>,
+    /// Where the browser goes after a logout. The provider must know it.
+    #[serde(rename = "postLogoutURL")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub post_logout_url: Option<Name>,
+    /// Claims that the backend gets.
+    #[serde(default)]
+    #[schemars(length(max = 32))]
+    pub claims_to_headers: Vec<ClaimToHeader>,
+    /// Whether the backend gets the access token, as a bearer token in Authorization. The default is false.
+    pub forward_access_token: Option<bool>,
+    /// How long a session lasts at most, however often it is refreshed. The default is 24h.
+    pub session_lifetime: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApiKey {
+    /// Each entry is a client's name and its key.
+    pub secret_ref: LocalRef,
+    /// The header that holds the key. The backend never gets it. The default is x-api-key.
+    pub header: Option<Name>,
+    /// A header in which the backend gets the client's name.
+    pub client_header: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ForwardAuth {
+    /// It gets a GET with the request's headers. Any 2xx lets the request through.
+    pub url: Name,
+    /// Where a 401 sends the browser, with the URL that it asked for in the parameter rd.
+    #[serde(rename = "signInURL")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub sign_in_url: Option<Name>,
+    /// The headers that the backend gets of the server's reply. The client's own are always removed.
+    #[serde(default)]
+    #[schemars(length(max = 32))]
+    pub response_headers: Vec<Name>,
+    /// The header of the reply that names the user. The default is the first of x-auth-request-user, remote-user and
+    /// x-forwarded-user that the reply has.
+    pub subject_header: Option<Name>,
+    /// The default is 10s.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Authentication {
+    /// With All, the default, a request must pass each method of this policy. With Any, one suffices.
+    pub mode: Option<AuthenticationMode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum AuthenticationMode {
+    All,
+    Any,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Authorization {
+    /// The first that holds decides. If none does, or one cannot be evaluated, the answer is 403.
+    #[serde(default)]
+    #[schemars(length(max = 64))]
+    pub rules: Vec<AuthorizationRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AuthorizationRule {
+    /// What happens if the rule holds.
+    pub action: Action,
+    /// CEL, over request, client and identity. A rule without it always holds.
+    #[schemars(length(min = 1, max = 4096))]
+    pub when: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum Action {
+    Allow,
+    Deny,
+}

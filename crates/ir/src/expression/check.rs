@@ -1,0 +1,230 @@
+//! Finds the mistakes that can be seen in a rule itself, and bounds what it can cost.
+
+use std::{collections::BTreeSet, mem};
+
+use cel::{
+    IdedExpr,
+    common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators},
+};
+
+use super::{
+    facts::VARIABLES,
+    pattern::{Pattern, VARIABLE_PREFIX},
+};
+
+/// Evaluation recurses, on a traffic thread's stack.
+const MOST_DEPTH: usize = 32;
+const MOST_PATTERNS: usize = 8;
+/// None of them makes a value much larger than its arguments.
+const FUNCTIONS: [&str; 17] = [
+    "size",
+    "contains",
+    "startsWith",
+    "endsWith",
+    "matches",
+    "lowerAscii",
+    "upperAscii",
+    "split",
+    "trim",
+    "int",
+    "double",
+    "string",
+    "bool",
+    "ip",
+    "cidr",
+    "containsIP",
+    "isIP",
+];
+
+/// The facts that cost something to gather, or that a dry run lacks.
+#[derive(Clone, Default)]
+pub struct Needs {
+    pub path: bool,
+    pub query: bool,
+    pub all_headers: bool,
+    /// Those that it reads by a name in quotes.
+    pub named_headers: BTreeSet<String>,
+    pub ip: bool,
+    pub certificate: bool,
+    pub identity: bool,
+    pub(super) has_loop: bool,
+}
+
+impl Needs {
+    pub fn add(&mut self, other: &Self) {
+        self.path |= other.path;
+        self.query |= other.query;
+        self.all_headers |= other.all_headers;
+        self.named_headers.extend(other.named_headers.iter().cloned());
+        self.ip |= other.ip;
+        self.certificate |= other.certificate;
+        self.identity |= other.identity;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Checker {
+    pub needs: Needs,
+    pub patterns: Vec<Pattern>,
+    /// The variables of the loops around the node that is being checked.
+    loop_variables: Vec<String>,
+    accumulators: Vec<String>,
+    depth: usize,
+}
+
+impl Checker {
+    /// It also puts a compiled pattern in the place of each `matches`.
+    pub fn check_whole(&mut self, tree: &mut IdedExpr) -> Result<(), String> {
+        match &tree.expr {
+            Expr::Literal(LiteralValue::Boolean(_)) => Ok(()),
+            Expr::Literal(_) | Expr::List(_) | Expr::Map(_) => Err("its result is never true or false".into()),
+            _ => self.check(tree),
+        }
+    }
+
+    fn check(&mut self, node: &mut IdedExpr) -> Result<(), String> {
+        if self.depth == MOST_DEPTH {
+            return Err(format!("it is nested more than {MOST_DEPTH} deep"));
+        }
+        self.depth += 1;
+        match &mut node.expr {
+            Expr::Literal(_) => {}
+            Expr::Ident(name) => self.check_variable(name, None)?,
+            Expr::Select(select) => match &select.operand.expr {
+                Expr::Ident(name) => self.check_variable(name, Some(&select.field))?,
+                _ => self.check(&mut select.operand)?,
+            },
+            Expr::Call(call) => self.check_call(call)?,
+            Expr::List(list) => self.check_parts(list.elements.iter_mut().collect())?,
+            Expr::Map(map) => {
+                let mut parts = Vec::new();
+                for entry in &mut map.entries {
+                    if let EntryExpr::MapEntry(entry) = &mut entry.expr {
+                        parts.extend([&mut entry.key, &mut entry.value]);
+                    }
+                }
+                self.check_parts(parts)?;
+            }
+            Expr::Comprehension(comprehension) => self.check_loop(comprehension)?,
+            Expr::Struct(_) | Expr::Unspecified => return Err("there are no messages to construct".into()),
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    fn check_variable(&mut self, name: &String, field: Option<&str>) -> Result<(), String> {
+        if self.loop_variables.contains(name) || self.accumulators.contains(name) {
+            return Ok(());
+        }
+        let Some((_, fields)) = VARIABLES.iter().find(|(known, _)| known == name) else {
+            return Err(format!("{name} is not request, client or identity"));
+        };
+        if let Some(field) = field
+            && !fields.contains(&field)
+        {
+            return Err(format!("{name} has no field {field}, only {}", fields.join(", ")));
+        }
+        let reads = |variable: &str, wanted: &str| name == variable && field.is_none_or(|field| field == wanted);
+        self.needs.path |= reads("request", "path");
+        self.needs.query |= reads("request", "query");
+        self.needs.all_headers |= reads("request", "headers");
+        self.needs.ip |= reads("client", "ip");
+        self.needs.certificate |= reads("client", "certificate");
+        self.needs.identity |= name == "identity";
+        Ok(())
+    }
+
+    fn check_call(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        let name = &*call.func_name;
+        let is_operator = !name.starts_with(|first: char| first.is_ascii_alphabetic());
+        if !is_operator && !FUNCTIONS.contains(&name) {
+            return Err(format!("there is no function {name}, only {}", FUNCTIONS.join(", ")));
+        }
+        match (name, &call.args[..]) {
+            (operators::INDEX, [map, key]) | (operators::IN, [key, map]) => {
+                if let Some(header) = header_name(map, key) {
+                    return self.check_header_name(header);
+                }
+            }
+            ("matches", _) => return self.compile_match(call),
+            _ => {}
+        }
+        if name == operators::ADD {
+            return self.check_parts(call.args.iter_mut().collect());
+        }
+        for argument in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
+            self.check(argument)?;
+        }
+        Ok(())
+    }
+
+    fn check_header_name(&mut self, name: &str) -> Result<(), String> {
+        // `'X-Debug' in request.headers` would be false for every request, in silence.
+        if name.contains(|letter: char| letter.is_ascii_uppercase()) {
+            return Err("write the name of a header in lower case".into());
+        }
+        self.needs.named_headers.insert(name.into());
+        Ok(())
+    }
+
+    fn compile_match(&mut self, call: &mut CallExpr) -> Result<(), String> {
+        let mut arguments: Vec<_> = call.target.take().map(|target| *target).into_iter().collect();
+        arguments.extend(mem::take(&mut call.args));
+        let Ok([mut text, mut pattern]) = <[IdedExpr; 2]>::try_from(arguments) else {
+            return Err("write it as text.matches('pattern')".into());
+        };
+        let Expr::Literal(LiteralValue::String(source)) = &pattern.expr else {
+            return Err("the pattern of matches must be a text in quotes".into());
+        };
+        if self.patterns.len() == MOST_PATTERNS {
+            return Err(format!("it has more than {MOST_PATTERNS} regular expressions"));
+        }
+        let variable = format!("{VARIABLE_PREFIX}{}", self.patterns.len());
+        self.patterns.push(Pattern::compile(source.inner())?);
+        self.check(&mut text)?;
+        pattern.expr = Expr::Ident(variable);
+        call.func_name = operators::IN.into();
+        call.args = vec![text, pattern];
+        Ok(())
+    }
+
+    /// The parts that a sum, a list or a map is made of. In nested loops, two that vary could double a value each time.
+    fn check_parts(&mut self, parts: Vec<&mut IdedExpr>) -> Result<(), String> {
+        let mut varying = 0;
+        for part in parts {
+            match &part.expr {
+                Expr::Literal(_) => {}
+                Expr::Ident(name) if self.accumulators.contains(name) => {}
+                _ => varying += 1,
+            }
+            self.check(part)?;
+        }
+        if varying > 1 && !self.loop_variables.is_empty() {
+            return Err("in a loop, only one part of a sum, a list or a map may be other than a literal".into());
+        }
+        Ok(())
+    }
+
+    fn check_loop(&mut self, comprehension: &mut ComprehensionExpr) -> Result<(), String> {
+        self.needs.has_loop = true;
+        self.check(&mut comprehension.iter_range)?;
+        self.loop_variables.push(comprehension.iter_var.clone());
+        self.accumulators.push(comprehension.accu_var.clone());
+        self.check(&mut comprehension.loop_step)?;
+        self.accumulators.pop();
+        self.loop_variables.pop();
+        Ok(())
+    }
+}
+
+/// The key, if it is a text in quotes and the map is `request.headers`.
+fn header_name<'a>(map: &IdedExpr, key: &'a IdedExpr) -> Option<&'a str> {
+    if let Expr::Select(select) = &map.expr
+        && select.field == "headers"
+        && matches!(&select.operand.expr, Expr::Ident(name) if name == "request")
+        && let Expr::Literal(LiteralValue::String(name)) = &key.expr
+    {
+        return Some(name.inner());
+    }
+    None
+}

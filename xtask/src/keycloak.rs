@@ -1,0 +1,49 @@
+//! Installs Keycloak and Chromium, for the long scenario of a login.
+
+use std::{path::PathBuf, process::Stdio};
+
+use anyhow::Result;
+
+use crate::shell::{self, Run, command};
+
+const VERSION: &str = "26.7.3";
+
+pub struct Keycloak {
+    pub folder: PathBuf,
+    pub java_home: PathBuf,
+}
+
+pub fn install() -> Result<Keycloak> {
+    let tools = shell::output_folder("tools")?;
+    let java = tools.join("java");
+    let keycloak = Keycloak {
+        folder: tools.join(format!("keycloak-{VERSION}")),
+        java_home: java.join("lib/jvm"),
+    };
+    if !keycloak.java_home.exists() {
+        command("micromamba create -q -y -c conda-forge openjdk=25 maven -p")
+            .arg(&java)
+            .run()?;
+    }
+    if !keycloak.folder.exists() {
+        std::process::Command::new(java.join("bin/mvn"))
+            .args(["--quiet", "--batch-mode", "dependency:copy", "-DoutputDirectory=."])
+            .arg(format!(
+                "-Dartifact=org.keycloak:keycloak-quarkus-dist:{VERSION}:tar.gz"
+            ))
+            .env("JAVA_HOME", &keycloak.java_home)
+            .current_dir(&tools)
+            .run()?;
+        command(&format!("tar -xzf keycloak-quarkus-dist-{VERSION}.tar.gz"))
+            .current_dir(&tools)
+            .run()?;
+    }
+    if command("which chromedriver").read().is_err() {
+        command("apt-get update -qq").run()?;
+        command("apt-get install -y -qq --no-install-recommends chromium chromium-driver")
+            .env("DEBIAN_FRONTEND", "noninteractive")
+            .stdout(Stdio::null())
+            .run()?;
+    }
+    Ok(keycloak)
+}
