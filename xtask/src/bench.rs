@@ -11,6 +11,7 @@ mod load;
 mod manifests;
 mod requests;
 mod rounds;
+mod session;
 mod tools;
 mod training;
 mod workload;

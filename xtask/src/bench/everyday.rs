@@ -11,6 +11,7 @@ use serde_json::json;
 
 pub const TARGET: &str = "/shop/products/4711?ref=search";
 pub const ISSUER: &str = "https://login.one.test";
+pub const API_KEY: &str = "3f9c1d7e5b2a48c6a0d4e8f17b6c2d95";
 const PAGE_BYTES: usize = 4 << 10;
 
 /// `Host` is the thirteenth.
@@ -61,6 +62,13 @@ pub fn page() -> String {
     }
     page.truncate(PAGE_BYTES);
     page
+}
+
+/// A login with OpenID Connect.
+pub struct Session {
+    /// The manifests of the policy that it is for.
+    pub policy: String,
+    pub cookies: String,
 }
 
 /// A user's token, signed with RS256 as most identity providers' are.

@@ -2,9 +2,13 @@
 
 use std::net::SocketAddr;
 
-use portico_testkit::manifests::{gateway, policy, route, secret, service, spec, to};
+use portico_testkit::manifests::{gateway, opaque, policy, route, secret, service, spec, to};
 
-use super::{contenders::Ports, everyday::ISSUER, tools::Tools};
+use super::{
+    contenders::Ports,
+    everyday::{API_KEY, ISSUER},
+    tools::Tools,
+};
 
 const PLAIN_LISTENER: &str = "{name: plain, protocol: HTTP, port: $PLAIN}";
 const TLS_LISTENER: &str = "{name: tls, protocol: HTTPS, port: $TLS, tls: {certificateRefs: [{name: tls}]}}";
@@ -54,7 +58,7 @@ pub fn everyday(tools: &Tools, backend: Ports) -> String {
     objects.concat()
 }
 
-fn on_everyday_route(fields: &str) -> String {
+pub fn on_everyday_route(fields: &str) -> String {
     policy("FilterPolicy", "feature", "HTTPRoute/shop", fields)
 }
 
@@ -64,6 +68,17 @@ pub fn jwt(tools: &Tools) -> String {
         "jwt: {{providers: [{{name: login, issuer: '{ISSUER}', audiences: [shop], jwks: {{inline: '{jwks}'}},
          claimsToHeaders: [{{claim: sub, header: x-user}}]}}]}}"
     ))
+}
+
+pub fn api_key() -> String {
+    on_everyday_route("apiKey: {secretRef: {name: keys}, clientHeader: x-client}") + &opaque("keys", API_KEY)
+}
+
+pub fn rule() -> String {
+    on_everyday_route(
+        r#"authorization: {rules: [{action: Allow, when: "request.method in ['GET', 'HEAD']
+           && request.path.startsWith('/shop/') && request.headers['sec-fetch-site'] == 'same-origin'"}]}"#,
+    )
 }
 
 /// It is too high to refuse anything.

@@ -12,6 +12,7 @@ use super::{
     load::Load,
     manifests::{self, Routing},
     rounds::{self, CPU, Figure},
+    session,
     tools::Tools,
     workload::Workload,
 };
@@ -186,6 +187,9 @@ impl Bench<'_> {
         let routes = |routing| manifests::many_routes(ROUTES, routing, launcher.backend.ports.plain);
         let with = match workload {
             Workload::Jwt => without.clone() + &manifests::jwt(launcher.tools),
+            Workload::Session => without.clone() + &session::policy(launcher)?,
+            Workload::ApiKey => without.clone() + &manifests::api_key(),
+            Workload::Rule => without.clone() + &manifests::rule(),
             Workload::RateLimit => without.clone() + &manifests::rate_limit(),
             Workload::Compression => without.clone() + &manifests::compression(),
             Workload::ByHost => manifests::plain_gateway() + &routes(Routing::ByHost),

@@ -1,6 +1,7 @@
 //! The programs and the files that the benchmarks use.
 
 use std::{
+    cell::OnceCell,
     fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -9,7 +10,7 @@ use std::{
 use anyhow::Result;
 use portico_testkit::pki::{Ca, Pair};
 
-use super::everyday;
+use super::everyday::{self, Session};
 use crate::shell::{self, Run, command};
 
 /// Has wrk ask for each of the routes in turn, by host or by path.
@@ -32,6 +33,8 @@ pub struct Tools {
     /// ECDSA P-256.
     pub certificate: Pair,
     pub login: everyday::Login,
+    /// It is there once [`session::policy`](super::session::policy) has logged in.
+    pub session: OnceCell<Session>,
 }
 
 impl Tools {
@@ -41,6 +44,7 @@ impl Tools {
             portico: portico.into(),
             certificate: Ca::new("bench").issue(&["one.test"]),
             login: everyday::Login::new()?,
+            session: OnceCell::new(),
         };
         tools.install_programs()?;
         tools.write_files()?;

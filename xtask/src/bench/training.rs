@@ -8,6 +8,7 @@ use super::{
     contenders::{Launcher, Setup},
     load::Load,
     manifests::{self, Routing},
+    session,
     tools::Tools,
     workload::Workload,
 };
@@ -43,6 +44,9 @@ pub fn train(portico: &Path) -> Result<()> {
             ],
         ),
         (everyday.clone() + &manifests::jwt(&tools), &[Workload::Jwt]),
+        (everyday.clone() + &session::policy(&launcher)?, &[Workload::Session]),
+        (everyday.clone() + &manifests::api_key(), &[Workload::ApiKey]),
+        (everyday.clone() + &manifests::rule(), &[Workload::Rule]),
         (everyday.clone() + &manifests::rate_limit(), &[Workload::RateLimit]),
         (everyday + &manifests::compression(), &[Workload::Compression]),
         (routes(Routing::ByHost), &[Workload::ByHost]),

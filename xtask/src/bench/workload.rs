@@ -27,6 +27,9 @@ pub enum Workload {
     Tcp,
     Latency,
     Jwt,
+    Session,
+    ApiKey,
+    Rule,
     RateLimit,
     Compression,
     ByHost,
@@ -57,6 +60,9 @@ impl Workload {
             Self::Tcp => "TCP passthrough",
             Self::Latency => "p99 latency at a fixed rate",
             Self::Jwt => "A verified JWT",
+            Self::Session => "A login's session",
+            Self::ApiKey => "An API key",
+            Self::Rule => "A rule in CEL",
             Self::RateLimit => "A rate limit",
             Self::Compression => "Compression",
             Self::ByHost => "5,000 routes, by host",
@@ -75,6 +81,9 @@ impl Workload {
             | Self::Pauses
             | Self::Idle
             | Self::Jwt
+            | Self::Session
+            | Self::ApiKey
+            | Self::Rule
             | Self::RateLimit
             | Self::Compression
             | Self::Threads
@@ -97,6 +106,9 @@ impl Workload {
         matches!(
             self,
             Self::Jwt
+                | Self::Session
+                | Self::ApiKey
+                | Self::Rule
                 | Self::RateLimit
                 | Self::Compression
                 | Self::ByHost
@@ -135,6 +147,9 @@ impl Workload {
             | Self::Pauses
             | Self::Idle
             | Self::Jwt
+            | Self::Session
+            | Self::ApiKey
+            | Self::Rule
             | Self::RateLimit
             | Self::Compression
             | Self::Threads => format!("{wrk} -c{CONNECTIONS} {plain}{page}"),
@@ -173,6 +188,19 @@ impl Workload {
             Self::Jwt => {
                 let mut headers = everyday::http1_headers();
                 headers.push(format!("Authorization: Bearer {}", tools.login.token));
+                headers
+            }
+            Self::Session => {
+                let mut headers = everyday::http1_headers();
+                // The cookies come last.
+                if let (Some(cookies), Some(session)) = (headers.last_mut(), tools.session.get()) {
+                    *cookies += &format!("; {}", session.cookies);
+                }
+                headers
+            }
+            Self::ApiKey => {
+                let mut headers = everyday::http1_headers();
+                headers.push(format!("X-API-Key: {}", everyday::API_KEY));
                 headers
             }
             _ if self.setup() == Setup::Everyday => everyday::http1_headers(),
