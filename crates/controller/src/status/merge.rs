@@ -38,7 +38,8 @@ pub(super) fn patch(kind: Kind, stored: &Value, wanted: Value, now: &str) -> Opt
 /// The status for an object that is not ours, or not any more.
 pub(super) fn withdrawn(kind: Kind, stored: &stored::Status, has_our_programmed: bool) -> Option<Value> {
     let programmed = stored.conditions.find(ConditionType::Programmed);
-    let claims_traffic = has_our_programmed && programmed.is_some_and(stored::Condition::is_true);
+    let looks_reachable = programmed.is_some_and(stored::Condition::is_true) || !stored.addresses.is_empty();
+    let claims_traffic = has_our_programmed && looks_reachable;
     match kind {
         Kind::XBackend => Some(json!({"ancestors": [], "parents": []})),
         _ if kind.is_policy() => Some(json!({"ancestors": []})),
