@@ -1,12 +1,13 @@
 //! Authorization rules, in CEL. The translator and the proxy compile them here, so they agree on which are valid.
 
 mod check;
+mod comparison;
 mod facts;
 mod pattern;
 
 use std::{
     sync::{Arc, LazyLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use cel::{Context, Deadline, Env, ExecutionError, IdedExpr, RuntimeOptions, Value, extensions, parser::PrattParser};
@@ -16,8 +17,10 @@ pub use self::{check::Needs, facts::Facts};
 
 const MOST_NODES: usize = 512;
 const MOST_ITERATIONS: u64 = 10_000;
-/// For loops whose every turn reads a long text. It is far more than any sound rule takes, even on a busy machine.
+/// For loops whose every turn reads a long text, and for splitting such texts. It is far more than any sound rule takes, even on a busy machine.
 const LONGEST_RUN: Duration = Duration::from_millis(100);
+
+const TOO_SLOW: &str = "the policy's rules take too long";
 
 static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut environment = Env::stdlib();
@@ -31,6 +34,12 @@ static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     Arc::new(environment)
 });
 
+/// The time that is left for all the costly rules of one policy, on one request.
+#[derive(Default)]
+pub struct Allowance {
+    spent: Duration,
+}
+
 pub struct Expression {
     tree: IdedExpr,
     patterns: Vec<Pattern>,
@@ -43,6 +52,10 @@ impl Expression {
             .max_recursion_depth(32)
             .max_expression_node_count(MOST_NODES);
         let mut tree = parser.parse(source).map_err(|errors| match errors.errors.first() {
+            Some(error) if source.contains('\\') => format!(
+                "line {}, column {}: {}. A pattern with backslashes needs an r in front, as in r'\\d+'",
+                error.pos.0, error.pos.1, error.msg
+            ),
             Some(error) => format!("line {}, column {}: {}", error.pos.0, error.pos.1, error.msg),
             None => "not an expression".into(),
         })?;
@@ -56,12 +69,22 @@ impl Expression {
     }
 
     /// The error quotes none of the facts, since a header or a claim may be a secret.
-    pub fn holds(&self, facts: &Facts<'_>) -> Result<bool, &'static str> {
+    pub fn holds(&self, facts: &Facts<'_>, allowance: &mut Allowance) -> Result<bool, &'static str> {
+        if !self.needs.is_costly {
+            return self.evaluate(facts, None);
+        }
+        let left = LONGEST_RUN.checked_sub(allowance.spent).ok_or(TOO_SLOW)?;
+        let began = Instant::now();
+        let outcome = self.evaluate(facts, Some(Deadline::after(left)));
+        allowance.spent += began.elapsed();
+        outcome
+    }
+
+    fn evaluate(&self, facts: &Facts<'_>, deadline: Option<Deadline>) -> Result<bool, &'static str> {
         let variables = Variables {
             facts,
             patterns: &self.patterns,
         };
-        let deadline = self.needs.has_loop.then(|| Deadline::after(LONGEST_RUN));
         let mut context = Context::with_env(ENVIRONMENT.clone());
         context.set_variable_resolver(&variables);
         if let Some(deadline) = &deadline {
@@ -71,9 +94,7 @@ impl Expression {
             Ok(Value::Bool(holds)) => Ok(holds),
             Ok(_) => Err("its result is not true or false"),
             Err(ExecutionError::NoSuchKey(_)) => Err("it reads a header, a claim or a field that is missing"),
-            Err(ExecutionError::Interrupted | ExecutionError::IterationBudgetExceeded { .. }) => {
-                Err("its loops take too long")
-            }
+            Err(ExecutionError::Interrupted | ExecutionError::IterationBudgetExceeded { .. }) => Err(TOO_SLOW),
             Err(_) => Err("a value has the wrong type, or is not valid"),
         }
     }
@@ -100,7 +121,9 @@ mod tests {
             certificate: None,
             claims: Some(&claims),
         };
-        Expression::compile(source).unwrap().holds(&facts)
+        Expression::compile(source)
+            .unwrap()
+            .holds(&facts, &mut Allowance::default())
     }
 
     #[test]
@@ -114,7 +137,8 @@ mod tests {
             "identity.claims.groups.exists_one(group, group.matches('^o'))",
             "'write' in identity.claims.scope.split(' ') && identity.claims['a.b'] == 1",
             "has(identity.subject) && !has(identity.claims.email) && !has(client.certificate)",
-            "cidr('192.0.2.0/24').containsIP(client.ip)",
+            "cidr('192.0.2.0/24').containsIP(client.ip) && ip(client.ip) == ip('192.0.2.7')",
+            "has(request.query.q) == true && request.path.matches(r'\\d$')",
             "request.path.matches('[a-z][0-9]$') && !matches(request.path, '^a')",
         ] {
             assert_eq!(evaluate(source), Ok(true), "{source}");
@@ -148,7 +172,26 @@ mod tests {
             ("request.path.matches('(')", "regular expression"),
             ("request.path.matches(request.host)", "in quotes"),
             ("request.headers['X-Plan'] == 'a'", "lower case"),
+            ("has(request.headers.Plan)", "lower case"),
+            ("request.path.split('') == []", "separator"),
+            ("request.path.split(request.host) == []", "separator"),
+            (&format!("{}'' == ''", "request.path + ".repeat(12)), "sums"),
+            (
+                &format!("{}false", "request.path.split('/') == [] || ".repeat(5)),
+                "split",
+            ),
             ("'GET'", "true or false"),
+            ("request.path", "true or false"),
+            ("ip(client.ip) == '192.0.2.7'", "never equals"),
+            ("client.ip == ip('192.0.2.7')", "never equals"),
+            ("client.ip in ['192.0.2.0/24']", "containsIP"),
+            ("cidr('10.0.0.0/33').containsIP(client.ip)", "a range"),
+            ("1 == request.query.id", "in quotes"),
+            ("request.method != 'delete'", "upper case"),
+            ("request.host.endsWith('.Test')", "lower case"),
+            ("request.path.startsWith('/caf%C3%A9')", "without escapes"),
+            ("request.headers.x-debug == '1'", "in brackets"),
+            ("request.path.matches('\\d')", "an r in front"),
             ("[request.path].all(a, a + a == '')", "in a loop"),
             ("[request.path].all(a, [a, a] == [])", "in a loop"),
             (&deep, ""),

@@ -39,6 +39,9 @@ pub struct State {
     pub metadata: Value,
     /// It signs the tokens. The published key is the first one's.
     pub signer: Signer,
+    /// What `/userinfo` tells beside the subject. With `None`, it fails.
+    pub user_info: Option<Value>,
+    pub renews_id_token: bool,
     pub token_seconds: u64,
     pub is_down: bool,
     pub logins: usize,
@@ -65,6 +68,8 @@ impl Provider {
             metadata: json!({}),
             jwks: signer.jwks(),
             signer,
+            user_info: Some(json!({})),
+            renews_id_token: true,
             token_seconds: 3600,
             is_down: false,
             logins: 0,
@@ -143,6 +148,10 @@ impl State {
             _ if self.is_down => reply(502, &"down"),
             "/.well-known/openid-configuration" => reply(200, &self.describe()),
             "/keys" => reply(200, &self.jwks),
+            "/userinfo" => match &self.user_info {
+                Some(claims) => reply(200, &overlay(json!({"sub": "ada"}), claims)),
+                None => reply(503, &"down"),
+            },
             "/authorize" => self.authorize(query),
             "/token" | "/revoke" if header("authorization") != basic => reply(401, &json!({"error": "invalid_client"})),
             "/token" => match self.redeem(form) {
@@ -168,6 +177,7 @@ impl State {
             "authorization_endpoint": format!("{issuer}/authorize?tenant=one"),
             "token_endpoint": format!("{issuer}/token"),
             "jwks_uri": format!("{issuer}/keys"),
+            "userinfo_endpoint": format!("{issuer}/userinfo"),
             "revocation_endpoint": format!("{issuer}/revoke"),
             "end_session_endpoint": format!("{issuer}/logout"),
         });
@@ -187,7 +197,8 @@ impl State {
     fn redeem(&mut self, form: &Parameters) -> Option<Value> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
         let mut claims = json!({"iss": self.issuer, "aud": "app", "sub": "ada", "exp": now + 3600});
-        if form["grant_type"] == "refresh_token" {
+        let is_refresh = form["grant_type"] == "refresh_token";
+        if is_refresh {
             self.refresh_tokens.take(&form["refresh_token"])?;
             self.refreshes += 1;
         } else {
@@ -200,7 +211,7 @@ impl State {
             self.logins += 1;
         }
         let mut claims = overlay(claims, &self.claims);
-        let id_token = self.signer.sign(&claims);
+        let id_token = (self.renews_id_token || !is_refresh).then(|| self.signer.sign(&claims));
         claims["aud"] = json!("api");
         let refresh_token = fastrand::u64(..).to_string();
         self.refresh_tokens.insert(refresh_token.clone());

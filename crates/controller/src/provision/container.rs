@@ -18,7 +18,8 @@ pub(crate) struct ProxyContainer {
     pub pull_policy: String,
     controller: String,
     /// The variables that lead calls to outside servers through the cluster's own proxy.
-    outbound_proxy: Vec<EnvVar>,
+    /// Sidecars make no such calls, and must not learn its password.
+    pub outbound_proxy: Vec<EnvVar>,
 }
 
 impl ProxyContainer {
@@ -54,14 +55,12 @@ impl ProxyContainer {
             "--cache-file=/var/run/portico/cache/config",
         ];
         args.extend(flags);
-        let mut env = vec![variable("PORTICO_CONTROLLER_CA", roots)];
-        env.extend(self.outbound_proxy.clone());
         Container {
             name: name.into(),
             image: Some(self.image.clone()),
             image_pull_policy: Some(self.pull_policy.clone()),
             args: Some(args.into_iter().map(String::from).collect()),
-            env: Some(env),
+            env: Some(vec![variable("PORTICO_CONTROLLER_CA", roots)]),
             ports: Some(vec![Self::admin_port("admin")]),
             // Quick to see the first config, and in no hurry to restart a proxy that waits for one.
             startup_probe: Some(probe("/readyz", 1, 3600)),

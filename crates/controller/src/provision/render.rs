@@ -170,6 +170,10 @@ impl Renderer<'_> {
     fn container(&self) -> TunedContainer {
         let deployment = &self.plan.parameters.deployment;
         let mut container = self.container.render("proxy", self.roots, &[]);
+        container
+            .env
+            .get_or_insert_default()
+            .extend(self.container.outbound_proxy.clone());
         container.image = deployment.image.clone().or(container.image);
         let usual_policy = container.image_pull_policy.take();
         let image_pull_policy = match &deployment.image_pull_policy {

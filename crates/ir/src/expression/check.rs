@@ -8,6 +8,7 @@ use cel::{
 };
 
 use super::{
+    comparison::{self, text_fact, text_literal, variable_and_field},
     facts::VARIABLES,
     pattern::{Pattern, VARIABLE_PREFIX},
 };
@@ -15,6 +16,9 @@ use super::{
 /// Evaluation recurses, on a traffic thread's stack.
 const MOST_DEPTH: usize = 32;
 const MOST_PATTERNS: usize = 8;
+const MOST_SPLITS: usize = 4;
+/// A text that a client has chosen grows by no more than this factor.
+const MOST_ADDITIONS: usize = 8;
 /// None of them makes a value much larger than its arguments.
 const FUNCTIONS: [&str; 17] = [
     "size",
@@ -47,7 +51,8 @@ pub struct Needs {
     pub ip: bool,
     pub certificate: bool,
     pub identity: bool,
-    pub(super) has_loop: bool,
+    /// Whether it loops or splits, so that its time is measured.
+    pub(super) is_costly: bool,
 }
 
 impl Needs {
@@ -70,6 +75,8 @@ pub(super) struct Checker {
     loop_variables: Vec<String>,
     accumulators: Vec<String>,
     depth: usize,
+    splits: usize,
+    additions: usize,
 }
 
 impl Checker {
@@ -78,6 +85,7 @@ impl Checker {
         match &tree.expr {
             Expr::Literal(LiteralValue::Boolean(_)) => Ok(()),
             Expr::Literal(_) | Expr::List(_) | Expr::Map(_) => Err("its result is never true or false".into()),
+            _ if text_fact(tree).is_some() => Err("its result is never true or false".into()),
             _ => self.check(tree),
         }
     }
@@ -92,6 +100,7 @@ impl Checker {
             Expr::Ident(name) => self.check_variable(name, None)?,
             Expr::Select(select) => match &select.operand.expr {
                 Expr::Ident(name) => self.check_variable(name, Some(&select.field))?,
+                _ if is_headers(&select.operand) => self.check_header_name(&select.field)?,
                 _ => self.check(&mut select.operand)?,
             },
             Expr::Call(call) => self.check_call(call)?,
@@ -140,16 +149,27 @@ impl Checker {
         if !is_operator && !FUNCTIONS.contains(&name) {
             return Err(format!("there is no function {name}, only {}", FUNCTIONS.join(", ")));
         }
+        comparison::check(call)?;
         match (name, &call.args[..]) {
+            (operators::SUBSTRACT, [left, _]) if text_fact(left).is_some() => {
+                return Err("write a name with a dash in brackets, such as request.headers['x-debug']".into());
+            }
             (operators::INDEX, [map, key]) | (operators::IN, [key, map]) => {
-                if let Some(header) = header_name(map, key) {
+                if is_headers(map)
+                    && let Some(header) = text_literal(key)
+                {
                     return self.check_header_name(header);
                 }
             }
             ("matches", _) => return self.compile_match(call),
+            ("split", arguments) => self.check_split(arguments.first())?,
             _ => {}
         }
         if name == operators::ADD {
+            self.additions += 1;
+            if self.additions > MOST_ADDITIONS {
+                return Err(format!("its sums have more than {MOST_ADDITIONS} plus signs"));
+            }
             return self.check_parts(call.args.iter_mut().collect());
         }
         for argument in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
@@ -164,6 +184,18 @@ impl Checker {
             return Err("write the name of a header in lower case".into());
         }
         self.needs.named_headers.insert(name.into());
+        Ok(())
+    }
+
+    fn check_split(&mut self, separator: Option<&IdedExpr>) -> Result<(), String> {
+        if separator.and_then(text_literal).is_none_or(str::is_empty) {
+            return Err("the separator of split must be a text in quotes, and not an empty one".into());
+        }
+        self.needs.is_costly = true;
+        self.splits += 1;
+        if self.splits > MOST_SPLITS {
+            return Err(format!("it calls split more than {MOST_SPLITS} times"));
+        }
         Ok(())
     }
 
@@ -206,7 +238,7 @@ impl Checker {
     }
 
     fn check_loop(&mut self, comprehension: &mut ComprehensionExpr) -> Result<(), String> {
-        self.needs.has_loop = true;
+        self.needs.is_costly = true;
         self.check(&mut comprehension.iter_range)?;
         self.loop_variables.push(comprehension.iter_var.clone());
         self.accumulators.push(comprehension.accu_var.clone());
@@ -217,14 +249,6 @@ impl Checker {
     }
 }
 
-/// The key, if it is a text in quotes and the map is `request.headers`.
-fn header_name<'a>(map: &IdedExpr, key: &'a IdedExpr) -> Option<&'a str> {
-    if let Expr::Select(select) = &map.expr
-        && select.field == "headers"
-        && matches!(&select.operand.expr, Expr::Ident(name) if name == "request")
-        && let Expr::Literal(LiteralValue::String(name)) = &key.expr
-    {
-        return Some(name.inner());
-    }
-    None
+fn is_headers(node: &IdedExpr) -> bool {
+    variable_and_field(node) == Some(("request", "headers"))
 }

@@ -199,7 +199,9 @@ fn mismatch(shape: &Shape, found: &Value) -> Violation {
             choose = format!("use one of \"{}\", in quotes", choices.join("\", \""));
             ("text", &*choose)
         }
-        (Shape::Text(_), Value::Int(_) | Value::Float(_)) => ("text", "put it in quotes, or add its unit"),
+        (Shape::Text(_), Value::Int(_) | Value::Float(_)) => {
+            ("text", "put it in quotes; if it is a duration or a size, add its unit")
+        }
         (Shape::Text(_), Value::Bool(_)) => ("text", "put it in quotes"),
         (Shape::Text(_), _) => ("text", "give a single value"),
         (Shape::Bool, _) => ("a boolean", "write true or false, without quotes"),

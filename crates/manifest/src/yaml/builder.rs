@@ -17,6 +17,9 @@ use crate::{
 /// Charts often include a helper twice under these keys. Helm lets the last value win.
 const KEYS_WITH_REPEATS: [&str; 3] = ["labels", "annotations", "matchLabels"];
 
+/// A rule without this key always holds. So one that has lost all or part of its value is made empty, which is invalid.
+const CONDITION_KEY: &str = "when";
+
 #[derive(Default)]
 pub(crate) struct Tree {
     pub roots: Vec<Node>,
@@ -80,12 +83,23 @@ impl Builder<'_> {
                 let bytes = cost::of_value(value.len());
                 self.cost.add_written(at, bytes)?;
                 let is_text = !matches!(style, ScalarStyle::Plain { .. })
-                    || tag.is_some_and(|tag| tag.core_suffix() == Some("str"));
-                let value = if is_text {
+                    || tag.as_ref().is_some_and(|tag| tag.core_suffix() == Some("str"));
+                let mut value = if is_text {
                     Value::Text(value.into())
                 } else {
                     scalar::resolve(&value)
                 };
+                let has_own_tag = tag.is_some_and(|tag| tag.core_suffix().is_none());
+                if has_own_tag {
+                    let message =
+                        "YAML takes a first word that begins with ! for a tag, and not for a part of the value";
+                    self.tree
+                        .warnings
+                        .push(Mistake::new(at, message, "put the whole value in quotes"));
+                }
+                if self.current_key() == Some(CONDITION_KEY) && (has_own_tag || matches!(value, Value::Null)) {
+                    value = Value::Text("".into());
+                }
                 self.add(Node { at, value }, Extent { bytes, depth: 0 }, anchor_id);
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {

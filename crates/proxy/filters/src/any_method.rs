@@ -1,11 +1,16 @@
 //! `authentication.mode: Any`: one of a policy's methods suffices.
 
-use http::{HeaderName, header::WWW_AUTHENTICATE};
+use http::{
+    HeaderName,
+    header::{AUTHORIZATION, WWW_AUTHENTICATE},
+};
 use portico_http::Error;
 
 use crate::{
     Filter, FilterContext, FilterState, Phase, Response,
+    context::Purpose,
     declaration::{Declaration, Declare, DryRun, Levels},
+    filter::Kind,
 };
 
 pub(crate) struct AnyMethod {
@@ -13,6 +18,8 @@ pub(crate) struct AnyMethod {
     pub methods: Vec<Filter>,
     /// Those of every method, since passing one must not let a client set another's.
     owned_headers: Vec<HeaderName>,
+    /// Whether one of them gives the backend an `Authorization`, which the backend may then trust.
+    sets_authorization: bool,
 }
 
 impl Declare for AnyMethod {
@@ -43,7 +50,11 @@ impl AnyMethod {
         for method in &methods {
             owned_headers.extend_from_slice(method.declared().declaration().owned_headers);
         }
-        Self { methods, owned_headers }
+        Self {
+            sets_authorization: methods.iter().any(sets_authorization),
+            methods,
+            owned_headers,
+        }
     }
 
     /// If all fail, a way to log in is the best answer. Next comes a server's failure, since it might have said yes.
@@ -57,8 +68,14 @@ impl AnyMethod {
                     for untried in &self.methods[index + 1..] {
                         untried.withhold_credentials(context);
                     }
+                    let has_verified_it = matches!(method.0, Kind::Jwt(_) | Kind::BasicAuth(_));
+                    if self.sets_authorization && !has_verified_it && !sets_authorization(method) {
+                        context.withhold(&AUTHORIZATION);
+                    }
                     return Ok(None);
                 }
+                // Here a script has other ways in, and must be told that its key or token is wrong.
+                Ok(Some(response)) if is_redirect_for_script(method, &response, context) => {}
                 Ok(Some(response)) => answer = answer.or(Some(response)),
                 Err(Error::Unauthenticated) => {}
                 Err(other) => error = other,
@@ -73,4 +90,17 @@ impl AnyMethod {
             _ => Err(error),
         }
     }
+}
+
+fn sets_authorization(method: &Filter) -> bool {
+    match &method.0 {
+        Kind::Oidc(login) => login.sets_authorization(),
+        Kind::ForwardAuth(filter) => filter.sets_authorization(),
+        _ => false,
+    }
+}
+
+fn is_redirect_for_script(method: &Filter, response: &Response, context: &FilterContext<'_>) -> bool {
+    let is_redirect = matches!(method.0, Kind::ForwardAuth(_)) && response.head.status.is_redirection();
+    is_redirect && context.purpose() != Purpose::Page
 }

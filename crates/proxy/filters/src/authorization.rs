@@ -1,12 +1,13 @@
 //! `authorization`: rules in CEL. The first that holds decides, and anything short of an Allow refuses.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use http::HeaderName;
+use percent_encoding::percent_decode_str;
 use portico_http::{Error, Fields, Target, tidy};
 use portico_ir::{
     InField, InvalidSetting, Name,
-    expression::{Expression, Facts, Needs},
+    expression::{Allowance, Expression, Facts, Needs},
     login as ir,
 };
 use portico_net::{
@@ -32,6 +33,7 @@ pub(crate) struct Authorization {
 struct Rule {
     allows: bool,
     when: Expression,
+    always_holds: bool,
 }
 
 impl Declare for Authorization {
@@ -56,6 +58,10 @@ impl Declare for Authorization {
         let mut steps = Vec::new();
         for (index, rule) in self.rules.iter().enumerate() {
             let action = if rule.allows { "allow" } else { "deny" };
+            if rule.always_holds {
+                steps.push(format!("{action} all by rules[{index}]"));
+                return steps.join(", else ");
+            }
             steps.push(format!("{action} if rules[{index}] holds"));
         }
         steps.push("deny".into());
@@ -72,6 +78,7 @@ impl Authorization {
             needs.add(&when.needs);
             rules.push(Rule {
                 allows: spec.allows,
+                always_holds: &*spec.when == "true",
                 when,
             });
         }
@@ -89,10 +96,19 @@ impl Authorization {
         })
     }
 
-    pub fn check(&self, context: &FilterContext<'_>) -> Result<(), Error> {
+    pub fn check(&self, context: &mut FilterContext<'_>) -> Result<(), Error> {
+        // A backend may take `x_debug` for the `x-debug` that a rule has looked for.
+        for name in &self.named_headers {
+            context.head.fields.remove_twins(name);
+        }
         let target = &context.routed_target;
         let path = target.path();
-        let query = self.needs.query.then(|| query_map(target));
+        let queries = if self.needs.query {
+            query_readings(target)
+        } else {
+            Vec::new()
+        };
+        let no_query = BTreeMap::new();
         let ip = self.needs.ip.then(|| context.client.address.to_string());
         let certificate = context.client.certificate.filter(|_| self.needs.certificate);
         let certificate = certificate
@@ -101,21 +117,28 @@ impl Authorization {
         let facts = Facts {
             method: context.head.method.as_str(),
             host: context.routing.host,
-            path: &path,
-            query: &query.unwrap_or_default(),
+            path: &decode(&path),
+            query: queries.first().unwrap_or(&no_query),
             headers: &self.headers(&context.head.fields),
             ip: &ip.unwrap_or_default(),
             certificate: certificate.as_ref(),
-            claims: context.identity.claims_for(context.rank),
+            claims: context.identity.trusted_claims_for(context.rank),
         };
-        self.decide(&facts)?;
-        // A backend may take `//admin` for `/admin`, so the rules must allow each way to read it.
+        let mut allowance = Allowance::default();
+        self.decide(&facts, &mut allowance)?;
+
+        // A backend may take `//admin` for `/admin`, so the rules must allow each way to read the path and the query.
+        let mut paths = Vec::new();
         if self.needs.path && tidy::is_untidy(target.raw_path()) {
-            for reading in tidy::readings(&path) {
-                self.decide(&Facts {
-                    path: &reading,
-                    ..facts
-                })?;
+            paths.extend(tidy::readings(&path).iter().map(|reading| decode(reading).into_owned()));
+        }
+        for path in &paths {
+            self.decide(&Facts { path, ..facts }, &mut allowance)?;
+        }
+        for query in queries.iter().skip(1) {
+            self.decide(&Facts { query, ..facts }, &mut allowance)?;
+            for path in &paths {
+                self.decide(&Facts { path, query, ..facts }, &mut allowance)?;
             }
         }
         Ok(())
@@ -134,9 +157,9 @@ impl Authorization {
         headers
     }
 
-    fn decide(&self, facts: &Facts<'_>) -> Result<(), Error> {
+    fn decide(&self, facts: &Facts<'_>, allowance: &mut Allowance) -> Result<(), Error> {
         for (index, rule) in self.rules.iter().enumerate() {
-            match rule.when.holds(facts) {
+            match rule.when.holds(facts, allowance) {
                 Ok(true) if rule.allows => return Ok(()),
                 Ok(true) => break,
                 Ok(false) => {}
@@ -158,14 +181,32 @@ impl Authorization {
     }
 }
 
-/// A parameter's several values are joined with commas, so that a rule cannot read one while the backend reads another.
-fn query_map(target: &Target) -> BTreeMap<String, String> {
-    let mut map = BTreeMap::<String, String>::new();
-    for (name, value) in form_urlencoded::parse(target.query().unwrap_or_default()) {
-        match map.get_mut(&*name) {
-            Some(earlier) => *earlier += &format!(",{value}"),
-            None => drop(map.insert(name.into(), value.into())),
-        }
+/// The path as a rule's author writes it, such as `/café`. An escaped slash stays so, since it separates no segments.
+fn decode(path: &str) -> Cow<'_, str> {
+    if !path.contains('%') {
+        return path.into();
     }
-    map
+    let mut segments = Vec::new();
+    for segment in path.split('/') {
+        segments.push(percent_decode_str(segment).decode_utf8_lossy().replace('/', "%2F"));
+    }
+    segments.join("/").into()
+}
+
+/// Of a parameter with several values, one backend reads the first, another the last, and a third all with commas.
+fn query_readings(target: &Target) -> Vec<BTreeMap<String, String>> {
+    let mut values = BTreeMap::<String, Vec<String>>::new();
+    for (name, value) in form_urlencoded::parse(target.query().unwrap_or_default()) {
+        values.entry(name.into()).or_default().push(value.into());
+    }
+    let reading = |read: fn(&[String]) -> Option<String>| {
+        let pairs = values.iter().filter_map(|(name, all)| Some((name.clone(), read(all)?)));
+        pairs.collect()
+    };
+    let mut readings = vec![reading(|all| all.first().cloned())];
+    if values.values().any(|all| all.len() > 1) {
+        readings.push(reading(|all| all.last().cloned()));
+        readings.push(reading(|all| Some(all.join(","))));
+    }
+    readings
 }

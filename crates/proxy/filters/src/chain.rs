@@ -53,13 +53,14 @@ impl<'a> Chain<'a> {
     ) -> Self {
         let mut chain = Self::default();
         // The lowest is left for a listener's own filters, which come before all of these.
-        let mut rank = Rank(1);
+        let mut place = 1;
         for reference in references {
-            chain.add_policy(policies, reference, rank);
-            rank.0 += 1;
+            let namespace = reference.namespace;
+            chain.add_policy(policies, reference, Rank { place, namespace });
+            place += 1;
         }
         for filter in route_filters {
-            chain.add(filter, None, rank);
+            chain.add(filter, None, Rank { place, namespace: 0 });
         }
         // The sort is stable, which keeps the order within a phase.
         chain.steps.sort_by_key(|step| step.declaration.phase);
@@ -74,8 +75,9 @@ impl<'a> Chain<'a> {
                 ListenerFilter::Own(filter) => Self::new(policies, None, Some(filter)),
                 ListenerFilter::Policy(reference) => Self::new(policies, Some(reference), None),
             };
-            for step in one.steps {
-                chain.steps.push(Step { rank: Rank(0), ..step });
+            for mut step in one.steps {
+                step.rank.place = 0;
+                chain.steps.push(step);
             }
         }
         chain
@@ -164,12 +166,21 @@ impl<'a> Chain<'a> {
             if declaration.phase.follows_every_check() {
                 state.mirrors.send_all(&mut context.mirror_copies);
             }
-            if let Some(answer) = filter.on_request(context, state).await? {
-                return Ok(Some(answer));
+            let outcome = filter.on_request(context, state).await;
+            if !matches!(outcome, Ok(None)) {
+                // The access log may have been asked for the very header that holds a key.
+                for step in &self.steps {
+                    step.filter.withhold_credentials(context);
+                }
+                return outcome;
             }
         }
         state.mirrors.send_all(&mut context.mirror_copies);
         Ok(None)
+    }
+
+    pub fn has_error_pages(&self) -> bool {
+        self.steps.iter().any(|step| step.declaration.phase == Phase::ErrorPage)
     }
 
     /// Gives an error the page of the most specific policy that has one for it. Returns whether any had.

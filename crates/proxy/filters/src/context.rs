@@ -121,13 +121,9 @@ impl<'a> FilterContext<'a> {
         given_scheme.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
     }
 
-    /// The scheme that the client itself used, which a trusted balancer in front may have told.
+    /// The scheme that the client itself used.
     pub(crate) fn outer_scheme(&self) -> Scheme {
-        match self.head.fields.tokens(&X_FORWARDED_PROTO).next() {
-            Some(told) if told.eq_ignore_ascii_case(b"https") => Scheme::Https,
-            Some(_) => Scheme::Http,
-            None => self.client.scheme,
-        }
+        forwarded_scheme(self.head).unwrap_or(self.client.scheme)
     }
 
     /// Such as `https://shop.example`.
@@ -147,6 +143,16 @@ impl<'a> FilterContext<'a> {
             None => Purpose::Unknown,
         }
     }
+}
+
+/// What the proxy has written in `X-Forwarded-Proto`, or a trusted balancer in front of it.
+pub(crate) fn forwarded_scheme(head: &RequestHead) -> Option<Scheme> {
+    let told = head.fields.tokens(&X_FORWARDED_PROTO).next()?;
+    Some(if told.eq_ignore_ascii_case(b"https") {
+        Scheme::Https
+    } else {
+        Scheme::Http
+    })
 }
 
 /// What a request is for, as far as its headers tell.

@@ -64,9 +64,25 @@ struct PageServer {
 
 pub struct FailedRequest<'a> {
     pub head: &'a RequestHead,
+    pub asked: &'a AskedUrl,
     /// `None` if the response is a backend's, or another server's.
     pub error: Option<Error>,
     pub id: Option<&'a HeaderValue>,
+}
+
+/// What the client has asked for, before a filter rewrites it to something internal.
+pub struct AskedUrl {
+    host: Option<HeaderValue>,
+    target: Target,
+}
+
+impl AskedUrl {
+    pub fn of(head: &RequestHead) -> Self {
+        Self {
+            host: head.fields.get_shared(&HOST),
+            target: head.target.clone(),
+        }
+    }
 }
 
 impl Declare for ErrorPages {
@@ -205,9 +221,9 @@ impl PageServer {
         let mut head = RequestHead::new(Method::GET, target);
         side_call::name_caller(&mut head);
         let of_client = |name| request.head.fields.get_shared(name);
-        let path = HeaderValue::from_bytes(request.head.target.raw_path()).ok();
+        let path = HeaderValue::from_bytes(request.asked.target.raw_path()).ok();
         let fields = [
-            (HOST, of_client(&HOST)),
+            (HOST, request.asked.host.clone()),
             (ACCEPT, of_client(&ACCEPT)),
             (ACCEPT_LANGUAGE, of_client(&ACCEPT_LANGUAGE)),
             (HeaderName::from_static("x-code"), Some(status.as_u16().into())),

@@ -83,6 +83,10 @@ impl ForwardAuth {
         })
     }
 
+    pub fn sets_authorization(&self) -> bool {
+        self.response_headers.contains(&AUTHORIZATION)
+    }
+
     /// Returns the answer for a client that is not let in, or `None` if the request may go on.
     pub async fn check(
         &self,

@@ -14,9 +14,14 @@ pub struct Identity {
     withheld: Vec<(HeaderName, HeaderValue)>,
 }
 
-/// A policy's place among those of a request. The least specific has the lowest.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-pub(crate) struct Rank(pub u16);
+/// A policy's standing among those of a request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Rank {
+    /// The least specific has the lowest.
+    pub place: u16,
+    /// A digest of its name.
+    pub namespace: u64,
+}
 
 impl Identity {
     pub(crate) fn add_claims(&mut self, rank: Rank, claims: Rc<Value>) {
@@ -28,19 +33,32 @@ impl Identity {
         self.add_claims(rank, Rc::new(json!({"sub": subject})));
     }
 
-    /// Those that a policy of this rank judges by: its own, or else the nearest from above, or else the first from
-    /// below. So a route cannot put an identity of its choosing before a Gateway that has found one itself.
-    pub(crate) fn claims_for(&self, rank: Rank) -> Option<&Value> {
-        let nearest = self.proofs.iter().rfind(|(own, _)| *own <= rank);
-        nearest.or(self.proofs.first()).map(|(_, claims)| &**claims)
+    /// In the order in which a policy of this rank prefers them: its own, the nearest above it, and then those below.
+    /// So a route cannot put an identity of its choosing before a Gateway that has found one itself.
+    fn proofs_for(&self, rank: Rank) -> impl Iterator<Item = &(Rank, Rc<Value>)> {
+        let end_of_own = self.proofs.partition_point(|(own, _)| own.place <= rank.place);
+        let (above, below) = self.proofs.split_at(end_of_own);
+        above.iter().rev().chain(below)
     }
 
-    /// From the most specific policy that has verified it.
+    pub(crate) fn claims_for(&self, rank: Rank) -> Option<&Value> {
+        self.proofs_for(rank).next().map(|(_, claims)| &**claims)
+    }
+
+    /// The same, but with none that a more specific policy of another namespace has vouched for.
+    pub(crate) fn trusted_claims_for(&self, rank: Rank) -> Option<&Value> {
+        let is_trusted = |own: &Rank| own.place <= rank.place || own.namespace == rank.namespace;
+        let (_, claims) = self.proofs_for(rank).find(|(own, _)| is_trusted(own))?;
+        Some(claims)
+    }
+
+    pub(crate) fn claim_for(&self, rank: Rank, name: &str) -> Option<String> {
+        self.proofs_for(rank).find_map(|(_, claims)| claim_text(claims, name))
+    }
+
+    /// For the Gateway's log: from the least specific policy that has verified it.
     pub fn claim(&self, name: &str) -> Option<String> {
-        self.proofs
-            .iter()
-            .rev()
-            .find_map(|(_, claims)| claim_text(claims, name))
+        self.claim_for(Rank::default(), name)
     }
 
     pub(crate) fn withhold(&mut self, name: &HeaderName, value: HeaderValue) {

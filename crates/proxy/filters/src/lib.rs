@@ -57,7 +57,7 @@ pub use self::{
     chain::{Chain, Mode, StepDescription},
     context::{Client, FilterContext, Routing},
     counters::Counters,
-    error_pages::FailedRequest,
+    error_pages::{AskedUrl, FailedRequest},
     filter::Filter,
     identity::Identity,
     listener::ListenerFilter,

@@ -20,7 +20,7 @@ use http::{
     HeaderName, HeaderValue, Method, StatusCode,
     header::{AUTHORIZATION, COOKIE},
 };
-use portico_http::{Error, RequestHead};
+use portico_http::{Error, RequestHead, Scheme};
 use portico_ir::{InvalidSetting, login as ir};
 use portico_net::{
     Id,
@@ -32,7 +32,7 @@ use self::{cookies::Jar, refresh::Refreshed, seal::Keys, session::Session};
 pub(crate) use self::{provider::Providers, session::OpenSession};
 use crate::{
     FilterContext, FilterState, Mode, Phase, Response, StepDescription,
-    context::Purpose,
+    context::{Purpose, forwarded_scheme},
     declaration::{Declaration, Declare, DryRun, Levels},
     identity::ClaimHeaders,
     token::LEEWAY,
@@ -109,7 +109,7 @@ impl Login {
         if self.is_callback(head) {
             name += &cookies::login_suffix(&flow::parameter(head, "state").unwrap_or_default());
         }
-        cookies::has_any_form(&header, &name)
+        cookies::has(&header, &name, forwarded_scheme(head) == Some(Scheme::Https))
     }
 
     /// Answers a request that it [serves](Self::serves).
@@ -144,6 +144,10 @@ impl Login {
             policy: Some(self.0.spec.owner.clone()),
             is_assumed: true,
         }
+    }
+
+    pub(crate) fn sets_authorization(&self) -> bool {
+        self.0.spec.forwards_access_token
     }
 
     pub(crate) fn withhold(&self, context: &mut FilterContext<'_>) {

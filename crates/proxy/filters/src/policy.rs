@@ -32,12 +32,16 @@ pub type Policies = ShardedMap<Id, Arc<[Filter]>>;
 pub struct PolicyRef {
     pub id: Id,
     pub(crate) name: Name,
+    /// A digest of its name.
+    pub(crate) namespace: u64,
 }
 
 impl PolicyRef {
     pub(crate) fn new(gateway: &str, name: &Name) -> Self {
+        let namespace = name.split('/').next().unwrap_or_default();
         Self {
             id: Id::of(gateway, name),
+            namespace: portico_ir::digest(namespace.as_bytes()) as u64,
             name: name.clone(),
         }
     }

@@ -120,7 +120,7 @@ impl RateLimit {
             Key::Policy => return self.id,
             Key::ClientAddress => None,
             Key::Header(header) => context.head.fields.get(header).map(<[u8]>::to_vec),
-            Key::Claim(claim) => context.identity.claim(claim).map(String::into_bytes),
+            Key::Claim(claim) => context.identity.claim_for(context.rank, claim).map(String::into_bytes),
         };
         match (name, context.client.address) {
             (Some(name), _) => self.bucket_of(0, &name),

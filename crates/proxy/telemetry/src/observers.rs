@@ -112,3 +112,13 @@ impl Observers {
         }))
     }
 }
+
+impl ExtraField {
+    pub(crate) fn holds_url(&self) -> bool {
+        match self {
+            Self::RequestHeader(name) => name == http::header::REFERER,
+            Self::ResponseHeader(name) => name == http::header::LOCATION,
+            Self::Claim(_) => false,
+        }
+    }
+}

@@ -168,6 +168,12 @@ impl<'a> Record<'a> {
                 ExtraField::ResponseHeader(name) => response.joined(name, b",").map(Into::into),
             };
             if let Some(mut value) = value {
+                // A query often holds secrets, such as the ID token in the redirect of a logout.
+                if field.holds_url()
+                    && let Some(start) = value.iter().position(|byte| *byte == b'?')
+                {
+                    value.truncate(start);
+                }
                 value.truncate(MAX_TEXT_BYTES);
                 observed.entry.extra_fields.push((key.clone(), value));
             }

@@ -44,24 +44,29 @@ struct Private {
     in_place_of: Weak<Pools>,
     /// Whom its connections' PROXY headers name. One connection from a CDN brings the requests of many.
     caller: Option<Caller>,
+    /// Only then must the client stay with this endpoint.
+    has_signed_in: bool,
     pools: Rc<Pools>,
 }
 
 impl PrivatePools {
-    pub fn is_empty(&self) -> bool {
-        self.0.borrow().is_empty()
+    pub fn has_signed_in(&self) -> bool {
+        self.0.borrow().iter().any(|private| private.has_signed_in)
     }
 
     /// The endpoints at which the client may be signed in, the latest first.
     pub fn endpoints(&self) -> Vec<SocketAddr> {
-        self.0.borrow().iter().rev().map(|private| private.address).collect()
+        let all = self.0.borrow();
+        let signed_in = all.iter().rev().filter(|private| private.has_signed_in);
+        signed_in.map(|private| private.address).collect()
     }
 
-    fn find(&self, shared: &Rc<Pools>, caller: Option<Caller>) -> Option<Rc<Pools>> {
-        let all = self.0.borrow();
+    fn find(&self, shared: &Rc<Pools>, caller: Option<Caller>, signs_in: bool) -> Option<Rc<Pools>> {
+        let mut all = self.0.borrow_mut();
         let found = all
-            .iter()
+            .iter_mut()
             .find(|private| private.in_place_of.as_ptr() == Rc::as_ptr(shared) && private.caller == caller)?;
+        found.has_signed_in |= signs_in;
         Some(found.pools.clone())
     }
 
@@ -82,10 +87,11 @@ impl EndpointPools {
             Some(Preamble::Proxy(_, caller)) => caller,
             Some(Preamble::Connect(_)) | None => None,
         };
-        if let Some(own) = client.and_then(|client| client.find(&self.shared, caller)) {
+        let signs_in = signs_in_connection(&attempt.head.fields);
+        if let Some(own) = client.and_then(|client| client.find(&self.shared, caller, signs_in)) {
             return own;
         }
-        if caller.is_none() && !signs_in_connection(&attempt.head.fields) {
+        if caller.is_none() && !signs_in {
             return self.shared.clone();
         }
         let pools = Rc::<Pools>::default();
@@ -94,6 +100,7 @@ impl EndpointPools {
             client.add(Private {
                 address: attempt.connector.address,
                 caller,
+                has_signed_in: signs_in,
                 in_place_of: Rc::downgrade(&self.shared),
                 pools: pools.clone(),
             });

@@ -73,11 +73,11 @@ impl Server {
     pub fn follow(&self, upstreams: &Upstreams, url: &Uri, hosts: &OutsideHosts) -> Result<Self, String> {
         let authority = url.authority().map_or("", |authority| authority.as_str());
         let has_tls = self.backend(upstreams).is_ok_and(|backend| backend.tls.is_some());
+        let is_same_host = authority.as_bytes().eq_ignore_ascii_case(self.authority.as_bytes());
         let way = match url.scheme_str() {
             _ if authority.contains('@') => return Err("a URL may not hold credentials".into()),
-            Some("http" | "https") if authority.as_bytes().eq_ignore_ascii_case(self.authority.as_bytes()) => {
-                self.way.clone()
-            }
+            Some("http") if is_same_host => self.way.clone(),
+            Some("https") if is_same_host && has_tls => self.way.clone(),
             Some("http") if has_tls => return Err("it is not an https URL".into()),
             Some("http" | "https") => Way::Discovered(outside::backend_for(url, hosts)?.into()),
             _ => return Err("it is not an http or https URL".into()),

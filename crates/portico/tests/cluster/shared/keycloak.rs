@@ -85,14 +85,8 @@ async fn ask_from_script(browser: &Chromium) -> Seen {
 #[ignore = "long"]
 async fn a_login_lasts_across_two_proxies_a_refresh_and_a_rollout_until_the_logout() {
     let (space, address) = Space::serving("keycloak", 2).await;
-    let proxies = async || -> Vec<SocketAddr> {
-        space
-            .proxies(2)
-            .await
-            .iter()
-            .map(|pod| (pod.ip, 80).into())
-            .collect()
-    };
+    let proxies =
+        async || -> Vec<SocketAddr> { space.proxies(2).await.iter().map(|pod| (pod.ip, 80).into()).collect() };
     let first_proxies = proxies().await;
     let (choice, chosen) = watch::channel(first_proxies[0]);
     let site = format!("http://{}", start_balancer(chosen).await);

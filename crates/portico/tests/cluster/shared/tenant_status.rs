@@ -50,7 +50,7 @@ async fn ready_follows_another_class_through_each_reason() {
             dns01("0s").0.replace("dns:80", "192.0.2.1:53")
         ))
         .await;
-    fails_with("the administrator has not allowed").await;
+    fails_with("allowedExternalHosts does not list it").await;
 
     let fields = format!("{on_class}, issuerRef: {{name: corp, kind: ClusterIssuer}}, tlsPassthroughServices: [api]");
     space

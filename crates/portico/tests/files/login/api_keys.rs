@@ -187,3 +187,47 @@ async fn explain_shows_each_step_and_no_secret() {
     assert!(output.contains("finishes a login"), "{output}");
     assert_eq!(provider.state().user_agent, "", "explain has called the provider");
 }
+
+#[tokio::test]
+async fn a_key_is_not_logged_even_if_its_header_is_asked_for() {
+    let guard = "apiKey: {secretRef: {name: keys}, header: x-token}, ipAccess: {allow: [192.0.2.1]}";
+    let log = policy(
+        "GatewayPolicy",
+        "log",
+        "Gateway/edge",
+        "accessLog: {fields: [status, 'requestHeader:x-token']}",
+    );
+    let mut portico = Portico::http(&[app(&[]), on_route("app", guard), keys(), log]).await;
+    portico
+        .client()
+        .await
+        .send(get("/").header("x-token", "hunter2-a"))
+        .await;
+    portico.has_said(r#""status":403"#).await;
+    assert!(!portico.output().contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_client_with_a_key_cannot_supply_the_token_that_a_login_would() {
+    let provider = Provider::start().await;
+    let web = Backend::start("web").await;
+    let guard = format!(
+        "authentication: {{mode: Any}}, {API_KEY}, {}",
+        provider.oidc("forwardAccessToken: true")
+    );
+    let portico = Portico::http(&[app(&[web.address]), on_route("app", &guard), keys(), client_secret()]).await;
+    let request = get("/")
+        .header("x-api-key", "hunter2-a")
+        .header("authorization", "Bearer forged");
+    assert_eq!(
+        portico
+            .client()
+            .await
+            .send(request)
+            .await
+            .seen()
+            .headers
+            .get("authorization"),
+        None
+    );
+}

@@ -8,7 +8,7 @@ use portico_testkit::{
 };
 use serde_json::{Value, json};
 
-use crate::harness::{Portico, app, by_path, on_route};
+use crate::harness::{Portico, app, by_path, entries, on_files, on_route};
 
 fn rules(rules: Value) -> String {
     format!("authorization: {}", json!({"rules": rules}))
@@ -120,5 +120,97 @@ async fn the_rules_of_every_level_must_allow() {
         }
         let status = portico.client().await.send(request).await.status;
         assert_eq!(status, if missing == "none" { 200 } else { 403 });
+    }
+}
+
+#[tokio::test]
+async fn no_other_spelling_gets_past_a_rule_that_denies() {
+    let web = Backend::start("web").await;
+    let when = "'x-debug' in request.headers || ('debug' in request.query && request.query.debug == '1')";
+    let guard = rules(json!([{"action": "Deny", "when": when}, {"action": "Allow"}]));
+    let portico = Portico::http(&[app(&[web.address]), on_route("app", &guard)]).await;
+    let mut client = portico.client().await;
+    for query in ["debug=1&debug=1", "debug=0&debug=1", "debug=1&debug=0"] {
+        assert_eq!(client.outcome(&format!("/?{query}")).await, "403");
+    }
+    let reply = client.send(get("/?tag=a&tag=b").header("x_debug", 1)).await;
+    assert_eq!(reply.seen().headers.get("x_debug"), None);
+}
+
+#[tokio::test]
+async fn a_gateways_rule_trusts_no_identity_that_another_namespace_has_made() {
+    let web = Backend::start("web").await;
+    let listener = "{name: http, protocol: HTTP, port: $PORT, allowedRoutes: {namespaces: {from: All}}}";
+    let guard = rules(json!([{"action": "Allow", "when": "identity.subject == 'admin'"}]));
+    for (namespace, status) in [("default", 200), ("tenant", 403)] {
+        let route = format!(
+            "parentRefs: [{{name: edge, namespace: default}}], rules: [{{{}}}]",
+            to("web")
+        );
+        let portico = Portico::start(&[
+            gateway(listener, ""),
+            policy("FilterPolicy", "admins", "Gateway/edge", &guard),
+            spec("HTTPRoute", &format!("{namespace}/app"), &route),
+            object(
+                "v1",
+                "Service",
+                &format!("{namespace}/web"),
+                "spec: {ports: [{port: 80}]}",
+            ),
+            policy(
+                "BackendPolicy",
+                &format!("{namespace}/web"),
+                "Service/web",
+                &format!("endpoints: [{{address: 127.0.0.1, port: {}}}]", web.address.port()),
+            ),
+            policy(
+                "FilterPolicy",
+                &format!("{namespace}/own"),
+                "HTTPRoute/app",
+                "apiKey: {secretRef: {name: keys}}",
+            ),
+            entries(&format!("{namespace}/keys"), json!({"admin": "hunter2"})),
+        ])
+        .await;
+        let reply = portico
+            .client()
+            .await
+            .send(get("/").header("x-api-key", "hunter2"))
+            .await;
+        assert_eq!(reply.status, status, "{namespace}");
+    }
+}
+
+#[tokio::test]
+async fn a_rule_names_a_path_as_people_write_it() {
+    let web = Backend::start("web").await;
+    let guard = rules(json!([{"action": "Allow", "when": "request.path.startsWith('/café noir/')"}]));
+    let portico = Portico::http(&[app(&[web.address]), on_route("app", &guard)]).await;
+    let mut client = portico.client().await;
+    for (path, outcome) in [
+        ("/caf%C3%A9%20noir/a", "web"),
+        ("/caf%c3%a9%20noir/", "web"),
+        ("/caf%C3%A9%20noir%2Fa", "403"),
+    ] {
+        assert_eq!(client.outcome(path).await, outcome, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_condition_that_yaml_swallows_is_an_error() {
+    for when in [
+        "",
+        "!request.path.startsWith('/admin')",
+        "! ('debug' in request.headers)",
+    ] {
+        let spec = format!("spec:\n  authorization:\n    rules:\n    - action: Allow\n      when: {when}");
+        let (code, output) = on_files(
+            "check",
+            &[&[object("portico.dev/v1alpha1", "FilterPolicy", "a", &spec)]],
+            &[],
+        )
+        .await;
+        assert!(code == Some(2) && output.contains("rules[0].when"), "{output}");
+        assert_eq!(output.contains("in quotes"), !when.is_empty(), "{output}");
     }
 }

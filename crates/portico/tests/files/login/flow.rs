@@ -240,3 +240,19 @@ async fn over_https_the_cookies_are_bound_to_their_host() {
         "https://app.test/oauth2/callback"
     );
 }
+
+#[tokio::test]
+async fn a_login_fails_while_the_user_info_cannot_be_had() {
+    let site = Site::start("").await;
+    site.provider.state().user_info = None;
+    assert_eq!(site.browser().open(HOME).await.status, 503);
+}
+
+#[tokio::test]
+async fn an_https_endpoint_never_gets_the_secret_in_plain_text() {
+    let site = Site::start("").await;
+    let token_endpoint = format!("https://{}/token", site.provider.address);
+    site.provider.state().metadata = json!({"token_endpoint": token_endpoint});
+    assert_eq!(site.browser().open(HOME).await.status, 503);
+    assert_eq!(site.provider.state().logins, 0);
+}

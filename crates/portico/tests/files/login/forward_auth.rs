@@ -4,6 +4,7 @@ use portico_testkit::{
     backend::Backend,
     browser::parameters,
     client::{Reply, get, request},
+    manifests::*,
     raw::Scripted,
 };
 
@@ -94,4 +95,28 @@ async fn a_refusal_leads_to_the_sign_in_page_or_is_passed_on() {
     drop(site.auth);
     assert_eq!(site.portico.client().await.outcome("/").await, "503");
     assert_eq!(site.web.hits(), 0);
+}
+
+#[tokio::test]
+async fn among_several_methods_only_a_page_load_is_sent_to_sign_in() {
+    let auth = Scripted::start().await;
+    let fields = format!(
+        "authentication: {{mode: Any}}, apiKey: {{secretRef: {{name: keys}}}},
+         forwardAuth: {{url: 'http://{}/', signInURL: /start}}",
+        auth.address
+    );
+    let log = policy(
+        "GatewayPolicy",
+        "log",
+        "Gateway/edge",
+        "accessLog: {fields: ['responseHeader:location']}",
+    );
+    let mut portico = Portico::http(&[app(&[]), on_route("app", &fields), opaque("keys", "key"), log]).await;
+    let mut client = portico.client().await;
+    for (accept, status) in [("*/*", 401), ("text/html", 302)] {
+        let request = get("/?token=1").header("x-api-key", "wrong").header("accept", accept);
+        let (reply, _) = tokio::join!(client.send(request), auth.answer("HTTP/1.1 401 X\r\n\r\n"));
+        assert_eq!(reply.status, status);
+    }
+    portico.has_said(r#""response_header_location":"/start"}"#).await;
 }

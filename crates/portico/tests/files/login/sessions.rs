@@ -172,3 +172,27 @@ async fn a_logout_reaches_the_provider_and_makes_a_copied_cookie_useless() {
     assert!(site.provider.state().refresh_tokens.is_empty());
     eventually(async || copy.send(get("app.test/"), "").await.status == 401).await;
 }
+
+#[tokio::test]
+async fn a_refresh_with_no_id_token_takes_new_claims_from_the_user_info() {
+    let site = Site::start("claimsToHeaders: [{claim: role, header: x-role}]").await;
+    site.provider.state().token_seconds = 1;
+    site.provider.state().renews_id_token = false;
+    site.provider.state().claims = json!({"role": "admin"});
+    let mut browser = site.logged_in_browser().await;
+    site.provider.state().user_info = Some(json!({"role": "guest"}));
+    eventually(async || browser.fetch(HOME).await.seen().headers["x-role"] == "guest").await;
+}
+
+#[tokio::test]
+async fn a_logout_ends_the_sessions_of_every_policy_on_the_host() {
+    let provider = Provider::start().await;
+    let web = Backend::start("web").await;
+    let guarded = |name| by_path(name, "") + &service(name, &[web.address]) + &on_route(name, &provider.oidc(""));
+    let portico = Portico::http(&[guarded("shop"), guarded("bank"), client_secret()]).await;
+    let mut browser = Browser::new(portico.address);
+    for path in ["shop", "bank", "oauth2/logout"] {
+        assert_eq!(browser.open(&format!("{HOME}{path}")).await.status, 200);
+    }
+    assert_eq!(browser.cookies, []);
+}

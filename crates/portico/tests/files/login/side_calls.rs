@@ -68,7 +68,7 @@ async fn a_failed_call_is_logged_with_its_status_and_url_but_no_query() {
         asked.contains("authorization: bearer hunter2\\r") && asked.contains("user-agent: portico/"),
         "{asked}"
     );
-    portico.has_said(&url).await;
+    portico.has_said(url.trim_start_matches("http://")).await;
     assert!(
         portico.output().contains("418") && !portico.output().contains("hunter2"),
         "{}",

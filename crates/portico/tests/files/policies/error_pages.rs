@@ -120,3 +120,14 @@ async fn a_page_that_is_missing_closes_nothing() {
     );
     portico.has_said("absent").await;
 }
+
+#[tokio::test]
+async fn a_page_shows_the_url_from_before_a_rewrite() {
+    let rewrite = "{type: URLRewrite, urlRewrite: {hostname: internal.test, path: {type: ReplaceFullPath, replaceFullPath: /inner}}}";
+    let route = http_route("app", &format!("{{filters: [{rewrite}], {}}}", to("web")));
+    let portico = Portico::http(&[route, service("web", &[]), on_gateway("{body: '${host}${path}'}")]).await;
+    assert_eq!(
+        shown(&portico.client().await.send(get("shop.test/a")).await),
+        "503 shop.test/a"
+    );
+}

@@ -149,6 +149,22 @@ async fn each_client_gets_a_backend_connection_with_its_own_proxy_header() {
 }
 
 #[tokio::test]
+async fn a_proxy_header_does_not_bind_a_client_to_one_endpoint() {
+    let endpoint = async |name: &'static str| {
+        raw::serve(move |mut stream, _| async move {
+            while raw::read_head(&mut stream).await.is_some() {
+                let response = format!("HTTP/1.1 200 OK\r\nx-backend: {name}\r\ncontent-length: 0\r\n\r\n");
+                stream.write_all(response.as_bytes()).await.unwrap();
+            }
+        })
+        .await
+    };
+    let web = app(&[endpoint("a").await, endpoint("b").await]);
+    let portico = Portico::http(&[web, on_web("proxyProtocol: V1, loadBalancer: {type: RoundRobin}")]).await;
+    assert_eq!(tally(&mut portico.client().await, "/", 10, ["a", "b"]).await, [5, 5]);
+}
+
+#[tokio::test]
 async fn a_tcp_route_sends_a_proxy_header_of_version_2() {
     let web = Scripted::start().await;
     let portico = Portico::start(&[
@@ -172,7 +188,7 @@ async fn a_tcp_route_sends_a_proxy_header_of_version_2() {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_new_endpoints_share_grows_over_its_slow_start() {
-    // The proxy runs on this thread, so this settles its choices.
+    // The proxy runs on this thread, so this seeds its choices. Each range is five standard deviations wide either way.
     fastrand::seed(1);
     let old = Backend::start("old").await;
     let new = Backend::start("new").await;
@@ -181,8 +197,8 @@ async fn a_new_endpoints_share_grows_over_its_slow_start() {
     proxy
         .edit_http(&[app(&[old.address, new.address]), on_web("slowStart: 1m")])
         .await;
-    for expected in [5..50, 50..85, 85..115] {
-        let [_, share] = tally(&mut Client::http1(proxy.address).await, "/", 200, ["old", "new"]).await;
+    for expected in [5..70, 90..220, 230..370] {
+        let [_, share] = tally(&mut Client::http1(proxy.address).await, "/", 600, ["old", "new"]).await;
         assert!(expected.contains(&share), "{share} is not in {expected:?}");
         advance(Duration::from_secs(30)).await;
     }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt::Write};
 
-use http::{HeaderValue, StatusCode, header::HOST};
+use http::{HeaderValue, StatusCode};
 
 use super::FailedRequest;
 
@@ -39,8 +39,8 @@ fn value_of<'a>(name: &str, request: &FailedRequest<'a>, status: &'a StatusCode)
     Some(match name {
         "status" => status.as_str().into(),
         "reason" => request.error.map_or("", |error| error.reason()).into(),
-        "host" => String::from_utf8_lossy(request.head.fields.get(&HOST).unwrap_or_default()),
-        "path" => request.head.target.path(),
+        "host" => String::from_utf8_lossy(request.asked.host.as_ref().map_or(&[], HeaderValue::as_bytes)),
+        "path" => request.asked.target.path(),
         "requestId" => String::from_utf8_lossy(request.id.map_or(&[], HeaderValue::as_bytes)),
         _ => return None,
     })

@@ -21,6 +21,8 @@ const MOST_PARTS: usize = 8;
 pub(super) const MOST_SESSION_BYTES: usize = MOST_PARTS * MOST_VALUE_BYTES;
 /// Past so many logins under way, the oldest is forgotten.
 const MOST_LOGINS: usize = 8;
+/// Of other policies' cookies, at a logout.
+const MOST_CLEARED: usize = 64;
 const RETRY_LIFETIME: Duration = Duration::from_secs(5);
 
 pub(super) fn stem(policy: &str) -> String {
@@ -33,9 +35,10 @@ pub(super) fn login_suffix(state: &str) -> String {
     format!("{LOGIN}{start}")
 }
 
-/// Whether there is a cookie of this name, for HTTP or for HTTPS.
-pub(super) fn has_any_form(header: &[u8], name: &str) -> bool {
-    pairs(header).any(|(own, _)| without_secure_prefix(own) == name.as_bytes())
+/// Whether there is a cookie of this name. Over HTTPS, one that another host could have set does not count.
+pub(super) fn has(header: &[u8], name: &str, is_secure: bool) -> bool {
+    let prefix = if is_secure { SECURE_PREFIX } else { "" };
+    pairs(header).any(|(own, _)| own.strip_prefix(prefix.as_bytes()) == Some(name.as_bytes()))
 }
 
 fn pairs(header: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -116,7 +119,10 @@ impl<'a> Jar<'a> {
 
     /// With no lifetime, it removes the cookie.
     fn set_cookie(&self, suffix: &str, value: &str, lifetime: Duration) -> Option<HeaderValue> {
-        let name = format!("{}{}{suffix}", self.name_prefix(), self.stem);
+        self.set_named_cookie(&format!("{}{}{suffix}", self.name_prefix(), self.stem), value, lifetime)
+    }
+
+    fn set_named_cookie(&self, name: &str, value: &str, lifetime: Duration) -> Option<HeaderValue> {
         let seconds = lifetime.as_secs_f64().ceil();
         let secure = if self.is_secure { "; Secure" } else { "" };
         let cookie = format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
@@ -159,8 +165,16 @@ impl<'a> Jar<'a> {
         context.response_edits.push(Placement::Replace, CACHE_CONTROL, no_store);
     }
 
-    pub fn clear_session(&self, context: &mut FilterContext<'_>) {
+    /// Those of every policy, since someone who logs out of a site means all of it.
+    pub fn clear_sessions(&self, context: &mut FilterContext<'_>) {
         self.store_session("", Duration::ZERO, context);
+        let header = self.header.as_ref().map_or(&[][..], HeaderValue::as_bytes);
+        let others = pairs(header).filter(|(name, _)| !without_secure_prefix(name).starts_with(self.stem.as_bytes()));
+        for (name, _) in others.take(MOST_CLEARED) {
+            if let Some(cookie) = self.set_named_cookie(&String::from_utf8_lossy(name), "", Duration::ZERO) {
+                context.response_edits.append(SET_COOKIE, cookie);
+            }
+        }
     }
 
     pub fn login(&self, state: &str) -> Option<&[u8]> {

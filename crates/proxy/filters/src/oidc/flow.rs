@@ -143,7 +143,7 @@ pub(super) async fn log_out(
     context: &mut FilterContext<'_>,
     providers: &Providers,
 ) -> Result<Response, Error> {
-    jar.clear_session(context);
+    jar.clear_sessions(context);
     let opened = jar
         .session()
         .and_then(|sealed| settings.keys.open::<Session>(seal::SESSION, &sealed));

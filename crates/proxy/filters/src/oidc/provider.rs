@@ -152,10 +152,27 @@ impl Provider<'_> {
         if let Some(text) = &tokens.refresh_token {
             session.refresh_token = Some(StoredToken::new(text));
         }
-        if let Some(claims) = self.user_info(&tokens.access_token, &session.id_token).await {
-            session.user_info = claims;
-        }
+        self.add_user_info(&mut session, &tokens, grant).await?;
         Ok(session)
+    }
+
+    async fn add_user_info(&self, session: &mut Session, tokens: &Tokens, grant: Grant<'_>) -> Result<(), GrantError> {
+        let known = Token::parse(&session.id_token.text())
+            .ok_or(GrantError::Refused)?
+            .claims;
+        match (self.user_info(&tokens.access_token, &known["sub"]).await, grant) {
+            (Ok(claims), _) => session.user_info = claims,
+            // A rule may deny by a claim that would be missing.
+            (Err(_), Grant::Code { .. }) => return Err(GrantError::Unavailable),
+            // The refresh token is spent, so the session goes on with the claims that it had.
+            (Err(_), Grant::Refresh(_)) => {}
+        }
+        let is_token_new = tokens.id_token.is_some();
+        session.user_info.retain(|name, value| match known.get(name) {
+            Some(of_token) => !is_token_new && of_token != value,
+            None => true,
+        });
+        Ok(())
     }
 
     async fn ask_for_tokens(&self, grant: Grant<'_>) -> Result<Tokens, GrantError> {
@@ -189,7 +206,7 @@ impl Provider<'_> {
             });
         }
         let Refusal { error } = serde_json::from_slice(&reply.body).unwrap_or_default();
-        let is_refusal = status.is_client_error() && !matches!(status.as_u16(), 408 | 429) && error != "invalid_client";
+        let is_refusal = is_lasting_refusal(status) && error != "invalid_client";
         // That is how every session ends, sooner or later.
         let is_usual = matches!(grant, Grant::Refresh(_)) && error == "invalid_grant";
         if !is_usual {
@@ -283,14 +300,15 @@ impl Provider<'_> {
         GrantError::Refused
     }
 
-    /// Many providers tell an address or groups only here. Returns the claims that the ID token lacks.
-    async fn user_info(&self, access_token: &str, id_token: &StoredToken) -> Option<Map<String, Value>> {
-        let server = self.endpoints.user_info.as_ref()?;
+    /// Many providers tell an address or groups only here. One that will not tell gives no claims, and only one that
+    /// is failing gives an error.
+    async fn user_info(&self, access_token: &str, subject: &Value) -> Result<Map<String, Value>, Error> {
+        let Some(server) = &self.endpoints.user_info else {
+            return Ok(Map::new());
+        };
+        let bearer = HeaderValue::try_from(format!("Bearer {access_token}")).map_err(|_| Error::InvalidResponse)?;
         let mut head = server.head(Method::GET);
-        head.fields.append(
-            &AUTHORIZATION,
-            HeaderValue::try_from(format!("Bearer {access_token}")).ok()?,
-        );
+        head.fields.append(&AUTHORIZATION, bearer);
         head.fields.append(&ACCEPT, JSON);
         let call = server.call(
             self.upstreams,
@@ -299,15 +317,19 @@ impl Provider<'_> {
             limits::CONNECT_TIMEOUT,
             Repeat::Harmless,
         );
-        let body = server.expect_ok(call.await.ok()?).ok()?;
-        let mut claims: Map<String, Value> = serde_json::from_slice(&body).unwrap_or_default();
-        let known = Token::parse(&id_token.text())?.claims;
-        if claims.get("sub") != known.get("sub") {
+        let reply = call.await?;
+        let status = reply.head.status;
+        let body = match server.expect_ok(reply) {
+            Ok(body) => body,
+            Err(_) if is_lasting_refusal(status) => return Ok(Map::new()),
+            Err(error) => return Err(error),
+        };
+        let claims: Map<String, Value> = serde_json::from_slice(&body).unwrap_or_default();
+        if claims.get("sub") != Some(subject) {
             server.warn("the provider's user info was ignored", "it is not JSON about this user");
-            return None;
+            return Ok(Map::new());
         }
-        claims.retain(|name, _| known.get(name).is_none());
-        Some(claims)
+        Ok(claims)
     }
 
     /// After this, a copy of the cookie is of no use once its tokens expire.
@@ -322,6 +344,10 @@ impl Provider<'_> {
             server.warn_of_status(reply.head.status);
         }
     }
+}
+
+fn is_lasting_refusal(status: StatusCode) -> bool {
+    status.is_client_error() && !matches!(status.as_u16(), 408 | 429)
 }
 
 impl Tokens {

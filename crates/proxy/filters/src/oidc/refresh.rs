@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use portico_ir::Name;
 use portico_net::Id;
 use tokio::{sync::watch, time::Instant};
 
@@ -21,6 +22,7 @@ use super::{
 /// For the requests that were sent before the browser had the new cookie.
 const OUTCOME_KEPT: Duration = Duration::from_secs(60);
 const FAILURE_KEPT: Duration = Duration::from_secs(1);
+/// For each policy, so that one slow provider holds up no other's users.
 const MOST_REFRESHES: usize = 1024;
 
 #[derive(Clone, PartialEq)]
@@ -40,13 +42,17 @@ struct Outcome {
 /// It holds `None` while the provider is being asked.
 type Refresh = watch::Receiver<Option<Outcome>>;
 
-static REFRESHES: LazyLock<Mutex<HashMap<Id, Refresh>>> = LazyLock::new(Mutex::default);
+/// One policy's, by refresh token.
+type Refreshes = HashMap<Id, Refresh>;
+
+/// By policy.
+static REFRESHES: LazyLock<Mutex<HashMap<Name, Refreshes>>> = LazyLock::new(Mutex::default);
 
 pub(super) async fn once(settings: &Arc<Settings>, session: &Session, providers: &Rc<Providers>) -> Refreshed {
     let Some(token) = &session.refresh_token else {
         return Refreshed::Refused;
     };
-    let id = Id::of_settings(&(&settings.spec.owner, token, session.expiry));
+    let id = Id::of_settings(&(token, session.expiry));
     let Some(mut refresh) = join_or_start(id, settings, session, providers) else {
         return Refreshed::Unavailable;
     };
@@ -58,7 +64,8 @@ pub(super) async fn once(settings: &Arc<Settings>, session: &Session, providers:
 
 /// `None` if the table is full of refreshes that are under way.
 fn join_or_start(id: Id, settings: &Arc<Settings>, session: &Session, providers: &Rc<Providers>) -> Option<Refresh> {
-    let mut refreshes = REFRESHES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut policies = REFRESHES.lock().unwrap_or_else(PoisonError::into_inner);
+    let refreshes = policies.entry(settings.spec.owner.clone()).or_default();
     if let Some(refresh) = refreshes.get(&id).filter(|refresh| is_current(refresh)) {
         return Some(refresh.clone());
     }
@@ -85,8 +92,11 @@ fn is_current(refresh: &Refresh) -> bool {
 }
 
 pub(super) fn sweep() {
-    let mut refreshes = REFRESHES.lock().unwrap_or_else(PoisonError::into_inner);
-    refreshes.retain(|_, refresh| is_current(refresh));
+    let mut policies = REFRESHES.lock().unwrap_or_else(PoisonError::into_inner);
+    for refreshes in policies.values_mut() {
+        refreshes.retain(|_, refresh| is_current(refresh));
+    }
+    policies.retain(|_, refreshes| !refreshes.is_empty());
 }
 
 async fn run(

@@ -26,7 +26,7 @@ pub(crate) struct Session {
     /// Only if the backend is to get it.
     pub(super) access_token: Option<StoredToken>,
     pub(super) refresh_token: Option<StoredToken>,
-    /// The claims that the provider has told apart from the ID token.
+    /// The claims that the ID token lacks, or that the provider has changed since it.
     pub(super) user_info: Map<String, Value>,
 }
 
@@ -81,11 +81,10 @@ impl Session {
 
     /// The ID token's, which were verified before they were sealed, and the further ones.
     pub(super) fn claims(&self) -> Option<Value> {
-        let Value::Object(of_token) = Token::parse(&self.id_token.text())?.claims else {
+        let Value::Object(mut claims) = Token::parse(&self.id_token.text())?.claims else {
             return None;
         };
-        let mut claims = self.user_info.clone();
-        claims.extend(of_token);
+        claims.extend(self.user_info.clone());
         Some(claims.into())
     }
 }

@@ -3,7 +3,7 @@
 use std::{mem, net::IpAddr, pin::pin, time::Duration};
 
 use http::{HeaderValue, header::HOST};
-use portico_filters::{Client, FilterContext, FilterState, Login, Mode, Response, Routing};
+use portico_filters::{AskedUrl, Client, FilterContext, FilterState, Login, Mode, Response, Routing};
 use portico_http::Error;
 use portico_net::{limits, until};
 use portico_telemetry::Record;
@@ -26,6 +26,9 @@ pub(super) async fn run(
     request: &mut Request,
     path: &mut ResponsePath<'_>,
 ) -> Result<Option<Response>, Error> {
+    if path.asked.is_none() && path.chain.has_error_pages() {
+        path.asked = Some(Box::new(AskedUrl::of(&request.head)));
+    }
     let routing = Routing {
         host,
         prefix: route.prefix,
@@ -101,6 +104,7 @@ pub(super) async fn run_before_routing<'a>(
     record.stamp(&mut request.head.fields);
     let host_field = request.head.fields.get(&HOST).map(HeaderValue::from_bytes);
 
+    path.asked = Some(Box::new(AskedUrl::of(&request.head)));
     let chain = scope.snapshot.chain_before_routing(arrival.listener);
     let routing = Routing {
         host: arrival.host,

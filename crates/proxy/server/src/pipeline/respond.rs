@@ -1,7 +1,7 @@
 //! Stage 8: the one path that every response takes, whether a backend, a filter or an error made it.
 
 use http::{Method, header::CONTENT_LENGTH};
-use portico_filters::{Chain, FailedRequest, Identity, Response, ResponseBody, ResponseEdits};
+use portico_filters::{AskedUrl, Chain, FailedRequest, Identity, Response, ResponseBody, ResponseEdits};
 use portico_http::{Error, InterimResponses, RequestHead};
 use portico_telemetry::{Record, ThreadIndex, ThreadRouteCounters};
 use portico_upstream::Upstreams;
@@ -39,6 +39,8 @@ pub(super) struct ResponsePath<'a> {
     pub is_routed: bool,
     pub chain: Chain<'a>,
     pub identity: Identity,
+    /// Set if an error page may need it, and a filter may have rewritten the request.
+    pub asked: Option<Box<AskedUrl>>,
     /// What the request's filters want of the response, such as a challenge.
     pub edits: ResponseEdits,
     /// Set if the listener has filters of its own.
@@ -109,8 +111,10 @@ impl<'a> ResponsePath<'a> {
         request: &RequestHead,
         record: &Record<'_>,
     ) {
+        let as_it_is = AskedUrl::of(request);
         let failed = FailedRequest {
             head: request,
+            asked: self.asked.as_deref().unwrap_or(&as_it_is),
             error: answer.error,
             id: record.request_id(),
         };

@@ -207,7 +207,7 @@ impl<'a> Route<'a> {
         let endpoints = match self.session {
             _ if scope.dry_run.is_some() => return,
             Some(session) => session.endpoints(&head.fields),
-            None if private_pools.is_empty() => return,
+            None if !private_pools.has_signed_in() => return,
             None => private_pools.endpoints(),
         };
         // A backend's own session is only with that backend. Any other may be with any of the rule's.

@@ -36,6 +36,9 @@ impl Snapshot {
         for policies in self.logins.policies.find_all(listener.id, host) {
             of_routes.extend(policies.iter().copied().flat_map(serving));
         }
+        let query = self.query(listener, host, head);
+        // On a tenant's Gateway, a host is its owner's alone.
+        of_routes.retain(|login| query.owner.is_none_or(|owner| login.namespace() == owner));
         let of_listener: Vec<_> = listener.policy_ids().flat_map(serving).collect();
 
         if let Some(login) = of_routes
@@ -45,7 +48,7 @@ impl Snapshot {
         {
             return Some(login);
         }
-        if let Some(found) = self.routes.find(&self.query(listener, host, head)) {
+        if let Some(found) = self.routes.find(&query) {
             let [namespace, ..] = found.action.origin.route.key.route();
             of_routes.retain(|login| login.namespace() == namespace);
         }

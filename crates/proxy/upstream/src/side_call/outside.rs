@@ -8,7 +8,10 @@ use std::{
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use portico_ir::{self as ir, BackendProtocol, OutsideHosts};
-use portico_net::Id;
+use portico_net::{
+    Id,
+    warnings::{Subject, Warning},
+};
 
 use crate::{Backend, BackendBuilder, preamble::Tunnel};
 
@@ -23,6 +26,16 @@ pub(super) fn through_proxy(backend: &Backend) -> Option<Backend> {
     };
     let authority = format!("{}:{port}", ir::bare_host(host));
     let proxy = PROXIES.intercept(&format!("https://{authority}").parse().ok()?)?;
+    // Any other kind of proxy would be sent its password in a protocol that it does not speak.
+    if proxy.uri().scheme_str() != Some("http") {
+        let warning = Warning {
+            subject: Subject::Proxy,
+            reason: "side_call_failed",
+            text: "HTTPS_PROXY is ignored, since it is not an http URL",
+        };
+        warning.report(None);
+        return None;
+    }
     let host = ir::bare_host(proxy.uri().host()?);
     let proxy_endpoints = ir::Endpoints {
         names: vec![(host.into(), proxy.uri().port_u16().unwrap_or(80))],

@@ -97,6 +97,9 @@ impl Compiler<'_> {
 
 fn page_path(server: &api::PageServer) -> Result<Name, String> {
     let path = server.path.as_deref().unwrap_or("/");
+    if path.contains('?') {
+        return Err("it must be a path alone, with no query".into());
+    }
     absolute(&path.replace("${status}", ""))?;
     Ok(format!("/{}", path.strip_prefix('/').unwrap_or(path)).into())
 }
