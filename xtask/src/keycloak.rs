@@ -20,29 +20,28 @@ pub fn install() -> Result<Keycloak> {
         folder: tools.join(format!("keycloak-{VERSION}")),
         java_home: java.join("lib/jvm"),
     };
+    if command("which chromedriver mvn").read().is_err() {
+        command("apt-get update -qq").run()?;
+        command("apt-get install -y -qq --no-install-recommends chromium chromium-driver maven")
+            .env("DEBIAN_FRONTEND", "noninteractive")
+            .stdout(Stdio::null())
+            .run()?;
+    }
+    // Debian's Java is too old for it.
     if !keycloak.java_home.exists() {
-        command("micromamba create -q -y -c conda-forge openjdk=25 maven -p")
+        command("micromamba create -q -y -c conda-forge openjdk=25 -p")
             .arg(&java)
             .run()?;
     }
     if !keycloak.folder.exists() {
-        std::process::Command::new(java.join("bin/mvn"))
-            .args(["--quiet", "--batch-mode", "dependency:copy", "-DoutputDirectory=."])
+        command("mvn --quiet --batch-mode dependency:copy -DoutputDirectory=.")
             .arg(format!(
                 "-Dartifact=org.keycloak:keycloak-quarkus-dist:{VERSION}:tar.gz"
             ))
-            .env("JAVA_HOME", &keycloak.java_home)
             .current_dir(&tools)
             .run()?;
         command(&format!("tar -xzf keycloak-quarkus-dist-{VERSION}.tar.gz"))
             .current_dir(&tools)
-            .run()?;
-    }
-    if command("which chromedriver").read().is_err() {
-        command("apt-get update -qq").run()?;
-        command("apt-get install -y -qq --no-install-recommends chromium chromium-driver")
-            .env("DEBIAN_FRONTEND", "noninteractive")
-            .stdout(Stdio::null())
             .run()?;
     }
     Ok(keycloak)
