@@ -38,7 +38,7 @@ impl Declare for ApiKey {
     }
 
     fn describe(&self) -> String {
-        format!("in {}, for {} clients", self.header, self.clients.len())
+        format!("in {}, against a list of {}", self.header, self.clients.len())
     }
 }
 
