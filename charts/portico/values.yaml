@@ -25,6 +25,18 @@ gatewayClass:
   # The spec of a GatewayParameters for every Gateway of the class.
   parameters: {}
 
+# OpenShift gives each pod a user of its own choice, and refuses a pod that names another. With auto, the chart looks
+# for OpenShift's API. `helm template` cannot, so set true there.
+openShift: auto
+
+networkPolicy:
+  # Lets only proxies and sidecars reach the controller's config port.
+  enabled: false
+  # The nodes' ranges. Proxies on the host's network need them.
+  nodeCIDRs: []
+  # Who may read the controller's metrics, as in a NetworkPolicy's "from". The default is everyone.
+  metricsFrom: []
+
 # Ends the full names of Services in policies.
 clusterDomain: cluster.local
 

@@ -14,11 +14,15 @@ use serde_json::json;
 use crate::shell::{self, Artifacts, command};
 
 const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
+/// What `setcap cap_net_bind_service=p` stores: revision 2, and bit 10 of the permitted set.
+const LOW_PORTS: [u8; 20] = [0, 0, 0, 2, 0, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 
 pub fn portico(binary: &Path) -> Result<PathBuf> {
-    Image::of(binary, &[])?
-        .with_file(SYSTEM_ROOTS)?
-        .pack(&["localhost/portico:dev"])
+    let mut image = Image::of(binary, &[])?.with_file(SYSTEM_ROOTS)?;
+    // As the Dockerfile has it.
+    image.user = Some("65532:65532");
+    image.may_bind_low_ports = true;
+    image.pack(&["localhost/portico:dev"])
 }
 
 pub fn test_backend() -> Result<PathBuf> {
@@ -50,6 +54,9 @@ pub fn builder() -> Result<PathBuf> {
 pub struct Image {
     name: String,
     entry_point: Vec<String>,
+    user: Option<&'static str>,
+    /// Whether the entry point may, in a container that has the capability.
+    may_bind_low_ports: bool,
     files: BTreeMap<String, Vec<u8>>,
 }
 
@@ -65,6 +72,8 @@ impl Image {
         Self {
             name: name.into(),
             entry_point,
+            user: None,
+            may_bind_low_ports: false,
             files: BTreeMap::new(),
         }
         .with_program(&path, program)
@@ -91,7 +100,14 @@ impl Image {
     }
 
     pub fn pack(self, tags: &[&str]) -> Result<PathBuf> {
-        let layer = archive(Vec::new(), self.files)?;
+        let mut layer = tar::Builder::new(Vec::new());
+        for (path, data) in &self.files {
+            if self.may_bind_low_ports && *path == format!("bin/{}", self.name) {
+                layer.append_pax_extensions([("SCHILY.xattr.security.capability", &LOW_PORTS[..])])?;
+            }
+            append(&mut layer, path, data)?;
+        }
+        let layer = layer.into_inner()?;
         let hash: String = digest(&SHA256, &layer)
             .as_ref()
             .iter()
@@ -100,7 +116,7 @@ impl Image {
         let config = json!({
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
             "os": "linux",
-            "config": {"Entrypoint": self.entry_point, "Env": ["PATH=/bin"]},
+            "config": {"Entrypoint": self.entry_point, "Env": ["PATH=/bin"], "User": self.user.unwrap_or_default()},
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{hash}")]},
         });
         let manifest = json!([{"Config": "config.json", "RepoTags": tags, "Layers": ["layer.tar"]}]);
@@ -110,18 +126,18 @@ impl Image {
             ("config.json", config.to_string().into()),
             ("manifest.json", manifest.to_string().into()),
         ];
-        archive(File::create(&path)?, parts)?;
+        let mut archive = tar::Builder::new(File::create(&path)?);
+        for (name, data) in parts {
+            append(&mut archive, name, &data)?;
+        }
+        archive.finish()?;
         Ok(path)
     }
 }
 
-fn archive<W: Write>(output: W, files: impl IntoIterator<Item = (impl AsRef<Path>, Vec<u8>)>) -> Result<W> {
-    let mut archive = tar::Builder::new(output);
-    for (name, data) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(data.len() as u64);
-        header.set_mode(0o755);
-        archive.append_data(&mut header, name, data.as_slice())?;
-    }
-    Ok(archive.into_inner()?)
+fn append(archive: &mut tar::Builder<impl Write>, name: &str, data: &[u8]) -> Result<()> {
+    let mut header = tar::Header::new_gnu();
+    header.set_size(data.len() as u64);
+    header.set_mode(0o755);
+    Ok(archive.append_data(&mut header, name, data)?)
 }

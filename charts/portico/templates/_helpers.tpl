@@ -17,8 +17,32 @@ labels:
   {{- include "portico.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* YAML reads a tag such as 20261226 as a float, which would print with an exponent. */}}
 {{- define "portico.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag }}
+{{- $tag := .Values.image.tag -}}
+{{ .Values.image.repository }}:{{ kindIs "float64" $tag | ternary (toJson $tag) $tag }}
+{{- end }}
+
+{{/*
+`helm upgrade --reuse-values` brings an older chart's defaults in place of this one's. So each value that the first
+release lacks must have its default in the templates too.
+*/}}
+{{- define "portico.hasAssignedUsers" -}}
+{{- $choice := toString .Values.openShift -}}
+{{- if or (eq $choice "true") (and (ne $choice "false") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) -}}
+true
+{{- end }}
+{{- end }}
+
+{{/* An issuer that is removed with null stays in the values as a null under --reuse-values. */}}
+{{- define "portico.tenants" -}}
+{{- $issuers := dict -}}
+{{- range $name, $issuer := (.Values.acme).issuers }}
+{{- if $issuer }}
+{{- $_ := set $issuers $name $issuer }}
+{{- end }}
+{{- end }}
+{{- pick .Values.tenants "trustedNamespaces" "maxOrdersPerDay" | merge (dict "issuers" $issuers) | toJson }}
 {{- end }}
 
 {{- define "portico.clusterMetadata" -}}

@@ -22,8 +22,10 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
+        {{- if not (include "portico.hasAssignedUsers" .) }}
         runAsUser: 65532
         runAsGroup: 65532
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: controller
@@ -36,13 +38,13 @@ spec:
         - --proxy-pull-policy={{ .Values.image.pullPolicy }}
         - --cluster-domain={{ .Values.clusterDomain }}
         - --log-level={{ .Values.controller.logLevel }}
+        {{- if include "portico.hasAssignedUsers" . }}
+        - --assigned-users
+        {{- end }}
         {{- if .Values.allowExternalAddresses }}
         - --allow-external-addresses
         {{- end }}
         {{- range .Values.allowedExternalHosts }}
-        {{- if not (regexMatch "^((\\*\\.)?[-_A-Za-z0-9]+(\\.[-_A-Za-z0-9]+)*\\.?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$" .) }}
-        {{- fail (printf "allowedExternalHosts: %q is not a host alone, such as id.example.com or *.example.com" .) }}
-        {{- end }}
         - {{ printf "--allowed-external-host=%s" . | quote }}
         {{- end }}
         {{- with .Values.noProxy }}
@@ -67,7 +69,7 @@ spec:
         {{- end }}
         {{- if .Values.tenants.enabled }}
         - name: PORTICO_TENANTS
-          value: {{ pick .Values.tenants "trustedNamespaces" "maxOrdersPerDay" | merge (dict "issuers" .Values.acme.issuers) | toJson | replace "$" "$$" | quote }}
+          value: {{ include "portico.tenants" . | replace "$" "$$" | quote }}
         {{- end }}
         {{- if .Values.functions.enabled }}
         - name: PORTICO_FUNCTIONS

@@ -15,6 +15,13 @@ spec:
     interval: {{ .podMonitor.interval | quote }}
     relabelings:
     - {sourceLabels: [__meta_kubernetes_pod_label_gateway_networking_k8s_io_gateway_name], targetLabel: gateway}
+  # A proxy on the host's network declares no port.
+  - interval: {{ .podMonitor.interval | quote }}
+    relabelings:
+    - {sourceLabels: [__meta_kubernetes_pod_label_portico_dev_host_network, __meta_kubernetes_pod_container_name], regex: true;proxy, action: keep}
+    - {sourceLabels: [__meta_kubernetes_pod_ip], regex: "([^:]+)", replacement: "$1:19100", targetLabel: __address__}
+    - {sourceLabels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", replacement: "[$1]:19100", targetLabel: __address__}
+    - {sourceLabels: [__meta_kubernetes_pod_label_gateway_networking_k8s_io_gateway_name], targetLabel: gateway}
 {{- end }}
 {{- if .alerts.enabled }}
 ---

@@ -78,7 +78,7 @@ rules:
   resources: [serviceaccounts, services]
   verbs: &owned [get, list, watch, create, patch, delete]
 - apiGroups: [apps]
-  resources: [deployments]
+  resources: [deployments, daemonsets]
   verbs: *owned
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
@@ -86,6 +86,13 @@ rules:
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: *owned
+# Why proxies do not start, and the addresses of their nodes.
+- apiGroups: [""]
+  resources: [pods, nodes]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list]
 # What a BackendPolicy scales.
 - apiGroups: [apps]
   resources: [deployments/scale]
@@ -133,9 +140,6 @@ rules:
 - apiGroups: [batch]
   resources: [jobs]
   verbs: *owned
-- apiGroups: [""]
-  resources: [pods]
-  verbs: [list, watch]
 {{- end }}
 {{- if .Values.mesh.enabled }}
 - apiGroups: [networking.k8s.io]

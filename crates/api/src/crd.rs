@@ -143,8 +143,11 @@ pub fn definition(kind: Kind) -> Option<Value> {
     if kind.is_policy() {
         metadata["labels"] = json!({"gateway.networking.k8s.io/policy": if kind == Kind::BackendPolicy { "Direct" } else { "Inherited" }});
     }
-    let names =
-        json!({"kind": kind.name(), "plural": kind.plural(), "shortNames": short_names, "categories": ["portico"]});
+    let mut names = json!({"kind": kind.name(), "plural": kind.plural(), "categories": ["portico"]});
+    // The API server stores no empty list, so with server-side apply each writer of one would conflict with the last.
+    if !short_names.is_empty() {
+        names["shortNames"] = json!(short_names);
+    }
     Some(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

@@ -21,7 +21,7 @@ pub struct GatewayParametersSpec {
     pub service: Service,
     /// Scales the proxies by their CPU use. `deployment.replicas` is then ignored.
     pub horizontal_pod_autoscaler: Option<Autoscaler>,
-    /// Limits how many proxies an eviction may stop at once.
+    /// Limits how many proxies an eviction may stop at once. Several replicas get one that allows one at a time.
     pub pod_disruption_budget: Option<DisruptionBudget>,
 }
 
@@ -35,6 +35,14 @@ pub enum MergingMode {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Deployment {
+    /// With DaemonSet, each node that fits runs one proxy. Only the class may set it. The default is Deployment.
+    pub kind: Option<WorkloadKind>,
+    /// Has the proxies listen on their nodes' own addresses. Only the class may set it.
+    pub host_network: Option<bool>,
+    /// Has each node forward the listeners' ports to its proxy. Only the class may set it.
+    pub host_ports: Option<bool>,
+    /// It is laid over the pods' template. Lists of named items merge by name. Only the class may set it.
+    pub pod_template: Option<Map<String, Value>>,
     /// The number of proxies. When unset, Portico starts one and leaves the field to others.
     #[schemars(range(max = 1000))]
     pub replicas: Option<u32>,
@@ -51,12 +59,37 @@ pub struct Deployment {
     pub node_selector: Labels,
     /// As in a pod's spec.
     pub tolerations: Option<Vec<Map<String, Value>>>,
-    /// As in a pod's spec.
+    /// As in a pod's spec. The default prefers to keep the proxies on different nodes.
     pub affinity: Option<Map<String, Value>>,
-    /// As in a pod's spec.
+    /// As in a pod's spec. The default prefers to spread the proxies over zones.
     pub topology_spread_constraints: Option<Vec<Map<String, Value>>>,
     /// As in a pod's spec.
     pub priority_class_name: Option<String>,
+}
+
+impl Deployment {
+    pub fn is_daemon_set(&self) -> bool {
+        self.kind == Some(WorkloadKind::DaemonSet)
+    }
+
+    pub fn has_host_network(&self) -> bool {
+        self.host_network == Some(true)
+    }
+
+    /// Whether clients reach the proxies at their nodes' addresses.
+    pub fn is_on_nodes(&self) -> bool {
+        self.has_host_network() || self.has_host_ports()
+    }
+
+    pub fn has_host_ports(&self) -> bool {
+        self.host_ports == Some(true)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum WorkloadKind {
+    Deployment,
+    DaemonSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -111,7 +144,7 @@ impl IntOrString {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Service {
-    /// The default is LoadBalancer.
+    /// The default is LoadBalancer, or ClusterIP with hostNetwork or hostPorts.
     #[serde(rename = "type")]
     pub kind: Option<ServiceType>,
     /// Annotations for the Service alone. Merged key by key.
@@ -127,6 +160,20 @@ pub struct Service {
     pub ip_families: Option<Vec<IpFamily>>,
     /// Whether the Service is dual-stack.
     pub ip_family_policy: Option<IpFamilyPolicy>,
+    /// Fixes the node ports of a NodePort or LoadBalancer Service. Kubernetes chooses those that are not listed.
+    #[schemars(length(max = 64))]
+    pub node_ports: Option<Vec<NodePort>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePort {
+    /// A listener's port, of TCP or UDP.
+    #[schemars(range(min = 1))]
+    pub port: u16,
+    /// The nodes' port for it. It must be in the cluster's range, which is usually 30000 to 32767.
+    #[schemars(range(min = 1))]
+    pub node_port: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -170,10 +217,12 @@ pub struct Autoscaler {
     pub target_cpu_utilization_percentage: Option<u32>,
 }
 
-/// The two fields exclude each other, so the whole block comes from one side.
+/// Its limits exclude each other, so the whole block comes from one side.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DisruptionBudget {
+    /// With false, there is none.
+    pub enabled: Option<bool>,
     /// A number or a percentage.
     pub min_available: Option<IntOrString>,
     /// A number or a percentage. It is 1 when neither field is set.

@@ -14,6 +14,7 @@ mod scaler;
 mod selections;
 mod status;
 mod survey;
+mod uninstall;
 mod wait;
 
 use std::{
@@ -39,6 +40,7 @@ use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 pub use self::{
     mesh::MeshOptions,
     survey::Survey,
+    uninstall::Uninstaller,
     wait::{Strictness, Wait, WaitError},
 };
 pub use portico_tenants::Options as TenantOptions;
@@ -58,6 +60,8 @@ pub struct Options {
     pub service: String,
     pub proxy_image: String,
     pub proxy_pull_policy: String,
+    /// Whether the cluster chooses each pod's user, as OpenShift does.
+    pub has_assigned_users: bool,
     pub allow_external_addresses: bool,
     pub allowed_external_hosts: Vec<Name>,
     /// For the proxies' `HTTPS_PROXY` and `NO_PROXY`.
@@ -140,6 +144,7 @@ impl Controller {
         let provisioning = provisioner.clone().run(watcher.clone(), lease.leadership());
         let mut reconcilers = vec![provisioning.boxed_local()];
         let sources = sources + 1;
+        tasks.spawn(pipeline::follow_trouble(store.clone(), events.clone()));
         let recorder = Recorder {
             client: client.clone(),
             pod_name: options.pod_name.clone(),

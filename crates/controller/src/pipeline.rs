@@ -18,7 +18,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use tokio::{
-    sync::mpsc::Receiver,
+    sync::mpsc::{Receiver, Sender},
     time::{Instant, timeout_at},
 };
 
@@ -52,6 +52,17 @@ pub(crate) enum Event {
     /// Something changed about this Gateway's proxies.
     Observed(NamespacedName),
     Listed,
+}
+
+/// Never returns. It has a Gateway looked at again when one of its proxies loses or gains a listener.
+pub(crate) async fn follow_trouble(store: Arc<Store>, events: Sender<Event>) {
+    loop {
+        for gateway in store.next_troubled().await {
+            if let Some((namespace, name)) = gateway.split_once('/') {
+                let _ = events.send(Event::Observed(NamespacedName::new(namespace, name))).await;
+            }
+        }
+    }
 }
 
 pub(crate) struct Outputs {
@@ -261,7 +272,8 @@ impl Pipeline {
         provisioner.set_workloads(output.workloads, edited);
         let mut ready = Vec::new();
         for gateway in self.observed.drain() {
-            let (observation, pods) = provisioner.observe(&gateway).unzip();
+            let failing = store.failing_listeners(&gateway_name(&gateway));
+            let (observation, pods) = provisioner.observe(&gateway, &failing).unzip();
             self.translator.observe(gateway.clone(), observation);
             let pods = pods.unwrap_or_default();
             store.set_ready(gateway_name(&gateway), pods.clone());

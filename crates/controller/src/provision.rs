@@ -3,6 +3,9 @@
 mod container;
 mod generated;
 mod names;
+mod observe;
+mod overlay;
+mod pod;
 mod reconcile;
 mod render;
 
@@ -14,12 +17,12 @@ use std::{
 use futures::future::join_all;
 use kube::Client;
 use portico_api::{Kind, Name, NamespacedName, gateway::GatewaySpec};
-use portico_reconcile::{Custom, Meta, Next, Objects, Queue, lock, watch::Watcher};
+use portico_reconcile::{Custom, Followed, Meta, Next, Objects, Queue, lock, watch::Watcher};
 use portico_translate::{Observation, Workload};
 use serde::de::IgnoredAny;
 use tokio::sync::{mpsc::Sender, watch};
 
-use self::generated::Generated;
+use self::{generated::{Generated, SERVICE_LABEL}, observe::FailingListeners};
 pub(crate) use self::{
     container::ProxyContainer,
     names::{PROXY_LABEL, of_objects as name_of_objects},
@@ -36,6 +39,7 @@ pub(crate) struct Provisioner {
     generated: Generated,
     /// Not followed.
     gateways: Objects<Custom<GatewaySpec, IgnoredAny>>,
+    client: Client,
     assignments: Mutex<HashMap<NamespacedName, Assignment>>,
     has_assignments: watch::Sender<bool>,
     to_reconcile: Queue<NamespacedName>,
@@ -46,8 +50,16 @@ pub(crate) struct Provisioner {
 struct Assignment {
     gateway: NamespacedName,
     workload: Workload,
-    /// Why the API server refused one of its objects at the last attempt.
+    setbacks: Setbacks,
+}
+
+/// What the last attempt to provide a Gateway's objects has found.
+#[derive(Clone, Default, PartialEq)]
+struct Setbacks {
+    /// Why the API server refused one of them.
     refusal: Option<String>,
+    /// Why its DaemonSet lacks pods. Unlike a Deployment, that has no condition to say so.
+    shortfall: Option<String>,
 }
 
 impl Provisioner {
@@ -58,6 +70,7 @@ impl Provisioner {
             events,
             generated: Generated::new(client),
             gateways: Objects::of_kind(client, Kind::Gateway),
+            client: client.clone(),
             assignments: Mutex::default(),
             has_assignments: watch::Sender::new(false),
             to_reconcile: Queue::default(),
@@ -68,21 +81,30 @@ impl Provisioner {
     /// Never returns. It is one source, and reports [`Event::Listed`] once. Every replica watches, and the leader writes.
     pub async fn run(self: Arc<Self>, watcher: Watcher, leadership: watch::Receiver<bool>) {
         let on_object = |object: &Meta| self.note_change(object.key());
-        let on_slice = |slice: &Meta| {
-            if let Some(service) = generated::service_of(slice) {
-                self.note_change(service);
+        let on_labelled = |object: &Meta, label| {
+            if let Some(name) = object.label(label) {
+                self.note_change(object.neighbour(name));
             }
         };
-        let written = self.generated.written();
-        let slices: &dyn portico_reconcile::Followed = &self.generated.slices;
+        let on_slice = |slice: &Meta| on_labelled(slice, SERVICE_LABEL);
+        let on_pod = |pod: &Meta| on_labelled(pod, PROXY_LABEL);
+        let on_node = |_: &Meta| self.note_node_change();
+        let on_budget = |budget: &Meta| self.note_budget_change(budget.namespace());
+        let generated = &self.generated;
+        let written = generated.written();
+        let not_ours = format!("!{PROXY_LABEL}");
         let report = async {
-            join_all(written.iter().chain([&slices]).map(|objects| objects.listed())).await;
+            let all = written.into_iter().chain(generated.observed());
+            join_all(all.map(|objects| objects.listed())).await;
             let _ = self.events.send(Event::Listed).await;
             self.to_report.run(1, |name| self.report(name)).await;
         };
         tokio::join!(
             join_all(written.map(|objects| objects.follow(&watcher, PROXY_LABEL, &on_object))),
-            slices.follow(&watcher, PROXY_LABEL, &on_slice),
+            generated.slices.follow(&watcher, PROXY_LABEL, &on_slice),
+            generated.pods.follow(&watcher, PROXY_LABEL, &on_pod),
+            generated.nodes.follow(&watcher, "", &on_node),
+            generated.other_budgets.follow(&watcher, &not_ours, &on_budget),
             report,
             while_leading(leadership, || self.lead()),
         );
@@ -116,27 +138,29 @@ impl Provisioner {
         let Some(mut workload) = workload else {
             return;
         };
-        let mut refusal = None;
+        let mut setbacks = Setbacks::default();
         if let Some(earlier) = earlier.filter(|earlier| earlier.workload.uid == workload.uid) {
             // The listeners go on changing while the parameters are invalid, and the Service must follow them.
             workload.plan = workload.plan.or(earlier.workload.plan);
-            refusal = earlier.refusal;
+            setbacks = earlier.setbacks;
         }
         let assignment = Assignment {
             gateway,
             workload,
-            refusal,
+            setbacks,
         };
         assignments.insert(name.clone(), assignment);
     }
 
     /// What runs for a Gateway of ours, and the names of its ready proxies.
-    pub fn observe(&self, gateway: &NamespacedName) -> Option<(Observation, Vec<Name>)> {
+    pub fn observe(&self, gateway: &NamespacedName, failing: &FailingListeners) -> Option<(Observation, Vec<Name>)> {
         let name = names::of_objects(gateway);
         let assignments = lock(&self.assignments);
         let assignment = assignments.get(&name)?;
-        let (mut observation, pods) = self.generated.observe(&name, &assignment.workload.uid);
-        observation.refusal = assignment.refusal.clone();
+        let (mut observation, pods) = self.generated.observe(&name, &assignment.workload, failing);
+        let Setbacks { refusal, shortfall } = assignment.setbacks.clone();
+        observation.refusal = refusal;
+        observation.pod_failure = observation.pod_failure.or(shortfall);
         Some((observation, pods))
     }
 
@@ -160,6 +184,22 @@ impl Provisioner {
             self.to_report.mark(name.clone());
         }
         self.mark(name);
+    }
+
+    /// A node's address may be that of any Gateway that is served from nodes.
+    fn note_node_change(&self) {
+        for (name, assignment) in lock(&self.assignments).iter() {
+            let deployment = assignment.workload.plan.as_ref().map(|plan| &plan.parameters.deployment);
+            if deployment.is_none_or(|deployment| deployment.is_on_nodes()) {
+                self.to_report.mark(name.clone());
+            }
+        }
+    }
+
+    fn note_budget_change(&self, namespace: &str) {
+        for account in self.generated.accounts.select(namespace, |_| true) {
+            self.mark(account.meta.key());
+        }
     }
 
     fn mark(&self, name: NamespacedName) {

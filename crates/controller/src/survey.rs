@@ -133,7 +133,7 @@ async fn list(client: &Client, kind: Kind) -> kube::Result<Option<Vec<Value>>> {
     Ok(None)
 }
 
-async fn list_all<K>(api: &Api<K>, params: ListParams) -> kube::Result<Vec<K>>
+pub(crate) async fn list_all<K>(api: &Api<K>, params: ListParams) -> kube::Result<Vec<K>>
 where
     K: Clone + serde::de::DeserializeOwned + std::fmt::Debug,
 {

@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use portico_ir::{Key, Name, Resource};
+use portico_ir::{Key, Kind, Name, Resource};
 use tokio::sync::{Notify, watch};
 
 pub use self::scaling::Load;
@@ -23,6 +23,9 @@ pub struct Store {
     scopes: Mutex<HashMap<Name, Scope>>,
     reports: watch::Sender<()>,
     arrivals: Mutex<Vec<Name>>,
+    /// The Gateways for which what [`Store::failing_listeners`] gives may have changed.
+    troubled: Mutex<BTreeSet<Name>>,
+    trouble: Notify,
     scaling: scaling::Scaling,
 }
 
@@ -82,6 +85,8 @@ impl Default for Store {
             scopes: Mutex::default(),
             reports: watch::Sender::new(()),
             arrivals: Mutex::default(),
+            troubled: Mutex::default(),
+            trouble: Notify::new(),
             scaling: Default::default(),
         }
     }
@@ -163,6 +168,29 @@ impl Store {
             }
         }
         Some(progress)
+    }
+
+    /// The listeners that each of a Gateway's pods has and cannot serve. A pod with none is left out.
+    pub fn failing_listeners(&self, gateway: &Name) -> BTreeMap<Name, BTreeSet<Name>> {
+        let scopes = lock(&self.scopes);
+        let mut by_pod = BTreeMap::<Name, BTreeSet<Name>>::new();
+        for ((pod, _), peer) in scopes.get(gateway).into_iter().flat_map(|scope| &scope.peers) {
+            for key in peer.failing.iter().filter(|key| key.kind == Kind::Listener) {
+                by_pod.entry(pod.clone()).or_default().insert(key.name.clone());
+            }
+        }
+        by_pod
+    }
+
+    /// Waits for Gateways whose failing listeners may have changed.
+    pub async fn next_troubled(&self) -> BTreeSet<Name> {
+        self.trouble.notified().await;
+        std::mem::take(&mut lock(&self.troubled))
+    }
+
+    fn note_trouble(&self, gateway: &Name) {
+        lock(&self.troubled).insert(gateway.clone());
+        self.trouble.notify_one();
     }
 
     /// The pods that have a stream for this scope.

@@ -26,7 +26,9 @@ use crate::{
     kinds::{FunctionGateway, Gateway},
 };
 
-const FINALIZER: &str = "portico.dev/function-gateway";
+pub const FINALIZER: &str = "portico.dev/function-gateway";
+/// With a FunctionGateway's uid after it, this is the field manager of its listeners on a borrowed Gateway.
+pub const LISTENER_MANAGER: &str = "portico-functions-";
 
 impl Term<'_> {
     pub(crate) async fn reconcile_gateway(&self, object: Arc<Stored<FunctionGateway>>) -> Result<Next, Failure> {
@@ -154,7 +156,7 @@ impl Term<'_> {
         });
         drop_nulls(&mut patch);
         let api = self.gateways.api(gateway.namespace());
-        let params = PatchParams::apply(&format!("portico-functions-{}", object.uid()));
+        let params = PatchParams::apply(&format!("{LISTENER_MANAGER}{}", object.uid()));
         match bounded(api.patch(gateway.name(), &params, &Patch::Apply(patch))).await {
             Ok(_) => Ok(()),
             Err(error) if backoff::code(&error) == Some(409) => Err(Failure::Refused(format!(

@@ -41,7 +41,10 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 /// On all that is made for a function. Its value is the Function's name, or empty on a FunctionGateway's objects.
-const FUNCTION_LABEL: &str = "portico.dev/function";
+pub use self::gateway::{FINALIZER, LISTENER_MANAGER};
+
+const RESTRICTED: &str = "pod-security.kubernetes.io/enforce=restricted";
+pub const FUNCTION_LABEL: &str = "portico.dev/function";
 const BUILDER_LABEL: &str = "portico.dev/builder";
 const SERVING_LABEL: &str = "portico.dev/serving";
 const PARALLEL_OBJECTS: usize = 8;
@@ -88,6 +91,8 @@ struct Term<'a> {
     gateways: Objects<kinds::Gateway>,
     classes: Objects<kinds::Class>,
     grants: Objects<kinds::Grant>,
+    /// Only those that enforce the `restricted` Pod Security level.
+    restricted_namespaces: Objects<Opaque>,
     /// Not followed.
     secrets: Objects<Opaque>,
 }
@@ -124,7 +129,13 @@ impl Functions {
         let surroundings: [&dyn Followed; 3] = [&term.gateways, &term.classes, &term.grants];
         let on_child = |child: &Meta| term.mark_owners(child);
         let on_surrounding = |_: &Meta| term.mark_function_gateways();
+        let on_namespace = |namespace: &Meta| {
+            for serving in term.servings.select(namespace.name(), |_| true) {
+                term.queue.mark(serving.meta.key().of_kind(Kind::Serving));
+            }
+        };
         let work = async {
+            term.restricted_namespaces.listed().await;
             join_all(own.map(|(_, objects)| objects.listed())).await;
             join_all(children.iter().chain(&surroundings).map(|objects| objects.listed())).await;
             term.queue.run(PARALLEL_OBJECTS, |key| term.reconcile(key)).await;
@@ -133,6 +144,7 @@ impl Functions {
             is_used.notified().await;
             tokio::join!(
                 work,
+                term.restricted_namespaces.follow(watcher, RESTRICTED, &on_namespace),
                 join_all(children.map(|objects| objects.follow(watcher, FUNCTION_LABEL, &on_child))),
                 join_all(surroundings.map(|objects| objects.follow(watcher, "", &on_surrounding))),
             )
@@ -163,6 +175,7 @@ impl<'a> Term<'a> {
             classes: Objects::of_kind(client, Kind::GatewayClass),
             // Every release of Gateway API serves this version.
             grants: Objects::new(client, resource_of(Kind::ReferenceGrant, "v1beta1")),
+            restricted_namespaces: Objects::of_kind(client, Kind::Namespace),
             secrets: Objects::of_kind(client, Kind::Secret),
         }
     }

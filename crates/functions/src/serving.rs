@@ -102,7 +102,10 @@ impl Term<'_> {
             let message = "this function needs Dapr, and the cluster lacks Dapr's CRD components.dapr.io";
             return Ok(failed(dapr::NOT_INSTALLED, message));
         }
-        let wanted = render::deployment(meta, spec, pod, &dapr);
+        // Elsewhere an image may run as root, as many do.
+        let namespace = portico_api::NamespacedName::new("", meta.namespace());
+        let is_restricted = self.restricted_namespaces.get(&namespace).is_some();
+        let wanted = render::deployment(meta, spec, pod, &dapr, is_restricted);
         self.components.sync(meta, dapr.components).await?;
         self.services.apply(render::service(meta, spec)).await?;
         let mut deployment = self.deployments.apply(wanted).await?;

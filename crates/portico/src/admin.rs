@@ -5,10 +5,7 @@ mod expiry;
 use std::{
     convert::Infallible,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
     time::Duration,
 };
 
@@ -19,6 +16,7 @@ use hyper_util::rt::TokioIo;
 use portico_api::running::{Failure, ProxyReport};
 use portico_ir::Private;
 use portico_net::{
+    proxy_protocol,
     side_port::{self, Place},
     warnings::{self, Subject},
 };
@@ -38,12 +36,13 @@ const CONNECTIONS: side_port::Limits = side_port::Limits {
     silence: CONNECTION_TIMEOUT,
 };
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+const BIND_AGAIN: Duration = Duration::from_millis(250);
 const TEXT: &str = "text/plain";
 
 pub struct Admin {
     registry: Registry,
     health: Health,
-    is_ready: AtomicBool,
+    is_ready: watch::Sender<bool>,
     resources: watch::Sender<Option<Resources>>,
     outage: Option<Outage>,
 }
@@ -63,36 +62,67 @@ impl Admin {
         let admin = Arc::new(Self {
             registry,
             health,
-            is_ready: false.into(),
+            is_ready: watch::Sender::new(false),
             resources,
             outage,
         });
         if let Some(address) = address {
-            let listener = match TcpListener::bind(address).await {
-                // The host has no IPv6.
-                Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
-                    TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
-                }
-                bound => bound,
-            };
+            let listener = bind(address).await;
             let listener = listener.map_err(|error| anyhow!("cannot open the admin port {address}: {error}"))?;
-            let admin = admin.clone();
-            tokio::spawn(side_port::serve(listener, CONNECTIONS, move |stream, peer, place| {
-                admin.clone().serve(stream, peer, place)
-            }));
+            tokio::spawn(admin.clone().serve_port(listener));
         }
         Ok(admin)
     }
 
+    /// For the host's network, where one port must do for a proxy and its successor. It has it from when it is ready and
+    /// the port is free, until it begins to drain.
+    pub async fn serve_while_ready(self: Arc<Self>, address: SocketAddr) {
+        let mut readiness = self.is_ready.subscribe();
+        let _ = readiness.wait_for(|is_ready| *is_ready).await;
+        let serving = async {
+            loop {
+                match bind(address).await {
+                    Ok(listener) => self.clone().serve_port(listener).await,
+                    Err(_) => tokio::time::sleep(BIND_AGAIN).await,
+                }
+            }
+        };
+        tokio::select! {
+            () = serving => {}
+            _ = readiness.wait_for(|is_ready| !*is_ready) => {}
+        }
+    }
+
+    async fn serve_port(self: Arc<Self>, listener: TcpListener) {
+        let serve = move |stream, peer, place| self.clone().serve(stream, peer, place);
+        side_port::serve(listener, CONNECTIONS, serve).await;
+    }
+
     pub fn set_ready(&self, is_ready: bool) {
-        self.is_ready.store(is_ready, Ordering::Relaxed);
+        self.is_ready.send_replace(is_ready);
+    }
+
+    pub fn why_not_alive(&self) -> Option<String> {
+        self.health.problem().map(|problem| problem.to_string())
+    }
+
+    pub fn why_not_ready(&self) -> Option<String> {
+        if !*self.is_ready.borrow() {
+            return Some("not ready".into());
+        }
+        self.why_not_alive()
     }
 
     pub fn set_resources(&self, resources: &Resources) {
         self.resources.send_replace(Some(resources.clone()));
     }
 
-    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, _place: Place) {
+    async fn serve(self: Arc<Self>, mut stream: TcpStream, peer: SocketAddr, _place: Place) {
+        // A balancer that speaks the PROXY protocol does so in its health checks too. The header is not believed.
+        let skipping = tokio::time::timeout(CONNECTION_TIMEOUT, proxy_protocol::skip(&mut stream));
+        if !matches!(skipping.await, Ok(Ok(()))) {
+            return;
+        }
         let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.respond(&request, peer))));
         let connection = http1::Builder::new()
             .keep_alive(false)
@@ -105,13 +135,8 @@ impl Admin {
             _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
                 (StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".into())
             }
-            "/readyz" if !self.is_ready.load(Ordering::Relaxed) => {
-                (StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready\n".into())
-            }
-            "/healthz" | "/readyz" => match self.health.problem() {
-                Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{problem}\n")),
-                None => (StatusCode::OK, TEXT, "ok\n".into()),
-            },
+            "/readyz" => verdict(self.why_not_ready()),
+            "/healthz" => verdict(self.why_not_alive()),
             "/metrics" => {
                 let mut text = String::new();
                 let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
@@ -173,6 +198,23 @@ impl Admin {
         let mut all: Value = resources.iter().map(entry).collect();
         Private::redact(&mut all);
         format!("{all:#}\n")
+    }
+}
+
+async fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    match TcpListener::bind(address).await {
+        // The host has no IPv6.
+        Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        bound => bound,
+    }
+}
+
+fn verdict(problem: Option<String>) -> (StatusCode, &'static str, String) {
+    match problem {
+        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{problem}\n")),
+        None => (StatusCode::OK, TEXT, "ok\n".into()),
     }
 }
 

@@ -42,6 +42,9 @@ pub struct Args {
     proxy_image: String,
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"], value_name = "POLICY")]
     proxy_pull_policy: String,
+    /// Name no user in the proxies' pods, since the cluster assigns one, as OpenShift does.
+    #[arg(long)]
+    assigned_users: bool,
     /// Ends the full names of Services in policies.
     #[arg(long, default_value = "cluster.local", value_name = "DOMAIN")]
     cluster_domain: String,
@@ -107,6 +110,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         cluster_domain: args.cluster_domain,
         proxy_image: args.proxy_image,
         proxy_pull_policy: args.proxy_pull_policy,
+        has_assigned_users: args.assigned_users,
         allow_external_addresses: args.allow_external_addresses,
         allowed_external_hosts: args.allowed_external_hosts,
         https_proxy: args.https_proxy,

@@ -4,6 +4,7 @@ mod admin;
 mod check;
 mod controller;
 mod demo;
+mod probe;
 mod process;
 mod proxy;
 mod report;
@@ -11,6 +12,7 @@ mod run;
 mod source;
 mod status;
 mod tools;
+mod uninstall;
 mod wait;
 
 use std::process::ExitCode;
@@ -61,12 +63,16 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Wait until every ready proxy serves a route's current generation.
     Wait(wait::Args),
+    /// Remove the proxies, balancers and finalizers that are left after `helm uninstall`.
+    Uninstall(uninstall::Args),
     /// Run the controller in a cluster. The Helm chart starts it.
     Controller(Box<controller::Args>),
     /// Run a Gateway's proxy, or a sidecar, in a cluster. The controller starts it.
     Proxy(proxy::Args),
     /// Redirect a pod's connections to its sidecar. The webhook adds this step.
     Capture(proxy::CaptureArgs),
+    /// Ask a proxy on the host's network how it is. The kubelet runs it.
+    Probe(probe::Args),
 }
 
 fn main() -> ExitCode {
@@ -86,7 +92,12 @@ fn main() -> ExitCode {
         Command::Demo(args) => process::block_on(0, demo::run(args)),
         Command::Run(args) => process::block_on(0, run::run(args)),
         Command::Wait(args) => process::block_on(0, wait::run(args)),
-        Command::Proxy(args) => process::block_on(1, proxy::run(args)),
+        Command::Uninstall(args) => process::block_on(0, uninstall::run(args)),
+        Command::Proxy(args) => {
+            proxy::take_up_low_ports();
+            process::block_on(1, proxy::run(args))
+        }
+        Command::Probe(args) => probe::run(&args),
         Command::Capture(args) => proxy::capture(&args),
         Command::Controller(args) => process::block_on(2, controller::run(*args)),
     };

@@ -15,10 +15,12 @@ use portico_delivery::{Client, ClientOptions};
 use portico_ir::Resource;
 use portico_server::Proxy;
 use prometheus_client::registry::Registry;
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use tokio::sync::{Mutex, watch};
 
 use crate::{
     admin::{ADMIN, Admin},
+    probe,
     process::{self, Signals, parse_duration},
 };
 
@@ -42,6 +44,12 @@ pub struct Args {
     /// Be a sidecar, which takes the connections that `portico capture` redirects to this port.
     #[arg(long, value_name = "PORT")]
     capture_port: Option<u16>,
+    /// Run on the host's network, and share the node's ports with the other proxies of this name.
+    #[arg(long, value_name = "NAME")]
+    host_network: Option<String>,
+    /// Answer `portico probe` here.
+    #[arg(long, value_name = "PATH")]
+    probe_socket: Option<PathBuf>,
     /// Serve /healthz, /readyz, /metrics, /status and /config here.
     #[arg(long, default_value_t = ADMIN, value_name = "ADDR:PORT")]
     admin: SocketAddr,
@@ -56,6 +64,16 @@ pub struct Args {
     drain_timeout: Duration,
 }
 
+/// The image permits the program to bind low ports, and this puts that into effect. If the image did that itself, the
+/// program could not even start in a container that lacks the capability. Threads inherit it, so it comes before any.
+pub fn take_up_low_ports() {
+    if let Ok(mut sets) = capabilities(None) {
+        sets.effective |= sets.permitted & CapabilitySet::NET_BIND_SERVICE;
+        // If this fails, opening such a port does, and is reported.
+        let _ = set_capabilities(None, sets);
+    }
+}
+
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::listen()?;
     let mut registry = Registry::with_prefix("portico_proxy");
@@ -63,6 +81,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         bind: args.bind,
         threads: process::threads(args.threads),
         capture: args.capture_port,
+        fleet: args.host_network.clone(),
     };
     let proxy = Proxy::start(&options, &mut registry)?;
     let activator = proxy.activator();
@@ -80,7 +99,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         directives,
     };
     let client = Client::new(options, &mut registry)?;
-    let admin = Admin::start(Some(args.admin), registry, health, Some(client.outage())).await?;
+    let own_port = Some(args.admin).filter(|_| args.host_network.is_none());
+    let admin = Admin::start(own_port, registry, health, Some(client.outage())).await?;
+    if own_port.is_none() {
+        tokio::spawn(admin.clone().serve_while_ready(args.admin));
+    }
+    if let Some(path) = &args.probe_socket {
+        probe::answer(path, admin.clone())?;
+    }
     let is_draining = Cell::new(false);
     let follow = client.run(async |transaction| {
         let mut proxy = proxy.lock().await;
@@ -110,6 +136,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         admin.set_ready(false);
         let delay = process::begin_drain(&*proxy.lock().await, args.drain_delay).await;
         let _ = tokio::time::timeout(delay, signals.next()).await;
+        proxy.lock().await.hand_over().await;
         let stopped = signals.stop(&*proxy.lock().await, args.drain_timeout);
         stopped.await;
     };

@@ -103,6 +103,7 @@ pub async fn serve(
         bind: Some(serving.bind),
         threads: process::threads(serving.threads),
         capture: None,
+        fleet: None,
     };
     let settings = Settings {
         mode: Mode::Files {

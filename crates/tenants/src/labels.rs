@@ -23,6 +23,8 @@ use portico_reconcile::{
     lock,
 };
 
+/// With a tenant's uid after it, this is the name of its field manager.
+pub const LABEL_MANAGER: &str = "portico-tenant-";
 const ATTACHED_BY: &str = "portico.dev/gateway-attached-by";
 
 pub(crate) struct Labeller {
@@ -87,7 +89,7 @@ impl Labeller {
             namespace.metadata.labels = Some([(GATEWAY_LABEL.into(), home.into())].into());
             namespace.metadata.annotations = Some([(ATTACHED_BY.into(), home.into())].into());
         }
-        let params = PatchParams::apply(&format!("portico-tenant-{tenant_uid}"));
+        let params = PatchParams::apply(&format!("{LABEL_MANAGER}{tenant_uid}"));
         match bounded(self.namespaces.patch(name, &params, &Patch::Apply(namespace))).await {
             Ok(_) => Ok(()),
             // For a namespace that is gone, this would be a creation, which we may not do.

@@ -32,8 +32,8 @@ use self::{
     kinds::{Class, Reported, Tenant, TenantBody},
     labels::Labeller,
     ledger::Ledger,
-    render::TENANT_LABEL,
-};
+    };
+pub use self::{labels::LABEL_MANAGER, reconcile::FINALIZER, render::TENANT_LABEL};
 
 const PARALLEL_TENANTS: usize = 4;
 const PARALLEL_ORDERS: usize = 32;

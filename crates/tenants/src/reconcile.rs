@@ -19,7 +19,7 @@ use crate::{
     render::{self, CERTIFICATE, TENANT_LABEL},
 };
 
-const FINALIZER: &str = "portico.dev/tenant";
+pub const FINALIZER: &str = "portico.dev/tenant";
 
 fn needs_issuing(plan: &Plan) -> bool {
     matches!(plan.spec.cert_mode, CertMode::Http01 | CertMode::Dns01)

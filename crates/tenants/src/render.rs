@@ -13,7 +13,7 @@ use portico_reconcile::{Meta, Wanted};
 use serde_json::{Value, json};
 
 /// Marks an object as a tenant's. Its value is the tenant's name.
-pub(crate) const TENANT_LABEL: &str = "portico.dev/tenant";
+pub const TENANT_LABEL: &str = "portico.dev/tenant";
 /// On the objects that answer a challenge: the Secret that the order is for.
 pub(crate) const CERTIFICATE: &str = "portico.dev/certificate";
 

@@ -53,16 +53,22 @@ pub enum Mode {
 /// What the cluster shows of a Gateway's proxies.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Observation {
-    /// The load balancer's, or else the same as `cluster_ips`.
+    /// The load balancer's, the ready nodes', or else the same as `cluster_ips`.
     pub addresses: Vec<String>,
+    /// Whether they are the nodes'.
+    pub is_on_nodes: bool,
     pub cluster_ips: Vec<String>,
     pub has_ready_proxy: bool,
     /// The Service's, if there is one.
     pub ports: Option<BTreeSet<ir::Port>>,
     /// Why one of the Gateway's objects could not be written.
     pub refusal: Option<String>,
-    /// Why proxy pods cannot be created.
+    /// Why some proxies cannot be created, scheduled or started.
     pub pod_failure: Option<String>,
+    /// Why some proxies on the host's network lack a port.
+    pub port_failure: Option<String>,
+    /// The listeners, by their names in the IR, whose port no ready proxy has.
+    pub unopened: BTreeSet<Name>,
 }
 
 /// What should run for a Gateway.

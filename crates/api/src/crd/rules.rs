@@ -89,7 +89,7 @@ const GATEWAY_POLICY: &[Rule] = &[
     check("has(self.source) || has(self.header)", "give source or header").at("clientAddress"),
     HEADER.at("clientAddress.header"),
     NETWORK.at("clientAddress.trustedCIDRs.[]"),
-    check("duration(self) <= duration('2m')", "must be at most 2m")
+    check("duration(self) <= duration('10m')", "must be at most 10m")
         .up_to(32)
         .at("drain.delay"),
     check("duration(self) <= duration('10m')", "must be at most 10m")

@@ -117,7 +117,7 @@ pub enum TlsVersion {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Drain {
-    /// How long to keep accepting after the signal to stop. At most 2m.
+    /// How long to keep accepting after the signal to stop. At most 10m.
     pub delay: Option<Duration>,
     /// How long to wait after that for the work in progress. At most 10m.
     pub timeout: Option<Duration>,

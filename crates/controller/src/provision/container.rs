@@ -2,20 +2,25 @@
 
 use k8s_openapi::{
     api::core::v1::{
-        Capabilities, Container, ContainerPort, EnvVar, HTTPGetAction, Probe, SecurityContext, VolumeMount,
+        Capabilities, Container, ContainerPort, EnvVar, ExecAction, HTTPGetAction, Probe, SecurityContext, VolumeMount,
     },
     apimachinery::pkg::util::intstr::IntOrString,
 };
+use portico_api::NamespacedName;
 use serde_json::{Value, json};
 
 use crate::{Options, PROXY_ADMIN_PORT};
 
 const TOKEN: &str = "portico-token";
 const CACHE: &str = "portico-cache";
+const USER: i64 = 65532;
+const PROBE_SOCKET: &str = "/var/run/portico/cache/probe";
 
 pub(crate) struct ProxyContainer {
     pub image: String,
     pub pull_policy: String,
+    /// The pods' user and group, unless the cluster assigns them.
+    pub user: Option<i64>,
     controller: String,
     /// The variables that lead calls to outside servers through the cluster's own proxy.
     /// Sidecars make no such calls, and must not learn its password.
@@ -34,6 +39,7 @@ impl ProxyContainer {
             outbound_proxy,
             image: options.proxy_image.clone(),
             pull_policy: options.proxy_pull_policy.clone(),
+            user: if options.has_assigned_users { None } else { Some(USER) },
             controller: options.service.clone(),
         }
     }
@@ -90,6 +96,28 @@ impl ProxyContainer {
             ]),
             ..Container::default()
         }
+    }
+
+    /// During a rollout two pods have the node's ports. So it declares none, and its probes do not go by a port.
+    pub fn move_to_host_network(container: &mut Container, fleet: &NamespacedName) {
+        let flags = [format!("--host-network={fleet}"), format!("--probe-socket={PROBE_SOCKET}")];
+        container.args.get_or_insert_default().extend(flags);
+        container.ports = None;
+        let probes = [
+            (&mut container.startup_probe, "ready"),
+            (&mut container.readiness_probe, "ready"),
+            (&mut container.liveness_probe, "alive"),
+        ];
+        for (probe, question) in probes {
+            let command = ["/bin/portico", "probe", question, "--socket", PROBE_SOCKET];
+            let probe = probe.get_or_insert_default();
+            probe.http_get = None;
+            probe.exec = Some(ExecAction {
+                command: Some(command.map(String::from).into()),
+            });
+        }
+        let security = container.security_context.get_or_insert_default();
+        security.capabilities.get_or_insert_default().add = Some(vec!["NET_BIND_SERVICE".into()]);
     }
 
     pub fn admin_port(name: &str) -> ContainerPort {

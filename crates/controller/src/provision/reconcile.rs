@@ -1,11 +1,12 @@
 //! Brings one Gateway's objects in line, with server-side apply, so that other writers' fields stay.
 
-use kube::api::{Patch, PatchParams};
+use k8s_openapi::api::core::v1::Event;
+use kube::{Api, api::{ListParams, Patch, PatchParams}};
 use portico_api::{Kind, NamespacedName};
-use portico_reconcile::{Body, Failure, Next, Objects, Wanted, backoff::bounded, lock};
+use portico_reconcile::{Body, Failure, Next, Objects, Wanted, backoff::bounded, lock, workloads};
 use serde_json::json;
 
-use super::{Assignment, Provisioner, names::CLASS, render::Renderer};
+use super::{Assignment, Provisioner, Setbacks, names::CLASS, observe::has_host_ports, render::Renderer};
 
 impl Provisioner {
     pub(super) async fn reconcile(&self, name: NamespacedName) -> Next {
@@ -22,14 +23,38 @@ impl Provisioner {
                 return Next::Retry;
             }
         };
-        let next = if refusal.is_some() { Next::Retry } else { Next::Done };
+        let shortfall = self.shortfall(&name).await;
+        // The Event that gives the cause may come later, and so may another cause.
+        let next = if refusal.is_some() || shortfall.is_err() { Next::Retry } else { Next::Done };
+        let setbacks = Setbacks { refusal, shortfall: shortfall.err().flatten() };
         if let Some(assignment) = lock(&self.assignments).get_mut(&name)
-            && assignment.refusal != refusal
+            && assignment.setbacks != setbacks
         {
-            assignment.refusal = refusal;
+            assignment.setbacks = setbacks;
             self.to_report.mark(name.clone());
         }
         next
+    }
+
+    /// Fails if the Gateway's DaemonSet lacks pods, with the cause if that is known.
+    async fn shortfall(&self, name: &NamespacedName) -> Result<(), Option<String>> {
+        let Some(set) = self.generated.daemon_sets.get(name) else {
+            return Ok(());
+        };
+        let Some(status) = set.status.as_ref().filter(|status| status.observed_generation == set.meta.generation) else {
+            return Ok(());
+        };
+        if status.desired_number_scheduled == 0 {
+            return Err(Some("no node fits the proxies' nodeSelector, affinity and tolerations".into()));
+        }
+        if status.updated_number_scheduled.unwrap_or(0) >= status.desired_number_scheduled {
+            return Ok(());
+        }
+        let events = Api::<Event>::namespaced(self.client.clone(), &name.namespace);
+        let own = ListParams::default().fields(&format!("involvedObject.uid={}", set.meta.uid()));
+        let events = bounded(events.list(&own)).await.map_err(|_| None)?;
+        let latest = events.into_iter().max_by_key(|event| event.last_timestamp.clone());
+        Err(latest.as_ref().and_then(workloads::creation_failure))
     }
 
     /// A refusal of one object does not keep the others from being made.
@@ -61,11 +86,47 @@ impl Provisioner {
         }
         let outcomes = [
             set(&generated.services, name, uid, Some(service)).await,
-            set(&generated.deployments, name, uid, Some(renderer.deployment())).await,
+            self.provide_workload(&renderer).await,
             set(&generated.autoscalers, name, uid, autoscaler).await,
-            set(&generated.disruption_budgets, name, uid, renderer.disruption_budget()).await,
+            set(&generated.disruption_budgets, name, uid, renderer.disruption_budget(self.needs_budget(&renderer))).await,
         ];
         outcomes.into_iter().collect()
+    }
+
+    /// After a change of kind, the former workload serves until the new one is ready, unless it has that one's ports.
+    async fn provide_workload(&self, renderer: &Renderer<'_>) -> Result<(), Failure> {
+        let Renderer { name, uid, .. } = *renderer;
+        let generated = &self.generated;
+        let parameters = &renderer.plan.parameters.deployment;
+        let is_in_the_way = || parameters.has_host_ports() && generated.pods_of(name).iter().any(|pod| has_host_ports(pod));
+        if parameters.is_daemon_set() {
+            let new = generated.daemon_sets.apply(renderer.workload()).await?;
+            if new.status.as_ref().is_some_and(|status| status.number_ready > 0) || is_in_the_way() {
+                set(&generated.deployments, name, uid, None).await?;
+            }
+        } else {
+            let new = generated.deployments.apply(renderer.workload()).await?;
+            let ready = new.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0);
+            if ready > 0 || parameters.replicas == Some(0) || is_in_the_way() {
+                set(&generated.daemon_sets, name, uid, None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether there are several replicas, and no budget of the user's own. A pod with two cannot be evicted at all.
+    fn needs_budget(&self, renderer: &Renderer<'_>) -> bool {
+        let name = renderer.name;
+        let deployment = self.generated.deployments.get(name);
+        let Some(spec) = deployment.as_ref().and_then(|deployment| deployment.spec.as_ref()) else {
+            return false;
+        };
+        let labels = spec.template.metadata.as_ref().and_then(|metadata| metadata.labels.as_ref());
+        let label = |key: &str| labels?.get(key).map(String::as_str);
+        let rivals = self.generated.other_budgets.select(&name.namespace, |budget| {
+            budget.meta.name() == &*name.name || budget.selector.as_ref().is_some_and(|selector| selector.matches(label))
+        });
+        spec.replicas.is_some_and(|count| count > 1) && rivals.is_empty()
     }
 
     /// Giving `replicas` up would reset it to 1 before a new autoscaler has acted. A second owner keeps the value.
@@ -107,6 +168,7 @@ impl Provisioner {
             set(&generated.disruption_budgets, name, uid, None).await?;
             set(&generated.autoscalers, name, uid, None).await?;
             set(&generated.deployments, name, uid, None).await?;
+            set(&generated.daemon_sets, name, uid, None).await?;
             set(&generated.services, name, uid, None).await?;
             set(&generated.accounts, name, uid, None).await?;
         }

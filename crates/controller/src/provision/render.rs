@@ -1,15 +1,13 @@
-//! The objects that run a Gateway's proxies. The pod template holds no config, so no config change restarts a pod.
+//! The objects that run a Gateway's proxies.
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Container, ServiceSpec};
+use k8s_openapi::api::core::v1::ServiceSpec;
 use kube::api::ObjectMeta;
 use portico_api::{Kind, Labels, NamespacedName, parameters::ServiceType};
-use portico_delivery::AUDIENCE;
 use portico_ir::Port;
 use portico_reconcile::{Wanted, controlled_by, label_value};
 use portico_translate::Plan;
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -18,15 +16,6 @@ use super::{
     names::{CLASS, PROXY_LABEL},
 };
 
-/// A container, with the settings that are passed on as the user wrote them.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct TunedContainer {
-    #[serde(flatten)]
-    container: Container,
-    image_pull_policy: Value,
-    resources: Value,
-}
 
 pub(super) struct Renderer<'a> {
     pub container: &'a ProxyContainer,
@@ -64,12 +53,12 @@ impl Renderer<'_> {
         )
     }
 
-    fn selector(&self) -> Value {
+    pub(super) fn selector(&self) -> Value {
         json!({PROXY_LABEL: self.name.name})
     }
 
     /// The user's labels may replace the descriptive ones, but not those that identify the Gateway.
-    fn labels(&self) -> Labels {
+    pub(super) fn labels(&self) -> Labels {
         let mut labels = Labels::new();
         labels.insert("app.kubernetes.io/name".into(), "portico-proxy".into());
         labels.insert("app.kubernetes.io/managed-by".into(), "portico".into());
@@ -94,7 +83,8 @@ impl Renderer<'_> {
     pub fn service(&self, existing: Option<&ServiceSpec>) -> Wanted {
         let service = &self.plan.parameters.service;
         let exposure = &self.plan.exposure;
-        let kind = if exposure.is_internal {
+        let is_on_nodes = self.plan.parameters.deployment.is_on_nodes();
+        let kind = if exposure.is_internal || (is_on_nodes && service.kind.is_none()) {
             ServiceType::ClusterIP
         } else {
             service.kind.unwrap_or(ServiceType::LoadBalancer)
@@ -104,7 +94,15 @@ impl Renderer<'_> {
         for port in self.ports {
             let protocol = port.transport.to_string();
             let name = format!("{}-{}", protocol.to_lowercase(), port.number);
-            ports.push(json!({"name": name, "protocol": protocol, "port": port.number, "targetPort": port.number}));
+            let mut fixed = service.node_ports.iter().flatten();
+            let fixed = fixed.find(|entry| entry.port == port.number && kind != ServiceType::ClusterIP);
+            ports.push(json!({
+                "name": name,
+                "protocol": protocol,
+                "port": port.number,
+                "targetPort": port.number,
+                "nodePort": fixed.map(|entry| entry.node_port),
+            }));
         }
         let spec = json!({
             "type": kind,
@@ -131,69 +129,31 @@ impl Renderer<'_> {
         Wanted::with_spec(self.metadata(&service.annotations), spec).replacing_for(fixed_changes)
     }
 
-    pub fn deployment(&self) -> Wanted {
+    /// A Deployment or a DaemonSet, as the parameters say.
+    pub fn workload(&self) -> Wanted {
         let parameters = &self.plan.parameters;
         let deployment = &parameters.deployment;
-        self.with_spec(json!({
-            "replicas": deployment.replicas.filter(|_| parameters.horizontal_pod_autoscaler.is_none()),
-            "selector": {"matchLabels": self.selector()},
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
-            "template": {
-                "metadata": {"labels": self.labels(), "annotations": Some(&self.plan.annotations).filter(|all| !all.is_empty())},
-                "spec": {
-                    "serviceAccountName": self.name.name,
-                    "automountServiceAccountToken": false,
-                    "enableServiceLinks": false,
-                    // The longest drain that a policy can ask for, with a margin. The proxy exits when it is done.
-                    "terminationGracePeriodSeconds": 730,
-                    "securityContext": {
-                        "runAsNonRoot": true,
-                        "runAsUser": 65532,
-                        "runAsGroup": 65532,
-                        "seccompProfile": {"type": "RuntimeDefault"},
-                        // Lets it listen on 80 and 443 with no capability.
-                        "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
-                    },
-                    "containers": [self.container()],
-                    "volumes": ProxyContainer::volumes(AUDIENCE),
-                    "imagePullSecrets": deployment.image_pull_secrets,
-                    "nodeSelector": Some(&deployment.node_selector).filter(|all| !all.is_empty()),
-                    "tolerations": deployment.tolerations,
-                    "affinity": deployment.affinity,
-                    "topologySpreadConstraints": deployment.topology_spread_constraints,
-                    "priorityClassName": deployment.priority_class_name,
-                },
-            },
-        }))
-    }
-
-    fn container(&self) -> TunedContainer {
-        let deployment = &self.plan.parameters.deployment;
-        let mut container = self.container.render("proxy", self.roots, &[]);
-        container
-            .env
-            .get_or_insert_default()
-            .extend(self.container.outbound_proxy.clone());
-        container.image = deployment.image.clone().or(container.image);
-        let usual_policy = container.image_pull_policy.take();
-        let image_pull_policy = match &deployment.image_pull_policy {
-            Some(policy) => json!(policy),
-            None => json!(usual_policy),
+        let pace = if deployment.has_host_ports() {
+            // A new pod cannot be scheduled before the old one has given its ports up.
+            json!({"maxUnavailable": 1, "maxSurge": 0})
+        } else {
+            json!({"maxUnavailable": 0, "maxSurge": "25%"})
         };
-        let resources = &deployment.resources;
-        let mut requests = json!({"cpu": "10m", "memory": "32Mi"});
-        for (name, amount) in &resources.requests {
-            requests[name] = json!(amount);
+        let strategy = json!({"type": "RollingUpdate", "rollingUpdate": pace});
+        let mut spec = json!({"selector": {"matchLabels": self.selector()}, "template": self.pod_template()});
+        if deployment.is_daemon_set() {
+            spec["updateStrategy"] = strategy;
+        } else {
+            spec["strategy"] = strategy;
+            spec["replicas"] = json!(deployment.replicas.filter(|_| parameters.horizontal_pod_autoscaler.is_none()));
         }
-        let limits = Some(&resources.limits).filter(|all| !all.is_empty());
-        TunedContainer {
-            container,
-            image_pull_policy,
-            resources: json!({"requests": requests, "limits": limits}),
-        }
+        self.with_spec(spec)
     }
 
     pub fn autoscaler(&self) -> Option<Wanted> {
+        if self.plan.parameters.deployment.is_daemon_set() {
+            return None;
+        }
         let autoscaler = self.plan.parameters.horizontal_pod_autoscaler.as_ref()?;
         let target = json!({"type": "Utilization", "averageUtilization": autoscaler.target_cpu_utilization_percentage.unwrap_or(80)});
         Some(self.with_spec(json!({
@@ -204,8 +164,20 @@ impl Renderer<'_> {
         })))
     }
 
-    pub fn disruption_budget(&self) -> Option<Wanted> {
-        let budget = self.plan.parameters.pod_disruption_budget.as_ref()?;
+    /// With `needs_one`, there is one even if the parameters say nothing.
+    pub fn disruption_budget(&self, needs_one: bool) -> Option<Wanted> {
+        let Some(budget) = &self.plan.parameters.pod_disruption_budget else {
+            let spec = json!({
+                "selector": {"matchLabels": self.selector()},
+                "maxUnavailable": 1,
+                // Nobody has asked for it, so it must not keep a node from being drained of proxies that are broken.
+                "unhealthyPodEvictionPolicy": "AlwaysAllow",
+            });
+            return needs_one.then(|| self.with_spec(spec));
+        };
+        if budget.enabled == Some(false) {
+            return None;
+        }
         let is_unset = budget.min_available.is_none() && budget.max_unavailable.is_none();
         Some(self.with_spec(json!({
             "selector": {"matchLabels": self.selector()},

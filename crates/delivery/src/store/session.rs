@@ -95,7 +95,11 @@ impl Session<'_> {
         keys.dedup();
         self.each(|view| {
             let known = keys.iter().filter(|key| view.resources.contains_key(key));
-            view.peer.failing = known.cloned().collect();
+            let failing: Vec<_> = known.cloned().collect();
+            if failing != view.peer.failing && !self.identity.is_sidecar {
+                self.store.note_trouble(view.name);
+            }
+            view.peer.failing = failing;
         })?;
         self.store.reports.send_replace(());
         Some(())
@@ -152,7 +156,10 @@ impl Drop for Session<'_> {
         let mut scopes = lock(&self.store.scopes);
         for name in &self.identity.scopes {
             let Some(scope) = scopes.get_mut(name) else { continue };
-            if scope.peers.get(&self.key).is_some_and(|peer| self.owns(peer)) {
+            if let Some(peer) = scope.peers.get(&self.key) && self.owns(peer) {
+                if !peer.failing.is_empty() && !self.identity.is_sidecar {
+                    self.store.note_trouble(name);
+                }
                 scope.peers.remove(&self.key);
             }
             if scope.is_empty() {

@@ -65,7 +65,7 @@ pub(super) fn policy(serving: &Stored<Serving>, spec: &ServingSpec) -> Option<Wa
     ))
 }
 
-pub(super) fn deployment(serving: &Meta, spec: &ServingSpec, mut pod: PodSpec, dapr: &Dapr) -> Wanted {
+pub(super) fn deployment(serving: &Meta, spec: &ServingSpec, mut pod: PodSpec, dapr: &Dapr, is_restricted: bool) -> Wanted {
     let own = pod
         .containers
         .extract_if(.., |container| container.name == CONTAINER)
@@ -86,6 +86,10 @@ pub(super) fn deployment(serving: &Meta, spec: &ServingSpec, mut pod: PodSpec, d
         json!({"type": "RuntimeDefault"}),
     );
 
+    if is_restricted {
+        restrict(&mut pod);
+    }
+
     let version = label_value(spec.version.as_deref().unwrap_or("latest"));
     let mut pod_labels = spec.serving.labels.clone();
     pod_labels.insert("app.kubernetes.io/version".into(), version.into());
@@ -99,6 +103,15 @@ pub(super) fn deployment(serving: &Meta, spec: &ServingSpec, mut pod: PodSpec, d
         "template": {"metadata": {"labels": pod_labels, "annotations": annotations}, "spec": pod},
     });
     named_alike(serving, deployment)
+}
+
+/// Adds what the `restricted` Pod Security level demands, where the template says nothing.
+fn restrict(pod: &mut PodSpec) {
+    fill_in(&mut pod.security_context, "runAsNonRoot", true.into());
+    for container in pod.containers.iter_mut().chain(pod.init_containers.iter_mut().flatten()) {
+        fill_in(&mut container.security_context, "allowPrivilegeEscalation", false.into());
+        fill_in(&mut container.security_context, "capabilities", json!({"drop": ["ALL"]}));
+    }
 }
 
 fn container(mut container: Container, spec: &ServingSpec, dapr: &Dapr) -> Container {

@@ -3,7 +3,10 @@
 
 /// Each has a namespace of its own, so they run side by side.
 mod shared {
+    mod balancer;
+    mod bare_metal;
     mod builds;
+    mod chart;
     mod costs;
     mod examples;
     mod functions;
@@ -37,6 +40,7 @@ mod alone {
     mod reinstall;
     mod scale;
     mod tenants;
+    mod uninstall;
     mod zero_loss;
 }
 

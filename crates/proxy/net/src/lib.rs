@@ -25,6 +25,7 @@ pub mod socket;
 mod spares;
 pub mod splice;
 mod stream;
+pub mod succession;
 pub mod tls;
 pub mod turn;
 pub mod warnings;

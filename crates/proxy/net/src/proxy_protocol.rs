@@ -39,6 +39,16 @@ pub async fn read(stream: &mut TcpStream) -> io::Result<Option<SocketAddr>> {
         .map(|address| socket::canonical(address.source)))
 }
 
+/// Reads past a header, if the peer begins with one. It is for HTTP, in which no request begins as a header does.
+pub async fn skip(stream: &mut TcpStream) -> io::Result<()> {
+    let mut start = [0; 4];
+    let length = stream.peek(&mut start).await?;
+    if length == start.len() && (V2_SIGNATURE.starts_with(&start) || start == *b"PROX") {
+        read(stream).await?;
+    }
+    Ok(())
+}
+
 /// `connection` is the client's address and the one that it called. Without it, the proxy speaks for itself.
 pub fn encode(version: ProxyProtocol, connection: Option<(SocketAddr, SocketAddr)>) -> io::Result<Vec<u8>> {
     let header = match connection {

@@ -22,14 +22,17 @@ pub(crate) const UNSENT_BYTES: u32 = 256 << 10;
 
 /// Opens `count` sockets on one port. With no address, they take every address, of IPv6 too if the host has it.
 pub fn bind(address: Option<IpAddr>, port: Port, count: usize) -> io::Result<Vec<Socket>> {
-    let address = SocketAddr::new(address.unwrap_or_else(every_address), port.number);
     // Sharing a port would hide that another process has it already.
-    let exclusive = listen(address, port.transport, false)?;
+    let exclusive = listen(address, port, false)?;
     if count == 1 {
         return Ok(vec![exclusive]);
     }
     drop(exclusive);
-    (0..count).map(|_| listen(address, port.transport, true)).collect()
+    bind_shared(address, port, count)
+}
+
+pub(crate) fn bind_shared(address: Option<IpAddr>, port: Port, count: usize) -> io::Result<Vec<Socket>> {
+    (0..count).map(|_| listen(address, port, true)).collect()
 }
 
 fn every_address() -> IpAddr {
@@ -39,8 +42,9 @@ fn every_address() -> IpAddr {
     }
 }
 
-fn listen(address: SocketAddr, transport: Transport, is_shared: bool) -> io::Result<Socket> {
-    let is_tcp = transport == Transport::Tcp;
+fn listen(address: Option<IpAddr>, port: Port, is_shared: bool) -> io::Result<Socket> {
+    let address = SocketAddr::new(address.unwrap_or_else(every_address), port.number);
+    let is_tcp = port.transport == Transport::Tcp;
     let kind = if is_tcp { Type::STREAM } else { Type::DGRAM };
     let socket = Socket::new(Domain::for_address(address), kind, None)?;
     socket.set_nonblocking(true)?;

@@ -1,7 +1,7 @@
 //! The proxy as its process sees it: it takes changes of config, and starts and stops the traffic threads.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io,
     net::IpAddr,
     num::NonZeroUsize,
@@ -14,10 +14,12 @@ use portico_ir::{self as ir, Name, Port};
 use portico_net::{
     budget::{self, Budget},
     socket,
+    succession::{self, Share},
 };
 use portico_telemetry::{BudgetMetrics, ThreadIndex, Totals};
 use portico_upstream::{Activator, Probing};
 use prometheus_client::registry::Registry;
+use socket2::Socket;
 use tokio::sync::watch;
 
 use crate::{
@@ -35,13 +37,17 @@ pub struct Options {
     pub threads: NonZeroUsize,
     /// Makes it a sidecar: the port to which its pod's connections to Services are redirected.
     pub capture: Option<u16>,
+    /// On the host's network: the name that it has in common with the proxies that may share its ports.
+    pub fleet: Option<String>,
 }
 
 pub struct Proxy {
     bind: Option<IpAddr>,
     builder: SnapshotBuilder,
     published: Arc<Snapshot>,
-    bound: BTreeSet<Port>,
+    fleet: Option<String>,
+    /// A port has a share if there is a fleet.
+    bound: BTreeMap<Port, Option<Share>>,
     workers: Vec<WorkerHandle>,
     budget: Arc<Budget>,
     /// For when no GatewayPolicy sets one.
@@ -59,6 +65,7 @@ impl Proxy {
             bind: Some(bind),
             threads: NonZeroUsize::MIN,
             capture: None,
+            fleet: None,
         };
         Self::start_with(&options, registry, |thread, common| {
             Ok(WorkerHandle::on_this_thread(thread, common))
@@ -96,7 +103,8 @@ impl Proxy {
             bind: options.bind,
             builder,
             published: Arc::default(),
-            bound: BTreeSet::new(),
+            fleet: options.fleet.clone(),
+            bound: BTreeMap::new(),
             workers,
             budget,
             default_memory_limit,
@@ -114,16 +122,16 @@ impl Proxy {
                 None => self.default_memory_limit,
             });
 
-        self.bound.retain(|port| snapshot.ports.contains_key(port));
+        self.bound.retain(|port, _| snapshot.ports.contains_key(port));
         let mut sockets_by_worker: Vec<Vec<_>> = self.workers.iter().map(|_| Vec::new()).collect();
         let mut failures = BTreeMap::new();
         for &port in snapshot.ports.keys() {
-            if self.bound.contains(&port) {
+            if self.bound.contains_key(&port) {
                 continue;
             }
-            match socket::bind(self.bind, port, self.workers.len()) {
-                Ok(sockets) => {
-                    self.bound.insert(port);
+            match self.open(port) {
+                Ok((sockets, share)) => {
+                    self.bound.insert(port, share);
                     for (of_worker, socket) in sockets_by_worker.iter_mut().zip(sockets) {
                         of_worker.push((port, socket));
                     }
@@ -146,6 +154,26 @@ impl Proxy {
         // The old snapshot was held until now, so that this thread is the one to free it.
         self.published = snapshot;
         failures
+    }
+
+    fn open(&self, port: Port) -> io::Result<(Vec<Socket>, Option<Share>)> {
+        let count = self.workers.len();
+        let Some(fleet) = &self.fleet else {
+            return Ok((socket::bind(self.bind, port, count)?, None));
+        };
+        let (sockets, share) = succession::bind(fleet, self.bind, port, count)?;
+        Ok((sockets, Some(share)))
+    }
+
+    /// Leaves new clients to the fleet's next proxy, if it is of a fleet. It comes just before [`Self::stop`].
+    pub async fn hand_over(&mut self) {
+        if self.fleet.is_none() {
+            return;
+        }
+        for share in self.bound.values_mut().flatten() {
+            share.take_no_more();
+        }
+        tokio::time::sleep(succession::TIME_FOR_HANDSHAKES).await;
     }
 
     /// The ports that the config has listeners on.

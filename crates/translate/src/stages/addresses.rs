@@ -9,6 +9,9 @@ use portico_api::{
 
 use crate::{Exposure, Observation};
 
+const NO_BALANCER: &str = "the load balancer has not assigned an address yet. If the cluster has none, install one such as \
+    MetalLB, or set deployment.hostNetwork or service.type: NodePort in the GatewayParameters";
+
 pub(super) fn check_types(spec: &GatewaySpec) -> Result<(), Problem> {
     for (index, address) in spec.addresses.iter().enumerate() {
         if let AddressType::Unknown(kind) = &address.kind {
@@ -91,6 +94,7 @@ fn report(value: &String, seen: &Observation) -> status::Address {
 impl Assignment {
     fn satisfy(&mut self, request: &Address, seen: &Observation) -> Result<(), Problem> {
         let (pool, source) = match &request.routability {
+            Routability::Default | Routability::Sentinel if seen.is_on_nodes => (&seen.addresses, "the set of ready nodes"),
             Routability::Default | Routability::Sentinel => (&seen.addresses, "the load balancer"),
             Routability::Cluster => (&seen.cluster_ips, "the cluster"),
             Routability::Unknown(name) => {
@@ -127,7 +131,7 @@ impl Assignment {
     fn causes(&self) -> String {
         match Problem::join(self.unsatisfied.iter().cloned()) {
             Some(all) => all.message,
-            None => "the load balancer has not assigned an address yet".into(),
+            None => NO_BALANCER.into(),
         }
     }
 

@@ -16,6 +16,8 @@ use crate::{
 #[derive(PartialEq)]
 pub(crate) struct Class {
     pub parameters: Result<GatewayParametersSpec, Problem>,
+    /// Even if the parameters have a mistake, since the proxies then stay as they were.
+    pub asks_for_host_network: bool,
 }
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
@@ -48,7 +50,11 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
             supported_features,
         },
     );
-    Some(Class { parameters })
+    let written = parameters::find(cx, class.spec.parameters_ref.as_ref());
+    Some(Class {
+        parameters,
+        asks_for_host_network: written.is_some_and(|spec| spec.deployment.has_host_network()),
+    })
 }
 
 fn unsupported_release(bundle: &Bundle) -> Option<Problem> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use portico_api::{
     Kind, Name, NamespacedName, Object, Quoted,
-    parameters::{Autoscaler, Deployment, GatewayParametersSpec, MergingMode, Resources, Service},
+    parameters::{Autoscaler, Deployment, GatewayParametersSpec, MergingMode, NodePort, Resources, Service},
     reference::Reference,
     status::{Problem, Reason},
 };
@@ -45,11 +45,32 @@ pub(super) fn resolve(
     }
 }
 
-fn mistake(spec: &GatewayParametersSpec, is_gateways: bool) -> Option<String> {
-    if is_gateways && spec.deployment.image.is_some() {
-        return Some("deployment.image: only the GatewayClass's parameters may set it".into());
+/// A class's, unchecked.
+pub(super) fn find<'a>(cx: &Cx<'a>, reference: Option<&Reference>) -> Option<&'a GatewayParametersSpec> {
+    let reference = reference?;
+    let name = NamespacedName::new(reference.namespace.clone()?, reference.name.clone());
+    match cx.object(&name.of_kind(Kind::GatewayParameters))? {
+        Object::GatewayParameters(spec) => spec.as_deref().ok(),
+        _ => None,
     }
-    let Resources { requests, limits } = &spec.deployment.resources;
+}
+
+fn mistake(spec: &GatewayParametersSpec, is_gateways: bool) -> Option<String> {
+    let deployment = &spec.deployment;
+    if is_gateways && let Some(field) = privileged_field(deployment) {
+        return Some(format!("deployment.{field}: only the GatewayClass's parameters may set it"));
+    }
+    if deployment.has_host_network() && deployment.has_host_ports() {
+        return Some("deployment: set hostNetwork or hostPorts, not both".into());
+    }
+    let mut template_fields = deployment.pod_template.iter().flatten();
+    if let Some((field, _)) = template_fields.find(|(field, value)| !is_template_part(field, value)) {
+        return Some(format!("deployment.podTemplate.{field}: a template has only the objects metadata and spec"));
+    }
+    if let Some(port) = repeated_port(spec.service.node_ports.as_deref().unwrap_or_default()) {
+        return Some(format!("service.nodePorts: {port} is listed twice"));
+    }
+    let Resources { requests, limits } = &deployment.resources;
     if let Some((name, _)) = requests
         .iter()
         .chain(limits)
@@ -74,6 +95,37 @@ fn mistake(spec: &GatewayParametersSpec, is_gateways: bool) -> Option<String> {
     let budget = spec.pod_disruption_budget.as_ref()?;
     (budget.min_available.is_some() && budget.max_unavailable.is_some())
         .then(|| "podDisruptionBudget: set minAvailable or maxUnavailable, not both".into())
+}
+
+/// The first that is set, of those that reach beyond the Gateway's own namespace.
+fn privileged_field(deployment: &Deployment) -> Option<&'static str> {
+    let fields = [
+        ("image", deployment.image.is_some()),
+        ("kind", deployment.kind.is_some()),
+        ("hostNetwork", deployment.host_network.is_some()),
+        ("hostPorts", deployment.host_ports.is_some()),
+        ("podTemplate", deployment.pod_template.is_some()),
+    ];
+    let (name, _) = fields.into_iter().find(|(_, is_set)| *is_set)?;
+    Some(name)
+}
+
+fn is_template_part(field: &str, value: &serde_json::Value) -> bool {
+    matches!(field, "metadata" | "spec") && value.is_object()
+}
+
+fn repeated_port(entries: &[NodePort]) -> Option<u16> {
+    for (index, entry) in entries.iter().enumerate() {
+        for earlier in &entries[..index] {
+            if earlier.port == entry.port {
+                return Some(entry.port);
+            }
+            if earlier.node_port == entry.node_port {
+                return Some(entry.node_port);
+            }
+        }
+    }
+    None
 }
 
 /// Each field comes from the winning side if it is set there. Maps merge by key, and lists are taken whole.
@@ -118,6 +170,10 @@ fn by_key<V>(winner: BTreeMap<String, V>, other: BTreeMap<String, V>) -> BTreeMa
 
 fn merge_deployment(a: Deployment, b: Deployment) -> Deployment {
     Deployment {
+        kind: a.kind.or(b.kind),
+        host_network: a.host_network.or(b.host_network),
+        host_ports: a.host_ports.or(b.host_ports),
+        pod_template: a.pod_template.or(b.pod_template),
         replicas: a.replicas.or(b.replicas),
         image: a.image.or(b.image),
         image_pull_policy: a.image_pull_policy.or(b.image_pull_policy),
@@ -143,5 +199,6 @@ fn merge_service(a: Service, b: Service) -> Service {
         external_traffic_policy: a.external_traffic_policy.or(b.external_traffic_policy),
         ip_families: a.ip_families.or(b.ip_families),
         ip_family_policy: a.ip_family_policy.or(b.ip_family_policy),
+        node_ports: a.node_ports.or(b.node_ports),
     }
 }

@@ -13,7 +13,7 @@ use super::{
     addresses::{self, Assignment},
     gateway::Gateway,
     listeners::Fault,
-    parent::{Listener, Parent},
+    parent::{Listener, Parent, Section},
     policies,
 };
 use crate::{
@@ -89,6 +89,8 @@ impl Reporter<'_> {
                 has_ready_proxy: false,
                 ..
             }) => Reason::NoResources.because(cause),
+            // A node's address is the Gateway's only once its proxy is ready.
+            Some(seen) if seen.is_on_nodes && !seen.has_ready_proxy => Reason::Pending.because("no proxy is ready"),
             Some(seen) => match self.assignment.obstacle() {
                 Some(problem) => problem,
                 None if seen.has_ready_proxy => return None,
@@ -137,6 +139,14 @@ impl Reporter<'_> {
         }
         if let Some(problem) = self.not_running() {
             return Condition::programmed(Some(&problem));
+        }
+        if let Some(failure) = self.observation.and_then(|seen| seen.port_failure.as_ref()) {
+            let mut serving = self.listeners.iter().filter(|one| one.listener.can_serve());
+            if serving.all(|one| self.why_unopened(one.listener).is_some()) {
+                return Condition::programmed(Some(&Reason::PortUnavailable.because(failure)));
+            }
+            let message = format!("{PROGRAMMED}, but {failure}");
+            return Condition::new(ConditionType::Programmed, true, &Reason::Programmed.because(message));
         }
         match self.observation.and_then(|seen| seen.pod_failure.as_ref()) {
             Some(failure) => {
@@ -234,6 +244,8 @@ impl Reporter<'_> {
             Some(conflict.clone())
         } else if !listener.can_serve() {
             Some(Reason::Invalid.because("the listener's other conditions say why it cannot serve"))
+        } else if let Some(problem) = self.why_unopened(listener) {
+            Some(problem)
         } else if self.not_running().is_some() || self.lacks_port(listener) {
             Some(Reason::Pending.because("the Gateway is not programmed, or its Service lacks the port"))
         } else {
@@ -269,6 +281,14 @@ impl Reporter<'_> {
                 .len(),
             conditions,
         }
+    }
+
+    fn why_unopened(&self, listener: &Listener) -> Option<Problem> {
+        let Section { full_name, port, .. } = &listener.section;
+        if !self.observation?.unopened.contains(full_name) {
+            return None;
+        }
+        Some(Reason::PortUnavailable.because(format!("no proxy can open port {port} of its node")))
     }
 
     fn lacks_port(&self, listener: &Listener) -> bool {

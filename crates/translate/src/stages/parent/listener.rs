@@ -1,7 +1,7 @@
 //! One listener: its protocol, the routes that it takes, and its claim on a port.
 
 use portico_api::{
-    GROUP, Kind, Owner,
+    GROUP, INTERNAL_PORT, Kind, Owner,
     gateway::{self as api, FromNamespaces, Protocol, TlsMode},
     status::{Problem, Reason},
 };
@@ -76,6 +76,10 @@ impl Holder<'_> {
         if self.cx.settings.reserved_port == Some(spec.port) && protocol != ir::Protocol::Udp {
             return Err(Reason::PortUnavailable.because(format!("port {} is the proxy's admin port", spec.port)));
         }
+        if spec.port == INTERNAL_PORT && self.is_on_host_network() {
+            let message = format!("port {INTERNAL_PORT} is for the cluster alone, and hostNetwork would open it to all");
+            return Err(Reason::PortUnavailable.because(message));
+        }
         let namespaces = &spec.allowed_routes.namespaces;
         let mistake = match (&namespaces.from, &namespaces.selector) {
             (Some(FromNamespaces::Selector), Some(selector)) => selector.mistake(),
@@ -88,6 +92,11 @@ impl Holder<'_> {
                 .at("allowedRoutes.namespaces.selector")),
             None => Ok(protocol),
         }
+    }
+
+    fn is_on_host_network(&self) -> bool {
+        let class = self.cx.get(&self.cx.db.classes, &self.gateway.spec.gateway_class_name);
+        class.is_some_and(|class| class.asks_for_host_network)
     }
 
     fn unknown_field(&self, index: usize) -> Option<Problem> {

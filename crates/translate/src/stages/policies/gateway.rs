@@ -27,7 +27,7 @@ use crate::{
     },
 };
 
-const MAX_DRAIN_DELAY_MS: u64 = 120_000;
+const MAX_DRAIN_DELAY_MS: u64 = 600_000;
 const MAX_DRAIN_TIMEOUT_MS: u64 = 600_000;
 const MIN_MEMORY_BYTES: u64 = 8 << 20;
 const MAX_MEMORY_BYTES: u64 = 1 << 50;
