@@ -1,4 +1,4 @@
-# The image of both the controller and the proxies. Build it with the Dockerfile, and push it to a registry of yours.
+# The image of both the controller and the proxies. Build it with the Dockerfile or with `cargo xtask release`.
 image:
   repository: localhost/portico
   tag: dev

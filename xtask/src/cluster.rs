@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use crate::{
     image::{self, Image},
-    shell::{Artifacts, Run, command, release_build},
+    shell::{self, Run, command},
 };
 
 const SCRIPT: &str = "tests/cluster/cluster";
@@ -57,12 +57,7 @@ pub fn go(arguments: &str) -> Command {
 impl<'a> Cluster<'a> {
     /// Comes with Gateway API's experimental CRDs and with Portico.
     pub fn start(args: &'a Args) -> Result<Self> {
-        let binary = if args.debug {
-            Artifacts::for_tests("--test files")?.executable("portico")?
-        } else {
-            release_build()?
-        };
-        Self::start_with(args, &binary)
+        Self::start_with(args, &shell::build(args.debug)?)
     }
 
     /// The same, with a given build of Portico.

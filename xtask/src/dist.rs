@@ -58,34 +58,36 @@ pub fn try_out() -> Result<()> {
         .current_dir(&elsewhere)
         .run()?;
     for program in ["portico", "bin/portico"].map(|path| elsewhere.path().join(path)) {
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let answer = policy(
-            "FilterPolicy",
-            "hello",
-            "Gateway/edge",
-            "directResponse: {status: 200, body: hello}",
-        );
-        fs::write(
-            elsewhere.path().join("own.yaml"),
-            gateway(&format!("{{name: http, protocol: HTTP, port: {port}}}"), "") + &answer,
-        )?;
-        serves(
-            (&program, elsewhere.path()),
-            &["demo", &format!("--port={port}")],
-            port,
-            "blue",
-        )?;
-        serves((&program, elsewhere.path()), &["run", "own.yaml"], port, "hello")?;
+        let port = free_port()?;
+        let mut demo = Command::new(&program);
+        demo.args(["demo", &format!("--port={port}")]).current_dir(&elsewhere);
+        serves(demo, port, "blue")?;
+        serves_own_gateway(Command::new(program))?;
     }
     Ok(())
 }
 
-fn serves((program, folder): (&Path, &Path), arguments: &[&str], port: u16, expected: &str) -> Result<()> {
-    let mut process = Command::new(program)
-        .args(arguments)
-        .current_dir(folder)
-        .stdout(Stdio::piped())
-        .spawn()?;
+fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+pub fn serves_own_gateway(mut portico: Command) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let port = free_port()?;
+    let gateway = gateway(&format!("{{name: http, protocol: HTTP, port: {port}}}"), "");
+    let answer = policy(
+        "FilterPolicy",
+        "hello",
+        "Gateway/edge",
+        "directResponse: {status: 200, body: hello}",
+    );
+    fs::write(folder.path().join("own.yaml"), gateway + &answer)?;
+    portico.args(["run", "own.yaml"]).current_dir(&folder);
+    serves(portico, port, "hello")
+}
+
+fn serves(mut portico: Command, port: u16, expected: &str) -> Result<()> {
+    let mut process = portico.stdout(Stdio::piped()).spawn()?;
     let mut lines = process
         .stdout
         .as_mut()
@@ -97,9 +99,8 @@ fn serves((program, folder): (&Path, &Path), arguments: &[&str], port: u16, expe
     process.wait()?;
     ensure!(
         has_started && body?.contains(expected),
-        "{} {arguments:?} did not serve {expected}",
-        program.display()
+        "{portico:?} did not serve {expected}"
     );
-    println!("{} {} serves", program.display(), arguments[0]);
+    println!("{portico:?} serves");
     Ok(())
 }

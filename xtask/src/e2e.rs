@@ -8,6 +8,8 @@ use crate::{
     cluster::{self, Cluster},
     dist, image,
     keycloak::{self, Keycloak},
+    release,
+    released::{self, Released},
     shell::{self, Artifacts, Run, command},
 };
 
@@ -32,11 +34,13 @@ pub fn run(args: &Args) -> Result<()> {
     let mut suite = Suite::build()?;
     if args.selection.full {
         suite.keycloak = Some(keycloak::install()?);
+        suite.released = Some(released::build()?);
     }
     let cluster = Cluster::start(&args.cluster)?;
     suite.run(&cluster, &args.selection)?;
     if args.selection.full && args.selection.filters.is_empty() {
         dist::try_out()?;
+        release::try_out()?;
     }
     Ok(())
 }
@@ -47,8 +51,9 @@ pub struct Suite {
     backend_image: PathBuf,
     otlp_receiver: PathBuf,
     peers: PathBuf,
-    /// Only the long scenarios need it.
+    /// Only the long scenarios need these two.
     keycloak: Option<Keycloak>,
+    released: Option<Released>,
 }
 
 impl Suite {
@@ -64,6 +69,7 @@ impl Suite {
             otlp_receiver,
             peers,
             keycloak: None,
+            released: None,
         })
     }
 
@@ -71,6 +77,9 @@ impl Suite {
         cluster.load(&self.backend_image)?;
         if cluster.is_own() {
             cluster.load(&image::builder()?)?;
+        }
+        if let Some(released) = &self.released {
+            cluster.load(&released.image)?;
         }
         let run = |program: &str, flags: &str| {
             let mut tests = cluster.command(self.tests.executable(program)?);
@@ -85,6 +94,9 @@ impl Suite {
                     .env("KEYCLOAK", &keycloak.folder)
                     .env("JAVA_HOME", &keycloak.java_home);
             }
+            if let Some(released) = &self.released {
+                tests.env("RELEASED_SOURCE", &released.source);
+            }
             tests
                 .args(flags.split_whitespace())
                 .args(&selection.filters)
@@ -96,7 +108,7 @@ impl Suite {
         run("cluster", "--test-threads=1 --skip shared::")?;
         if selection.full {
             run("files", "--ignored --test-threads=8")?;
-            run("cluster", "--ignored --test-threads=1")
+            run("cluster", "--ignored --test-threads=1 --nocapture")
         } else {
             run("files", "--ignored --skip long_")
         }

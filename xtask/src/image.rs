@@ -17,12 +17,14 @@ const SYSTEM_ROOTS: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// What `setcap cap_net_bind_service=p` stores: revision 2, and bit 10 of the permitted set.
 const LOW_PORTS: [u8; 20] = [0, 0, 0, 2, 0, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 
+/// As the Dockerfile has it.
+pub const USER: &str = "65532:65532";
+
 pub fn portico(binary: &Path) -> Result<PathBuf> {
-    let mut image = Image::of(binary, &[])?.with_file(SYSTEM_ROOTS)?;
-    // As the Dockerfile has it.
-    image.user = Some("65532:65532");
-    image.may_bind_low_ports = true;
-    image.pack(&["localhost/portico:dev"])
+    Image::of_portico_alone(binary)?
+        .with_program("/bin/portico", binary)?
+        .with_file(SYSTEM_ROOTS)?
+        .pack(&["localhost/portico:dev"])
 }
 
 pub fn test_backend() -> Result<PathBuf> {
@@ -79,6 +81,21 @@ impl Image {
         .with_program(&path, program)
     }
 
+    /// With no libraries.
+    pub fn of_portico_alone(binary: &Path) -> Result<Self> {
+        let image = Self {
+            name: "portico".into(),
+            entry_point: vec!["/bin/portico".into()],
+            user: Some(USER),
+            may_bind_low_ports: true,
+            files: BTreeMap::new(),
+        };
+        Ok(image.with_data(
+            "/bin/portico",
+            fs::read(binary).with_context(|| binary.display().to_string())?,
+        ))
+    }
+
     pub fn with_program(self, path: &str, program: &Path) -> Result<Self> {
         let mut image = self.with_data(path, fs::read(program).with_context(|| program.display().to_string())?);
         // It fails for a static program, which needs nothing.
@@ -99,7 +116,7 @@ impl Image {
         self
     }
 
-    pub fn pack(self, tags: &[&str]) -> Result<PathBuf> {
+    pub fn layer(&self) -> Result<Vec<u8>> {
         let mut layer = tar::Builder::new(Vec::new());
         for (path, data) in &self.files {
             if self.may_bind_low_ports && *path == format!("bin/{}", self.name) {
@@ -107,7 +124,11 @@ impl Image {
             }
             append(&mut layer, path, data)?;
         }
-        let layer = layer.into_inner()?;
+        Ok(layer.into_inner()?)
+    }
+
+    pub fn pack(self, tags: &[&str]) -> Result<PathBuf> {
+        let layer = self.layer()?;
         let hash: String = digest(&SHA256, &layer)
             .as_ref()
             .iter()

@@ -1,6 +1,6 @@
 //! Installs Keycloak and Chromium, for the long scenario of a login.
 
-use std::{path::PathBuf, process::Stdio};
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -21,11 +21,7 @@ pub fn install() -> Result<Keycloak> {
         java_home: java.join("lib/jvm"),
     };
     if command("which chromedriver mvn").read().is_err() {
-        command("apt-get update -qq").run()?;
-        command("apt-get install -y -qq --no-install-recommends chromium chromium-driver maven")
-            .env("DEBIAN_FRONTEND", "noninteractive")
-            .stdout(Stdio::null())
-            .run()?;
+        shell::install_packages("chromium chromium-driver maven")?;
     }
     // Debian's Java is too old for it.
     if !keycloak.java_home.exists() {

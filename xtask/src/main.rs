@@ -8,6 +8,8 @@ mod e2e;
 mod image;
 mod keycloak;
 mod pgo;
+mod release;
+mod released;
 mod shell;
 
 use std::path::PathBuf;
@@ -19,9 +21,13 @@ use portico_api::{Kind, crd};
 #[derive(Parser)]
 enum Task {
     /// Pack a release build into target/image/portico.tar, tagged localhost/portico:dev.
-    Image(Release),
+    Image(Build),
     /// Pack a release build, the chart, completions and the manual into target/dist.
-    Dist(Release),
+    Dist(Build),
+    /// Build the image for amd64 and arm64, and push it and the chart to a registry.
+    Release(release::Args),
+    /// Try that out with a registry on loopback, as `e2e --full` does.
+    TryRelease,
     /// Run Portico's own tests on a real cluster.
     E2e(e2e::Args),
     /// Run the official Gateway API conformance suite on a real cluster.
@@ -35,13 +41,13 @@ enum Task {
 }
 
 #[derive(clap::Args)]
-struct Release {
+struct Build {
     /// Use profile-guided optimisation. It builds twice, and needs what the benchmarks need.
     #[arg(long)]
     pgo: bool,
 }
 
-impl Release {
+impl Build {
     fn build(&self) -> Result<PathBuf> {
         if self.pgo { pgo::build() } else { shell::release_build() }
     }
@@ -52,6 +58,8 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Image(release) => image::portico(&release.build()?).map(|path| println!("{}", path.display())),
         Task::Dist(release) => dist::tarball(&release.build()?).map(|path| println!("{}", path.display())),
+        Task::Release(args) => release::run(&args),
+        Task::TryRelease => release::try_out(),
         Task::E2e(args) => e2e::run(&args),
         Task::Conformance(args) => conformance::run(&args),
         Task::Suites(args) => suites(&args),

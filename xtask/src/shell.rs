@@ -109,3 +109,25 @@ impl Artifacts {
 pub fn release_build() -> Result<PathBuf> {
     Artifacts::build("build --release --locked")?.executable("portico")
 }
+
+/// A debug build is the one that the tests use.
+pub fn build(is_debug: bool) -> Result<PathBuf> {
+    if is_debug {
+        Artifacts::for_tests("--test files")?.executable("portico")
+    } else {
+        release_build()
+    }
+}
+
+/// Debian's, with spaces between their names.
+pub fn install_packages(names: &str) -> Result<()> {
+    let installed = command(&format!("dpkg -s {names}")).output()?;
+    if installed.status.success() {
+        return Ok(());
+    }
+    command("apt-get update -qq").run()?;
+    command(&format!("apt-get install -y -qq --no-install-recommends {names}"))
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        .stdout(Stdio::null())
+        .run()
+}

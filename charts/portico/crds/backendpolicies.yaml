@@ -16,8 +16,7 @@
         "portico"
       ],
       "kind": "BackendPolicy",
-      "plural": "backendpolicies",
-      "shortNames": []
+      "plural": "backendpolicies"
     },
     "scope": "Namespaced",
     "versions": [

@@ -16,8 +16,7 @@
         "portico"
       ],
       "kind": "FilterPolicy",
-      "plural": "filterpolicies",
-      "shortNames": []
+      "plural": "filterpolicies"
     },
     "scope": "Namespaced",
     "versions": [

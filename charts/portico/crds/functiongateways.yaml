@@ -13,8 +13,7 @@
         "portico"
       ],
       "kind": "FunctionGateway",
-      "plural": "functiongateways",
-      "shortNames": []
+      "plural": "functiongateways"
     },
     "scope": "Namespaced",
     "versions": [

@@ -13,8 +13,7 @@
         "portico"
       ],
       "kind": "GatewayParameters",
-      "plural": "gatewayparameters",
-      "shortNames": []
+      "plural": "gatewayparameters"
     },
     "scope": "Namespaced",
     "versions": [
@@ -48,9 +47,17 @@
                     "description": "The proxies' Deployment.",
                     "properties": {
                       "affinity": {
-                        "description": "As in a pod's spec.",
+                        "description": "As in a pod's spec. The default prefers to keep the proxies on different nodes.",
                         "type": "object",
                         "x-kubernetes-preserve-unknown-fields": true
+                      },
+                      "hostNetwork": {
+                        "description": "Has the proxies listen on their nodes' own addresses. Only the class may set it.",
+                        "type": "boolean"
+                      },
+                      "hostPorts": {
+                        "description": "Has each node forward the listeners' ports to its proxy. Only the class may set it.",
+                        "type": "boolean"
                       },
                       "image": {
                         "description": "The proxy image. Only the class may set it. The default is the controller's image.",
@@ -83,12 +90,25 @@
                         },
                         "type": "array"
                       },
+                      "kind": {
+                        "description": "With DaemonSet, each node that fits runs one proxy. Only the class may set it. The default is Deployment.",
+                        "enum": [
+                          "Deployment",
+                          "DaemonSet"
+                        ],
+                        "type": "string"
+                      },
                       "nodeSelector": {
                         "additionalProperties": {
                           "type": "string"
                         },
                         "description": "Labels that a node must have. Merged key by key.",
                         "type": "object"
+                      },
+                      "podTemplate": {
+                        "description": "It is laid over the pods' template. Lists of named items merge by name. Only the class may set it.",
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": true
                       },
                       "priorityClassName": {
                         "description": "As in a pod's spec.",
@@ -136,6 +156,10 @@
                         },
                         "type": "object"
                       },
+                      "shared": {
+                        "description": "Has one set of proxies and one Service, in this object's namespace, serve all the class's Gateways. Only the class may set it.",
+                        "type": "boolean"
+                      },
                       "tolerations": {
                         "description": "As in a pod's spec.",
                         "items": {
@@ -145,7 +169,7 @@
                         "type": "array"
                       },
                       "topologySpreadConstraints": {
-                        "description": "As in a pod's spec.",
+                        "description": "As in a pod's spec. The default prefers to spread the proxies over zones.",
                         "items": {
                           "type": "object",
                           "x-kubernetes-preserve-unknown-fields": true
@@ -188,8 +212,12 @@
                     "type": "string"
                   },
                   "podDisruptionBudget": {
-                    "description": "Limits how many proxies an eviction may stop at once.",
+                    "description": "Limits how many proxies an eviction may stop at once. Several replicas get one that allows one at a time.",
                     "properties": {
+                      "enabled": {
+                        "description": "With false, there is none.",
+                        "type": "boolean"
+                      },
                       "maxUnavailable": {
                         "description": "A number or a percentage. It is 1 when neither field is set.",
                         "x-kubernetes-int-or-string": true
@@ -265,8 +293,34 @@
                         "maxItems": 10000,
                         "type": "array"
                       },
+                      "nodePorts": {
+                        "description": "Fixes the node ports of a NodePort or LoadBalancer Service. Kubernetes chooses those that are not listed.",
+                        "items": {
+                          "properties": {
+                            "nodePort": {
+                              "description": "The nodes' port for it. It must be in the cluster's range, which is usually 30000 to 32767.",
+                              "maximum": 65535,
+                              "minimum": 1,
+                              "type": "integer"
+                            },
+                            "port": {
+                              "description": "A listener's port, of TCP or UDP.",
+                              "maximum": 65535,
+                              "minimum": 1,
+                              "type": "integer"
+                            }
+                          },
+                          "required": [
+                            "port",
+                            "nodePort"
+                          ],
+                          "type": "object"
+                        },
+                        "maxItems": 64,
+                        "type": "array"
+                      },
                       "type": {
-                        "description": "The default is LoadBalancer.",
+                        "description": "The default is LoadBalancer, or ClusterIP with hostNetwork or hostPorts.",
                         "enum": [
                           "LoadBalancer",
                           "NodePort",

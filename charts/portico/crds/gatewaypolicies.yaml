@@ -16,8 +16,7 @@
         "portico"
       ],
       "kind": "GatewayPolicy",
-      "plural": "gatewaypolicies",
-      "shortNames": []
+      "plural": "gatewaypolicies"
     },
     "scope": "Namespaced",
     "versions": [
@@ -149,14 +148,14 @@
                     "description": "How a proxy stops. Only for a whole Gateway.",
                     "properties": {
                       "delay": {
-                        "description": "How long to keep accepting after the signal to stop. At most 2m.",
+                        "description": "How long to keep accepting after the signal to stop. At most 10m.",
                         "maxLength": 32,
                         "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
                         "type": "string",
                         "x-kubernetes-validations": [
                           {
-                            "message": "must be at most 2m",
-                            "rule": "duration(self) <= duration('2m')"
+                            "message": "must be at most 10m",
+                            "rule": "duration(self) <= duration('10m')"
                           }
                         ]
                       },

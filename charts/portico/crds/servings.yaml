@@ -13,8 +13,7 @@
         "portico"
       ],
       "kind": "Serving",
-      "plural": "servings",
-      "shortNames": []
+      "plural": "servings"
     },
     "scope": "Namespaced",
     "versions": [

@@ -185,6 +185,21 @@
                     ],
                     "type": "object"
                   },
+                  "parametersRef": {
+                    "description": "The GatewayParameters for the tenant's own proxies.",
+                    "properties": {
+                      "name": {
+                        "description": "The object's name.",
+                        "maxLength": 253,
+                        "minLength": 1,
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "name"
+                    ],
+                    "type": "object"
+                  },
                   "tlsPassthroughListeners": {
                     "description": "Each passes TLS through on a port of its own, for routes of this namespace.",
                     "items": {

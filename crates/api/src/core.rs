@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr, ops::Deref};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use portico_ir::names::{share, shared};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::{Labels, Name};
 
@@ -23,6 +23,12 @@ pub struct Service {
     pub ports: Box<[ServicePort]>,
     /// The primary family first.
     pub ip_families: Box<[IpFamily]>,
+    #[serde(deserialize_with = "if_well_formed")]
+    pub session_affinity: Option<SessionAffinity>,
+    #[serde(deserialize_with = "if_well_formed")]
+    pub internal_traffic_policy: Option<TrafficPolicy>,
+    #[serde(deserialize_with = "if_well_formed")]
+    pub traffic_distribution: Option<TrafficDistribution>,
     #[serde(rename = "clusterIP")]
     cluster_ip: Option<Box<str>>,
     #[serde(rename = "clusterIPs")]
@@ -57,6 +63,13 @@ pub struct ServicePort {
 open_enum!(#[derive(Default)] ServiceType { #[default] ClusterIp = "ClusterIP", NodePort, LoadBalancer, ExternalName });
 open_enum!(#[derive(Default)] PortProtocol { #[default] Tcp = "TCP", Udp = "UDP" });
 open_enum!(IpFamily { V4 = "IPv4", V6 = "IPv6" });
+open_enum!(SessionAffinity { None, ClientIp = "ClientIP" });
+open_enum!(TrafficPolicy { Cluster, Local });
+open_enum!(TrafficDistribution {
+    PreferClose,
+    PreferSameZone,
+    PreferSameNode
+});
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "WrittenSlice")]
@@ -69,11 +82,28 @@ pub struct EndpointSlice {
     pub endpoints: Box<[Endpoint]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     pub address: IpAddr,
     pub ready: bool,
     pub serving: bool,
+    pub node: Option<Name>,
+    pub zone: Option<Name>,
+    pub hints: Option<Box<Hints>>,
+}
+
+/// Whose traffic Kubernetes wants an endpoint to get.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Hints {
+    pub for_zones: Box<[Hint]>,
+    pub for_nodes: Box<[Hint]>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Hint {
+    #[serde(deserialize_with = "shared")]
+    pub name: Name,
 }
 
 #[derive(Deserialize)]
@@ -104,10 +134,22 @@ struct SlicePort {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct SliceEntry {
     addresses: Vec<String>,
     #[serde(default)]
     conditions: SliceConditions,
+    #[serde(default, deserialize_with = "if_well_formed")]
+    node_name: Option<String>,
+    #[serde(default, deserialize_with = "if_well_formed")]
+    zone: Option<String>,
+    #[serde(default, deserialize_with = "if_well_formed")]
+    hints: Option<Box<Hints>>,
+}
+
+/// For a field that matters only in a cluster, where the API server has checked it. A file may have anything there.
+fn if_well_formed<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    Ok(T::deserialize(serde_json::Value::deserialize(deserializer)?).ok())
 }
 
 #[derive(Default, Deserialize)]
@@ -134,6 +176,9 @@ impl From<WrittenSlice> for EndpointSlice {
                     address,
                     ready,
                     serving,
+                    node: entry.node_name.as_deref().map(share),
+                    zone: entry.zone.as_deref().map(share),
+                    hints: entry.hints,
                 });
             }
         }

@@ -232,3 +232,17 @@ impl FrontendTls {
             .any(|v| v.mode == ValidationMode::AllowInsecureFallback)
     }
 }
+
+impl GatewayClassSpec {
+    /// The GatewayParameters that it refers to.
+    pub fn parameters(&self) -> Option<crate::NamespacedName> {
+        let reference = self.parameters_ref.as_ref()?;
+        if !reference.is(crate::Kind::GatewayParameters) {
+            return None;
+        }
+        Some(crate::NamespacedName::new(
+            reference.namespace.clone()?,
+            reference.name.clone(),
+        ))
+    }
+}

@@ -50,6 +50,7 @@ pub mod core;
 pub mod crd;
 pub mod duration;
 pub mod filter;
+pub mod fleet;
 pub mod function;
 pub mod gateway;
 mod kind;

@@ -43,6 +43,9 @@ pub struct Deployment {
     pub host_ports: Option<bool>,
     /// It is laid over the pods' template. Lists of named items merge by name. Only the class may set it.
     pub pod_template: Option<Map<String, Value>>,
+    /// Has one set of proxies and one Service, in this object's namespace, serve all the class's Gateways. Only the
+    /// class may set it.
+    pub shared: Option<bool>,
     /// The number of proxies. When unset, Portico starts one and leaves the field to others.
     #[schemars(range(max = 1000))]
     pub replicas: Option<u32>,

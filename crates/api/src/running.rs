@@ -34,8 +34,8 @@ impl Controller {
 #[derive(Clone, Debug)]
 pub struct ProxyPod {
     pub name: NamespacedName,
-    /// `None` for a sidecar.
-    pub gateway: Option<NamespacedName>,
+    /// Those that it serves. A sidecar has none.
+    pub gateways: Vec<NamespacedName>,
     pub state: ProxyState,
 }
 

@@ -27,7 +27,7 @@ named_enum!(ConditionType {
     PoliciesValid = "portico.dev/PoliciesValid",
     /// On a policy, while an older one sets some of the same fields.
     Overridden = "portico.dev/Overridden",
-    /// On a policy that is in force, and guards less than it seems to.
+    /// On a policy that is in force, and does less than it seems to.
     Warning = "portico.dev/Warning",
     /// On a Gateway that asks for the routes that name no parent.
     DefaultScope = "portico.dev/DefaultScope",
@@ -96,6 +96,7 @@ named_enum!(Reason {
     ProxiesLagging,
     RefNotPermitted,
     ResolvedRefs,
+    SharedFleet,
     SupportedVersion,
     TargetNotFound,
     UnsupportedAddress,

@@ -20,6 +20,8 @@ pub const GATEWAY_LABEL: &str = "portico.dev/gateway";
 pub const CERTIFICATES_BY_HOSTNAME: &str = "portico.dev/certificates-by-hostname";
 pub const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 pub const HTTP_LISTENER: &str = "http";
+/// In a shared fleet every listener needs a hostname, and the wildcard of [`HTTP_LISTENER`] leaves the apex out.
+pub const HTTP_APEX_LISTENER: &str = "http-apex";
 
 pub fn redirect_name(tenant: &str) -> String {
     format!("{tenant}-http-redirect")
@@ -92,6 +94,8 @@ pub struct TenantGatewaySpec {
     /// The default is portico.
     #[schemars(length(min = 1, max = 253))]
     pub gateway_class_name: Option<Name>,
+    /// The GatewayParameters for the tenant's own proxies.
+    pub parameters_ref: Option<LocalRef>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]

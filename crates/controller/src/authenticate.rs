@@ -7,12 +7,14 @@ use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenRe
 use kube::{Api, Client, api::PostParams};
 use portico_api::NamespacedName;
 use portico_delivery::{AUDIENCE, Authenticator, Identity, MESH_AUDIENCE, Refusal};
-use portico_translate::gateway_name;
+use portico_ir::{Locality, Name};
 use serde::Deserialize;
 
 use crate::{backoff, mesh::Members, provision::Provisioner};
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
+
+const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
 
 struct Reviewer {
     api: Api<TokenReview>,
@@ -102,15 +104,18 @@ impl Reviewer {
                 .scopes(&account.namespace)
                 .ok_or("this replica is still starting")?
         } else {
-            let gateway = self.provisioner.gateway_of(&account, &user.uid.unwrap_or_default());
-            vec![gateway_name(&gateway.ok_or_else(unknown)?)]
+            let fleet = self
+                .provisioner
+                .fleet_of_account(&account, &user.uid.unwrap_or_default());
+            vec![fleet.ok_or_else(unknown)?.scope()]
         };
-        let pods = user.extra.unwrap_or_default().remove(POD_NAME);
-        let pod = pods
-            .unwrap_or_default()
-            .pop()
-            .ok_or("the token is not bound to a pod")?;
+        let mut extra = user.extra.unwrap_or_default();
+        let mut take = |key| extra.remove(key)?.pop();
+        let pod = take(POD_NAME).ok_or("the token is not bound to a pod")?;
+        let node = take(NODE_NAME).map(Name::from);
+        let zone = node.as_ref().and_then(|node| self.provisioner.zone_of(node));
         Ok(Identity {
+            locality: Locality { node, zone },
             scopes,
             pod: if is_sidecar {
                 format!("{namespace}/{pod}").into()

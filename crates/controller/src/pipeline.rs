@@ -4,14 +4,14 @@
 //! a change normally takes effect whole. After that, only what needs the Secret is held back.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     mem,
     sync::Arc,
     time::Duration,
 };
 
-use portico_api::{Kind, NamespacedName, Object, ObjectKey, Unread};
-use portico_delivery::Store;
+use portico_api::{Kind, NamespacedName, Object, ObjectKey, Unread, fleet::Fleet};
+use portico_delivery::{Publication, Store};
 use portico_translate::{Bundle, Release, Settings, Translator, gateway_name};
 use prometheus_client::{
     metrics::{counter::Counter, gauge::Gauge},
@@ -255,7 +255,15 @@ impl Pipeline {
             .keys()
             .filter(|key| matches!(key.kind, portico_ir::Kind::Listener | portico_ir::Kind::Host));
         let changed_listeners = listeners.cloned().collect();
-        store.publish(output.resources, output.held);
+        let mut fleets = BTreeMap::new();
+        for (gateway, fleet) in &output.memberships {
+            fleets.insert(gateway_name(gateway), fleet.as_ref().map(Fleet::scope));
+        }
+        store.publish(Publication {
+            resources: output.resources,
+            held: output.held,
+            fleets,
+        });
         self.outputs.selections.set(output.selections);
         self.outputs.members.open();
         self.outputs.scaler.set_rules(output.scalers);
@@ -263,13 +271,9 @@ impl Pipeline {
             tenants.set_plans(output.tenants);
         }
         // Not those that were merely observed: a refusal whose text varies would then be tried again without pause.
-        let edited = self
-            .stored
-            .keys()
-            .filter(|key| key.kind == Kind::Gateway)
-            .map(|key| key.name.clone());
-        self.observed.extend(output.workloads.keys().cloned());
-        provisioner.set_workloads(output.workloads, edited);
+        let edited = self.stored.keys();
+        self.observed
+            .extend(provisioner.set_workloads(output.workloads, output.memberships, edited));
         let mut ready = Vec::new();
         for gateway in self.observed.drain() {
             let failing = store.failing_listeners(&gateway_name(&gateway));

@@ -1,8 +1,7 @@
-//! Gives each Gateway its proxies, and watches what becomes of them.
+//! Runs the fleets of proxies, and watches what becomes of them.
 
 mod container;
 mod generated;
-mod names;
 mod observe;
 mod overlay;
 mod pod;
@@ -10,35 +9,47 @@ mod reconcile;
 mod render;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex},
 };
 
 use futures::future::join_all;
 use kube::Client;
-use portico_api::{Kind, Name, NamespacedName, gateway::GatewaySpec};
+use portico_api::{
+    Kind, Name, NamespacedName, ObjectKey,
+    fleet::{Fleet, PROXY_LABEL},
+    gateway::{GatewayClassSpec, GatewaySpec},
+    parameters::GatewayParametersSpec,
+};
 use portico_reconcile::{Custom, Followed, Meta, Next, Objects, Queue, lock, watch::Watcher};
 use portico_translate::{Observation, Workload};
 use serde::de::IgnoredAny;
 use tokio::sync::{mpsc::Sender, watch};
 
-use self::{generated::{Generated, SERVICE_LABEL}, observe::FailingListeners};
-pub(crate) use self::{
-    container::ProxyContainer,
-    names::{PROXY_LABEL, of_objects as name_of_objects},
+pub(crate) use self::container::ProxyContainer;
+use self::{
+    generated::{Generated, SERVICE_LABEL},
+    observe::FailingListeners,
 };
 use crate::{Options, authority::Roots, lease::while_leading, pipeline::Event};
 
 const PARALLEL_GATEWAYS: usize = 4;
+/// The annotation with the class that an object was made for.
+const CLASS: &str = "portico.dev/class";
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
-/// Its maps and queues are keyed by the name that all the objects of one Gateway share.
+/// Its maps and queues are keyed by the name that all the objects of one fleet share.
 pub(crate) struct Provisioner {
     container: ProxyContainer,
     roots: Roots,
     events: Sender<Event>,
     generated: Generated,
-    /// Not followed.
+    /// These three are not followed.
     gateways: Objects<Custom<GatewaySpec, IgnoredAny>>,
+    classes: Objects<Custom<GatewayClassSpec, IgnoredAny>>,
+    parameters: Objects<Custom<GatewayParametersSpec, IgnoredAny>>,
+    /// By Gateway, for those of shared fleets.
+    memberships: Mutex<HashMap<NamespacedName, Fleet>>,
     client: Client,
     assignments: Mutex<HashMap<NamespacedName, Assignment>>,
     has_assignments: watch::Sender<bool>,
@@ -48,7 +59,7 @@ pub(crate) struct Provisioner {
 
 #[derive(Clone)]
 struct Assignment {
-    gateway: NamespacedName,
+    fleet: Fleet,
     workload: Workload,
     setbacks: Setbacks,
 }
@@ -70,6 +81,9 @@ impl Provisioner {
             events,
             generated: Generated::new(client),
             gateways: Objects::of_kind(client, Kind::Gateway),
+            classes: Objects::of_kind(client, Kind::GatewayClass),
+            parameters: Objects::of_kind(client, Kind::GatewayParameters),
+            memberships: Mutex::default(),
             client: client.clone(),
             assignments: Mutex::default(),
             has_assignments: watch::Sender::new(false),
@@ -110,29 +124,70 @@ impl Provisioner {
         );
     }
 
-    /// `edited` are Gateways of any class that may have changed.
-    pub fn set_workloads(
+    /// `edited` are objects of any kind that may have changed. Returns the Gateways that must be observed again.
+    pub fn set_workloads<'a>(
         &self,
-        changes: BTreeMap<NamespacedName, Option<Workload>>,
-        edited: impl Iterator<Item = NamespacedName>,
-    ) {
-        for (gateway, workload) in changes {
-            let name = names::of_objects(&gateway);
-            self.assign(&name, gateway, workload);
+        workloads: BTreeMap<Fleet, Option<Workload>>,
+        memberships: BTreeMap<NamespacedName, Option<Fleet>>,
+        edited: impl Iterator<Item = &'a ObjectKey>,
+    ) -> BTreeSet<NamespacedName> {
+        let mut affected = BTreeSet::new();
+        for (gateway, fleet) in memberships {
+            match fleet {
+                Some(fleet) => lock(&self.memberships).insert(gateway.clone(), fleet),
+                None => lock(&self.memberships).remove(&gateway),
+            };
+            affected.insert(gateway);
+        }
+        for (fleet, workload) in workloads {
+            let name = fleet.objects();
+            affected.extend(self.gateways_of(&fleet));
+            self.assign(&name, fleet, workload);
             self.mark(name);
         }
-        // One of ours has a new workload if anything matters. Any other may have just left for another class.
-        for name in edited.map(|gateway| names::of_objects(&gateway)) {
-            if !self.is_assigned(&name) {
-                self.mark(name);
-            }
+        for key in edited {
+            self.mark_leftovers(key);
         }
         if !*self.has_assignments.borrow() {
             self.has_assignments.send_replace(true);
         }
+        affected
     }
 
-    fn assign(&self, name: &NamespacedName, gateway: NamespacedName, workload: Option<Workload>) {
+    /// A fleet that is in use has a new workload if anything matters. Any other may have just been given up.
+    fn mark_leftovers(&self, owner: &ObjectKey) {
+        let mut names = Vec::new();
+        if owner.kind == Kind::Gateway {
+            names.push(Fleet::Own(owner.name.clone()).objects());
+        } else if owner.kind == Kind::GatewayClass {
+            for account in self.generated.accounts.all() {
+                if account.meta.annotation(CLASS) == Some(&owner.name.name) {
+                    names.push(account.meta.key());
+                }
+            }
+        }
+        for name in names {
+            if !self.is_assigned(&name) {
+                self.mark(name);
+            }
+        }
+    }
+
+    fn fleet_of(&self, gateway: &NamespacedName) -> Fleet {
+        let shared = lock(&self.memberships).get(gateway).cloned();
+        shared.unwrap_or_else(|| Fleet::Own(gateway.clone()))
+    }
+
+    fn gateways_of(&self, fleet: &Fleet) -> Vec<NamespacedName> {
+        if let Fleet::Own(gateway) = fleet {
+            return vec![gateway.clone()];
+        }
+        let memberships = lock(&self.memberships);
+        let members = memberships.iter().filter(|(_, own)| *own == fleet);
+        members.map(|(gateway, _)| gateway.clone()).collect()
+    }
+
+    fn assign(&self, name: &NamespacedName, fleet: Fleet, workload: Option<Workload>) {
         let mut assignments = lock(&self.assignments);
         let earlier = assignments.remove(name);
         let Some(mut workload) = workload else {
@@ -145,7 +200,7 @@ impl Provisioner {
             setbacks = earlier.setbacks;
         }
         let assignment = Assignment {
-            gateway,
+            fleet,
             workload,
             setbacks,
         };
@@ -154,7 +209,7 @@ impl Provisioner {
 
     /// What runs for a Gateway of ours, and the names of its ready proxies.
     pub fn observe(&self, gateway: &NamespacedName, failing: &FailingListeners) -> Option<(Observation, Vec<Name>)> {
-        let name = names::of_objects(gateway);
+        let name = self.fleet_of(gateway).objects();
         let assignments = lock(&self.assignments);
         let assignment = assignments.get(&name)?;
         let (mut observation, pods) = self.generated.observe(&name, &assignment.workload, failing);
@@ -164,15 +219,20 @@ impl Provisioner {
         Some((observation, pods))
     }
 
-    /// The Gateway that we made this very ServiceAccount for.
-    pub fn gateway_of(&self, account: &NamespacedName, uid: &str) -> Option<NamespacedName> {
+    pub fn zone_of(&self, node: &Name) -> Option<Name> {
+        let node = self.generated.nodes.get(&NamespacedName::new("", node.clone()))?;
+        node.meta.label(ZONE_LABEL).map(Name::from)
+    }
+
+    /// The fleet that we made this very ServiceAccount for.
+    pub fn fleet_of_account(&self, account: &NamespacedName, uid: &str) -> Option<Fleet> {
         let assignments = lock(&self.assignments);
         let assignment = assignments.get(account)?;
         let made = self
             .generated
             .accounts
             .get_controlled(account, &assignment.workload.uid)?;
-        (made.meta.uid() == uid).then(|| assignment.gateway.clone())
+        (made.meta.uid() == uid).then(|| assignment.fleet.clone())
     }
 
     fn is_assigned(&self, name: &NamespacedName) -> bool {
@@ -189,7 +249,11 @@ impl Provisioner {
     /// A node's address may be that of any Gateway that is served from nodes.
     fn note_node_change(&self) {
         for (name, assignment) in lock(&self.assignments).iter() {
-            let deployment = assignment.workload.plan.as_ref().map(|plan| &plan.parameters.deployment);
+            let deployment = assignment
+                .workload
+                .plan
+                .as_ref()
+                .map(|plan| &plan.parameters.deployment);
             if deployment.is_none_or(|deployment| deployment.is_on_nodes()) {
                 self.to_report.mark(name.clone());
             }
@@ -211,10 +275,17 @@ impl Provisioner {
     }
 
     async fn report(&self, name: NamespacedName) -> Next {
-        let gateway = lock(&self.assignments)
+        let Some(fleet) = lock(&self.assignments)
             .get(&name)
-            .map(|assignment| assignment.gateway.clone());
-        if let Some(gateway) = gateway {
+            .map(|assignment| assignment.fleet.clone())
+        else {
+            return Next::Done;
+        };
+        for gateway in self.gateways_of(&fleet) {
+            if fleet.is_shared() {
+                // Its own former proxies may have been waiting for these.
+                self.mark_leftovers(&gateway.of_kind(Kind::Gateway));
+            }
             let _ = self.events.send(Event::Observed(gateway)).await;
         }
         Next::Done

@@ -8,7 +8,7 @@ use kube::{
     Client,
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions},
 };
-use portico_api::{Kind, backend::SLICE_LABEL, running::Controller, tenant::GATEWAY_LABEL};
+use portico_api::{Kind, backend::SLICE_LABEL, fleet::PROXY_LABEL, running::Controller, tenant::GATEWAY_LABEL};
 use portico_reconcile::{
     FIELD_MANAGER, Meta, OWNER,
     backoff::{self, bounded},
@@ -18,14 +18,14 @@ use portico_reconcile::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    provision::PROXY_LABEL,
-    survey::{installation::Installation, list_all},
-};
+use crate::survey::{installation::Installation, list_all};
 
 const POLL: Duration = Duration::from_secs(1);
+/// It differs from the controller's, so a Gateway's status is cleared only once.
+const MANAGER: &str = "portico-uninstall";
 /// What these own is Portico's.
-const OWNERS: [Kind; 6] = [
+const OWNERS: [Kind; 7] = [
+    Kind::GatewayClass,
     Kind::Gateway,
     Kind::TenantGateway,
     Kind::FunctionGateway,
@@ -82,11 +82,19 @@ fn is_generated(object: &Meta) -> bool {
 /// Each kind that the controller makes, with the label that it gives it.
 fn generated_kinds() -> Vec<(ApiResource, &'static str)> {
     let deployments = resource("apps", "v1", "Deployment", "deployments");
-    let autoscalers = resource("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+    let autoscalers = resource(
+        "autoscaling",
+        "v2",
+        "HorizontalPodAutoscaler",
+        "horizontalpodautoscalers",
+    );
     let mut kinds = vec![
         (of_kind(Kind::Service), PROXY_LABEL),
         (autoscalers, PROXY_LABEL),
-        (resource("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets"), PROXY_LABEL),
+        (
+            resource("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets"),
+            PROXY_LABEL,
+        ),
         (deployments.clone(), PROXY_LABEL),
         (resource("apps", "v1", "DaemonSet", "daemonsets"), PROXY_LABEL),
         (resource("", "v1", "ServiceAccount", "serviceaccounts"), PROXY_LABEL),
@@ -114,7 +122,7 @@ impl Uninstaller {
             Controller::Absent => Ok(()),
             Controller::Unknown => Err("cannot list Deployments, to see whether the controller is gone".into()),
             Controller::Running | Controller::Stopped(_) => {
-                Err("the controller is still installed; run helm uninstall --wait first".into())
+                Err("the controller is still installed; run helm uninstall first".into())
             }
         }
     }
@@ -149,14 +157,13 @@ impl Uninstaller {
     /// The users' own Gateways stay, but must not go on showing addresses that DNS controllers would publish.
     async fn plan_changes_to_gateways(&self) -> Result<Vec<Step>, String> {
         let gateways = of_kind(Kind::Gateway);
-        let services = self.list(&of_kind(Kind::Service), PROXY_LABEL).await?;
         let mut steps = Vec::new();
         for gateway in self.list(&gateways, "").await? {
             if is_generated(&gateway) {
                 continue;
             }
             steps.extend(give_up_fields(&gateways, &gateway, portico_functions::LISTENER_MANAGER));
-            if services.iter().any(|service| service.is_controlled_by(gateway.uid())) {
+            if has_our_status(&gateway) {
                 steps.push(Step::new(&gateways, gateway, Action::ResetStatus));
             }
         }
@@ -169,22 +176,35 @@ impl Uninstaller {
         match list_all(&api, ListParams::default().labels(label)).await {
             Ok(objects) => Ok(objects.into_iter().map(|object| Meta(object.metadata)).collect()),
             Err(error) if backoff::code(&error) == Some(404) => Ok(Vec::new()),
-            Err(error) => Err(format!("cannot list {}: {}", resource.plural, backoff::describe(&error))),
+            Err(error) => Err(format!(
+                "cannot list {}: {}",
+                resource.plural,
+                backoff::describe(&error)
+            )),
         }
     }
 
     pub async fn take(&self, step: &Step) -> Result<(), String> {
         match self.try_to_take(step).await {
-            Err(error) if backoff::code(&error) != Some(404) => Err(format!("cannot {step}: {}", backoff::describe(&error))),
+            Err(error) if backoff::code(&error) != Some(404) => {
+                Err(format!("cannot {step}: {}", backoff::describe(&error)))
+            }
             _ => Ok(()),
         }
     }
 
-    async fn try_to_take(&self, Step { resource, object, action }: &Step) -> kube::Result<()> {
+    async fn try_to_take(
+        &self,
+        Step {
+            resource,
+            object,
+            action,
+        }: &Step,
+    ) -> kube::Result<()> {
         let api = api(&self.client, resource, object.namespace());
         let name = object.name();
         let ours = PatchParams {
-            field_manager: Some(FIELD_MANAGER.into()),
+            field_manager: Some(MANAGER.into()),
             ..PatchParams::default()
         };
         match action {
@@ -196,7 +216,12 @@ impl Uninstaller {
                 bounded(api.delete(name, &params)).await?;
             }
             Action::RemoveFinalizer(finalizer) => {
-                let others: Vec<_> = object.finalizers.iter().flatten().filter(|own| own != finalizer).collect();
+                let others: Vec<_> = object
+                    .finalizers
+                    .iter()
+                    .flatten()
+                    .filter(|own| own != finalizer)
+                    .collect();
                 let patch = json!({"metadata": {"finalizers": others, "resourceVersion": object.resource_version}});
                 bounded(api.patch(name, &ours, &Patch::Merge(patch))).await?;
             }
@@ -226,11 +251,20 @@ impl Uninstaller {
 
     async fn find_leftover(&self) -> Result<Option<String>, String> {
         let services = of_kind(Kind::Service);
-        if let Some(service) = self.list(&services, PROXY_LABEL).await?.iter().find(|service| is_generated(service)) {
+        if let Some(service) = self
+            .list(&services, PROXY_LABEL)
+            .await?
+            .iter()
+            .find(|service| is_generated(service))
+        {
             return Ok(Some(describe(&services, service)));
         }
         let pods = resource("", "v1", "Pod", "pods");
-        Ok(self.list(&pods, PROXY_LABEL).await?.first().map(|pod| describe(&pods, pod)))
+        Ok(self
+            .list(&pods, PROXY_LABEL)
+            .await?
+            .first()
+            .map(|pod| describe(&pods, pod)))
     }
 }
 
@@ -249,10 +283,28 @@ fn give_up_fields(resource: &ApiResource, object: &Meta, prefix: &str) -> Vec<St
     let mut steps = Vec::new();
     for record in object.managed_fields.iter().flatten() {
         if let Some(manager) = record.manager.as_ref().filter(|manager| manager.starts_with(prefix)) {
-            steps.push(Step::new(resource, object.clone(), Action::GiveUpFields(manager.clone())));
+            steps.push(Step::new(
+                resource,
+                object.clone(),
+                Action::GiveUpFields(manager.clone()),
+            ));
         }
     }
     steps
+}
+
+/// Whether the controller was the last to write the Gateway's conditions and listeners.
+fn has_our_status(gateway: &Meta) -> bool {
+    gateway.managed_fields.iter().flatten().any(|record| {
+        let listeners = record
+            .fields_v1
+            .as_ref()
+            .and_then(|fields| fields.0.pointer("/f:status/f:listeners"));
+        let has_listeners = listeners
+            .and_then(Value::as_object)
+            .is_some_and(|fields| fields.len() > 1);
+        record.manager.as_deref() == Some(FIELD_MANAGER) && has_listeners
+    })
 }
 
 fn unserved_status() -> Value {

@@ -25,7 +25,7 @@ use crate::{
     Error, authority,
     cache::Cache,
     or_stalled,
-    wire::{Change, FromController, FromProxy, Hash, MAX_FRAME, Wire},
+    wire::{Change, FromController, FromProxy, Hash, MAX_FRAME, Revision, Wire},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -258,6 +258,7 @@ impl Client {
             version: SCHEMA_VERSION,
             token,
             is_witness,
+            revision: Revision::LATEST,
         })
         .await?;
         match wire.receive().await? {

@@ -16,7 +16,7 @@ use std::{io, time::Duration};
 
 pub use client::{Client, ClientOptions};
 pub use server::{Authenticator, Identity, Refusal, Server};
-pub use store::{Load, Progress, Store};
+pub use store::{Load, Progress, Publication, Store};
 
 /// The audience of the token with which a proxy proves itself. No API server accepts it.
 pub const AUDIENCE: &str = "portico.dev/config";

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use portico_ir::{Name, SCHEMA_VERSION};
+use portico_ir::{Locality, Name, SCHEMA_VERSION};
 use portico_net::side_port::{self, Place};
 use prometheus_client::{
     metrics::{counter::Counter, gauge::Gauge},
@@ -20,7 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::{
     Error, HEARTBEAT, Store, dismiss, or_stalled,
     store::Session,
-    wire::{Change, FromController, FromProxy, MAX_FRAME, MAX_SIDECAR_FRAME, Wire},
+    wire::{Change, FromController, FromProxy, MAX_FRAME, MAX_SIDECAR_FRAME, Revision, Wire, tailor},
 };
 
 const HANDSHAKES: side_port::Limits = side_port::Limits {
@@ -36,9 +36,10 @@ const DISMISSAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a verified token says. Nothing that a proxy asks for widens it.
 pub struct Identity {
-    /// The Gateways whose resources it gets. There is at least one.
+    /// Its fleet, or its parts of the mesh. There is at least one.
     pub scopes: Vec<Name>,
     pub pod: Name,
+    pub locality: Locality,
     /// A sidecar's scopes may well be empty, whereas a Gateway with no resources is one that we do not know.
     pub is_sidecar: bool,
 }
@@ -122,6 +123,7 @@ impl Server {
             version,
             token,
             is_witness,
+            revision,
         } = wire.receive().await?
         else {
             return Err(Error::Unexpected);
@@ -152,7 +154,7 @@ impl Server {
         .await?;
         self.streams.inc_by((!is_witness).into());
         let outcome = self
-            .converse(&mut wire, &self.store.join(identity, is_witness), is_witness)
+            .converse(&mut wire, &self.store.join(identity, is_witness), is_witness, revision)
             .await;
         self.streams.dec_by((!is_witness).into());
         outcome
@@ -170,7 +172,13 @@ impl Server {
     }
 
     /// One transaction is under way at a time. What changes meanwhile goes into the next.
-    async fn converse(&self, wire: &mut Wire, session: &Session<'_>, is_witness: bool) -> Result<(), Error> {
+    async fn converse(
+        &self,
+        wire: &mut Wire,
+        session: &Session<'_>,
+        is_witness: bool,
+        revision: Revision,
+    ) -> Result<(), Error> {
         let mut leader = self.leader.clone();
         let mut heartbeats = interval(HEARTBEAT);
         let expiry = Instant::now() + MAX_AGE.mul_f64(0.75 + fastrand::f64() / 4.0);
@@ -216,13 +224,13 @@ impl Server {
                 .filter(|changes| !changes.is_empty() || !has_committed)
             {
                 for (key, value) in changes {
-                    let value =
-                        value.map(|(hash, resource)| serde_json::value::to_raw_value(&resource).map(|raw| (hash, raw)));
-                    wire.queue(&FromController::Change(Change {
-                        key,
-                        value: value.transpose().map_err(std::io::Error::from)?,
-                    }))
-                    .await?;
+                    let mut change = Change { key, value: None };
+                    if let Some((hash, resource)) = value {
+                        let resource = tailor(resource, &session.identity.locality, revision);
+                        let raw = serde_json::value::to_raw_value(&resource).map_err(std::io::Error::from)?;
+                        change.value = Some((hash, raw));
+                    }
+                    wire.queue(&FromController::Change(change)).await?;
                 }
                 wire.send(&FromController::Commit).await?;
                 awaits_report = true;

@@ -2,6 +2,7 @@
 
 mod needs;
 mod scaling;
+mod scopes;
 mod session;
 
 use std::{
@@ -13,6 +14,7 @@ use portico_ir::{Key, Kind, Name, Resource};
 use tokio::sync::{Notify, watch};
 
 pub use self::scaling::Load;
+use self::scopes::{Scope, Scopes};
 pub(crate) use self::session::Session;
 use crate::{
     Identity,
@@ -20,7 +22,7 @@ use crate::{
 };
 
 pub struct Store {
-    scopes: Mutex<HashMap<Name, Scope>>,
+    scopes: Mutex<Scopes>,
     reports: watch::Sender<()>,
     arrivals: Mutex<Vec<Name>>,
     /// The Gateways for which what [`Store::failing_listeners`] gives may have changed.
@@ -29,19 +31,14 @@ pub struct Store {
     scaling: scaling::Scaling,
 }
 
+/// What takes effect together.
 #[derive(Default)]
-struct Scope {
-    resources: BTreeMap<Key, (Hash, Resource)>,
-    /// Each proxy keeps its own version of these, unless we have one.
-    held: BTreeSet<Key>,
-    /// By pod, and by whether the stream is a witness.
-    peers: HashMap<(Name, bool), Peer>,
-}
-
-impl Scope {
-    fn is_empty(&self) -> bool {
-        self.resources.is_empty() && self.held.is_empty() && self.peers.is_empty()
-    }
+pub struct Publication {
+    pub resources: BTreeMap<Key, Option<Resource>>,
+    /// A resource that is held stays as it is, even if `resources` removes it, until the hold ends.
+    pub held: BTreeMap<Key, bool>,
+    /// By Gateway: the scope of its shared fleet.
+    pub fleets: BTreeMap<Name, Option<Name>>,
 }
 
 struct Peer {
@@ -97,8 +94,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Store {
-    /// A resource that is `held` stays as it is, even if `changes` removes it, until the hold ends.
-    pub fn publish(&self, mut changes: BTreeMap<Key, Option<Resource>>, held: BTreeMap<Key, bool>) {
+    pub fn publish(&self, publication: Publication) {
+        let Publication {
+            resources: mut changes,
+            held,
+            fleets,
+        } = publication;
         for key in held.keys() {
             changes.entry(key.clone()).or_insert(None);
         }
@@ -108,18 +109,40 @@ impl Store {
             hashed.push((key, new.map(|new| (hash(&new), new))));
         }
         let mut scopes = lock(&self.scopes);
+        for (gateway, fleet) in fleets {
+            self.move_gateway(&mut scopes, &gateway, fleet);
+        }
         for (key, new) in hashed {
-            let scope = scopes.entry(key.gateway.clone()).or_default();
+            let scope = scopes.make_for(&key.gateway);
             if new.is_none() && held.get(&key) == Some(&true) {
                 scope.held.insert(key);
                 continue;
             }
             scope.held.remove(&key);
             self.replace(scope, &key, new);
-            if scope.is_empty() {
-                scopes.remove(&key.gateway);
-            }
+            scopes.tidy(&key.gateway);
         }
+    }
+
+    fn move_gateway(&self, scopes: &mut Scopes, gateway: &Name, fleet: Option<Name>) {
+        let old = scopes.make_for(gateway);
+        let held: Vec<_> = old.held.extract_if(.., |key| key.gateway == *gateway).collect();
+        let mut resources = Vec::new();
+        for key in old.keys_of(gateway) {
+            resources.push((key.clone(), old.resources.get(&key).cloned()));
+            self.replace(old, &key, None);
+        }
+        scopes.tidy(gateway);
+        match fleet {
+            Some(fleet) => scopes.fleets.insert(gateway.clone(), fleet),
+            None => scopes.fleets.remove(gateway),
+        };
+        let new = scopes.make_for(gateway);
+        new.held.extend(held);
+        for (key, resource) in resources {
+            self.replace(new, &key, resource);
+        }
+        scopes.tidy(gateway);
     }
 
     fn replace(&self, scope: &mut Scope, key: &Key, new: Option<(Hash, Resource)>) {
@@ -145,13 +168,15 @@ impl Store {
 
     /// The Gateways that a proxy with outdated resources has connected for, since this was last asked.
     pub fn take_arrivals(&self) -> Vec<Name> {
-        std::mem::take(&mut lock(&self.arrivals))
+        let arrivals = std::mem::take(&mut *lock(&self.arrivals));
+        let scopes = lock(&self.scopes);
+        arrivals.iter().flat_map(|scope| scopes.gateways_in(scope)).collect()
     }
 
     /// `None` if none of these listeners serves the route.
     pub fn progress(&self, route: &Key, listeners: &[Name], pods: &[Name]) -> Option<Progress> {
         let scopes = lock(&self.scopes);
-        let scope = scopes.get(&route.gateway)?;
+        let scope = scopes.of(&route.gateway)?;
         let (_, Resource::Route(spec)) = scope.resources.get(route)? else {
             return None;
         };
@@ -174,8 +199,12 @@ impl Store {
     pub fn failing_listeners(&self, gateway: &Name) -> BTreeMap<Name, BTreeSet<Name>> {
         let scopes = lock(&self.scopes);
         let mut by_pod = BTreeMap::<Name, BTreeSet<Name>>::new();
-        for ((pod, _), peer) in scopes.get(gateway).into_iter().flat_map(|scope| &scope.peers) {
-            for key in peer.failing.iter().filter(|key| key.kind == Kind::Listener) {
+        for ((pod, _), peer) in scopes.of(gateway).into_iter().flat_map(|scope| &scope.peers) {
+            for key in peer
+                .failing
+                .iter()
+                .filter(|key| key.kind == Kind::Listener && key.gateway == *gateway)
+            {
                 by_pod.entry(pod.clone()).or_default().insert(key.name.clone());
             }
         }
@@ -188,15 +217,15 @@ impl Store {
         std::mem::take(&mut lock(&self.troubled))
     }
 
-    fn note_trouble(&self, gateway: &Name) {
-        lock(&self.troubled).insert(gateway.clone());
+    fn note_trouble(&self, failing: &[Key]) {
+        lock(&self.troubled).extend(failing.iter().map(|key| key.gateway.clone()));
         self.trouble.notify_one();
     }
 
     /// The pods that have a stream for this scope.
     pub fn connected(&self, gateway: &Name) -> Vec<Name> {
         let scopes = lock(&self.scopes);
-        let peers = scopes.get(gateway).into_iter().flat_map(|scope| &scope.peers);
+        let peers = scopes.of(gateway).into_iter().flat_map(|scope| &scope.peers);
         let pods: BTreeSet<_> = peers
             .filter(|(_, peer)| peer.has_reported)
             .map(|((pod, _), _)| pod.clone())
@@ -210,7 +239,7 @@ impl Store {
         let key = (identity.pod.clone(), is_witness);
         let wake = Arc::<Notify>::default();
         for name in &identity.scopes {
-            let scope = scopes.entry(name.clone()).or_default();
+            let scope = scopes.by_name.entry(name.clone()).or_default();
             let differs = scope.resources.keys().map(|key| (key.clone(), None)).collect();
             let peer = Peer {
                 differs,

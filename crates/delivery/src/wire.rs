@@ -1,10 +1,10 @@
 //! The frames of the stream: JSON, each with its length in front.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
-use portico_ir::{Demand, Directive, Key, Resource};
+use portico_ir::{Demand, Directive, Key, Locality, Resource};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::{
@@ -24,6 +24,33 @@ const MAX_HELLO: usize = 32 << 10;
 pub(crate) const MAX_SIDECAR_FRAME: usize = 1 << 20;
 pub(crate) const MAX_FRAME: usize = 32 << 20;
 
+/// Counts the additions to a version that the controller makes unasked. A proxy refuses a field that it does not know.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub(crate) struct Revision(u32);
+
+impl Revision {
+    const NEARBY_ENDPOINTS: Self = Self(1);
+    pub const LATEST: Self = Self::NEARBY_ENDPOINTS;
+
+    fn is_first(&self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// The resource as one proxy must get it. It keeps the hash of the original, which the proxy only repeats.
+pub(crate) fn tailor(mut resource: Resource, locality: &Locality, revision: Revision) -> Resource {
+    if let Resource::Backend(backend) = &mut resource
+        && backend.endpoints.topology.is_some()
+    {
+        let endpoints = &mut Arc::make_mut(backend).endpoints;
+        endpoints.localize(locality);
+        if revision < Revision::NEARBY_ENDPOINTS {
+            endpoints.nearby.clear();
+        }
+    }
+    resource
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum FromProxy {
     /// A witness only reports.
@@ -31,6 +58,8 @@ pub(crate) enum FromProxy {
         version: u32,
         token: String,
         is_witness: bool,
+        #[serde(default, skip_serializing_if = "Revision::is_first")]
+        revision: Revision,
     },
     /// What the proxy now runs under these keys.
     Have(Vec<(Key, Option<Hash>)>),
@@ -127,6 +156,34 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_proxy_of_the_first_release_gets_no_field_that_it_would_refuse() {
+        let placed = |address, zone| serde_json::json!({"address": address, "nodes": [], "zones": [zone]});
+        let placements = [placed("192.0.2.1:80", "a"), placed("192.0.2.2:80", "b")];
+        let backend = serde_json::json!({"Backend": {"protocol": "Http1", "endpoints": {
+            "addresses": ["192.0.2.1:80", "192.0.2.2:80"],
+            "topology": {"placements": placements, "is_node_only": false},
+        }}});
+        let locality = Locality {
+            node: None,
+            zone: Some("a".into()),
+        };
+        let fields = |revision| {
+            let sent = tailor(serde_json::from_value(backend.clone()).unwrap(), &locality, revision);
+            let sent = serde_json::to_value(sent).unwrap();
+            let mut names: Vec<_> = sent["Backend"]["endpoints"]
+                .as_object()
+                .unwrap()
+                .keys()
+                .cloned()
+                .collect();
+            names.sort();
+            names
+        };
+        assert_eq!(fields(Revision::default()), ["addresses", "allow_local"]);
+        assert_eq!(fields(Revision::LATEST), ["addresses", "allow_local", "nearby"]);
     }
 
     #[test]

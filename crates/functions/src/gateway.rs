@@ -8,6 +8,7 @@ use std::sync::Arc;
 use kube::api::{ObjectMeta, Patch, PatchParams};
 use portico_api::{
     CONTROLLER_NAME, GROUP, INTERNAL_PORT, Kind, Labels, NamespacedName,
+    fleet::PROXY_LABEL,
     function::{NamespacedRef, gateway::ReadyReason},
     reference::ReferenceGrantSpec,
 };
@@ -15,7 +16,6 @@ use portico_reconcile::{
     Failure, Meta, Next, OWNER, Stored, Wanted,
     backoff::{self, bounded},
     json::drop_nulls,
-    label_value,
 };
 use serde_json::{Value, json};
 
@@ -100,13 +100,9 @@ impl Term<'_> {
 
     async fn provide(&self, object: &Meta, outlet: &Outlet) -> Result<Option<Obstacle>, Failure> {
         let existing = self.gateways.get(&outlet.gateway);
-        let class = match (&outlet.spec.gateway_def, &existing) {
-            (Some(definition), _) => definition.gateway_class_name.as_deref().unwrap_or("portico"),
-            (None, Some(gateway)) => gateway.spec.as_ref().map_or("", |spec| &spec.gateway_class_name),
-            (None, None) => {
-                let message = format!("Gateway {} does not exist", outlet.gateway);
-                return Ok(Some(Obstacle::new(ReadyReason::NotFound, message)));
-            }
+        let Some(class) = &outlet.class else {
+            let message = format!("Gateway {} does not exist", outlet.gateway);
+            return Ok(Some(Obstacle::new(ReadyReason::NotFound, message)));
         };
         if !self.is_our_class(class) {
             let message = format!("GatewayClass {class} is not Portico's, so it could not wake a function");
@@ -119,16 +115,28 @@ impl Term<'_> {
                 .await?;
         } else {
             let spec = json!({"gatewayClassName": class, "listeners": outlet.listeners()});
-            let metadata = metadata(object, outlet, &outlet.gateway.name);
+            let metadata = metadata(object, &outlet.gateway);
             self.gateways.apply(Wanted::with_spec(metadata, spec)).await?;
         }
         let spec = json!({
-            "selector": {"gateway.networking.k8s.io/gateway-name": label_value(&outlet.gateway.name)},
+            "selector": {PROXY_LABEL: outlet.fleet.objects().name},
             "ports": [{"name": "http", "port": 80, "targetPort": INTERNAL_PORT}],
         });
-        let metadata = metadata(object, outlet, &outlet.service());
-        self.services.apply(Wanted::with_spec(metadata, spec)).await?;
+        let service = NamespacedName::new(outlet.fleet.namespace().clone(), outlet.service());
+        self.services
+            .apply(Wanted::with_spec(metadata(object, &service), spec))
+            .await?;
+        self.delete_services(object, Some(&service)).await?;
         Ok(None)
+    }
+
+    async fn delete_services(&self, owner: &Meta, except: Option<&NamespacedName>) -> Result<(), Failure> {
+        for service in self.services.all() {
+            if service.meta.annotation(OWNER) == Some(owner.uid()) && except != Some(&service.meta.key()) {
+                self.services.delete(&service.meta).await?;
+            }
+        }
+        Ok(())
     }
 
     fn is_our_class(&self, name: &str) -> bool {
@@ -174,9 +182,7 @@ impl Term<'_> {
             return Ok(());
         };
         let is_ours = |other: &Meta| other.annotation(OWNER) == Some(object.meta.uid());
-        for service in self.services.select(&held.namespace, |service| is_ours(&service.meta)) {
-            self.services.delete(&service.meta).await?;
-        }
+        self.delete_services(&object.meta, None).await?;
         match self.gateways.get(&held) {
             Some(gateway) if is_ours(&gateway.meta) => self.gateways.delete(&gateway.meta).await,
             Some(gateway) => self.merge_listeners(&object.meta, &gateway.meta, None).await,
@@ -185,14 +191,13 @@ impl Term<'_> {
     }
 }
 
-/// For an object in the Gateway's namespace.
-fn metadata(object: &Meta, outlet: &Outlet, name: &str) -> ObjectMeta {
+fn metadata(object: &Meta, child: &NamespacedName) -> ObjectMeta {
     let labels = Labels::from([(FUNCTION_LABEL.into(), String::new())]);
-    let mut metadata = object.child(Kind::FunctionGateway, name, labels);
-    metadata.namespace = Some(outlet.gateway.namespace.to_string());
+    let mut metadata = object.child(Kind::FunctionGateway, &child.name, labels);
+    metadata.namespace = Some(child.namespace.to_string());
     metadata.annotations = Some([(OWNER.into(), object.uid().into())].into());
     // An owner reference cannot cross namespaces.
-    if outlet.gateway.namespace != outlet.name.namespace {
+    if *child.namespace != *object.namespace() {
         metadata.owner_references = None;
     }
     metadata

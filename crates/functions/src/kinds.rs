@@ -7,6 +7,7 @@ use portico_api::{
         status::{BuilderStatus, FunctionStatus, ServingStatus},
     },
     gateway::{GatewayClassSpec, GatewaySpec},
+    parameters::GatewayParametersSpec,
     reference::ReferenceGrantSpec,
     route::RouteSpec,
     status::stored,
@@ -20,6 +21,7 @@ pub(crate) type Serving = Custom<ServingSpec, ServingStatus>;
 pub(crate) type FunctionGateway = Custom<FunctionGatewaySpec, FunctionGatewayStatus>;
 pub(crate) type Gateway = Custom<GatewaySpec, stored::Status>;
 pub(crate) type Class = Custom<GatewayClassSpec, IgnoredAny>;
+pub(crate) type Parameters = Custom<GatewayParametersSpec, IgnoredAny>;
 pub(crate) type Grant = Custom<ReferenceGrantSpec, IgnoredAny>;
 pub(crate) type HttpRoute = Custom<RouteSpec, stored::Status>;
 pub(crate) type Policy = Custom<IgnoredAny, stored::Status>;

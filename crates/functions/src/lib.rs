@@ -40,10 +40,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-/// On all that is made for a function. Its value is the Function's name, or empty on a FunctionGateway's objects.
 pub use self::gateway::{FINALIZER, LISTENER_MANAGER};
 
 const RESTRICTED: &str = "pod-security.kubernetes.io/enforce=restricted";
+/// On all that is made for a function. Its value is the Function's name, or empty on a FunctionGateway's objects.
 pub const FUNCTION_LABEL: &str = "portico.dev/function";
 const BUILDER_LABEL: &str = "portico.dev/builder";
 const SERVING_LABEL: &str = "portico.dev/serving";
@@ -90,6 +90,7 @@ struct Term<'a> {
     components: Objects<Opaque>,
     gateways: Objects<kinds::Gateway>,
     classes: Objects<kinds::Class>,
+    parameters: Objects<kinds::Parameters>,
     grants: Objects<kinds::Grant>,
     /// Only those that enforce the `restricted` Pod Security level.
     restricted_namespaces: Objects<Opaque>,
@@ -126,7 +127,7 @@ impl Functions {
             &term.policies,
             &term.components,
         ];
-        let surroundings: [&dyn Followed; 3] = [&term.gateways, &term.classes, &term.grants];
+        let surroundings: [&dyn Followed; 4] = [&term.gateways, &term.classes, &term.parameters, &term.grants];
         let on_child = |child: &Meta| term.mark_owners(child);
         let on_surrounding = |_: &Meta| term.mark_function_gateways();
         let on_namespace = |namespace: &Meta| {
@@ -173,6 +174,7 @@ impl<'a> Term<'a> {
             components: Objects::new(client, resource("dapr.io", "v1alpha1", "Component", "components")),
             gateways: Objects::of_kind(client, Kind::Gateway),
             classes: Objects::of_kind(client, Kind::GatewayClass),
+            parameters: Objects::of_kind(client, Kind::GatewayParameters),
             // Every release of Gateway API serves this version.
             grants: Objects::new(client, resource_of(Kind::ReferenceGrant, "v1beta1")),
             restricted_namespaces: Objects::of_kind(client, Kind::Namespace),

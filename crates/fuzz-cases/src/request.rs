@@ -111,7 +111,7 @@ fn read_trace_context(head: &RequestHead) {
         tracing: Some(Arc::new(tracing)),
         ..ir::Gateway::default()
     });
-    let observers = Observers::of([(&"edge".into(), &gateway)]);
+    let observers = Observers::of(&[("edge".into(), gateway)].into());
     let telemetry = Telemetry::new(ThreadIndex { index: 0, count: 1 }, Arc::default(), Rc::default());
     // The choice of what is sampled must be the same in every run.
     fastrand::seed(1);

@@ -48,7 +48,11 @@ impl World {
 
         let mut configs = BTreeMap::<Name, Config>::new();
         for (key, resource) in output.resources {
-            if let Some(resource) = resource {
+            // A shared fleet's own settings only repeat those of one of its Gateways.
+            let is_fleets = matches!(&resource, Some(Resource::Gateway(settings)) if settings.is_shared_fleet);
+            if let Some(resource) = resource
+                && !is_fleets
+            {
                 let config = configs.entry(key.gateway.clone()).or_default();
                 config.resources.insert(key, resource);
             }

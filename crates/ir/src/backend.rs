@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, Der, Name, Scaling, Session, compact};
+use crate::{Certificate, Der, Name, Scaling, Session, Topology, compact};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -62,6 +62,12 @@ pub struct Endpoints {
     pub names: Vec<(Name, u16)>,
     /// Whether a name may lead to an address for which [`is_local`] holds.
     pub allow_local: bool,
+    /// No proxy gets it. Each gets its own `nearby` instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology: Option<Box<Topology>>,
+    /// Sorted parts of `addresses`, the nearest first. The first that has a sound endpoint is used.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nearby: Vec<Vec<SocketAddr>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -21,6 +21,7 @@ pub mod pattern;
 pub mod policy;
 mod route;
 mod scaling;
+mod topology;
 mod tracing;
 
 use std::{fmt, sync::Arc};
@@ -29,7 +30,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::{
     backend::*, bytes::*, error_page::*, filter::*, invalid::*, listener::*, log_fields::*, outside::*, route::*,
-    scaling::*, tracing::*,
+    scaling::*, topology::*, tracing::*,
 };
 
 /// Raised when a change to these types would make an older proxy misread a newer controller.
@@ -48,7 +49,7 @@ pub enum Kind {
     Route,
 }
 
-/// Names one resource. Names are unique within their Gateway, which is also the unit of delivery.
+/// Names one resource. Names are unique within their Gateway.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key {
     #[serde(deserialize_with = "names::shared")]
@@ -117,6 +118,9 @@ pub struct Gateway {
     pub access_log_fields: Option<Arc<LogFields>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracing: Option<Arc<Tracing>>,
+    /// It stands for a fleet whose Gateways have different owners, so each keeps its own logs, spans and metrics.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared_fleet: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,9 @@
 //! What Kubernetes says of pods that do not come.
 
-use k8s_openapi::api::{apps::v1::{Deployment, DeploymentCondition}, core::v1::{ContainerStatus, Event, Pod}};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, DeploymentCondition},
+    core::v1::{ContainerStatus, Event, Pod},
+};
 
 pub fn conditions(deployment: &Deployment) -> impl Iterator<Item = &DeploymentCondition> {
     deployment
@@ -25,7 +28,10 @@ pub fn creation_failure(event: &Event) -> Option<String> {
 
 /// The name is random, and would make each attempt a change of status.
 fn without_pod_name(message: &str) -> String {
-    match message.split_once("pods \"").and_then(|(_, rest)| rest.split_once("\" ")) {
+    match message
+        .split_once("pods \"")
+        .and_then(|(_, rest)| rest.split_once("\" "))
+    {
         Some((_, cause)) => format!("a pod {cause}"),
         None => message.into(),
     }
@@ -51,7 +57,10 @@ fn why_not_started(container: &ContainerStatus) -> Option<String> {
             "the image {} cannot be pulled; the pod's Events say why",
             container.image
         )),
-        "CrashLoopBackOff" => Some(format!("the container {} keeps exiting; its log says why", container.name)),
+        "CrashLoopBackOff" => Some(format!(
+            "the container {} keeps exiting; its log says why",
+            container.name
+        )),
         "CreateContainerConfigError" | "CreateContainerError" => waiting.message.clone(),
         _ => None,
     }

@@ -32,7 +32,7 @@ use self::{
     kinds::{Class, Reported, Tenant, TenantBody},
     labels::Labeller,
     ledger::Ledger,
-    };
+};
 pub use self::{labels::LABEL_MANAGER, reconcile::FINALIZER, render::TENANT_LABEL};
 
 const PARALLEL_TENANTS: usize = 4;

@@ -87,7 +87,7 @@ impl Term<'_> {
         }
         self.gateways.apply(render::gateway(tenant, layout)).await?;
         let outcomes = [
-            self.provide_routes(tenant, plan, ledger).await,
+            self.provide_routes(tenant, plan, layout, ledger).await,
             self.certificates.sync(tenant, delegated).await,
             self.release_secrets(tenant, plan, layout, ledger).await,
         ];
@@ -95,8 +95,15 @@ impl Term<'_> {
     }
 
     /// The objects of a challenge stay for as long as its order does, through a change of leader too.
-    async fn provide_routes(&self, tenant: &Meta, plan: &Plan, ledger: &Ledger) -> Result<(), Failure> {
-        let redirect = (plan.spec.cert_mode != CertMode::Edge).then(|| render::redirect(tenant, &plan.spec.apex));
+    async fn provide_routes(
+        &self,
+        tenant: &Meta,
+        plan: &Plan,
+        layout: &Layout,
+        ledger: &Ledger,
+    ) -> Result<(), Failure> {
+        let redirect =
+            (plan.spec.cert_mode != CertMode::Edge).then(|| render::redirect(tenant, layout, &plan.spec.apex));
         for objects in [&self.routes, &self.policies] {
             for child in objects.children(tenant) {
                 let is_redirect = redirect

@@ -4,7 +4,7 @@ use kube::api::ObjectMeta;
 use portico_api::{
     Kind, Labels, PORTICO_GROUP,
     tenant::{
-        CERTIFICATES_BY_HOSTNAME, CHALLENGE_PATH, GATEWAY_LABEL, HTTP_LISTENER, IssuerRef,
+        CERTIFICATES_BY_HOSTNAME, CHALLENGE_PATH, GATEWAY_LABEL, HTTP_APEX_LISTENER, HTTP_LISTENER, IssuerRef,
         plan::{Certificate, Layout, Listener, Tls},
         redirect_name,
     },
@@ -33,10 +33,12 @@ pub(crate) fn gateway(tenant: &Meta, layout: &Layout) -> Wanted {
     let mut labels = labels(tenant);
     labels.insert(GATEWAY_LABEL.into(), home.into());
     let listeners: Vec<_> = layout.listeners.iter().map(|one| listener(home, one)).collect();
-    Wanted::with_spec(
-        tenant.child(Kind::TenantGateway, tenant.name(), labels),
-        json!({"gatewayClassName": layout.class, "listeners": listeners}),
-    )
+    let mut spec = json!({"gatewayClassName": layout.class, "listeners": listeners});
+    if let Some(name) = &layout.parameters {
+        spec["infrastructure"] =
+            json!({"parametersRef": {"group": PORTICO_GROUP, "kind": "GatewayParameters", "name": name}});
+    }
+    Wanted::with_spec(tenant.child(Kind::TenantGateway, tenant.name(), labels), spec)
 }
 
 fn listener(home: &str, listener: &Listener) -> Value {
@@ -66,19 +68,30 @@ fn listener(home: &str, listener: &Listener) -> Value {
     })
 }
 
-fn route_on_port_80(tenant: &Meta, metadata: ObjectMeta, hostnames: &[&str], rule: Value) -> Wanted {
-    let parent = json!({"name": tenant.name(), "sectionName": HTTP_LISTENER});
+fn route_on_port_80(tenant: &Meta, layout: &Layout, metadata: ObjectMeta, hostnames: &[&str], rule: Value) -> Wanted {
+    let mut parents = Vec::new();
+    for listener in &layout.listeners {
+        let own = listener.hostname.as_deref().unwrap_or_default();
+        if matches!(&*listener.name, HTTP_LISTENER | HTTP_APEX_LISTENER)
+            && hostnames
+                .iter()
+                .any(|hostname| portico_ir::hostname::intersect(own, hostname))
+        {
+            parents.push(json!({"name": tenant.name(), "sectionName": listener.name}));
+        }
+    }
     Wanted::with_spec(
         metadata,
-        json!({"parentRefs": [parent], "hostnames": hostnames, "rules": [rule]}),
+        json!({"parentRefs": parents, "hostnames": hostnames, "rules": [rule]}),
     )
 }
 
-pub(crate) fn redirect(tenant: &Meta, apex: &str) -> Wanted {
+pub(crate) fn redirect(tenant: &Meta, layout: &Layout, apex: &str) -> Wanted {
     let filter = json!({"type": "RequestRedirect", "requestRedirect": {"scheme": "https", "statusCode": 301}});
     let metadata = metadata(tenant, &redirect_name(tenant.name()));
     route_on_port_80(
         tenant,
+        layout,
         metadata,
         &[apex, &format!("*.{apex}")],
         json!({"filters": [filter]}),
@@ -91,7 +104,14 @@ pub(crate) struct Challenge {
     pub route: Wanted,
 }
 
-pub(crate) fn challenge(tenant: &Meta, secret: &str, hostname: &str, token: &str, answer: &str) -> Challenge {
+pub(crate) fn challenge(
+    tenant: &Meta,
+    layout: &Layout,
+    secret: &str,
+    hostname: &str,
+    token: &str,
+    answer: &str,
+) -> Challenge {
     let name = format!(
         "{}-acme-{:016x}",
         tenant.name(),
@@ -109,7 +129,7 @@ pub(crate) fn challenge(tenant: &Meta, secret: &str, hostname: &str, token: &str
             metadata.clone(),
             json!({"directResponse": {"status": 200, "body": answer}}),
         ),
-        route: route_on_port_80(tenant, metadata, &[hostname], rule),
+        route: route_on_port_80(tenant, layout, metadata, &[hostname], rule),
     }
 }
 

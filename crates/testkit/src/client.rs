@@ -194,10 +194,11 @@ impl Client {
 pub struct WebSocket(WebSocketStream<TcpStream>);
 
 impl WebSocket {
-    pub async fn open(address: SocketAddr, path: &str) -> Self {
+    pub async fn open(address: SocketAddr, target: &str) -> Self {
+        let host = if target.starts_with('/') { "any.test" } else { "" };
         Self(
             soon(tokio_tungstenite::client_async(
-                format!("ws://any.test{path}"),
+                format!("ws://{host}{target}"),
                 tcp(address).await.unwrap(),
             ))
             .await

@@ -23,6 +23,7 @@ const LONGEST: Duration = Duration::from_secs(1800);
 #[derive(Default)]
 struct Tally {
     requests: usize,
+    by_client: Vec<usize>,
     failures: Vec<String>,
     is_finished: bool,
 }
@@ -50,6 +51,8 @@ impl Load {
         for keeps_alive in [true, true, false] {
             let (tally, tls, started) = (self.tally.clone(), tls.clone(), Instant::now());
             let target = target.to_owned();
+            let number = self.clients.len();
+            tally.send_modify(|tally| tally.by_client.push(0));
             self.clients.spawn(async move {
                 let (mut connection, mut pace) = (None, tokio::time::interval(PACE));
                 pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -60,6 +63,7 @@ impl Load {
                     let failure = outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).err();
                     tally.send_modify(|tally| {
                         tally.requests += 1;
+                        tally.by_client[number] += 1;
                         tally
                             .failures
                             .extend(failure.map(|error| format!("{:?} {address}: {error:?}", started.elapsed())));
@@ -75,6 +79,19 @@ impl Load {
         soon(self.tally.subscribe().wait_for(|tally| tally.requests >= goal))
             .await
             .unwrap();
+    }
+
+    /// The same for every client, so that none is left waiting for an earlier answer.
+    pub async fn wait_for_each(&self, more: usize) {
+        let before = self.tally.borrow().by_client.clone();
+        let have_all = |tally: &Tally| {
+            tally
+                .by_client
+                .iter()
+                .zip(&before)
+                .all(|(now, before)| *now >= before + more)
+        };
+        soon(self.tally.subscribe().wait_for(have_all)).await.unwrap();
     }
 
     /// Fails the test if a request has failed. Returns how many there have been.

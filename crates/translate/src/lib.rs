@@ -14,7 +14,8 @@ use std::{
 };
 
 use portico_api::{
-    Kind, Labels, Name, NamespacedName, Object, ObjectKey, parameters::GatewayParametersSpec, status::Status, tenant,
+    Kind, Labels, Name, NamespacedName, Object, ObjectKey, fleet::Fleet, parameters::GatewayParametersSpec,
+    status::Status, tenant,
 };
 use portico_ir as ir;
 
@@ -43,7 +44,7 @@ pub struct Settings {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Mode {
-    /// Gateways of our classes, each with proxies of its own.
+    /// Gateways of our classes, each with proxies of its own unless its class shares them.
     #[default]
     Cluster,
     /// Gateways of one class, or of any. With `shared_ports`, one process serves them all, so their listeners can clash.
@@ -71,12 +72,13 @@ pub struct Observation {
     pub unopened: BTreeSet<Name>,
 }
 
-/// What should run for a Gateway.
+/// What should run for a fleet.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
+    /// Of its Gateway, or of the class that shares it.
     pub uid: Name,
     pub ports: BTreeSet<ir::Port>,
-    /// `None` while the Gateway is not accepted: what runs is left as it is.
+    /// `None` while that owner is not accepted: what runs is left as it is.
     pub plan: Option<Plan>,
 }
 
@@ -127,7 +129,9 @@ pub struct Output {
     /// By XBackend.
     pub selections: BTreeMap<NamespacedName, Option<Selection>>,
     pub statuses: BTreeMap<ObjectKey, Option<Arc<Status>>>,
-    pub workloads: BTreeMap<NamespacedName, Option<Workload>>,
+    pub workloads: BTreeMap<Fleet, Option<Workload>>,
+    /// By Gateway: the shared fleet that serves it.
+    pub memberships: BTreeMap<NamespacedName, Option<Fleet>>,
     /// By Deployment.
     pub scalers: BTreeMap<NamespacedName, Option<Scaler>>,
     pub tenants: BTreeMap<NamespacedName, Option<tenant::plan::Plan>>,

@@ -7,6 +7,7 @@ mod certificate;
 mod class;
 mod destination;
 mod filter;
+mod fleet;
 mod gateway;
 mod listeners;
 pub(crate) mod mesh;
@@ -24,7 +25,7 @@ mod xbackend;
 
 use std::sync::Arc;
 
-use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, status::Problem};
+use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, fleet::Fleet, status::Problem};
 use portico_ir as ir;
 
 use self::{
@@ -102,7 +103,11 @@ database! {
         default_gateways as DefaultGateway: () => NamespacedName,
         port_claims as PortClaim: PortKey => Arc<Claim>,
         host_claims as HostClaim: (PortKey, ir::Family, Name) => Arc<Claim>,
-        gateway_ports as GatewayPort: NamespacedName => (ir::Port, ObjectKey),
+        fleet_ports as FleetPort: Fleet => (ir::Port, ObjectKey),
+        /// A shared fleet's Gateways in its own namespace.
+        fleet_leads as FleetLead: Fleet => Seniority,
+        /// By shared fleet and apex: the tenants' namespaces.
+        tenant_apexes as TenantApex: Box<(Fleet, Name)> => Name,
         listener_sets as ListenerSet: NamespacedName => NamespacedName,
         /// By Gateway and Secret.
         certificate_users as CertificateUser: Arc<(NamespacedName, NamespacedName)> => ObjectKey,
@@ -148,6 +153,7 @@ pub(crate) enum Task {
     Gateway(ObjectKey),
     Parent(ObjectKey),
     Listeners(ObjectKey),
+    Fleet(ObjectKey),
     Certificate(Arc<(NamespacedName, NamespacedName)>),
     Host(tenants::HostKey),
     Attachment(ObjectKey),
@@ -186,7 +192,7 @@ impl Task {
             Kind::Secret => &[Task::KeyPair, Task::CaBundle],
             Kind::ConfigMap | Kind::ClusterTrustBundle => &[Task::CaBundle],
             Kind::XBackend => &[Task::XBackend, Task::XBackendStatus],
-            Kind::GatewayClass => &[Task::Class],
+            Kind::GatewayClass => &[Task::Class, Task::Fleet],
             Kind::XMesh => &[Task::Mesh],
             Kind::Namespace => &[Task::Namespace],
             Kind::TenantGateway => &[Task::Tenant, Task::TenantPlan],
@@ -224,7 +230,7 @@ impl Task {
             Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Mesh(key) | Namespace(key)
             | Tenant(key) | TenantPlan(key) | Gateway(key) | Parent(key) | Listeners(key) | Policy(key)
             | Attachment(key) | Route(key) | PolicyStatus(key) | ParentStatus(key) | XBackend(key)
-            | XBackendStatus(key) => db.objects.contains(key),
+            | XBackendStatus(key) | Fleet(key) => db.objects.contains(key),
         }
     }
 
@@ -242,6 +248,7 @@ impl Task {
             Task::Tenant(key) => return tenants::run(cx, key).map(Box::new).map(Row::Tenant),
             Task::Host(key) => return tenants::settle(cx, key).map(Row::Host),
             Task::Namespace(key) => tenants::index_namespace(cx, key),
+            Task::Fleet(key) => fleet::emit_shared(cx, key),
             Task::TenantPlan(key) => tenants::emit_plan(cx, key),
             Task::Scaler(key) => policies::emit_scaler(cx, key),
             Task::Grant(key) => reference::index_grant(cx, key),

@@ -19,6 +19,8 @@ pub struct Plan {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
     pub class: Name,
+    /// The name of the GatewayParameters.
+    pub parameters: Option<Name>,
     pub listeners: Vec<Listener>,
     pub certificates: Vec<Certificate>,
     pub owners: Vec<HostnameOwner>,

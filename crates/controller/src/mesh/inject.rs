@@ -2,17 +2,14 @@
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Container, Pod};
+use portico_api::fleet::PROXY_LABEL;
 use portico_delivery::MESH_AUDIENCE;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{LABEL, MeshOptions, SIDECAR};
-use crate::{
-    Options,
-    authority::Roots,
-    provision::{PROXY_LABEL, ProxyContainer},
-};
+use crate::{Options, authority::Roots, provision::ProxyContainer};
 
 /// Its connections are not captured, so it must be one that no image uses.
 const SIDECAR_UID: u32 = 61_937;

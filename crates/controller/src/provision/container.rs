@@ -100,7 +100,10 @@ impl ProxyContainer {
 
     /// During a rollout two pods have the node's ports. So it declares none, and its probes do not go by a port.
     pub fn move_to_host_network(container: &mut Container, fleet: &NamespacedName) {
-        let flags = [format!("--host-network={fleet}"), format!("--probe-socket={PROBE_SOCKET}")];
+        let flags = [
+            format!("--host-network={fleet}"),
+            format!("--probe-socket={PROBE_SOCKET}"),
+        ];
         container.args.get_or_insert_default().extend(flags);
         container.ports = None;
         let probes = [

@@ -9,15 +9,12 @@ use k8s_openapi::api::{
     core::v1::{Pod, Service, ServiceSpec},
     discovery::v1::EndpointConditions,
 };
-use portico_api::{Name, NamespacedName};
+use portico_api::{Name, NamespacedName, fleet::PROXY_LABEL};
 use portico_ir::{Port, Transport};
 use portico_reconcile::{Stored, workloads};
 use portico_translate::{Observation, Workload};
 
-use super::{
-    generated::{Generated, SERVICE_LABEL, is_balanced},
-    names::PROXY_LABEL,
-};
+use super::generated::{Generated, SERVICE_LABEL, is_balanced};
 
 /// The API's limit on a Gateway's `status.addresses`.
 const MAX_ADDRESSES: usize = 16;
@@ -30,7 +27,12 @@ type Proxies = BTreeMap<Name, Name>;
 
 impl Generated {
     /// With the names of the pods that the Service sends traffic to.
-    pub fn observe(&self, name: &NamespacedName, workload: &Workload, failing: &FailingListeners) -> (Observation, Vec<Name>) {
+    pub fn observe(
+        &self,
+        name: &NamespacedName,
+        workload: &Workload,
+        failing: &FailingListeners,
+    ) -> (Observation, Vec<Name>) {
         let Some(service) = self.services.get_controlled(name, &workload.uid) else {
             return Default::default();
         };
@@ -75,12 +77,20 @@ impl Generated {
         (observation, serving.into_keys().collect())
     }
 
+    pub fn has_ready_proxy(&self, name: &NamespacedName) -> bool {
+        !self.proxies(name, |conditions| conditions.ready).is_empty()
+    }
+
     pub fn pods_of(&self, name: &NamespacedName) -> Vec<Arc<Stored<Pod>>> {
-        self.pods.select(&name.namespace, |pod| pod.meta.label(PROXY_LABEL) == Some(&name.name))
+        self.pods
+            .select(&name.namespace, |pod| pod.meta.label(PROXY_LABEL) == Some(&name.name))
     }
 
     fn pod_failure(&self, name: &NamespacedName, pods: &[Arc<Stored<Pod>>]) -> Option<String> {
-        let refusal = self.deployments.get(name).and_then(|deployment| workloads::pod_refusal(&deployment));
+        let refusal = self
+            .deployments
+            .get(name)
+            .and_then(|deployment| workloads::pod_refusal(&deployment));
         let mut staying = pods.iter().filter(|pod| !pod.meta.is_deleting());
         refusal.or_else(|| staying.find_map(|pod| workloads::why_stuck(pod)))
     }
@@ -133,7 +143,9 @@ pub(super) fn has_host_ports(pod: &Pod) -> bool {
 }
 
 fn port_failure(ready: &Proxies, failing: &FailingListeners) -> Option<String> {
-    let failures = ready.iter().filter_map(|(pod, node)| Some((node, failing.get(pod)?.first()?)));
+    let failures = ready
+        .iter()
+        .filter_map(|(pod, node)| Some((node, failing.get(pod)?.first()?)));
     let (node, listener) = failures.min()?;
     Some(format!(
         "the proxy on node {node} cannot open the port of listener {listener}. Another program or Gateway has it, or the \

@@ -34,7 +34,8 @@ mod tests {
 
     #[test]
     fn named_items_merge_and_other_lists_are_replaced() {
-        let mut pod = json!({"containers": [{"name": "proxy", "args": ["a"], "image": "x"}], "sysctls": [{"name": "a"}]});
+        let mut pod =
+            json!({"containers": [{"name": "proxy", "args": ["a"], "image": "x"}], "sysctls": [{"name": "a"}]});
         let overlay = json!({"containers": [{"name": "proxy", "args": ["b"]}, {"name": "helper"}], "sysctls": [], "hostPID": true});
         apply(&mut pod, &overlay);
         let containers = json!([{"name": "proxy", "args": ["b"], "image": "x"}, {"name": "helper"}]);

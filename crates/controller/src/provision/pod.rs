@@ -1,11 +1,12 @@
 //! The template of a Gateway's pods. It holds no config, so no change of a route or a policy restarts a pod.
 
 use k8s_openapi::api::core::v1::{Container, ContainerPort};
+use portico_api::fleet::PROXY_LABEL;
 use portico_delivery::AUDIENCE;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{ProxyContainer, names::PROXY_LABEL, overlay, render::Renderer};
+use super::{ProxyContainer, ZONE_LABEL, overlay, render::Renderer};
 
 /// The longest drain that a policy can ask for, with a margin. The proxy exits when it is done.
 const GRACE_SECONDS: u32 = 1210;
@@ -78,7 +79,10 @@ impl Renderer<'_> {
     /// Nodes are left to this, since the scheduler ignores all spread constraints on a node that has no zone.
     fn affinity(&self) -> Value {
         let deployment = &self.plan.parameters.deployment;
-        if deployment.affinity.is_some() || deployment.topology_spread_constraints.is_some() || deployment.is_daemon_set() {
+        if deployment.affinity.is_some()
+            || deployment.topology_spread_constraints.is_some()
+            || deployment.is_daemon_set()
+        {
             return json!(deployment.affinity);
         }
         let term = self.among_replicas(json!({"topologyKey": "kubernetes.io/hostname"}));
@@ -91,7 +95,7 @@ impl Renderer<'_> {
         if deployment.topology_spread_constraints.is_some() || deployment.is_daemon_set() {
             return json!(deployment.topology_spread_constraints);
         }
-        let zones = json!({"topologyKey": "topology.kubernetes.io/zone", "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"});
+        let zones = json!({"topologyKey": ZONE_LABEL, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway"});
         json!([self.among_replicas(zones)])
     }
 
@@ -105,7 +109,10 @@ impl Renderer<'_> {
     fn proxy_container(&self) -> TunedContainer {
         let deployment = &self.plan.parameters.deployment;
         let mut container = self.container.render("proxy", self.roots, &[]);
-        container.env.get_or_insert_default().extend(self.container.outbound_proxy.clone());
+        container
+            .env
+            .get_or_insert_default()
+            .extend(self.container.outbound_proxy.clone());
         container.image = deployment.image.clone().or(container.image);
         if deployment.has_host_network() {
             ProxyContainer::move_to_host_network(&mut container, self.name);

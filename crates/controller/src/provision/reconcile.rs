@@ -1,12 +1,15 @@
 //! Brings one Gateway's objects in line, with server-side apply, so that other writers' fields stay.
 
 use k8s_openapi::api::core::v1::Event;
-use kube::{Api, api::{ListParams, Patch, PatchParams}};
-use portico_api::{Kind, NamespacedName};
-use portico_reconcile::{Body, Failure, Next, Objects, Wanted, backoff::bounded, lock, workloads};
+use kube::{
+    Api,
+    api::{ListParams, Patch, PatchParams},
+};
+use portico_api::{Kind, NamespacedName, fleet::Fleet};
+use portico_reconcile::{Body, Failure, Meta, Next, Objects, Wanted, backoff::bounded, lock, workloads};
 use serde_json::json;
 
-use super::{Assignment, Provisioner, Setbacks, names::CLASS, observe::has_host_ports, render::Renderer};
+use super::{Assignment, CLASS, Provisioner, Setbacks, observe::has_host_ports, render::Renderer};
 
 impl Provisioner {
     pub(super) async fn reconcile(&self, name: NamespacedName) -> Next {
@@ -25,8 +28,15 @@ impl Provisioner {
         };
         let shortfall = self.shortfall(&name).await;
         // The Event that gives the cause may come later, and so may another cause.
-        let next = if refusal.is_some() || shortfall.is_err() { Next::Retry } else { Next::Done };
-        let setbacks = Setbacks { refusal, shortfall: shortfall.err().flatten() };
+        let next = if refusal.is_some() || shortfall.is_err() {
+            Next::Retry
+        } else {
+            Next::Done
+        };
+        let setbacks = Setbacks {
+            refusal,
+            shortfall: shortfall.err().flatten(),
+        };
         if let Some(assignment) = lock(&self.assignments).get_mut(&name)
             && assignment.setbacks != setbacks
         {
@@ -41,11 +51,17 @@ impl Provisioner {
         let Some(set) = self.generated.daemon_sets.get(name) else {
             return Ok(());
         };
-        let Some(status) = set.status.as_ref().filter(|status| status.observed_generation == set.meta.generation) else {
+        let Some(status) = set
+            .status
+            .as_ref()
+            .filter(|status| status.observed_generation == set.meta.generation)
+        else {
             return Ok(());
         };
         if status.desired_number_scheduled == 0 {
-            return Err(Some("no node fits the proxies' nodeSelector, affinity and tolerations".into()));
+            return Err(Some(
+                "no node fits the proxies' nodeSelector, affinity and tolerations".into(),
+            ));
         }
         if status.updated_number_scheduled.unwrap_or(0) >= status.desired_number_scheduled {
             return Ok(());
@@ -68,7 +84,7 @@ impl Provisioner {
             container: &self.container,
             roots: &roots,
             name,
-            gateway: &assignment.gateway,
+            fleet: &assignment.fleet,
             uid: &workload.uid,
             ports: &workload.ports,
             plan,
@@ -88,7 +104,13 @@ impl Provisioner {
             set(&generated.services, name, uid, Some(service)).await,
             self.provide_workload(&renderer).await,
             set(&generated.autoscalers, name, uid, autoscaler).await,
-            set(&generated.disruption_budgets, name, uid, renderer.disruption_budget(self.needs_budget(&renderer))).await,
+            set(
+                &generated.disruption_budgets,
+                name,
+                uid,
+                renderer.disruption_budget(self.needs_budget(&renderer)),
+            )
+            .await,
         ];
         outcomes.into_iter().collect()
     }
@@ -98,7 +120,8 @@ impl Provisioner {
         let Renderer { name, uid, .. } = *renderer;
         let generated = &self.generated;
         let parameters = &renderer.plan.parameters.deployment;
-        let is_in_the_way = || parameters.has_host_ports() && generated.pods_of(name).iter().any(|pod| has_host_ports(pod));
+        let is_in_the_way =
+            || parameters.has_host_ports() && generated.pods_of(name).iter().any(|pod| has_host_ports(pod));
         if parameters.is_daemon_set() {
             let new = generated.daemon_sets.apply(renderer.workload()).await?;
             if new.status.as_ref().is_some_and(|status| status.number_ready > 0) || is_in_the_way() {
@@ -106,7 +129,11 @@ impl Provisioner {
             }
         } else {
             let new = generated.deployments.apply(renderer.workload()).await?;
-            let ready = new.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0);
+            let ready = new
+                .status
+                .as_ref()
+                .and_then(|status| status.ready_replicas)
+                .unwrap_or(0);
             if ready > 0 || parameters.replicas == Some(0) || is_in_the_way() {
                 set(&generated.daemon_sets, name, uid, None).await?;
             }
@@ -121,17 +148,22 @@ impl Provisioner {
         let Some(spec) = deployment.as_ref().and_then(|deployment| deployment.spec.as_ref()) else {
             return false;
         };
-        let labels = spec.template.metadata.as_ref().and_then(|metadata| metadata.labels.as_ref());
+        let labels = spec
+            .template
+            .metadata
+            .as_ref()
+            .and_then(|metadata| metadata.labels.as_ref());
         let label = |key: &str| labels?.get(key).map(String::as_str);
         let rivals = self.generated.other_budgets.select(&name.namespace, |budget| {
-            budget.meta.name() == &*name.name || budget.selector.as_ref().is_some_and(|selector| selector.matches(label))
+            budget.meta.name() == &*name.name
+                || budget.selector.as_ref().is_some_and(|selector| selector.matches(label))
         });
         spec.replicas.is_some_and(|count| count > 1) && rivals.is_empty()
     }
 
     /// Giving `replicas` up would reset it to 1 before a new autoscaler has acted. A second owner keeps the value.
-    async fn hand_over_replicas(&self, name: &NamespacedName, gateway_uid: &str) -> Result<(), Failure> {
-        let Some(deployment) = self.generated.deployments.get_controlled(name, gateway_uid) else {
+    async fn hand_over_replicas(&self, name: &NamespacedName, owner_uid: &str) -> Result<(), Failure> {
+        let Some(deployment) = self.generated.deployments.get_controlled(name, owner_uid) else {
             return Ok(());
         };
         let held = json!({
@@ -146,25 +178,17 @@ impl Provisioner {
         Ok(())
     }
 
-    /// Deletes the objects of a Gateway that has moved to another class. Kubernetes itself collects those of a deleted
-    /// Gateway, and those of a Gateway whose class is merely missing go on serving.
+    /// Kubernetes itself collects the objects of an owner that is deleted.
     async fn withdraw(&self, name: &NamespacedName) -> Result<(), Failure> {
         let generated = &self.generated;
         let Some(object) = generated.any(name) else {
             return Ok(());
         };
-        let (Some(owner), Some(class)) = (object.parent(Kind::Gateway), object.annotation(CLASS)) else {
+        let Some(owner) = object.controller() else {
             return Ok(());
         };
-        let Some(gateway) = self.gateways.fetch(&owner).await? else {
-            return Ok(());
-        };
-        let uid = gateway.meta.uid();
-        let has_left = gateway
-            .spec
-            .as_ref()
-            .is_ok_and(|spec| *spec.gateway_class_name != *class);
-        if has_left && object.is_controlled_by(uid) {
+        let uid = &owner.uid;
+        if self.has_gateway_left(&object).await? || self.has_class_stopped_sharing(&object).await? {
             set(&generated.disruption_budgets, name, uid, None).await?;
             set(&generated.autoscalers, name, uid, None).await?;
             set(&generated.deployments, name, uid, None).await?;
@@ -174,18 +198,56 @@ impl Provisioner {
         }
         Ok(())
     }
+
+    /// For another class, or for a shared fleet that is ready. One whose class is merely missing goes on being served.
+    async fn has_gateway_left(&self, object: &Meta) -> Result<bool, Failure> {
+        let (Some(owner), Some(class)) = (object.parent(Kind::Gateway), object.annotation(CLASS)) else {
+            return Ok(false);
+        };
+        let fleet = self.fleet_of(&owner);
+        if fleet.is_shared() {
+            return Ok(self.generated.has_ready_proxy(&fleet.objects()));
+        }
+        let Some(gateway) = self.gateways.fetch(&owner).await? else {
+            return Ok(false);
+        };
+        let has_other_class = gateway
+            .spec
+            .as_ref()
+            .is_ok_and(|spec| *spec.gateway_class_name != *class);
+        Ok(has_other_class && object.is_controlled_by(gateway.meta.uid()))
+    }
+
+    /// Parameters that are missing or unreadable say nothing, so the fleet stays.
+    async fn has_class_stopped_sharing(&self, object: &Meta) -> Result<bool, Failure> {
+        let Some(NamespacedName { name, .. }) = object.parent(Kind::GatewayClass) else {
+            return Ok(false);
+        };
+        let class = self.classes.fetch_cluster_wide(&name).await?;
+        let Some(Ok(class)) = class.as_ref().map(|class| &class.spec) else {
+            return Ok(false);
+        };
+        let Some(reference) = class.parameters() else {
+            return Ok(class.parameters_ref.is_none());
+        };
+        let parameters = self.parameters.fetch(&reference).await?;
+        let Some(Ok(parameters)) = parameters.as_ref().map(|parameters| &parameters.spec) else {
+            return Ok(false);
+        };
+        Ok(Fleet::shared_by(&name, class, parameters).is_none_or(|fleet| fleet.objects() != object.key()))
+    }
 }
 
-/// Applies the object, or with `None` deletes it if it is this Gateway's.
+/// Applies the object, or with `None` deletes it if it is this owner's.
 async fn set<T: Body>(
     objects: &Objects<T>,
     name: &NamespacedName,
-    gateway_uid: &str,
+    owner_uid: &str,
     wanted: Option<Wanted>,
 ) -> Result<(), Failure> {
     if let Some(wanted) = wanted {
         objects.apply(wanted).await?;
-    } else if let Some(existing) = objects.get_controlled(name, gateway_uid) {
+    } else if let Some(existing) = objects.get_controlled(name, owner_uid) {
         objects.delete(&existing.meta).await?;
     }
     Ok(())

@@ -4,24 +4,23 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::ServiceSpec;
 use kube::api::ObjectMeta;
-use portico_api::{Kind, Labels, NamespacedName, parameters::ServiceType};
+use portico_api::{
+    GROUP, Kind, Labels, NamespacedName,
+    fleet::{Fleet, PROXY_LABEL},
+    parameters::ServiceType,
+};
 use portico_ir::Port;
 use portico_reconcile::{Wanted, controlled_by, label_value};
 use portico_translate::Plan;
 use serde_json::{Value, json};
 
-use super::{
-    ProxyContainer,
-    generated::is_balanced,
-    names::{CLASS, PROXY_LABEL},
-};
-
+use super::{CLASS, ProxyContainer, generated::is_balanced};
 
 pub(super) struct Renderer<'a> {
     pub container: &'a ProxyContainer,
     pub roots: &'a str,
     pub name: &'a NamespacedName,
-    pub gateway: &'a NamespacedName,
+    pub fleet: &'a Fleet,
     pub uid: &'a str,
     pub ports: &'a BTreeSet<Port>,
     pub plan: &'a Plan,
@@ -32,12 +31,16 @@ impl Renderer<'_> {
         let mut annotations = self.plan.annotations.clone();
         annotations.extend(more_annotations.clone());
         annotations.insert(CLASS.into(), self.plan.class.to_string());
+        let owner = match self.fleet {
+            Fleet::Own(gateway) => controlled_by(Kind::Gateway, &gateway.name, self.uid),
+            Fleet::Shared { class, .. } => controlled_by(Kind::GatewayClass, class, self.uid),
+        };
         ObjectMeta {
             name: Some(self.name.name.to_string()),
             namespace: Some(self.name.namespace.to_string()),
             labels: Some(self.labels()),
             annotations: Some(annotations),
-            owner_references: Some(vec![controlled_by(Kind::Gateway, &self.gateway.name, self.uid)]),
+            owner_references: Some(vec![owner]),
             ..ObjectMeta::default()
         }
     }
@@ -63,19 +66,13 @@ impl Renderer<'_> {
         labels.insert("app.kubernetes.io/name".into(), "portico-proxy".into());
         labels.insert("app.kubernetes.io/managed-by".into(), "portico".into());
         labels.extend(self.plan.labels.clone());
-        let identifying = [
-            (PROXY_LABEL, &*self.name.name),
-            (
-                "gateway.networking.k8s.io/gateway-name",
-                label_value(&self.gateway.name),
-            ),
-            (
-                "gateway.networking.k8s.io/gateway-class-name",
-                label_value(&self.plan.class),
-            ),
-        ];
-        for (key, value) in identifying {
-            labels.insert(key.into(), value.into());
+        labels.insert(PROXY_LABEL.into(), self.name.name.to_string());
+        labels.insert(
+            format!("{GROUP}/gateway-class-name"),
+            label_value(&self.plan.class).into(),
+        );
+        if let Fleet::Own(gateway) = self.fleet {
+            labels.insert(format!("{GROUP}/gateway-name"), label_value(&gateway.name).into());
         }
         labels
     }
@@ -145,7 +142,11 @@ impl Renderer<'_> {
             spec["updateStrategy"] = strategy;
         } else {
             spec["strategy"] = strategy;
-            spec["replicas"] = json!(deployment.replicas.filter(|_| parameters.horizontal_pod_autoscaler.is_none()));
+            spec["replicas"] = json!(
+                deployment
+                    .replicas
+                    .filter(|_| parameters.horizontal_pod_autoscaler.is_none())
+            );
         }
         self.with_spec(spec)
     }

@@ -20,7 +20,11 @@ impl Installation {
         let Ok(deployments) = bounded(Api::<Deployment>::all(client.clone()).list(&ours)).await else {
             return Self::Unreadable;
         };
-        match deployments.into_iter().max_by_key(ready_replicas) {
+        // Helm takes the controller's rights away with it, so one that is being deleted does nothing any more.
+        let staying = deployments
+            .into_iter()
+            .filter(|deployment| deployment.metadata.deletion_timestamp.is_none());
+        match staying.max_by_key(ready_replicas) {
             Some(deployment) => Self::Found(Box::new(deployment)),
             None => Self::Absent,
         }

@@ -6,7 +6,8 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use portico_api::{
-    Kind, NamespacedName, ObjectKey,
+    Kind, NamespacedName, Object, ObjectKey,
+    fleet::{Fleet, PROXY_LABEL},
     running::{ProxyPod, ProxyReport, ProxyState},
 };
 use portico_reconcile::{Meta, backoff, watch::name_of};
@@ -14,10 +15,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::list_all;
-use crate::{
-    PROXY_ADMIN_PORT, mesh,
-    provision::{PROXY_LABEL, name_of_objects},
-};
+use crate::{PROXY_ADMIN_PORT, mesh};
 
 const AT_ONCE: usize = 32;
 const ONE_ANSWER: Duration = Duration::from_secs(3);
@@ -63,11 +61,17 @@ pub(super) async fn ask_all(
 }
 
 async fn find(client: &Client, objects: &BTreeMap<ObjectKey, Value>) -> kube::Result<Vec<ProxyPod>> {
-    let mut gateways = BTreeMap::new();
+    let mut gateways = BTreeMap::<NamespacedName, Vec<NamespacedName>>::new();
     let mut mesh_namespaces = Vec::new();
     for (key, object) in objects {
         if key.kind == Kind::Gateway {
-            gateways.insert(name_of_objects(&key.name), &key.name);
+            // Its own proxies may still be running beside the shared ones.
+            for fleet in [Some(Fleet::Own(key.name.clone())), shared_fleet(objects, key)]
+                .iter()
+                .flatten()
+            {
+                gateways.entry(fleet.objects()).or_default().push(key.name.clone());
+            }
         } else if key.kind == Kind::Namespace && Meta::of(object).label(mesh::LABEL).is_some() {
             mesh_namespaces.push(&key.name.name);
         }
@@ -82,12 +86,12 @@ async fn find(client: &Client, objects: &BTreeMap<ObjectKey, Value>) -> kube::Re
     {
         let label = pod.labels().get(PROXY_LABEL).map_or("", String::as_str);
         let objects = NamespacedName::new(pod.namespace().unwrap_or_default(), label);
-        if let Some(gateway) = gateways.get(&objects)
+        if let Some(served) = gateways.get(&objects)
             && is_meant_to_run(&pod)
         {
             found.push(ProxyPod {
                 name: name_of(&pod.metadata),
-                gateway: Some((*gateway).clone()),
+                gateways: served.clone(),
                 state: why_not_running(&pod).map_or(ProxyState::Unasked, ProxyState::NotRunning),
             });
         }
@@ -102,13 +106,30 @@ async fn find(client: &Client, objects: &BTreeMap<ObjectKey, Value>) -> kube::Re
             if is_meant_to_run(&pod) && has_running_sidecar(&pod) {
                 found.push(ProxyPod {
                     name: name_of(&pod.metadata),
-                    gateway: None,
+                    gateways: Vec::new(),
                     state: ProxyState::Unasked,
                 });
             }
         }
     }
     Ok(found)
+}
+
+fn shared_fleet(objects: &BTreeMap<ObjectKey, Value>, gateway: &ObjectKey) -> Option<Fleet> {
+    let decode = |key: &ObjectKey| Object::decode(key.kind, objects.get(key)?).ok();
+    let Object::Gateway(gateway) = decode(gateway)? else {
+        return None;
+    };
+    let name = &gateway.spec.gateway_class_name;
+    let Object::GatewayClass(class) = decode(&NamespacedName::new("", name.clone()).of_kind(Kind::GatewayClass))?
+    else {
+        return None;
+    };
+    let Object::GatewayParameters(Ok(parameters)) = decode(&class.spec.parameters()?.of_kind(Kind::GatewayParameters))?
+    else {
+        return None;
+    };
+    Fleet::shared_by(name, &class.spec, &parameters)
 }
 
 async fn ask(client: &Client, pod: &NamespacedName) -> kube::Result<ProxyReport> {

@@ -8,7 +8,7 @@ use std::{
 use portico_ir::{Demand, Directive, Key, Name, Resource};
 use tokio::sync::{Notify, watch};
 
-use super::{Session, Store, lock};
+use super::{Scopes, Session, Store, lock};
 
 /// Its lock is taken after that of the scopes.
 #[derive(Default)]
@@ -38,8 +38,8 @@ struct Workload {
 }
 
 impl Workload {
-    fn scopes(&self) -> BTreeSet<&Name> {
-        self.backends.iter().map(|key| &key.gateway).collect()
+    fn scopes<'a>(&'a self, all: &'a Scopes) -> BTreeSet<&'a Name> {
+        self.backends.iter().map(|key| all.name_for(&key.gateway)).collect()
     }
 }
 
@@ -146,7 +146,7 @@ impl Store {
             .into_iter()
             .flat_map(|workload| &workload.backends)
         {
-            let Some(scope) = scopes.get(&key.gateway) else {
+            let Some(scope) = scopes.of(&key.gateway) else {
                 continue;
             };
             if let Some((_, Resource::Backend(backend))) = scope.resources.get(key) {
@@ -180,7 +180,7 @@ impl Session<'_> {
                 let Some(workload) = state.workloads.get(&demand.workload) else {
                     continue;
                 };
-                if !workload.backends.iter().any(|key| key.gateway == *view.name) {
+                if !workload.backends.iter().any(|key| view.resources.contains_key(key)) {
                     continue;
                 }
                 view.peer.demand.insert(demand.workload.clone(), demand.clone());
@@ -202,14 +202,18 @@ impl Session<'_> {
         }
         let mut directives = Vec::new();
         for (name, workload) in &state.workloads {
-            let mut gateways = workload.backends.iter().map(|key| &key.gateway);
-            if !gateways.any(|gateway| self.identity.scopes.contains(gateway)) {
+            let reaching = workload.scopes(&scopes);
+            if !self.identity.scopes.iter().any(|own| reaching.contains(own)) {
                 continue;
             }
             let mut proxies = 0;
-            for scope in workload.scopes() {
+            for scope in reaching {
                 proxies += *state.pods.entry(scope.clone()).or_insert_with(|| {
-                    let peers = scopes.get(scope).into_iter().flat_map(|scope| scope.peers.keys());
+                    let peers = scopes
+                        .by_name
+                        .get(scope)
+                        .into_iter()
+                        .flat_map(|scope| scope.peers.keys());
                     let pods: HashSet<_> = peers.map(|(pod, _)| pod).collect();
                     pods.len() as u32
                 });

@@ -8,7 +8,7 @@ use std::{
 use portico_ir::{Key, Kind, Name, Resource};
 use tokio::sync::Notify;
 
-use super::{Peer, Store, lock};
+use super::{Peer, Store, lock, scopes::marker};
 use crate::{Identity, wire::Hash};
 
 /// How much is kept of a proxy's keys that we do not have. Any further ones are removed through its next stream.
@@ -21,7 +21,7 @@ const KEY_BYTES: usize = 100;
 /// Its methods give `None` once the stream must end.
 pub(crate) struct Session<'a> {
     pub(super) store: &'a Store,
-    pub(super) identity: Identity,
+    pub identity: Identity,
     pub(super) key: (Name, bool),
     pub wake: Arc<Notify>,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Session<'a> {
 /// One of a stream's scopes.
 pub(super) struct View<'a> {
     pub name: &'a Name,
-    resources: &'a BTreeMap<Key, (Hash, Resource)>,
+    pub resources: &'a BTreeMap<Key, (Hash, Resource)>,
     held: &'a BTreeSet<Key>,
     pub peer: &'a mut Peer,
 }
@@ -41,7 +41,7 @@ impl Session<'_> {
     pub(super) fn each(&self, mut work: impl FnMut(View<'_>)) -> Option<()> {
         let mut scopes = lock(&self.store.scopes);
         for name in &self.identity.scopes {
-            let scope = scopes.get_mut(name)?;
+            let scope = scopes.by_name.get_mut(name)?;
             let peer = scope.peers.get_mut(&self.key)?;
             if !self.owns(peer) {
                 return None;
@@ -69,7 +69,7 @@ impl Session<'_> {
         }
     }
 
-    /// What belongs to none of its scopes counts with the first, which will have it removed.
+    /// A key that is named after none of its scopes counts with the first. That is a shared fleet's, or has it removed.
     fn home(&self, key: &Key) -> Option<&Name> {
         let scopes = &self.identity.scopes;
         scopes.iter().find(|name| **name == key.gateway).or(scopes.first())
@@ -97,7 +97,8 @@ impl Session<'_> {
             let known = keys.iter().filter(|key| view.resources.contains_key(key));
             let failing: Vec<_> = known.cloned().collect();
             if failing != view.peer.failing && !self.identity.is_sidecar {
-                self.store.note_trouble(view.name);
+                self.store.note_trouble(&view.peer.failing);
+                self.store.note_trouble(&failing);
             }
             view.peer.failing = failing;
         })?;
@@ -128,20 +129,18 @@ impl Session<'_> {
 
     /// The inner `None` is for a Gateway that we do not know: its proxy is told nothing, rather than to serve nothing.
     pub fn outstanding(&self) -> Option<Option<Outstanding>> {
-        let marker = Key {
-            gateway: self.identity.scopes.first()?.clone(),
-            kind: Kind::Gateway,
-            name: Name::default(),
-        };
+        let marker = marker(self.identity.scopes.first()?);
         let mut changes = Vec::new();
         let mut is_known = self.identity.is_sidecar;
         self.each(|view| {
             is_known |= view.resources.contains_key(&marker);
             // We cannot tell which certificates a proxy's own version of a listener has.
-            let keeps_certificates = view.held.iter().any(|key| key.kind == Kind::Listener);
+            let held_listeners = view.held.iter().filter(|key| key.kind == Kind::Listener);
+            let keep_certificates: BTreeSet<_> = held_listeners.map(|key| &key.gateway).collect();
             for key in view.peer.differs.keys() {
                 let ours = view.resources.get(key);
-                let is_kept = view.held.contains(key) || (keeps_certificates && key.kind == Kind::Certificate);
+                let is_kept = view.held.contains(key)
+                    || (key.kind == Kind::Certificate && keep_certificates.contains(&key.gateway));
                 if ours.is_some() || !is_kept {
                     changes.push((key.clone(), ours.cloned()));
                 }
@@ -155,16 +154,18 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         let mut scopes = lock(&self.store.scopes);
         for name in &self.identity.scopes {
-            let Some(scope) = scopes.get_mut(name) else { continue };
-            if let Some(peer) = scope.peers.get(&self.key) && self.owns(peer) {
+            let Some(scope) = scopes.by_name.get_mut(name) else {
+                continue;
+            };
+            if let Some(peer) = scope.peers.get(&self.key)
+                && self.owns(peer)
+            {
                 if !peer.failing.is_empty() && !self.identity.is_sidecar {
-                    self.store.note_trouble(name);
+                    self.store.note_trouble(&peer.failing);
                 }
                 scope.peers.remove(&self.key);
             }
-            if scope.is_empty() {
-                scopes.remove(name);
-            }
+            scopes.tidy(name);
         }
         self.store.scaling.peers_changed();
         // A route may have been waiting for this very sidecar.
@@ -177,6 +178,15 @@ mod tests {
     use portico_ir::{Demand, Host};
 
     use super::*;
+    use crate::Publication;
+
+    fn publish(store: &Store, resources: BTreeMap<Key, Option<Resource>>, held: BTreeMap<Key, bool>) {
+        store.publish(Publication {
+            resources,
+            held,
+            ..Publication::default()
+        });
+    }
 
     fn key(kind: Kind, name: &str) -> Key {
         Key {
@@ -188,10 +198,11 @@ mod tests {
 
     fn join<'a>(store: &'a Store, pod: &str, is_sidecar: bool) -> Session<'a> {
         let marker = (key(Kind::Gateway, ""), Some(Resource::Gateway(Arc::default())));
-        store.publish([marker].into(), BTreeMap::new());
+        publish(store, [marker].into(), BTreeMap::new());
         let identity = Identity {
             scopes: vec!["edge".into()],
             pod: pod.into(),
+            locality: Default::default(),
             is_sidecar,
         };
         store.join(identity, false)
@@ -210,7 +221,7 @@ mod tests {
         let store = Store::default();
         let session = join(&store, "proxy", false);
         let listener = key(Kind::Listener, "https");
-        store.publish(BTreeMap::new(), [(listener.clone(), true)].into());
+        publish(&store, BTreeMap::new(), [(listener.clone(), true)].into());
         let running = [
             listener.clone(),
             key(Kind::Certificate, "tls"),
@@ -219,7 +230,7 @@ mod tests {
         session.have(running.map(|key| (key, Some(1))).into()).unwrap();
         assert_eq!(removals(&session), ["gone".into()]);
 
-        store.publish(BTreeMap::new(), [(listener, false)].into());
+        publish(&store, BTreeMap::new(), [(listener, false)].into());
         assert_eq!(removals(&session), ["tls", "https", "gone"].map(Name::from));
     }
 
@@ -231,10 +242,53 @@ mod tests {
             owner: "shop".into(),
             certificate: None,
         }));
-        store.publish([(host.clone(), Some(resource))].into(), BTreeMap::new());
-        store.publish([(host.clone(), None)].into(), [(host.clone(), true)].into());
+        publish(&store, [(host.clone(), Some(resource))].into(), BTreeMap::new());
+        publish(&store, [(host.clone(), None)].into(), [(host.clone(), true)].into());
         let changes = join(&store, "proxy", false).outstanding().unwrap().unwrap();
         assert!(changes.iter().any(|(key, new)| *key == host && new.is_some()));
+    }
+
+    #[test]
+    fn a_gateway_that_changes_fleets_takes_its_resources_along_and_empties_no_proxy() {
+        let store = Store::default();
+        let own = join(&store, "own", false);
+        let identity = Identity {
+            scopes: vec!["fleet".into()],
+            pod: "shared".into(),
+            locality: Default::default(),
+            is_sidecar: false,
+        };
+        let shared = store.join(identity, false);
+        let move_to = |fleet: Option<&str>, is_known: bool| {
+            store.publish(Publication {
+                resources: [(
+                    marker(&"fleet".into()),
+                    is_known.then(|| Resource::Gateway(Arc::default())),
+                )]
+                .into(),
+                fleets: [("edge".into(), fleet.map(Name::from))].into(),
+                ..Publication::default()
+            });
+        };
+
+        move_to(Some("fleet"), true);
+        assert!(own.outstanding().unwrap().is_none());
+        let changes = shared.outstanding().unwrap().unwrap();
+        assert_eq!(changes.len(), 2);
+        shared
+            .have(
+                changes
+                    .into_iter()
+                    .map(|(key, new)| (key, Some(new.unwrap().0)))
+                    .collect(),
+            )
+            .unwrap();
+
+        move_to(None, true);
+        assert_eq!(removals(&shared), [Name::default()]);
+        assert_eq!(own.outstanding().unwrap().unwrap().len(), 1);
+        move_to(None, false);
+        assert!(shared.outstanding().unwrap().is_none());
     }
 
     #[test]
@@ -255,7 +309,7 @@ mod tests {
         let backend = serde_json::json!({"Backend": {"protocol": "Http1", "endpoints": {}, "settings":
             {"scaling": {"workload": "web", "max_pending": 1, "start_timeout_ms": 1}}}});
         let backend = (key(Kind::Backend, "web"), serde_json::from_value(backend).ok());
-        store.publish([backend].into(), BTreeMap::new());
+        publish(&store, [backend].into(), BTreeMap::new());
         let parked = Demand {
             workload: "web".into(),
             requests: 0,

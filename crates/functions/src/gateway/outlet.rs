@@ -2,6 +2,7 @@
 
 use portico_api::{
     INTERNAL_PORT, NamespacedName,
+    fleet::Fleet,
     function::gateway::{FunctionGatewaySpec, Listener},
 };
 use portico_ir::hostname;
@@ -16,6 +17,9 @@ pub(crate) struct Outlet {
     pub name: NamespacedName,
     pub spec: FunctionGatewaySpec,
     pub gateway: NamespacedName,
+    /// `None` if the Gateway is borrowed, and does not exist.
+    pub class: Option<String>,
+    pub fleet: Fleet,
     pub cluster_domain: String,
     pub has_address: bool,
 }
@@ -64,7 +68,11 @@ impl Term<'_> {
         if hostname::intersect(&format!("*.{}", spec.domain), &format!("*.{cluster_domain}")) {
             return Err("domain: it overlaps the cluster's domain".into());
         }
+        let class = self.class_of(&spec, &gateway);
+        let shared_fleet = class.as_deref().and_then(|class| self.shared_fleet(class));
         let outlet = Outlet {
+            fleet: shared_fleet.unwrap_or_else(|| Fleet::Own(gateway.clone())),
+            class,
             name,
             spec,
             gateway,
@@ -84,6 +92,27 @@ impl Term<'_> {
             return Err(format!("pathTemplate: {unknown} is not .Name or .Namespace"));
         }
         Ok(outlet)
+    }
+
+    fn class_of(&self, spec: &FunctionGatewaySpec, gateway: &NamespacedName) -> Option<String> {
+        if let Some(definition) = &spec.gateway_def {
+            return Some(definition.gateway_class_name.as_deref().unwrap_or("portico").into());
+        }
+        let borrowed = self.gateways.get(gateway)?;
+        Some(
+            borrowed
+                .spec
+                .as_ref()
+                .map_or("", |spec| &spec.gateway_class_name)
+                .into(),
+        )
+    }
+
+    fn shared_fleet(&self, name: &str) -> Option<Fleet> {
+        let class = self.classes.get(&NamespacedName::new("", name))?;
+        let class = class.spec.as_ref().ok()?;
+        let parameters = self.parameters.get(&class.parameters()?)?;
+        Fleet::shared_by(name, class, parameters.spec.as_ref().ok()?)
     }
 }
 
@@ -147,7 +176,7 @@ impl Outlet {
         listeners
     }
 
-    /// In the Gateway's namespace.
+    /// In the proxies' namespace.
     pub(super) fn service(&self) -> String {
         format!(
             "functions-{:012x}",
@@ -159,7 +188,7 @@ impl Outlet {
         format!(
             "{}.{}.svc.{}",
             self.service(),
-            self.gateway.namespace,
+            self.fleet.namespace(),
             self.cluster_domain
         )
     }

@@ -65,7 +65,13 @@ pub(super) fn policy(serving: &Stored<Serving>, spec: &ServingSpec) -> Option<Wa
     ))
 }
 
-pub(super) fn deployment(serving: &Meta, spec: &ServingSpec, mut pod: PodSpec, dapr: &Dapr, is_restricted: bool) -> Wanted {
+pub(super) fn deployment(
+    serving: &Meta,
+    spec: &ServingSpec,
+    mut pod: PodSpec,
+    dapr: &Dapr,
+    is_restricted: bool,
+) -> Wanted {
     let own = pod
         .containers
         .extract_if(.., |container| container.name == CONTAINER)
@@ -108,9 +114,21 @@ pub(super) fn deployment(serving: &Meta, spec: &ServingSpec, mut pod: PodSpec, d
 /// Adds what the `restricted` Pod Security level demands, where the template says nothing.
 fn restrict(pod: &mut PodSpec) {
     fill_in(&mut pod.security_context, "runAsNonRoot", true.into());
-    for container in pod.containers.iter_mut().chain(pod.init_containers.iter_mut().flatten()) {
-        fill_in(&mut container.security_context, "allowPrivilegeEscalation", false.into());
-        fill_in(&mut container.security_context, "capabilities", json!({"drop": ["ALL"]}));
+    for container in pod
+        .containers
+        .iter_mut()
+        .chain(pod.init_containers.iter_mut().flatten())
+    {
+        fill_in(
+            &mut container.security_context,
+            "allowPrivilegeEscalation",
+            false.into(),
+        );
+        fill_in(
+            &mut container.security_context,
+            "capabilities",
+            json!({"drop": ["ALL"]}),
+        );
     }
 }
 

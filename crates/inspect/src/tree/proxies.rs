@@ -26,7 +26,12 @@ impl<'a> Proxies<'a> {
             port_failures: BTreeMap::new(),
         };
         for pod in pods {
-            proxies.by_gateway.entry(pod.gateway.as_ref()).or_default().push(pod);
+            if pod.gateways.is_empty() {
+                proxies.by_gateway.entry(None).or_default().push(pod);
+            }
+            for gateway in &pod.gateways {
+                proxies.by_gateway.entry(Some(gateway)).or_default().push(pod);
+            }
             let ProxyState::Running(report) = &pod.state else {
                 continue;
             };
@@ -34,8 +39,14 @@ impl<'a> Proxies<'a> {
                 if let Some(endpoint) = failure.endpoint {
                     let messages = proxies.endpoint_failures.entry(endpoint).or_default();
                     messages.insert(&failure.message);
-                } else if let Some(key) = pod.gateway.as_ref().zip(failure.port) {
-                    proxies.port_failures.entry(key).or_default().insert(&failure.message);
+                } else if let Some(port) = failure.port {
+                    for gateway in &pod.gateways {
+                        proxies
+                            .port_failures
+                            .entry((gateway, port))
+                            .or_default()
+                            .insert(&failure.message);
+                    }
                 }
             }
         }
@@ -53,7 +64,7 @@ impl<'a> Proxies<'a> {
             let mut node = Node {
                 kind: if gateway.is_some() { "Proxy" } else { "Sidecar" },
                 name: pod.name.to_string(),
-                owner: Owner::Namespace(pod.name.namespace.clone()),
+                owner: Owner::Namespace(gateway.unwrap_or(&pod.name).namespace.clone()),
                 ..Node::default()
             };
             match &pod.state {

@@ -9,6 +9,7 @@ mod shared {
     mod chart;
     mod costs;
     mod examples;
+    mod fleet;
     mod functions;
     mod gateway_api;
     mod keycloak;
@@ -16,6 +17,7 @@ mod shared {
     mod mesh;
     mod monitoring;
     mod names;
+    mod nearby;
     mod owned;
     mod parameters;
     mod policies;
@@ -37,10 +39,12 @@ mod alone {
     mod functions;
     mod live;
     mod mesh;
+    mod nodes;
     mod reinstall;
     mod scale;
     mod tenants;
     mod uninstall;
+    mod upgrade;
     mod zero_loss;
 }
 
@@ -52,5 +56,6 @@ mod inside;
 mod kubectl;
 mod lone_proxy;
 mod portico;
+mod site;
 mod space;
 mod tenant;

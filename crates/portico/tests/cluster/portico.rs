@@ -2,10 +2,13 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use portico_testkit::client::{Body, Client, get};
+use portico_testkit::{
+    client::{Body, Client, get},
+    load::Load,
+};
 use serde_json::Value;
 
-use crate::kubectl::{items, run, text, until};
+use crate::kubectl::{eventually, items, run, text, until};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_portico");
 pub const LIVE: &str = "portico.dev/Live";
@@ -66,6 +69,24 @@ impl Pod {
     /// `field` is one of the sizes in `/proc/PID/status`.
     pub async fn mebibytes(&self, field: &str) -> f64 {
         mebibytes(self.pid().await, field)
+    }
+
+    /// Waits until this proxy finds that the other pod's host has gone silent, and then sends it no request.
+    pub async fn until_it_avoids(&self, silent: &Pod, load: &Load) {
+        eventually("the proxy notices", async || {
+            let report = fetch((self.ip, 19100).into(), "/status").await.unwrap().1;
+            report.contains("does not answer") && report.contains(&format!("{}:", silent.ip))
+        })
+        .await;
+        // Each request that goes there ends with a retry. Those that were under way may take some seconds to.
+        for _ in 0..20 {
+            let before = self.metric("proxy_retries_total").await.unwrap();
+            load.wait_for_each(100).await;
+            if self.metric("proxy_retries_total").await == Some(before) {
+                return;
+            }
+        }
+        panic!("requests still go to {}", silent.ip);
     }
 
     pub async fn metric(&self, name: &str) -> Option<u64> {

@@ -142,3 +142,10 @@ pub async fn serves(root: &str, address: SocketAddr, url: &str, expected: &str) 
     })
     .await;
 }
+
+pub fn issued() -> usize {
+    std::fs::read_to_string(node_state().join("log/pebble"))
+        .unwrap()
+        .matches("Issued certificate serial")
+        .count()
+}

@@ -7,7 +7,7 @@ use std::{task::Context, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::{Alarm, Stream, peer_window, roughly_now};
+use crate::{Alarm, Stream, roughly_now, tcp_info};
 
 const LOOKS_IN_TIMEOUT: u32 = 20;
 /// A window moves by less than this through rounding alone.
@@ -43,7 +43,7 @@ impl Blockage {
         let interval = stall_timeout / LOOKS_IN_TIMEOUT;
         while self.alarm.poll(cx, self.last_look + interval).is_ready() {
             self.last_look = Instant::now();
-            match (self.window_end, peer_window::end(stream.socket())) {
+            match (self.window_end, tcp_info::window_end(stream.socket())) {
                 (None, first) => self.window_end = first,
                 (Some(known), Some(latest)) if latest >= known + LEAST_PROGRESS => {
                     self.window_end = Some(latest);

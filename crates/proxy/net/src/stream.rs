@@ -137,6 +137,10 @@ impl Stream {
         }
     }
 
+    pub fn ends(&self) -> Option<crate::tcp_info::Ends> {
+        crate::tcp_info::Ends::of(self.socket())
+    }
+
     pub(crate) fn socket(&self) -> &TcpStream {
         match &self.transport {
             Transport::Plain(socket) => socket,

@@ -129,6 +129,9 @@ impl Pipeline {
             }
         };
         path.listener = Some(listener);
+        if let Some(observers) = &scope.snapshot.observers {
+            record.note_gateway(observers, listener.gateway, &request.head.fields);
+        }
         let client = route::enter_listener(scope, listener, &host, &normalized, &mut request.head, record)?;
         let arrival = filter::Arrival {
             listener,

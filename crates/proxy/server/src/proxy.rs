@@ -1,13 +1,6 @@
 //! The proxy as its process sees it: it takes changes of config, and starts and stops the traffic threads.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    net::IpAddr,
-    num::NonZeroUsize,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, io, net::IpAddr, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use portico_ir::{self as ir, Name, Port};
@@ -193,6 +186,7 @@ impl Proxy {
                 access_log: settings.access_log.or(next.access_log),
                 access_log_fields: settings.access_log_fields.or(next.access_log_fields),
                 tracing: settings.tracing.or(next.tracing),
+                is_shared_fleet: settings.is_shared_fleet || next.is_shared_fleet,
             };
         }
         settings

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, rc::Rc, sync::Arc, time::Duration};
 use portico_ir::{Port, Transport};
 use portico_net::{
     budget::{self, Budget},
-    peer_window, warnings,
+    tcp_info, warnings,
 };
 use portico_telemetry::{Counters, ThreadIndex};
 use portico_upstream::{FailingEndpoints, HealthChecker, Probing};
@@ -198,7 +198,7 @@ impl Worker {
         self.pipeline.telemetry.sweep();
         relief::return_memory();
         budget::settle();
-        peer_window::sweep();
+        tcp_info::sweep();
         warnings::sweep();
         self.pulse.beat();
     }

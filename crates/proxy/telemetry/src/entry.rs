@@ -25,6 +25,8 @@ pub(crate) struct Entry {
     /// `None` if it is not HTTP, or if not even its request line could be read.
     pub request: Option<RequestEntry>,
     pub response: Option<ResponseEntry>,
+    /// Only in a shared fleet.
+    pub gateway: Option<Name>,
     pub rule: Option<RuleOrigin>,
     pub attempts: Attempts,
     pub error: Option<Error>,
@@ -81,6 +83,10 @@ pub(crate) struct RequestEntry {
 }
 
 impl RequestEntry {
+    pub fn begin_span(&mut self, collector: &Collector, fields: &Fields) {
+        self.span = Some(Span::begin(fields, &collector.settings));
+        self.note_headers(collector, fields);
+    }
     /// Takes those that it does not have yet, so the request's header comes before the response's.
     pub fn note_headers(&mut self, collector: &Collector, fields: &Fields) {
         if !self.span.is_some_and(|span| span.is_sampled) {

@@ -77,6 +77,9 @@ impl LineEncoder {
         if let Some(reason) = entry.reason() {
             line.text(key!("reason"), reason);
         }
+        if let Some(gateway) = &entry.gateway {
+            line.extra("gateway", gateway.as_bytes());
+        }
         if let Some(rule) = &entry.rule {
             let [namespace, name, kind] = rule.route.key.route();
             line.text(key!("route_kind"), kind);

@@ -1,12 +1,19 @@
 //! Which of logs and spans are on.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use http::{HeaderName, HeaderValue};
 use portico_ir::{self as ir, AttributeSource, InField, InvalidSetting, LogFormat, LogSource, Name, USUAL_LOG_FIELDS};
+use portico_net::Id;
 use portico_upstream::side_call::Server;
 
+#[derive(Default)]
 pub struct Observers {
+    /// In a shared fleet, a request changes to its Gateway's once that is known. One that is not listed has none.
+    pub(crate) by_gateway: Option<HashMap<Id, (Name, Observers)>>,
     pub(crate) log_format: Option<LogFormat>,
     pub(crate) log_fields: Option<Arc<LogFields>>,
     pub(crate) collector: Option<Arc<Collector>>,
@@ -52,6 +59,7 @@ impl LogFields {
 }
 
 pub(crate) struct Collector {
+    pub gateway: Id,
     pub settings: Arc<ir::Tracing>,
     pub server: Server,
     /// The attributes that are taken from headers, each with its header.
@@ -75,6 +83,7 @@ impl Collector {
             }
         }
         Ok(Self {
+            gateway: Id::of(gateway, ""),
             settings: settings.clone(),
             server,
             header_attributes,
@@ -83,8 +92,37 @@ impl Collector {
 }
 
 impl Observers {
-    /// Of several Gateways, the first to set a field decides it. It is `None` if both are off.
-    pub fn of<'a>(gateways: impl IntoIterator<Item = (&'a Name, &'a Arc<ir::Gateway>)>) -> Option<Arc<Self>> {
+    /// `None` if both are off.
+    pub fn of(gateways: &BTreeMap<Name, Arc<ir::Gateway>>) -> Option<Arc<Self>> {
+        let Some((name, fleet)) = gateways.iter().find(|(_, gateway)| gateway.is_shared_fleet) else {
+            return Self::of_first(gateways).map(Arc::new);
+        };
+        let mut by_gateway = HashMap::new();
+        for (name, gateway) in gateways.iter().filter(|(_, gateway)| !gateway.is_shared_fleet) {
+            if let Some(own) = Self::of_first([(name, gateway)]) {
+                by_gateway.insert(Id::of(name, ""), (name.clone(), own));
+            }
+        }
+        if by_gateway.is_empty() {
+            return None;
+        }
+        // Requests for no Gateway's host are logged, but have no spans.
+        let untraced = Arc::new(ir::Gateway {
+            tracing: None,
+            ..ir::Gateway::clone(fleet)
+        });
+        Some(Arc::new(Self {
+            by_gateway: Some(by_gateway),
+            ..Self::of_first([(name, &untraced)]).unwrap_or_default()
+        }))
+    }
+
+    pub(crate) fn omitted_fields(&self) -> u32 {
+        self.log_fields.as_ref().map_or(0, |fields| fields.omitted)
+    }
+
+    /// The first Gateway to set a field decides it.
+    fn of_first<'a>(gateways: impl IntoIterator<Item = (&'a Name, &'a Arc<ir::Gateway>)>) -> Option<Self> {
         let mut log_format = None;
         let mut log_fields = None;
         let mut collector = None;
@@ -105,11 +143,12 @@ impl Observers {
         if log_format.is_none() && collector.is_none() {
             return None;
         }
-        Some(Arc::new(Self {
+        Some(Self {
+            by_gateway: None,
             log_format,
             log_fields,
             collector,
-        }))
+        })
     }
 }
 

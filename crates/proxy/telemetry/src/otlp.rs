@@ -6,12 +6,14 @@ mod span;
 
 use std::{
     cell::{Cell, RefCell},
+    collections::HashMap,
     rc::Rc,
     sync::Arc,
     time::Duration,
 };
 
 use http::header::RETRY_AFTER;
+use portico_net::Id;
 use portico_upstream::{Upstreams, side_call::Server};
 use tokio::{
     sync::Notify,
@@ -34,6 +36,44 @@ fn seconds(text: &[u8]) -> Option<Duration> {
     Some(Duration::from_secs(str::from_utf8(text).ok()?.parse().ok()?))
 }
 
+/// One for each Gateway, so that its spans go to no other's collector and wait for none.
+pub(crate) struct Exporters {
+    upstreams: Rc<Upstreams>,
+    counters: Arc<Counters>,
+    by_gateway: RefCell<HashMap<Id, Rc<Exporter>>>,
+}
+
+impl Exporters {
+    pub fn new(upstreams: Rc<Upstreams>, counters: Arc<Counters>) -> Self {
+        Self {
+            upstreams,
+            counters,
+            by_gateway: RefCell::default(),
+        }
+    }
+
+    pub fn of(&self, gateway: Id) -> Rc<Exporter> {
+        let make = || Rc::new(Exporter::new(self.upstreams.clone(), self.counters.clone()));
+        self.by_gateway.borrow_mut().entry(gateway).or_insert_with(make).clone()
+    }
+
+    pub fn sweep(&self) {
+        self.by_gateway
+            .borrow_mut()
+            .retain(|_, exporter| exporter.is_running.get());
+    }
+
+    pub async fn finish(&self) {
+        let all = self.by_gateway.take();
+        for exporter in all.values() {
+            exporter.task.close();
+        }
+        for exporter in all.values() {
+            exporter.task.wait().await;
+        }
+    }
+}
+
 pub(crate) struct Exporter {
     upstreams: Rc<Upstreams>,
     counters: Arc<Counters>,
@@ -46,7 +86,7 @@ pub(crate) struct Exporter {
 }
 
 impl Exporter {
-    pub fn new(upstreams: Rc<Upstreams>, counters: Arc<Counters>) -> Self {
+    fn new(upstreams: Rc<Upstreams>, counters: Arc<Counters>) -> Self {
         Self {
             upstreams,
             counters,
@@ -135,10 +175,5 @@ impl Exporter {
             let asked = reply.head.fields.get(&RETRY_AFTER).and_then(seconds);
             sleep(asked.unwrap_or(pause).min(TIMEOUT)).await;
         }
-    }
-
-    pub async fn finish(&self) {
-        self.task.close();
-        self.task.wait().await;
     }
 }

@@ -8,7 +8,10 @@ use http::{
 };
 use portico_http::{Error, Fields, RequestHead, ResponseHead, Scheme};
 use portico_ir::LogFormat;
-use portico_net::budget::{self, Closure};
+use portico_net::{
+    Id,
+    budget::{self, Closure},
+};
 use portico_upstream::Attempts;
 use tokio::time::Instant;
 
@@ -17,7 +20,6 @@ use crate::{
     entry::{Entry, MAX_TEXT_BYTES, RequestEntry, ResponseEntry},
     observers::{Collector, ExtraField, LogFields},
     request_id::X_REQUEST_ID,
-    trace_context::Span,
 };
 
 /// The log line is written, and the span sent, when it is dropped.
@@ -55,10 +57,11 @@ impl<'a> Record<'a> {
                 texts: telemetry.spare_texts.take().unwrap_or_default(),
                 request: None,
                 response: None,
+                gateway: None,
                 rule: None,
                 attempts: Attempts::default(),
                 error: None,
-                omitted_fields: observers.log_fields.as_ref().map_or(0, |fields| fields.omitted),
+                omitted_fields: observers.omitted_fields(),
                 extra_fields: Vec::new(),
             };
             Box::new(Observed {
@@ -119,8 +122,27 @@ impl<'a> Record<'a> {
             header_attributes: Vec::new(),
         });
         if let Some(collector) = &observed.collector {
-            request.span = Some(Span::begin(&head.fields, &collector.settings));
-            request.note_headers(collector, &head.fields);
+            request.begin_span(collector, &head.fields);
+        }
+    }
+
+    /// In a shared fleet, this Gateway's settings apply from here on. `observers` are those that it was made with.
+    pub fn note_gateway(&mut self, observers: &Observers, gateway: Id, request: &Fields) {
+        let (Some(by_gateway), Some(observed)) = (&observers.by_gateway, &mut self.observed) else {
+            return;
+        };
+        let Some((name, own)) = by_gateway.get(&gateway) else {
+            self.observed = None;
+            return;
+        };
+        observed.log_format = own.log_format;
+        observed.log_fields = own.log_fields.clone();
+        observed.collector = own.collector.clone();
+        let entry = &mut observed.entry;
+        entry.omitted_fields = own.omitted_fields();
+        entry.gateway = Some(name.clone());
+        if let (Some(collector), Some(entry)) = (&own.collector, &mut entry.request) {
+            entry.begin_span(collector, request);
         }
     }
 
@@ -242,7 +264,10 @@ impl Drop for Record<'_> {
             self.telemetry.access_log.add(&observed.entry, format);
         }
         if let Some(collector) = &observed.collector {
-            self.telemetry.exporter.add(&observed.entry, collector);
+            self.telemetry
+                .exporters
+                .of(collector.gateway)
+                .add(&observed.entry, collector);
         }
         let mut texts = mem::take(&mut observed.entry.texts);
         texts.set(&[], &[], &[]);

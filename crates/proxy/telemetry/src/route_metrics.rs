@@ -26,6 +26,8 @@ pub struct RouteMetrics(Arc<Mutex<Vec<Weak<RouteCounters>>>>);
 #[derive(Debug)]
 pub struct RouteCounters {
     pub key: Key,
+    /// In a shared fleet no label of the pod's can.
+    names_gateway: bool,
     /// They are made for the route's first request.
     threads: OnceLock<Arc<[ThreadRouteCounters]>>,
     all: RouteMetrics,
@@ -48,9 +50,10 @@ pub struct RuleOrigin {
 }
 
 impl RouteMetrics {
-    pub fn counters_for(&self, key: &Key) -> Arc<RouteCounters> {
+    pub fn counters_for(&self, key: &Key, names_gateway: bool) -> Arc<RouteCounters> {
         Arc::new(RouteCounters {
             key: key.clone(),
+            names_gateway,
             threads: OnceLock::new(),
             all: self.clone(),
         })
@@ -105,8 +108,15 @@ impl RouteTotals {
     }
 }
 
-fn labels([namespace, name, kind]: [&str; 3]) -> Vec<(&str, &str)> {
-    vec![("route_kind", kind), ("route_namespace", namespace), ("route", name)]
+fn labels(route: &RouteCounters) -> Vec<(&str, &str)> {
+    let [namespace, name, kind] = route.key.route();
+    let mut labels = vec![("route_kind", kind), ("route_namespace", namespace), ("route", name)];
+    if route.names_gateway
+        && let Some((namespace, name)) = route.key.gateway.split_once('/')
+    {
+        labels.extend([("gateway_namespace", namespace), ("gateway", name)]);
+    }
+    labels
 }
 
 impl Collector for RouteMetrics {
@@ -121,7 +131,7 @@ impl Collector for RouteMetrics {
         // One process may serve a route for several Gateways.
         let mut all = BTreeMap::<_, RouteTotals>::new();
         for route in &routes {
-            all.entry(route.key.route()).or_default().add(route);
+            all.entry(labels(route)).or_default().add(route);
         }
 
         let help = "A route's responses, by class of status";
@@ -129,7 +139,7 @@ impl Collector for RouteMetrics {
         for (route, totals) in &all {
             for (class, count) in STATUS_CLASSES.into_iter().zip(totals.responses) {
                 if count > 0 {
-                    let mut labels = labels(*route);
+                    let mut labels = route.clone();
                     labels.push(("class", class));
                     encode_count(family.encode_family(&labels)?, count)?;
                 }
@@ -141,7 +151,7 @@ impl Collector for RouteMetrics {
         for (route, totals) in &all {
             let seconds = totals.micros as f64 / 1e6;
             family
-                .encode_family(&labels(*route))?
+                .encode_family(route)?
                 .encode_counter::<NoLabelSet, _, u64>(&seconds, None)?;
         }
         Ok(())

@@ -6,7 +6,7 @@ use portico_http::Error;
 use portico_net::Spares;
 use portico_upstream::Upstreams;
 
-use crate::{AccessLog, Counters, entry::ClientTexts, otlp::Exporter, request_id::RequestIds};
+use crate::{AccessLog, Counters, entry::ClientTexts, otlp::Exporters, request_id::RequestIds};
 
 /// A traffic thread's place among all of them.
 #[derive(Clone, Copy)]
@@ -19,19 +19,19 @@ pub struct Telemetry {
     pub counters: Arc<Counters>,
     pub thread: ThreadIndex,
     pub access_log: AccessLog,
-    pub(crate) exporter: Rc<Exporter>,
+    pub(crate) exporters: Exporters,
     pub(crate) request_ids: RequestIds,
     pub(crate) spare_texts: Spares<ClientTexts>,
 }
 
 impl Telemetry {
     pub fn new(thread: ThreadIndex, counters: Arc<Counters>, upstreams: Rc<Upstreams>) -> Self {
-        let exporter = Rc::new(Exporter::new(upstreams, counters.clone()));
+        let exporters = Exporters::new(upstreams, counters.clone());
         Self {
             access_log: AccessLog::new(counters.clone()),
             counters,
             thread,
-            exporter,
+            exporters,
             request_ids: RequestIds::default(),
             spare_texts: Spares::new(),
         }
@@ -45,11 +45,12 @@ impl Telemetry {
 
     pub fn sweep(&self) {
         self.spare_texts.free();
+        self.exporters.sweep();
     }
 
     /// Hands over the lines that are left, and waits until the spans have been sent.
     pub async fn finish(&self) {
         self.access_log.flush();
-        self.exporter.finish().await;
+        self.exporters.finish().await;
     }
 }

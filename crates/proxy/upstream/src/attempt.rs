@@ -5,9 +5,11 @@ use std::{pin::pin, rc::Rc};
 use http::{Version, header::UPGRADE};
 use portico_http::{Error, InterimResponses, RequestBody, RequestHead};
 use portico_ir::BackendProtocol;
-use portico_net::until;
+use portico_net::{tcp_info::Ends, until};
 
-use crate::{Lease, PrivatePools, connector::Connector, deadline::Deadline, failures, http1, http2, pools::Pools};
+use crate::{
+    Lease, PrivatePools, connector::Connector, deadline::Deadline, failures, http1, http2, pools::Pools, vanished,
+};
 
 pub(crate) struct Attempt<'a> {
     pub head: &'a RequestHead,
@@ -27,6 +29,16 @@ pub(crate) enum Transport {
     Detached,
 }
 
+impl Transport {
+    pub fn ends(&self) -> Option<Ends> {
+        match self {
+            Self::Http1(connection) => connection.ends(),
+            Self::Http2(stream) => stream.ends(),
+            Self::Detached => None,
+        }
+    }
+}
+
 impl Attempt<'_> {
     fn is_http2(&self) -> bool {
         match self.protocol {
@@ -43,6 +55,7 @@ impl Attempt<'_> {
 
     /// Gives up on `connecting` at the deadline. While connecting, even the rule's own timeout is the endpoint's fault.
     async fn connect<T>(&self, lease: &Lease, connecting: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let connecting = vanished::watch_connecting(lease, connecting);
         let error = match until(self.deadline.map(|deadline| deadline.at), pin!(connecting)).await {
             Some(Ok(connection)) => return Ok(connection),
             Some(Err(Error::OutOfFiles)) => return Err(Error::OutOfFiles),

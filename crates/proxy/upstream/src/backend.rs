@@ -35,6 +35,8 @@ pub struct Backend {
     /// This and `settings` are copied from the spec, which saves a request two cache misses.
     pub(crate) addresses: SmallVec<[SocketAddr; 1]>,
     settings: Option<Arc<ir::BackendSettings>>,
+    /// Whether some endpoints are nearer than others.
+    pub(crate) has_nearby: bool,
     /// Stands for the endpoints, if some are names.
     pub(crate) dns_query: Option<Id>,
     pub session: Option<Box<SessionPersistence>>,
@@ -67,6 +69,7 @@ impl Backend {
             tls,
             addresses: spec.endpoints.addresses[..].into(),
             settings: spec.settings.clone(),
+            has_nearby: !spec.endpoints.nearby.is_empty(),
             dns_query: has_names.then(|| Id::of_settings(&(id, &spec.endpoints))),
             spec,
             session: None,

@@ -1,7 +1,8 @@
 //! Chooses among a backend's endpoints. Every balancer passes over those that are failing or were tried, while others
-//! remain.
+//! remain. It leaves the proxy's own node or zone only if none is sound there.
 
 use std::{
+    borrow::Cow,
     cell::RefCell,
     iter,
     net::{IpAddr, SocketAddr},
@@ -25,8 +26,8 @@ const SEARCH_LIMIT: usize = 64;
 /// One thread's balancing state.
 #[derive(Default)]
 pub(crate) struct Balancer {
-    /// By backend.
-    round_robins: RefCell<HashMap<Id, RoundRobin>>,
+    /// By backend, and by the number of endpoints, which tells its nearby ones from all of them.
+    round_robins: RefCell<HashMap<(Id, usize), RoundRobin>>,
 }
 
 struct RoundRobin {
@@ -66,17 +67,48 @@ impl Candidate {
 impl Balancer {
     /// `hash` is what [`hash_of`] gave for the request.
     pub fn choose(&self, choices: &Choices<'_>, hash: Option<u64>) -> Option<Rc<Endpoint>> {
-        let count = choices.addresses.len();
-        if count < 2 {
+        if choices.addresses.len() < 2 {
             return Some(choices.endpoints.get(choices.backend, *choices.addresses.first()?));
         }
-        let chosen = match (&choices.backend.settings().balancer, hash) {
+        if choices.backend.has_nearby
+            && let Some(nearby) = self.choose_nearby(choices, hash)
+        {
+            return Some(nearby);
+        }
+        self.best(choices, hash).map(|candidate| candidate.endpoint)
+    }
+
+    fn choose_nearby(&self, choices: &Choices<'_>, hash: Option<u64>) -> Option<Rc<Endpoint>> {
+        for tier in &choices.backend.spec.endpoints.nearby {
+            let mut addresses = Cow::from(tier);
+            // Health checks have taken some out.
+            if choices.addresses.len() < choices.backend.addresses.len() {
+                addresses
+                    .to_mut()
+                    .retain(|address| choices.addresses.binary_search(address).is_ok());
+            }
+            let within = Choices {
+                addresses: &addresses,
+                ..*choices
+            };
+            if let Some(candidate) = self.best(&within, hash)
+                && candidate.is_sound()
+            {
+                return Some(candidate.endpoint);
+            }
+        }
+        None
+    }
+
+    fn best(&self, choices: &Choices<'_>, hash: Option<u64>) -> Option<Candidate> {
+        let count = choices.addresses.len();
+        match (&choices.backend.settings().balancer, hash) {
+            _ if count < 2 => choices.first_sound_from(0),
             (_, Some(hash)) => choices.by_hash(hash),
             (ir::Balancer::RoundRobin, None) => self.next_in_turn(choices),
             (ir::Balancer::Random, None) => choices.first_sound_from(fastrand::usize(..count)),
             (_, None) => choices.less_busy_of_two(),
-        };
-        chosen.map(|candidate| candidate.endpoint)
+        }
     }
 
     fn next_in_turn(&self, choices: &Choices<'_>) -> Option<Candidate> {
@@ -85,7 +117,9 @@ impl Balancer {
             next: fastrand::usize(..choices.addresses.len()),
             is_used: true,
         };
-        let round_robin = round_robins.entry(choices.backend.id).or_insert_with(start);
+        let round_robin = round_robins
+            .entry((choices.backend.id, choices.addresses.len()))
+            .or_insert_with(start);
         let chosen = choices.first_sound_from(round_robin.next)?;
         *round_robin = RoundRobin {
             next: chosen.index + 1,
@@ -111,7 +145,7 @@ impl Choices<'_> {
         let slow_start = self.backend.slow_start.as_deref();
         let faults = Faults {
             was_tried: self.tried.contains(&endpoint.address),
-            is_failing: endpoint.is_failing(),
+            is_failing: endpoint.must_be_passed_over(),
             is_warming_up: slow_start.is_some_and(|slow_start| slow_start.passes_over(endpoint.address)),
         };
         Candidate {

@@ -71,6 +71,8 @@ pub(crate) struct Endpoint {
     pub load: Cell<u32>,
     /// Set while it is failing.
     pub backoff: Cell<Option<Backoff>>,
+    /// Set while its host answers nothing at all.
+    pub has_vanished: Cell<bool>,
     /// Since the last success.
     pub errors: Cell<u32>,
     pub unused_sweeps: Cell<u32>,
@@ -101,6 +103,7 @@ impl Endpoint {
             address,
             load: Cell::default(),
             backoff: Cell::default(),
+            has_vanished: Cell::default(),
             errors: Cell::default(),
             unused_sweeps: Cell::default(),
             pools: EndpointPools::default(),
@@ -108,7 +111,16 @@ impl Endpoint {
         }
     }
 
-    pub fn is_failing(&self) -> bool {
+    /// For a balancer. While one goes on asking, an endpoint that has vanished is not forgotten.
+    pub fn must_be_passed_over(&self) -> bool {
+        if self.has_vanished.get() {
+            self.unused_sweeps.set(0);
+            return true;
+        }
+        self.is_failing()
+    }
+
+    fn is_failing(&self) -> bool {
         self.backoff.get().is_some_and(|backoff| Instant::now() < backoff.until)
     }
 

@@ -25,6 +25,7 @@ use crate::{
     failures,
     pools::Pools,
     upload::Upload,
+    vanished::Watch,
 };
 
 pub struct Response {
@@ -62,6 +63,7 @@ struct Waiting<'a> {
     interim_count: u8,
     /// When the proxy itself tells the client to go on, if the backend has not.
     continue_at: Option<Instant>,
+    watch: Option<Watch>,
 }
 
 impl Exchange {
@@ -86,6 +88,7 @@ impl Exchange {
             interim: attempt.interim,
             interim_count: 0,
             continue_at: None,
+            watch: Watch::begin(&exchange.lease),
         };
         if attempt.expects_continue() {
             waiting.continue_at = Some(Instant::now() + limits::CONTINUE_TIMEOUT);
@@ -161,7 +164,14 @@ impl Exchange {
             interim.send_continue();
             self.upload.note_progress();
         }
-        self.poll_timeout(cx).map(Err)
+        let deadline = self.next_deadline();
+        while let Some(watch) = &mut waiting.watch
+            && watch.next_look < deadline.at
+        {
+            ready!(self.alarm.poll(cx, watch.next_look));
+            watch.look(&self.lease, self.transport.ends())?;
+        }
+        self.poll_deadline(cx, deadline).map(Err)
     }
 
     /// The next head, interim or final.
@@ -270,21 +280,23 @@ impl Exchange {
         let error = match polled {
             Poll::Ready(Ok(value)) => return Poll::Ready(Ok(value)),
             Poll::Ready(Err(error)) => error,
-            Poll::Pending => ready!(self.poll_timeout(cx)),
+            Poll::Pending => {
+                let deadline = self.next_deadline();
+                ready!(self.poll_deadline(cx, deadline))
+            }
         };
         Poll::Ready(Err(self.reported(error)))
     }
 
     /// A rule's deadline takes the place of the limit on a backend's silence, but not of that on a client's.
-    fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
-        let deadline = match (self.client_deadline(), self.lease.idle_timeout(), self.deadline) {
+    fn next_deadline(&mut self) -> Deadline {
+        match (self.client_deadline(), self.lease.idle_timeout(), self.deadline) {
             (Some(of_client), _, of_rule) => of_client.or_sooner(of_rule),
             (None, Some(silence), of_rule) => self.silence_deadline(silence).or_sooner(of_rule),
             (None, None, Some(of_rule)) => of_rule,
             (None, None, None) if self.is_grpc => self.silence_deadline(limits::STREAM_IDLE),
             (None, None, None) => self.silence_deadline(limits::BACKEND_SILENCE),
-        };
-        self.poll_deadline(cx, deadline)
+        }
     }
 
     fn silence_deadline(&mut self, silence: Duration) -> Deadline {

@@ -25,6 +25,7 @@ pub struct Lease {
     /// Whether the endpoint was failing already. Requests that fail together are one failure.
     is_probe: bool,
     ejection: Option<Ejection>,
+    pub(crate) has_alternatives: bool,
     pub(crate) idle_timeout_ms: Option<u32>,
     /// A place under the backend's limit.
     pub(crate) permit: Option<OwnedSemaphorePermit>,
@@ -45,6 +46,7 @@ impl Lease {
             endpoint,
             is_probe: backoff.is_some(),
             ejection,
+            has_alternatives: false,
             idle_timeout_ms: None,
             permit: None,
             ticket: None,

@@ -30,6 +30,7 @@ mod slow_start;
 mod tunnel;
 mod upload;
 mod upstreams;
+mod vanished;
 
 pub use self::{
     activator::Activator,

@@ -138,7 +138,13 @@ impl<'a> Picker<'a> {
 
         let endpoints = &self.upstreams.endpoints;
         let endpoint = match self.options.pinned {
-            Some(pinned) if self.tried.is_empty() && room == Room::Anywhere => endpoints.get(backend, pinned),
+            Some(pinned)
+                if self.tried.is_empty()
+                    && room == Room::Anywhere
+                    && !endpoints.get(backend, pinned).has_vanished.get() =>
+            {
+                endpoints.get(backend, pinned)
+            }
             _ => {
                 let other_family = self.untried_of_other_family(&addresses);
                 let choices = Choices {
@@ -161,6 +167,7 @@ impl<'a> Picker<'a> {
         };
         let mut lease = Lease::new(endpoint, backend.settings().ejection);
         lease.permit = permit;
+        lease.has_alternatives = addresses.len() > 1;
         lease.idle_timeout_ms = backend.settings().idle_timeout_ms;
         self.choices = addresses.len();
         if let Some(attempts) = self.options.attempts {

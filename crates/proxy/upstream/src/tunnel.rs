@@ -3,7 +3,7 @@
 use portico_http::Error;
 use portico_net::{Stream, limits};
 
-use crate::{Lease, Picker};
+use crate::{Lease, Picker, vanished};
 
 /// Tries further endpoints while connecting fails. What `is_encrypted` already is not encrypted again.
 pub async fn open_tunnel(mut picker: Picker<'_>, is_encrypted: bool) -> Result<(Stream, Lease), Error> {
@@ -13,7 +13,7 @@ pub async fn open_tunnel(mut picker: Picker<'_>, is_encrypted: bool) -> Result<(
         if is_encrypted {
             connector.tls = None;
         }
-        let error = match connector.connect().await {
+        let error = match vanished::watch_connecting(&lease, connector.connect()).await {
             Ok(stream) => {
                 lease.succeeded();
                 picker.settle(&mut lease);

@@ -68,10 +68,22 @@ impl<T: Body> Objects<T> {
 
     /// From the API server, since a watch sees only what has its label.
     pub async fn fetch(&self, name: &NamespacedName) -> Result<Option<Stored<T>>, Failure> {
-        if !is_object_name(&name.name) || !is_object_name(&name.namespace) {
+        if !is_object_name(&name.namespace) {
             return Ok(None);
         }
-        let found = bounded(self.api(&name.namespace).get_opt(&name.name)).await?;
+        self.fetch_from(&name.namespace, &name.name).await
+    }
+
+    /// The same, for a kind that has no namespace.
+    pub async fn fetch_cluster_wide(&self, name: &str) -> Result<Option<Stored<T>>, Failure> {
+        self.fetch_from("", name).await
+    }
+
+    async fn fetch_from(&self, namespace: &str, name: &str) -> Result<Option<Stored<T>>, Failure> {
+        if !is_object_name(name) {
+            return Ok(None);
+        }
+        let found = bounded(self.api(namespace).get_opt(name)).await?;
         Ok(found.map(|object| Stored::decode(&to_json(object))))
     }
 

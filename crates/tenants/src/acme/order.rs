@@ -262,7 +262,7 @@ impl Attempt<'_> {
     /// Returns once every ready proxy answers the challenge.
     async fn publish(&self, hostname: &str, token: &str, answer: &str) -> Result<(), Setback> {
         let render::Challenge { policy, route } =
-            render::challenge(self.tenant, &self.wanted.secret, hostname, token, answer);
+            render::challenge(self.tenant, self.layout, &self.wanted.secret, hostname, token, answer);
         let name = route.meta.key();
         let is_live = |route: &Stored<Reported>| {
             route.status.own_parents().any(|parent| {

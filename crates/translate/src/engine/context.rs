@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use portico_api::{NamespacedName, ObjectKey, status::Status, tenant};
+use portico_api::{NamespacedName, ObjectKey, fleet::Fleet, status::Status, tenant};
 use portico_ir as ir;
 
 use super::{Dependency, Index, Record, Table, table::Aspect};
@@ -91,7 +91,8 @@ pub(crate) enum Emission {
     Held(ir::Key),
     Selection(NamespacedName, Box<Selection>),
     Status(ObjectKey, Arc<Status>),
-    Workload(NamespacedName, Box<Workload>),
+    Workload(Fleet, Box<Workload>),
+    Membership(NamespacedName, Fleet),
     Scaler(NamespacedName, Box<Scaler>),
     Tenant(NamespacedName, Box<tenant::plan::Plan>),
 }
@@ -101,7 +102,8 @@ impl Emission {
         match (self, other) {
             (Self::Resource(a, _), Self::Resource(b, _)) | (Self::Held(a), Self::Held(b)) => a == b,
             (Self::Status(a, _), Self::Status(b, _)) => a == b,
-            (Self::Workload(a, _), Self::Workload(b, _))
+            (Self::Workload(a, _), Self::Workload(b, _)) => a == b,
+            (Self::Membership(a, _), Self::Membership(b, _))
             | (Self::Scaler(a, _), Self::Scaler(b, _))
             | (Self::Selection(a, _), Self::Selection(b, _))
             | (Self::Tenant(a, _), Self::Tenant(b, _)) => a == b,
@@ -120,6 +122,7 @@ impl Emission {
             }
             Self::Selection(key, selection) => put(&mut output.selections, key, selection, present),
             Self::Status(key, status) => put(&mut output.statuses, key, status, present),
+            Self::Membership(key, fleet) => put(&mut output.memberships, key, fleet, present),
             Self::Tenant(key, plan) => put(&mut output.tenants, key, plan, present),
             Self::Scaler(key, scaler) => put(&mut output.scalers, key, scaler, present),
             Self::Workload(key, workload) => put(&mut output.workloads, key, workload, present),

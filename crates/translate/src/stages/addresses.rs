@@ -94,7 +94,9 @@ fn report(value: &String, seen: &Observation) -> status::Address {
 impl Assignment {
     fn satisfy(&mut self, request: &Address, seen: &Observation) -> Result<(), Problem> {
         let (pool, source) = match &request.routability {
-            Routability::Default | Routability::Sentinel if seen.is_on_nodes => (&seen.addresses, "the set of ready nodes"),
+            Routability::Default | Routability::Sentinel if seen.is_on_nodes => {
+                (&seen.addresses, "the set of ready nodes")
+            }
             Routability::Default | Routability::Sentinel => (&seen.addresses, "the load balancer"),
             Routability::Cluster => (&seen.cluster_ips, "the cluster"),
             Routability::Unknown(name) => {

@@ -6,7 +6,10 @@ mod endpoints;
 
 use std::sync::Arc;
 
-use portico_api::{Kind, Name, NamespacedName, ObjectKey, core::ServiceType};
+use portico_api::{
+    Kind, Name, NamespacedName, ObjectKey,
+    core::{ServiceType, SessionAffinity},
+};
 use portico_ir::{self as ir, BackendProtocol};
 
 pub(super) use self::endpoints::index_slice;
@@ -170,6 +173,14 @@ fn compile(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Result<ir::Bac
     let mut finder = endpoints::Finder::new(cx, target.protocol);
     // Where requests can be held, waiting for a new pod is better than using one that is stopping.
     finder.only_ready = settings.as_ref().is_some_and(|settings| settings.scaling.is_some());
+    // A sidecar stands in for kube-proxy, so it keeps to what the Service asks of that.
+    finder.is_for_sidecar = is_mesh_scope(gateway);
+    if finder.is_for_sidecar && has_client_affinity(cx, &place) {
+        settings
+            .get_or_insert_default()
+            .balancer
+            .get_or_insert(ir::Balancer::HashAddress);
+    }
     match settings.as_ref().and_then(|settings| settings.endpoints.as_ref()) {
         Some(replacements) => {
             for (place, port) in replacements {
@@ -190,6 +201,14 @@ fn compile(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Result<ir::Bac
         endpoints: finder.finish(),
         settings: settings.map(Arc::new),
     })
+}
+
+fn has_client_affinity(cx: &Cx, place: &Place) -> bool {
+    let Place::Service(name) = place else {
+        return false;
+    };
+    cx.service(name)
+        .is_some_and(|service| service.session_affinity == Some(SessionAffinity::ClientIp))
 }
 
 fn default_server_name(cx: &Cx, target: &Target) -> Name {

@@ -2,13 +2,14 @@
 
 use portico_api::{
     CONTROLLER_NAME, GROUP, Object, ObjectKey,
+    fleet::Fleet,
     parameters::GatewayParametersSpec,
     status::{Condition, ConditionType, Detail, Problem, Reason},
 };
 
 use super::parameters;
 use crate::{
-    Bundle,
+    Bundle, Mode,
     engine::Cx,
     features::{self, SUPPORTED_MINORS},
 };
@@ -16,8 +17,9 @@ use crate::{
 #[derive(PartialEq)]
 pub(crate) struct Class {
     pub parameters: Result<GatewayParametersSpec, Problem>,
-    /// Even if the parameters have a mistake, since the proxies then stay as they were.
+    /// These two hold even if the parameters have a mistake, since the proxies then stay as they were.
     pub asks_for_host_network: bool,
+    pub shared_fleet: Option<Fleet>,
 }
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
@@ -29,7 +31,7 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
     }
     let parameters = match &class.undecodable {
         Some(cause) => Err(Reason::InvalidParameters.because(cause)),
-        None => parameters::resolve(cx, class.spec.parameters_ref.as_ref(), None),
+        None => parameters::of_class(cx, &class.spec),
     };
     let bundle = cx.bundle();
     let conditions = vec![
@@ -50,8 +52,13 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
             supported_features,
         },
     );
-    let written = parameters::find(cx, class.spec.parameters_ref.as_ref());
+    let written = parameters::find(cx, &class.spec);
+    // One process that serves files has a single owner.
+    let has_fleets = !matches!(cx.settings.mode, Mode::Files { shared_ports: true, .. });
     Some(Class {
+        shared_fleet: written
+            .filter(|_| has_fleets)
+            .and_then(|spec| Fleet::shared_by(&key.name.name, &class.spec, spec)),
         parameters,
         asks_for_host_network: written.is_some_and(|spec| spec.deployment.has_host_network()),
     })

@@ -3,20 +3,25 @@
 use std::sync::Arc;
 
 use portico_api::{
-    Name, ObjectKey, Resource,
+    ObjectKey, Resource,
+    fleet::Fleet,
     gateway::{DefaultScope, GatewaySpec},
     parameters::GatewayParametersSpec,
     status::{Condition, ConditionType, Problem, Reason},
 };
 use portico_ir as ir;
 
-use super::{Link, addresses, certificate::resolve_key_pair, class::Class, objects::is_listed, parameters, policies};
-use crate::{Mode, engine::Cx};
+use super::{Link, addresses, certificate::resolve_key_pair, class::Class, fleet, objects::is_listed, parameters};
+use crate::{
+    Mode,
+    engine::{Cx, Emission},
+};
 
 #[derive(PartialEq)]
 pub(crate) struct Gateway {
     /// The error is why the Gateway is not accepted. Its traffic goes on all the same.
     pub parameters: Result<GatewayParametersSpec, Problem>,
+    pub fleet: Fleet,
     pub client_certificate: Result<Option<Arc<ir::Certificate>>, Problem>,
     /// Whether the client certificate's Secret is not read yet.
     pub is_waiting: bool,
@@ -34,8 +39,17 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Gateway> {
     if !is_ours {
         return None;
     }
-    let process = ir::Resource::Gateway(policies::process_settings(cx, key).into());
-    cx.emit_resource(&key.name, ir::Kind::Gateway, Name::default(), process);
+    let mut fleet = Fleet::Own(key.name.clone());
+    if let Some(shared) = class.and_then(|class| class.shared_fleet.as_ref())
+        && fleet::refusal(spec).is_none()
+    {
+        fleet = shared.clone();
+        cx.emit(Emission::Membership(key.name.clone(), shared.clone()));
+        if *shared.namespace() == key.name.namespace {
+            let seniority = (gateway.meta.creation_timestamp.clone(), key.name.clone());
+            cx.link(Link::FleetLead(shared.clone(), seniority));
+        }
+    }
 
     let default_scope = judge_default_scope(cx, key, gateway);
     if spec.default_scope == DefaultScope::All && default_scope.as_ref().is_none_or(|verdict| verdict.status) {
@@ -50,6 +64,7 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Gateway> {
     Some(Gateway {
         is_waiting: cx.take_unread(),
         parameters: accept(cx, key, gateway, class),
+        fleet,
         client_certificate,
         default_scope,
     })
@@ -66,6 +81,11 @@ fn accept(
         return Err(Reason::Invalid.because(cause));
     }
     addresses::check_types(spec)?;
+    if class.is_some_and(|class| class.shared_fleet.is_some())
+        && let Some(problem) = fleet::refusal(spec)
+    {
+        return Err(problem);
+    }
     let of_class = match class {
         Some(class) => class
             .parameters

@@ -1,13 +1,13 @@
 //! Settles conflicts between listeners, and emits the listeners that won.
 
 use portico_api::{
-    Kind, Name, ObjectKey,
+    INTERNAL_PORT, Kind, Name, ObjectKey,
     status::{Problem, Reason},
 };
 use portico_ir as ir;
 
 use super::{
-    Link, backend,
+    Link, backend, fleet,
     parent::{Candidate, Claim, Listener, Parent},
     policies, tenants,
 };
@@ -31,6 +31,10 @@ pub(crate) struct Outcome {
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Outcome> {
     let parent = cx.get(&cx.db.parents, key)?;
+    if key.kind == Kind::Gateway {
+        let process = ir::Resource::Gateway(policies::process_settings(cx, key).into());
+        cx.emit_resource(&key.name, ir::Kind::Gateway, Name::default(), process);
+    }
     let mut outcome = Outcome {
         conflicts: Vec::new(),
         faults: Vec::new(),
@@ -53,12 +57,17 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Outcome> {
 fn emit(cx: &Cx, key: &ObjectKey, parent: &Parent, listener: &Listener, candidate: &Candidate) -> Vec<Fault> {
     let gateway = &parent.gateway;
     let claim = &candidate.claim;
+    let port_owner = if parent.fleet.is_shared() {
+        fleet::lead(cx, gateway)
+    } else {
+        Some(cx.first(&cx.db.port_claims, &claim.key).unwrap_or(claim).gateway())
+    };
     let place = policies::ListenerPlace {
         parent: key,
         gateway,
         section: &listener.section,
         port: claim.key.port,
-        port_owner: cx.first(&cx.db.port_claims, &claim.key).unwrap_or(claim).gateway(),
+        port_owner,
     };
     let (mut settings, mut faults) = policies::listener_settings(cx, &place);
     settings.is_broken |= candidate.closure.is_some();
@@ -86,7 +95,7 @@ fn emit(cx: &Cx, key: &ObjectKey, parent: &Parent, listener: &Listener, candidat
         );
     }
 
-    cx.link(Link::GatewayPort(gateway.clone(), (claim.key.port, key.clone())));
+    cx.link(Link::FleetPort(parent.fleet.clone(), (claim.key.port, key.clone())));
     for secret in &candidate.secrets {
         cx.link(Link::CertificateUser(
             (gateway.clone(), secret.clone()).into(),
@@ -117,7 +126,7 @@ fn find_conflict(cx: &Cx, parent: &Parent, own: &Candidate) -> Option<Problem> {
     let rival = find_rival(cx, parent, own)?;
     let port = claim.key.port;
     let name = rival.owner();
-    if rival.family == claim.family && claim.family != ir::Family::Opaque {
+    if rival.family == claim.family && claim.family != ir::Family::Opaque && rival.hostname == claim.hostname {
         return Some(Reason::HostnameConflict.because(format!("{name} has the same hostname on port {port}")));
     }
     Some(Reason::ProtocolConflict.because(format!("port {port} cannot be shared with {name}")))
@@ -127,7 +136,9 @@ fn find_conflict(cx: &Cx, parent: &Parent, own: &Candidate) -> Option<Problem> {
 fn find_rival<'a>(cx: &Cx<'a>, parent: &'a Parent, own: &Candidate) -> Option<&'a Claim> {
     let claim = &own.claim;
     let port_owner = cx.first(&cx.db.port_claims, &claim.key)?;
-    if port_owner.family != claim.family {
+    // A more specific hostname would take the calls that are meant for another Gateway's function.
+    let is_for_one_gateway = parent.fleet.is_shared() && claim.key.port.number == INTERNAL_PORT;
+    if port_owner.family != claim.family || (is_for_one_gateway && port_owner.gateway() != claim.gateway()) {
         return Some(port_owner);
     }
     for sibling in parent.listeners.iter().flat_map(|listener| &listener.candidate) {

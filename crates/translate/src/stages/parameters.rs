@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use portico_api::{
     Kind, Name, NamespacedName, Object, Quoted,
+    gateway::GatewayClassSpec,
     parameters::{Autoscaler, Deployment, GatewayParametersSpec, MergingMode, NodePort, Resources, Service},
     reference::Reference,
     status::{Problem, Reason},
@@ -45,11 +46,18 @@ pub(super) fn resolve(
     }
 }
 
+/// Those of a shared fleet must be complete, since no Gateway adds to them.
+pub(super) fn of_class(cx: &Cx, class: &GatewayClassSpec) -> Result<GatewayParametersSpec, Problem> {
+    let spec = resolve(cx, class.parameters_ref.as_ref(), None)?;
+    if spec.deployment.shared == Some(true) {
+        return merge(spec, GatewayParametersSpec::default());
+    }
+    Ok(spec)
+}
+
 /// A class's, unchecked.
-pub(super) fn find<'a>(cx: &Cx<'a>, reference: Option<&Reference>) -> Option<&'a GatewayParametersSpec> {
-    let reference = reference?;
-    let name = NamespacedName::new(reference.namespace.clone()?, reference.name.clone());
-    match cx.object(&name.of_kind(Kind::GatewayParameters))? {
+pub(super) fn find<'a>(cx: &Cx<'a>, class: &GatewayClassSpec) -> Option<&'a GatewayParametersSpec> {
+    match cx.object(&class.parameters()?.of_kind(Kind::GatewayParameters))? {
         Object::GatewayParameters(spec) => spec.as_deref().ok(),
         _ => None,
     }
@@ -58,14 +66,18 @@ pub(super) fn find<'a>(cx: &Cx<'a>, reference: Option<&Reference>) -> Option<&'a
 fn mistake(spec: &GatewayParametersSpec, is_gateways: bool) -> Option<String> {
     let deployment = &spec.deployment;
     if is_gateways && let Some(field) = privileged_field(deployment) {
-        return Some(format!("deployment.{field}: only the GatewayClass's parameters may set it"));
+        return Some(format!(
+            "deployment.{field}: only the GatewayClass's parameters may set it"
+        ));
     }
     if deployment.has_host_network() && deployment.has_host_ports() {
         return Some("deployment: set hostNetwork or hostPorts, not both".into());
     }
     let mut template_fields = deployment.pod_template.iter().flatten();
     if let Some((field, _)) = template_fields.find(|(field, value)| !is_template_part(field, value)) {
-        return Some(format!("deployment.podTemplate.{field}: a template has only the objects metadata and spec"));
+        return Some(format!(
+            "deployment.podTemplate.{field}: a template has only the objects metadata and spec"
+        ));
     }
     if let Some(port) = repeated_port(spec.service.node_ports.as_deref().unwrap_or_default()) {
         return Some(format!("service.nodePorts: {port} is listed twice"));
@@ -105,6 +117,7 @@ fn privileged_field(deployment: &Deployment) -> Option<&'static str> {
         ("hostNetwork", deployment.host_network.is_some()),
         ("hostPorts", deployment.host_ports.is_some()),
         ("podTemplate", deployment.pod_template.is_some()),
+        ("shared", deployment.shared.is_some()),
     ];
     let (name, _) = fields.into_iter().find(|(_, is_set)| *is_set)?;
     Some(name)
@@ -174,6 +187,7 @@ fn merge_deployment(a: Deployment, b: Deployment) -> Deployment {
         host_network: a.host_network.or(b.host_network),
         host_ports: a.host_ports.or(b.host_ports),
         pod_template: a.pod_template.or(b.pod_template),
+        shared: a.shared.or(b.shared),
         replicas: a.replicas.or(b.replicas),
         image: a.image.or(b.image),
         image_pull_policy: a.image_pull_policy.or(b.image_pull_policy),

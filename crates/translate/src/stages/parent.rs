@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey, Resource,
+    fleet::Fleet,
     gateway::{FromNamespaces, GatewaySpec, ListenerSetSpec, Namespaces},
     status::{Problem, Reason},
 };
@@ -19,6 +20,7 @@ use crate::engine::Cx;
 #[derive(PartialEq)]
 pub(crate) struct Parent {
     pub gateway: NamespacedName,
+    pub fleet: Fleet,
     pub generation: i64,
     /// Why a ListenerSet is not let in. It then has no listeners.
     pub refusal: Option<Problem>,
@@ -90,8 +92,8 @@ pub(crate) struct Section {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PortKey {
-    /// `None` when all Gateways share their ports.
-    gateway: Option<NamespacedName>,
+    /// `None` when one process serves all Gateways.
+    fleet: Option<Fleet>,
     pub port: ir::Port,
 }
 
@@ -101,6 +103,7 @@ pub(crate) struct Claim {
     gateway: Seniority,
     listener_set: Option<Seniority>,
     listener: Name,
+    pub hostname: Name,
     pub family: ir::Family,
     pub key: PortKey,
 }
@@ -137,6 +140,7 @@ impl Parent {
 struct Holder<'a> {
     cx: &'a Cx<'a>,
     key: &'a ObjectKey,
+    fleet: &'a Fleet,
     gateway_name: NamespacedName,
     gateway: &'a Resource<GatewaySpec>,
     listener_set: Option<&'a Resource<ListenerSetSpec>>,
@@ -150,8 +154,8 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Parent> {
         }
         _ => return None,
     };
-    cx.get(&cx.db.gateways, &gateway_name)?;
     let holder = Holder {
+        fleet: &cx.get(&cx.db.gateways, &gateway_name)?.fleet,
         cx,
         key,
         gateway: cx.gateway(&gateway_name)?,
@@ -176,6 +180,7 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Parent> {
     }
     Some(Parent {
         gateway: holder.gateway_name,
+        fleet: holder.fleet.clone(),
         generation: meta.generation,
         refusal,
         listeners,

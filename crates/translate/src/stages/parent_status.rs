@@ -1,7 +1,5 @@
 //! The status of Gateways and ListenerSets, and the workload that a Gateway needs.
 
-use std::collections::BTreeSet;
-
 use portico_api::{
     INTERNAL_PORT, Kind, Name, ObjectKey, Resource,
     gateway::GatewaySpec,
@@ -11,6 +9,7 @@ use portico_ir::{Family, hostname};
 
 use super::{
     addresses::{self, Assignment},
+    fleet,
     gateway::Gateway,
     listeners::Fault,
     parent::{Listener, Parent, Section},
@@ -67,7 +66,7 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<()> {
         _ => reporter.gateway(),
     };
     cx.emit_status(key, parent.generation, detail);
-    if key.kind == Kind::Gateway && cx.in_cluster() {
+    if key.kind == Kind::Gateway && cx.in_cluster() && !parent.fleet.is_shared() {
         reporter.emit_workload();
     }
     Some(())
@@ -159,12 +158,6 @@ impl Reporter<'_> {
 
     fn emit_workload(&self) {
         let spec = &self.gateway.spec;
-        let mut ports = BTreeSet::new();
-        for (port, _) in self.cx.members(&self.cx.db.gateway_ports, &self.key.name) {
-            if port.number != INTERNAL_PORT {
-                ports.insert(*port);
-            }
-        }
         let plan = self.row.parameters.as_ref().ok().map(|parameters| Plan {
             class: spec.gateway_class_name.clone(),
             labels: spec.infrastructure.labels.clone(),
@@ -174,10 +167,11 @@ impl Reporter<'_> {
         });
         let workload = Workload {
             uid: self.gateway.meta.uid.clone(),
-            ports,
+            ports: fleet::ports(self.cx, &self.row.fleet),
             plan,
         };
-        self.cx.emit(Emission::Workload(self.key.name.clone(), workload.into()));
+        self.cx
+            .emit(Emission::Workload(self.row.fleet.clone(), workload.into()));
     }
 
     fn names(&self, is_included: impl Fn(&Judged) -> bool) -> Vec<Name> {

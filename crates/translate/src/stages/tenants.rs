@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey, Quoted,
-    tenant::{APEX_LABEL, GATEWAY_LABEL, TenantGatewaySpec},
+    fleet::Fleet,
+    tenant::{APEX_LABEL, GATEWAY_LABEL, HTTP_APEX_LISTENER, HTTP_LISTENER, TenantGatewaySpec},
 };
 
 pub(crate) use self::claims::{Claim, Host};
@@ -29,8 +30,19 @@ pub(crate) struct Tenant {
     uid: Name,
     spec: TenantGatewaySpec,
     is_our_class: bool,
+    has_shared_fleet: bool,
     /// A Gateway of its name exists and is not its own. That one is then served like any other.
     is_displaced: bool,
+}
+
+impl Tenant {
+    fn http_listener(&self, hostname: &str) -> &'static str {
+        if self.has_shared_fleet && *hostname == *self.spec.apex {
+            HTTP_APEX_LISTENER
+        } else {
+            HTTP_LISTENER
+        }
+    }
 }
 
 pub(super) fn index_namespace(cx: &Cx, key: &ObjectKey) -> Option<()> {
@@ -57,8 +69,17 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Tenant> {
     let is_displaced = cx
         .gateway(&key.name)
         .is_some_and(|gateway| gateway.meta.controller.as_ref() != Some(&uid));
+    let class = cx.get(&cx.db.classes, &class_name(&spec));
+    let shared_fleet = class.and_then(|class| class.shared_fleet.as_ref());
+    if let Some(fleet) = shared_fleet
+        && undelegated(cx, &key.name.namespace, &spec.apex).is_none()
+    {
+        let apex = (fleet.clone(), spec.apex.clone());
+        cx.link(Link::TenantApex(apex.into(), key.name.namespace.clone()));
+    }
     Some(Tenant {
-        is_our_class: cx.get(&cx.db.classes, &class_name(&spec)).is_some(),
+        is_our_class: class.is_some(),
+        has_shared_fleet: shared_fleet.is_some(),
         uid,
         spec,
         is_displaced,
@@ -69,6 +90,26 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Tenant> {
 pub(super) fn of_gateway<'a>(cx: &Cx<'a>, gateway: &NamespacedName) -> Option<&'a Tenant> {
     cx.settings.trusted_namespaces.as_ref()?;
     cx.get(&cx.db.tenants, gateway).filter(|tenant| !tenant.is_displaced)
+}
+
+/// Why a listener of this namespace may not have the hostname: it is in the domain of another of the fleet's tenants.
+pub(super) fn why_reserved(cx: &Cx, fleet: &Fleet, hostname: &str, namespace: &Name) -> Option<String> {
+    if fleet.namespace() == namespace || !fleet.is_shared() {
+        return None;
+    }
+    let mut domain = hostname;
+    loop {
+        let owners = cx.members(&cx.db.tenant_apexes, &Box::new((fleet.clone(), domain.into())));
+        if owners.contains(namespace) {
+            return None;
+        }
+        if let Some(owner) = owners.first() {
+            return Some(format!(
+                "on these shared proxies, {domain} belongs to the tenant in namespace {owner}"
+            ));
+        }
+        (_, domain) = domain.split_once('.')?;
+    }
 }
 
 fn class_name(spec: &TenantGatewaySpec) -> Name {

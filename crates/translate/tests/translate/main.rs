@@ -1,6 +1,7 @@
 //! The translator's tests. They write their input as manifests.
 #![cfg(test)]
 
+mod fleet;
 mod golden;
 mod incremental;
 mod isolation;
@@ -48,6 +49,7 @@ fn fold(state: &mut Output, changes: Output) {
     apply(&mut state.resources, changes.resources);
     apply(&mut state.statuses, changes.statuses);
     apply(&mut state.workloads, changes.workloads);
+    apply(&mut state.memberships, changes.memberships);
     apply(&mut state.tenants, changes.tenants);
     apply(&mut state.scalers, changes.scalers);
     apply(&mut state.selections, changes.selections);

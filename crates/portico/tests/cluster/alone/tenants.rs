@@ -7,16 +7,9 @@ use serde_json::json;
 
 use crate::{
     kubectl::{eventually, items, run},
-    portico::{kill_leader, node_state, upgrade},
-    tenant::{TENANT, Tenant, curl, dns01, root, serves},
+    portico::{kill_leader, upgrade},
+    tenant::{TENANT, Tenant, curl, dns01, issued, root, serves},
 };
-
-fn issued() -> usize {
-    std::fs::read_to_string(node_state().join("log/pebble"))
-        .unwrap()
-        .matches("Issued certificate serial")
-        .count()
-}
 
 #[tokio::test]
 #[ignore = "long"]

@@ -31,24 +31,38 @@ async fn an_uninstall_leaves_only_the_users_objects_and_a_reinstall_serves_them_
 
     let chart = in_project("charts/portico");
     let crds = try_run("helm show crds", &[&chart], "").await.unwrap();
-    try_run("kubectl apply --server-side --force-conflicts -f -", &[], &crds).await.unwrap();
+    try_run("kubectl apply --server-side --force-conflicts -f -", &[], &crds)
+        .await
+        .unwrap();
     // The tests' values remove two issuers with null, which this flag brings back as nulls.
     let reuse = "helm upgrade portico -n portico-system --reuse-values --force-conflicts --wait --timeout=2m --set openShift=true";
     try_run(reuse, &[&chart], "").await.unwrap();
-    plain.until("deployment/edge-portico", |proxies| {
-        proxies["spec"]["template"]["spec"]["securityContext"]["runAsUser"].is_null()
-    })
-    .await;
+    plain
+        .until("deployment/edge-portico", |proxies| {
+            proxies["spec"]["template"]["spec"]["securityContext"]["runAsUser"].is_null()
+        })
+        .await;
     plain.kubectl("rollout status deployment/edge-portico").await;
 
     let uninstall = async |flags: &[&str]| try_run("env", &[&[BINARY, "uninstall"], flags].concat(), "").await;
     assert!(uninstall(&[]).await.unwrap_err().contains("still installed"));
-    assert!(uninstall(&["--dry-run"]).await.unwrap().contains(&format!("would delete Service {}/edge-portico", plain.0)));
-    run("helm uninstall portico -n portico-system --wait --cascade=foreground").await;
+    assert!(
+        uninstall(&["--dry-run"])
+            .await
+            .unwrap()
+            .contains(&format!("would delete Service {}/edge-portico", plain.0))
+    );
+    run("helm uninstall portico -n portico-system").await;
     uninstall(&["--timeout=2m"]).await.unwrap();
 
-    assert_eq!(run("kubectl get services,deployments,pods,serviceaccounts -A -l portico.dev/proxy -o name").await, "");
-    functions.space.until_gone(&format!("gateway/edge {function_pods}")).await;
+    assert_eq!(
+        run("kubectl get services,deployments,pods,serviceaccounts -A -l portico.dev/proxy -o name").await,
+        ""
+    );
+    functions
+        .space
+        .until_gone(&format!("gateway/edge {function_pods}"))
+        .await;
     functions.space.get("function/app").await;
     let gateway = plain.get("gateway/edge").await;
     assert_eq!(gateway["status"]["addresses"], json!([]));
@@ -60,7 +74,13 @@ async fn an_uninstall_leaves_only_the_users_objects_and_a_reinstall_serves_them_
 
     // Helm applies the CRDs too, and with no force that fails if kubectl's copy differs.
     let values = in_project("tests/cluster/values.yaml");
-    try_run("helm install portico -n portico-system", &[&chart, "--values", &values], "").await.unwrap();
+    try_run(
+        "helm install portico -n portico-system",
+        &[&chart, "--values", &values],
+        "",
+    )
+    .await
+    .unwrap();
     upgrade("").await;
     crate::space::answers((plain.address().await, 80).into(), "web").await;
     let address = (functions.space.address().await, 80).into();

@@ -78,14 +78,20 @@ async fn follow_pods(space: &Space, in_use: &watch::Sender<Vec<IpAddr>>) {
                 *target = Target::Unused;
             }
         }
-        let used = targets.iter().filter(|(_, target)| matches!(target, Target::InUse | Target::Deregistering(_)));
+        let used = targets
+            .iter()
+            .filter(|(_, target)| matches!(target, Target::InUse | Target::Deregistering(_)));
         in_use.send_replace(used.map(|(address, _)| *address).collect());
     }
 }
 
 async fn open_gate(space: &Space, pod: &Value) {
     let status = json!({"status": {"conditions": [{"type": GATE, "status": "True"}]}});
-    let patch = format!("kubectl -n {} patch pod {} --subresource=status -p", space.0, text(&pod["metadata"]["name"]));
+    let patch = format!(
+        "kubectl -n {} patch pod {} --subresource=status -p",
+        space.0,
+        text(&pod["metadata"]["name"])
+    );
     try_run(&patch, &[&status.to_string()], "").await.unwrap();
 }
 
@@ -109,15 +115,31 @@ async fn the_aws_example_loses_nothing_in_a_rollout_behind_a_stand_in_balancer()
     let space = Space::new("nlb").await;
     // AWS's controller adds the gate with a webhook. Here the class does.
     let gated = format!("deployment: {{podTemplate: {{spec: {{readinessGates: [{{conditionType: {GATE}}}]}}}}}}");
-    let reference = format!("{{group: portico.dev, kind: GatewayParameters, name: class, namespace: {}}}", space.0);
-    let example = EXAMPLE.replace("minReplicas: 3", "minReplicas: 1").replace("500m", "5m");
+    let reference = format!(
+        "{{group: portico.dev, kind: GatewayParameters, name: class, namespace: {}}}",
+        space.0
+    );
+    let example = EXAMPLE
+        .replace("minReplicas: 3", "minReplicas: 1")
+        .replace("500m", "5m");
     space
         .apply(&[
             own("GatewayParameters", "class", &gated),
-            spec("GatewayClass", &space.0, &format!("controllerName: portico.dev/gateway, parametersRef: {reference}")),
-            format!("---\n{}", example.replace("ClassName: portico", &format!("ClassName: {}", space.0))),
+            spec(
+                "GatewayClass",
+                &space.0,
+                &format!("controllerName: portico.dev/gateway, parametersRef: {reference}"),
+            ),
+            format!(
+                "---\n{}",
+                example.replace("ClassName: portico", &format!("ClassName: {}", space.0))
+            ),
             backend("web", 1),
-            spec("HTTPRoute", "app", &format!("parentRefs: [{{name: public}}], rules: [{{{}}}]", to("web"))),
+            spec(
+                "HTTPRoute",
+                "app",
+                &format!("parentRefs: [{{name: public}}], rules: [{{{}}}]", to("web")),
+            ),
         ])
         .await;
     let (sender, mut in_use) = watch::channel(Vec::new());
@@ -136,5 +158,7 @@ async fn the_aws_example_loses_nothing_in_a_rollout_behind_a_stand_in_balancer()
     }
     space.kubectl(&format!("delete gatewayclass/{}", space.0)).await;
     space.kubectl("delete gateway/public").await;
-    space.kubectl("delete pods -l portico.dev/proxy --grace-period=1 --wait=false").await;
+    space
+        .kubectl("delete pods -l portico.dev/proxy --grace-period=1 --wait=false")
+        .await;
 }

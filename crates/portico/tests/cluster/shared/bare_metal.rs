@@ -8,32 +8,13 @@ use serde_json::{Value, json};
 use crate::{
     function::BACKEND,
     kubectl::{condition, condition_of, items, text},
-    portico::node_state,
-    space::{HTTP, Space, WITH_PARAMETERS, answers, app, backend, parameters},
+    site::Site,
+    space::{HTTP, WITH_PARAMETERS, answers, app, backend, parameters},
 };
 
 const NODE: [u8; 4] = [10, 244, 0, 1];
 
-/// A namespace with a class of the same name, and that class's parameters.
-struct Site(Space);
-
 impl Site {
-    async fn new(purpose: &str, level: &str, fields: &str) -> Self {
-        node_state();
-        let site = Self(Space::new(purpose).await);
-        let name = &site.0.0;
-        site.0.label(json!({"pod-security.kubernetes.io/enforce": level})).await;
-        let reference = format!("{{group: portico.dev, kind: GatewayParameters, name: class, namespace: {name}}}");
-        let class = format!("controllerName: portico.dev/gateway, parametersRef: {reference}");
-        site.set(fields).await;
-        site.0.apply(&[spec("GatewayClass", name, &class)]).await;
-        site
-    }
-
-    async fn set(&self, fields: &str) {
-        self.0.apply(&[own("GatewayParameters", "class", fields)]).await;
-    }
-
     /// With a short drain.
     async fn add_gateway(&self, name: &str, ports: &[u16]) {
         let listener = |port| json!({"name": format!("http-{port}"), "protocol": "HTTP", "port": port});
@@ -60,21 +41,18 @@ impl Site {
     }
 }
 
-impl Drop for Site {
-    fn drop(&mut self) {
-        let _ = std::process::Command::new("kubectl").args(["delete", "gatewayclass", &self.0.0]).output();
-    }
-}
-
 #[tokio::test]
 async fn on_the_hosts_network_a_rollout_refuses_nobody_and_a_port_has_one_owner() {
     let site = Site::new("host", "restricted", "deployment: {kind: DaemonSet, hostNetwork: true}").await;
     let space = &site.0;
     site.add_gateway("edge", &[80]).await;
     space.apply(&[backend("web", 1), app("web")]).await;
-    site.until_programmed_says("edge", "False/NoResources", "violates PodSecurity").await;
+    site.until_programmed_says("edge", "False/NoResources", "violates PodSecurity")
+        .await;
 
-    space.label(json!({"pod-security.kubernetes.io/enforce": "privileged"})).await;
+    space
+        .label(json!({"pod-security.kubernetes.io/enforce": "privileged"}))
+        .await;
     space.kubectl("rollout restart daemonset/edge-portico").await;
     let address = SocketAddr::new(space.address().await, 80);
     assert_eq!(address, (NODE, 80).into());
@@ -90,14 +68,18 @@ async fn on_the_hosts_network_a_rollout_refuses_nobody_and_a_port_has_one_owner(
     answers((NODE, 19100).into(), "404").await;
 
     site.add_gateway("second", &[80]).await;
-    site.until_programmed_says("second", "False/PortUnavailable", "on node node").await;
+    site.until_programmed_says("second", "False/PortUnavailable", "on node node")
+        .await;
     site.add_gateway("second", &[80, 81]).await;
-    let second = site.until_programmed_says("second", "True/Programmed", "listener http-80").await;
+    let second = site
+        .until_programmed_says("second", "True/Programmed", "listener http-80")
+        .await;
     let taken = &second["status"]["listeners"][0];
     assert_eq!(condition_of(&second, taken, "Programmed"), "False/PortUnavailable");
 
     space.kubectl("delete gateway/edge").await;
-    let has_its_port = |second: &Value| condition_of(second, &second["status"]["listeners"][0], "Programmed") == "True/Programmed";
+    let has_its_port =
+        |second: &Value| condition_of(second, &second["status"]["listeners"][0], "Programmed") == "True/Programmed";
     space.until("gateway/second", has_its_port).await;
 }
 
@@ -111,9 +93,16 @@ async fn with_host_ports_each_old_pod_makes_way_and_a_taken_port_is_reported() {
 
     let template = "{metadata: {labels: {team: red, portico.dev/proxy: forged}},
                     spec: {containers: [{name: proxy, env: [{name: PORTICO_THREADS, value: '1'}]}]}}";
-    site.set(&format!("deployment: {{kind: DaemonSet, hostPorts: true, podTemplate: {template}}}")).await;
+    site.set(&format!(
+        "deployment: {{kind: DaemonSet, hostPorts: true, podTemplate: {template}}}"
+    ))
+    .await;
     space.until_gone("deployment/edge-portico").await;
-    space.until("gateway/edge", |edge| edge["status"]["addresses"][0]["value"] == "10.244.0.1").await;
+    space
+        .until("gateway/edge", |edge| {
+            edge["status"]["addresses"][0]["value"] == "10.244.0.1"
+        })
+        .await;
     answers((NODE, 88).into(), "web").await;
     let pod = space.get(&format!("pod/{}", space.proxies(1).await[0].name)).await;
     assert_eq!(pod["metadata"]["labels"]["team"], "red");
@@ -122,7 +111,8 @@ async fn with_host_ports_each_old_pod_makes_way_and_a_taken_port_is_reported() {
     site.roll().await;
     answers((NODE, 88).into(), "web").await;
     site.add_gateway("second", &[88]).await;
-    site.until_programmed_says("second", "False/NoResources", "free ports").await;
+    site.until_programmed_says("second", "False/NoResources", "free ports")
+        .await;
 }
 
 #[tokio::test]
@@ -130,27 +120,48 @@ async fn a_proxy_that_cannot_start_says_why_and_node_ports_are_fixed() {
     let site = Site::new("stuck", "restricted", "deployment: {nodeSelector: {disk: none}}").await;
     let space = &site.0;
     site.add_gateway("edge", &[80]).await;
-    site.until_programmed_says("edge", "False/NoResources", "cannot be scheduled").await;
+    site.until_programmed_says("edge", "False/NoResources", "cannot be scheduled")
+        .await;
     space.kubectl("delete gateway/edge").await;
     space.until_gone("deployment/edge-portico").await;
-    site.set("deployment: {image: 'localhost/absent:1', imagePullPolicy: Never}").await;
+    site.set("deployment: {image: 'localhost/absent:1', imagePullPolicy: Never}")
+        .await;
     site.add_gateway("edge", &[80]).await;
-    site.until_programmed_says("edge", "False/NoResources", "localhost/absent:1 cannot be pulled").await;
+    site.until_programmed_says("edge", "False/NoResources", "localhost/absent:1 cannot be pulled")
+        .await;
 
     // Kubernetes keeps the low end of the range for such choices.
-    site.set("service: {type: NodePort, nodePorts: [{port: 80, nodePort: 30080}]}").await;
+    site.set("service: {type: NodePort, nodePorts: [{port: 80, nodePort: 30080}]}")
+        .await;
     answers((NODE, 30080).into(), "404").await;
 
-    for field in ["kind: DaemonSet", "hostNetwork: true", "hostPorts: true", "podTemplate: {}"] {
-        space.apply(&[parameters(&format!("deployment: {{{field}}}")), gateway(HTTP, WITH_PARAMETERS)]).await;
+    for field in [
+        "kind: DaemonSet",
+        "hostNetwork: true",
+        "hostPorts: true",
+        "podTemplate: {}",
+    ] {
+        space
+            .apply(&[
+                parameters(&format!("deployment: {{{field}}}")),
+                gateway(HTTP, WITH_PARAMETERS),
+            ])
+            .await;
         let name = field.split(':').next().unwrap();
-        space.until_event("InvalidParameters", &format!("{name}: only the GatewayClass's")).await;
+        space
+            .until_event("InvalidParameters", &format!("{name}: only the GatewayClass's"))
+            .await;
     }
 }
 
 #[tokio::test]
 async fn a_restricted_function_has_its_name_in_the_cluster_while_the_balancer_has_no_address() {
-    let site = Site::new("pending", "restricted", "service: {loadBalancerClass: example.test/none}").await;
+    let site = Site::new(
+        "pending",
+        "restricted",
+        "service: {loadBalancerClass: example.test/none}",
+    )
+    .await;
     let space = &site.0;
     let definition = format!("gatewayDef: {{gatewayClassName: {}}}", space.0);
     let function = format!(
@@ -158,10 +169,20 @@ async fn a_restricted_function_has_its_name_in_the_cluster_while_the_balancer_ha
          template: {{securityContext: {{runAsUser: 1000}}, containers: [{{name: function, args: [inside]}}]}}}}",
         space.0
     );
-    space.apply(&[crate::function::function_gateway(&definition), own("Function", "app", &function)]).await;
+    space
+        .apply(&[
+            crate::function::function_gateway(&definition),
+            own("Function", "app", &function),
+        ])
+        .await;
     let is_internal = |address: &Value| address["type"] == "Internal";
-    space.until("function/app", |app| items(&app["status"]["addresses"]).iter().any(is_internal)).await;
-    site.until_programmed_says("edge", "False/AddressNotAssigned", "MetalLB").await;
+    space
+        .until("function/app", |app| {
+            items(&app["status"]["addresses"]).iter().any(is_internal)
+        })
+        .await;
+    site.until_programmed_says("edge", "False/AddressNotAssigned", "MetalLB")
+        .await;
 
     let host = format!("app.{}.svc.cluster.local", space.0);
     let curl = format!("exec deployment/caller -- /bin/busybox wget -qO- http://{host}/");

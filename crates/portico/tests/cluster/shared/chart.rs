@@ -5,12 +5,21 @@ use serde_json::Value;
 use crate::{kubectl::try_run, portico::in_project};
 
 async fn render(flags: &str, values: &str) -> Result<String, String> {
-    try_run(&format!("helm template portico --values=- {flags}"), &[&in_project("charts/portico")], values).await
+    try_run(
+        &format!("helm template portico --values=- {flags}"),
+        &[&in_project("charts/portico")],
+        values,
+    )
+    .await
 }
 
 async fn controller_pod(flags: &str, values: &str) -> Value {
-    let text = render(&format!("--show-only=templates/controller.yaml {flags}"), values).await.unwrap();
-    serde_saphyr::from_multiple::<Value>(&text).unwrap()[0]["spec"]["template"]["spec"].take()
+    let text = render(&format!("--show-only=templates/controller.yaml {flags}"), values)
+        .await
+        .unwrap();
+    let objects = serde_saphyr::from_multiple::<Value>(&text).unwrap();
+    let deployment = objects.iter().find(|object| object["kind"] == "Deployment").unwrap();
+    deployment["spec"]["template"]["spec"].clone()
 }
 
 #[tokio::test]
@@ -21,7 +30,10 @@ async fn a_wrong_value_fails_and_is_named() {
         ("image: {pullPolicy: always}", "pullPolicy"),
         ("mesh: {enabled: 'false'}", "enabled"),
         ("mesh: {serviceCIDRs: [10.96.0.0]}", "serviceCIDRs"),
-        ("allowedExternalHosts: ['https://id.example.com']", "allowedExternalHosts"),
+        (
+            "allowedExternalHosts: ['https://id.example.com']",
+            "allowedExternalHosts",
+        ),
         ("httpsProxy: socks5://proxy", "httpsProxy"),
         ("acme: {issuers: {own: {url: 'https://ca.test'}}}", "url"),
     ] {
@@ -32,7 +44,8 @@ async fn a_wrong_value_fails_and_is_named() {
 
 #[tokio::test]
 async fn untidy_values_that_have_always_worked_still_do() {
-    let values = "{image: {tag: 20261226}, controller: {replicas: '3', logLevel: DEBUG, resources: null}, global: {a: b}}";
+    let values =
+        "{image: {tag: 20261226}, controller: {replicas: '3', logLevel: DEBUG, resources: null}, global: {a: b}}";
     let pod = controller_pod("", values).await;
     assert_eq!(pod["containers"][0]["image"], "localhost/portico:20261226");
 }
@@ -42,8 +55,12 @@ async fn the_same_values_give_the_same_text() {
     let values = "{mesh: {enabled: true}, networkPolicy: {enabled: true}, functions: {builds: {enabled: true}}}";
     let text = render("--include-crds", values).await.unwrap();
     assert_eq!(text, render("--include-crds", values).await.unwrap());
-    let policy = render("--show-only=templates/networkpolicy.yaml", values).await.unwrap();
-    try_run("kubectl create --dry-run=server -f -", &[], &policy).await.unwrap();
+    let policy = render("--show-only=templates/networkpolicy.yaml", values)
+        .await
+        .unwrap();
+    try_run("kubectl create --dry-run=server -f -", &[], &policy)
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
@@ -57,7 +74,11 @@ async fn on_openshift_no_pod_names_a_user() {
         (openshift, "openShift: false", false),
     ] {
         let pod = controller_pod(flags, values).await;
-        assert_eq!(pod["securityContext"]["runAsUser"].is_null(), is_assigned, "{flags} {values}");
+        assert_eq!(
+            pod["securityContext"]["runAsUser"].is_null(),
+            is_assigned,
+            "{flags} {values}"
+        );
         assert_eq!(pod.to_string().contains("--assigned-users"), is_assigned);
     }
 }

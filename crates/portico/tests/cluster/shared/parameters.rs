@@ -150,25 +150,38 @@ async fn a_class_and_a_gateway_are_merged_into_the_pod_and_the_service() {
     )
     .await
     .unwrap();
-    space.until_condition("gateway/public", "Programmed", "False/AddressNotAssigned").await;
-    space.until_event("AddressNotAssigned", "MetalLB").await;
+    let public = space
+        .until_condition("gateway/public", "Programmed", "False/AddressNotAssigned")
+        .await;
+    assert!(public["status"].to_string().contains("MetalLB"), "{public}");
 }
 
 #[tokio::test]
 async fn several_replicas_spread_and_get_a_budget_unless_the_user_has_one() {
     let space = Space::new("replicas").await;
-    space.apply(&[parameters("deployment: {replicas: 2}"), gateway(HTTP, WITH_PARAMETERS)]).await;
+    space
+        .apply(&[parameters("deployment: {replicas: 2}"), gateway(HTTP, WITH_PARAMETERS)])
+        .await;
     let allows_one = |budget: &serde_json::Value| budget["status"]["disruptionsAllowed"] == 1;
     space.until("pdb/edge-portico", allows_one).await;
     let pod = &space.get("deployment/edge-portico").await["spec"]["template"]["spec"];
     let apart = &pod["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0];
     assert_eq!(apart["podAffinityTerm"]["topologyKey"], "kubernetes.io/hostname");
-    assert_eq!(pod["topologySpreadConstraints"][0]["topologyKey"], "topology.kubernetes.io/zone");
+    assert_eq!(
+        pod["topologySpreadConstraints"][0]["topologyKey"],
+        "topology.kubernetes.io/zone"
+    );
 
-    space.kubectl("create pdb own --min-available=1 --selector=gateway.networking.k8s.io/gateway-name=edge").await;
+    space
+        .kubectl("create pdb own --min-available=1 --selector=gateway.networking.k8s.io/gateway-name=edge")
+        .await;
     space.until_gone("pdb/edge-portico").await;
     space.kubectl("delete pdb own").await;
     space.until("pdb/edge-portico", |_| true).await;
-    space.apply(&[parameters("deployment: {replicas: 2}, podDisruptionBudget: {enabled: false}")]).await;
+    space
+        .apply(&[parameters(
+            "deployment: {replicas: 2}, podDisruptionBudget: {enabled: false}",
+        )])
+        .await;
     space.until_gone("pdb/edge-portico").await;
 }

@@ -1,6 +1,6 @@
 //! One connection of a TCPRoute or a TLSRoute.
 
-use portico_http::Error;
+use portico_http::{Error, Fields};
 use portico_net::{Stream, budget, limits, relay};
 use portico_telemetry::Record;
 use portico_upstream::{Lease, PickOptions, Picker, open_tunnel};
@@ -40,6 +40,9 @@ async fn connect(layer4: &Layer4, tunnel: &Tunnel, record: &mut Record<'_>) -> R
     let snapshot = layer4.snapshot.get();
     let client = tunnel.connection.peer.ip();
     let route = route(&snapshot, tunnel.connection.port, &tunnel.server_name, client)?;
+    if let Some(observers) = &snapshot.observers {
+        record.note_gateway(observers, route.listener.gateway, &Fields::default());
+    }
     record.note_rule(&route.rule.origin);
     let backend = choose_backend(&snapshot, route.rule)?;
     let options = PickOptions {

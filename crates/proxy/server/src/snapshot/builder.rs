@@ -186,7 +186,10 @@ impl SnapshotBuilder {
     fn insert_route(&mut self, key: &Key, spec: &Arc<ir::Route>) {
         let counters = match self.routes.get(&id_of(key)) {
             Some(earlier) => earlier.counters.clone(),
-            None => self.route_metrics.counters_for(key),
+            None => {
+                let is_shared_fleet = self.gateways().next().is_some_and(|first| first.is_shared_fleet);
+                self.route_metrics.counters_for(key, is_shared_fleet)
+            }
         };
         let compiled = Arc::new(Route::new(key, spec, |rule, matches| {
             let origin = RuleOrigin {

@@ -15,7 +15,7 @@ use portico_http::{
     Chunk, Error, RequestBody, RequestHead, ResponseHead,
     http1::{self, BodyDecoder, BodyEncoder, Decoded, RequestOptions, ResponseDecoder},
 };
-use portico_net::{ReadBuffer, Stream, WriteBuffer, relay::Peer, splice::Pipe, turn};
+use portico_net::{ReadBuffer, Stream, WriteBuffer, relay::Peer, splice::Pipe, tcp_info::Ends, turn};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     task::coop::unconstrained,
@@ -126,6 +126,10 @@ impl Connection {
             stream: self.stream,
             unread: self.input.into_unread(),
         }
+    }
+
+    pub fn ends(&self) -> Option<Ends> {
+        self.stream.ends()
     }
 
     pub fn is_sending(&self) -> bool {

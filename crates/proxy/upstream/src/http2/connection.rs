@@ -21,6 +21,7 @@ use portico_net::{
     Alarm, Stream,
     budget::{self, Pressure},
     limits, roughly_now,
+    tcp_info::Ends,
 };
 use tokio::time::Instant;
 
@@ -41,6 +42,7 @@ pub(crate) struct Connection {
     sender: RefCell<SendRequest<Piece>>,
     pub(super) encoder: RefCell<RequestEncoder>,
     shared: Rc<Shared>,
+    pub(super) ends: Option<Ends>,
     last_used: Cell<Instant>,
     canceller: Canceller,
     /// How many uploads are waiting for window, and since when none has moved.
@@ -58,6 +60,7 @@ impl Connection {
             is_closed: Cell::new(false),
             is_abandoned: Cell::new(false),
         });
+        let ends = stream.ends();
         let socket = Socket {
             stream,
             shared: shared.clone(),
@@ -88,6 +91,7 @@ impl Connection {
             sender: RefCell::new(sender),
             encoder: RefCell::default(),
             shared,
+            ends,
             last_used: Cell::new(Instant::now()),
             canceller: Canceller::new(),
             blocked_uploads: Cell::new(0),

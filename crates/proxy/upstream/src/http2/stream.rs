@@ -13,6 +13,8 @@ use portico_http::{
     http2::{self, Closed, Receiver, RequestOptions, Sender},
 };
 
+use portico_net::tcp_info::Ends;
+
 use super::Connection;
 use crate::{connector::Connector, upload::Upload};
 
@@ -63,6 +65,10 @@ impl Stream {
             receiving: Receiving::Head(response),
             reset_reason: None,
         })
+    }
+
+    pub fn ends(&self) -> Option<Ends> {
+        self.connection.ends
     }
 
     pub fn is_done(&self) -> bool {

@@ -1,11 +1,11 @@
 //! The addresses and names behind a backend.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey,
     backend::slice_label,
-    core::{Endpoint, EndpointSlice, IpFamily, ServiceType},
+    core::{Endpoint, EndpointSlice, Hint, IpFamily, Service, ServiceType, TrafficDistribution, TrafficPolicy},
 };
 use portico_ir::{self as ir, BackendProtocol};
 
@@ -35,7 +35,10 @@ pub(super) struct Finder<'a> {
     protocol: BackendProtocol,
     /// Otherwise terminating endpoints are a last resort.
     pub only_ready: bool,
+    pub is_for_sidecar: bool,
     found: ir::Endpoints,
+    /// How many places have been added.
+    places: usize,
 }
 
 impl<'a> Finder<'a> {
@@ -44,6 +47,8 @@ impl<'a> Finder<'a> {
             cx,
             protocol,
             only_ready: false,
+            is_for_sidecar: false,
+            places: 0,
             found: ir::Endpoints {
                 allow_local: !cx.in_cluster(),
                 ..ir::Endpoints::default()
@@ -52,6 +57,7 @@ impl<'a> Finder<'a> {
     }
 
     pub fn add(&mut self, place: &Place, port: u16) {
+        self.places += 1;
         match place {
             Place::Address(address) => self.found.addresses.push(SocketAddr::new(*address, port)),
             Place::Host(host) => self.found.names.push((host.clone(), port)),
@@ -70,6 +76,10 @@ impl<'a> Finder<'a> {
     pub fn finish(mut self) -> ir::Endpoints {
         self.found.addresses.sort_unstable();
         self.found.addresses.dedup();
+        // One Service's hints say nothing of another's endpoints.
+        if self.places > 1 {
+            self.found.topology = None;
+        }
         self.found
     }
 
@@ -89,7 +99,7 @@ impl<'a> Finder<'a> {
                 listed.extend(slice.endpoints.iter().map(|endpoint| (endpoint, number)));
             }
         }
-        self.add_best(listed, service.ip_families.first());
+        self.add_best(listed, Some(service));
     }
 
     fn slices(&self, owner: &ObjectKey) -> Vec<&'a EndpointSlice> {
@@ -104,7 +114,10 @@ impl<'a> Finder<'a> {
     }
 
     /// Ready endpoints come before terminating ones. A dual-stack pod is listed twice, so the primary family comes first.
-    fn add_best(&mut self, mut listed: Vec<(&Endpoint, u16)>, primary: Option<&IpFamily>) {
+    fn add_best(&mut self, mut listed: Vec<(&Endpoint, u16)>, service: Option<&Service>) {
+        let primary = service.and_then(|service| service.ip_families.first());
+        let policy = service.and_then(|service| service.internal_traffic_policy.as_ref());
+        let is_node_only = self.is_for_sidecar && policy == Some(&TrafficPolicy::Local);
         listed.retain(|(endpoint, _)| {
             let is_usable = endpoint.ready || (endpoint.serving && !self.only_ready);
             is_usable && (self.found.allow_local || !ir::is_local(endpoint.address))
@@ -113,13 +126,52 @@ impl<'a> Finder<'a> {
             let is_primary = primary.is_none_or(|family| endpoint.address.is_ipv6() == (*family == IpFamily::V6));
             (endpoint.ready, is_primary)
         };
-        let best = listed.iter().map(|(endpoint, _)| rank(endpoint)).max();
-        for (endpoint, port) in listed {
-            if Some(rank(endpoint)) == best {
-                self.found.addresses.push(SocketAddr::new(endpoint.address, port));
-            }
+        // Where a node may use only its own endpoints, those of other nodes outrank none of them.
+        let group = |endpoint: &Endpoint| endpoint.node.clone().filter(|_| is_node_only);
+        let mut best = BTreeMap::new();
+        for (endpoint, _) in &listed {
+            let known = best.entry(group(endpoint)).or_default();
+            *known = rank(endpoint).max(*known);
+        }
+        listed.retain(|(endpoint, _)| best.get(&group(endpoint)) == Some(&rank(endpoint)));
+        for (endpoint, port) in &listed {
+            self.found.addresses.push(SocketAddr::new(endpoint.address, *port));
+        }
+        if self.cx.in_cluster() {
+            let distribution = service.and_then(|service| service.traffic_distribution.as_ref());
+            self.found.topology = topology(&listed, distribution, is_node_only);
         }
     }
+}
+
+/// Kubernetes turns `trafficDistribution` into hints only for the slices that it writes, so here it fills in for them.
+fn topology(
+    listed: &[(&Endpoint, u16)],
+    distribution: Option<&TrafficDistribution>,
+    is_node_only: bool,
+) -> Option<Box<ir::Topology>> {
+    let prefers_node = distribution == Some(&TrafficDistribution::PreferSameNode);
+    let prefers_zone = !matches!(distribution, None | Some(TrafficDistribution::Unknown(_)));
+    if !is_node_only && !prefers_zone && listed.iter().all(|(endpoint, _)| endpoint.hints.is_none()) {
+        return None;
+    }
+    let names = |hints: &[Hint]| hints.iter().map(|hint| hint.name.clone()).collect();
+    let own = |name: &Option<Name>, is_wanted: bool| name.iter().filter(|_| is_wanted).cloned().collect();
+    let mut placements = Vec::new();
+    for (endpoint, port) in listed {
+        let (nodes, zones) = match &endpoint.hints {
+            _ if is_node_only => (own(&endpoint.node, true), Vec::new()),
+            Some(hints) => (names(&hints.for_nodes), names(&hints.for_zones)),
+            None => (own(&endpoint.node, prefers_node), own(&endpoint.zone, prefers_zone)),
+        };
+        let address = SocketAddr::new(endpoint.address, *port);
+        placements.push(ir::Placement { address, nodes, zones });
+    }
+    placements.sort_unstable();
+    Some(Box::new(ir::Topology {
+        placements,
+        is_node_only,
+    }))
 }
 
 fn port_number(slice: &EndpointSlice, name: &Name) -> Option<u16> {

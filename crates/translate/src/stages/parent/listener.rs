@@ -8,7 +8,7 @@ use portico_api::{
 use portico_ir as ir;
 
 use super::{Candidate, Claim, Holder, Listener, PortKey, Section};
-use crate::Mode;
+use crate::{Mode, stages::tenants};
 
 impl Holder<'_> {
     pub(super) fn listener(&self, index: usize, spec: &api::Listener) -> Listener {
@@ -77,8 +77,13 @@ impl Holder<'_> {
             return Err(Reason::PortUnavailable.because(format!("port {} is the proxy's admin port", spec.port)));
         }
         if spec.port == INTERNAL_PORT && self.is_on_host_network() {
-            let message = format!("port {INTERNAL_PORT} is for the cluster alone, and hostNetwork would open it to all");
+            let message =
+                format!("port {INTERNAL_PORT} is for the cluster alone, and hostNetwork would open it to all");
             return Err(Reason::PortUnavailable.because(message));
+        }
+        let hostname = spec.hostname.as_deref().unwrap_or_default();
+        if let Some(cause) = tenants::why_reserved(self.cx, self.fleet, hostname, &self.key.name.namespace) {
+            return Err(Reason::HostnameConflict.because(cause));
         }
         let namespaces = &spec.allowed_routes.namespaces;
         let mistake = match (&namespaces.from, &namespaces.selector) {
@@ -112,20 +117,17 @@ impl Holder<'_> {
     }
 
     fn claim(&self, spec: &api::Listener, protocol: ir::Protocol) -> Claim {
-        let is_shared = matches!(self.cx.settings.mode, Mode::Files { shared_ports: true, .. });
+        let is_one_process = matches!(self.cx.settings.mode, Mode::Files { shared_ports: true, .. });
         Claim {
             gateway: (self.gateway.meta.creation_timestamp.clone(), self.gateway_name.clone()),
             listener_set: self
                 .listener_set
                 .map(|set| (set.meta.creation_timestamp.clone(), self.key.name.clone())),
             listener: spec.name.clone(),
+            hostname: spec.hostname.clone().unwrap_or_default(),
             family: protocol.family(),
             key: PortKey {
-                gateway: if is_shared {
-                    None
-                } else {
-                    Some(self.gateway_name.clone())
-                },
+                fleet: if is_one_process { None } else { Some(self.fleet.clone()) },
                 port: protocol.port(spec.port),
             },
         }

@@ -27,7 +27,7 @@ const MAX_IDLE_MS: u64 = 3_600_000;
 /// One for each top-level field of the two kinds.
 #[derive(Default, PartialEq)]
 pub(crate) struct BackendSettings {
-    balancer: Option<ir::Balancer>,
+    pub balancer: Option<ir::Balancer>,
     health_check: Option<ir::HealthCheck>,
     ejection: Option<ir::Ejection>,
     capacity: Option<ir::Capacity>,

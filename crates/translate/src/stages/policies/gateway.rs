@@ -96,6 +96,21 @@ impl Settings {
         fill(&mut self.tracing, &younger.tracing);
     }
 
+    /// Takes out what would affect the other Gateways of a shared fleet, and gives the names of those that were set.
+    pub(super) fn remove_fleet_fields(&mut self) -> Vec<&'static str> {
+        let default_certificate = self.tls.as_mut().and_then(|tls| tls.default_certificate.take());
+        let fields = [
+            ("timeouts", self.timeouts.take().is_some()),
+            ("limits", self.limits.take().is_some()),
+            ("clientAddress", self.client_address.take().is_some()),
+            ("tls.defaultCertificateRef", default_certificate.is_some()),
+            ("drain", self.drain.take().is_some()),
+            ("logLevel", self.log_level.take().is_some()),
+        ];
+        let were_set = fields.into_iter().filter(|(_, was_set)| *was_set);
+        were_set.map(|(name, _)| name).collect()
+    }
+
     fn concerns_whole_gateway(&self) -> bool {
         self.drain.unwrap_or_default() != Drain::default()
             || self.limits.unwrap_or_default().memory_bytes.is_some()

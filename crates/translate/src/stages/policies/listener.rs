@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     engine::Cx,
-    stages::{Link, backend, parent::Section},
+    stages::{Link, backend, fleet, parent::Section},
 };
 
 /// Combines GatewayPolicies, the oldest first. A broken one adds a fault instead.
@@ -30,7 +30,11 @@ fn combine(cx: &Cx, policies: &[ObjectKey], faults: &mut Vec<Fault>) -> Settings
 }
 
 fn of_gateway(cx: &Cx, gateway: &ObjectKey, faults: &mut Vec<Fault>) -> Settings {
-    combine(cx, &in_force(cx, Kind::GatewayPolicy, gateway, None, None), faults)
+    let mut settings = combine(cx, &in_force(cx, Kind::GatewayPolicy, gateway, None, None), faults);
+    if fleet::is_guest(cx, &gateway.name) {
+        settings.remove_fleet_fields();
+    }
+    settings
 }
 
 pub(in crate::stages) fn process_settings(cx: &Cx, gateway: &ObjectKey) -> ir::Gateway {
@@ -44,7 +48,7 @@ pub(in crate::stages) fn process_settings(cx: &Cx, gateway: &ObjectKey) -> ir::G
         log_level: settings.log_level,
         access_log: settings.access_log.as_ref().map(|log| log.format),
         access_log_fields: settings.access_log.and_then(|log| log.fields),
-        tracing: None,
+        ..ir::Gateway::default()
     };
     if let Some(Choice::On { collector, mut tracing }) = telemetry::choice(cx, gateway).or(settings.tracing) {
         backend::require(cx, &gateway.name, &collector, gateway);
@@ -98,8 +102,8 @@ pub(in crate::stages) struct ListenerPlace<'a> {
     pub gateway: &'a NamespacedName,
     pub section: &'a Section,
     pub port: ir::Port,
-    /// The listener's own Gateway, unless Gateways share their ports.
-    pub port_owner: &'a NamespacedName,
+    /// The listener's own Gateway, unless Gateways share their ports. With none, the port has the defaults.
+    pub port_owner: Option<&'a NamespacedName>,
 }
 
 /// The settings, and why all the listener's requests fail, if they do.
@@ -152,7 +156,9 @@ fn own_policies(cx: &Cx, place: &ListenerPlace) -> Vec<ObjectKey> {
 }
 
 fn port_settings(cx: &Cx, place: &ListenerPlace, faults: &mut Vec<Fault>) -> ir::PortSettings {
-    let owner = place.port_owner.of_kind(Kind::Gateway);
+    let Some(owner) = place.port_owner.map(|owner| owner.of_kind(Kind::Gateway)) else {
+        return ir::PortSettings::default();
+    };
     let near = combine(cx, &port_policies(cx, &owner, place.port), faults);
     let far = of_gateway(cx, &owner, faults);
     let [near_timeouts, far_timeouts] = [near.timeouts, far.timeouts].map(Option::unwrap_or_default);

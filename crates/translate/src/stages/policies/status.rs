@@ -8,7 +8,7 @@ use portico_api::{
 };
 
 use super::{
-    Policy,
+    Compiled, Policy,
     fields::{self, Contest, Field, SCALE_TO_ZERO},
     listener::{has_port_fields, misfit, port_of, port_policies},
     refusal_in_mesh, scaling,
@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     engine::Cx,
-    stages::mesh::{ancestor, is_mesh_scope},
+    stages::{
+        fleet,
+        mesh::{ancestor, is_mesh_scope},
+    },
 };
 
 /// The API's limit on `status.ancestors`.
@@ -74,12 +77,15 @@ pub(in crate::stages) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
     }
     let mut ancestors = Vec::new();
     for (reference, verdict) in reporter.verdicts.iter().take(MAX_ANCESTORS) {
+        let gateway = reference.target(&key.name.namespace);
+        let mut conditions = reporter.conditions(verdict, row);
+        conditions.extend(fleet_warning(cx, &gateway, row));
         ancestors.push(ParentStatus {
-            gateway: reference.target(&key.name.namespace),
+            gateway,
             reference: reference.clone(),
             listeners: Box::default(),
             is_tenants: false,
-            conditions: reporter.conditions(verdict, row),
+            conditions,
         });
     }
     if !ancestors.is_empty() {
@@ -249,6 +255,27 @@ impl Reporter<'_> {
         }
         conditions
     }
+}
+
+fn fleet_warning(cx: &Cx, gateway: &NamespacedName, row: &Policy) -> Option<Condition> {
+    let Ok(Compiled::Gateway(settings)) = &row.compiled else {
+        return None;
+    };
+    let ignored = settings.clone().remove_fleet_fields();
+    if ignored.is_empty() || !fleet::is_guest(cx, gateway) {
+        return None;
+    }
+    let namespace = cx.get(&cx.db.gateways, gateway)?.fleet.namespace();
+    let message = format!(
+        "these fields have no effect: {}. Gateway {gateway} shares its proxies, which take them from the class's oldest \
+         Gateway in namespace {namespace}",
+        ignored.join(", ")
+    );
+    Some(Condition::new(
+        ConditionType::Warning,
+        true,
+        &Reason::SharedFleet.because(message),
+    ))
 }
 
 fn sets(cx: &Cx, policy: &ObjectKey, field: &Field) -> bool {

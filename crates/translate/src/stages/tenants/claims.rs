@@ -6,7 +6,7 @@ use portico_api::{
     reference::ParentReference,
     route::{Match, PathMatchType, RouteSpec, Rule},
     status::{Problem, Reason},
-    tenant::{CHALLENGE_PATH, CertMode, GATEWAY_LABEL, HTTP_LISTENER, redirect_name},
+    tenant::{CHALLENGE_PATH, CertMode, GATEWAY_LABEL, HTTP_APEX_LISTENER, HTTP_LISTENER, redirect_name},
 };
 use portico_ir::{self as ir, BackendProtocol, Standing, hostname};
 
@@ -108,7 +108,8 @@ pub(in crate::stages) fn judge(
 ) -> Option<Verdict> {
     let (tenant, namespace) = (of_gateway(cx, gateway)?, &key.name.namespace);
     let (is_home, section) = (*namespace == gateway.namespace, reference.section_name.as_deref());
-    let asks_for_80 = section == Some(HTTP_LISTENER) || reference.port == Some(80);
+    let is_http_listener = matches!(section, Some(HTTP_LISTENER | HTTP_APEX_LISTENER));
+    let asks_for_80 = is_http_listener || reference.port == Some(80);
     let mut verdict = Verdict {
         standing: Standing::Owner(namespace.clone()),
         may_use_port_80: asks_for_80 || tenant.spec.cert_mode == CertMode::Edge,
@@ -116,7 +117,7 @@ pub(in crate::stages) fn judge(
         problem: None,
         is_reported: true,
     };
-    let is_named = is_home && *key.name.name == redirect_name(&gateway.name) && section == Some(HTTP_LISTENER);
+    let is_named = is_home && *key.name.name == redirect_name(&gateway.name) && is_http_listener;
     if key.kind == Kind::HttpRoute && is_named && is_redirect(&route.spec, tenant) {
         return Some(Verdict {
             standing: Standing::Open,
@@ -276,10 +277,11 @@ impl Claimant<'_> {
             })
         };
         let asks_for_80 = self.reference.section_name.is_some() || self.reference.port.is_some();
+        let http_listener = self.tenant.http_listener(hostname);
         let purpose = match self.tenant.spec.cert_mode {
             CertMode::Edge if self.selects(80, |name| is_wildcards("edge", name)) => Purpose::Http,
             CertMode::Edge => return no_listener("the sectionName or port is not that of its listener"),
-            _ if asks_for_80 && self.selects(80, |name| name == HTTP_LISTENER) => Purpose::Http,
+            _ if asks_for_80 && self.selects(80, |name| name == http_listener) => Purpose::Http,
             CertMode::Http01 if hostname.starts_with('*') => return no_listener("HTTP-01 cannot issue a wildcard"),
             CertMode::Http01 if self.selects(443, |name| name == format!("https-{}", tag(hostname))) => Purpose::Https,
             CertMode::Dns01 if !self.is_certified(hostname) => {

@@ -7,7 +7,7 @@ use portico_api::{
     reference::Reference,
     status::Reason,
     tenant::{
-        CertMode, GATEWAY_LABEL, HTTP_LISTENER, HostnameOwner,
+        CertMode, GATEWAY_LABEL, HTTP_APEX_LISTENER, HTTP_LISTENER, HostnameOwner,
         plan::{Certificate, Layout, Listener, Plan, Tls},
     },
 };
@@ -71,20 +71,13 @@ impl<'a> Planner<'a> {
     fn plan(mut self, labelled: &[Name]) -> Result<Layout, String> {
         let spec = &self.tenant.spec;
         (self.layout.class, self.layout.nameserver) = (class_name(spec), spec::nameserver(self.cx, self.key, spec)?);
+        self.layout.parameters = spec.parameters_ref.as_ref().map(|reference| reference.name.clone());
         self.choose_members();
         let mut passthrough = spec::passthrough(spec);
         if spec.cert_mode != CertMode::Edge {
-            // Another class would serve every route there that names no listener, in the clear.
-            let is_shared = self.tenant.is_our_class;
-            self.layout.listeners.push(Listener {
-                name: HTTP_LISTENER.into(),
-                port: 80,
-                hostname: None,
-                tls: Tls::None,
-                is_shared,
-            });
+            self.listen_for_http();
         }
-        let fixed = 1
+        let fixed = self.layout.listeners.len().max(1)
             + passthrough.len()
             + if spec.cert_mode == CertMode::Http01 && !self.tenant.is_our_class {
                 0
@@ -120,6 +113,23 @@ impl<'a> Planner<'a> {
             })
             .collect();
         Ok(self.layout)
+    }
+
+    fn listen_for_http(&mut self) {
+        let apex = &self.tenant.spec.apex;
+        if self.tenant.has_shared_fleet {
+            self.listen(HTTP_LISTENER.into(), format!("*.{apex}"), Tls::None);
+            self.listen(HTTP_APEX_LISTENER.into(), apex.to_string(), Tls::None);
+            return;
+        }
+        self.layout.listeners.push(Listener {
+            name: HTTP_LISTENER.into(),
+            port: 80,
+            hostname: None,
+            tls: Tls::None,
+            // Another class would serve every route there that names no listener, in the clear.
+            is_shared: self.tenant.is_our_class,
+        });
     }
 
     fn choose_members(&mut self) {

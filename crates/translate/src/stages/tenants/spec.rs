@@ -45,7 +45,8 @@ pub(super) fn passthrough(spec: &TenantGatewaySpec) -> Vec<Listener> {
     shared.chain(own).filter(|_| spec.cert_mode != CertMode::Edge).collect()
 }
 
-pub(super) fn check(cx: &Cx, key: &ObjectKey, Tenant { spec, is_our_class, .. }: &Tenant) -> Result<(), String> {
+pub(super) fn check(cx: &Cx, key: &ObjectKey, tenant: &Tenant) -> Result<(), String> {
+    let spec = &tenant.spec;
     let fail = |field: &str, cause: String| Err(format!("spec.{field}: {cause}"));
     if key.name.name.len() > MAX_NAME {
         return Err(format!("metadata.name: it is longer than {MAX_NAME} characters"));
@@ -54,12 +55,18 @@ pub(super) fn check(cx: &Cx, key: &ObjectKey, Tenant { spec, is_our_class, .. }:
         return fail("apex", "not a DNS name in lower case".into());
     }
     undelegated(cx, &key.name.namespace, &spec.apex).map_or(Ok(()), |cause| fail("apex", cause))?;
+    if tenant.has_shared_fleet && spec.parameters_ref.is_some() {
+        return fail(
+            "parametersRef",
+            "the class's Gateways share their proxies, so none can have parameters of its own".into(),
+        );
+    }
     match (spec.cert_mode, spec.issuer_ref.is_none()) {
         (CertMode::ExistingSecret, _) if spec.wildcard_secret_ref.is_none() => {
             return fail("wildcardSecretRef", "the certMode existingSecret needs it".into());
         }
         (CertMode::Dns01, true) if spec.dns01.is_none() => return fail("dns01", "the certMode dns01 needs it".into()),
-        (CertMode::Http01, true) if !is_our_class => {
+        (CertMode::Http01, true) if !tenant.is_our_class => {
             return fail(
                 "gatewayClassName",
                 "only a class of Portico's answers HTTP-01; use issuerRef or dns01".into(),

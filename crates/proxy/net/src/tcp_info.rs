@@ -1,4 +1,4 @@
-//! Asks the kernel how much of a connection's bytes its peer has made room for.
+//! Asks the kernel how much of a connection's bytes its peer has made room for, and whether it acknowledges them.
 //!
 //! That is in `TCP_INFO`, which no safe interface reads, so it is asked for as `ss` does. The layouts and the numbers
 //! are those of `linux/inet_diag.h` and `linux/tcp.h`.
@@ -19,6 +19,7 @@ const TCP: u8 = 6;
 const INET_DIAG_INFO: u16 = 2;
 /// A reply's attributes follow its `nlmsghdr` and its `inet_diag_msg`.
 const ATTRIBUTES_OFFSET: usize = 16 + 72;
+const RETRANSMITS_OFFSET: usize = 2;
 const BYTES_ACKED_OFFSET: usize = 120;
 const SEND_WINDOW_OFFSET: usize = 228;
 /// A kernel that lacks the module looks for it at each question, which holds the thread up.
@@ -34,32 +35,57 @@ pub fn sweep() {
     FAILURES.set(FAILURES.get().min(MOST_FAILURES - 1));
 }
 
+/// The two addresses of a connection.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    local: SocketAddr,
+    peer: SocketAddr,
+}
+
+impl Ends {
+    pub(crate) fn of(socket: &TcpStream) -> Option<Self> {
+        Some(Self {
+            local: socket.local_addr().ok()?,
+            peer: socket.peer_addr().ok()?,
+        })
+    }
+
+    /// How often in a row the same bytes have been sent again. A peer that is merely slow acknowledges them anyway.
+    pub fn retransmissions(self) -> Option<u8> {
+        self.read(|info| info.get(RETRANSMITS_OFFSET).copied())
+    }
+
+    fn read<T>(self, field: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        if FAILURES.get() == MOST_FAILURES {
+            return None;
+        }
+        let kernel = rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::SOCK_DIAG)).ok()?;
+        let mut reply = [0; 1024];
+        let value = ask(&kernel, &request(self), &mut reply).and_then(field);
+        FAILURES.set(if value.is_some() { 0 } else { FAILURES.get() + 1 });
+        value
+    }
+}
+
 /// The end of the peer's window, in bytes from the connection's start. It moves on as the peer reads.
 ///
 /// It is `None` if the kernel does not say, as those before 5.4 do not.
-pub(crate) fn end(socket: &TcpStream) -> Option<u64> {
-    if FAILURES.get() == MOST_FAILURES {
-        return None;
-    }
-    let request = request(socket.local_addr().ok()?, socket.peer_addr().ok()?);
-    let kernel = rustix::net::socket(AddressFamily::NETLINK, SocketType::RAW, Some(netlink::SOCK_DIAG)).ok()?;
-    let end = ask(&kernel, &request);
-    FAILURES.set(if end.is_some() { 0 } else { FAILURES.get() + 1 });
-    end
+pub(crate) fn window_end(socket: &TcpStream) -> Option<u64> {
+    Ends::of(socket)?.read(|info| {
+        let acknowledged = u64::from_ne_bytes(bytes_at(info, BYTES_ACKED_OFFSET)?);
+        let window = u32::from_ne_bytes(bytes_at(info, SEND_WINDOW_OFFSET)?);
+        Some(acknowledged + u64::from(window))
+    })
 }
 
-fn ask(kernel: &OwnedFd, request: &[u8]) -> Option<u64> {
+fn ask<'a>(kernel: &OwnedFd, request: &[u8], reply: &'a mut [u8]) -> Option<&'a [u8]> {
     rustix::net::send(kernel, request, SendFlags::DONTWAIT).ok()?;
     // The kernel has answered by the time that sending returns.
-    let mut reply = [0; 1024];
-    let (length, _) = rustix::net::recv(kernel, &mut reply, RecvFlags::DONTWAIT).ok()?;
-    let info = find_info(&reply[..length])?;
-    let acknowledged = u64::from_ne_bytes(bytes_at(info, BYTES_ACKED_OFFSET)?);
-    let window = u32::from_ne_bytes(bytes_at(info, SEND_WINDOW_OFFSET)?);
-    Some(acknowledged + u64::from(window))
+    let (length, _) = rustix::net::recv(kernel, &mut *reply, RecvFlags::DONTWAIT).ok()?;
+    find_info(&reply[..length])
 }
 
-fn request(local: SocketAddr, peer: SocketAddr) -> Vec<u8> {
+fn request(Ends { local, peer }: Ends) -> Vec<u8> {
     let family = match local {
         SocketAddr::V4(_) => AddressFamily::INET,
         SocketAddr::V6(_) => AddressFamily::INET6,
@@ -129,10 +155,10 @@ mod tests {
             let listener = TcpListener::bind(address).await.unwrap();
             let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
             let (mut server, _) = listener.accept().await.unwrap();
-            assert!(end(&server).unwrap() < SENT as u64 / 2, "{address}");
+            assert!(window_end(&server).unwrap() < SENT as u64 / 2, "{address}");
             let [sent, mut received] = [vec![0; SENT], vec![0; SENT]];
             tokio::try_join!(server.write_all(&sent), client.read_exact(&mut received)).unwrap();
-            assert!(end(&server).unwrap() >= SENT as u64, "{address}");
+            assert!(window_end(&server).unwrap() >= SENT as u64, "{address}");
         }
     }
 }

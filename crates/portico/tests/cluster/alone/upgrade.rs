@@ -1,0 +1,138 @@
+//! The last release, built from its commit and in full use, is upgraded to this build and rolled back.
+
+use std::net::SocketAddr;
+
+use portico_testkit::{load::Load, manifests::*, pki::client_config};
+use serde_json::{Value, json};
+
+use crate::{
+    function::Functions,
+    inside::Inside,
+    kubectl::{eventually, items, run, text, try_run},
+    portico::{in_project, leader, node_state, upgrade},
+    space::{Space, backend},
+    tenant::{Tenant, issued, root, serves},
+};
+
+const RELEASE: &str = "portico -n portico-system --wait --timeout=3m";
+
+async fn install_crds(chart: &str) {
+    let crds = try_run("helm3 show crds", &[chart], "").await.unwrap();
+    try_run("kubectl apply --server-side --force-conflicts -f -", &[], &crds)
+        .await
+        .unwrap();
+}
+
+/// Waits until each Gateway has proxies of this image only.
+async fn until_proxies_run(tag: &str, spaces: [&Space; 2]) {
+    leader().await;
+    let has_tag = |spec: &Value| text(&spec["containers"][0]["image"]).ends_with(tag);
+    for space in spaces {
+        space
+            .until("deployment/edge-portico", |proxies| {
+                has_tag(&proxies["spec"]["template"]["spec"])
+            })
+            .await;
+        space.kubectl("rollout status deployment/edge-portico").await;
+        let pods = space.get("pods -l portico.dev/proxy").await;
+        for old in items(&pods["items"]).iter().filter(|pod| !has_tag(&pod["spec"])) {
+            space
+                .until_gone(&format!("pod/{}", text(&old["metadata"]["name"])))
+                .await;
+        }
+    }
+}
+
+/// Helm 3 does it all, since the other tests use Helm 4.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "long"]
+async fn the_last_release_upgrades_and_rolls_back_with_no_failed_request_and_no_new_order() {
+    let released = std::env::var("RELEASED_SOURCE").expect("run this through cargo xtask e2e --full");
+    let old_chart = format!("{released}/charts/portico");
+    let new_chart = in_project("charts/portico");
+    run("helm uninstall portico -n portico-system").await;
+    eventually("the controller has gone", async || {
+        run("kubectl -n portico-system get pods -o name").await.is_empty()
+    })
+    .await;
+    run("kubectl -n portico-system delete secret portico-ca --ignore-not-found").await;
+    install_crds(&old_chart).await;
+    let values = format!("--values={released}/tests/cluster/values.yaml");
+    let peers = format!("--values={}/values.yaml", node_state().display());
+    let install = format!("helm3 install {RELEASE} --set=image.tag=released");
+    try_run(&install, &[&old_chart, &values, &peers], "").await.unwrap();
+
+    let root = root(14000).await;
+    let mut tenant = Tenant::new("upgrade").await;
+    // The load asks for any.test.
+    tenant.apex = "any.test".into();
+    tenant.space.label(json!({"portico.dev/apex": tenant.apex})).await;
+    tenant.set("").await;
+    let https = SocketAddr::new(tenant.publish(2).await, 443);
+    tenant
+        .space
+        .apply(&[tenant
+            .route("HTTPRoute", "app", &["x"], "", "web")
+            .replace("x.any", "any")])
+        .await;
+    serves(&root, https, "https://any.test/", "200 web").await;
+    tenant.space.wait_live("httproute/app", "2m").await.unwrap();
+
+    let functions = Functions::new("upgrade", 2).await;
+    functions.set_backend("one", "minReplicas: 0").await;
+    functions.answers("one").await;
+    let function_pods = || functions.space.kubectl("get pods -l portico.dev/function -o name");
+
+    let (mesh, client) = Inside::new_space("upgrade").await;
+    mesh.apply(&[backend("web", 1), backend("next", 2)]).await;
+    // The new controller has something to say of it that the old sidecar does not know.
+    mesh.patch("service/next", json!({"spec": {"trafficDistribution": "PreferClose"}}))
+        .await;
+    mesh.kubectl("wait deployments --all --for=condition=Available --timeout=2m")
+        .await;
+    let web = mesh.frontend("web").await;
+    let route_mesh_to = async |service: &str| {
+        mesh.apply_live(mesh_route("HTTPRoute", "app", "web", &format!("{{{}}}", to(service))))
+            .await;
+        client.answers(web, "/", service).await;
+    };
+    route_mesh_to("web").await;
+
+    let mut load = Load::default();
+    load.add(https, Some(client_config(&root, None)));
+    load.add_for(&functions.target, functions.address, None);
+    let mesh_load = client.run(async move { Load::start(web) }).await;
+    let orders = issued();
+    let before = function_pods().await;
+    let spaces = [&tenant.space, &functions.space];
+
+    for (flag, service) in [("--reuse-values", "next"), ("--reset-then-reuse-values", "web")] {
+        install_crds(&new_chart).await;
+        try_run(
+            &format!("helm3 upgrade {RELEASE} {flag} --set=image.tag=dev"),
+            &[&new_chart],
+            "",
+        )
+        .await
+        .unwrap();
+        until_proxies_run(":dev", spaces).await;
+        route_mesh_to(service).await;
+        tenant.until_ready("True/Reconciled").await;
+        println!(
+            "an upgrade with {flag}: 0 of {} requests failed",
+            load.check().await + mesh_load.check().await
+        );
+
+        run(&format!("helm3 rollback {RELEASE} 1")).await;
+        until_proxies_run(":released", spaces).await;
+        tenant.until_ready("True/Reconciled").await;
+        println!(
+            "its rollback: 0 of {} requests failed",
+            load.check().await + mesh_load.check().await
+        );
+    }
+    load.finish().await;
+    mesh_load.finish().await;
+    assert_eq!((issued(), function_pods().await), (orders, before));
+    upgrade("").await;
+}
