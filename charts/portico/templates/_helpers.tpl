@@ -39,10 +39,17 @@ true
 {{- $issuers := dict -}}
 {{- range $name, $issuer := (.Values.acme).issuers }}
 {{- if $issuer }}
-{{- $_ := set $issuers $name $issuer }}
+{{- $given := dict }}
+{{- range $field, $value := $issuer }}
+{{- if $value }}
+{{- $_ := set $given $field $value }}
 {{- end }}
 {{- end }}
-{{- pick .Values.tenants "trustedNamespaces" "maxOrdersPerDay" | merge (dict "issuers" $issuers) | toJson }}
+{{- $_ := set $issuers $name $given }}
+{{- end }}
+{{- end }}
+{{- $trusted := .Values.tenants.trustedNamespaces | default list }}
+{{- pick .Values.tenants "maxOrdersPerDay" | merge (dict "issuers" $issuers "trustedNamespaces" $trusted) | toJson }}
 {{- end }}
 
 {{- define "portico.clusterMetadata" -}}

@@ -1,10 +1,15 @@
 {{- if .Values.gatewayClass.create }}
+{{- /* A shared fleet is deleted with its class, and `helm uninstall` must stop no traffic. */}}
+{{- $keep := ((.Values.gatewayClass.parameters | default dict).deployment).shared }}
 apiVersion: gateway.networking.k8s.io/v1
 kind: GatewayClass
 metadata:
   name: {{ .Values.gatewayClass.name | quote }}
   labels:
     {{- include "portico.labels" . | nindent 4 }}
+  {{- if $keep }}
+  annotations: {helm.sh/resource-policy: keep}
+  {{- end }}
 spec:
   controllerName: portico.dev/gateway
   {{- if .Values.gatewayClass.parameters }}
@@ -14,6 +19,9 @@ apiVersion: portico.dev/v1alpha1
 kind: GatewayParameters
 metadata:
   {{- include "portico.metadata" . | nindent 2 }}
+  {{- if $keep }}
+  annotations: {helm.sh/resource-policy: keep}
+  {{- end }}
 spec: {{ toJson .Values.gatewayClass.parameters }}
   {{- end }}
 {{- end }}

@@ -22,6 +22,11 @@ impl Fleet {
         if parameters.deployment.shared != Some(true) {
             return None;
         }
+        Self::of_class(name, class)
+    }
+
+    /// The one that the class would have.
+    pub fn of_class(name: &str, class: &GatewayClassSpec) -> Option<Self> {
         Some(Self::Shared {
             class: name.into(),
             namespace: class.parameters()?.namespace,

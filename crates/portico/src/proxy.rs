@@ -81,7 +81,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         bind: args.bind,
         threads: process::threads(args.threads),
         capture: args.capture_port,
-        fleet: args.host_network.clone(),
+        host_network: args.host_network.clone().map(|fleet| portico_server::HostNetwork {
+            fleet,
+            internal_port: portico_api::INTERNAL_PORT,
+        }),
     };
     let proxy = Proxy::start(&options, &mut registry)?;
     let activator = proxy.activator();

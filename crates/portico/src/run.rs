@@ -103,7 +103,7 @@ pub async fn serve(
         bind: Some(serving.bind),
         threads: process::threads(serving.threads),
         capture: None,
-        fleet: None,
+        host_network: None,
     };
     let settings = Settings {
         mode: Mode::Files {

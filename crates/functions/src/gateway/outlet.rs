@@ -2,7 +2,7 @@
 
 use portico_api::{
     INTERNAL_PORT, NamespacedName,
-    fleet::Fleet,
+    fleet::{Fleet, PROXY_LABEL},
     function::gateway::{FunctionGatewaySpec, Listener},
 };
 use portico_ir::hostname;
@@ -111,8 +111,20 @@ impl Term<'_> {
     fn shared_fleet(&self, name: &str) -> Option<Fleet> {
         let class = self.classes.get(&NamespacedName::new("", name))?;
         let class = class.spec.as_ref().ok()?;
-        let parameters = self.parameters.get(&class.parameters()?)?;
-        Fleet::shared_by(name, class, parameters.spec.as_ref().ok()?)
+        let parameters = self.parameters.get(&class.parameters()?);
+        if let Some(Ok(parameters)) = parameters.as_ref().map(|parameters| &parameters.spec) {
+            return Fleet::shared_by(name, class, parameters);
+        }
+        // With no parameters to say so, functions stay on a shared fleet that their Service leads to.
+        let fleet = Fleet::of_class(name, class)?;
+        let proxies = fleet.objects();
+        let leading_there = self.services.select(&proxies.namespace, |service| {
+            let selector = service.spec.as_ref().and_then(|spec| spec.selector.as_ref());
+            selector
+                .and_then(|labels| labels.get(PROXY_LABEL))
+                .is_some_and(|name| **name == *proxies.name)
+        });
+        if leading_there.is_empty() { None } else { Some(fleet) }
     }
 }
 

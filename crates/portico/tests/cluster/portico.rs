@@ -175,7 +175,9 @@ pub async fn start_controllers() {
 pub async fn upgrade(values: &str) {
     let [chart, file] = ["charts/portico", "tests/cluster/values.yaml"].map(in_project);
     let peers = std::env::var("PORTICO_NODE_STATE").map_or(file.clone(), |state| state + "/values.yaml");
-    let upgrade = format!("helm upgrade portico -n portico-system --reset-values --force-conflicts --wait {values}");
+    let upgrade = format!(
+        "helm upgrade portico -n portico-system --reset-values --server-side=true --force-conflicts --wait {values}"
+    );
     crate::kubectl::try_run(&upgrade, &[&chart, "--values", &file, "--values", &peers], "")
         .await
         .unwrap();

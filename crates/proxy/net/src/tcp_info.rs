@@ -51,8 +51,17 @@ impl Ends {
     }
 
     /// How often in a row the same bytes have been sent again. A peer that is merely slow acknowledges them anyway.
+    ///
+    /// A connection's first bytes do not count. A listener whose queue is full drops those, until it has room.
     pub fn retransmissions(self) -> Option<u8> {
-        self.read(|info| info.get(RETRANSMITS_OFFSET).copied())
+        self.read(|info| {
+            let acknowledged = u64::from_ne_bytes(bytes_at(info, BYTES_ACKED_OFFSET)?);
+            // The SYN counts as one byte.
+            if acknowledged <= 1 {
+                return Some(0);
+            }
+            info.get(RETRANSMITS_OFFSET).copied()
+        })
     }
 
     fn read<T>(self, field: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {

@@ -26,6 +26,6 @@ mod worker;
 
 pub use self::{
     health::Health,
-    proxy::{Options, Proxy},
+    proxy::{HostNetwork, Options, Proxy},
     snapshot::Resources,
 };

@@ -30,16 +30,24 @@ pub struct Options {
     pub threads: NonZeroUsize,
     /// Makes it a sidecar: the port to which its pod's connections to Services are redirected.
     pub capture: Option<u16>,
-    /// On the host's network: the name that it has in common with the proxies that may share its ports.
-    pub fleet: Option<String>,
+    pub host_network: Option<HostNetwork>,
+}
+
+/// For a proxy whose ports are its node's.
+#[derive(Clone)]
+pub struct HostNetwork {
+    /// The name that it has in common with the proxies that may share its ports.
+    pub fleet: String,
+    /// A port that is for the cluster alone. It stays closed, even if the config was made for a pod's network.
+    pub internal_port: u16,
 }
 
 pub struct Proxy {
     bind: Option<IpAddr>,
     builder: SnapshotBuilder,
     published: Arc<Snapshot>,
-    fleet: Option<String>,
-    /// A port has a share if there is a fleet.
+    host_network: Option<HostNetwork>,
+    /// A port has a share on the host's network.
     bound: BTreeMap<Port, Option<Share>>,
     workers: Vec<WorkerHandle>,
     budget: Arc<Budget>,
@@ -58,7 +66,7 @@ impl Proxy {
             bind: Some(bind),
             threads: NonZeroUsize::MIN,
             capture: None,
-            fleet: None,
+            host_network: None,
         };
         Self::start_with(&options, registry, |thread, common| {
             Ok(WorkerHandle::on_this_thread(thread, common))
@@ -96,7 +104,7 @@ impl Proxy {
             bind: options.bind,
             builder,
             published: Arc::default(),
-            fleet: options.fleet.clone(),
+            host_network: options.host_network.clone(),
             bound: BTreeMap::new(),
             workers,
             budget,
@@ -151,16 +159,21 @@ impl Proxy {
 
     fn open(&self, port: Port) -> io::Result<(Vec<Socket>, Option<Share>)> {
         let count = self.workers.len();
-        let Some(fleet) = &self.fleet else {
+        let Some(host) = &self.host_network else {
             return Ok((socket::bind(self.bind, port, count)?, None));
         };
-        let (sockets, share) = succession::bind(fleet, self.bind, port, count)?;
+        if port.number == host.internal_port {
+            return Err(io::Error::other(
+                "it is for the cluster alone, and this is the host's network",
+            ));
+        }
+        let (sockets, share) = succession::bind(&host.fleet, self.bind, port, count)?;
         Ok((sockets, Some(share)))
     }
 
     /// Leaves new clients to the fleet's next proxy, if it is of a fleet. It comes just before [`Self::stop`].
     pub async fn hand_over(&mut self) {
-        if self.fleet.is_none() {
+        if self.host_network.is_none() {
             return;
         }
         for share in self.bound.values_mut().flatten() {

@@ -49,7 +49,7 @@ async fn a_plain_request_allocates_little() {
         )
     });
     let options = Options {
-        fleet: None,
+        host_network: None,
         bind: Some(address.ip()),
         threads: 1.try_into().unwrap(),
         capture: None,

@@ -3,6 +3,7 @@
 use portico_api::{
     CONTROLLER_NAME, GROUP, Object, ObjectKey,
     fleet::Fleet,
+    gateway::GatewayClassSpec,
     parameters::GatewayParametersSpec,
     status::{Condition, ConditionType, Detail, Problem, Reason},
 };
@@ -53,15 +54,23 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Class> {
         },
     );
     let written = parameters::find(cx, &class.spec);
-    // One process that serves files has a single owner.
-    let has_fleets = !matches!(cx.settings.mode, Mode::Files { shared_ports: true, .. });
     Some(Class {
-        shared_fleet: written
-            .filter(|_| has_fleets)
-            .and_then(|spec| Fleet::shared_by(&key.name.name, &class.spec, spec)),
+        shared_fleet: shared_fleet(cx, &key.name.name, &class.spec),
         parameters,
         asks_for_host_network: written.is_some_and(|spec| spec.deployment.has_host_network()),
     })
+}
+
+fn shared_fleet(cx: &Cx, name: &str, class: &GatewayClassSpec) -> Option<Fleet> {
+    // One process that serves files has a single owner.
+    if matches!(cx.settings.mode, Mode::Files { shared_ports: true, .. }) {
+        return None;
+    }
+    match parameters::find(cx, class) {
+        Some(written) => Fleet::shared_by(name, class, written),
+        // With no parameters to say so, the class shares a fleet if it has one.
+        None => Fleet::of_class(name, class).filter(|fleet| cx.service(&fleet.objects()).is_some()),
+    }
 }
 
 fn unsupported_release(bundle: &Bundle) -> Option<Problem> {

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use portico_api::{
-    INTERNAL_PORT, Kind, Labels, NamespacedName, Object, ObjectKey,
+    INTERNAL_PORT, Kind, Labels, Name, NamespacedName, Object, ObjectKey,
     fleet::Fleet,
     gateway::GatewaySpec,
     status::{Problem, Reason},
@@ -34,6 +34,27 @@ pub(super) fn refusal(spec: &GatewaySpec) -> Option<Problem> {
         return Some(Reason::UnsupportedAddress.because(message));
     }
     None
+}
+
+/// Why a listener of this namespace may not have the port. With it, one team could shut all the others out of the web,
+/// or get the calls to their functions.
+pub(super) fn why_port_is_reserved(
+    fleet: &Fleet,
+    namespace: &Name,
+    protocol: ir::Protocol,
+    port: u16,
+) -> Option<String> {
+    if !fleet.is_shared() || fleet.namespace() == namespace || protocol == ir::Protocol::Udp {
+        return None;
+    }
+    let purpose = match (port, protocol.family()) {
+        (80, ir::Family::Http) | (443, ir::Family::Tls) => return None,
+        (80, _) => "HTTP".into(),
+        (443, _) => "HTTPS and TLS".into(),
+        (INTERNAL_PORT, _) => format!("a FunctionGateway's Gateway in namespace {}", fleet.namespace()),
+        _ => return None,
+    };
+    Some(format!("on these shared proxies, port {port} is for {purpose}"))
 }
 
 /// The Gateway whose policies set the fields for a whole port or process. A shared fleet may have none.

@@ -94,7 +94,28 @@ fn accept(
         None => GatewayParametersSpec::default(),
     };
     let reference = spec.infrastructure.parameters_ref.as_ref();
-    parameters::merge(of_class, parameters::resolve(cx, reference, Some(&key.name.namespace))?)
+    let own = parameters::resolve(cx, reference, Some(&key.name.namespace))?;
+    if of_class.deployment.is_on_nodes() {
+        check_fit_for_nodes(spec, &own)?;
+    }
+    parameters::merge(of_class, own)
+}
+
+/// The nodes' ports are open to all, so a Gateway that is meant to keep clients out must not be served from them.
+fn check_fit_for_nodes(spec: &GatewaySpec, own: &GatewayParametersSpec) -> Result<(), Problem> {
+    let cause = format!("class {} serves from the nodes' own ports", spec.gateway_class_name);
+    if addresses::exposure(spec).is_internal {
+        let message = format!("addresses: {cause}, so none can be for the cluster alone");
+        return Err(Reason::UnsupportedAddress.because(message));
+    }
+    let message = if own.service.load_balancer_source_ranges.is_some() {
+        format!("service.loadBalancerSourceRanges: {cause}, which it would not guard. Use a FilterPolicy's ipAccess")
+    } else if own.deployment.tolerations.is_some() {
+        format!("deployment.tolerations: {cause}, so only its parameters may set it")
+    } else {
+        return Ok(());
+    };
+    Err(Reason::InvalidParameters.because(message).at("parametersRef"))
 }
 
 /// A default Gateway gets other namespaces' routes, with the secrets of their policies.

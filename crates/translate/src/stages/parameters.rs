@@ -73,6 +73,17 @@ fn mistake(spec: &GatewayParametersSpec, is_gateways: bool) -> Option<String> {
     if deployment.has_host_network() && deployment.has_host_ports() {
         return Some("deployment: set hostNetwork or hostPorts, not both".into());
     }
+    if deployment.shared == Some(true) && deployment.has_host_ports() {
+        let cause = "any Gateway's new port would restart the shared proxies, so use hostNetwork";
+        return Some(format!("deployment.hostPorts: {cause}"));
+    }
+    let pod = deployment
+        .pod_template
+        .as_ref()
+        .and_then(|template| template.get("spec"));
+    if pod.is_some_and(|pod| pod.get("hostNetwork").is_some()) {
+        return Some("deployment.podTemplate.spec.hostNetwork: set deployment.hostNetwork instead".into());
+    }
     let mut template_fields = deployment.pod_template.iter().flatten();
     if let Some((field, _)) = template_fields.find(|(field, value)| !is_template_part(field, value)) {
         return Some(format!(

@@ -154,6 +154,68 @@ fn no_other_namespace_gets_a_hostname_in_a_tenants_domain() {
 }
 
 #[test]
+fn no_team_can_take_the_webs_ports_or_the_functions_from_the_others() {
+    for (protocol, port) in [("TCP", 80), ("TCP", 443), ("HTTP", 443), ("HTTP", 19080)] {
+        let listener = format!("{{name: all, protocol: {protocol}, port: {port}}}");
+        let output = shared(&[
+            gateway("old", 1, &listener, ""),
+            gateway("young", 2, &http("young.test"), ""),
+        ]);
+        assert!(has(&output, "old", Reason::PortUnavailable), "{listener}");
+        assert!(resource(&output, "young/edge", ir::Kind::Listener).is_some());
+        let output = shared(&[gateway("platform", 1, &listener, "")]);
+        assert!(resource(&output, "platform/edge", ir::Kind::Listener).is_some());
+    }
+}
+
+#[test]
+fn a_fleet_that_runs_outlives_its_parameters() {
+    let service = "---\napiVersion: v1\nkind: Service\nmetadata: {name: portico-fleet, namespace: platform}\nspec: {ports: [{port: 80}]}\n";
+    for (running, is_shared) in [("", false), (service, true)] {
+        let mut objects = parse(&(class("") + running + &gateway("guest", 1, &http("guest.test"), "")));
+        objects.retain(|key, _| key.kind != Kind::GatewayParameters);
+        let output = translate(&settings(), &objects);
+        assert!(has(&output, "guest", Reason::InvalidParameters));
+        assert_eq!(output.workloads.contains_key(&fleet()), is_shared);
+    }
+}
+
+#[test]
+fn a_gateway_on_the_nodes_cannot_be_private_or_choose_tainted_ones() {
+    let with_parameters = "infrastructure: {parametersRef: {group: portico.dev, kind: GatewayParameters, name: own}}";
+    for (more, fields, refusal) in [
+        (
+            "addresses: [{routability: Cluster}]",
+            "",
+            Some(Reason::UnsupportedAddress),
+        ),
+        (
+            with_parameters,
+            "service: {loadBalancerSourceRanges: [192.0.2.0/24]}",
+            Some(Reason::InvalidParameters),
+        ),
+        (
+            with_parameters,
+            "deployment: {tolerations: [{operator: Exists}]}",
+            Some(Reason::InvalidParameters),
+        ),
+        (
+            with_parameters,
+            "deployment: {shared: true}",
+            Some(Reason::InvalidParameters),
+        ),
+        (with_parameters, "deployment: {nodeSelector: {rack: a}}", None),
+    ] {
+        let manifests = class("deployment: {hostNetwork: true}")
+            + &own("GatewayParameters", "team/own", fields)
+            + &gateway("team", 1, &http("team.test"), more);
+        let output = translate(&settings(), &parse(&manifests));
+        let accepted = conditions(&output, Kind::Gateway, "team").remove(0);
+        assert_eq!(accepted.reason, refusal.unwrap_or(Reason::Accepted), "{more} {fields}");
+    }
+}
+
+#[test]
 fn starting_and_ending_to_share_gives_what_a_fresh_translation_does() {
     let gateways = [
         gateway("platform", 2, &http("same.test"), ""),

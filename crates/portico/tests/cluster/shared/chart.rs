@@ -48,6 +48,18 @@ async fn untidy_values_that_have_always_worked_still_do() {
         "{image: {tag: 20261226}, controller: {replicas: '3', logLevel: DEBUG, resources: null}, global: {a: b}}";
     let pod = controller_pod("", values).await;
     assert_eq!(pod["containers"][0]["image"], "localhost/portico:20261226");
+    let emptied =
+        "{controller: {tolerations: '', nodeSelector: []}, image: {pullSecrets: {}}, mesh: {enabled: 'true'}}";
+    assert!(controller_pod("", emptied).await.to_string().contains("--mesh"));
+}
+
+#[tokio::test]
+async fn helm_keeps_a_class_whose_deletion_would_stop_all_traffic() {
+    for (shared, kept) in [(true, 2), (false, 0)] {
+        let values = format!("gatewayClass: {{parameters: {{deployment: {{shared: {shared}}}}}}}");
+        let text = render("", &values).await.unwrap();
+        assert_eq!(text.matches("resource-policy: keep").count(), kept);
+    }
 }
 
 #[tokio::test]

@@ -188,13 +188,16 @@ async fn tenants_and_functions_work_on_a_shared_class() {
 
     let space = Space::new("functions").await;
     let function = format!(
-        "image: '{BACKEND}', serving: {{triggers: {{http: {{route: {{gatewayRef: {{name: functions, namespace: {}}}}}}}}},
+        "image: '{BACKEND}', serving: {{triggers: {{http: {{route: {{gatewayRef: {{name: edge, namespace: {}}}}}}}}},
          template: {{securityContext: {{runAsUser: 1000}}, containers: [{{name: function, args: [inside]}}]}}}}",
-        space.0
+        site.0.0
     );
-    let gateway = function_gateway(&format!("gatewayDef: {{{class}}}")).replace("\"edge\"", "\"functions\"");
+    let gateway = function_gateway(&format!("gatewayDef: {{{class}}}"));
+    site.0
+        .apply(&[gateway.replace("port: 80", "port: 80, allowedRoutes: {namespaces: {from: All}}")])
+        .await;
     space
-        .apply(&[gateway, own("Function", "app", &function), backend("web", 1)])
+        .apply(&[own("Function", "app", &function), backend("web", 1)])
         .await;
     gives((address, 80).into(), &format!("app.{}.fn.test/", space.0), "inside").await;
     let call = format!(
@@ -205,6 +208,19 @@ async fn tenants_and_functions_work_on_a_shared_class() {
         try_run(&call, &[], "").await.is_ok_and(|body| body.contains("inside"))
     })
     .await;
+
+    // With its parameters gone, the fleet still gets changes, and a new pod its config.
+    let services = || site.0.kubectl("get services -o jsonpath={.items[*].metadata.uid}");
+    let before = services().await;
+    site.0.kubectl("delete gatewayparameters/class").await;
+    site.0
+        .until_condition("gateway/edge", "Accepted", "False/InvalidParameters")
+        .await;
+    let fleet = format!("deployment/{}-fleet", site.0.0);
+    site.0.kubectl(&format!("rollout restart {fleet}")).await;
+    site.0.kubectl(&format!("rollout status {fleet} --timeout=2m")).await;
+    assert!(try_run(&call, &[], "").await.unwrap().contains("inside"));
+    assert_eq!(services().await, before);
 }
 
 #[tokio::test]

@@ -8,7 +8,10 @@ use portico_api::{
 use portico_ir as ir;
 
 use super::{Candidate, Claim, Holder, Listener, PortKey, Section};
-use crate::{Mode, stages::tenants};
+use crate::{
+    Mode,
+    stages::{fleet, tenants},
+};
 
 impl Holder<'_> {
     pub(super) fn listener(&self, index: usize, spec: &api::Listener) -> Listener {
@@ -81,8 +84,12 @@ impl Holder<'_> {
                 format!("port {INTERNAL_PORT} is for the cluster alone, and hostNetwork would open it to all");
             return Err(Reason::PortUnavailable.because(message));
         }
+        let namespace = &self.key.name.namespace;
+        if let Some(cause) = fleet::why_port_is_reserved(self.fleet, namespace, protocol, spec.port) {
+            return Err(Reason::PortUnavailable.because(cause));
+        }
         let hostname = spec.hostname.as_deref().unwrap_or_default();
-        if let Some(cause) = tenants::why_reserved(self.cx, self.fleet, hostname, &self.key.name.namespace) {
+        if let Some(cause) = tenants::why_reserved(self.cx, self.fleet, hostname, namespace) {
             return Err(Reason::HostnameConflict.because(cause));
         }
         let namespaces = &spec.allowed_routes.namespaces;
