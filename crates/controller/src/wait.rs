@@ -125,7 +125,7 @@ fn judge(route: &Value) -> Progress {
         .parents;
     parents.retain(|parent| parent.controller_name == CONTROLLER_NAME);
     if parents.is_empty() {
-        return Progress::Waiting("no Gateway of Portico's has reported on the route".into());
+        return Progress::Waiting("no Gateway of Portico's has reported on the route; check its parentRefs".into());
     }
     let mut faults = Vec::new();
     for parent in &parents {

@@ -1,6 +1,6 @@
 //! Why a route has no parent.
 
-use portico_api::{Kind, NamespacedName, ObjectKey};
+use portico_api::{Kind, NamespacedName, ObjectKey, gateway::DefaultScope};
 use portico_manifest::near_match;
 
 use crate::World;
@@ -55,6 +55,12 @@ pub(crate) fn why_unclaimed(world: &World, route: &ObjectKey) -> String {
     let mut cause = String::from("none of its parents exists and is Portico's");
     if let Some(suggestion) = missing(world, route).iter().find_map(Missing::suggestion) {
         cause += &format!("; {suggestion}");
+    }
+    if world
+        .route(route)
+        .is_some_and(|spec| spec.use_default_gateways == DefaultScope::All)
+    {
+        cause += "; no Gateway has a defaultScope that the chart's defaultGatewayNamespaces allows";
     }
     cause
 }

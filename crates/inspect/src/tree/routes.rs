@@ -11,7 +11,7 @@ use portico_api::{
 use portico_translate::route_key;
 
 use super::{Node, backends::Backends, reported::Reported};
-use crate::World;
+use crate::{World, parents};
 
 pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: &ParentStatus) -> Node {
     let mut node = Node::of(key);
@@ -41,6 +41,13 @@ pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: 
         }
     }
     node.problems.extend(problems.iter().map(ToString::to_string));
+    for missing in parents::missing(world, key) {
+        let mut warning = format!("spec.parentRefs[{}]: {} does not exist", missing.index, missing.parent);
+        if let Some(suggestion) = missing.suggestion() {
+            warning += &format!("; {suggestion}");
+        }
+        node.warnings.push(warning);
+    }
     node.children = children.into_values().collect();
     node
 }

@@ -9,7 +9,10 @@ use futures::StreamExt;
 use http::{Method, header::HOST};
 use portico_http::{Error, RequestBody, RequestHead, Target};
 use portico_ir::{BackendProtocol, HealthCheck, Probe};
-use portico_net::Id;
+use portico_net::{
+    Id,
+    warnings::{Subject, Warning},
+};
 use tokio::{
     sync::watch,
     task::{JoinHandle, spawn_local},
@@ -159,6 +162,12 @@ impl Prober {
                 known.insert(address, health);
                 if !health.is_healthy {
                     failing.push(address);
+                    let warning = Warning {
+                        subject: Subject::Backend(address),
+                        reason: "health_check_failed",
+                        text: "it fails its BackendPolicy's health check, and gets no requests",
+                    };
+                    warning.report(None);
                 }
             }
             let is_news = publish(&sender, self.backend, &failing);

@@ -52,13 +52,18 @@ impl Wanted {
     }
 
     fn needs_new_object(&self, error: &kube::Error) -> bool {
-        let kube::Error::Api(status) = error else {
-            return false;
-        };
-        let causes = status.details.as_ref().map_or(&[][..], |details| &details.causes);
-        let is_blamed = |field: &&str| causes.iter().any(|cause| cause.field == *field);
-        !causes.is_empty() && causes.len() == self.fixed_changes.len() && self.fixed_changes.iter().all(is_blamed)
+        let blamed = blamed_fields(error);
+        let are_all_blamed = self.fixed_changes.iter().all(|field| blamed.contains(field));
+        !blamed.is_empty() && blamed.len() == self.fixed_changes.len() && are_all_blamed
     }
+}
+
+fn blamed_fields(error: &kube::Error) -> Vec<&str> {
+    let kube::Error::Api(status) = error else {
+        return Vec::new();
+    };
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.map(|cause| cause.field.as_str()).collect()
 }
 
 impl<T: Body> Objects<T> {
@@ -125,6 +130,9 @@ impl<T: Body> Objects<T> {
         };
 
         if let Some(existing) = existing.filter(|_| wanted.needs_new_object(&error)) {
+            if let Some(cause) = self.why_not_replaceable(&wanted).await? {
+                return Err(refused(&cause));
+            }
             self.delete(&existing.meta).await?;
             return Err(Failure::Transient(error));
         }
@@ -135,6 +143,28 @@ impl<T: Body> Objects<T> {
             Failure::Refused(cause) => Err(refused(&cause)),
             transient => Err(transient),
         }
+    }
+
+    /// A dry run of the creation, so that a mistyped value does not cost the object that works. It fails in any case,
+    /// since that still exists, so only a fault in one of the changed fields counts.
+    async fn why_not_replaceable(&self, wanted: &Wanted) -> Result<Option<String>, Failure> {
+        let dry_run = PostParams {
+            dry_run: true,
+            ..PostParams::default()
+        };
+        let body = self.whole(&wanted.meta, wanted.fields.clone());
+        let Err(error) = bounded(self.api(wanted.meta.namespace()).create(&dry_run, &body)).await else {
+            return Ok(None);
+        };
+        if !matches!(backoff::code(&error), Some(400..=422)) {
+            return Err(Failure::Transient(error));
+        }
+        for blamed in blamed_fields(&error) {
+            if wanted.fixed_changes.iter().any(|field| field.starts_with(blamed)) {
+                return Ok(Some(backoff::describe(&error)));
+            }
+        }
+        Ok(None)
     }
 
     /// The API server answers 500 both for its own hiccups and for lasting refusals, such as a webhook that is down or

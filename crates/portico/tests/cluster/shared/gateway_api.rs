@@ -46,6 +46,24 @@ async fn a_gateway_with_cluster_routability_gets_no_load_balancer() {
     let reported = &space.get("gateway/edge").await["status"]["addresses"];
     assert_eq!(reported[0]["routability"], "Cluster");
     answers(SocketAddr::new(address, 80), "web").await;
+
+    let mistyped = gateway(HTTP, "addresses: [{routability: Cluster, value: 10.69.0.9}]");
+    space.apply(&[mistyped]).await;
+    space
+        .until_condition("gateway/edge", "Programmed", "False/NoResources")
+        .await;
+    assert_eq!(
+        space.get("service/edge-portico").await["metadata"]["uid"],
+        service["metadata"]["uid"]
+    );
+
+    let check = "healthCheck: {http: {expectedStatuses: [418]}, interval: 1s}";
+    let astray = app("web").replace("parentRefs: [", "parentRefs: [{name: egde}, ");
+    space
+        .apply(&[policy("BackendPolicy", "web", "Service/web", check), astray])
+        .await;
+    space.until_status_says("fails its BackendPolicy's health check").await;
+    space.until_status_says("egde does not exist; did you mean").await;
 }
 
 #[tokio::test]
