@@ -103,8 +103,8 @@ impl Tools {
     fn crane(&self, words: &str) -> Command {
         let mut crane = Command::new(self.folder.join("bin/crane"));
         crane
-            .args(words.split(' '))
-            .args(self.plain_http.then_some("--insecure"));
+            .args(self.plain_http.then_some("--insecure"))
+            .args(words.split(' '));
         crane
     }
 
