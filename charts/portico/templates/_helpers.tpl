@@ -64,3 +64,26 @@ labels:
   {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}
+
+{{/*
+Fails on a field that the CRD's schema lacks. The API server would only warn Helm of it, and drop it.
+It takes a list of the value, its schema and its path.
+*/}}
+{{- define "portico.checkFields" -}}
+{{- $value := index . 0 }}
+{{- $schema := index . 1 }}
+{{- $path := index . 2 }}
+{{- if and (kindIs "map" $value) $schema.properties }}
+{{- range $name, $field := $value }}
+{{- if hasKey $schema.properties $name }}
+{{- include "portico.checkFields" (list $field (get $schema.properties $name) (printf "%s.%s" $path $name)) }}
+{{- else if not (kindIs "invalid" $field) }}
+{{- fail (printf "%s.%s is not in the schema, which has %s" $path $name (keys $schema.properties | sortAlpha | join ", ")) }}
+{{- end }}
+{{- end }}
+{{- else if and (kindIs "slice" $value) $schema.items }}
+{{- range $index, $item := $value }}
+{{- include "portico.checkFields" (list $item $schema.items (printf "%s[%d]" $path $index)) }}
+{{- end }}
+{{- end }}
+{{- end }}

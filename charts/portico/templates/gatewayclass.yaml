@@ -1,4 +1,7 @@
 {{- if .Values.gatewayClass.create }}
+{{- $version := (.Files.Get "crds/gatewayparameters.yaml" | fromYaml).spec.versions | first }}
+{{- $schema := $version.schema.openAPIV3Schema.properties.spec }}
+{{- include "portico.checkFields" (list .Values.gatewayClass.parameters $schema "gatewayClass.parameters") }}
 {{- /* A shared fleet is deleted with its class, and `helm uninstall` must stop no traffic. */}}
 {{- $keep := ((.Values.gatewayClass.parameters | default dict).deployment).shared }}
 apiVersion: gateway.networking.k8s.io/v1

@@ -8,7 +8,10 @@ use kube::{
     Client,
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions},
 };
-use portico_api::{Kind, backend::SLICE_LABEL, fleet::PROXY_LABEL, running::Controller, tenant::GATEWAY_LABEL};
+use portico_api::{
+    CONTROLLER_NAME, Kind, TENANT_CONTROLLER_NAME, backend::SLICE_LABEL, fleet::PROXY_LABEL, running::Controller,
+    tenant::GATEWAY_LABEL,
+};
 use portico_reconcile::{
     FIELD_MANAGER, Meta, OWNER,
     backoff::{self, bounded},
@@ -50,6 +53,8 @@ enum Action {
     /// Gives up the fields of this manager: a namespace's label, or listeners on a user's Gateway.
     GiveUpFields(String),
     ResetStatus,
+    /// Takes the controller's entries out of a route's status, and leaves those of other controllers.
+    RemoveParentStatus,
 }
 
 impl fmt::Display for Step {
@@ -58,7 +63,7 @@ impl fmt::Display for Step {
             Action::Delete => "delete",
             Action::RemoveFinalizer(_) => "remove the finalizer of",
             Action::GiveUpFields(_) => "take back what Portico added to",
-            Action::ResetStatus => "clear the status of",
+            Action::ResetStatus | Action::RemoveParentStatus => "clear the status of",
         };
         write!(f, "{action} {}", describe(&self.resource, &self.object))
     }
@@ -129,6 +134,7 @@ impl Uninstaller {
 
     pub async fn plan(&self) -> Result<Vec<Step>, String> {
         let mut steps = self.plan_changes_to_gateways().await?;
+        steps.extend(self.plan_changes_to_routes().await?);
         let namespaces = of_kind(Kind::Namespace);
         for namespace in self.list(&namespaces, GATEWAY_LABEL).await? {
             steps.extend(give_up_fields(&namespaces, &namespace, portico_tenants::LABEL_MANAGER));
@@ -170,11 +176,39 @@ impl Uninstaller {
         Ok(steps)
     }
 
-    /// A kind that is not installed has no objects.
+    /// They must not go on saying that they are live.
+    async fn plan_changes_to_routes(&self) -> Result<Vec<Step>, String> {
+        let mut steps = Vec::new();
+        for kind in Kind::ALL.into_iter().filter(|kind| kind.is_route()) {
+            for version in kind.versions() {
+                let resource = resource_of(kind, version);
+                let routes = self.list_whole(&resource, "").await?;
+                let is_served = !routes.is_empty();
+                for route in routes {
+                    let is_reported = parent_statuses(&route).any(is_our_entry);
+                    let route = Meta(route.metadata);
+                    if is_reported && !is_generated(&route) {
+                        steps.push(Step::new(&resource, route, Action::RemoveParentStatus));
+                    }
+                }
+                if is_served {
+                    break;
+                }
+            }
+        }
+        Ok(steps)
+    }
+
     async fn list(&self, resource: &ApiResource, label: &str) -> Result<Vec<Meta>, String> {
+        let objects = self.list_whole(resource, label).await?;
+        Ok(objects.into_iter().map(|object| Meta(object.metadata)).collect())
+    }
+
+    /// A kind that is not installed has no objects.
+    async fn list_whole(&self, resource: &ApiResource, label: &str) -> Result<Vec<DynamicObject>, String> {
         let api = api(&self.client, resource, "");
         match list_all(&api, ListParams::default().labels(label)).await {
-            Ok(objects) => Ok(objects.into_iter().map(|object| Meta(object.metadata)).collect()),
+            Ok(objects) => Ok(objects),
             Err(error) if backoff::code(&error) == Some(404) => Ok(Vec::new()),
             Err(error) => Err(format!(
                 "cannot list {}: {}",
@@ -229,6 +263,13 @@ impl Uninstaller {
                 let mut nothing = DynamicObject::new(name, resource);
                 nothing.metadata.uid = object.uid.clone();
                 bounded(api.patch(name, &PatchParams::apply(manager), &Patch::Apply(nothing))).await?;
+            }
+            Action::RemoveParentStatus => {
+                let route = bounded(api.get(name)).await?;
+                let others: Vec<_> = parent_statuses(&route).filter(|entry| !is_our_entry(entry)).collect();
+                let version = &route.metadata.resource_version;
+                let patch = json!({"metadata": {"resourceVersion": version}, "status": {"parents": others}});
+                bounded(api.patch_status(name, &ours, &Patch::Merge(patch))).await?;
             }
             Action::ResetStatus => {
                 bounded(api.patch_status(name, &ours, &Patch::Merge(unserved_status()))).await?;
@@ -305,6 +346,16 @@ fn has_our_status(gateway: &Meta) -> bool {
             .is_some_and(|fields| fields.len() > 1);
         record.manager.as_deref() == Some(FIELD_MANAGER) && has_listeners
     })
+}
+
+fn parent_statuses(route: &DynamicObject) -> impl Iterator<Item = &Value> {
+    let parents = route.data.pointer("/status/parents").and_then(Value::as_array);
+    parents.into_iter().flatten()
+}
+
+fn is_our_entry(entry: &Value) -> bool {
+    let controller = entry.get("controllerName").and_then(Value::as_str);
+    matches!(controller, Some(CONTROLLER_NAME | TENANT_CONTROLLER_NAME))
 }
 
 fn unserved_status() -> Value {

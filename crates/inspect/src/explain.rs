@@ -153,25 +153,39 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
         _ => {}
     }
 
+    // The Gateways of a shared fleet have one address, so a request to one is a request to all.
+    let asked_fleet = world
+        .fleets
+        .iter()
+        .find(|(name, _)| is_asked(name))
+        .map(|(_, fleet)| fleet);
+    let is_in_asked_fleet = |name: &Name| asked_fleet.is_some() && world.fleets.get(name) == asked_fleet;
     let mut candidates = Vec::new();
     for (name, config) in &world.configs {
         let mut ports = config.listeners().map(|(_, own)| own.protocol.port(own.port));
-        if is_asked(name) && ports.any(|port| port == probe.port) {
+        if (is_asked(name) || is_in_asked_fleet(name)) && ports.any(|port| port == probe.port) {
             let preview = config.inspector()?.preview(probe, Rivals::Find);
             candidates.push(Candidate { name, config, preview });
         }
     }
     candidates.sort_by_key(|candidate| {
         let created = world.gateway(candidate.name).map(|own| &own.meta.creation_timestamp);
-        (Reverse(candidate.specificity()), created, candidate.name)
+        (
+            world.is_shut_out(candidate.name),
+            Reverse(candidate.specificity()),
+            created,
+            candidate.name,
+        )
     });
     let Some((chosen, others)) = candidates.split_first() else {
         return Ok(Explanation::default());
     };
     let mut explanation = Explanation::of(world, chosen.config, &chosen.preview);
     explanation.gateway = Some(chosen.name.clone());
+    let fleet = world.fleets.get(chosen.name);
     for other in others {
-        if other.preview.listener.is_some() {
+        let has_same_address = fleet.is_some() && world.fleets.get(other.name) == fleet;
+        if other.preview.listener.is_some() && !has_same_address {
             explanation.other_gateways.push(other.name.clone());
         }
     }

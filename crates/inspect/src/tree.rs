@@ -16,6 +16,7 @@ use portico_api::{
     running::{Controller, ProxyPod},
     status::Detail,
 };
+use portico_manifest::near_match;
 use portico_translate::gateway_name;
 
 use self::{backends::Backends, node::Owner, proxies::Proxies, reported::Reported};
@@ -124,6 +125,7 @@ impl Builder<'_> {
             };
             let is_ours = world.status(key).is_some();
             if !is_ours && !self.proxies.serve(&key.name) {
+                nodes.extend(without_class(world, key, &gateway.spec.gateway_class_name));
                 continue;
             }
             let mut node = self.parent(key, &key.name, &gateway.spec.listeners);
@@ -192,6 +194,21 @@ impl Builder<'_> {
         }
         node
     }
+}
+
+/// A Gateway of another implementation's class is not ours to show, but one whose class does not exist is nobody's.
+fn without_class(world: &World, gateway: &ObjectKey, class: &Name) -> Option<Node> {
+    let classes = || world.keys_of(Kind::GatewayClass).map(|key| &*key.name.name);
+    if classes().any(|name| *name == **class) {
+        return None;
+    }
+    let mut problem = format!("GatewayClass {class} does not exist");
+    if let Some(similar) = near_match(class, classes()) {
+        problem += &format!("; did you mean {similar}?");
+    }
+    let mut node = Node::of(gateway);
+    node.problems.push(problem);
+    Some(node)
 }
 
 /// The routes that no Gateway took are those of the mesh.

@@ -4,6 +4,7 @@ use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey,
+    fleet::Fleet,
     gateway::GatewaySpec,
     route::{RouteSpec, Rule},
     status::Status,
@@ -24,6 +25,8 @@ pub struct World {
     pub(crate) statuses: BTreeMap<ObjectKey, Arc<Status>>,
     /// By Gateway, or scope of the mesh.
     pub(crate) configs: BTreeMap<Name, Config>,
+    /// By Gateway, for those that share their proxies.
+    pub(crate) fleets: BTreeMap<Name, Fleet>,
 }
 
 #[derive(Default)]
@@ -63,10 +66,17 @@ impl World {
                 statuses.insert(key, status);
             }
         }
+        let mut fleets = BTreeMap::new();
+        for (gateway, fleet) in output.memberships {
+            if let Some(fleet) = fleet {
+                fleets.insert(gateway_name(&gateway), fleet);
+            }
+        }
         Self {
             items,
             statuses,
             configs,
+            fleets,
         }
     }
 
@@ -124,6 +134,17 @@ impl World {
             Object::Gateway(gateway) => Some(gateway),
             _ => None,
         }
+    }
+
+    /// Whether the Gateway's class has a shared fleet that it could not join.
+    pub(crate) fn is_shut_out(&self, name: &str) -> bool {
+        let Some(gateway) = self.gateway(name).filter(|_| !self.fleets.contains_key(name)) else {
+            return false;
+        };
+        let own = &gateway.spec.gateway_class_name;
+        self.fleets
+            .values()
+            .any(|fleet| matches!(fleet, Fleet::Shared { class, .. } if class == own))
     }
 
     pub(crate) fn rules(&self, route: &ObjectKey) -> &[Rule] {

@@ -231,3 +231,39 @@ async fn explain_knows_a_misdirected_request() {
         421
     );
 }
+
+#[tokio::test]
+async fn explain_knows_that_a_shared_fleet_has_one_address() {
+    let of_class = |name: &str, class: &str, hostname: &str, more: &str| {
+        let listener = format!("{{name: http, protocol: HTTP, port: 80, hostname: '{hostname}'}}");
+        spec(
+            "Gateway",
+            name,
+            &format!("gatewayClassName: {class}, listeners: [{listener}], {more}"),
+        )
+    };
+    let reference = "parametersRef: {group: portico.dev, kind: GatewayParameters, name: shared, namespace: default}";
+    let manifests = [
+        own("GatewayParameters", "shared", "deployment: {shared: true}"),
+        spec(
+            "GatewayClass",
+            "shared",
+            &format!("controllerName: portico.dev/gateway, {reference}"),
+        ),
+        of_class("wild", "shared", "*.test", ""),
+        of_class("shop", "shared", "shop.test", ""),
+        of_class(
+            "private",
+            "shared",
+            "private.test",
+            "addresses: [{routability: Cluster}]",
+        ),
+    ];
+    let shop = explain(&manifests, "--url http://shop.test/ --gateway wild").await;
+    assert_eq!(
+        json!([shop["gateway"], shop["otherGateways"]]),
+        json!(["default/shop", []])
+    );
+    let private = explain(&manifests, "--url http://private.test/").await;
+    assert_eq!(private["gateway"], "default/wild");
+}

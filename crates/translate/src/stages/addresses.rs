@@ -47,6 +47,7 @@ pub(super) struct Assignment {
     unsatisfied: Vec<Problem>,
     /// A value that the load balancer has been asked for, and has not given.
     unusable: Option<Problem>,
+    is_on_nodes: bool,
 }
 
 fn fits(request: &Address, given: &str) -> bool {
@@ -57,7 +58,10 @@ fn fits(request: &Address, given: &str) -> bool {
 }
 
 pub(super) fn assign(spec: &GatewaySpec, seen: &Observation) -> Assignment {
-    let mut assignment = Assignment::default();
+    let mut assignment = Assignment {
+        is_on_nodes: seen.is_on_nodes,
+        ..Assignment::default()
+    };
     let mut requests: Vec<_> = spec.addresses.iter().enumerate().collect();
     // Those that name a value or a routability have the least choice.
     requests.sort_by_key(|(_, request)| (request.value.is_empty(), takes_any_kind(request)));
@@ -133,6 +137,7 @@ impl Assignment {
     fn causes(&self) -> String {
         match Problem::join(self.unsatisfied.iter().cloned()) {
             Some(all) => all.message,
+            None if self.is_on_nodes => "no node has a ready proxy".into(),
             None => NO_BALANCER.into(),
         }
     }

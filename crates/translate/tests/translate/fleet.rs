@@ -169,6 +169,24 @@ fn no_team_can_take_the_webs_ports_or_the_functions_from_the_others() {
 }
 
 #[test]
+fn a_mistake_of_the_leads_closes_the_others_only_if_it_may_be_about_their_ports() {
+    for (fields, is_closed) in [
+        ("accessLog: {fields: [stauts]}", false),
+        ("limits: {memory: 1Mi}", true),
+        ("accessLog: {fields: [gateway]}", false),
+    ] {
+        let output = shared(&[
+            gateway("platform", 1, &http("main.test"), ""),
+            gateway("guest", 2, &http("guest.test"), ""),
+            policy("GatewayPolicy", "platform/edge", "Gateway/edge", fields),
+        ]);
+        let is_broken = |name| matches!(resource(&output, name, ir::Kind::Listener), Some(Resource::Listener(own)) if own.settings.is_broken);
+        assert_eq!(is_broken("guest/edge"), is_closed, "{fields}");
+        assert_eq!(is_broken("platform/edge"), !fields.contains("gateway"), "{fields}");
+    }
+}
+
+#[test]
 fn a_fleet_that_runs_outlives_its_parameters() {
     let service = "---\napiVersion: v1\nkind: Service\nmetadata: {name: portico-fleet, namespace: platform}\nspec: {ports: [{port: 80}]}\n";
     for (running, is_shared) in [("", false), (service, true)] {

@@ -67,6 +67,7 @@ async fn an_uninstall_leaves_only_the_users_objects_and_a_reinstall_serves_them_
     let gateway = plain.get("gateway/edge").await;
     assert_eq!(gateway["status"]["addresses"], json!([]));
     assert_ne!(condition(&gateway, "Programmed"), "True/Programmed");
+    assert_eq!(plain.get("httproute/app").await["status"]["parents"], json!([]));
     let labels = &tenant.space.get(&format!("namespace/{}", tenant.space.0)).await["metadata"]["labels"];
     assert!(labels["portico.dev/gateway"].is_null() && labels["portico.dev/apex"].is_string());
     tenant.space.kubectl(&format!("delete {TENANT} --timeout=10s")).await;

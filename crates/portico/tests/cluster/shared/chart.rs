@@ -34,6 +34,14 @@ async fn a_wrong_value_fails_and_is_named() {
             "allowedExternalHosts: ['https://id.example.com']",
             "allowedExternalHosts",
         ),
+        (
+            "gatewayClass: {parameters: {deployment: {hostnetwork: true}}}",
+            "deployment.hostnetwork",
+        ),
+        (
+            "gatewayClass: {parameters: {service: {nodePorts: [{prot: 80}]}}}",
+            "nodePorts[0].prot",
+        ),
         ("httpsProxy: socks5://proxy", "httpsProxy"),
         ("acme: {issuers: {own: {url: 'https://ca.test'}}}", "url"),
     ] {

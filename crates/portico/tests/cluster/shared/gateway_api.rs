@@ -56,14 +56,26 @@ async fn a_gateway_with_cluster_routability_gets_no_load_balancer() {
         space.get("service/edge-portico").await["metadata"]["uid"],
         service["metadata"]["uid"]
     );
+}
 
+#[tokio::test]
+async fn status_shows_a_failing_health_check_and_misspelt_names() {
+    let (space, _) = Space::serving("unseen", 1).await;
     let check = "healthCheck: {http: {expectedStatuses: [418]}, interval: 1s}";
+    let classless = spec(
+        "Gateway",
+        "other",
+        &format!("gatewayClassName: protico, listeners: [{HTTP}]"),
+    );
     let astray = app("web").replace("parentRefs: [", "parentRefs: [{name: egde}, ");
     space
-        .apply(&[policy("BackendPolicy", "web", "Service/web", check), astray])
+        .apply(&[policy("BackendPolicy", "web", "Service/web", check), classless, astray])
         .await;
     space.until_status_says("fails its BackendPolicy's health check").await;
     space.until_status_says("egde does not exist; did you mean").await;
+    space
+        .until_status_says("GatewayClass protico does not exist; did you mean portico?")
+        .await;
 }
 
 #[tokio::test]

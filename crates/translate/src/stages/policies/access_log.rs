@@ -39,7 +39,7 @@ fn fields(names: &[Name]) -> Result<ir::LogFields, String> {
     };
     for (index, name) in names.iter().enumerate() {
         match &**name {
-            "time" => {}
+            "time" | "gateway" => {}
             "default" => fields.omitted.clear(),
             usual if USUAL_LOG_FIELDS.contains(&usual) => fields.omitted.retain(|omitted| omitted != name),
             other => {

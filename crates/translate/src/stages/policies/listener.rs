@@ -160,7 +160,11 @@ fn port_settings(cx: &Cx, place: &ListenerPlace, faults: &mut Vec<Fault>) -> ir:
         return ir::PortSettings::default();
     };
     let near = combine(cx, &port_policies(cx, &owner, place.port), faults);
-    let far = of_gateway(cx, &owner, faults);
+    let mut owners_faults = Vec::new();
+    let far = of_gateway(cx, &owner, &mut owners_faults);
+    // A mistake in the owner's other fields is no reason to close another Gateway.
+    owners_faults.retain(|fault| has_port_fields(cx, &fault.object));
+    faults.extend(owners_faults);
     let [near_timeouts, far_timeouts] = [near.timeouts, far.timeouts].map(Option::unwrap_or_default);
     let [near_limits, far_limits] = [near.limits, far.limits].map(Option::unwrap_or_default);
     let client = near.client_address.or(far.client_address);
