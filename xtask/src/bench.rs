@@ -120,7 +120,8 @@ fn in_cluster(args: &Args, suite: Suite) -> Result<()> {
     let program = Artifacts::for_tests("--bench measure")?.executable("measure")?;
     for build in args.builds()? {
         println!("{}:", build.display());
-        let cluster = Cluster::start_with(&args.cluster, &build)?;
+        // The last release lacks the flag that this value gives the controller.
+        let cluster = Cluster::start_with(&args.cluster, &build, &["--set=allowedExternalHosts=null"])?;
         cluster.load(&image::test_backend()?)?;
         let mut measure = cluster.command(&program);
         measure.arg(format!("{suite:?}"));

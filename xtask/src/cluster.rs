@@ -57,11 +57,11 @@ pub fn go(arguments: &str) -> Command {
 impl<'a> Cluster<'a> {
     /// Comes with Gateway API's experimental CRDs and with Portico.
     pub fn start(args: &'a Args) -> Result<Self> {
-        Self::start_with(args, &shell::build(args.debug)?)
+        Self::start_with(args, &shell::build(args.debug)?, &[])
     }
 
-    /// The same, with a given build of Portico.
-    pub fn start_with(args: &'a Args, binary: &Path) -> Result<Self> {
+    /// The same, with a given build of Portico, and with further flags for Helm.
+    pub fn start_with(args: &'a Args, binary: &Path, helm_flags: &[&str]) -> Result<Self> {
         let portico = image::portico(binary)?;
         let crds = gateway_api()?.join("config/crd/experimental");
         let cluster = Self(args);
@@ -92,6 +92,7 @@ impl<'a> Cluster<'a> {
             .args(install.split(' '))
             .arg("--values=tests/cluster/values.yaml")
             .args(peers.map(|state| format!("--values={state}/values.yaml")))
+            .args(helm_flags)
             .stdout(Stdio::null())
             .run()
             .inspect_err(|_| cluster.show_logs())?;

@@ -9,9 +9,8 @@ use super::{
     Args,
     manifests::{Routing, many_routes},
     rounds::Quartiles,
-    tools::Tools,
 };
-use crate::shell::{Run, command};
+use crate::shell::{self, Run, command};
 
 const RUNS: usize = 5;
 
@@ -21,39 +20,40 @@ struct Cost {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    for build in args.builds()? {
-        let tools = Tools::install(&build)?;
-        println!("{}:", build.display());
-        println!("| Routes | Time | Peak memory |\n| --- | --- | --- |");
-        let small = print_row(&tools, 5000)?;
-        let large = print_row(&tools, 50_000)?;
-        let time = large.seconds / small.seconds;
-        let memory = large.mebibytes / small.mebibytes;
-        println!("| Ratio | {time:.1} | {memory:.1} |");
+    if !Path::new("/usr/bin/time").exists() {
+        shell::install_packages("time")?;
+    }
+    let builds = args.builds()?;
+    let folder = tempfile::tempdir()?;
+    let file = folder.path().join("check.yaml");
+    println!("| Routes | Build | Time | Peak memory |\n| --- | --- | --- | --- |");
+    for routes in [5000, 50_000] {
+        let edge = gateway("{name: http, protocol: HTTP, port: 80}", "");
+        fs::write(&file, edge + &many_routes(routes, Routing::ByHost, 8080))?;
+        // The builds take turns, so that both meet the same drift.
+        let mut costs: Vec<Vec<Cost>> = builds.iter().map(|_| Vec::new()).collect();
+        for _ in 0..RUNS {
+            for (build, costs) in builds.iter().zip(&mut costs) {
+                costs.push(measure(build, &file)?);
+            }
+        }
+        for (build, costs) in builds.iter().zip(&costs) {
+            let seconds = Quartiles::of(costs.iter().map(|cost| cost.seconds)).median;
+            let mebibytes = Quartiles::of(costs.iter().map(|cost| cost.mebibytes)).median;
+            println!(
+                "| {routes} | {} | {seconds:.2} s | {mebibytes:.0} MiB |",
+                build.display()
+            );
+        }
     }
     Ok(())
 }
 
-/// Returns the medians.
-fn print_row(tools: &Tools, routes: usize) -> Result<Cost> {
-    let file = tools.folder.join("check.yaml");
-    let manifests = gateway("{name: http, protocol: HTTP, port: 80}", "") + &many_routes(routes, Routing::ByHost, 8080);
-    fs::write(&file, manifests)?;
-    let mut costs = Vec::new();
-    for _ in 0..RUNS {
-        costs.push(measure(tools, &file)?);
-    }
-    let seconds = Quartiles::of(costs.iter().map(|cost| cost.seconds)).median;
-    let mebibytes = Quartiles::of(costs.iter().map(|cost| cost.mebibytes)).median;
-    println!("| {routes} | {seconds:.2} s | {mebibytes:.0} MiB |");
-    Ok(Cost { seconds, mebibytes })
-}
-
-fn measure(tools: &Tools, file: &Path) -> Result<Cost> {
-    let report = tools.folder.join("check.time");
+fn measure(portico: &Path, file: &Path) -> Result<Cost> {
+    let report = file.with_extension("time");
     command("/usr/bin/time -f %e,%M -o")
         .arg(&report)
-        .arg(&tools.portico)
+        .arg(portico)
         .arg("check")
         .arg(file)
         .stdout(Stdio::null())
