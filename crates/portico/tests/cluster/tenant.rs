@@ -91,8 +91,19 @@ impl Tenant {
         address
     }
 
+    /// Makes it the tenant of any.test, which a load asks for, with two proxies. Returns their address for HTTPS.
+    pub async fn publish_for_load(&mut self, fields: &str) -> SocketAddr {
+        self.apex = "any.test".into();
+        self.space.label(json!({"portico.dev/apex": self.apex})).await;
+        self.set(fields).await;
+        let address = self.publish(2).await;
+        let route = self.route("HTTPRoute", "app", &["x"], "", "web");
+        self.space.apply(&[route.replace("x.any", "any")]).await;
+        SocketAddr::new(address, 443)
+    }
+
     pub async fn point(&self, name: &str, address: IpAddr) {
-        let script = format!("server 10.244.0.1 5353\nzone test.\nadd {name}. 1 A {address}\nsend\n");
+        let script = format!("server 10.244.0.1 5353\nzone test.\ndel {name}. A\nadd {name}. 1 A {address}\nsend\n");
         try_run("knsupdate -y", &[&format!("hmac-sha256:test:{}", tsig_key())], &script)
             .await
             .unwrap();

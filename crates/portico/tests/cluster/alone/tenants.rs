@@ -39,17 +39,7 @@ async fn a_leader_that_is_killed_during_an_order_leaves_one_certificate() {
 #[ignore = "long"]
 async fn renewals_lose_no_request_and_a_failed_one_keeps_the_certificate() {
     let (mut tenant, root) = (Tenant::new("renewal").await, root(14001).await);
-    // The load asks for any.test.
-    tenant.apex = "any.test".into();
-    tenant.space.label(json!({"portico.dev/apex": tenant.apex})).await;
-    tenant.set("issuerName: brief").await;
-    let https = SocketAddr::new(tenant.publish(2).await, 443);
-    tenant
-        .space
-        .apply(&[tenant
-            .route("HTTPRoute", "app", &["x"], "", "web")
-            .replace("x.any", "any")])
-        .await;
+    let https = tenant.publish_for_load("issuerName: brief").await;
     serves(&root, https, "https://any.test/", "200 web").await;
     let mut load = Load::default();
     load.add(https, Some(client_config(&root, None)));

@@ -1,7 +1,5 @@
 //! The last release, built from its commit and in full use, is upgraded to this build and rolled back.
 
-use std::net::SocketAddr;
-
 use portico_testkit::{load::Load, manifests::*, pki::client_config};
 use serde_json::{Value, json};
 
@@ -64,17 +62,7 @@ async fn the_last_release_upgrades_and_rolls_back_with_no_failed_request_and_no_
 
     let root = root(14000).await;
     let mut tenant = Tenant::new("upgrade").await;
-    // The load asks for any.test.
-    tenant.apex = "any.test".into();
-    tenant.space.label(json!({"portico.dev/apex": tenant.apex})).await;
-    tenant.set("").await;
-    let https = SocketAddr::new(tenant.publish(2).await, 443);
-    tenant
-        .space
-        .apply(&[tenant
-            .route("HTTPRoute", "app", &["x"], "", "web")
-            .replace("x.any", "any")])
-        .await;
+    let https = tenant.publish_for_load("").await;
     serves(&root, https, "https://any.test/", "200 web").await;
     tenant.space.wait_live("httproute/app", "2m").await.unwrap();
 
