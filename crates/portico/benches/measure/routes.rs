@@ -18,6 +18,10 @@ use crate::{
 };
 
 const TRAEFIK_PORT: u16 = 8000;
+/// With fewer, the p99 is only the API server's second or third longest pause.
+const PROBES: usize = 1000;
+/// Any further probe's objects are deleted again, so that the number of routes stays as it is.
+const KEPT_PROBES: usize = 200;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 struct Rig {
@@ -39,7 +43,7 @@ impl Rig {
         }
     }
 
-    /// From the API server's reply to the first 200, for so many new routes or two minutes. Only 404 may come before.
+    /// From the API server's reply to the first 200, for so many new routes or three minutes. Only 404 may come before.
     async fn probe(&self, address: SocketAddr, gateway: &str, prefix: &str, count: usize) -> String {
         let (mut api, mut client, began) = (
             Api::new(&self.space.0).await,
@@ -49,11 +53,12 @@ impl Rig {
         let (mut times, mut errors) = (Vec::new(), 0);
         for name in (0..count)
             .map(|at| format!("{prefix}{at}"))
-            .take_while(|_| began.elapsed() < Duration::from_secs(120))
+            .take_while(|_| began.elapsed() < Duration::from_secs(180))
         {
-            for object in application(&name, json!([{"name": gateway}]), self.backend.address) {
+            let objects = application(&name, json!([{"name": gateway}]), self.backend.address);
+            for object in &objects {
                 sleep(Duration::from_millis(25)).await;
-                api.create(&object).await;
+                api.create(object).await;
             }
             let started = Instant::now();
             while let outcome = client.outcome(&format!("{name}.test/")).await
@@ -64,6 +69,9 @@ impl Rig {
                 sleep(Duration::from_micros(100)).await;
             }
             times.push(started.elapsed());
+            for object in objects.iter().rev().filter(|_| times.len() > KEPT_PROBES) {
+                api.delete(object).await;
+            }
         }
         format!(
             "median {:.1} ms, p99 {:.1} ms, {errors} errors in {} routes",
@@ -107,7 +115,7 @@ impl Rig {
                 self.proxy.mebibytes("VmHWM").await,
             ];
             eprintln!(
-                "{}: {now:.0?} MiB",
+                "{}: {now:.1?} MiB",
                 if is_fresh {
                     "after a fresh start"
                 } else {
@@ -116,7 +124,7 @@ impl Rig {
             );
             peaks = [peaks[0].max(now[0]), peaks[1].max(now[1])];
         }
-        format!("controller {:.0} MiB, proxy {:.0} MiB", peaks[0], peaks[1])
+        format!("controller {:.1} MiB, proxy {:.1} MiB", peaks[0], peaks[1])
     }
 }
 
@@ -124,7 +132,7 @@ pub async fn five_thousand() {
     let mut rig = Rig::new("routes").await;
     println!(
         "Portico, a new route with none before: {}",
-        rig.probe((rig.proxy.ip, 80).into(), "edge", "early", 200).await
+        rig.probe((rig.proxy.ip, 80).into(), "edge", "early", PROBES).await
     );
     let parents = json!([{"name": "edge"}]);
     let app = |at: usize, backend| application(&format!("r{at}"), parents.clone(), backend);
@@ -132,7 +140,7 @@ pub async fn five_thousand() {
     rig.settle().await;
     println!(
         "Portico, a new route at 5,000: {}",
-        rig.probe((rig.proxy.ip, 80).into(), "edge", "late", 200).await
+        rig.probe((rig.proxy.ip, 80).into(), "edge", "late", PROBES).await
     );
     println!("Portico, peak memory: {}", rig.peaks("r4799.test/").await);
     let leader = leader().await;

@@ -1,0 +1,27 @@
+/* Keeps the code that one role runs together. The kernel maps a program in large pieces, so a proxy would otherwise
+   hold much of the controller's code in memory, and the controller much of the proxy's. A function goes with the first
+   pattern that its name fits. */
+SECTIONS {
+  .text.tools : {
+    *(.text.*portico_manifest* .text.*portico_inspect* .text.*schemars* .text.*saphyr* .text.*granit*)
+    *(.text.*6notify* .text.*globset* .text.*clap_complete*)
+  }
+  .text.controller : {
+    *(.text.*k8s_openapi* .text.*kube_* .text.*serde_path_to_error* .text.*serde_ignored*)
+    *(.text.*portico_api* .text.*portico_translate* .text.*portico_reconcile* .text.*portico_controller*)
+    *(.text.*portico_tenants* .text.*portico_functions* .text.*instant_acme* .text.*hickory*)
+  }
+  .text.policies : {
+    *(.text.*portico_filters* .text.*brotli* .text.*redis* .text.*3cel* .text.*cel..* .text.*jsonwebtoken*)
+    *(.text.*regex* .text.*aho_corasick*)
+  }
+  .text.proxy : {
+    *(.text.*portico_server* .text.*portico_upstream* .text.*portico_router* .text.*portico_http* .text.*portico_net*)
+    *(.text.*portico_telemetry* .text.*portico_ir* .text.*imbl*)
+  }
+  .text.common : {
+    *(.text.*portico* .text.*clap_builder* .text.*tracing* .text.*prometheus*)
+    *(.text.*tokio* .text.*rustls* .text.*tonic* .text.*hyper* .text.*2h2* .text.*h2..* .text.*4http* .text.*http..*)
+    *(.text.*bytes..* .text.*5bytes* .text.*3mio* .text.*3std* .text.*4core3fmt* .text.*7raw_vec*)
+  }
+} INSERT AFTER .text;
