@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 
 use portico_testkit::{client::Client, load::Load, pki::client_config};
-use serde_json::json;
 
 use crate::{
     kubectl::{eventually, items, run},
