@@ -57,6 +57,35 @@ noProxy: []
 # secrets of that route's policies. A name may end with *.
 defaultGatewayNamespaces: []
 
+ingress:
+  # Serves Ingresses.
+  enabled: false
+  # Portico's own IngressClass, which follows the specification.
+  className: portico
+  # Gives that class the Ingresses that name none.
+  isDefaultClass: false
+  # The Gateway that serves them, as NAMESPACE/NAME. By default the chart makes one, named ingress.
+  gateway: ""
+  # A Secret in that Gateway's namespace, for the hosts that have no certificate. The default is a self-signed one.
+  defaultCertificate: ""
+  nginx:
+    # The classes that are served with ingress-nginx's behaviour and annotations, such as [nginx].
+    classes: []
+    # Also serves in that way the Ingresses that name no class.
+    watchWithoutClass: false
+    # Writes Portico's address in their status. That moves DNS, so stop ingress-nginx from writing it first.
+    publishStatus: false
+    # Whether the annotation ssl-passthrough counts.
+    sslPassthrough: true
+    # ingress-nginx's ConfigMap, as NAMESPACE/NAME. While one that is named here is missing, all of those Ingresses are
+    # closed. By default ingress-nginx/ingress-nginx-controller is read, if it is there.
+    configMap: ""
+    # The ConfigMaps of TCP and UDP ports. By default ingress-nginx/tcp-services and udp-services are read.
+    tcpServices: ""
+    udpServices: ""
+    # The Service for the requests that no Ingress takes, as NAMESPACE/NAME.
+    defaultBackend: ""
+
 mesh:
   # Serves routes whose parent is a Service, for pods in namespaces with the label portico.dev/mesh=enabled.
   enabled: false

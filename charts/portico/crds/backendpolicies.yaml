@@ -52,10 +52,35 @@
                       "cookie": {
                         "description": "The proxy sets this cookie.",
                         "properties": {
+                          "domain": {
+                            "description": "The default is the request's host alone.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          },
                           "name": {
                             "description": "The default is made from the policy's name.",
                             "maxLength": 128,
                             "type": "string"
+                          },
+                          "path": {
+                            "description": "The default is /.",
+                            "maxLength": 1024,
+                            "minLength": 1,
+                            "type": "string"
+                          },
+                          "sameSite": {
+                            "description": "The default is Lax.",
+                            "enum": [
+                              "Lax",
+                              "Strict",
+                              "None"
+                            ],
+                            "type": "string"
+                          },
+                          "secure": {
+                            "description": "Marks it Secure over plain HTTP too, as behind a balancer that ends TLS.",
+                            "type": "boolean"
                           },
                           "ttl": {
                             "description": "The default is the browser's session.",
@@ -247,7 +272,7 @@
                         "type": "string"
                       },
                       "header": {
-                        "description": "For ConsistentHash: the header to hash. With neither this nor a cookie, the client's address is hashed.",
+                        "description": "For ConsistentHash: the header to hash. With none of these four fields, the client's address is hashed.",
                         "maxLength": 256,
                         "type": "string",
                         "x-kubernetes-validations": [
@@ -256,6 +281,10 @@
                             "rule": "self.matches('^[-A-Za-z0-9!#$%&\\'*+.^_`|~]+$')"
                           }
                         ]
+                      },
+                      "query": {
+                        "description": "For ConsistentHash: the query parameter to hash.",
+                        "type": "string"
                       },
                       "type": {
                         "description": "Without a policy it is LeastRequest.",
@@ -266,6 +295,10 @@
                           "ConsistentHash"
                         ],
                         "type": "string"
+                      },
+                      "uri": {
+                        "description": "For ConsistentHash: hashes the path with the query.",
+                        "type": "boolean"
                       }
                     },
                     "required": [
@@ -274,8 +307,8 @@
                     "type": "object",
                     "x-kubernetes-validations": [
                       {
-                        "message": "one of header and cookie may be given, and only with the type ConsistentHash",
-                        "rule": "(has(self.header) ? 1 : 0) + (has(self.cookie) ? 1 : 0) <= (self.type == 'ConsistentHash' ? 1 : 0)"
+                        "message": "one of header, cookie, query and uri may be given, and only with the type ConsistentHash",
+                        "rule": "(has(self.header) ? 1 : 0) + (has(self.cookie) ? 1 : 0) + (has(self.query) ? 1 : 0) + (has(self.uri) ? 1 : 0) <= (self.type == 'ConsistentHash' ? 1 : 0)"
                       }
                     ]
                   },
@@ -416,7 +449,7 @@
                     ]
                   },
                   "targetRefs": {
-                    "description": "Services, or named ports of theirs.",
+                    "description": "Services, or named ports of theirs. A policy with none is for the backendRefs that name it in an ExtensionRef filter.",
                     "items": {
                       "description": "An object in the policy's own namespace.",
                       "properties": {
@@ -448,7 +481,6 @@
                       "type": "object"
                     },
                     "maxItems": 16,
-                    "minItems": 1,
                     "type": "array"
                   },
                   "timeouts": {
@@ -489,6 +521,36 @@
                   "tls": {
                     "description": "Has the proxy speak TLS to the endpoints. A BackendTLSPolicy outranks it.",
                     "properties": {
+                      "caSecretRef": {
+                        "description": "A Secret whose entry ca.crt takes the place of the system's CAs.",
+                        "properties": {
+                          "name": {
+                            "description": "The Secret's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
+                      },
+                      "clientCertificateRef": {
+                        "description": "A Secret whose tls.crt and tls.key, if it has them, are the proxy's certificate.",
+                        "properties": {
+                          "name": {
+                            "description": "The Secret's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
+                      },
                       "hostname": {
                         "description": "The server name to ask for. The default is NAME.NAMESPACE.svc of the Service, or its externalName.",
                         "maxLength": 253,
@@ -498,14 +560,19 @@
                       "insecureSkipVerify": {
                         "description": "Accepts any certificate. Otherwise one of the system's CAs must have issued it for the hostname.",
                         "type": "boolean"
+                      },
+                      "sendSNI": {
+                        "description": "Whether the handshake has that name. The default is true.",
+                        "type": "boolean"
                       }
                     },
                     "type": "object"
+                  },
+                  "useClusterIP": {
+                    "description": "Sends traffic to the Service's cluster IP, so that kube-proxy or a mesh chooses the endpoint.",
+                    "type": "boolean"
                   }
                 },
-                "required": [
-                  "targetRefs"
-                ],
                 "type": "object",
                 "x-kubernetes-validations": [
                   {

@@ -46,6 +46,69 @@
               "spec": {
                 "description": "Access rules and request handling. The access rules, headers and error pages of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
                 "properties": {
+                  "answers": {
+                    "description": "The first that fits a request answers it, ahead of authentication.",
+                    "items": {
+                      "properties": {
+                        "body": {
+                          "description": "The default is empty.",
+                          "maxLength": 65536,
+                          "type": "string"
+                        },
+                        "contentType": {
+                          "description": "The default is text/plain; charset=utf-8.",
+                          "type": "string"
+                        },
+                        "location": {
+                          "description": "Where to redirect to. It may have variables, and ${1} to ${9} for the groups of the last test.",
+                          "maxLength": 4096,
+                          "minLength": 1,
+                          "type": "string"
+                        },
+                        "status": {
+                          "description": "The status code.",
+                          "maximum": 599,
+                          "minimum": 200,
+                          "type": "integer"
+                        },
+                        "when": {
+                          "description": "All of them must hold. With none, every request is answered.",
+                          "items": {
+                            "properties": {
+                              "matches": {
+                                "description": "A regular expression for the whole value.",
+                                "maxLength": 8192,
+                                "type": "string"
+                              },
+                              "not": {
+                                "description": "Has the test hold if the value does not match.",
+                                "type": "boolean"
+                              },
+                              "value": {
+                                "description": "A text with variables, such as ${path} or ${header:user-agent}.",
+                                "maxLength": 1024,
+                                "minLength": 1,
+                                "type": "string"
+                              }
+                            },
+                            "required": [
+                              "value",
+                              "matches"
+                            ],
+                            "type": "object"
+                          },
+                          "maxItems": 8,
+                          "type": "array"
+                        }
+                      },
+                      "required": [
+                        "status"
+                      ],
+                      "type": "object"
+                    },
+                    "maxItems": 64,
+                    "type": "array"
+                  },
                   "apiKey": {
                     "description": "An access rule that requires a key in a header.",
                     "properties": {
@@ -95,6 +158,42 @@
                   "authentication": {
                     "description": "How apiKey, basicAuth, jwt, oidc and forwardAuth combine within this policy.",
                     "properties": {
+                      "bypass": {
+                        "description": "With the mode Any, the clients whose address suffices.",
+                        "properties": {
+                          "allow": {
+                            "description": "CIDRs or addresses. If there are any, all others are refused.",
+                            "items": {
+                              "maxLength": 64,
+                              "type": "string",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "must be a CIDR or an IP address, such as 192.0.2.0/24",
+                                  "rule": "isCIDR(self) || isIP(self) || self.startsWith('::ffff:') || self.startsWith('::FFFF:')"
+                                }
+                              ]
+                            },
+                            "maxItems": 10000,
+                            "type": "array"
+                          },
+                          "deny": {
+                            "description": "CIDRs or addresses that are refused, even if allowed.",
+                            "items": {
+                              "maxLength": 64,
+                              "type": "string",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "must be a CIDR or an IP address, such as 192.0.2.0/24",
+                                  "rule": "isCIDR(self) || isIP(self) || self.startsWith('::ffff:') || self.startsWith('::FFFF:')"
+                                }
+                              ]
+                            },
+                            "maxItems": 10000,
+                            "type": "array"
+                          }
+                        },
+                        "type": "object"
+                      },
                       "mode": {
                         "description": "With All, the default, a request must pass each method of this policy. With Any, one suffices.",
                         "enum": [
@@ -142,6 +241,14 @@
                   "basicAuth": {
                     "description": "An access rule that requires a password.",
                     "properties": {
+                      "format": {
+                        "description": "With Htpasswd, the default, one entry of the Secret has all users. With Entries, each is a name and its hash.",
+                        "enum": [
+                          "Htpasswd",
+                          "Entries"
+                        ],
+                        "type": "string"
+                      },
                       "realm": {
                         "description": "Browsers show it. The default is \"restricted\".",
                         "maxLength": 256,
@@ -187,19 +294,74 @@
                     "description": "Answers 413 to a larger request body.",
                     "properties": {
                       "maxBytes": {
-                        "description": "A number, or a quantity such as 10Mi.",
+                        "description": "A number, a quantity such as 10Mi, or Unlimited to lift the limit of a less specific policy.",
                         "maxLength": 64,
                         "x-kubernetes-int-or-string": true,
                         "x-kubernetes-validations": [
                           {
-                            "message": "must be a quantity, such as 64Mi",
-                            "rule": "type(self) == int ? self >= 0 : isQuantity(self) && !self.startsWith('-')"
+                            "message": "must be a quantity, such as 64Mi, or Unlimited",
+                            "rule": "type(self) == int ? self >= 0 : self == 'Unlimited' || isQuantity(self) && !self.startsWith('-')"
                           }
                         ]
                       }
                     },
                     "required": [
                       "maxBytes"
+                    ],
+                    "type": "object"
+                  },
+                  "clientCertificate": {
+                    "description": "An access rule that requires a client certificate. Its target should be a Gateway, a ListenerSet or a listener, which then asks clients for one.",
+                    "properties": {
+                      "caSecretRef": {
+                        "description": "A Secret with the CAs in its entry ca.crt.",
+                        "properties": {
+                          "name": {
+                            "description": "The Secret's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name"
+                        ],
+                        "type": "object"
+                      },
+                      "errorURL": {
+                        "description": "Where a client with no valid certificate is sent. Otherwise it gets 400.",
+                        "maxLength": 2048,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "forwardCertificate": {
+                        "description": "Gives the backend the certificate, as percent-encoded PEM in ssl-client-cert.",
+                        "type": "boolean"
+                      },
+                      "maxIntermediates": {
+                        "description": "How many certificates may stand between the client's and a CA.",
+                        "maximum": 100,
+                        "minimum": 0,
+                        "type": "integer"
+                      },
+                      "mode": {
+                        "description": "Required is the default. Optional lets in a client that shows none. ReportOnly lets in all, and leaves the decision to the backend, which gets the header ssl-client-verify.",
+                        "enum": [
+                          "Required",
+                          "Optional",
+                          "ReportOnly"
+                        ],
+                        "type": "string"
+                      },
+                      "subject": {
+                        "description": "A regular expression for the whole subject, such as CN=billing,O=Shop. Any other gets 403.",
+                        "maxLength": 1024,
+                        "minLength": 1,
+                        "type": "string"
+                      }
+                    },
+                    "required": [
+                      "caSecretRef"
                     ],
                     "type": "object"
                   },
@@ -226,6 +388,36 @@
                         "type": "integer"
                       }
                     },
+                    "type": "object"
+                  },
+                  "concurrencyLimit": {
+                    "description": "Answers 429 to a client that has too many requests in progress.",
+                    "properties": {
+                      "exempt": {
+                        "description": "CIDRs or addresses that are not limited.",
+                        "items": {
+                          "maxLength": 64,
+                          "type": "string",
+                          "x-kubernetes-validations": [
+                            {
+                              "message": "must be a CIDR or an IP address, such as 192.0.2.0/24",
+                              "rule": "isCIDR(self) || isIP(self) || self.startsWith('::ffff:') || self.startsWith('::FFFF:')"
+                            }
+                          ]
+                        },
+                        "maxItems": 1000,
+                        "type": "array"
+                      },
+                      "requests": {
+                        "description": "How many each client address may have in progress, at each proxy. A WebSocket counts while it is open.",
+                        "maximum": 1000000,
+                        "minimum": 1,
+                        "type": "integer"
+                      }
+                    },
+                    "required": [
+                      "requests"
+                    ],
                     "type": "object"
                   },
                   "csrf": {
@@ -378,9 +570,64 @@
                     "maxItems": 16,
                     "type": "array"
                   },
+                  "failover": {
+                    "description": "If the chosen backendRef has no endpoints, the first that has some is used, even with the weight 0. A rule must name this policy in an ExtensionRef filter.",
+                    "type": "boolean"
+                  },
                   "forwardAuth": {
                     "description": "An access rule that asks a server such as oauth2-proxy or Authelia.",
                     "properties": {
+                      "alwaysSetCookies": {
+                        "description": "With ingressNginx, the server's cookies come only with a success or a redirect, unless this is true.",
+                        "type": "boolean"
+                      },
+                      "insecureSkipVerify": {
+                        "description": "Accepts any certificate from the server.",
+                        "type": "boolean"
+                      },
+                      "method": {
+                        "description": "The default is GET.",
+                        "maxLength": 32,
+                        "minLength": 1,
+                        "type": "string"
+                      },
+                      "requestHeaders": {
+                        "description": "Further headers for the server.",
+                        "items": {
+                          "properties": {
+                            "name": {
+                              "description": "The header's name, in any case.",
+                              "type": "string"
+                            },
+                            "skipErrors": {
+                              "description": "Leaves alone a response whose status is 400 or more.",
+                              "type": "boolean"
+                            },
+                            "template": {
+                              "description": "A value with variables, such as ${clientIP}. A response can have only ${header:NAME}, which reads the request. If it comes out empty, the header is left out.",
+                              "maxLength": 8192,
+                              "type": "string"
+                            },
+                            "value": {
+                              "description": "Printable ASCII. Give exactly one of value and template.",
+                              "maxLength": 8192,
+                              "type": "string"
+                            }
+                          },
+                          "required": [
+                            "name"
+                          ],
+                          "type": "object",
+                          "x-kubernetes-validations": [
+                            {
+                              "message": "give exactly one of value and template",
+                              "rule": "has(self.value) != has(self.template)"
+                            }
+                          ]
+                        },
+                        "maxItems": 32,
+                        "type": "array"
+                      },
                       "responseHeaders": {
                         "description": "The headers that the backend gets of the server's reply. The client's own are always removed.",
                         "items": {
@@ -396,15 +643,21 @@
                         "maxItems": 32,
                         "type": "array"
                       },
+                      "signInParameter": {
+                        "description": "The parameter of signInURL that gets the URL which the browser asked for. The default is rd.",
+                        "maxLength": 64,
+                        "minLength": 1,
+                        "type": "string"
+                      },
                       "signInURL": {
-                        "description": "Where a 401 sends the browser, with the URL that it asked for in the parameter rd.",
+                        "description": "Where a 401 sends the browser. It may have variables.",
                         "maxLength": 2048,
                         "minLength": 1,
                         "type": "string",
                         "x-kubernetes-validations": [
                           {
                             "message": "must be an http or https URL, or a path",
-                            "rule": "self.matches('^((?i)https?://[^/?#@ ]+([/?].*)?|/([^/].*)?)$')"
+                            "rule": "self.matches('^((?i)(https?|[$][{]scheme[}])://[^/?#@ ]+([/?].*)?|/([^/].*)?)$')"
                           }
                         ]
                       },
@@ -432,7 +685,7 @@
                         ]
                       },
                       "url": {
-                        "description": "It gets a GET with the request's headers. Any 2xx lets the request through.",
+                        "description": "It gets the request's headers. Any 2xx lets the request through. The path and the query may have variables.",
                         "maxLength": 8192,
                         "type": "string",
                         "x-kubernetes-validations": [
@@ -469,17 +722,31 @@
                                     }
                                   ]
                                 },
+                                "skipErrors": {
+                                  "description": "Leaves alone a response whose status is 400 or more.",
+                                  "type": "boolean"
+                                },
+                                "template": {
+                                  "description": "A value with variables, such as ${clientIP}. A response can have only ${header:NAME}, which reads the request. If it comes out empty, the header is left out.",
+                                  "maxLength": 8192,
+                                  "type": "string"
+                                },
                                 "value": {
-                                  "description": "Printable ASCII.",
+                                  "description": "Printable ASCII. Give exactly one of value and template.",
                                   "maxLength": 8192,
                                   "type": "string"
                                 }
                               },
                               "required": [
-                                "name",
-                                "value"
+                                "name"
                               ],
-                              "type": "object"
+                              "type": "object",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "give exactly one of value and template",
+                                  "rule": "has(self.value) != has(self.template)"
+                                }
+                              ]
                             },
                             "maxItems": 64,
                             "type": "array"
@@ -514,17 +781,31 @@
                                     }
                                   ]
                                 },
+                                "skipErrors": {
+                                  "description": "Leaves alone a response whose status is 400 or more.",
+                                  "type": "boolean"
+                                },
+                                "template": {
+                                  "description": "A value with variables, such as ${clientIP}. A response can have only ${header:NAME}, which reads the request. If it comes out empty, the header is left out.",
+                                  "maxLength": 8192,
+                                  "type": "string"
+                                },
                                 "value": {
-                                  "description": "Printable ASCII.",
+                                  "description": "Printable ASCII. Give exactly one of value and template.",
                                   "maxLength": 8192,
                                   "type": "string"
                                 }
                               },
                               "required": [
-                                "name",
-                                "value"
+                                "name"
                               ],
-                              "type": "object"
+                              "type": "object",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "give exactly one of value and template",
+                                  "rule": "has(self.value) != has(self.template)"
+                                }
+                              ]
                             },
                             "maxItems": 64,
                             "type": "array"
@@ -550,17 +831,31 @@
                                     }
                                   ]
                                 },
+                                "skipErrors": {
+                                  "description": "Leaves alone a response whose status is 400 or more.",
+                                  "type": "boolean"
+                                },
+                                "template": {
+                                  "description": "A value with variables, such as ${clientIP}. A response can have only ${header:NAME}, which reads the request. If it comes out empty, the header is left out.",
+                                  "maxLength": 8192,
+                                  "type": "string"
+                                },
                                 "value": {
-                                  "description": "Printable ASCII.",
+                                  "description": "Printable ASCII. Give exactly one of value and template.",
                                   "maxLength": 8192,
                                   "type": "string"
                                 }
                               },
                               "required": [
-                                "name",
-                                "value"
+                                "name"
                               ],
-                              "type": "object"
+                              "type": "object",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "give exactly one of value and template",
+                                  "rule": "has(self.value) != has(self.template)"
+                                }
+                              ]
                             },
                             "maxItems": 64,
                             "type": "array"
@@ -595,23 +890,98 @@
                                     }
                                   ]
                                 },
+                                "skipErrors": {
+                                  "description": "Leaves alone a response whose status is 400 or more.",
+                                  "type": "boolean"
+                                },
+                                "template": {
+                                  "description": "A value with variables, such as ${clientIP}. A response can have only ${header:NAME}, which reads the request. If it comes out empty, the header is left out.",
+                                  "maxLength": 8192,
+                                  "type": "string"
+                                },
                                 "value": {
-                                  "description": "Printable ASCII.",
+                                  "description": "Printable ASCII. Give exactly one of value and template.",
                                   "maxLength": 8192,
                                   "type": "string"
                                 }
                               },
                               "required": [
-                                "name",
-                                "value"
+                                "name"
                               ],
-                              "type": "object"
+                              "type": "object",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "give exactly one of value and template",
+                                  "rule": "has(self.value) != has(self.template)"
+                                }
+                              ]
                             },
                             "maxItems": 64,
                             "type": "array"
                           }
                         },
                         "type": "object"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "hsts": {
+                    "description": "Gives every response over HTTPS the header Strict-Transport-Security.",
+                    "properties": {
+                      "includeSubdomains": {
+                        "description": "The default is false.",
+                        "type": "boolean"
+                      },
+                      "maxAgeSeconds": {
+                        "description": "How long a browser keeps to HTTPS. The default is 31536000, a year.",
+                        "minimum": 0,
+                        "type": "integer"
+                      },
+                      "preload": {
+                        "description": "The default is false.",
+                        "type": "boolean"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "httpsRedirect": {
+                    "description": "Redirects a client that has not used HTTPS. It believes a trusted balancer's X-Forwarded-Proto.",
+                    "properties": {
+                      "dropTrailingSlash": {
+                        "description": "Leaves out the URL's last character if that is a slash, as ingress-nginx does.",
+                        "type": "boolean"
+                      },
+                      "port": {
+                        "description": "The default is 443.",
+                        "maximum": 65535,
+                        "minimum": 1,
+                        "type": "integer"
+                      },
+                      "statusCode": {
+                        "description": "301, 302, 303, 307 or 308, which is the default.",
+                        "maximum": 308,
+                        "minimum": 301,
+                        "type": "integer"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "ingressNginx": {
+                    "description": "Has the proxy behave as ingress-nginx does: in reading paths, in its headers and statuses, in the order of its checks, and in CORS and forwardAuth.",
+                    "properties": {
+                      "appendForwardedFor": {
+                        "description": "Adds the peer to X-Forwarded-For, rather than replacing it with the client's address.",
+                        "type": "boolean"
+                      },
+                      "keepUnderscores": {
+                        "description": "Passes on the headers that have an underscore in their names.",
+                        "type": "boolean"
+                      },
+                      "limitStatus": {
+                        "description": "The answer to a client that is past a limit. The default is 503.",
+                        "maximum": 599,
+                        "minimum": 400,
+                        "type": "integer"
                       }
                     },
                     "type": "object"
@@ -999,6 +1369,21 @@
                         "minimum": 1,
                         "type": "integer"
                       },
+                      "exempt": {
+                        "description": "CIDRs or addresses that are not limited.",
+                        "items": {
+                          "maxLength": 64,
+                          "type": "string",
+                          "x-kubernetes-validations": [
+                            {
+                              "message": "must be a CIDR or an IP address, such as 192.0.2.0/24",
+                              "rule": "isCIDR(self) || isIP(self) || self.startsWith('::ffff:') || self.startsWith('::FFFF:')"
+                            }
+                          ]
+                        },
+                        "maxItems": 1000,
+                        "type": "array"
+                      },
                       "key": {
                         "description": "What has a bucket of its own: ClientIP (the default), Subject, header:NAME, claim:NAME, or None for one bucket.",
                         "maxLength": 1024,
@@ -1123,7 +1508,7 @@
                         "type": "string"
                       },
                       "replacement": {
-                        "description": "The new path, with $1 or ${name} for what was captured. The query is kept.",
+                        "description": "The new path, with $1 or ${name} for what was captured. The query is kept, after any that this has.",
                         "maxLength": 1024,
                         "minLength": 1,
                         "type": "string"
@@ -1132,6 +1517,104 @@
                     "required": [
                       "pattern",
                       "replacement"
+                    ],
+                    "type": "object"
+                  },
+                  "responseRewrite": {
+                    "description": "Changes the redirects and the cookies of a backend that does not know its public name or path.",
+                    "properties": {
+                      "cookieDomain": {
+                        "description": "Replaces the Domain of cookies.",
+                        "properties": {
+                          "from": {
+                            "description": "What the backend sends.",
+                            "maxLength": 1024,
+                            "minLength": 1,
+                            "type": "string"
+                          },
+                          "to": {
+                            "description": "What the client gets.",
+                            "maxLength": 1024,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "from",
+                          "to"
+                        ],
+                        "type": "object"
+                      },
+                      "cookiePath": {
+                        "description": "Replaces the beginning of the Path of cookies.",
+                        "properties": {
+                          "from": {
+                            "description": "What the backend sends.",
+                            "maxLength": 1024,
+                            "minLength": 1,
+                            "type": "string"
+                          },
+                          "to": {
+                            "description": "What the client gets.",
+                            "maxLength": 1024,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "from",
+                          "to"
+                        ],
+                        "type": "object"
+                      },
+                      "location": {
+                        "description": "Replaces the beginning of the URL in Location and Refresh.",
+                        "properties": {
+                          "from": {
+                            "description": "What the backend sends.",
+                            "maxLength": 1024,
+                            "minLength": 1,
+                            "type": "string"
+                          },
+                          "to": {
+                            "description": "What the client gets.",
+                            "maxLength": 1024,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "from",
+                          "to"
+                        ],
+                        "type": "object"
+                      }
+                    },
+                    "type": "object"
+                  },
+                  "retry": {
+                    "description": "For the rules that have no retry of their own.",
+                    "properties": {
+                      "attempts": {
+                        "description": "How often a request is sent again. With 0, not even a failure to connect leads to another endpoint.",
+                        "maximum": 10,
+                        "minimum": 0,
+                        "type": "integer"
+                      },
+                      "codes": {
+                        "description": "The statuses that lead to a retry, beside failures and timeouts.",
+                        "items": {
+                          "maximum": 599,
+                          "minimum": 400,
+                          "type": "integer"
+                        },
+                        "maxItems": 16,
+                        "type": "array"
+                      },
+                      "nonIdempotent": {
+                        "description": "Has those statuses repeat a POST or a PATCH too. The default is false.",
+                        "type": "boolean"
+                      }
+                    },
+                    "required": [
+                      "attempts"
                     ],
                     "type": "object"
                   },
@@ -1169,6 +1652,36 @@
                     },
                     "maxItems": 16,
                     "type": "array"
+                  },
+                  "timeouts": {
+                    "description": "They take the place of the backend's own.",
+                    "properties": {
+                      "connect": {
+                        "description": "For each attempt to connect.",
+                        "maxLength": 32,
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
+                      },
+                      "idle": {
+                        "description": "How long the backend may be silent, on a WebSocket too. At most 168h.",
+                        "maxLength": 32,
+                        "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                        "type": "string",
+                        "x-kubernetes-validations": [
+                          {
+                            "message": "must be more than 0s",
+                            "rule": "duration(self) > duration('0s')"
+                          }
+                        ]
+                      }
+                    },
+                    "type": "object"
                   }
                 },
                 "type": "object"

@@ -87,3 +87,21 @@ It takes a list of the value, its schema and its path.
 {{- end }}
 {{- end }}
 {{- end }}
+
+{{- define "portico.ingress" -}}
+{{- $ingress := .Values.ingress -}}
+{{- $gateway := $ingress.gateway | default "ingress" -}}
+{{- if kindIs "map" $gateway -}}
+{{- $gateway = printf "%s/%s" ($gateway.namespace | default .Release.Namespace) $gateway.name -}}
+{{- else if not (contains "/" $gateway) -}}
+{{- $gateway = printf "%s/%s" .Release.Namespace $gateway -}}
+{{- end -}}
+{{- $nginx := dict "classes" list -}}
+{{- range $field, $value := $ingress.nginx -}}
+{{- if not (kindIs "invalid" $value) -}}
+{{- $_ := set $nginx $field $value -}}
+{{- end -}}
+{{- end -}}
+{{- $className := $ingress.className | default "portico" -}}
+{{- toJson (dict "className" $className "gateway" $gateway "defaultCertificate" ($ingress.defaultCertificate | default "") "nginx" $nginx) -}}
+{{- end }}

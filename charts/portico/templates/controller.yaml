@@ -75,6 +75,10 @@ spec:
         - name: PORTICO_FUNCTIONS
           value: {{ include "portico.functions" . | replace "$" "$$" | quote }}
         {{- end }}
+        {{- if (.Values.ingress).enabled }}
+        - name: PORTICO_INGRESS
+          value: {{ include "portico.ingress" . | replace "$" "$$" | quote }}
+        {{- end }}
         ports:
         - {name: config, containerPort: 18443}
         - {name: admin, containerPort: 19100}

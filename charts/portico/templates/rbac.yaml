@@ -32,6 +32,14 @@ rules:
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch]
+{{- if (.Values.ingress).enabled }}
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses, ingressclasses]
+  verbs: [list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses/status]
+  verbs: [patch]
+{{- end }}
 # Only metadata is watched, and only what a Gateway or policy refers to is read. RBAC cannot say that.
 - apiGroups: [""]
   resources: [secrets, configmaps]

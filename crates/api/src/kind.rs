@@ -35,6 +35,8 @@ pub enum Kind {
     Secret,
     ConfigMap,
     ClusterTrustBundle,
+    Ingress,
+    IngressClass,
 }
 
 struct Names {
@@ -45,7 +47,7 @@ struct Names {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 29] = [
+    pub const ALL: [Kind; 31] = [
         Kind::GatewayClass,
         Kind::Gateway,
         Kind::ListenerSet,
@@ -75,6 +77,8 @@ impl Kind {
         Kind::Secret,
         Kind::ConfigMap,
         Kind::ClusterTrustBundle,
+        Kind::Ingress,
+        Kind::IngressClass,
     ];
 
     fn names(self) -> Names {
@@ -115,6 +119,8 @@ impl Kind {
             Kind::Namespace => ("", "Namespace", "namespaces", &["v1"]),
             Kind::Service => ("", "Service", "services", &["v1"]),
             Kind::EndpointSlice => ("discovery.k8s.io", "EndpointSlice", "endpointslices", &["v1"]),
+            Kind::Ingress => ("networking.k8s.io", "Ingress", "ingresses", &["v1"]),
+            Kind::IngressClass => ("networking.k8s.io", "IngressClass", "ingressclasses", &["v1"]),
             Kind::Secret => ("", "Secret", "secrets", &["v1"]),
             Kind::ConfigMap => ("", "ConfigMap", "configmaps", &["v1"]),
             Kind::ClusterTrustBundle => (
@@ -167,7 +173,7 @@ impl Kind {
     pub fn is_namespaced(self) -> bool {
         !matches!(
             self,
-            Kind::GatewayClass | Kind::XMesh | Kind::Namespace | Kind::ClusterTrustBundle
+            Kind::GatewayClass | Kind::XMesh | Kind::Namespace | Kind::ClusterTrustBundle | Kind::IngressClass
         )
     }
 
@@ -190,6 +196,11 @@ impl Kind {
         )
     }
 
+    /// These are read only when asked for.
+    pub fn is_ingress(self) -> bool {
+        matches!(self, Kind::Ingress | Kind::IngressClass)
+    }
+
     /// Whether a CRD defines it. The others are Kubernetes' own.
     pub fn is_custom(self) -> bool {
         [GROUP, EXPERIMENTAL_GROUP, PORTICO_GROUP].contains(&self.group())
@@ -206,6 +217,7 @@ impl Kind {
     /// Whether the translator reports status on objects of this kind.
     pub fn has_status(self) -> bool {
         self.is_policy()
+            || self == Kind::Ingress
             || self.group() == EXPERIMENTAL_GROUP
             || (self.group() == GROUP && self != Kind::ReferenceGrant)
     }

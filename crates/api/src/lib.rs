@@ -53,6 +53,7 @@ pub mod filter;
 pub mod fleet;
 pub mod function;
 pub mod gateway;
+pub mod ingress;
 mod kind;
 mod meta;
 mod object;

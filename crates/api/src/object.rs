@@ -8,6 +8,7 @@ use crate::{
     backend::XBackendSpec,
     core::{ClusterTrustBundle, ConfigMap, EndpointSlice, Namespace, Secret, Service},
     gateway::{GatewayClassSpec, GatewaySpec, ListenerSetSpec},
+    ingress::{Ingress, IngressClass},
     parameters::GatewayParametersSpec,
     policy::{
         backend::BackendPolicySpec, filter::FilterPolicySpec, gateway::GatewayPolicySpec,
@@ -77,6 +78,8 @@ pub enum Object {
     Secret(Secret),
     ConfigMap(ConfigMap),
     ClusterTrustBundle(ClusterTrustBundle),
+    Ingress(Box<Ingress>),
+    IngressClass(IngressClass),
     Unread(Unread),
 }
 
@@ -127,6 +130,12 @@ impl Object {
             })),
             Kind::Function | Kind::Builder | Kind::Serving | Kind::FunctionGateway => Object::Untranslated,
             Kind::Namespace => Object::Namespace(decode(&json["metadata"])?),
+            Kind::Ingress => {
+                let metadata = &json["metadata"];
+                let ingress = Ingress::new(decode(metadata)?, decode(metadata)?, decode(spec)?, source.refusal);
+                Object::Ingress(Box::new(ingress))
+            }
+            Kind::IngressClass => Object::IngressClass(IngressClass::new(&decode(&json["metadata"])?, &decode(spec)?)),
             Kind::Service => Object::Service(decode(spec)?),
             Kind::EndpointSlice => Object::EndpointSlice(decode(json)?),
             // serde's errors quote the value.

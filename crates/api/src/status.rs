@@ -5,7 +5,7 @@ pub mod stored;
 
 use std::borrow::Cow;
 
-use crate::{Kind, Name, NamespacedName, gateway::Routability, reference::ParentReference};
+use crate::{Kind, Name, NamespacedName, gateway::Routability, ingress::IngressStatus, reference::ParentReference};
 
 /// Well below the API's limit of 32,768, because one object can carry hundreds of conditions.
 const MAX_MESSAGE: usize = 2048;
@@ -232,6 +232,8 @@ pub enum Detail {
     OldBackend {
         parents: Vec<ParentStatus>,
     },
+    /// It has no conditions. The notes on ingress-nginx's ConfigMap have this form too.
+    Ingress(IngressStatus),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -263,9 +265,16 @@ pub struct ParentStatus {
 }
 
 impl Status {
+    pub fn ingress(&self) -> Option<&IngressStatus> {
+        match &self.detail {
+            Detail::Ingress(status) => Some(status),
+            _ => None,
+        }
+    }
     /// Every condition, with the listener or parent that it is about. The place is empty for the object's own.
     pub fn conditions(&self) -> Vec<(String, &Condition)> {
         let (own, listeners, parents): (&[Condition], &[ListenerStatus], &[ParentStatus]) = match &self.detail {
+            Detail::Ingress(_) => (&[], &[], &[]),
             Detail::GatewayClass { conditions, .. } => (conditions, &[], &[]),
             Detail::Gateway {
                 conditions, listeners, ..

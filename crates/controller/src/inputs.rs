@@ -27,10 +27,11 @@ use crate::{pipeline::Event, status::Stored};
 const DISCOVERY: Duration = Duration::from_secs(60);
 
 /// Returns the number of sources that will each report [`Event::Listed`] once.
-pub(crate) fn start(watcher: &Watcher, events: &Sender<Event>, tasks: &mut JoinSet<()>) -> usize {
+pub(crate) fn start(watcher: &Watcher, serves_ingress: bool, events: &Sender<Event>, tasks: &mut JoinSet<()>) -> usize {
     let mut sources = 0;
     for kind in Kind::ALL {
-        if kind.is_translated() && !matches!(kind, Kind::Secret | Kind::ConfigMap) {
+        let is_asked_for = serves_ingress || !kind.is_ingress();
+        if kind.is_translated() && is_asked_for && !matches!(kind, Kind::Secret | Kind::ConfigMap) {
             tasks.spawn(follow_kind(watcher.clone(), kind, events.clone()));
             sources += 1;
         }

@@ -73,6 +73,7 @@ pub struct Options {
     pub mesh: Option<MeshOptions>,
     pub tenants: Option<TenantOptions>,
     pub functions: Option<FunctionOptions>,
+    pub ingress: Option<portico_ingress::Options>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -128,7 +129,7 @@ impl Controller {
         tasks.spawn(lease.clone().contend());
         let (tls, roots) = authority::start(&client, &options, &mut tasks);
         let watcher = watch::Watcher::new(client.clone(), registry);
-        let sources = inputs::start(&watcher, &events, &mut tasks);
+        let sources = inputs::start(&watcher, options.ingress.is_some(), &events, &mut tasks);
         let referenced = referenced::start(&watcher, &events, &mut tasks);
         if let Some(mesh) = &options.mesh {
             let listener = TcpListener::bind((any, mesh.webhook_port)).await?;
@@ -190,6 +191,7 @@ impl Controller {
             cluster_domain: options.cluster_domain.as_str().into(),
             reserved_port: Some(PROXY_ADMIN_PORT),
             mesh: options.mesh.is_some(),
+            ingress: options.ingress,
             trusted_namespaces: options.tenants.map(|tenants| tenants.trusted_namespaces),
             ..Settings::default()
         };

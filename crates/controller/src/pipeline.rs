@@ -85,6 +85,8 @@ pub(crate) struct Pipeline {
     unlisted: usize,
     /// Those that have never been read.
     unread: HashSet<ObjectKey>,
+    /// ingress-nginx's ConfigMap, until it has been read. Nothing is published before, since every Ingress would close.
+    nginx_config: Option<ObjectKey>,
     /// Set while publishing waits for some of them.
     wait: Option<Wait>,
     has_published: bool,
@@ -117,7 +119,13 @@ impl Pipeline {
         );
         let rows = Gauge::default();
         registry.register("translator_rows", "Rows that the translator holds", rows.clone());
+        let nginx = settings
+            .ingress
+            .as_ref()
+            .map(|options| &options.nginx)
+            .filter(|nginx| nginx.is_in_use());
         Self {
+            nginx_config: nginx.map(|nginx| nginx.config_map_name().of_kind(Kind::ConfigMap)),
             translator: Translator::new(settings),
             inbox,
             outputs,
@@ -138,7 +146,7 @@ impl Pipeline {
         let mut events = Vec::new();
         let mut on_ready = Some(on_ready);
         loop {
-            let deadline = self.deadline();
+            let deadline = self.deadline().filter(|_| self.nginx_config.is_none());
             let receiving = self.inbox.recv_many(&mut events, usize::MAX);
             let is_closed = match deadline {
                 Some(deadline) => timeout_at(deadline, receiving).await == Ok(0),
@@ -154,7 +162,7 @@ impl Pipeline {
                 continue;
             }
             self.follow_references();
-            if self.deadline().is_none_or(|deadline| deadline <= Instant::now()) {
+            if self.nginx_config.is_none() && self.deadline().is_none_or(|deadline| deadline <= Instant::now()) {
                 self.publish();
                 if let Some(on_ready) = on_ready.take() {
                     on_ready();
@@ -194,6 +202,11 @@ impl Pipeline {
             }
             Event::Referenced { key, object } => {
                 let has_failed = matches!(object.as_deref(), Some(Object::Unread(_)));
+                let may_pass = matches!(
+                    object.as_deref(),
+                    Some(Object::Unread(Unread::Pending | Unread::Failing(_)))
+                );
+                self.nginx_config.take_if(|awaited| *awaited == key && !may_pass);
                 // What was read earlier is better than nothing.
                 if !self.outputs.referenced.is_wanted(&key) || (has_failed && !self.unread.contains(&key)) {
                     return;
@@ -285,6 +298,15 @@ impl Pipeline {
         }
         // An observation changes status and nothing else.
         output.statuses.extend(self.translator.take_output().statuses);
+        for (key, status) in output.statuses.iter().filter(|(key, _)| key.kind == Kind::ConfigMap) {
+            for note in status
+                .iter()
+                .filter_map(|status| status.ingress())
+                .flat_map(|status| &status.notes)
+            {
+                tracing::warn!(object = %key, note = note.to_string(), "not all of ingress-nginx's settings apply");
+            }
+        }
         writer.update(mem::take(&mut self.stored), output.statuses, ready, changed_listeners);
         self.rows.set(self.translator.rows() as i64);
         self.task_runs.inc_by(self.translator.runs() - self.task_runs.get());

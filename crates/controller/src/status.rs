@@ -118,6 +118,10 @@ impl Writer {
         let Write {
             key, stored, status, ..
         } = &write;
+        events::announce_notes(&self.recorder, &write).await;
+        let Some(status) = status else {
+            return lock(&self.board).finish(key);
+        };
         let api = api(
             &self.recorder.client,
             &resource_of(key.kind, stored.version),

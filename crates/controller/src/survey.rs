@@ -3,12 +3,12 @@
 pub(crate) mod installation;
 mod proxies;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 use portico_api::{
-    Kind, Object, ObjectKey, PORTICO_GROUP,
+    Kind, Object, ObjectKey, PORTICO_GROUP, Unread,
     running::{Controller, ProxyPod},
 };
 use portico_reconcile::{
@@ -31,13 +31,15 @@ pub struct Survey {
     /// `None` if the CRDs may not be listed.
     pub bundle: Option<Bundle>,
     pub objects: BTreeMap<ObjectKey, Value>,
+    /// The Secrets and ConfigMaps that may well exist.
+    pub unread: BTreeMap<ObjectKey, Object>,
     /// What could not be read, and what follows from that.
     pub warnings: Vec<String>,
 }
 
 impl Survey {
-    /// All but Secrets and ConfigMaps.
-    pub async fn take(context: Option<String>) -> Result<Self, String> {
+    /// All but Secrets and ConfigMaps. `adjust` is given the controller's settings before anything is read.
+    pub async fn take(context: Option<String>, adjust: impl FnOnce(&mut Settings)) -> Result<Self, String> {
         let client = crate::connect(context).await.map_err(|error| error.to_string())?;
         let installation = Installation::find(&client).await;
         let mut survey = Self {
@@ -45,11 +47,14 @@ impl Survey {
             settings: installation.settings(),
             bundle: read_bundle(&client).await,
             objects: BTreeMap::new(),
+            unread: BTreeMap::new(),
             warnings: Vec::new(),
             client,
         };
+        adjust(&mut survey.settings);
         for kind in Kind::ALL {
-            if !matches!(kind, Kind::Secret | Kind::ConfigMap | Kind::Builder | Kind::Serving) {
+            let is_asked_for = survey.settings.ingress.is_some() || !kind.is_ingress();
+            if is_asked_for && !matches!(kind, Kind::Secret | Kind::ConfigMap | Kind::Builder | Kind::Serving) {
                 survey.read_kind(kind).await?;
             }
         }
@@ -62,10 +67,11 @@ impl Survey {
 
     async fn read_kind(&mut self, kind: Kind) -> Result<(), String> {
         // A role that was written before these kinds were read goes on working.
-        let is_optional = matches!(
-            kind,
-            Kind::ClusterTrustBundle | Kind::XBackend | Kind::XBackendTrafficPolicy | Kind::XTelemetryPolicy
-        );
+        let is_optional = kind.is_ingress()
+            || matches!(
+                kind,
+                Kind::ClusterTrustBundle | Kind::XBackend | Kind::XBackendTrafficPolicy | Kind::XTelemetryPolicy
+            );
         let listed = match list(&self.client, kind).await {
             Ok(Some(listed)) => listed,
             Ok(None) => return Ok(()),
@@ -98,18 +104,36 @@ impl Survey {
         for (key, object) in more {
             translator.set(key, Some(object));
         }
-        for key in translator.take_wanted().into_keys() {
-            if !is_object_name(&key.name.name) || !is_object_name(&key.name.namespace) {
-                continue;
+        // A ConfigMap of ingress-nginx's can name further ones.
+        let mut asked = BTreeSet::new();
+        loop {
+            let mut wanted = translator.take_wanted();
+            wanted.retain(|key, is_wanted| *is_wanted && asked.insert(key.clone()));
+            if wanted.is_empty() {
+                return;
             }
-            let api = api(&self.client, &resource_of(key.kind, "v1"), &key.name.namespace);
-            match bounded(api.get_opt(&key.name.name)).await {
-                Ok(Some(found)) => drop(self.objects.insert(key, to_json(found))),
-                Ok(None) => {}
-                Err(error) => self.warnings.push(format!(
-                    "cannot read {key}, so what needs it looks broken: {}",
-                    backoff::describe(&error)
-                )),
+            for key in wanted.into_keys() {
+                if let Some(json) = self.read_one(&key).await {
+                    translator.set(key.clone(), Object::decode(key.kind, &json).ok());
+                    self.objects.insert(key, json);
+                }
+            }
+        }
+    }
+
+    async fn read_one(&mut self, key: &ObjectKey) -> Option<Value> {
+        if !is_object_name(&key.name.name) || !is_object_name(&key.name.namespace) {
+            return None;
+        }
+        let api = api(&self.client, &resource_of(key.kind, "v1"), &key.name.namespace);
+        match bounded(api.get_opt(&key.name.name)).await {
+            Ok(found) => found.map(to_json),
+            Err(error) => {
+                let cause = backoff::describe(&error);
+                self.warnings
+                    .push(format!("cannot read {key}, so what needs it looks broken: {cause}"));
+                self.unread.insert(key.clone(), Object::Unread(Unread::Refused(cause)));
+                None
             }
         }
     }

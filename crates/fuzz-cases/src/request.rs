@@ -79,6 +79,7 @@ fn run_pipeline(head: RequestHead) {
 
 fn read_session(head: &RequestHead) {
     let spec = ir::Session {
+        cookie: Default::default(),
         path: None,
         carrier: ir::SessionCarrier::SessionCookie,
         name: "s".into(),

@@ -21,7 +21,7 @@ use self::{
 use crate::{
     World,
     explain::{Backend, Explanation},
-    world::{Config, mesh_namespace, object_of},
+    world::{Config, as_written, mesh_namespace, object_of},
 };
 
 #[derive(Default, Serialize)]
@@ -139,7 +139,10 @@ impl Outcome {
     fn into_side(self) -> Side {
         let rule = self.preview.rule.as_ref();
         Side {
-            route: rule.map(|(route, index)| format!("{} rules[{index}]", object_of(route))),
+            route: rule.map(|(route, index)| match object_of(route) {
+                lowered if lowered.name.is_lowered() => as_written(&lowered).to_string(),
+                route => format!("{route} rules[{index}]"),
+            }),
             summary: self.explanation.summary(),
             backends: self.explanation.backends,
         }

@@ -1,5 +1,6 @@
 //! Why a request goes where it does.
 
+mod annotations;
 mod text;
 
 use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
@@ -16,7 +17,7 @@ use serde::Serialize;
 use crate::{
     World, parents,
     steps::{self, Step},
-    world::{Config, endpoints, object_of},
+    world::{Config, as_written, endpoints, object_of},
 };
 
 #[derive(Default, Serialize)]
@@ -32,6 +33,9 @@ pub struct Explanation {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unattached: Vec<String>,
     pub steps: Vec<Step>,
+    /// Those of the Ingress that takes the request.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     pub backends: Vec<Backend>,
     /// One for each of `backends`, or else just one. None if no connection can be made.
     pub outcomes: Vec<Outcome>,
@@ -189,6 +193,9 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
             explanation.other_gateways.push(other.name.clone());
         }
     }
+    if let Some((route, rule)) = &chosen.preview.rule {
+        explanation.name_annotations(world, &object_of(route), *rule);
+    }
     if explanation.route.is_none() {
         explanation.unattached = unattached_routes(world, &probe.host);
     }
@@ -239,7 +246,7 @@ fn unattached_routes(world: &World, host: &str) -> Vec<String> {
             }
         };
         if let Some(cause) = cause {
-            found.push(format!("{key} is not attached: {cause}"));
+            found.push(format!("{} is not attached: {cause}", as_written(key)));
         }
         if found.len() == MOST {
             break;
@@ -332,8 +339,8 @@ impl Explanation {
             && explanation.outcomes.len() == action.backends.len()
         {
             explanation.backends = written_backends(world, &object_of(route), *index);
-            // A session can still lead to a backend that has no share.
-            if action.session.is_none() {
+            // A session or a failover can still lead to a backend that has no share.
+            if action.session.is_none() && !action.has_failover {
                 explanation.backends.retain(|backend| backend.weight > 0);
             }
         }
@@ -365,7 +372,7 @@ fn written_backends(world: &World, route: &ObjectKey, index: u16) -> Vec<Backend
 
 impl Match {
     fn of(contender: &Contender) -> Self {
-        let route = object_of(&contender.route);
+        let route = as_written(&object_of(&contender.route));
         Self {
             kind: route.kind.name(),
             namespace: route.name.namespace,
@@ -398,8 +405,8 @@ impl Outcome {
                 outcome.status = Some(status.as_u16());
                 outcome.headers = fields.to_text_map();
             }
-            inspect::Outcome::Failed(error) => {
-                outcome.status = Some(error.status().as_u16());
+            inspect::Outcome::Failed(error, status) => {
+                outcome.status = Some(status.as_u16());
                 outcome.reason = Some(error.reason());
             }
         }

@@ -15,7 +15,10 @@ use portico_manifest::near_match;
 use portico_server::inspect::{DeadRule, Inspector};
 use portico_translate::gateway_name;
 
-use crate::{World, certificates, parents, world::object_of};
+use crate::{
+    World, certificates, parents,
+    world::{as_written, object_of},
+};
 
 pub struct Lint {
     pub object: ObjectKey,
@@ -35,7 +38,12 @@ pub fn lints(world: &World, now: Timestamp) -> Vec<Lint> {
     misspelt_tls_targets(world, &mut lints);
     missing_audiences(world, &mut lints);
     plain_http(world, &mut lints);
+    // An Ingress's notes say what is wrong with its paths, in its own terms.
+    lints.retain(|lint| !lint.object.name.is_lowered());
     old_certificates(world, now, &mut lints);
+    for lint in &mut lints {
+        lint.object = as_written(&lint.object);
+    }
     lints
 }
 

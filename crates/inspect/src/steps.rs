@@ -10,6 +10,9 @@ pub struct Step {
     pub kind: &'static str,
     pub detail: String,
     pub policy: Option<Name>,
+    /// For an Ingress, the annotations or the keys of the ConfigMap that the step is from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub annotations: Vec<String>,
     /// Whether it could refuse the request, and is taken to let it pass.
     pub assumed: bool,
 }
@@ -20,6 +23,7 @@ impl From<&StepDescription> for Step {
             kind: step.name,
             detail: step.detail.clone(),
             policy: step.policy.clone(),
+            annotations: Vec::new(),
             assumed: step.is_assumed,
         }
     }
@@ -77,11 +81,12 @@ pub(crate) fn of_rule(filters: &[StepDescription], action: &ir::Action) -> Vec<S
     steps
 }
 
-fn setting(kind: &'static str, detail: String) -> Step {
+pub(crate) fn setting(kind: &'static str, detail: String) -> Step {
     Step {
         kind,
         detail,
         policy: None,
+        annotations: Vec::new(),
         assumed: false,
     }
 }

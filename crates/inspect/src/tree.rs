@@ -78,6 +78,7 @@ pub fn tree(world: &World, running: &Running, now: Timestamp) -> Vec<Node> {
     roots.extend(builder.gateways());
     roots.extend(mesh_services(builder.routes));
     roots.extend(proxies.troubled(None));
+    roots.extend(ingress_notes(world));
     roots.extend(other_objects(world));
     roots.extend(unclaimed_routes(world));
     roots
@@ -144,7 +145,12 @@ impl Builder<'_> {
 
     /// A Gateway or a ListenerSet.
     fn parent(&mut self, key: &ObjectKey, gateway: &NamespacedName, listeners: &[Listener]) -> Node {
-        let status = Reported::of(self.world, key).common;
+        // An Ingress's notes say what is wrong with its listener.
+        let status = if key.name.is_lowered() {
+            Default::default()
+        } else {
+            Reported::of(self.world, key).common
+        };
         let mut node = Node::of(key);
         let addresses: Vec<_> = status.addresses.iter().map(|address| &*address.value).collect();
         node.detail = addresses.join(", ");
@@ -225,10 +231,32 @@ fn mesh_services(routes: Routes) -> Vec<Node> {
     nodes
 }
 
+fn ingress_notes(world: &World) -> Vec<Node> {
+    let mut nodes = Vec::new();
+    for (key, status) in world.ingress_statuses().filter(|(_, status)| !status.notes.is_empty()) {
+        let mut node = Node::of(key);
+        if key.kind == Kind::Ingress {
+            node.detail = status.verdict().to_string();
+        }
+        for note in &status.notes {
+            let findings = if note.level.is_problem() {
+                &mut node.problems
+            } else {
+                &mut node.warnings
+            };
+            findings.push(format!("{}: {note}", note.level));
+        }
+        nodes.push(node);
+    }
+    nodes
+}
+
 fn other_objects(world: &World) -> Vec<Node> {
     let mut nodes = Vec::new();
     for key in world.items.keys() {
-        let has_own_place = key.kind.is_route() || matches!(key.kind, Kind::Gateway | Kind::ListenerSet);
+        let has_own_place = key.kind.is_route()
+            || key.name.is_lowered()
+            || matches!(key.kind, Kind::Gateway | Kind::ListenerSet | Kind::Ingress);
         let is_ours = world.status(key).is_some() || key.kind.group() == PORTICO_GROUP;
         if has_own_place || !is_ours {
             continue;
@@ -245,7 +273,7 @@ fn other_objects(world: &World) -> Vec<Node> {
 fn unclaimed_routes(world: &World) -> Vec<Node> {
     let mut nodes = Vec::new();
     for (key, _) in world.routes() {
-        if world.status(key).is_none() && Reported::of(world, key).common.parents.is_empty() {
+        if world.status(key).is_none() && !key.name.is_lowered() && Reported::of(world, key).common.parents.is_empty() {
             let mut node = Node::of(key);
             node.problems.push(parents::why_unclaimed(world, key));
             nodes.push(node);

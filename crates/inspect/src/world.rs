@@ -6,14 +6,20 @@ use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey,
     fleet::Fleet,
     gateway::GatewaySpec,
+    ingress::IngressStatus,
     route::{RouteSpec, Rule},
     status::Status,
+};
+use portico_ingress::{
+    Manifest,
+    migrate::{self, Document},
 };
 use portico_ir::{self as ir, Key, Resource};
 use portico_server::inspect::Inspector;
 use portico_translate::{Bundle, Settings, Translator, gateway_name, is_mesh_scope, mesh_scopes};
 use serde_json::Value;
 
+#[derive(Clone)]
 pub struct Item {
     pub object: Arc<Object>,
     /// What the cluster has. Files have none.
@@ -27,6 +33,9 @@ pub struct World {
     pub(crate) configs: BTreeMap<Name, Config>,
     /// By Gateway, for those that share their proxies.
     pub(crate) fleets: BTreeMap<Name, Fleet>,
+    /// What the Ingresses are lowered to. Each is among `items` too.
+    pub(crate) manifests: BTreeMap<ObjectKey, Manifest>,
+    pub ingress_gateway: Option<NamespacedName>,
 }
 
 #[derive(Default)]
@@ -38,8 +47,11 @@ pub(crate) struct Config {
 
 impl World {
     /// Files have no bundle.
-    pub fn new(settings: Settings, bundle: Option<Bundle>, items: BTreeMap<ObjectKey, Item>) -> Self {
-        let mut translator = Translator::new(settings);
+    pub fn new(settings: Settings, bundle: Option<Bundle>, mut items: BTreeMap<ObjectKey, Item>) -> Self {
+        let mut translator = Translator::new(Settings {
+            shows_lowered: true,
+            ..settings
+        });
         if let Some(bundle) = bundle {
             translator.set_bundle(bundle);
         }
@@ -47,6 +59,13 @@ impl World {
             translator.share(key.clone(), Some(item.object.clone()));
         }
         let output = translator.take_output();
+        let mut manifests = BTreeMap::new();
+        for (key, object, manifest) in translator.lowered() {
+            let object = object.clone();
+            items.insert(key.clone(), Item { object, status: None });
+            manifests.insert(key.clone(), manifest.clone());
+        }
+        let ingress_gateway = translator.ingress_gateway().cloned();
         drop(translator);
 
         let mut configs = BTreeMap::<Name, Config>::new();
@@ -77,7 +96,31 @@ impl World {
             statuses,
             configs,
             fleets,
+            manifests,
+            ingress_gateway,
         }
+    }
+
+    /// The Ingresses that are served, and then ingress-nginx's ConfigMap if there is something to say of it.
+    pub fn ingress_statuses(&self) -> impl Iterator<Item = (&ObjectKey, &IngressStatus)> {
+        let all = || {
+            self.statuses
+                .iter()
+                .filter_map(|(key, status)| Some((key, status.ingress()?)))
+        };
+        all()
+            .filter(|(key, _)| key.kind == Kind::Ingress)
+            .chain(all().filter(|(key, _)| key.kind != Kind::Ingress))
+    }
+
+    pub fn count_of(&self, kind: Kind) -> usize {
+        self.keys_of(kind).count()
+    }
+
+    /// The objects that would take the place of the Ingresses.
+    pub fn migration(&self) -> Vec<Document> {
+        let written = self.items.keys().filter(|key| !self.manifests.contains_key(key));
+        migrate::migrate(&self.manifests, written.cloned().collect())
     }
 
     /// What the translator makes of the object. `None` if it is not Portico's.
@@ -168,6 +211,14 @@ fn with_service_hostname(key: &Key, listener: &ir::Listener) -> ir::Listener {
 pub(crate) fn mesh_namespace(scope: &str) -> Option<&str> {
     let (namespace, name) = scope.split_once('/').unwrap_or(("", scope));
     is_mesh_scope(&NamespacedName::new(namespace, name)).then_some(namespace)
+}
+
+/// The Ingress in the place of what is lowered from it.
+pub(crate) fn as_written(key: &ObjectKey) -> ObjectKey {
+    match key.name.ingress() {
+        Some(ingress) => ingress.of_kind(Kind::Ingress),
+        None => key.clone(),
+    }
 }
 
 pub(crate) fn object_of(route: &Key) -> ObjectKey {

@@ -127,6 +127,8 @@ pub enum Balancer {
     HashHeader(Name),
     HashCookie(Name),
     HashAddress,
+    HashQuery(Name),
+    HashUri,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -176,6 +178,9 @@ pub struct BackendTls {
     /// When not empty, the certificate must have one of these, and need not match `server_name`.
     pub subject_alt_names: Vec<SubjectAltName>,
     pub client_certificate: Option<Arc<Certificate>>,
+    /// The handshake then has no SNI.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub withholds_server_name: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ mod bytes;
 mod error_page;
 pub mod expression;
 mod filter;
+mod handling;
 pub mod hostname;
 mod invalid;
 pub mod jwks;
@@ -21,6 +22,7 @@ pub mod pattern;
 pub mod policy;
 mod route;
 mod scaling;
+pub mod template;
 mod topology;
 mod tracing;
 
@@ -29,8 +31,8 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::{
-    backend::*, bytes::*, error_page::*, filter::*, invalid::*, listener::*, log_fields::*, outside::*, route::*,
-    scaling::*, topology::*, tracing::*,
+    backend::*, bytes::*, error_page::*, filter::*, handling::*, invalid::*, listener::*, log_fields::*, outside::*,
+    route::*, scaling::*, topology::*, tracing::*,
 };
 
 /// Raised when a change to these types would make an older proxy misread a newer controller.

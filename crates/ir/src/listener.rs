@@ -55,7 +55,9 @@ pub struct Listener {
 
 impl Listener {
     pub fn has_certificates(&self) -> bool {
-        !self.certificates.is_empty() || self.settings.has_certificates_by_host
+        !self.certificates.is_empty()
+            || self.settings.has_certificates_by_host
+            || self.settings.has_fallback_certificate
     }
 }
 
@@ -101,6 +103,9 @@ pub struct ListenerSettings {
     /// For the handshakes on its port that find no other.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_certificate: Option<Name>,
+    /// Where none of its own certificates fits, it serves the default one, or else one that the proxy has signed itself.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_fallback_certificate: bool,
     /// They run before routing, in this order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub filters: Vec<ListenerFilter>,

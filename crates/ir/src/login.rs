@@ -44,11 +44,19 @@ pub fn key_digest(key: &[u8]) -> aws_lc_rs::digest::Digest {
 #[serde(deny_unknown_fields)]
 pub struct ForwardAuth {
     pub url: Url,
+    /// A [template](crate::template).
     pub sign_in_url: Option<Name>,
     pub response_headers: Vec<Name>,
     /// The first that the reply has names the user.
     pub subject_headers: Vec<Name>,
     pub timeout_ms: u64,
+    /// A [template](crate::template) that takes the place of the URL's path and query.
+    pub target: Option<Name>,
+    pub method: Name,
+    /// Each name with a template.
+    pub request_headers: Vec<(Name, Name)>,
+    pub sign_in_parameter: Name,
+    pub always_sets_cookies: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ErrorPage, HeaderModifier, Name, Private,
+    Answer, Der, ErrorPage, HeaderEdits, HttpsRedirect, IngressNginx, Name, Private, ResponseRewrite, Retry,
+    RouteTimeouts,
     login::{ApiKeys, AuthorizationRule, ForwardAuth, Oidc},
 };
 
@@ -59,11 +60,69 @@ pub struct Policy {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authorization: Option<Vec<AuthorizationRule>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub request_headers: Option<HeaderModifier>,
+    pub request_headers: Option<HeaderEdits>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub response_headers: Option<HeaderModifier>,
+    pub response_headers: Option<HeaderEdits>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub error_pages: Vec<ErrorPage>,
+    /// The clients that need none of its methods of authentication.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bypass: Option<Box<Clients>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_certificate: Option<Box<ClientCertificate>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency_limit: Option<ConcurrencyLimit>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<Answer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub https_redirect: Option<HttpsRedirect>,
+    /// The value of `Strict-Transport-Security`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hsts: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeouts: Option<RouteTimeouts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Box<Retry>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_rewrite: Option<Box<ResponseRewrite>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ingress_nginx: Option<IngressNginx>,
+}
+
+/// Those in `allow` that are not in `deny`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Clients {
+    pub allow: Networks,
+    pub deny: Networks,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientCertificate {
+    pub roots: Vec<Der>,
+    pub need: CertificateNeed,
+    pub max_intermediates: Option<u32>,
+    pub subject_pattern: Option<Name>,
+    pub error_url: Option<Name>,
+    pub forwards_certificate: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CertificateNeed {
+    Required,
+    /// One that is shown must be valid.
+    Optional,
+    /// The backend is only told the verdict.
+    ReportOnly,
+}
+
+/// For each client address.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConcurrencyLimit {
+    pub requests: u32,
+    pub exempt: Networks,
 }
 
 impl Policy {
@@ -129,6 +188,8 @@ pub struct RateLimit {
     pub burst: u32,
     pub key: RateKey,
     pub store: Option<Store>,
+    #[serde(default, skip_serializing_if = "Networks::is_empty")]
+    pub exempt: Networks,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -54,6 +54,9 @@ pub struct Rule {
     pub name: Option<Name>,
     pub matches: Vec<Match>,
     pub action: Action,
+    /// It loses to an equal match of any other rule, however young.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_last_resort: bool,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +68,8 @@ struct UndecodedRule {
     matches: Option<Vec<Match>>,
     #[serde(deserialize_with = "decodable")]
     action: Option<Action>,
+    #[serde(default)]
+    is_last_resort: bool,
 }
 
 fn decodable<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
@@ -79,6 +84,7 @@ impl From<UndecodedRule> for Rule {
             name: rule.name,
             matches: rule.matches.unwrap_or_else(|| vec![Match::default()]),
             action,
+            is_last_resort: rule.is_last_resort,
         }
     }
 }
@@ -144,6 +150,9 @@ pub struct Action {
     pub retry: Option<Box<Retry>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<Box<Session>>,
+    /// In the place of a backend that has no endpoints, the first that has some is used.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failover: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -164,6 +173,9 @@ pub struct Retry {
     pub codes: Vec<u16>,
     pub attempts: u32,
     pub backoff_ms: u64,
+    /// Even a listed status does not have a POST or a PATCH sent again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_idempotent_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -177,6 +189,18 @@ pub struct Session {
     /// A cookie's, if it is not `/`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cookie: Option<Box<CookieAttributes>>,
+}
+
+/// Those of a session's cookie that are not the usual ones.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CookieAttributes {
+    pub domain: Option<Name>,
+    pub same_site: Option<Name>,
+    /// Otherwise it is `Secure` only over HTTPS.
+    pub is_always_secure: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -19,7 +19,7 @@ pub struct Document {
     pub object: Arc<Object>,
     /// The object with its defaults, for kinds that get a status.
     pub json: Option<Box<str>>,
-    /// It only stands in for a policy that was refused, and closes its targets.
+    /// It only stands in for a policy or an Ingress that was refused, and closes its targets or its paths.
     pub is_stand_in: bool,
 }
 
@@ -34,6 +34,7 @@ pub struct Parsed {
     pub unreadable: bool,
     /// Whether such a part seems to be a policy.
     pub hides_a_policy: bool,
+    pub skipped_ingresses: usize,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -71,7 +72,9 @@ impl Reader<'_> {
         } else {
             format!("line {line}: {}: {}", mistake.field, mistake.message)
         };
-        if let Some((key, object)) = salvage::closed_policy(node, &self.options.namespace, cause) {
+        let namespace = &self.options.namespace;
+        let of_ingress = salvage::closed_ingress(node, namespace, &cause).filter(|_| self.options.reads_ingress);
+        if let Some((key, object)) = of_ingress.or_else(|| salvage::closed_policy(node, namespace, cause)) {
             self.parsed.refused.push(key.clone());
             self.parsed.stand_ins.push(Document {
                 key,
@@ -153,7 +156,10 @@ impl Reader<'_> {
                     self.read(item);
                 }
             }
-            _ => match identify(node) {
+            _ if !self.options.reads_ingress && node.get("kind").and_then(Node::text) == Some(Kind::Ingress.name()) => {
+                self.parsed.skipped_ingresses += 1;
+            }
+            _ => match identify(node, self.options.reads_ingress) {
                 Ok(Some((kind, version))) => self.object(node, kind, version),
                 Ok(None) => {}
                 Err(mistake) => {
@@ -232,7 +238,7 @@ fn decode(
 }
 
 /// The kind and version, or `None` for a kind that is none of Portico's business.
-fn identify(node: &Node) -> Result<Option<(Kind, &str)>, Mistake> {
+fn identify(node: &Node, reads_ingress: bool) -> Result<Option<(Kind, &str)>, Mistake> {
     let field = |name| {
         let missing = || {
             Mistake::new(
@@ -247,20 +253,18 @@ fn identify(node: &Node) -> Result<Option<(Kind, &str)>, Mistake> {
     };
     let ((api_version, version_at), (name, kind_at)) = (field("apiVersion")?, field("kind")?);
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    if let Some(kind) = Kind::find(group, name) {
+    let kinds = || Kind::ALL.into_iter().filter(|kind| reads_ingress || !kind.is_ingress());
+    if let Some(kind) = kinds().find(|kind| kind.is(group, name)) {
         return Ok(Some((kind, version)));
     }
     // Skipping a misspelt route in silence would look like success.
     let is_near = |kind: &Kind| group.is_empty() || (group.len() < 64 && strsim::levenshtein(group, kind.group()) <= 3);
-    if let Some(meant) = Kind::ALL.into_iter().find(|kind| kind.name() == name && is_near(kind)) {
+    let has_moved = |kind: &Kind| *kind == Kind::Ingress && group == "extensions";
+    if let Some(meant) = kinds().find(|kind| kind.name() == name && (is_near(kind) || has_moved(kind))) {
         let suggestion = format!("use {}", meant.api_version(meant.versions()[0]));
         return Err(Mistake::new(version_at, format!("this group has no {meant}"), suggestion).in_field("apiVersion"));
     }
-    let known: Vec<_> = Kind::ALL
-        .into_iter()
-        .filter(|kind| kind.group() == group)
-        .map(Kind::name)
-        .collect();
+    let known: Vec<_> = kinds().filter(|kind| kind.group() == group).map(Kind::name).collect();
     let is_misspelt = name.len() < 64 && known.iter().any(|known| strsim::damerau_levenshtein(known, name) == 1);
     if (is_misspelt || [GROUP, PORTICO_GROUP].contains(&group)) && !name.ends_with("List") {
         return Err(Mistake::new(kind_at, "unknown kind", suggest(name, &known)).in_field("kind"));

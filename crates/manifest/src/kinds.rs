@@ -4,6 +4,7 @@ mod backend;
 mod core;
 mod filter;
 mod gateway;
+mod ingress;
 mod names;
 mod route;
 mod session;
@@ -50,6 +51,8 @@ fn build(kind: Kind, version: &str) -> Schema {
         Kind::XBackendTrafficPolicy => backend::traffic_policy().required(),
         Kind::XTelemetryPolicy => telemetry::policy().required(),
         Kind::ClusterTrustBundle => object([("signerName", text()), ("trustBundle", text().required())]).required(),
+        Kind::Ingress => ingress::ingress().required(),
+        Kind::IngressClass => ingress::class().required(),
         Kind::HttpRoute => route::http().required(),
         Kind::GrpcRoute => route::grpc().required(),
         Kind::TlsRoute => route::tls(version).required(),

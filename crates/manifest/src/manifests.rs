@@ -49,6 +49,7 @@ struct Source {
     documents: Vec<Arc<Document>>,
     diagnostics: Vec<Diagnostic>,
     hides_a_policy: bool,
+    skipped_ingresses: usize,
 }
 
 #[derive(PartialEq)]
@@ -89,6 +90,10 @@ impl Manifests {
     pub fn file_with_hidden_policy(&self) -> Option<&Path> {
         let source = self.files.iter().find(|source| source.hides_a_policy)?;
         Some(&source.path)
+    }
+
+    pub fn skipped_ingresses(&self) -> usize {
+        self.files.iter().map(|source| source.skipped_ingresses).sum()
     }
 
     pub(crate) fn folders(&self) -> &BTreeSet<PathBuf> {
@@ -214,6 +219,7 @@ impl Source {
         let parsed = parse_with(&self.path, bytes, options);
         self.diagnostics = parsed.diagnostics;
         self.hides_a_policy = parsed.hides_a_policy;
+        self.skipped_ingresses = parsed.skipped_ingresses;
         if !parsed.unreadable || self.documents.is_empty() {
             let refused: HashSet<_> = parsed.refused.iter().collect();
             self.documents

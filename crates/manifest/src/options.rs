@@ -9,6 +9,8 @@ pub struct Options {
     pub namespace: Name,
     pub channel: Channel,
     pub excluded: Excluded,
+    /// Otherwise Ingresses are only counted.
+    pub reads_ingress: bool,
 }
 
 impl Default for Options {
@@ -17,6 +19,7 @@ impl Default for Options {
             namespace: "default".into(),
             channel: Channel::Experimental,
             excluded: Excluded::default(),
+            reads_ingress: false,
         }
     }
 }

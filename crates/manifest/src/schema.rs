@@ -14,6 +14,8 @@ pub(crate) struct Schema {
     required: bool,
     /// The standard channel lacks it.
     is_experimental: bool,
+    /// An empty text passes, whatever else is asked.
+    may_be_empty: bool,
     default: Option<Value>,
     /// Bounds on an integer's value, or on the length of anything else.
     min: i64,
@@ -91,6 +93,7 @@ fn of(shape: Shape) -> Schema {
         shape,
         required: false,
         is_experimental: false,
+        may_be_empty: false,
         default: None,
         min: 0,
         max: i64::MAX,
@@ -154,6 +157,13 @@ impl Schema {
     pub fn experimental(self) -> Self {
         Self {
             is_experimental: true,
+            ..self
+        }
+    }
+
+    pub fn or_empty(self) -> Self {
+        Self {
+            may_be_empty: true,
             ..self
         }
     }

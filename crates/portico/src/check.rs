@@ -8,12 +8,13 @@ use std::{
 
 use anyhow::anyhow;
 use jiff::Timestamp;
-use portico_api::{Name, status::Status};
+use portico_api::{Kind, Name, ObjectKey, ingress::IngressStatus, status::Status};
 use portico_inspect::{World, lints};
 use portico_manifest::{Channel, Diagnostic, Document, Excluded, Manifests, Options, Severity};
 use serde_json::Value;
 
 use crate::{
+    ingress,
     report::{self, complain},
     source,
 };
@@ -27,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     class: Option<Name>,
     /// The namespace of the objects that name none.
-    #[arg(short, long, default_value = "default", value_parser = parse_namespace)]
+    #[arg(short, long, default_value = "default", value_parser = source::parse_namespace)]
     namespace: Name,
     /// Pass over the files and folders whose paths end like this, such as 'values*.yaml'. Give it once for each.
     #[arg(long, value_name = "GLOB")]
@@ -40,6 +41,8 @@ pub struct Args {
     strict: bool,
     #[arg(short, long, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
     output: Format,
+    #[command(flatten)]
+    ingress: ingress::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -55,20 +58,11 @@ enum Format {
     Json,
 }
 
-fn parse_namespace(text: &str) -> Result<Name, &'static str> {
-    let has_valid_characters = text
-        .bytes()
-        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    if has_valid_characters && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-') {
-        Ok(text.into())
-    } else {
-        Err("a namespace has up to 63 lower-case letters, digits and hyphens")
-    }
-}
-
 struct Findings<'a> {
     /// Of the kinds that get a status. Those that are not Portico's have none.
     objects: Vec<(&'a Document, Option<&'a Status>)>,
+    /// What there is to say of ingress-nginx's ConfigMaps.
+    nginx_config: Option<(&'a ObjectKey, &'a IngressStatus)>,
     problems: usize,
     warnings: usize,
 }
@@ -81,15 +75,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             ChannelName::Experimental => Channel::Experimental,
         },
         excluded: Excluded::new(&args.exclude).map_err(|error| anyhow!("--exclude: {error}"))?,
+        reads_ingress: args.ingress.is_given(),
     };
     let mut manifests = Manifests::with_options(args.paths, options);
     let mut diagnostics = manifests.reload().diagnostics;
-    let world = source::world_of_files(&manifests, args.class);
+    let ingress = args.ingress.options(None);
+    diagnostics.extend(
+        ingress
+            .iter()
+            .flat_map(|options| source::unused_nginx_configs(&manifests, options)),
+    );
+    let world = source::world_of_files(source::items_of(&manifests), args.class, ingress);
     diagnostics.extend(lint(&world, &manifests));
     diagnostics.iter().for_each(complain);
 
     let mut findings = Findings {
         objects: Vec::new(),
+        nginx_config: world.ingress_statuses().find(|(key, _)| key.kind == Kind::ConfigMap),
         problems: 0,
         warnings: diagnostics
             .iter()
@@ -104,6 +106,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
 
+    for (_, status) in world.ingress_statuses() {
+        findings.warnings += status.notes.iter().filter(|note| !note.level.is_problem()).count();
+    }
+    findings.problems += usize::from(findings.nginx_config.is_some_and(|(_, status)| status.has_problem()));
+
     // A wrong path, glob or class would otherwise pass any manifests.
     if args.strict && findings.objects.iter().all(|(_, status)| status.is_none()) && !manifests.has_errors() {
         complain("warning: nothing was checked, because none of these objects is served by a Gateway among them");
@@ -113,7 +120,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut output = BufWriter::new(io::stdout().lock());
     let _ = match args.output {
         Format::Text => print_text(&mut output, &findings, &manifests),
-        Format::Json => print_json(&mut output, &findings),
+        Format::Json => {
+            describe_rest(&findings, &manifests).into_iter().for_each(complain);
+            print_json(&mut output, &findings)
+        }
     };
     Ok(if manifests.has_errors() {
         ExitCode::from(2)
@@ -140,6 +150,17 @@ fn lint(world: &World, manifests: &Manifests) -> Vec<Diagnostic> {
     diagnostics
 }
 
+/// What is about no object that has a status.
+fn describe_rest(findings: &Findings, manifests: &Manifests) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some((key, status)) = findings.nginx_config {
+        let place = manifests.objects().get(key).map(|document| &document.place);
+        lines.push(report::describe_notes(key, place, status));
+    }
+    lines.extend(ingress::describe_skipped(manifests.skipped_ingresses()));
+    lines
+}
+
 fn print_text(output: &mut impl Write, findings: &Findings, manifests: &Manifests) -> io::Result<()> {
     for (document, status) in &findings.objects {
         let description = match status {
@@ -147,6 +168,9 @@ fn print_text(output: &mut impl Write, findings: &Findings, manifests: &Manifest
             None => report::describe_unserved(document),
         };
         writeln!(output, "{description}")?;
+    }
+    for line in describe_rest(findings, manifests) {
+        writeln!(output, "{line}")?;
     }
     let summary = if manifests.has_errors() {
         "The manifests have errors. Objects with errors are left out of the status.".into()
@@ -156,10 +180,11 @@ fn print_text(output: &mut impl Write, findings: &Findings, manifests: &Manifest
         format!(
             "Problems in {} of {} objects.",
             findings.problems,
-            findings.objects.len()
+            findings.objects.len() + findings.nginx_config.iter().len()
         )
     } else {
         match findings.warnings {
+            0 if manifests.skipped_ingresses() > 0 => "No problems in the objects that were checked.".into(),
             0 => "Nothing to fix.".into(),
             1 => "No problems, and 1 warning.".into(),
             count => format!("No problems, and {count} warnings."),
@@ -175,7 +200,14 @@ fn print_json(output: &mut impl Write, findings: &Findings) -> io::Result<()> {
     let mut separator = "";
     for (document, status) in &findings.objects {
         let mut item: Value = serde_json::from_str(document.json.as_deref().unwrap_or("{}"))?;
-        if let Some(status) = status {
+        if let Some(status) = status.and_then(Status::ingress) {
+            let notes: Vec<_> = status
+                .notes
+                .iter()
+                .map(|note| format!("{}: {note}", note.level))
+                .collect();
+            item["status"] = serde_json::json!({"verdict": status.verdict(), "notes": notes});
+        } else if let Some(status) = status {
             let mut status = status.to_json();
             stamp(&mut status, &now);
             item["status"] = status;

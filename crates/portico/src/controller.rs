@@ -81,6 +81,9 @@ pub struct Args {
     /// Run Functions, with this defaultGateway and these build strategies.
     #[arg(long, env = "PORTICO_FUNCTIONS", hide_env_values = true, value_parser = parse_json::<FunctionOptions>, value_name = "JSON")]
     functions: Option<FunctionOptions>,
+    /// Serve Ingresses, with this className, gateway, defaultCertificate and these settings for nginx.
+    #[arg(long, env = "PORTICO_INGRESS", hide_env_values = true, value_parser = parse_json::<portico_ingress::Options>, value_name = "JSON")]
+    ingress: Option<portico_ingress::Options>,
     /// Serve /healthz, /readyz and /metrics here.
     #[arg(long, default_value_t = ADMIN, value_name = "ADDR:PORT")]
     admin: SocketAddr,
@@ -118,6 +121,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         default_gateway_namespaces: args.default_gateway_namespaces,
         tenants: args.tenants,
         functions: args.functions,
+        ingress: args.ingress,
         mesh: args.mesh.then_some(MeshOptions {
             webhook_port: args.webhook_port,
             service_ranges: args.service_ranges,

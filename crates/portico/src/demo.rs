@@ -53,7 +53,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
              \x20 curl {url}/old -i                    # a redirect\n"
         ));
     };
-    serve(&args.serving, None, objects, tokio::sync::mpsc::channel(1).1, suggest).await
+    serve(
+        &args.serving,
+        None,
+        None,
+        objects,
+        tokio::sync::mpsc::channel(1).1,
+        suggest,
+    )
+    .await
 }
 
 fn backend_objects(name: &str, port: u16) -> String {

@@ -4,6 +4,8 @@ mod admin;
 mod check;
 mod controller;
 mod demo;
+mod ingress;
+mod migrate;
 mod probe;
 mod process;
 mod proxy;
@@ -57,6 +59,10 @@ enum Command {
     ///
     /// Exits with 0 if there are none, with 1 if there are some, and with 2 if something cannot be read.
     Diff(tools::DiffArgs),
+    /// Print the routes and policies that take the place of Ingresses, with a verdict on each.
+    ///
+    /// The class is nginx, unless --ingress names another. Exits with 2 if something cannot be read, and else with 0.
+    Migrate(migrate::Args),
     /// Draw Gateways, listeners, routes and backends as a tree, with their problems.
     Status(status::Args),
     /// Print a script that completes commands in a shell.
@@ -82,6 +88,7 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Explain(args) => tools::explain(args),
         Command::Diff(args) => tools::diff(args),
+        Command::Migrate(args) => migrate::run(args),
         Command::Status(args) => status::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -6,9 +6,13 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use portico_api::status::{Status, stored::Truth};
+use portico_api::{
+    Kind, Object, ObjectKey,
+    ingress::IngressStatus,
+    status::{Status, stored::Truth},
+};
 use portico_inspect::Style;
-use portico_manifest::{Document, printable};
+use portico_manifest::{Document, Place, printable};
 use portico_telemetry::LogWriter;
 
 static IS_SERVING: AtomicBool = AtomicBool::new(false);
@@ -42,11 +46,31 @@ pub fn style() -> Style {
 }
 
 pub fn has_problem(status: &Status) -> bool {
-    status.conditions().iter().any(|(_, condition)| condition.is_problem())
+    let has_grave_note = status.ingress().is_some_and(IngressStatus::has_problem);
+    has_grave_note || status.conditions().iter().any(|(_, condition)| condition.is_problem())
+}
+
+/// One line for an Ingress or for ingress-nginx's ConfigMap, and one more for each note.
+pub fn describe_notes(key: &ObjectKey, place: Option<&Place>, status: &IngressStatus) -> String {
+    let mut text = match (status.has_problem(), status.notes.is_empty()) {
+        (true, _) => format!("problem  {key}"),
+        (false, false) => format!("warning  {key}"),
+        (false, true) => return format!("ok       {key}"),
+    };
+    if let Some(place) = place {
+        text += &format!(" ({})", printable(&place.to_string()));
+    }
+    for note in &status.notes {
+        text += &format!("\n         {}: {}", note.level, printable(&note.to_string()));
+    }
+    text
 }
 
 /// One line for an object that is fine, and otherwise one more for each problem.
 pub fn describe(document: &Document, status: &Status) -> String {
+    if let Some(status) = status.ingress() {
+        return describe_notes(&document.key, Some(&document.place), status);
+    }
     if !has_problem(status) {
         return format!("ok       {}", document.key);
     }
@@ -72,10 +96,14 @@ pub fn describe(document: &Document, status: &Status) -> String {
 /// For an object that got no status. That is no mistake in itself: its parent may be in other files.
 pub fn describe_unserved(document: &Document) -> String {
     let cause = match document.key.kind {
-        portico_api::Kind::GatewayClass => "it is another controller's",
-        portico_api::Kind::Gateway => "it is of another class",
-        portico_api::Kind::BackendTlsPolicy => "no route uses its targets",
-        portico_api::Kind::XBackend => "no route uses it",
+        Kind::Ingress if matches!(&*document.object, Object::Ingress(ingress) if ingress.class.is_none()) => {
+            "it names no class; --ingress-without-class takes it"
+        }
+        Kind::Ingress => "it is of another class",
+        Kind::GatewayClass => "it is another controller's",
+        Kind::Gateway => "it is of another class",
+        Kind::BackendTlsPolicy => "no route uses its targets",
+        Kind::XBackend => "no route uses it",
         _ => "it has no parent among the Gateways served",
     };
     format!("skipped  {}: {cause}", document.key)

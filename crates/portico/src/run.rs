@@ -21,6 +21,7 @@ use tokio::{sync::mpsc, time::timeout};
 
 use crate::{
     admin::Admin,
+    ingress,
     process::{self, Signals, parse_duration},
     report::{self, complain, say},
 };
@@ -35,6 +36,8 @@ pub struct Args {
     /// Serve only Gateways of this class.
     #[arg(long, value_name = "NAME")]
     class: Option<Name>,
+    #[command(flatten)]
+    ingress: ingress::Args,
 }
 
 #[derive(clap::Args)]
@@ -63,10 +66,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         bail!("{} does not exist", missing.display());
     }
     let (sender, edits) = mpsc::channel(1);
-    let mut manifests = Manifests::new(args.paths);
+    let mut manifests = Manifests::with_options(args.paths, args.ingress.manifest_options());
     let first = manifests.reload();
     first.diagnostics.iter().for_each(complain);
-    if manifests.has_errors() && !manifests.objects().keys().any(|key| key.kind == Kind::Gateway) {
+    ingress::describe_skipped(manifests.skipped_ingresses())
+        .into_iter()
+        .for_each(complain);
+    if manifests.has_errors()
+        && !args.ingress.is_given()
+        && !manifests.objects().keys().any(|key| key.kind == Kind::Gateway)
+    {
         bail!("there is no valid Gateway to serve");
     }
     if let Some(file) = manifests.file_with_hidden_policy() {
@@ -86,13 +95,22 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
         }
     })?;
-    serve(&args.serving, args.class, first.changes, edits, || {}).await
+    serve(
+        &args.serving,
+        args.class,
+        args.ingress.options(None),
+        first.changes,
+        edits,
+        || {},
+    )
+    .await
 }
 
 /// Calls `on_ready` once the first objects are being served.
 pub async fn serve(
     serving: &Serving,
     class: Option<Name>,
+    ingress: Option<portico_ingress::Options>,
     first: Changes,
     mut edits: mpsc::Receiver<Changes>,
     on_ready: impl FnOnce(),
@@ -111,6 +129,7 @@ pub async fn serve(
             shared_ports: true,
         },
         reserved_port: serving.admin.map(|admin| admin.port()),
+        ingress,
         ..Settings::default()
     };
     let proxy = Proxy::start(&options, &mut registry)?;
@@ -180,7 +199,8 @@ impl FileGateway {
     }
 
     async fn apply(&mut self, changes: Changes) {
-        if changes.is_empty() && self.ports.values().all(|is_open| *is_open) {
+        // Ingresses have their Gateway even while the files are empty.
+        if changes.is_empty() && !self.ports.is_empty() && self.ports.values().all(|is_open| *is_open) {
             return;
         }
         let is_first = self.documents.is_empty();
@@ -204,7 +224,7 @@ impl FileGateway {
             let Some((document, status)) = self.documents.get(key).zip(status.as_ref()) else {
                 continue;
             };
-            if report::has_problem(status) {
+            if report::has_problem(status) || status.ingress().is_some_and(|status| !status.notes.is_empty()) {
                 self.troubled.insert(key.clone());
             }
             if was_troubled || self.troubled.contains(key) {
@@ -214,7 +234,7 @@ impl FileGateway {
         for key in &edited {
             let is_unserved = output.statuses.get(key).map_or(is_first, Option::is_none);
             if is_unserved
-                && key.kind.is_route()
+                && (key.kind.is_route() || key.kind == Kind::Ingress)
                 && let Some(route) = self.documents.get(key)
             {
                 self.say(report::describe_unserved(route));

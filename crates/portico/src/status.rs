@@ -13,6 +13,7 @@ use portico_inspect::tree::{self, Node};
 use serde_json::json;
 
 use crate::{
+    ingress,
     report::{self, complain, say},
     source::{Context, Source},
 };
@@ -38,6 +39,8 @@ pub struct Args {
     watch: bool,
     #[arg(short, long, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
     output: Format,
+    #[command(flatten)]
+    ingress: ingress::Args,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -51,7 +54,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.watch {
         watch(args)?;
     } else {
-        say(Source::once(args.context.clone(), |source| draw(args, source))?);
+        say(Source::new(args.context.clone(), args.ingress.clone()).once(|source| draw(args, source))?);
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -65,7 +68,7 @@ fn watch(args: &Args) -> Result<()> {
     let mut shown = None;
     loop {
         let started = Instant::now();
-        let mut source = Source::new(args.context.clone());
+        let mut source = Source::new(args.context.clone(), args.ingress.clone());
         let drawing = match draw(args, &mut source) {
             Ok(drawing) => drawing + "\n",
             Err(error) if shown.is_none() => {

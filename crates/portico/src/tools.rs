@@ -7,6 +7,7 @@ use http::{HeaderName, HeaderValue, Method};
 use portico_inspect::{diff, explain};
 
 use crate::{
+    ingress,
     report::{say, style},
     source::{Context, Source},
 };
@@ -38,6 +39,8 @@ pub struct ExplainArgs {
     from: String,
     #[arg(short, long, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
     output: Format,
+    #[command(flatten)]
+    ingress: ingress::Args,
 }
 
 #[derive(clap::Args)]
@@ -51,6 +54,8 @@ pub struct DiffArgs {
     context: Context,
     #[arg(short, long, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
     output: Format,
+    #[command(flatten)]
+    ingress: ingress::Args,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -68,7 +73,7 @@ fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
 
 pub fn explain(args: ExplainArgs) -> Result<ExitCode> {
     let probe = explain::probe(&args.url, args.method, args.headers, args.client).map_err(Error::msg)?;
-    let world = Source::once(args.context, |source| source.read(args.paths))?;
+    let world = Source::new(args.context, args.ingress).once(|source| source.read(args.paths))?;
     let explanation = explain::explain(&world, &probe, args.gateway.as_deref(), &args.from).map_err(Error::msg)?;
     say(match args.output {
         Format::Text => explanation.text(style()),
@@ -78,8 +83,8 @@ pub fn explain(args: ExplainArgs) -> Result<ExitCode> {
 }
 
 pub fn diff(args: DiffArgs) -> Result<ExitCode> {
-    let [old, new] = Source::once(args.context, |source| match args.new {
-        Some(new) => Ok([source.read(vec![args.old])?, source.read(vec![new])?]),
+    let [old, new] = Source::new(args.context, args.ingress).once(|source| match args.new {
+        Some(new) => source.pair(args.old, new),
         None => source.cluster_with(args.old),
     })?;
     let changes = diff::diff(&old, &new).map_err(Error::msg)?;

@@ -21,7 +21,7 @@ pub(crate) use self::{
 };
 use crate::{
     Output, Settings,
-    stages::{Db, Link, Task},
+    stages::{Db, Link, LoweredObject, Task},
 };
 
 #[derive(Default)]
@@ -45,10 +45,21 @@ struct Record {
 
 impl Translator {
     pub fn new(settings: Settings) -> Self {
-        Self {
+        let mut translator = Self {
             settings,
             ..Self::default()
+        };
+        if translator.settings.ingress.is_some() {
+            translator.update(
+                |db| db.serves_ingress.set((), Some(())),
+                [Task::IngressSetup, Task::IngressFront],
+            );
         }
+        translator
+    }
+
+    pub(crate) fn db(&self) -> &Db {
+        &self.db
     }
 
     /// Brings everything up to date, and returns what changed.
@@ -112,7 +123,11 @@ impl Translator {
         let cx = Cx::new(&self.db, &self.settings);
         let is_rooted = task.is_rooted(&self.db);
         let row = if is_rooted { task.run(&cx) } else { None };
+        let lowered = cx.take_lowered();
         let new = cx.finish();
+        for (key, object) in lowered {
+            self.set_lowered(&key, Some(object));
+        }
 
         for read in missing(&old.reads, &new.reads) {
             self.readers.remove(&(*read, Some(task.clone())));
@@ -144,11 +159,20 @@ impl Translator {
         }
     }
 
+    fn set_lowered(&mut self, key: &ObjectKey, object: Option<LoweredObject>) {
+        self.update(|db| db.lowered.set(key.clone(), object), Task::rooted_in(key));
+    }
+
     fn link(&mut self, link: &Link, present: bool) {
         let changed = self.db.link(link, present);
         self.wake(changed);
         if changed.is_first_or_last {
             self.dirty.extend(Task::rooted_in_link(link));
+            if let Link::Lowering(key, ()) = link
+                && !present
+            {
+                self.set_lowered(key, None);
+            }
             if let Link::Wanted(key, _) = link
                 && self.wanted.remove(key).is_none()
             {

@@ -40,6 +40,10 @@ pub struct Settings {
     pub trusted_namespaces: Option<Vec<Name>>,
     /// Where a Gateway may be a default one. A name may end with `*`. In files, any may.
     pub default_gateway_namespaces: Vec<Name>,
+    /// `None` ignores Ingresses.
+    pub ingress: Option<portico_ingress::Options>,
+    /// For the tools: what Ingresses are lowered to is kept as manifests, and has its status reported.
+    pub shows_lowered: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -144,7 +148,13 @@ pub fn gateway_name(gateway: &NamespacedName) -> Name {
 
 /// Where a route stands in the IR of one Gateway. The name sorts as the specification's tie-break does.
 pub fn route_key(gateway: &NamespacedName, route: &ObjectKey) -> ir::Key {
-    let name = format!("{} {}", route.name, route.kind).into();
+    let is_of_ingress = route.kind == Kind::HttpRoute && route.name.is_lowered();
+    let name = format!(
+        "{} {}",
+        route.name,
+        if is_of_ingress { Kind::Ingress } else { route.kind }
+    )
+    .into();
     ir::Key {
         gateway: gateway_name(gateway),
         kind: ir::Kind::Route,
@@ -181,6 +191,17 @@ impl Translator {
 
     pub fn observe(&mut self, gateway: NamespacedName, observation: Option<Observation>) {
         self.update(|db| db.observations.set(gateway, observation), []);
+    }
+
+    /// What Ingresses are lowered to. It is empty without [`Settings::shows_lowered`].
+    pub fn lowered(&self) -> impl Iterator<Item = (&ObjectKey, &Arc<Object>, &portico_ingress::Manifest)> {
+        let all = self.db().lowered.iter();
+        all.filter_map(|(key, row)| Some((key, &row.object, row.manifest.as_deref()?)))
+    }
+
+    /// The Gateway that serves the Ingresses.
+    pub fn ingress_gateway(&self) -> Option<&NamespacedName> {
+        Some(&self.db().ingress_setup.peek(&())?.entrance.gateway)
     }
 
     pub fn set_bundle(&mut self, bundle: Bundle) {

@@ -9,6 +9,7 @@ mod destination;
 mod filter;
 mod fleet;
 mod gateway;
+mod ingress;
 mod listeners;
 pub(crate) mod mesh;
 mod objects;
@@ -25,9 +26,10 @@ mod xbackend;
 
 use std::sync::Arc;
 
-use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, fleet::Fleet, status::Problem};
+use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, fleet::Fleet, ingress::Note, status::Problem};
 use portico_ir as ir;
 
+pub(crate) use self::ingress::LoweredObject;
 use self::{
     attachment::{Attachments, HostKey},
     backend::BackendKey,
@@ -77,6 +79,11 @@ database! {
         objects: ObjectKey => Arc<Object>,
         observations: NamespacedName => Observation,
         bundle: () => Bundle,
+        serves_ingress: () => (),
+        // The objects that Ingresses give rise to. Later stages read them as they do `objects`.
+        lowered: ObjectKey => LoweredObject,
+        ingress_setup: () => portico_ingress::Setup,
+        ingress_front: () => ingress::Front,
         last_good: NamespacedName => Arc<ir::Certificate>,
         key_pairs: NamespacedName => Result<Arc<ir::Certificate>, String>,
         ca_bundles: ObjectKey => Result<Vec<ir::Der>, String>,
@@ -100,6 +107,18 @@ database! {
         slices as Slice: ObjectKey => Name,
         /// Secrets and ConfigMaps, with the objects that refer to them.
         wanted as Wanted: ObjectKey => ObjectKey,
+        /// One member for each task that makes the object.
+        lowerings as Lowering: ObjectKey => (),
+        /// By host.
+        ingress_claims as IngressClaim: Name => portico_ingress::Claim,
+        /// By Service.
+        ingress_bindings as IngressBinding: NamespacedName => Box<portico_ingress::Binding>,
+        /// By Ingress. Those on what no Ingress owns have the empty name.
+        ingress_notes as IngressNote: NamespacedName => Box<Note>,
+        /// By host: the name in the IR of the listener that has its certificate.
+        ingress_listeners as IngressListener: Name => Name,
+        /// In files, the Gateways that have the Ingresses' HTTP port for every host.
+        ingress_entrances as IngressEntrance: () => NamespacedName,
         default_gateways as DefaultGateway: () => NamespacedName,
         port_claims as PortClaim: PortKey => Arc<Claim>,
         host_claims as HostClaim: (PortKey, ir::Family, Name) => Arc<Claim>,
@@ -140,6 +159,9 @@ database! {
 /// A unit of work. The variants stand in the order of their stages.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Task {
+    IngressSetup,
+    Ingress(ObjectKey),
+    IngressHost(Name),
     Grant(ObjectKey),
     Slice(ObjectKey),
     KeyPair(ObjectKey),
@@ -166,10 +188,13 @@ pub(crate) enum Task {
     PolicyStatus(ObjectKey),
     Scaler(NamespacedName),
     ParentStatus(ObjectKey),
+    IngressFront,
 }
 
 /// What a task leaves for later stages.
 pub(crate) enum Row {
+    IngressSetup(Box<portico_ingress::Setup>),
+    IngressFront(ingress::Front),
     KeyPair(Result<Arc<ir::Certificate>, String>),
     CaBundle(Result<Vec<ir::Der>, String>),
     Class(Box<class::Class>),
@@ -194,6 +219,7 @@ impl Task {
             Kind::XBackend => &[Task::XBackend, Task::XBackendStatus],
             Kind::GatewayClass => &[Task::Class, Task::Fleet],
             Kind::XMesh => &[Task::Mesh],
+            Kind::Ingress => &[Task::Ingress],
             Kind::Namespace => &[Task::Namespace],
             Kind::TenantGateway => &[Task::Tenant, Task::TenantPlan],
             Kind::Gateway => &[Task::Gateway, Task::Parent, Task::Listeners, Task::ParentStatus],
@@ -212,6 +238,7 @@ impl Task {
             Link::PolicyUser(key, _) => Some(Task::Filter(key.clone())),
             Link::BackendUser(key, _) => Some(Task::Backend(key.clone())),
             Link::HostnameClaim(key, _) => Some(Task::Host(key.clone())),
+            Link::IngressClaim(host, _) => Some(Task::IngressHost(host.clone())),
             Link::ScalingPolicy(key, _) => Some(Task::Scaler(key.clone())),
             Link::FrontendRoute(key, _) => Some(Task::Frontend(key.clone())),
             _ => None,
@@ -227,15 +254,19 @@ impl Task {
             Host(key) => db.hostname_claims.contains(key),
             Scaler(key) => db.scaling_policies.contains(key),
             Frontend(key) => db.frontend_routes.contains(key),
-            Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Mesh(key) | Namespace(key)
-            | Tenant(key) | TenantPlan(key) | Gateway(key) | Parent(key) | Listeners(key) | Policy(key)
-            | Attachment(key) | Route(key) | PolicyStatus(key) | ParentStatus(key) | XBackend(key)
-            | XBackendStatus(key) | Fleet(key) => db.objects.contains(key),
+            IngressSetup | IngressFront => db.serves_ingress.contains(&()),
+            IngressHost(host) => db.ingress_claims.contains(host),
+            Ingress(key) | Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Mesh(key)
+            | Namespace(key) | Tenant(key) | TenantPlan(key) | Gateway(key) | Parent(key) | Listeners(key)
+            | Policy(key) | Attachment(key) | Route(key) | PolicyStatus(key) | ParentStatus(key) | XBackend(key)
+            | XBackendStatus(key) | Fleet(key) => db.objects.contains(key) || db.lowered.contains(key),
         }
     }
 
     pub fn run(&self, cx: &Cx) -> Option<Row> {
         match self {
+            Task::IngressSetup => return ingress::set_up(cx).map(Box::new).map(Row::IngressSetup),
+            Task::IngressFront => return ingress::front(cx).map(Row::IngressFront),
             Task::KeyPair(key) => return certificate::key_pair(cx, key).map(Row::KeyPair),
             Task::CaBundle(key) => return certificate::ca_bundle(cx, key).map(Row::CaBundle),
             Task::Class(key) => return class::run(cx, key).map(Box::new).map(Row::Class),
@@ -247,6 +278,8 @@ impl Task {
             Task::Attachment(key) => return attachment::run(cx, key).map(Row::Attachments),
             Task::Tenant(key) => return tenants::run(cx, key).map(Box::new).map(Row::Tenant),
             Task::Host(key) => return tenants::settle(cx, key).map(Row::Host),
+            Task::Ingress(key) => ingress::run(cx, key),
+            Task::IngressHost(host) => ingress::lower_host(cx, host),
             Task::Namespace(key) => tenants::index_namespace(cx, key),
             Task::Fleet(key) => fleet::emit_shared(cx, key),
             Task::TenantPlan(key) => tenants::emit_plan(cx, key),
@@ -277,6 +310,8 @@ impl Task {
             };
         }
         let changed = match self {
+            Task::IngressSetup => db.ingress_setup.set((), row!(IngressSetup).map(|row| *row)),
+            Task::IngressFront => db.ingress_front.set((), row!(IngressFront)),
             Task::KeyPair(key) => db.key_pairs.set(key.name.clone(), row!(KeyPair)),
             Task::CaBundle(key) => db.ca_bundles.set(key.clone(), row!(CaBundle)),
             Task::Class(key) => db.classes.set(key.name.name.clone(), row!(Class).map(|row| *row)),

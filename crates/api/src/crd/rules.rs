@@ -72,6 +72,10 @@ const PATH: Check = check(
     "self.matches('^/[^?# ]*$')",
     "must be a path that begins with /, and has no query",
 );
+const ONE_VALUE: Check = check(
+    "has(self.value) != has(self.template)",
+    "give exactly one of value and template",
+);
 const WHOLE_GATEWAY: Check = check(
     "!self.targetRefs.exists(target, has(target.sectionName)) || !(has(self.logLevel) || has(self.accessLog) \
      || has(self.tracing) || has(self.drain) && (has(self.drain.delay) || has(self.drain.timeout)) \
@@ -116,8 +120,9 @@ const BACKEND_POLICY: &[Rule] = &[
     )
     .at(""),
     check(
-        "(has(self.header) ? 1 : 0) + (has(self.cookie) ? 1 : 0) <= (self.type == 'ConsistentHash' ? 1 : 0)",
-        "one of header and cookie may be given, and only with the type ConsistentHash",
+        "(has(self.header) ? 1 : 0) + (has(self.cookie) ? 1 : 0) + (has(self.query) ? 1 : 0) + (has(self.uri) ? 1 : 0) \
+         <= (self.type == 'ConsistentHash' ? 1 : 0)",
+        "one of header, cookie, query and uri may be given, and only with the type ConsistentHash",
     )
     .at("loadBalancer"),
     HEADER.at("loadBalancer.header"),
@@ -161,6 +166,17 @@ const FILTER_POLICY: &[Rule] = &[
     .up_to(1024)
     .at("csrf.allowedOrigins.[]"),
     HEADER.at("basicAuth.userHeader"),
+    NETWORK.at("authentication.bypass.allow.[]"),
+    NETWORK.at("authentication.bypass.deny.[]"),
+    NETWORK.at("rateLimit.exempt.[]"),
+    NETWORK.at("concurrencyLimit.exempt.[]"),
+    POSITIVE.at("timeouts.connect"),
+    POSITIVE.at("timeouts.idle"),
+    ONE_VALUE.at("headers.request.set.[]"),
+    ONE_VALUE.at("headers.request.add.[]"),
+    ONE_VALUE.at("headers.response.set.[]"),
+    ONE_VALUE.at("headers.response.add.[]"),
+    ONE_VALUE.at("forwardAuth.requestHeaders.[]"),
     check(
         "(has(self.secretRef) ? 1 : 0) + (has(self.inline) ? 1 : 0) + (has(self.url) ? 1 : 0) == 1",
         "give exactly one of secretRef, inline and url",
@@ -184,7 +200,7 @@ const FILTER_POLICY: &[Rule] = &[
     HEADER.at("apiKey.clientHeader"),
     HTTP_URL.at("forwardAuth.url"),
     check(
-        "self.matches('^((?i)https?://[^/?#@ ]+([/?].*)?|/([^/].*)?)$')",
+        "self.matches('^((?i)(https?|[$][{]scheme[}])://[^/?#@ ]+([/?].*)?|/([^/].*)?)$')",
         "must be an http or https URL, or a path",
     )
     .at("forwardAuth.signInURL"),
@@ -229,7 +245,12 @@ const FILTER_POLICY: &[Rule] = &[
     .up_to(1024)
     .at("rateLimit.store.url"),
     POSITIVE.at("rateLimit.store.timeout"),
-    QUANTITY.at("bodyLimit.maxBytes"),
+    check(
+        "type(self) == int ? self >= 0 : self == 'Unlimited' || isQuantity(self) && !self.startsWith('-')",
+        "must be a quantity, such as 64Mi, or Unlimited",
+    )
+    .up_to(64)
+    .at("bodyLimit.maxBytes"),
     check(
         "!(self.status in [204, 304]) || !has(self.body) || self.body == ''",
         "this status has no body",

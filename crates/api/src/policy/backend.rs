@@ -3,15 +3,17 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Duration, TargetRef};
+use super::{Duration, LocalRef, TargetRef};
 use crate::Name;
 
 /// How traffic reaches a Service. A policy for one port takes the place of a policy for the whole Service.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BackendPolicySpec {
-    /// Services, or named ports of theirs.
-    #[schemars(length(min = 1, max = 16))]
+    /// Services, or named ports of theirs. A policy with none is for the backendRefs that name it in an ExtensionRef
+    /// filter.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
     pub target_refs: Vec<TargetRef>,
     /// Limits the policy to traffic through these Gateways.
     #[serde(default)]
@@ -41,6 +43,9 @@ pub struct BackendPolicySpec {
     /// Takes the place of the Service's own endpoints.
     #[schemars(length(min = 1, max = 64))]
     pub endpoints: Option<Vec<Endpoint>>,
+    /// Sends traffic to the Service's cluster IP, so that kube-proxy or a mesh chooses the endpoint.
+    #[serde(rename = "useClusterIP")]
+    pub use_cluster_ip: Option<bool>,
     /// Scales the Service's Deployment with its traffic through Portico, and holds requests while it has no pod.
     pub scale_to_zero: Option<ScaleToZero>,
 }
@@ -72,6 +77,13 @@ pub struct Tls {
     /// The server name to ask for. The default is NAME.NAMESPACE.svc of the Service, or its externalName.
     #[schemars(length(min = 1, max = 253))]
     pub hostname: Option<Name>,
+    /// Whether the handshake has that name. The default is true.
+    #[serde(rename = "sendSNI")]
+    pub send_sni: Option<bool>,
+    /// A Secret whose entry ca.crt takes the place of the system's CAs.
+    pub ca_secret_ref: Option<LocalRef>,
+    /// A Secret whose tls.crt and tls.key, if it has them, are the proxy's certificate.
+    pub client_certificate_ref: Option<LocalRef>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -129,10 +141,14 @@ pub struct LoadBalancer {
     /// Without a policy it is LeastRequest.
     #[serde(rename = "type")]
     pub kind: LoadBalancerType,
-    /// For ConsistentHash: the header to hash. With neither this nor a cookie, the client's address is hashed.
+    /// For ConsistentHash: the header to hash. With none of these four fields, the client's address is hashed.
     pub header: Option<Name>,
     /// For ConsistentHash: the cookie to hash.
     pub cookie: Option<Name>,
+    /// For ConsistentHash: the query parameter to hash.
+    pub query: Option<Name>,
+    /// For ConsistentHash: hashes the path with the query.
+    pub uri: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -221,13 +237,30 @@ pub struct Affinity {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct AffinityCookie {
     /// The default is made from the policy's name.
     #[schemars(length(max = 128))]
     pub name: Option<Name>,
     /// The default is the browser's session.
     pub ttl: Option<Duration>,
+    /// The default is /.
+    #[schemars(length(min = 1, max = 1024))]
+    pub path: Option<Name>,
+    /// The default is the request's host alone.
+    #[schemars(length(min = 1, max = 253))]
+    pub domain: Option<Name>,
+    /// The default is Lax.
+    pub same_site: Option<SameSite>,
+    /// Marks it Secure over plain HTTP too, as behind a balancer that ends TLS.
+    pub secure: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum SameSite {
+    Lax,
+    Strict,
+    None,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use super::{
     Duration, SecretRef, TargetRef,
-    login::{ApiKey, Authentication, Authorization, ForwardAuth, Oidc},
+    handling::{Answer, Hsts, HttpsRedirect, IngressNginx, ResponseRewrite, Retry, Timeouts},
+    login::{ApiKey, Authentication, Authorization, ClientCertificate, ForwardAuth, Oidc},
     replies::{ErrorPage, Headers},
 };
 use crate::{Name, parameters::IntOrString};
@@ -25,6 +26,9 @@ pub struct FilterPolicySpec {
     pub ip_access: Option<IpAccess>,
     /// An access rule against requests that another site makes a browser send.
     pub csrf: Option<Csrf>,
+    /// An access rule that requires a client certificate. Its target should be a Gateway, a ListenerSet or a listener,
+    /// which then asks clients for one.
+    pub client_certificate: Option<ClientCertificate>,
     /// An access rule that requires a password.
     pub basic_auth: Option<BasicAuth>,
     /// An access rule that requires a bearer token.
@@ -43,6 +47,8 @@ pub struct FilterPolicySpec {
     pub opa: Option<Opa>,
     /// Answers 429 past a rate.
     pub rate_limit: Option<RateLimit>,
+    /// Answers 429 to a client that has too many requests in progress.
+    pub concurrency_limit: Option<ConcurrencyLimit>,
     /// Answers 413 to a larger request body.
     pub body_limit: Option<BodyLimit>,
     /// Answers in the backend's place.
@@ -57,6 +63,26 @@ pub struct FilterPolicySpec {
     pub error_pages: Vec<ErrorPage>,
     /// Compresses responses, except gRPC, event streams and ranges.
     pub compression: Option<Compression>,
+    /// The first that fits a request answers it, ahead of authentication.
+    #[serde(default)]
+    #[schemars(length(max = 64))]
+    pub answers: Vec<Answer>,
+    /// Redirects a client that has not used HTTPS. It believes a trusted balancer's X-Forwarded-Proto.
+    pub https_redirect: Option<HttpsRedirect>,
+    /// Gives every response over HTTPS the header Strict-Transport-Security.
+    pub hsts: Option<Hsts>,
+    /// They take the place of the backend's own.
+    pub timeouts: Option<Timeouts>,
+    /// For the rules that have no retry of their own.
+    pub retry: Option<Retry>,
+    /// Changes the redirects and the cookies of a backend that does not know its public name or path.
+    pub response_rewrite: Option<ResponseRewrite>,
+    /// If the chosen backendRef has no endpoints, the first that has some is used, even with the weight 0. A rule must
+    /// name this policy in an ExtensionRef filter.
+    pub failover: Option<bool>,
+    /// Has the proxy behave as ingress-nginx does: in reading paths, in its headers and statuses, in the order of its
+    /// checks, and in CORS and forwardAuth.
+    pub ingress_nginx: Option<IngressNginx>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -86,11 +112,19 @@ pub struct Csrf {
 pub struct BasicAuth {
     /// An htpasswd file, with bcrypt, apr1, SHA-2 or {SHA} hashes.
     pub secret_ref: SecretRef,
+    /// With Htpasswd, the default, one entry of the Secret has all users. With Entries, each is a name and its hash.
+    pub format: Option<UserFormat>,
     /// Browsers show it. The default is "restricted".
     #[schemars(length(max = 256))]
     pub realm: Option<Name>,
     /// A header in which the backend gets the user's name.
     pub user_header: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum UserFormat {
+    Htpasswd,
+    Entries,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -176,6 +210,22 @@ pub struct RateLimit {
     pub scope: Option<Scope>,
     /// Required for the scope Global.
     pub store: Option<Store>,
+    /// CIDRs or addresses that are not limited.
+    #[serde(default)]
+    #[schemars(length(max = 1000))]
+    pub exempt: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConcurrencyLimit {
+    /// How many each client address may have in progress, at each proxy. A WebSocket counts while it is open.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub requests: u32,
+    /// CIDRs or addresses that are not limited.
+    #[serde(default)]
+    #[schemars(length(max = 1000))]
+    pub exempt: Vec<Name>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -209,7 +259,7 @@ pub enum OnFailure {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BodyLimit {
-    /// A number, or a quantity such as 10Mi.
+    /// A number, a quantity such as 10Mi, or Unlimited to lift the limit of a less specific policy.
     pub max_bytes: IntOrString,
 }
 
@@ -233,7 +283,7 @@ pub struct RegexRewrite {
     /// It must match the whole path. Other paths stay as they are.
     #[schemars(length(min = 1, max = 1024))]
     pub pattern: Name,
-    /// The new path, with $1 or ${name} for what was captured. The query is kept.
+    /// The new path, with $1 or ${name} for what was captured. The query is kept, after any that this has.
     #[schemars(length(min = 1, max = 1024))]
     pub replacement: Name,
 }

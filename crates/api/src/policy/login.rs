@@ -3,7 +3,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Duration, LocalRef, SecretRef, filter::ClaimToHeader};
+use super::{
+    Duration, LocalRef, SecretRef,
+    filter::{ClaimToHeader, IpAccess},
+    replies::Header,
+};
 use crate::Name;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -62,9 +66,23 @@ pub struct ApiKey {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ForwardAuth {
-    /// It gets a GET with the request's headers. Any 2xx lets the request through.
+    /// It gets the request's headers. Any 2xx lets the request through. The path and the query may have variables.
     pub url: Name,
-    /// Where a 401 sends the browser, with the URL that it asked for in the parameter rd.
+    /// The default is GET.
+    #[schemars(length(min = 1, max = 32))]
+    pub method: Option<Name>,
+    /// Further headers for the server.
+    #[serde(default)]
+    #[schemars(length(max = 32))]
+    pub request_headers: Vec<Header>,
+    /// Accepts any certificate from the server.
+    pub insecure_skip_verify: Option<bool>,
+    /// With ingressNginx, the server's cookies come only with a success or a redirect, unless this is true.
+    pub always_set_cookies: Option<bool>,
+    /// The parameter of signInURL that gets the URL which the browser asked for. The default is rd.
+    #[schemars(length(min = 1, max = 64))]
+    pub sign_in_parameter: Option<Name>,
+    /// Where a 401 sends the browser. It may have variables.
     #[serde(rename = "signInURL")]
     #[schemars(length(min = 1, max = 2048))]
     pub sign_in_url: Option<Name>,
@@ -84,6 +102,8 @@ pub struct ForwardAuth {
 pub struct Authentication {
     /// With All, the default, a request must pass each method of this policy. With Any, one suffices.
     pub mode: Option<AuthenticationMode>,
+    /// With the mode Any, the clients whose address suffices.
+    pub bypass: Option<IpAccess>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -115,4 +135,33 @@ pub struct AuthorizationRule {
 pub enum Action {
     Allow,
     Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClientCertificate {
+    /// A Secret with the CAs in its entry ca.crt.
+    pub ca_secret_ref: LocalRef,
+    /// Required is the default. Optional lets in a client that shows none. ReportOnly lets in all, and leaves the
+    /// decision to the backend, which gets the header ssl-client-verify.
+    pub mode: Option<ClientCertificateMode>,
+    /// How many certificates may stand between the client's and a CA.
+    #[schemars(range(max = 100))]
+    pub max_intermediates: Option<u32>,
+    /// A regular expression for the whole subject, such as CN=billing,O=Shop. Any other gets 403.
+    #[schemars(length(min = 1, max = 1024))]
+    pub subject: Option<Name>,
+    /// Where a client with no valid certificate is sent. Otherwise it gets 400.
+    #[serde(rename = "errorURL")]
+    #[schemars(length(min = 1, max = 2048))]
+    pub error_url: Option<Name>,
+    /// Gives the backend the certificate, as percent-encoded PEM in ssl-client-cert.
+    pub forward_certificate: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+pub enum ClientCertificateMode {
+    Required,
+    Optional,
+    ReportOnly,
 }

@@ -32,13 +32,19 @@ pub struct HeaderEdits {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Header {
     /// The header's name, in any case.
     pub name: Name,
-    /// Printable ASCII.
+    /// Printable ASCII. Give exactly one of value and template.
     #[schemars(length(max = 8192))]
-    pub value: Name,
+    pub value: Option<Name>,
+    /// A value with variables, such as ${clientIP}. A response can have only ${header:NAME}, which reads the request.
+    /// If it comes out empty, the header is left out.
+    #[schemars(length(max = 8192))]
+    pub template: Option<Name>,
+    /// Leaves alone a response whose status is 400 or more.
+    pub skip_errors: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

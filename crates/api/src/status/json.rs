@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::{Address, Condition, Detail, ListenerStatus, ParentStatus, Status, stored::Truth};
-use crate::{CONTROLLER_NAME, GROUP, TENANT_CONTROLLER_NAME};
+use crate::{CONTROLLER_NAME, GROUP, Name, TENANT_CONTROLLER_NAME};
 
 impl Status {
     pub fn to_json(&self) -> Value {
@@ -35,6 +35,7 @@ impl Status {
             Detail::Route { parents } | Detail::OldBackend { parents } => {
                 json!({"parents": self.entries_json("parentRef", parents)})
             }
+            Detail::Ingress(status) => ingress_json(status.addresses.as_deref()),
             Detail::Policy { ancestors } => json!({"ancestors": self.entries_json("ancestorRef", ancestors)}),
         }
     }
@@ -77,6 +78,23 @@ impl Status {
         }
         all.into()
     }
+}
+
+fn ingress_json(addresses: Option<&[Name]>) -> Value {
+    // Until Portico has an address, the one that is there may well be what DNS points to.
+    let Some(addresses @ [_, ..]) = addresses else {
+        return json!({});
+    };
+    let mut entries = Vec::new();
+    for address in addresses {
+        let field = if address.parse::<IpAddr>().is_ok() {
+            "ip"
+        } else {
+            "hostname"
+        };
+        entries.push(json!({field: address}));
+    }
+    json!({"loadBalancer": {"ingress": entries}})
 }
 
 fn address_json(address: &Address) -> Value {

@@ -8,6 +8,7 @@ use std::{
 
 use portico_api::{
     Name, NamespacedName, ObjectKey,
+    ingress::Note,
     status::{Condition, Detail, ParentStatus, Reason, Status, stored},
 };
 use portico_delivery::Store;
@@ -29,8 +30,10 @@ pub(super) struct Write {
     pub key: ObjectKey,
     pub stored: Stored,
     pub before: stored::Status,
-    /// The fields to patch.
-    pub status: Value,
+    /// The fields to patch. `None` if there are only notes to announce.
+    pub status: Option<Value>,
+    /// Those of an Ingress that no Event has told of yet.
+    pub notes: Vec<Note>,
     pub wanted: Option<Status>,
 }
 
@@ -59,6 +62,8 @@ pub(super) struct Board {
     /// By Gateway and listener. A route that is attached to none stands under the empty name.
     routes: BTreeMap<(Name, Name), BTreeSet<ObjectKey>>,
     lagging: HashMap<ObjectKey, Lag>,
+    /// By Ingress, for those that have notes.
+    announced: HashMap<ObjectKey, Arc<Status>>,
     settled_at: Instant,
 }
 
@@ -98,6 +103,7 @@ impl Board {
             ready: HashMap::new(),
             routes: BTreeMap::new(),
             lagging: HashMap::new(),
+            announced: HashMap::new(),
             settled_at: Instant::now(),
         }
     }
@@ -153,6 +159,7 @@ impl Board {
         if entry.stored.is_none() && entry.wanted.is_none() {
             self.entries.remove(key);
             self.lagging.remove(key);
+            self.announced.remove(key);
             // A follower never empties its queue.
             if self.queue.len() > 2 * self.entries.len() + 1024 {
                 let mut seen = HashSet::new();
@@ -283,15 +290,37 @@ impl Board {
             Some(wanted) => wanted.to_json(),
             None => merge::withdrawn(key.kind, &before, stored.has_our_programmed)?,
         };
-        let status = merge::patch(key.kind, &written, fields, &now)?;
+        let status = merge::patch(key.kind, &written, fields, &now);
+        let notes = self.take_new_notes(&key);
+        if status.is_none() && notes.is_empty() {
+            return None;
+        }
         self.entries.get_mut(&key)?.is_writing = true;
         Some(Write {
             key,
             stored,
             before,
             status,
+            notes,
             wanted,
         })
+    }
+
+    /// An Ingress's status cannot hold them, so a new leader announces them all once more.
+    fn take_new_notes(&mut self, key: &ObjectKey) -> Vec<Note> {
+        let earlier = self.announced.remove(key);
+        let earlier = earlier
+            .as_deref()
+            .and_then(Status::ingress)
+            .map_or(&[][..], |status| &status.notes);
+        let Some(wanted) = self.entries.get(key).and_then(|entry| entry.wanted.as_ref()) else {
+            return Vec::new();
+        };
+        let notes = wanted.ingress().map_or(&[][..], |status| &status.notes);
+        if !notes.is_empty() {
+            self.announced.insert(key.clone(), wanted.clone());
+        }
+        notes.iter().filter(|note| !earlier.contains(note)).cloned().collect()
     }
 
     pub fn written(&mut self, write: &Write, now_stored: Stored) {
@@ -317,7 +346,7 @@ impl Board {
         self.finish(key);
     }
 
-    fn finish(&mut self, key: &ObjectKey) {
+    pub fn finish(&mut self, key: &ObjectKey) {
         if let Some(entry) = self.entries.get_mut(key) {
             entry.is_writing = false;
             self.queue.extend(entry.is_dirty.then(|| key.clone()));

@@ -1,4 +1,6 @@
 //! Kubernetes Events for what a status write brought: each new problem, and a Gateway that became programmed.
+//!
+//! An Ingress has no conditions, so all of its notes are Events.
 
 use portico_api::{
     Kind,
@@ -9,6 +11,19 @@ use portico_reconcile::events::{Event, Recorder};
 use super::board::Write;
 
 const MAX_EVENTS: usize = 4;
+
+/// The gravest come first.
+pub(super) async fn announce_notes(recorder: &Recorder, write: &Write) {
+    for note in write.notes.iter().take(2 * MAX_EVENTS) {
+        let event = Event {
+            is_warning: true,
+            reason: note.level.as_str(),
+            action: "Serve",
+            note: &note.to_string(),
+        };
+        recorder.record(&write.key, &write.stored.uid, event).await;
+    }
+}
 
 pub(super) async fn announce(recorder: &Recorder, write: &Write) {
     let Some(wanted) = &write.wanted else {

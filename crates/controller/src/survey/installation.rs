@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Container};
 use kube::{Api, Client, api::ListParams};
-use portico_api::{Name, running::Controller};
+use portico_api::running::Controller;
 use portico_reconcile::{backoff::bounded, watch::name_of};
 use portico_translate::Settings;
 
@@ -62,7 +62,9 @@ impl Installation {
                 _ => {}
             }
         }
-        settings.trusted_namespaces = trusted_namespaces(container);
+        let tenants: Option<TenantOptions> = variable(container, "PORTICO_TENANTS");
+        settings.trusted_namespaces = tenants.map(|tenants| tenants.trusted_namespaces);
+        settings.ingress = variable(container, "PORTICO_INGRESS");
         settings
     }
 
@@ -79,10 +81,9 @@ fn ready_replicas(deployment: &Deployment) -> i32 {
     status.and_then(|status| status.ready_replicas).unwrap_or(0)
 }
 
-/// `None` if tenant gateways are off.
-fn trusted_namespaces(container: &Container) -> Option<Vec<Name>> {
+/// The options of a feature, in JSON. `None` if it is off.
+fn variable<T: serde::de::DeserializeOwned>(container: &Container, name: &str) -> Option<T> {
     let mut variables = container.env.iter().flatten();
-    let variable = variables.find(|variable| variable.name == "PORTICO_TENANTS")?;
-    let options: TenantOptions = serde_json::from_str(variable.value.as_ref()?).ok()?;
-    Some(options.trusted_namespaces)
+    let variable = variables.find(|variable| variable.name == name)?;
+    serde_json::from_str(variable.value.as_ref()?).ok()
 }

@@ -56,7 +56,10 @@ impl Way<'_> {
         let mut parts = Vec::new();
         for (index, outcome) in self.explanation.outcomes.iter().enumerate() {
             let chosen = self.action.backends.get(index);
-            parts.push((tidy(part(outcome, chosen)), chosen.map(|chosen| &chosen.backend)));
+            parts.push((
+                tidy(part(outcome, chosen)),
+                chosen.map(|chosen| chosen.backend.as_deref().map(ir::service_of)),
+            ));
         }
         match parts.first() {
             None => Value::Null,

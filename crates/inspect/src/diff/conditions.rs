@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use portico_api::{ObjectKey, status::ConditionType};
 use serde::Serialize;
 
-use crate::World;
+use crate::{World, world::as_written};
 
 #[derive(Serialize)]
 pub struct ConditionChange {
@@ -28,7 +29,9 @@ pub struct State {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Subject {
-    object: String,
+    /// Its name decides the order.
+    name: String,
+    object: ObjectKey,
     place: String,
     kind: String,
 }
@@ -39,17 +42,44 @@ pub(super) fn changes(old: &World, new: &World) -> Vec<ConditionChange> {
     let after = states(new);
     let subjects: BTreeSet<_> = before.keys().chain(after.keys()).collect();
     let mut changes = Vec::new();
+    // A migrated object has another name than the one that its Ingress was lowered to, and the same troubles.
+    let lowered_before = troubles(&before, true);
+    let written_after = troubles(&after, false);
+    // A route repeats the fault of its policy, and an Ingress does not. The policy's own condition is compared.
+    let mut has_faulty_policy = BTreeSet::new();
+    for (subject, state) in &before {
+        if state.is_problem && subject.object.name.is_lowered() && subject.object.kind.is_policy() {
+            has_faulty_policy.insert(&subject.object.name.namespace);
+        }
+    }
+    let repeats_a_fault = |subject: &Subject| {
+        let is_repeated = [ConditionType::ResolvedRefs, ConditionType::PoliciesValid]
+            .iter()
+            .any(|kind| kind.to_string() == subject.kind);
+        is_repeated && subject.object.kind.is_route() && has_faulty_policy.contains(&subject.object.name.namespace)
+    };
     for subject in subjects {
         let old = before.get(subject);
         let new = after.get(subject);
         let differs = match (old, new) {
             (Some(old), Some(new)) => old.status != new.status || old.reason != new.reason,
+            (Some(_), None) | (None, Some(_)) if repeats_a_fault(subject) => false,
+            (Some(gone), None)
+                if subject.object.name.is_lowered() && written_after.contains(&trouble(subject, gone)) =>
+            {
+                false
+            }
+            (None, Some(new))
+                if !subject.object.name.is_lowered() && lowered_before.contains(&trouble(subject, new)) =>
+            {
+                false
+            }
             (Some(only), None) | (None, Some(only)) => only.is_problem,
             (None, None) => false,
         };
         if differs {
             changes.push(ConditionChange {
-                object: subject.object.clone(),
+                object: as_written(&subject.object).to_string(),
                 place: subject.place.clone(),
                 kind: subject.kind.clone(),
                 old: old.cloned(),
@@ -60,13 +90,31 @@ pub(super) fn changes(old: &World, new: &World) -> Vec<ConditionChange> {
     changes
 }
 
+/// A condition, with no more of its object than the kind and the namespace.
+fn trouble<'a>(subject: &'a Subject, state: &'a State) -> [&'a str; 4] {
+    [
+        subject.object.kind.name(),
+        &subject.object.name.namespace,
+        &subject.kind,
+        &state.reason,
+    ]
+}
+
+fn troubles(states: &BTreeMap<Subject, State>, of_lowered: bool) -> BTreeSet<[&str; 4]> {
+    let own = states
+        .iter()
+        .filter(|(subject, state)| state.is_problem && subject.object.name.is_lowered() == of_lowered);
+    own.map(|(subject, state)| trouble(subject, state)).collect()
+}
+
 /// Where a route names one parent twice, the worse state stands for both.
 fn states(world: &World) -> BTreeMap<Subject, State> {
     let mut states = BTreeMap::<Subject, State>::new();
     for (key, status) in &world.statuses {
         for (place, condition) in status.conditions() {
             let subject = Subject {
-                object: key.to_string(),
+                name: key.to_string(),
+                object: key.clone(),
                 place,
                 kind: condition.kind.to_string(),
             };

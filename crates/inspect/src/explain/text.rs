@@ -44,6 +44,7 @@ impl Explanation {
         };
         page.section("Listener", vec![listener]);
         page.section("Route", self.route_rows(style));
+        page.section("Notes", self.notes.iter().map(|note| style.plain(note)).collect());
         page.section("Rivals", self.rival_rows(style));
         let mut steps = Vec::new();
         for (index, step) in self.steps.iter().enumerate() {
@@ -149,6 +150,15 @@ fn message_rows(outcome: &Outcome, style: Style) -> Vec<String> {
 
 impl Match {
     fn name(&self) -> String {
+        // The rules that an Ingress is lowered to are not the ones that its author wrote.
+        if self.kind == portico_api::Kind::Ingress.name() {
+            let remark = if self.rule_name.is_some() {
+                ", for the paths that nobody declares"
+            } else {
+                ""
+            };
+            return format!("Ingress {}/{}{remark}", self.namespace, self.name);
+        }
         let name = self
             .rule_name
             .as_ref()
@@ -171,11 +181,11 @@ impl Match {
 
 impl Step {
     fn text(&self, style: Style) -> String {
-        let source = self
-            .policy
-            .as_ref()
-            .map(|policy| format!(" from FilterPolicy {policy}"))
-            .unwrap_or_default();
+        let source = match &self.policy {
+            Some(policy) => format!(" from FilterPolicy {policy}"),
+            None if self.annotations.is_empty() => String::new(),
+            None => format!(" from {}", self.annotations.join(", ")),
+        };
         let note = format!("{source}{}", if self.assumed { ", taken to pass" } else { "" });
         style.plain(format!("{} {}", self.kind, self.detail).trim_end()) + &style.faint(note)
     }

@@ -32,6 +32,7 @@ pub(super) enum Owner {
 
 impl Node {
     pub(super) fn of(key: &ObjectKey) -> Self {
+        let key = &crate::world::as_written(key);
         let owner = if key.kind.is_namespaced() {
             Owner::Namespace(key.name.namespace.clone())
         } else {

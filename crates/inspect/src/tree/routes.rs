@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use portico_api::{
-    ObjectKey,
+    Kind, ObjectKey,
     reference::Reference,
     route::Rule,
-    status::{ConditionType, ParentStatus, stored::Condition},
+    status::{ConditionType, ParentStatus, Status, stored::Condition},
 };
 use portico_translate::route_key;
 
@@ -40,6 +40,14 @@ pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: 
             move_cause(&mut problems, &format!("spec.rules[{index}].{field}"), child);
         }
     }
+    node.children = children.into_values().collect();
+    // An Ingress has its notes once, beside the Gateways.
+    if let Some(ingress) = key.name.ingress() {
+        if let Some(status) = world.status(&ingress.of_kind(Kind::Ingress)).and_then(Status::ingress) {
+            node.detail = format!("{} ({})", node.detail, status.verdict()).trim_start().into();
+        }
+        return node;
+    }
     node.problems.extend(problems.iter().map(ToString::to_string));
     for missing in parents::missing(world, key) {
         let mut warning = format!("spec.parentRefs[{}]: {} does not exist", missing.index, missing.parent);
@@ -48,7 +56,6 @@ pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: 
         }
         node.warnings.push(warning);
     }
-    node.children = children.into_values().collect();
     node
 }
 

@@ -62,6 +62,9 @@ impl Walk {
         if self.has_enough_mistakes() {
             return Json::Null;
         }
+        if schema.may_be_empty && node.text() == Some("") {
+            return "".into();
+        }
         let before = self.mistakes.len();
         if schema.is_experimental && self.channel == Channel::Standard {
             self.mistakes.push(Mistake::experimental(node.at).in_field(path));

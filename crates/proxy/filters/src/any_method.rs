@@ -5,6 +5,7 @@ use http::{
     header::{AUTHORIZATION, WWW_AUTHENTICATE},
 };
 use portico_http::Error;
+use portico_ir::policy::Clients;
 
 use crate::{
     Filter, FilterContext, FilterState, Phase, Response,
@@ -20,6 +21,8 @@ pub(crate) struct AnyMethod {
     owned_headers: Vec<HeaderName>,
     /// Whether one of them gives the backend an `Authorization`, which the backend may then trust.
     sets_authorization: bool,
+    /// Those whose address suffices.
+    bypass: Option<Box<Clients>>,
 }
 
 impl Declare for AnyMethod {
@@ -36,6 +39,9 @@ impl Declare for AnyMethod {
 
     fn describe(&self) -> String {
         let mut methods = Vec::new();
+        if self.bypass.is_some() {
+            methods.push("a listed address".into());
+        }
         for method in &self.methods {
             let method = method.declared();
             methods.push(format!("{} ({})", method.declaration().name, method.describe()));
@@ -45,7 +51,7 @@ impl Declare for AnyMethod {
 }
 
 impl AnyMethod {
-    pub fn new(methods: Vec<Filter>) -> Self {
+    pub fn new(methods: Vec<Filter>, bypass: Option<Box<Clients>>) -> Self {
         let mut owned_headers = Vec::new();
         for method in &methods {
             owned_headers.extend_from_slice(method.declared().declaration().owned_headers);
@@ -54,11 +60,25 @@ impl AnyMethod {
             sets_authorization: methods.iter().any(sets_authorization),
             methods,
             owned_headers,
+            bypass,
         }
     }
 
     /// If all fail, a way to log in is the best answer. Next comes a server's failure, since it might have said yes.
     pub async fn check(&self, context: &mut FilterContext<'_>, state: &FilterState) -> Result<Option<Response>, Error> {
+        let client = context.client.address;
+        if let Some(clients) = &self.bypass
+            && clients.allow.contains(client)
+            && !clients.deny.contains(client)
+        {
+            for untried in &self.methods {
+                untried.withhold_credentials(context);
+            }
+            if self.sets_authorization {
+                context.withhold(&AUTHORIZATION);
+            }
+            return Ok(None);
+        }
         let mut answer = None;
         let mut error = Error::Unauthenticated;
         for (index, method) in self.methods.iter().enumerate() {
@@ -102,5 +122,5 @@ fn sets_authorization(method: &Filter) -> bool {
 
 fn is_redirect_for_script(method: &Filter, response: &Response, context: &FilterContext<'_>) -> bool {
     let is_redirect = matches!(method.0, Kind::ForwardAuth(_)) && response.head.status.is_redirection();
-    is_redirect && context.purpose() != Purpose::Page
+    is_redirect && !context.is_nginx && context.purpose() != Purpose::Page
 }

@@ -110,7 +110,7 @@ impl Authorization {
         };
         let no_query = BTreeMap::new();
         let ip = self.needs.ip.then(|| context.client.address.to_string());
-        let certificate = context.client.certificate.filter(|_| self.needs.certificate);
+        let certificate = context.client.certificate().filter(|_| self.needs.certificate);
         let certificate = certificate
             .and_then(ClientCertificate::parse)
             .map(|parsed| parsed.to_json());

@@ -30,6 +30,8 @@ pub(crate) struct BasicAuth {
     decoy_hash: Arc<str>,
     realm: Name,
     challenge: HeaderValue,
+    /// nginx names no charset.
+    bare_challenge: HeaderValue,
     user_header: Option<HeaderName>,
 }
 
@@ -63,20 +65,27 @@ impl BasicAuth {
             // Of two lines for one name, the first counts.
             hashes.entry(name.clone()).or_insert_with(|| text(hash));
         }
-        let challenge = format!("Basic realm=\"{}\", charset=\"UTF-8\"", spec.realm);
+        let bare_challenge = format!("Basic realm=\"{}\"", spec.realm);
+        let challenge = format!("{bare_challenge}, charset=\"UTF-8\"");
         let user_header = spec.user_header.as_deref().map(str::parse::<HeaderName>).transpose();
         Ok(Self {
             hashes,
             decoy_hash: text(first_hash),
             realm: spec.realm.clone(),
             challenge: HeaderValue::from_bytes(challenge.as_bytes()).in_field("basicAuth.realm")?,
+            bare_challenge: HeaderValue::from_bytes(bare_challenge.as_bytes()).in_field("basicAuth.realm")?,
             user_header: user_header.in_field("basicAuth.userHeader")?,
         })
     }
 
     pub async fn check(&self, context: &mut FilterContext<'_>, verified: &VerifiedPasswords) -> Result<(), Error> {
+        let challenge = if context.is_nginx {
+            &self.bare_challenge
+        } else {
+            &self.challenge
+        };
         let Some(login) = context.authorization("Basic").and_then(Login::parse) else {
-            return Err(context.challenge(self.challenge.clone()));
+            return Err(context.challenge(challenge.clone()));
         };
         let is_right = match self.hashes.get(&*login.name) {
             Some(hash) => verified.check(hash, &login.password).await?,
@@ -86,7 +95,7 @@ impl BasicAuth {
             }
         };
         if !is_right {
-            return Err(context.challenge(self.challenge.clone()));
+            return Err(context.challenge(challenge.clone()));
         }
         if let Some(header) = &self.user_header
             && let Ok(name) = HeaderValue::from_bytes(login.name.as_bytes())

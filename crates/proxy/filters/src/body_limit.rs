@@ -24,7 +24,10 @@ impl Declare for BodyLimit {
     }
 
     fn describe(&self) -> String {
-        format!("{} bytes", self.max_bytes)
+        match self.max_bytes {
+            u64::MAX => "none".into(),
+            bytes => format!("{bytes} bytes"),
+        }
     }
 }
 

@@ -8,16 +8,19 @@ use portico_upstream::Upstreams;
 use smallvec::SmallVec;
 
 use crate::{
-    FailedRequest, Filter, FilterContext, FilterState, ListenerFilter, Phase, Policies, PolicyRef, Response,
+    FailedRequest, Filter, FilterContext, FilterState, Forwarding, ListenerFilter, Mode, Phase, Policies, PolicyRef,
+    Response,
     declaration::{Declaration, DryRun, Levels},
     filter::Kind,
     identity::Rank,
+    ingress_nginx::IngressNginx,
     invalid_policy::InvalidPolicy,
 };
 
 #[derive(Default)]
 pub struct Chain<'a> {
     steps: SmallVec<[Step<'a>; 2]>,
+    nginx: Option<&'a IngressNginx>,
 }
 
 struct Step<'a> {
@@ -26,13 +29,6 @@ struct Step<'a> {
     /// `None` for a route's own filter.
     policy: Option<&'a PolicyRef>,
     rank: Rank,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    Live,
-    /// Nothing is sent or counted, and the checks that would need that are taken to pass.
-    Dry,
 }
 
 pub struct StepDescription {
@@ -63,7 +59,11 @@ impl<'a> Chain<'a> {
             chain.add(filter, None, Rank { place, namespace: 0 });
         }
         // The sort is stable, which keeps the order within a phase.
-        chain.steps.sort_by_key(|step| step.declaration.phase);
+        if chain.nginx.is_some() {
+            chain.steps.sort_by_key(|step| step.declaration.phase.place_in_nginx());
+        } else {
+            chain.steps.sort_by_key(|step| step.declaration.phase);
+        }
         chain
     }
 
@@ -107,7 +107,12 @@ impl<'a> Chain<'a> {
 
     fn add(&mut self, filter: &'a Filter, policy: Option<&'a PolicyRef>, rank: Rank) {
         let declaration = filter.declared().declaration();
-        if declaration.levels == Levels::MostSpecificRuns {
+        if let Kind::IngressNginx(nginx) = &filter.0 {
+            self.nginx = Some(nginx);
+        }
+        // ingress-nginx has a limit for each second and one for each minute, and both hold.
+        let adds_up = self.nginx.is_some() && matches!(filter.0, Kind::RateLimit(_));
+        if declaration.levels == Levels::MostSpecificRuns && !adds_up {
             self.steps
                 .retain(|step| mem::discriminant(&step.filter.0) != mem::discriminant(&filter.0));
         }
@@ -130,9 +135,35 @@ impl<'a> Chain<'a> {
         self.steps.is_empty()
     }
 
+    pub fn is_nginx(&self) -> bool {
+        self.nginx.is_some()
+    }
+
+    pub fn forwarding(&self) -> Forwarding<'a> {
+        let mut forwarding = Forwarding::default();
+        for step in &self.steps {
+            match &step.filter.0 {
+                Kind::Timeouts(timeouts) => forwarding.timeouts = timeouts.0,
+                Kind::Retry(retry) => forwarding.retry = Some(&retry.0),
+                _ => {}
+            }
+        }
+        forwarding
+    }
+
+    /// The proxy's own reply to a request that it fails.
+    #[cold]
+    pub fn response_to(&self, error: Error, request: &RequestHead) -> Response {
+        let status = self.nginx.map_or(error.status(), |nginx| nginx.status_of(error));
+        Response::of_error(error, status, request.fields.is_grpc())
+    }
+
     /// Whether any of its filters decides who gets through, or answers in the backend's place.
     pub fn is_guarded(&self) -> bool {
-        self.steps.iter().any(|step| step.declaration.phase.guards())
+        self.steps.iter().any(|step| match &step.filter.0 {
+            Kind::Answers(answers) => answers.may_refuse(),
+            _ => step.declaration.phase.guards(),
+        })
     }
 
     /// Runs the request phases. Returns an answer if a filter gives one, and an error if one refuses the request.
@@ -142,6 +173,8 @@ impl<'a> Chain<'a> {
         state: &FilterState,
         mode: Mode,
     ) -> Result<Option<Response>, Error> {
+        context.mode = mode;
+        context.is_nginx = self.is_nginx();
         for step in &self.steps {
             for name in step.declaration.owned_headers {
                 context.disown(name);
@@ -207,7 +240,7 @@ impl<'a> Chain<'a> {
     pub fn on_response(&self, request: &RequestHead, response: &mut Response) {
         for step in &self.steps {
             if step.declaration.phase.is_for_response() {
-                step.filter.on_response(request, response);
+                step.filter.on_response(request, response, self.is_nginx());
             }
         }
     }

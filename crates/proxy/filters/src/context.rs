@@ -7,11 +7,12 @@ use http::{
     header::{ACCEPT, AUTHORIZATION, HOST, WWW_AUTHENTICATE},
 };
 use portico_http::{Error, InterimResponses, RequestBody, RequestHead, Scheme, Target, names::X_FORWARDED_PROTO};
+use portico_net::{Id, tls::CertificateDer};
 use portico_upstream::{Backend, Backends};
 use tokio::time::Instant;
 
 use crate::{
-    ResponseEdits,
+    Admission, ResponseEdits,
     identity::{Identity, Rank},
 };
 
@@ -31,6 +32,18 @@ pub struct FilterContext<'a> {
     pub response_edits: ResponseEdits,
     /// They are sent once the request has passed every check.
     pub(crate) mirror_copies: Vec<MirrorCopy>,
+    /// They must be kept for as long as the request is in progress.
+    pub admissions: Vec<Admission>,
+    pub(crate) mode: Mode,
+    /// Whether the request's policies have `ingressNginx`.
+    pub(crate) is_nginx: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Live,
+    /// Nothing is sent or counted, and the checks that would need that are taken to pass.
+    Dry,
 }
 
 #[derive(Clone, Copy)]
@@ -40,8 +53,18 @@ pub struct Client<'a> {
     pub peer_port: u16,
     pub scheme: Scheme,
     pub listener_port: u16,
+    /// The certificates that it showed, the leaf first.
+    pub chain: &'a [CertificateDer<'static>],
+    /// The listener's rules, if they trust that chain.
+    pub verified_by: Option<Id>,
+}
+
+impl<'a> Client<'a> {
     /// In DER, if the listener has verified one.
-    pub certificate: Option<&'a [u8]>,
+    pub(crate) fn certificate(&self) -> Option<&'a [u8]> {
+        self.verified_by?;
+        Some(self.chain.first()?)
+    }
 }
 
 /// What routing has found.
@@ -51,6 +74,8 @@ pub struct Routing<'a> {
     pub prefix: &'a str,
     pub deadline: Option<Instant>,
     pub backends: &'a Backends,
+    /// The one that the request is to go to.
+    pub backend: Option<&'a Backend>,
 }
 
 /// A request as it was when a RequestMirror filter saw it.
@@ -80,6 +105,9 @@ impl<'a> FilterContext<'a> {
             rank: Rank::default(),
             response_edits: ResponseEdits::default(),
             mirror_copies: Vec::new(),
+            admissions: Vec::new(),
+            mode: Mode::Live,
+            is_nginx: false,
         }
     }
 

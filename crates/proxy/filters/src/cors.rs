@@ -14,7 +14,7 @@ use portico_http::{Fields, RequestHead, ResponseHead};
 use portico_ir::{self as ir, InField, InvalidSetting, Name};
 
 use crate::{
-    Phase, Response,
+    FilterContext, Phase, Response,
     declaration::{Declaration, Declare, DryRun, Levels},
     origin::Origin,
 };
@@ -60,6 +60,17 @@ impl Cors {
             .any(|allowed| allowed.covers(&origin))
             .then_some(given)
     }
+
+    /// A wildcard is sent as it is, so browsers withhold the replies to requests with credentials.
+    fn origin_for_nginx(&self, request: &Fields) -> Option<HeaderValue> {
+        if self.allows_any_origin {
+            return Some(HeaderValue::from_static("*"));
+        }
+        let given = request.get_shared(&ORIGIN)?;
+        let origin = Origin::parse(given.as_bytes())?;
+        let is_allowed = self.origins.iter().any(|allowed| allowed.covers_directly(&origin));
+        is_allowed.then_some(given)
+    }
 }
 
 fn list(names: &[Name], field: &'static str) -> Result<Option<HeaderValue>, InvalidSetting> {
@@ -89,9 +100,14 @@ impl Declare for CorsPreflight {
 }
 
 impl CorsPreflight {
-    pub fn answer(&self, request: &RequestHead) -> Option<Response> {
+    pub fn answer(&self, context: &FilterContext<'_>) -> Option<Response> {
         let cors = &self.0;
+        let request = &*context.head;
         let asked = &request.fields;
+        if context.is_nginx {
+            let is_preflight = request.method == Method::OPTIONS && cors.origin_for_nginx(asked).is_some();
+            return is_preflight.then(|| Response::empty(StatusCode::NO_CONTENT));
+        }
         if !(request.method == Method::OPTIONS
             && asked.contains(&ORIGIN)
             && asked.contains(&ACCESS_CONTROL_REQUEST_METHOD))
@@ -150,6 +166,26 @@ impl Declare for CorsHeaders {
 }
 
 impl CorsHeaders {
+    /// ingress-nginx gives every response the headers of a preflight.
+    pub fn apply_as_nginx(&self, request: &RequestHead, response: &mut ResponseHead) {
+        let cors = &self.0;
+        let Some(origin) = cors.origin_for_nginx(&request.fields) else {
+            return;
+        };
+        let credentials = cors.allows_credentials.then_some(HeaderValue::from_static("true"));
+        for (name, value) in [
+            (ACCESS_CONTROL_ALLOW_ORIGIN, Some(origin)),
+            (ACCESS_CONTROL_ALLOW_CREDENTIALS, credentials),
+            (ACCESS_CONTROL_ALLOW_METHODS, cors.methods.clone()),
+            (ACCESS_CONTROL_ALLOW_HEADERS, cors.headers.clone()),
+            (ACCESS_CONTROL_EXPOSE_HEADERS, cors.exposed.clone()),
+            (ACCESS_CONTROL_MAX_AGE, Some(cors.max_age.clone())),
+        ] {
+            if let Some(value) = value {
+                response.fields.set(&name, value);
+            }
+        }
+    }
     /// The filter's answer replaces whatever the backend says on the matter.
     pub fn apply(&self, request: &RequestHead, response: &mut ResponseHead) {
         let cors = &self.0;

@@ -7,12 +7,15 @@ use portico_ir::{self as ir, InvalidSetting};
 
 use crate::{
     FilterContext, FilterState, Login, Phase, Response,
+    answers::Answers,
     any_method::AnyMethod,
     api_key::ApiKey,
     authorization::Authorization,
     basic_auth::BasicAuth,
     body_limit::BodyLimit,
+    client_certificate::ClientCertificate,
     compression::Compression,
+    concurrency_limit::ConcurrencyLimit,
     cors::{Cors, CorsHeaders, CorsPreflight},
     csrf::Csrf,
     declaration::Declare,
@@ -20,7 +23,10 @@ use crate::{
     error_pages::ErrorPages,
     external_auth::ExternalAuth,
     forward_auth::ForwardAuth,
-    header_modifier::{RequestHeaders, ResponseHeaders},
+    forwarding::{Retry, Timeouts},
+    header_modifier::{Edits, RequestHeaders, ResponseHeaders},
+    https::{Hsts, HttpsRedirect},
+    ingress_nginx::{IngressNginx, RequireEndpoints},
     invalid_policy::InvalidPolicy,
     ip_access::IpAccess,
     jwt::Jwt,
@@ -29,6 +35,7 @@ use crate::{
     rate_limit::RateLimit,
     redirect::Redirect,
     regex_rewrite::RegexRewrite,
+    response_rewrite::ResponseRewrite,
     url_rewrite::UrlRewrite,
 };
 
@@ -36,12 +43,15 @@ pub struct Filter(pub(crate) Kind);
 
 /// The large ones are boxed, since a proxy may hold tens of thousands of the small ones.
 pub(crate) enum Kind {
+    Answers(Answers),
     AnyMethod(Box<AnyMethod>),
     ApiKey(Box<ApiKey>),
     Authorization(Box<Authorization>),
     BasicAuth(Box<BasicAuth>),
     BodyLimit(BodyLimit),
+    ClientCertificate(Box<ClientCertificate>),
     Compression(Compression),
+    ConcurrencyLimit(Box<ConcurrencyLimit>),
     CorsHeaders(CorsHeaders),
     CorsPreflight(CorsPreflight),
     Csrf(Csrf),
@@ -49,6 +59,9 @@ pub(crate) enum Kind {
     ErrorPages(ErrorPages),
     ExternalAuth(Box<ExternalAuth>),
     ForwardAuth(Box<ForwardAuth>),
+    Hsts(Hsts),
+    HttpsRedirect(HttpsRedirect),
+    IngressNginx(IngressNginx),
     InvalidPolicy(InvalidPolicy),
     IpAccess(IpAccess),
     Jwt(Jwt),
@@ -59,7 +72,11 @@ pub(crate) enum Kind {
     Redirect(Redirect),
     RegexRewrite(RegexRewrite),
     RequestHeaders(RequestHeaders),
+    RequireEndpoints(RequireEndpoints),
     ResponseHeaders(ResponseHeaders),
+    ResponseRewrite(ResponseRewrite),
+    Retry(Retry),
+    Timeouts(Timeouts),
     UrlRewrite(UrlRewrite),
 }
 
@@ -70,12 +87,18 @@ impl Filter {
         for spec in specs {
             match spec {
                 ir::Filter::RequestHeaders(spec) => {
-                    let filter = RequestHeaders::new("RequestHeaderModifier", Phase::Route, spec)?;
-                    kinds.push(Kind::RequestHeaders(filter));
+                    let name = "RequestHeaderModifier";
+                    let edits = Edits::of_route(spec, name)?;
+                    kinds.push(Kind::RequestHeaders(RequestHeaders {
+                        name,
+                        phase: Phase::Route,
+                        edits,
+                    }));
                 }
                 ir::Filter::ResponseHeaders(spec) => {
-                    let filter = ResponseHeaders::new("ResponseHeaderModifier", spec)?;
-                    kinds.push(Kind::ResponseHeaders(filter));
+                    let name = "ResponseHeaderModifier";
+                    let edits = Edits::of_route(spec, name)?;
+                    kinds.push(Kind::ResponseHeaders(ResponseHeaders { name, edits }));
                 }
                 ir::Filter::Redirect(spec) => kinds.push(Kind::Redirect(Redirect::new(spec)?)),
                 ir::Filter::Rewrite(spec) => kinds.push(Kind::UrlRewrite(UrlRewrite::new(spec)?)),
@@ -121,12 +144,15 @@ impl Filter {
 
     pub(crate) fn declared(&self) -> &dyn Declare {
         match &self.0 {
+            Kind::Answers(filter) => filter,
             Kind::AnyMethod(filter) => &**filter,
             Kind::ApiKey(filter) => &**filter,
             Kind::Authorization(filter) => &**filter,
             Kind::BasicAuth(filter) => &**filter,
             Kind::BodyLimit(filter) => filter,
+            Kind::ClientCertificate(filter) => &**filter,
             Kind::Compression(filter) => filter,
+            Kind::ConcurrencyLimit(filter) => &**filter,
             Kind::CorsHeaders(filter) => filter,
             Kind::CorsPreflight(filter) => filter,
             Kind::Csrf(filter) => filter,
@@ -134,6 +160,9 @@ impl Filter {
             Kind::ErrorPages(filter) => filter,
             Kind::ExternalAuth(filter) => &**filter,
             Kind::ForwardAuth(filter) => &**filter,
+            Kind::Hsts(filter) => filter,
+            Kind::HttpsRedirect(filter) => filter,
+            Kind::IngressNginx(filter) => filter,
             Kind::InvalidPolicy(filter) => filter,
             Kind::IpAccess(filter) => filter,
             Kind::Jwt(filter) => filter,
@@ -144,7 +173,11 @@ impl Filter {
             Kind::Redirect(filter) => filter,
             Kind::RegexRewrite(filter) => filter,
             Kind::RequestHeaders(filter) => filter,
+            Kind::RequireEndpoints(filter) => filter,
             Kind::ResponseHeaders(filter) => filter,
+            Kind::ResponseRewrite(filter) => filter,
+            Kind::Retry(filter) => filter,
+            Kind::Timeouts(filter) => filter,
             Kind::UrlRewrite(filter) => filter,
         }
     }
@@ -158,16 +191,22 @@ impl Filter {
         state: &FilterState,
     ) -> Result<Option<Response>, Error> {
         match &self.0 {
+            Kind::Answers(filter) => return filter.answer(context),
             Kind::AnyMethod(filter) => return Box::pin(filter.check(context, state)).await,
             Kind::ApiKey(filter) => filter.check(context)?,
             Kind::Authorization(filter) => filter.check(context)?,
             Kind::BasicAuth(filter) => Box::pin(filter.check(context, &state.passwords)).await?,
             Kind::BodyLimit(filter) => filter.apply(context)?,
-            Kind::CorsPreflight(filter) => return Ok(filter.answer(context.head)),
+            Kind::ClientCertificate(filter) => return filter.check(context),
+            Kind::ConcurrencyLimit(filter) => filter.check(context)?,
+            Kind::CorsPreflight(filter) => return Ok(filter.answer(context)),
             Kind::Csrf(filter) => filter.check(context.head)?,
             Kind::DirectResponse(filter) => return Ok(Some(filter.answer())),
             Kind::ExternalAuth(filter) => return Box::pin(filter.check(context, &state.upstreams)).await,
             Kind::ForwardAuth(filter) => return Box::pin(filter.check(context, &state.upstreams)).await,
+            Kind::Hsts(filter) => filter.apply(context),
+            Kind::HttpsRedirect(filter) => return filter.answer(context),
+            Kind::IngressNginx(filter) => filter.apply(context)?,
             Kind::InvalidPolicy(filter) => filter.check()?,
             Kind::IpAccess(filter) => filter.check(context.client.address)?,
             Kind::Jwt(filter) => Box::pin(filter.check(context, &state.key_sets, &state.tokens)).await?,
@@ -176,31 +215,46 @@ impl Filter {
             Kind::Opa(filter) => Box::pin(filter.check(context, &state.upstreams)).await?,
             Kind::RateLimit(filter) => Box::pin(filter.check(context, &state.rate_stores)).await?,
             Kind::Redirect(filter) => return filter.answer(context).map(Some),
-            Kind::RegexRewrite(filter) => filter.apply(context.head)?,
-            Kind::RequestHeaders(filter) => filter.apply(context),
+            Kind::RegexRewrite(filter) => filter.apply(context)?,
+            Kind::RequestHeaders(filter) => filter.apply(context)?,
+            Kind::RequireEndpoints(filter) => filter.check(context)?,
             Kind::UrlRewrite(filter) => filter.apply(context)?,
-            Kind::Compression(_) | Kind::CorsHeaders(_) | Kind::ErrorPages(_) | Kind::ResponseHeaders(_) => {}
+            Kind::Compression(_)
+            | Kind::CorsHeaders(_)
+            | Kind::ErrorPages(_)
+            | Kind::ResponseHeaders(_)
+            | Kind::ResponseRewrite(_) => {}
+            // `Chain::forwarding` finds them.
+            Kind::Retry(_) | Kind::Timeouts(_) => {}
         }
         Ok(None)
     }
 
-    pub(crate) fn on_response(&self, request: &RequestHead, response: &mut Response) {
+    pub(crate) fn on_response(&self, request: &RequestHead, response: &mut Response, is_nginx: bool) {
         match &self.0 {
             Kind::Compression(filter) => filter.apply(request, response),
+            Kind::CorsHeaders(filter) if is_nginx => filter.apply_as_nginx(request, &mut response.head),
             Kind::CorsHeaders(filter) => filter.apply(request, &mut response.head),
-            Kind::ResponseHeaders(filter) => filter.apply(&mut response.head),
+            Kind::ResponseHeaders(filter) => filter.apply(request, &mut response.head),
+            Kind::ResponseRewrite(filter) => filter.apply(response),
             // It may have to wait, so `Chain::replace_error` runs it.
             Kind::ErrorPages(_) => {}
-            Kind::AnyMethod(_)
+            Kind::Answers(_)
+            | Kind::AnyMethod(_)
             | Kind::ApiKey(_)
             | Kind::Authorization(_)
             | Kind::BasicAuth(_)
             | Kind::BodyLimit(_)
+            | Kind::ClientCertificate(_)
+            | Kind::ConcurrencyLimit(_)
             | Kind::CorsPreflight(_)
             | Kind::Csrf(_)
             | Kind::DirectResponse(_)
             | Kind::ExternalAuth(_)
             | Kind::ForwardAuth(_)
+            | Kind::Hsts(_)
+            | Kind::HttpsRedirect(_)
+            | Kind::IngressNginx(_)
             | Kind::InvalidPolicy(_)
             | Kind::IpAccess(_)
             | Kind::Jwt(_)
@@ -211,6 +265,9 @@ impl Filter {
             | Kind::Redirect(_)
             | Kind::RegexRewrite(_)
             | Kind::RequestHeaders(_)
+            | Kind::RequireEndpoints(_)
+            | Kind::Retry(_)
+            | Kind::Timeouts(_)
             | Kind::UrlRewrite(_) => {}
         }
     }

@@ -4,18 +4,19 @@ use http::{
     HeaderName, HeaderValue,
     header::{COOKIE, SET_COOKIE},
 };
-use portico_http::{Fields, ResponseHead};
+use portico_http::{Error, Fields, RequestHead, ResponseHead};
 use portico_ir::{self as ir, InField, InvalidSetting, Name};
 
 use crate::{
     FilterContext, Phase,
     declaration::{Declaration, Declare, DryRun, Levels},
+    template::{Template, header_value},
 };
 
 pub(crate) struct RequestHeaders {
-    name: &'static str,
-    phase: Phase,
-    edits: Edits,
+    pub name: &'static str,
+    pub phase: Phase,
+    pub edits: Edits,
 }
 
 impl Declare for RequestHeaders {
@@ -37,26 +38,32 @@ impl Declare for RequestHeaders {
 }
 
 impl RequestHeaders {
-    pub fn new(name: &'static str, phase: Phase, spec: &ir::HeaderModifier) -> Result<Self, InvalidSetting> {
-        let edits = Edits::new(spec, name)?;
-        Ok(Self { name, phase, edits })
-    }
-
     /// A header that is set or removed must not reach the backend in another spelling, or as a trailer.
-    pub fn apply(&self, context: &mut FilterContext<'_>) {
+    pub fn apply(&self, context: &mut FilterContext<'_>) -> Result<(), Error> {
         for edit in &self.edits.0 {
-            if let Edit::Remove(name) | Edit::Set(name, _) = edit {
-                context.head.fields.remove_twins(name);
-                context.body.forbid_trailer(name);
+            let value = match &edit.value {
+                Value::None => None,
+                Value::Fixed(value) => Some(value.clone()),
+                Value::Filled(template) => unless_empty(template.fill(context, None))?,
+            };
+            if edit.action == Action::Replace {
+                context.head.fields.remove_twins(&edit.name);
+                context.body.forbid_trailer(&edit.name);
             }
+            let action = if edit.action == Action::AddLine {
+                Action::Join
+            } else {
+                edit.action
+            };
+            action.apply(&edit.name, value, &mut context.head.fields);
         }
-        self.edits.apply(&mut context.head.fields);
+        Ok(())
     }
 }
 
 pub(crate) struct ResponseHeaders {
-    name: &'static str,
-    edits: Edits,
+    pub name: &'static str,
+    pub edits: Edits,
 }
 
 impl Declare for ResponseHeaders {
@@ -77,14 +84,28 @@ impl Declare for ResponseHeaders {
 }
 
 impl ResponseHeaders {
-    pub fn new(name: &'static str, spec: &ir::HeaderModifier) -> Result<Self, InvalidSetting> {
-        let edits = Edits::new(spec, name)?;
-        Ok(Self { name, edits })
+    pub fn apply(&self, request: &RequestHead, response: &mut ResponseHead) {
+        for edit in &self.edits.0 {
+            if edit.skips_errors && response.status.as_u16() >= 400 {
+                continue;
+            }
+            let value = match &edit.value {
+                Value::None => None,
+                Value::Fixed(value) => Some(value.clone()),
+                Value::Filled(template) => {
+                    unless_empty(template.fill_from_headers(&request.fields)).unwrap_or_default()
+                }
+            };
+            edit.action.apply(&edit.name, value, &mut response.fields);
+        }
     }
+}
 
-    pub fn apply(&self, head: &mut ResponseHead) {
-        self.edits.apply(&mut head.fields);
+fn unless_empty(filled: Vec<u8>) -> Result<Option<HeaderValue>, Error> {
+    if filled.is_empty() {
+        return Ok(None);
     }
+    header_value(filled).map(Some)
 }
 
 pub(crate) fn header_names(names: &[Name], field: &'static str) -> Result<Vec<HeaderName>, InvalidSetting> {
@@ -95,51 +116,107 @@ pub(crate) fn header_names(names: &[Name], field: &'static str) -> Result<Vec<He
 }
 
 /// In the order in which they are made.
-struct Edits(Box<[Edit]>);
+pub(crate) struct Edits(Box<[Edit]>);
 
-enum Edit {
-    Remove(HeaderName),
-    Set(HeaderName, HeaderValue),
-    Add(HeaderName, HeaderValue),
+struct Edit {
+    action: Action,
+    name: HeaderName,
+    value: Value,
+    skips_errors: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Replace,
+    /// Many servers read only the first line of a request's header.
+    Join,
+    /// Some of a response's headers are no lists, and a comma would spoil them.
+    AddLine,
+}
+
+enum Value {
+    None,
+    Fixed(HeaderValue),
+    Filled(Template),
+}
+
+impl Action {
+    fn apply(self, name: &HeaderName, value: Option<HeaderValue>, fields: &mut Fields) {
+        match (self, value) {
+            (Self::Replace, None) => fields.remove(name),
+            (Self::Replace, Some(value)) => fields.set(name, value),
+            (Self::Join | Self::AddLine, None) => {}
+            (Self::AddLine, Some(value)) => fields.append(name, value),
+            // Cookies have rules of their own (RFC 6265).
+            (Self::Join, Some(value)) if name == SET_COOKIE => fields.append(name, value),
+            (Self::Join, Some(value)) if name == COOKIE => fields.append_joined(name, b"; ", &value),
+            (Self::Join, Some(value)) => fields.append_joined(name, b",", &value),
+        }
+    }
 }
 
 impl Edits {
-    fn new(spec: &ir::HeaderModifier, field: &'static str) -> Result<Self, InvalidSetting> {
-        let parse_name = |name: &Name| name.parse::<HeaderName>().in_field(field);
-        let parse_value = |value: &Name| value.parse::<HeaderValue>().in_field(field);
-        let mut edits = Vec::new();
-        for name in &spec.remove {
-            edits.push(Edit::Remove(parse_name(name)?));
-        }
-        for (name, value) in &spec.set {
-            edits.push(Edit::Set(parse_name(name)?, parse_value(value)?));
-        }
-        for (name, value) in &spec.add {
-            edits.push(Edit::Add(parse_name(name)?, parse_value(value)?));
+    pub fn of_route(spec: &ir::HeaderModifier, field: &'static str) -> Result<Self, InvalidSetting> {
+        let mut edits = removals(&spec.remove, field)?;
+        for (action, pairs) in [(Action::Replace, &spec.set), (Action::Join, &spec.add)] {
+            for (name, value) in pairs {
+                edits.push(Edit {
+                    action,
+                    name: name.parse::<HeaderName>().in_field(field)?,
+                    value: Value::Fixed(value.parse::<HeaderValue>().in_field(field)?),
+                    skips_errors: false,
+                });
+            }
         }
         Ok(Self(edits.into()))
     }
 
-    fn apply(&self, fields: &mut Fields) {
-        for edit in &self.0 {
-            match edit {
-                Edit::Remove(name) => fields.remove(name),
-                Edit::Set(name, value) => fields.set(name, value.clone()),
-                // Cookies have rules of their own (RFC 6265).
-                Edit::Add(name, value) if name == SET_COOKIE => fields.append(name, value.clone()),
-                Edit::Add(name, value) if name == COOKIE => fields.append_joined(name, b"; ", value),
-                Edit::Add(name, value) => fields.append_joined(name, b",", value),
+    pub fn of_policy(spec: &ir::HeaderEdits, field: &'static str) -> Result<Self, InvalidSetting> {
+        let mut edits = removals(&spec.remove, field)?;
+        for (action, headers) in [(Action::Replace, &spec.set), (Action::AddLine, &spec.add)] {
+            for header in headers {
+                let template = Template::new(&header.value, field)?;
+                let value = match template.constant() {
+                    Some(text) => Value::Fixed(text.parse::<HeaderValue>().in_field(field)?),
+                    None => Value::Filled(template),
+                };
+                edits.push(Edit {
+                    action,
+                    name: header.name.parse::<HeaderName>().in_field(field)?,
+                    value,
+                    skips_errors: header.skips_errors,
+                });
             }
         }
+        Ok(Self(edits.into()))
     }
 
     fn describe(&self) -> String {
-        let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-        let describe = |edit: &Edit| match edit {
-            Edit::Remove(name) => format!("remove {name}"),
-            Edit::Set(name, value) => format!("set {name}: {}", text(value)),
-            Edit::Add(name, value) => format!("add {name}: {}", text(value)),
-        };
-        self.0.iter().map(describe).collect::<Vec<_>>().join("; ")
+        let mut each = Vec::new();
+        for Edit {
+            action, name, value, ..
+        } in &self.0
+        {
+            let verb = if *action == Action::Replace { "set" } else { "add" };
+            each.push(match value {
+                Value::None => format!("remove {name}"),
+                Value::Fixed(value) => format!("{verb} {name}: {}", String::from_utf8_lossy(value.as_bytes())),
+                Value::Filled(template) => format!("{verb} {name}: {}", template.source),
+            });
+        }
+        each.join("; ")
     }
+}
+
+fn removals(names: &[Name], field: &'static str) -> Result<Vec<Edit>, InvalidSetting> {
+    let mut edits = Vec::new();
+    for name in header_names(names, field)? {
+        edits.push(Edit {
+            action: Action::Replace,
+            name,
+            value: Value::None,
+            skips_errors: false,
+        });
+    }
+    Ok(edits)
 }

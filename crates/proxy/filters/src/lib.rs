@@ -17,19 +17,25 @@ mod response;
 mod state;
 
 // The filters.
+mod answers;
 mod any_method;
 mod api_key;
 mod authorization;
 mod basic_auth;
 mod body_limit;
+mod client_certificate;
 mod compression;
+mod concurrency_limit;
 mod cors;
 mod csrf;
 mod direct_response;
 mod error_pages;
 mod external_auth;
 mod forward_auth;
+mod forwarding;
 mod header_modifier;
+mod https;
+mod ingress_nginx;
 mod invalid_policy;
 mod ip_access;
 mod jwt;
@@ -39,6 +45,7 @@ mod opa;
 mod rate_limit;
 mod redirect;
 mod regex_rewrite;
+mod response_rewrite;
 mod url_rewrite;
 
 // What several filters share.
@@ -50,15 +57,18 @@ mod key_sets;
 mod origin;
 mod path_modifier;
 mod response_edits;
+mod template;
 mod token;
 mod verified;
 
 pub use self::{
-    chain::{Chain, Mode, StepDescription},
-    context::{Client, FilterContext, Routing},
+    chain::{Chain, StepDescription},
+    concurrency_limit::Admission,
+    context::{Client, FilterContext, Mode, Routing},
     counters::Counters,
     error_pages::{AskedUrl, FailedRequest},
     filter::Filter,
+    forwarding::Forwarding,
     identity::Identity,
     listener::ListenerFilter,
     oidc::Login,

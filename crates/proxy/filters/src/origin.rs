@@ -35,6 +35,11 @@ impl Origin {
     pub fn covers(&self, other: &Self) -> bool {
         self.scheme == other.scheme && self.port == other.port && hostname::covers(&self.host, &other.host)
     }
+
+    /// The same, but a wildcard stands for exactly one label.
+    pub fn covers_directly(&self, other: &Self) -> bool {
+        self.covers(other) && hostname::certifies(&self.host, &other.host)
+    }
 }
 
 pub(crate) fn usual_port(scheme: &str) -> u16 {

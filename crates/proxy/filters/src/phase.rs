@@ -6,14 +6,24 @@
 /// Before all of them, every header that one of them vouches for is removed from the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
+    /// `ingressNginx` and `hsts`, which hold for a refusal too.
+    Preparation,
     /// A policy that cannot run fails the request.
     Validity,
     /// `ipAccess`. This and the one above are all that apply to TCP, TLS and UDP.
     Address,
-    /// A `rateLimit` that needs no identity. It comes early, so that it slows down guessing too.
+    /// `clientCertificate`.
+    Certificate,
+    /// `concurrencyLimit`, and a `rateLimit` that needs no identity. They come early, to slow down guessing too.
     AnonymousRateLimit,
     /// CORS answers a browser's preflight, which never carries credentials.
     Preflight,
+    /// `answers`.
+    Answer,
+    /// `httpsRedirect`, before a browser is asked for credentials over plain HTTP.
+    HttpsRedirect,
+    /// The 503 of `ingressNginx` for a backend that has no endpoints.
+    Availability,
     /// `csrf`.
     Origin,
     /// `bodyLimit`, before anything reads the body.
@@ -34,24 +44,43 @@ pub enum Phase {
     Route,
     /// `regexRewrite`.
     RegexRewrite,
+    /// `timeouts` and `retry`.
+    Forwarding,
 
     // The request is forwarded here. The rest run on every response, the proxy's own included.
     /// `errorPages`. Here alone, the most specific policy comes first.
     ErrorPage,
-    /// `headers.response`, ResponseHeaderModifier, and the headers of CORS.
+    /// `headers.response`, `responseRewrite`, ResponseHeaderModifier, and the headers of CORS.
     ResponseHeaders,
     /// `compression`.
     Compression,
 }
 
+/// With `ingressNginx`, these come first, in this order.
+const FIRST_IN_NGINX: [Phase; 9] = [
+    Phase::Preparation,
+    Phase::Validity,
+    Phase::Certificate,
+    Phase::BodyLimit,
+    Phase::Preflight,
+    Phase::Answer,
+    Phase::HttpsRedirect,
+    Phase::Availability,
+    Phase::AnonymousRateLimit,
+];
+
 impl Phase {
+    pub(crate) fn place_in_nginx(self) -> (usize, Self) {
+        let place = FIRST_IN_NGINX.iter().position(|first| *first == self);
+        (place.unwrap_or(FIRST_IN_NGINX.len()), self)
+    }
     pub fn is_for_response(self) -> bool {
         self >= Self::ErrorPage
     }
 
     /// Whether it applies to a connection that is not HTTP.
     pub fn is_for_connection(self) -> bool {
-        self <= Self::Address
+        matches!(self, Self::Validity | Self::Address)
     }
 
     /// Whether its filters keep some requests from the backend by who sends them, or keep all of them from it.
@@ -59,13 +88,19 @@ impl Phase {
         match self {
             Self::Validity
             | Self::Address
+            | Self::Certificate
             | Self::Origin
             | Self::Authentication
             | Self::ExternalAuth
             | Self::Authorization
             | Self::DirectResponse => true,
-            Self::AnonymousRateLimit
+            Self::Preparation
+            | Self::AnonymousRateLimit
             | Self::Preflight
+            | Self::Answer
+            | Self::HttpsRedirect
+            | Self::Availability
+            | Self::Forwarding
             | Self::BodyLimit
             | Self::IdentityRateLimit
             | Self::PolicyHeaders

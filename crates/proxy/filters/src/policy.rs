@@ -7,23 +7,30 @@ use portico_net::{Id, ShardedMap, SharedState};
 
 use crate::{
     Filter, Login, Phase,
+    answers::Answers,
     any_method::AnyMethod,
     api_key::ApiKey,
     authorization::Authorization,
     basic_auth::BasicAuth,
     body_limit::BodyLimit,
+    client_certificate::ClientCertificate,
     compression::Compression,
+    concurrency_limit::{ConcurrencyLimit, Counts},
     csrf::Csrf,
     direct_response::DirectResponse,
     error_pages::ErrorPages,
     filter::Kind,
     forward_auth::ForwardAuth,
-    header_modifier::{RequestHeaders, ResponseHeaders},
+    forwarding::{Retry, Timeouts},
+    header_modifier::{Edits, RequestHeaders, ResponseHeaders},
+    https::{Hsts, HttpsRedirect},
+    ingress_nginx::{IngressNginx, RequireEndpoints},
     ip_access::IpAccess,
     jwt::Jwt,
     opa::Opa,
     rate_limit::{Buckets, RateLimit},
     regex_rewrite::RegexRewrite,
+    response_rewrite::ResponseRewrite,
 };
 
 /// The filters of each policy in a snapshot. A policy that is missing here fails the requests that need it.
@@ -55,80 +62,144 @@ impl PolicyRef {
 #[derive(Default)]
 pub struct PolicyBuilder {
     buckets: SharedState<Buckets>,
+    counts: SharedState<Counts>,
 }
 
 impl PolicyBuilder {
     pub fn build(&mut self, gateway: &str, name: &Name, spec: &ir::Policy) -> Result<Arc<[Filter]>, InvalidSetting> {
-        let id = Id::of(gateway, name);
-        // Every field is named, so that a new one does not compile until it is handled.
+        // Every field is named, so that a new one does not compile until it has a place below.
         let ir::Policy {
-            allow,
-            deny,
-            csrf,
-            // These are for `authentication`, below.
+            // `checks`
+            allow: _,
+            deny: _,
+            csrf: _,
+            client_certificate: _,
+            authorization: _,
+            opa: _,
+            rate_limit: _,
+            concurrency_limit: _,
+            body_limit: _,
+            // `authentication`
             api_keys: _,
             basic_auth: _,
             jwt: _,
             oidc: _,
             forward_auth: _,
             takes_any_method: _,
-            authorization,
-            opa,
-            rate_limit,
-            body_limit,
-            direct_response,
-            regex_rewrite,
-            request_headers,
-            response_headers,
-            error_pages,
-            compression,
+            bypass: _,
+            // `request_handling`
+            answers: _,
+            https_redirect: _,
+            direct_response: _,
+            regex_rewrite: _,
+            request_headers: _,
+            timeouts: _,
+            retry: _,
+            // `response_handling`
+            hsts: _,
+            response_rewrite: _,
+            response_headers: _,
+            error_pages: _,
+            compression: _,
+            ingress_nginx,
         } = spec;
         let mut kinds = Vec::new();
-        if !(allow.is_empty() && deny.is_empty()) {
-            kinds.push(Kind::IpAccess(IpAccess::new(allow, deny)));
+        if let Some(spec) = *ingress_nginx {
+            kinds.push(Kind::IngressNginx(IngressNginx::new(spec)?));
+            kinds.push(Kind::RequireEndpoints(RequireEndpoints));
         }
-        if let Some(allowed_origins) = csrf {
-            kinds.push(Kind::Csrf(Csrf::new(allowed_origins)));
-        }
+        kinds.extend(self.checks(gateway, name, spec)?);
         kinds.extend(authentication(gateway, spec)?);
-        if let Some(rules) = authorization {
-            kinds.push(Kind::Authorization(Box::new(Authorization::new(id, name, rules)?)));
-        }
-        if let Some(spec) = opa {
-            kinds.push(Kind::Opa(Box::new(Opa::new(gateway, spec)?)));
-        }
-        if let Some(spec) = rate_limit {
-            kinds.push(Kind::RateLimit(Box::new(RateLimit::new(
-                gateway,
-                id,
-                spec,
-                &mut self.buckets,
-            )?)));
-        }
-        if let Some(max_bytes) = *body_limit {
-            kinds.push(Kind::BodyLimit(BodyLimit { max_bytes }));
-        }
-        if let Some(spec) = direct_response {
-            kinds.push(Kind::DirectResponse(Box::new(DirectResponse::new(spec)?)));
-        }
-        if let Some((pattern, replacement)) = regex_rewrite {
-            kinds.push(Kind::RegexRewrite(RegexRewrite::new(pattern, replacement)?));
-        }
-        if let Some(spec) = request_headers {
-            let filter = RequestHeaders::new("headers.request", Phase::PolicyHeaders, spec)?;
-            kinds.push(Kind::RequestHeaders(filter));
-        }
-        if let Some(spec) = response_headers {
-            kinds.push(Kind::ResponseHeaders(ResponseHeaders::new("headers.response", spec)?));
-        }
-        if !error_pages.is_empty() {
-            kinds.push(Kind::ErrorPages(ErrorPages::new(gateway, error_pages)?));
-        }
-        if let Some(spec) = compression {
-            kinds.push(Kind::Compression(Compression(spec.clone())));
-        }
+        kinds.extend(request_handling(spec)?);
+        kinds.extend(response_handling(gateway, spec)?);
         Ok(kinds.into_iter().map(Filter).collect())
     }
+
+    fn checks(&mut self, gateway: &str, name: &Name, policy: &ir::Policy) -> Result<Vec<Kind>, InvalidSetting> {
+        let id = Id::of(gateway, name);
+        let mut kinds = Vec::new();
+        if !(policy.allow.is_empty() && policy.deny.is_empty()) {
+            kinds.push(Kind::IpAccess(IpAccess::new(&policy.allow, &policy.deny)));
+        }
+        if let Some(allowed_origins) = &policy.csrf {
+            kinds.push(Kind::Csrf(Csrf::new(allowed_origins)));
+        }
+        if let Some(spec) = &policy.client_certificate {
+            kinds.push(Kind::ClientCertificate(Box::new(ClientCertificate::new(spec)?)));
+        }
+        if let Some(rules) = &policy.authorization {
+            kinds.push(Kind::Authorization(Box::new(Authorization::new(id, name, rules)?)));
+        }
+        if let Some(spec) = &policy.opa {
+            kinds.push(Kind::Opa(Box::new(Opa::new(gateway, spec)?)));
+        }
+        if let Some(spec) = &policy.rate_limit {
+            let limit = RateLimit::new(gateway, id, spec, &mut self.buckets)?;
+            kinds.push(Kind::RateLimit(Box::new(limit)));
+        }
+        if let Some(spec) = &policy.concurrency_limit {
+            let limit = ConcurrencyLimit::new(id, spec, &mut self.counts);
+            kinds.push(Kind::ConcurrencyLimit(Box::new(limit)));
+        }
+        if let Some(max_bytes) = policy.body_limit {
+            kinds.push(Kind::BodyLimit(BodyLimit { max_bytes }));
+        }
+        Ok(kinds)
+    }
+}
+
+fn request_handling(policy: &ir::Policy) -> Result<Vec<Kind>, InvalidSetting> {
+    let mut kinds = Vec::new();
+    if !policy.answers.is_empty() {
+        kinds.push(Kind::Answers(Answers::new(&policy.answers)?));
+    }
+    if let Some(spec) = policy.https_redirect {
+        kinds.push(Kind::HttpsRedirect(HttpsRedirect::new(spec)?));
+    }
+    if let Some(spec) = &policy.direct_response {
+        kinds.push(Kind::DirectResponse(Box::new(DirectResponse::new(spec)?)));
+    }
+    if let Some((pattern, replacement)) = &policy.regex_rewrite {
+        kinds.push(Kind::RegexRewrite(RegexRewrite::new(pattern, replacement)?));
+    }
+    if let Some(spec) = &policy.request_headers {
+        let name = "headers.request";
+        let edits = Edits::of_policy(spec, name)?;
+        kinds.push(Kind::RequestHeaders(RequestHeaders {
+            name,
+            phase: Phase::PolicyHeaders,
+            edits,
+        }));
+    }
+    if let Some(timeouts) = policy.timeouts {
+        kinds.push(Kind::Timeouts(Timeouts(timeouts)));
+    }
+    if let Some(retry) = &policy.retry {
+        kinds.push(Kind::Retry(Retry(retry.clone())));
+    }
+    Ok(kinds)
+}
+
+fn response_handling(gateway: &str, policy: &ir::Policy) -> Result<Vec<Kind>, InvalidSetting> {
+    let mut kinds = Vec::new();
+    if let Some(value) = &policy.hsts {
+        kinds.push(Kind::Hsts(Hsts::new(value)?));
+    }
+    if let Some(spec) = &policy.response_rewrite {
+        kinds.push(Kind::ResponseRewrite(ResponseRewrite(spec.clone())));
+    }
+    if let Some(spec) = &policy.response_headers {
+        let name = "headers.response";
+        let edits = Edits::of_policy(spec, name)?;
+        kinds.push(Kind::ResponseHeaders(ResponseHeaders { name, edits }));
+    }
+    if !policy.error_pages.is_empty() {
+        kinds.push(Kind::ErrorPages(ErrorPages::new(gateway, &policy.error_pages)?));
+    }
+    if let Some(spec) = &policy.compression {
+        kinds.push(Kind::Compression(Compression(spec.clone())));
+    }
+    Ok(kinds)
 }
 
 /// The methods that call no server come first.
@@ -149,8 +220,8 @@ fn authentication(gateway: &str, policy: &ir::Policy) -> Result<Vec<Kind>, Inval
     if let Some(spec) = &policy.forward_auth {
         methods.push(Kind::ForwardAuth(Box::new(ForwardAuth::new(gateway, spec)?)));
     }
-    if policy.takes_any_method && methods.len() > 1 {
-        let any = AnyMethod::new(methods.into_iter().map(Filter).collect());
+    if policy.takes_any_method && (methods.len() > 1 || policy.bypass.is_some()) {
+        let any = AnyMethod::new(methods.into_iter().map(Filter).collect(), policy.bypass.clone());
         return Ok(vec![Kind::AnyMethod(Box::new(any))]);
     }
     Ok(methods)

@@ -27,6 +27,7 @@ pub(crate) struct RateLimit {
     key: Key,
     buckets: Arc<Buckets>,
     store: Option<Store>,
+    exempt: ir::Networks,
 }
 
 /// What has a bucket of its own.
@@ -86,10 +87,14 @@ impl RateLimit {
             key,
             buckets: buckets.get_or_make(id, Buckets::default),
             store: spec.store.as_ref().map(|spec| Store::new(gateway, spec)),
+            exempt: spec.exempt.clone(),
         })
     }
 
     pub async fn check(&self, context: &mut FilterContext<'_>, stores: &RateStores) -> Result<(), Error> {
+        if self.exempt.contains(context.client.address) {
+            return Ok(());
+        }
         let wait = self.take(self.bucket(context), stores).await?;
         if wait.is_zero() {
             return Ok(());

@@ -71,6 +71,7 @@ impl Redirect {
         let port = match (self.spec.port, &self.spec.scheme) {
             (Some(port), _) => port,
             (None, Some(_)) => usual_port(scheme),
+            (None, None) if context.is_nginx => usual_port(scheme),
             (None, None) => context.client.listener_port,
         };
         if port == usual_port(scheme) {

@@ -1,11 +1,11 @@
 //! `regexRewrite`: changes the path that the backend gets.
 
-use portico_http::{Error, RequestHead};
+use portico_http::{Error, Target, tidy};
 use portico_ir::{self as ir, InField, InvalidSetting, Name};
 use regex::bytes::Regex;
 
 use crate::{
-    Phase,
+    FilterContext, Phase,
     declaration::{Declaration, Declare, DryRun, Levels},
 };
 
@@ -42,11 +42,15 @@ impl RegexRewrite {
         })
     }
 
-    pub fn apply(&self, head: &mut RequestHead) -> Result<(), Error> {
-        if head.target.is_asterisk() {
+    pub fn apply(&self, context: &mut FilterContext<'_>) -> Result<(), Error> {
+        let target = &context.head.target;
+        if target.is_asterisk() {
             return Ok(());
         }
-        let path = head.target.path();
+        let mut path = target.path();
+        if context.is_nginx {
+            path = tidy::decoded(&path).into();
+        }
         let Some(captures) = self.regex.captures(path.as_bytes()) else {
             return Ok(());
         };
@@ -56,11 +60,21 @@ impl RegexRewrite {
         if !rewritten.starts_with('/') {
             rewritten.insert(0, '/');
         }
+        // A path has no `?`, so one can come only from the replacement.
+        let (new_path, new_query) = match rewritten.split_once('?') {
+            Some((path, query)) => (path, Some(query)),
+            None => (&*rewritten, None),
+        };
         // Parts of segments can be put together into a dot segment, which would lead out of the new prefix.
-        if ir::path::normalize(&rewritten).as_deref() != Some(&rewritten) {
+        if ir::path::normalize(new_path).as_deref() != Some(new_path) {
             return Err(Error::InvalidPath);
         }
-        head.target = head.target.with_path(rewritten.as_bytes())?;
+        context.head.target = match (new_query, target.query()) {
+            (None, _) => target.with_path(new_path.as_bytes())?,
+            (Some(""), _) => Target::new(new_path.to_owned())?,
+            (Some(_), None | Some(b"")) => Target::new(rewritten)?,
+            (Some(_), Some(query)) => Target::new([rewritten.as_bytes(), b"&", query].concat())?,
+        };
         Ok(())
     }
 }

@@ -69,12 +69,12 @@ impl Response {
 
     /// The proxy's own reply to a request that it fails.
     #[cold]
-    pub fn of_error(error: Error, is_grpc: bool) -> Self {
+    pub(crate) fn of_error(error: Error, status: StatusCode, is_grpc: bool) -> Self {
         // A misdirected call must look like one, so that the client tries another connection.
         let mut response = if is_grpc && error != Error::Misdirected {
             Self::grpc_error(error)
         } else {
-            Self::text_error(error)
+            Self::text_error(error, status)
         };
         if matches!(error, Error::QueueFull | Error::OutOfMemory | Error::OutOfFiles) {
             response.head.fields.append(&RETRY_AFTER, HeaderValue::from_static("1"));
@@ -91,8 +91,8 @@ impl Response {
         response
     }
 
-    fn text_error(error: Error) -> Self {
-        let mut response = Self::fixed(error.status(), format!("{}: {error}\n", error.status()).into());
+    fn text_error(error: Error, status: StatusCode) -> Self {
+        let mut response = Self::fixed(status, format!("{status}: {error}\n").into());
         response
             .head
             .fields

@@ -1,7 +1,7 @@
 //! What a request's filters want of its response, whoever makes that.
 
 use http::{HeaderName, HeaderValue};
-use portico_http::Fields;
+use portico_http::{Fields, ResponseHead};
 
 #[derive(Default)]
 pub struct ResponseEdits(Vec<(Placement, HeaderName, HeaderValue)>);
@@ -10,6 +10,7 @@ pub struct ResponseEdits(Vec<(Placement, HeaderName, HeaderValue)>);
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Placement {
     Append,
+    AppendUnlessError,
     AddIfAbsent,
     Replace,
     ReplaceIfPresent,
@@ -18,7 +19,7 @@ pub(crate) enum Placement {
 impl Placement {
     pub fn apply(self, name: &HeaderName, value: HeaderValue, fields: &mut Fields) {
         match self {
-            Self::Append => fields.append(name, value),
+            Self::Append | Self::AppendUnlessError => fields.append(name, value),
             Self::Replace => fields.set(name, value),
             Self::AddIfAbsent if !fields.contains(name) => fields.append(name, value),
             Self::ReplaceIfPresent if fields.contains(name) => fields.set(name, value),
@@ -41,9 +42,11 @@ impl ResponseEdits {
     }
 
     #[inline]
-    pub fn apply(&self, fields: &mut Fields) {
+    pub fn apply(&self, response: &mut ResponseHead) {
         for (placement, name, value) in &self.0 {
-            placement.apply(name, value.clone(), fields);
+            if *placement != Placement::AppendUnlessError || response.status.as_u16() < 400 {
+                placement.apply(name, value.clone(), &mut response.fields);
+            }
         }
     }
 }

@@ -55,6 +55,7 @@ errors! {
     RequestAborted = BAD_REQUEST, CANCELLED, "request_aborted";
     /// The browser has come back from a provider with no login that it began here, or with one that failed.
     InvalidLogin = BAD_REQUEST, UNAUTHENTICATED, "invalid_login";
+    InvalidClientCertificate = BAD_REQUEST, UNAUTHENTICATED, "invalid_client_certificate";
     Unauthenticated = UNAUTHORIZED, UNAUTHENTICATED, "unauthenticated";
     AddressDenied = FORBIDDEN, PERMISSION_DENIED, "address_denied";
     /// The identity provider has turned the user away.
@@ -69,6 +70,7 @@ errors! {
     HeadTooLarge = REQUEST_HEADER_FIELDS_TOO_LARGE, RESOURCE_EXHAUSTED, "head_too_large";
     Misdirected = MISDIRECTED_REQUEST, UNAVAILABLE, "misdirected";
     RateLimited = TOO_MANY_REQUESTS, RESOURCE_EXHAUSTED, "rate_limited";
+    TooManyAtOnce = TOO_MANY_REQUESTS, RESOURCE_EXHAUSTED, "concurrency_limited";
     /// The policy's status says why.
     InvalidPolicy = INTERNAL_SERVER_ERROR, UNAVAILABLE, "invalid_policy";
     SessionTooLarge = INTERNAL_SERVER_ERROR, INTERNAL, "session_too_large";

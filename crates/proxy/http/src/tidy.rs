@@ -53,6 +53,15 @@ pub fn readings(path: &str) -> BTreeSet<String> {
     found
 }
 
+/// The one that nginx goes by: all escapes decoded, slashes merged and dots resolved. What must be is escaped again.
+pub fn decoded(path: &str) -> String {
+    let mut decoded = respell(path, UPPER_HEX);
+    for step in [Step::DecodeSlashes, Step::MergeSlashes, Step::ResolveDots] {
+        decoded = step.apply(&decoded);
+    }
+    decoded
+}
+
 /// RFC 3986, section 3.3.
 fn needs_no_escape(byte: u8) -> bool {
     match byte {

@@ -13,6 +13,8 @@ use std::sync::{Arc, LazyLock};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 pub(crate) use self::explain::explain_late_refusal;
+pub use rustls::pki_types::CertificateDer;
+
 pub use self::{
     certificate::Certificate,
     client_validation::ClientValidation,

@@ -101,6 +101,7 @@ impl<T> Entry<T> {
         let gives_way = spec.standing == Standing::Open;
         (
             self.matcher().rank(),
+            self.rule_spec().is_last_resort,
             gives_way,
             &spec.created,
             key,

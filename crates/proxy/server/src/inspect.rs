@@ -65,14 +65,14 @@ pub enum Outcome {
         status: StatusCode,
         fields: Fields,
     },
-    Failed(Error),
+    Failed(Error, StatusCode),
 }
 
 impl From<Error> for Branch {
     fn from(error: Error) -> Self {
         Self {
             steps: Vec::new(),
-            outcome: Outcome::Failed(error),
+            outcome: Outcome::Failed(error, error.status()),
         }
     }
 }
@@ -178,10 +178,12 @@ impl Inspector {
         let mut record = Record::new(&self.pipeline.telemetry, None, connection.logged_peer());
         let Some(reply) = self.pipeline.answer(scope, &mut request, &mut record).now_or_never() else {
             // Only a filter that is wrongly declared fit for a dry run could wait.
-            return Outcome::Failed(Error::InvalidPolicy);
+            return Branch::from(Error::InvalidPolicy).outcome;
         };
         match (reply.error, dry_run.forwarded.take()) {
-            (Some(error), _) => Outcome::Failed(error),
+            // A gRPC call fails with the status 200.
+            (Some(error), _) if reply.response.head.status.is_success() => Outcome::Failed(error, error.status()),
+            (Some(error), _) => Outcome::Failed(error, reply.response.head.status),
             (None, Some(head)) => Outcome::Forwarded(Some(Box::new(head))),
             (None, None) => Outcome::Answered {
                 status: reply.response.head.status,
@@ -253,7 +255,13 @@ impl Inspector {
             preview.steps.insert(place, login.describe_answer(head));
             return None;
         }
-        let query = self.snapshot.query(listener, host, head);
+        let literal = self.snapshot.routes.find(&self.snapshot.query(listener, host, head));
+        let decoded = self
+            .snapshot
+            .find_decoded(listener, host, head, literal.map(|found| found.action));
+        let query = self
+            .snapshot
+            .query(listener, host, decoded.as_ref().map_or(head, |(_, head)| head));
         let rule = self.snapshot.routes.find(&query).map(|found| found.action);
         preview.rule = rule.map(|rule| (rule.origin.route.key.clone(), rule.origin.index));
         let (mut steps, for_response): (Vec<_>, Vec<_>) = (self.snapshot.chain_before_routing(listener).describe())

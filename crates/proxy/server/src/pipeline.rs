@@ -156,10 +156,11 @@ impl Pipeline {
         admit::within_budget(route.deadline).await?;
 
         // 5. Request filters.
-        if !path.chain.is_empty()
-            && let Some(answer) = filter::run(&self.filters, scope, &route, &host, request, path).await?
-        {
-            return Ok(answer);
+        if !path.chain.is_empty() {
+            if let Some(answer) = filter::run(&self.filters, scope, &route, &host, request, path).await? {
+                return Ok(answer);
+            }
+            route.forwarding = path.chain.forwarding();
         }
         let backend = route.require_backend()?;
         if let Some(dry_run) = scope.dry_run {
@@ -171,6 +172,6 @@ impl Pipeline {
         let lease = picker.pick().await?;
 
         // 7. Forward.
-        forward::send(&mut picker, lease, scope, &route, request).await
+        forward::send(&mut picker, lease, scope, &route, request, &mut path.admissions).await
     }
 }

@@ -9,7 +9,7 @@ mod rule;
 use std::{cell::RefCell, collections::BTreeMap, net::SocketAddr, ops::Deref, rc::Rc, sync::Arc};
 
 use portico_filters::{Chain, Policies};
-use portico_http::RequestHead;
+use portico_http::{RequestHead, tidy};
 use portico_ir::{self as ir, Family, Name, Port};
 use portico_net::{Id, ShardedMap, tls};
 use portico_router::{HostTable, Query, RouteTable};
@@ -40,6 +40,8 @@ pub(crate) struct Snapshot {
     /// By Gateway.
     hosts: HostTable<Id, ClaimedHost>,
     certificates: ShardedMap<Id, Arc<tls::Certificate>>,
+    /// It is made once a listener may need it.
+    self_signed: Option<Arc<tls::Certificate>>,
     policies: Policies,
     logins: Logins,
     pub routes: RouteTable<Rule>,
@@ -76,17 +78,25 @@ impl Snapshot {
     /// Certificates are looked up for each handshake, so that rotating one touches no listener.
     pub fn certificate(&self, listener: &Listener, hello: &tls::Hello) -> Option<&tls::Certificate> {
         let get = |id: &Id| self.certificates.get(id).map(Arc::as_ref);
+        let default = || {
+            get(&Id::of(
+                &listener.key.gateway,
+                listener.settings.default_certificate.as_ref()?,
+            ))
+        };
         match &listener.certificates {
-            Certificates::Listed(ids) => hello.choose(ids.iter().filter_map(get)),
+            Certificates::Listed(ids) => {
+                let own = hello.choose(ids.iter().filter_map(get));
+                if !listener.settings.has_fallback_certificate
+                    || own.is_some_and(|own| own.certifies(&hello.server_name))
+                {
+                    return own;
+                }
+                default().or(own).or(self.self_signed.as_deref())
+            }
             Certificates::ByHost => {
                 let host = self.hosts.find(listener.gateway, &hello.server_name);
-                let own = host.and_then(|host| get(&host.certificate?));
-                own.or_else(|| {
-                    get(&Id::of(
-                        &listener.key.gateway,
-                        listener.settings.default_certificate.as_ref()?,
-                    ))
-                })
+                host.and_then(|host| get(&host.certificate?)).or_else(default)
             }
         }
     }
@@ -125,6 +135,30 @@ impl Snapshot {
             owner,
             request,
         }
+    }
+
+    /// A rule with `ingressNginx` matches the decoded path. If that leads to one, this gives the head that it matched.
+    ///
+    /// The backend gets the path as it was sent, so the rule that this matched, `literal`, keeps it if it has a guard.
+    #[cold]
+    pub fn find_decoded<'a>(
+        &'a self,
+        listener: &Listener,
+        host: &str,
+        request: &RequestHead,
+        literal: Option<&Rule>,
+    ) -> Option<(&'a Rule, RequestHead)> {
+        let is_nginx = |rule| self.chain(Some(listener), Some(rule), None).is_nginx();
+        if literal.is_some_and(|rule| !is_nginx(rule) || (self.is_guarded(rule) && !rule.backend_refs.is_empty())) {
+            return None;
+        }
+        let mut decoded = request.clone();
+        decoded.target = request
+            .target
+            .with_path(tidy::decoded(&request.target.path()).as_bytes())
+            .ok()?;
+        let rule = self.routes.find(&self.query(listener, host, &decoded))?.action;
+        is_nginx(rule).then_some((rule, decoded))
     }
 
     /// The rule for a TCP or TLS connection, or a UDP session.

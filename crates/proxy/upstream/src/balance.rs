@@ -11,7 +11,7 @@ use std::{
 
 use foldhash::HashMap;
 use http::HeaderName;
-use portico_http::Fields;
+use portico_http::RequestHead;
 use portico_ir as ir;
 use portico_net::Id;
 
@@ -198,10 +198,16 @@ impl Choices<'_> {
 }
 
 /// What a consistent hash goes by. A request that lacks it is balanced by load.
-pub(crate) fn hash_of(backend: &Backend, request: Option<&Fields>, client: Option<IpAddr>) -> Option<u64> {
+pub(crate) fn hash_of(backend: &Backend, request: Option<&RequestHead>, client: Option<IpAddr>) -> Option<u64> {
     let digest = match &backend.settings().balancer {
-        ir::Balancer::HashHeader(name) => ir::digest(request?.get(&name.parse::<HeaderName>().ok()?)?),
-        ir::Balancer::HashCookie(name) => ir::digest(request?.cookies(name).next()?),
+        ir::Balancer::HashHeader(name) => ir::digest(request?.fields.get(&name.parse::<HeaderName>().ok()?)?),
+        ir::Balancer::HashCookie(name) => ir::digest(request?.fields.cookies(name).next()?),
+        ir::Balancer::HashQuery(name) => {
+            let mut parameters = form_urlencoded::parse(request?.target.query()?);
+            let (_, value) = parameters.find(|(given, _)| **given == **name)?;
+            ir::digest(value.as_bytes())
+        }
+        ir::Balancer::HashUri => ir::digest(request?.target.as_bytes()),
         ir::Balancer::HashAddress => ir::digest(&bits(client?).to_be_bytes()),
         ir::Balancer::LeastRequest | ir::Balancer::RoundRobin | ir::Balancer::Random => return None,
     };

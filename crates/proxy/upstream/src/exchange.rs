@@ -308,6 +308,11 @@ impl Exchange {
         self.lease.idle_timeout()
     }
 
+    /// Keeps something alive until the exchange ends, or the tunnel that it becomes.
+    pub fn keep(&mut self, guard: Box<dyn std::any::Any>) {
+        self.lease.kept = Some(guard);
+    }
+
     /// Set while it is the client's turn to send.
     fn client_deadline(&mut self) -> Option<Deadline> {
         if self.is_grpc || !self.upload.awaits_client {

@@ -60,7 +60,7 @@ pub async fn send(
 ) -> Result<Response, Error> {
     let pick_options = PickOptions {
         deadline,
-        request: Some(&head.fields),
+        request: Some(head),
         ..PickOptions::default()
     };
     let mut picker = Picker::new(upstreams, backend, pick_options);
@@ -191,6 +191,7 @@ fn decide(
 /// A request that is not idempotent goes again only if a listed status says so, or no backend saw it.
 fn is_retriable(outcome: &Result<Response, Error>, head: &RequestHead, retry: &Retry) -> bool {
     match outcome {
+        Ok(_) if retry.is_for_idempotent_only && !head.method.is_idempotent() => false,
         Ok(response) => retry.codes.contains(&response.head.status.as_u16()),
         Err(Error::BackendClosedIdle | Error::BackendReset | Error::BackendTimeout) => head.method.is_idempotent(),
         Err(error) => error.is_unprocessed(),

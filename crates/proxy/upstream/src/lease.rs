@@ -27,6 +27,7 @@ pub struct Lease {
     ejection: Option<Ejection>,
     pub(crate) has_alternatives: bool,
     pub(crate) idle_timeout_ms: Option<u32>,
+    pub(crate) kept: Option<Box<dyn std::any::Any>>,
     /// A place under the backend's limit.
     pub(crate) permit: Option<OwnedSemaphorePermit>,
     /// Keeps a workload that scales awake.
@@ -48,6 +49,7 @@ impl Lease {
             ejection,
             has_alternatives: false,
             idle_timeout_ms: None,
+            kept: None,
             permit: None,
             ticket: None,
         }

@@ -5,9 +5,11 @@ use std::{
     net::{IpAddr, SocketAddr},
     pin::pin,
     sync::Arc,
+    time::Duration,
 };
 
-use portico_http::{Error, Fields};
+use portico_http::{Error, RequestHead};
+use portico_ir::RouteTimeouts;
 use portico_net::until;
 use tokio::time::Instant;
 
@@ -29,7 +31,9 @@ pub struct PickOptions<'a> {
     pub pinned: Option<SocketAddr>,
     /// For consistent hashing, as `request` is, and for a PROXY header.
     pub caller: Option<Caller>,
-    pub request: Option<&'a Fields>,
+    pub request: Option<&'a RequestHead>,
+    /// They take the place of the backend's.
+    pub timeouts: RouteTimeouts,
     /// The listener's default.
     pub connect_timeout_ms: Option<u64>,
     /// Where each pick is noted, for logs and spans.
@@ -168,7 +172,7 @@ impl<'a> Picker<'a> {
         let mut lease = Lease::new(endpoint, backend.settings().ejection);
         lease.permit = permit;
         lease.has_alternatives = addresses.len() > 1;
-        lease.idle_timeout_ms = backend.settings().idle_timeout_ms;
+        lease.idle_timeout_ms = self.options.timeouts.idle_ms.or(backend.settings().idle_timeout_ms);
         self.choices = addresses.len();
         if let Some(attempts) = self.options.attempts {
             attempts.last_endpoint.set(Some(lease.address()));
@@ -224,7 +228,10 @@ impl<'a> Picker<'a> {
 
     pub(crate) fn connector(&self, address: SocketAddr) -> Connector<'_> {
         let backend = self.backend();
-        let timeout = backend.connect_timeout(self.options.connect_timeout_ms);
+        let timeout = match self.options.timeouts.connect_ms {
+            Some(millis) => Duration::from_millis(millis.into()),
+            None => backend.connect_timeout(self.options.connect_timeout_ms),
+        };
         Connector {
             address,
             preamble: backend.preamble(self.options.caller),

@@ -19,6 +19,7 @@ pub struct SessionPersistence {
     pub name: Name,
     header: HeaderName,
     path: Name,
+    attributes: ir::CookieAttributes,
     lifetime: Option<Duration>,
     key: RandomizedNonceKey,
 }
@@ -37,6 +38,7 @@ impl SessionPersistence {
                 .parse::<HeaderName>()
                 .in_field("sessionPersistence.sessionName")?,
             path: spec.path.clone().unwrap_or_else(|| "/".into()),
+            attributes: spec.cookie.as_deref().cloned().unwrap_or_default(),
             lifetime: spec.lifetime_ms.map(Duration::from_millis),
             key: RandomizedNonceKey::new(&AES_128_GCM, spec.key.expose()).in_field("sessionPersistence")?,
         })
@@ -68,13 +70,20 @@ impl SessionPersistence {
     }
 
     fn cookie(&self, token: &str, scheme: Scheme) -> String {
-        let mut cookie = format!("{}={token}; Path={}; HttpOnly; SameSite=Lax", self.name, self.path);
+        let same_site = self.attributes.same_site.as_deref().unwrap_or("Lax");
+        let mut cookie = format!(
+            "{}={token}; Path={}; HttpOnly; SameSite={same_site}",
+            self.name, self.path
+        );
+        if let Some(domain) = &self.attributes.domain {
+            cookie += &format!("; Domain={domain}");
+        }
         if self.carrier == SessionCarrier::PermanentCookie
             && let Some(lifetime) = self.lifetime
         {
             cookie += &format!("; Max-Age={}", lifetime.as_secs().max(1));
         }
-        if scheme == Scheme::Https {
+        if scheme == Scheme::Https || self.attributes.is_always_secure {
             cookie += "; Secure";
         }
         cookie

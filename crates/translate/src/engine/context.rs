@@ -13,7 +13,7 @@ use portico_ir as ir;
 use super::{Dependency, Index, Record, Table, table::Aspect};
 use crate::{
     Output, Scaler, Selection, Settings, Workload,
-    stages::{Db, Link},
+    stages::{Db, Link, LoweredObject},
 };
 
 pub(crate) struct Cx<'a> {
@@ -22,6 +22,7 @@ pub(crate) struct Cx<'a> {
     reads: RefCell<Vec<Dependency>>,
     links: RefCell<Vec<Link>>,
     emissions: RefCell<Vec<Emission>>,
+    lowered: RefCell<Vec<(ObjectKey, LoweredObject)>>,
     has_met_unread: Cell<bool>,
 }
 
@@ -33,6 +34,7 @@ impl<'a> Cx<'a> {
             reads: RefCell::default(),
             links: RefCell::default(),
             emissions: RefCell::default(),
+            lowered: RefCell::default(),
             has_met_unread: Cell::new(false),
         }
     }
@@ -58,6 +60,16 @@ impl<'a> Cx<'a> {
 
     pub fn emit(&self, emission: Emission) {
         self.emissions.borrow_mut().push(emission);
+    }
+
+    /// Adds an object to the inputs, for as long as some task does so. All that give one key must give the same.
+    pub fn lower(&self, key: ObjectKey, object: LoweredObject) {
+        self.link(Link::Lowering(key.clone(), ()));
+        self.lowered.borrow_mut().push((key, object));
+    }
+
+    pub(super) fn take_lowered(&self) -> Vec<(ObjectKey, LoweredObject)> {
+        self.lowered.take()
     }
 
     pub fn note_unread(&self) {

@@ -57,6 +57,11 @@ impl<K: Hash + Eq, V> Table<K, V> {
         NonZeroU64::MIN | self.hasher.hash_one((key, aspect))
     }
 
+    /// For the tools, and never for a task.
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.rows.iter()
+    }
+
     /// For the translator's inputs. A task must read through its context, or it would not be woken.
     pub fn peek(&self, key: &K) -> Option<&V> {
         self.rows.get(key)

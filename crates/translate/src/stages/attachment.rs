@@ -10,7 +10,7 @@ use portico_api::{
 use portico_ir::{self as ir, hostname};
 
 use super::{
-    Link, Seniority, mesh,
+    Link, Seniority, ingress, mesh,
     parent::{Attachable, Section},
     tenants::{self, Verdict},
 };
@@ -146,13 +146,16 @@ fn select(
         return Err(Reason::NotAllowedByListeners.because(format!("no selected listener takes a {}", key.kind)));
     }
     let namespace = &key.name.namespace;
+    // In files, whoever asks for Ingresses to be served has let them in.
+    let is_invited = key.name.is_lowered() && !cx.in_cluster();
     sections.retain(|section| {
-        cx.admits(
-            &section.namespaces,
-            FromNamespaces::Same,
-            &parent.name.namespace,
-            namespace,
-        )
+        is_invited
+            || cx.admits(
+                &section.namespaces,
+                FromNamespaces::Same,
+                &parent.name.namespace,
+                namespace,
+            )
     });
     if sections.is_empty() {
         return Err(Reason::NotAllowedByListeners
@@ -195,13 +198,16 @@ fn select(
             ir,
         })
     };
-    let attached: Box<[_]> = sections.into_iter().filter_map(attach).collect();
+    let mut attached: Vec<_> = sections.into_iter().filter_map(attach).collect();
+    if parent.kind == Kind::Gateway && !key.name.is_lowered() {
+        ingress::lend_listeners(cx, attachable, &mut attached);
+    }
     if attached.is_empty() {
         return Err(
             Reason::NoMatchingListenerHostname.because("no selected listener has a hostname in common with the route")
         );
     }
-    Ok(attached)
+    Ok(attached.into())
 }
 
 /// An HTTPRoute and a GRPCRoute may not name the same host on one listener. This finds them by hostname.

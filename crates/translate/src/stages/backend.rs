@@ -15,7 +15,7 @@ use portico_ir::{self as ir, BackendProtocol};
 pub(super) use self::endpoints::index_slice;
 use super::{
     Link,
-    destination::{Place, Target, service_port},
+    destination::{Place, Target, Variant, service_port},
     mesh::{self, is_mesh_scope},
     policies::{self, BackendSettings, Compiled, Fault},
 };
@@ -65,7 +65,7 @@ fn is_opaque(target: &Target) -> bool {
 
 /// Where two of them set one field, the earlier in this list wins.
 fn policies_of(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Vec<ObjectKey> {
-    let mut all = Vec::new();
+    let mut all = Vec::from_iter(target.own_policy());
     let Some(object) = object_of(target) else {
         return all;
     };
@@ -112,6 +112,9 @@ pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
     {
         cx.link(Link::ReachedBy(object, key.clone()));
     }
+    if let Some(policy) = target.own_policy() {
+        cx.link(Link::ReachedBy(policy, key.clone()));
+    }
     match compile(cx, gateway, target) {
         Ok(backend) => {
             let resource = ir::Resource::Backend(backend.into());
@@ -124,7 +127,7 @@ pub(super) fn run(cx: &Cx, key: &Arc<BackendKey>) -> Option<()> {
 }
 
 fn compile(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Result<ir::Backend, Obstacle> {
-    let mut tls = target.server_name.as_ref().map(public_tls);
+    let mut tls = target.server_name.as_ref().map(|name| public_tls(name, target));
     let mut settings: Option<BackendSettings> = None;
     let mut place = target.place.clone();
     match &target.place {
@@ -168,6 +171,10 @@ fn compile(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Result<ir::Bac
                 .as_ref()
                 .map(|own| own.complete(default_server_name(cx, target)));
         }
+        // Any pod can ask for a sidecar's config.
+        if is_mesh_scope(gateway) && tls.as_ref().is_some_and(|tls| tls.client_certificate.is_some()) {
+            return Err(Obstacle::Broken);
+        }
     }
 
     let mut finder = endpoints::Finder::new(cx, target.protocol);
@@ -187,7 +194,12 @@ fn compile(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Result<ir::Bac
                 finder.add(place, port.unwrap_or(target.port));
             }
         }
-        None => finder.add(&place, target.port),
+        None => {
+            finder.uses_cluster_ip = settings
+                .as_ref()
+                .is_some_and(|settings| settings.uses_cluster_ip == Some(true));
+            finder.add(&place, target.port);
+        }
     }
     let mut settings = settings.map(BackendSettings::into_ir);
     if is_mesh_scope(gateway)
@@ -221,12 +233,18 @@ fn default_server_name(cx: &Cx, target: &Target) -> Name {
     }
 }
 
-fn public_tls(server_name: &Name) -> Arc<ir::BackendTls> {
+fn public_tls(server_name: &Name, target: &Target) -> Arc<ir::BackendTls> {
+    let is_unverified = target.variant.as_deref() == Some(&Variant::Unverified);
     Arc::new(ir::BackendTls {
         server_name: server_name.clone(),
-        roots: ir::Roots::System,
+        roots: if is_unverified {
+            ir::Roots::Unverified
+        } else {
+            ir::Roots::System
+        },
         subject_alt_names: Vec::new(),
         client_certificate: None,
+        withholds_server_name: false,
     })
 }
 

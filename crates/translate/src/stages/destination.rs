@@ -3,7 +3,7 @@
 use std::{fmt, net::IpAddr};
 
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey, Quoted,
+    Kind, Name, NamespacedName, Object, ObjectKey, Quoted,
     core::{PortProtocol, Service, ServicePort, ServiceType},
     reference::Reference,
     status::{Problem, Reason},
@@ -39,14 +39,56 @@ pub(crate) struct Target {
     pub protocol: BackendProtocol,
     /// Asks for TLS with the system's CAs, unless a BackendTLSPolicy says more.
     pub server_name: Option<Name>,
+    pub variant: Option<Box<Variant>>,
+}
+
+/// What sets a backend apart from that of everyone else who goes to the same place.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Variant {
+    /// This BackendPolicy comes before those that target the Service.
+    Policy(NamespacedName),
+    /// Its TLS accepts any certificate.
+    Unverified,
+}
+
+/// A backend, as a route or a policy asks for it.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    pub reference: &'a Reference,
+    /// What is spoken, unless the backend says otherwise.
+    pub protocol: BackendProtocol,
+    /// A BackendPolicy for this reference alone.
+    pub policy: Option<&'a NamespacedName>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn new(reference: &'a Reference, protocol: BackendProtocol) -> Self {
+        Self {
+            reference,
+            protocol,
+            policy: None,
+        }
+    }
 }
 
 impl Target {
     pub fn name(&self) -> Name {
-        let plain = format!("{}:{} {}", self.place, self.port, self.protocol.name());
-        match &self.server_name {
-            Some(server_name) => format!("{plain} as {server_name}").into(),
-            None => plain.into(),
+        let mut name = format!("{}:{} {}", self.place, self.port, self.protocol.name());
+        if let Some(server_name) = &self.server_name {
+            name += &format!(" as {server_name}");
+        }
+        match self.variant.as_deref() {
+            Some(Variant::Policy(policy)) => name += &format!(" with {policy}"),
+            Some(Variant::Unverified) => name += " unverified",
+            None => {}
+        }
+        name.into()
+    }
+
+    pub fn own_policy(&self) -> Option<ObjectKey> {
+        match self.variant.as_deref()? {
+            Variant::Policy(policy) => Some(policy.of_kind(Kind::BackendPolicy)),
+            Variant::Unverified => None,
         }
     }
 }
@@ -104,14 +146,33 @@ pub(super) fn app_protocol(port: &ServicePort) -> AppProtocol {
     }
 }
 
-/// `protocol` is what `from` speaks, unless the backend says otherwise.
-pub(super) fn resolve(
-    cx: &Cx,
-    from: &ObjectKey,
-    reference: &Reference,
-    protocol: BackendProtocol,
-    in_mesh: bool,
-) -> Result<Target, Problem> {
+/// Whether the policy that a backendRef names has the proxy speak TLS.
+fn check_own_policy(cx: &Cx, from: &ObjectKey, wanted: Wanted<'_>, in_mesh: bool) -> Result<bool, Problem> {
+    let Some(key) = wanted.policy.map(|policy| policy.of_kind(Kind::BackendPolicy)) else {
+        return Ok(false);
+    };
+    let Some(Object::BackendPolicy(policy)) = cx.object(&key) else {
+        return Err(Reason::BackendNotFound.because(format!("{key} does not exist")));
+    };
+    let is_at_home = wanted.reference.target(&from.name.namespace).namespace == from.name.namespace;
+    let cause = if !policy.spec.target_refs.is_empty() {
+        "it has targetRefs, so no filter can name it"
+    } else if in_mesh || !wanted.reference.is(Kind::Service) {
+        "a filter can name it only for a Service, and not in the mesh"
+    } else if !is_at_home && !from.name.is_lowered() {
+        // It could undo what the Service's owner has asked for, such as verified TLS.
+        "a filter can name it only for a Service of its own namespace"
+    } else {
+        return Ok(policy.spec.tls.is_some());
+    };
+    Err(Reason::UnsupportedValue.because(format!("{key}: {cause}")))
+}
+
+pub(super) fn resolve(cx: &Cx, from: &ObjectKey, wanted: Wanted<'_>, in_mesh: bool) -> Result<Target, Problem> {
+    let Wanted {
+        reference, protocol, ..
+    } = wanted;
+    let has_own_tls = check_own_policy(cx, from, wanted, in_mesh)?;
     if reference.kind.is_some() && reference.is(Kind::XBackend) {
         return xbackend::resolve(cx, from, reference, protocol, in_mesh);
     }
@@ -137,7 +198,7 @@ pub(super) fn resolve(
         _ if !protocol.is_http() => protocol,
         AppProtocol::Http2 => BackendProtocol::Http2,
         AppProtocol::Http1 if protocol == BackendProtocol::SameHttp => BackendProtocol::Http1,
-        AppProtocol::Tls if !policies::gives_tls(cx, &key, &port.name) => {
+        AppProtocol::Tls if !has_own_tls && !policies::gives_tls(cx, &key, &port.name) => {
             let name = port.app_protocol.unwrap_or_default();
             let message = format!("port {number} of {key} has appProtocol {name}, which needs a BackendTLSPolicy");
             return Err(Reason::UnsupportedProtocol.because(message));
@@ -149,6 +210,7 @@ pub(super) fn resolve(
         port: number,
         protocol,
         server_name: None,
+        variant: wanted.policy.map(|policy| Variant::Policy(policy.clone()).into()),
     })
 }
 
@@ -218,6 +280,12 @@ pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: 
             let advice = "is an outside host, add it to the chart's allowedExternalHosts";
             return format!("{}. If {address} {advice}", problem.message);
         }
+        if cx.in_cluster() && policy.name.is_lowered() && problem.reason == Reason::RefNotPermitted {
+            return format!(
+                "{}. Add one, or add {address} to the chart's allowedExternalHosts",
+                problem.message
+            );
+        }
         problem.message
     };
     let key = permitted(cx, policy, &reference, Kind::Service).map_err(describe)?;
@@ -278,6 +346,7 @@ pub(super) fn resolve_url(
         port,
         protocol: schemes.protocol,
         server_name: has_tls.then(|| host.trim_matches(['[', ']', '.']).into()),
+        variant: None,
     };
     let path = match uri.query() {
         Some(query) => format!("{}?{query}", uri.path()),

@@ -11,7 +11,9 @@ use portico_api::{
 };
 use portico_ir as ir;
 
-use super::{Link, addresses, certificate::resolve_key_pair, class::Class, fleet, objects::is_listed, parameters};
+use super::{
+    Link, addresses, certificate::resolve_key_pair, class::Class, fleet, ingress, objects::is_listed, parameters,
+};
 use crate::{
     Mode,
     engine::{Cx, Emission},
@@ -34,11 +36,15 @@ pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Gateway> {
     let class = cx.get(&cx.db.classes, &spec.gateway_class_name);
     let is_ours = match &cx.settings.mode {
         Mode::Cluster => class.is_some(),
-        Mode::Files { class, .. } => class.as_ref().is_none_or(|class| *class == spec.gateway_class_name),
+        Mode::Files { class, .. } => {
+            class.as_ref().is_none_or(|class| *class == spec.gateway_class_name)
+                || cx.get(&cx.db.objects, key).is_none()
+        }
     };
     if !is_ours {
         return None;
     }
+    ingress::offer_entrance(cx, key, spec);
     let mut fleet = Fleet::Own(key.name.clone());
     if let Some(shared) = class.and_then(|class| class.shared_fleet.as_ref())
         && fleet::refusal(spec).is_none()

@@ -72,6 +72,7 @@ fn emit(cx: &Cx, key: &ObjectKey, parent: &Parent, listener: &Listener, candidat
     let (mut settings, mut faults) = policies::listener_settings(cx, &place);
     settings.is_broken |= candidate.closure.is_some();
     settings.has_certificates_by_host = candidate.ir.settings.has_certificates_by_host;
+    settings.has_fallback_certificate = candidate.ir.settings.has_fallback_certificate;
     settings.filters = candidate.ir.settings.filters.clone();
     // A port of its own is for the tenant's namespace alone, whoever has the hostname on the web.
     let is_contested = matches!(candidate.ir.port, 80 | 443) || key.kind == Kind::ListenerSet;
@@ -83,10 +84,13 @@ fn emit(cx: &Cx, key: &ObjectKey, parent: &Parent, listener: &Listener, candidat
     if candidate.is_waiting {
         cx.hold(gateway, ir::Kind::Listener, name);
     } else {
-        let resource = ir::Listener {
+        let mut resource = ir::Listener {
             settings,
             ..candidate.ir.clone()
         };
+        if resource.protocol == ir::Protocol::Https && resource.client_validation.is_none() {
+            resource.client_validation = policies::certificate_request(cx, &resource.settings.policies);
+        }
         cx.emit_resource(
             gateway,
             ir::Kind::Listener,

@@ -17,7 +17,15 @@ use crate::{
 
 impl<'a> Cx<'a> {
     pub(super) fn object(&self, key: &ObjectKey) -> Option<&'a Object> {
-        self.get(&self.db.objects, key).map(AsRef::as_ref)
+        let lowered = || Some(&*self.get(&self.db.lowered, key)?.object);
+        match &self.settings.ingress {
+            Some(_) if key.name.is_lowered() => lowered(),
+            // In files, the Gateway for Ingresses may be made up.
+            Some(_) if key.kind == Kind::Gateway && !self.in_cluster() => {
+                self.get(&self.db.objects, key).map(AsRef::as_ref).or_else(lowered)
+            }
+            _ => self.get(&self.db.objects, key).map(AsRef::as_ref),
+        }
     }
 
     pub(super) fn gateway(&self, name: &NamespacedName) -> Option<&'a Resource<GatewaySpec>> {
@@ -106,7 +114,14 @@ impl<'a> Cx<'a> {
     }
 
     pub(super) fn emit_status(&self, key: &ObjectKey, generation: i64, detail: Detail) {
-        self.emit(Emission::Status(key.clone(), Status { generation, detail }.into()));
+        let status = Status { generation, detail };
+        if key.name.is_lowered() {
+            super::ingress::note_problems(self, key, &status);
+            if !self.settings.shows_lowered {
+                return;
+            }
+        }
+        self.emit(Emission::Status(key.clone(), status.into()));
     }
 }
 

@@ -193,10 +193,18 @@ impl Holder<'_> {
         let allowed = &self.gateway.spec.allowed_listeners.namespaces;
         let gateway = &self.gateway_name;
         let namespace = &self.key.name.namespace;
-        if !self
-            .cx
-            .admits(allowed, FromNamespaces::None, &gateway.namespace, namespace)
-        {
+        let admits = |allowed, default| self.cx.admits(allowed, default, &gateway.namespace, namespace);
+        if self.key.name.is_lowered() {
+            // An Ingress may bring its certificate wherever it may bring its routes.
+            let mut listeners = self.gateway.spec.listeners.iter();
+            if !self.cx.in_cluster()
+                || *namespace == gateway.namespace
+                || listeners.any(|listener| admits(&listener.allowed_routes.namespaces, FromNamespaces::Same))
+            {
+                return None;
+            }
+        }
+        if !admits(allowed, FromNamespaces::None) {
             let message = format!("allowedListeners of Gateway {gateway} does not take in namespace {namespace}");
             return Some(Reason::NotAllowed.because(message));
         }

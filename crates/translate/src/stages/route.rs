@@ -152,7 +152,8 @@ impl Route<'_> {
         let compiled = self.compiled(&attachment.gateway);
         let mut causes = Vec::new();
         for (listener, fault) in cx.get(&cx.db.listener_faults, &attachment.parent).into_iter().flatten() {
-            if attached.iter().any(|own| own.section == *listener) {
+            let is_reported = matches!(fault, Fault::Policy(fault) if self.has_own_note(fault));
+            if attached.iter().any(|own| own.section == *listener) && !is_reported {
                 causes.push(match fault {
                     Fault::Policy(fault) => fault.describe(home),
                     Fault::Closed => format!("listener {listener} is closed, and its status says why"),
@@ -160,16 +161,27 @@ impl Route<'_> {
             }
         }
         for policy in &compiled.policies {
-            if let Some(fault) = policies::Fault::of(cx, policy) {
+            if let Some(fault) = policies::Fault::of(cx, policy).filter(|fault| !self.has_own_note(fault)) {
                 causes.push(fault.describe(home));
             }
         }
         for target in &compiled.backends {
             for fault in backend::faults(cx, &attachment.gateway, target) {
-                causes.push(fault.describe(home));
+                if !self.has_own_note(&fault) {
+                    causes.push(fault.describe(home));
+                }
             }
         }
         causes
+    }
+
+    /// A policy that is lowered from the same Ingress tells that Ingress itself.
+    fn has_own_note(&self, fault: &policies::Fault) -> bool {
+        fault
+            .object
+            .name
+            .ingress()
+            .is_some_and(|owner| Some(owner) == self.key.name.ingress())
     }
 
     fn emit(&self, gateway: &NamespacedName, served: Served<'_>) {

@@ -9,14 +9,14 @@ use std::sync::Arc;
 
 use portico_api::{
     Kind, Name, ObjectKey, Owner, Resource, duration,
-    reference::Reference,
+    ingress::LAST_RESORT,
     route::{BackendRef, Retry, RouteSpec, Rule},
     status::{Problem, Reason},
 };
 use portico_ir::{self as ir, BackendProtocol};
 
 use super::{
-    destination::{self, Target},
+    destination::{self, Target, Wanted},
     mesh, policies, session,
 };
 use crate::engine::Cx;
@@ -24,7 +24,7 @@ use crate::engine::Cx;
 /// The CRDs of v1.7 store a default of their own.
 const DEFAULT_RETRY_ATTEMPTS: u64 = 2;
 const MAX_RETRY_ATTEMPTS: u64 = 10;
-const DEFAULT_RETRY_BACKOFF_MS: u64 = 25;
+pub(super) const DEFAULT_RETRY_BACKOFF_MS: u64 = 25;
 
 pub(super) struct Compiled {
     pub rules: Arc<[ir::Rule]>,
@@ -85,6 +85,7 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_
             name: None,
             matches: vec![ir::Match::default()],
             action: ir::Action::default(),
+            is_last_resort: false,
         });
     }
     let mut pattern_budget = matches::PatternBudget::default();
@@ -111,6 +112,7 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_
             name: rule.name.clone(),
             matches,
             action,
+            is_last_resort: key.name.is_lowered() && rule.name.as_deref() == Some(LAST_RESORT),
         });
     }
     let has_valid_rule = invalid.is_empty() || invalid.len() < route.spec.rules.len();
@@ -138,23 +140,35 @@ impl Compiler<'_> {
         }
     }
 
-    fn resolve(&mut self, reference: &Reference, protocol: BackendProtocol, field: &str) -> Option<Target> {
-        match destination::resolve(self.cx, self.key, reference, protocol, self.in_mesh) {
+    /// The fields of a lowered route would mean nothing to the author of its Ingress.
+    fn note_unresolved(&mut self, problem: Problem, field: &str) {
+        let problem = if self.key.name.is_lowered() {
+            problem
+        } else {
+            problem.at(field)
+        };
+        if !self.unresolved.contains(&problem) {
+            self.unresolved.push(problem);
+        }
+    }
+
+    fn resolve(&mut self, wanted: Wanted<'_>, field: &str) -> Option<Target> {
+        match destination::resolve(self.cx, self.key, wanted, self.in_mesh) {
             Ok(target) => {
                 if let Some(problem) = destination::fault(self.cx, &target) {
-                    self.unresolved.push(problem.at(field));
+                    self.note_unresolved(problem, field);
                 }
                 Some(target)
             }
             Err(problem) => {
-                self.unresolved.push(problem.at(field));
+                self.note_unresolved(problem, field);
                 None
             }
         }
     }
 
-    fn backend(&mut self, reference: &Reference, protocol: BackendProtocol, field: &str) -> Option<Name> {
-        let target = self.resolve(reference, protocol, field)?;
+    fn backend(&mut self, wanted: Wanted<'_>, field: &str) -> Option<Name> {
+        let target = self.resolve(wanted, field)?;
         let name = target.name();
         self.backends.push(target);
         Some(name)
@@ -177,16 +191,17 @@ impl Compiler<'_> {
             return Err(unsupported(unknown.to_string()).into());
         }
         // The backends are looked at even after a failure here, so that the status names all that is unresolved.
-        let filters = self.filters(&rule.filters, field);
+        let filters = self.filters(rule.filters.iter().enumerate(), field);
         let mut policies = self.attached_policies(None)?;
         if let Some(name) = &rule.name {
             policies.extend(self.attached_policies(Some(name))?);
         }
+        let has_failover = self.has_failover(&rule.filters);
         let mut backends = Vec::with_capacity(rule.backend_refs.len());
         for (index, reference) in rule.backend_refs.iter().enumerate() {
             let backend = self.weighted_backend(reference, &format!("{field}.backendRefs[{index}]"))?;
             // A backend that takes no new sessions still keeps its old ones.
-            if backend.weight > 0 || rule.session_persistence.is_some() {
+            if backend.weight > 0 || rule.session_persistence.is_some() || has_failover {
                 backends.push(backend);
             }
         }
@@ -201,6 +216,7 @@ impl Compiler<'_> {
             backend_timeout_ms: backend_timeout_ms.filter(|millis| *millis > 0),
             retry: rule.retry.as_deref().map(|spec| retry(spec, field)).transpose()?,
             session: self.session(rule, field)?,
+            has_failover,
         })
     }
 
@@ -210,13 +226,18 @@ impl Compiler<'_> {
     }
 
     fn weighted_backend(&mut self, reference: &BackendRef, field: &str) -> Result<ir::WeightedBackend, Problem> {
+        let (policy, filters) = self.split_backend_policy(&reference.filters, field)?;
+        let wanted = Wanted {
+            policy: policy.as_ref(),
+            ..Wanted::new(&reference.backend, self.protocol())
+        };
         let mut weighted = ir::WeightedBackend {
             weight: reference.weight.unwrap_or(1),
-            backend: self.backend(&reference.backend, self.protocol(), field),
+            backend: self.backend(wanted, field),
             filters: Vec::new(),
             policies: Vec::new(),
         };
-        match self.filters(&reference.filters, field) {
+        match self.filters(filters, field) {
             Ok(filters) => {
                 weighted.filters = filters.ir;
                 weighted.policies = filters.policies;
@@ -261,5 +282,6 @@ fn retry(spec: &Retry, field: &str) -> Result<Box<ir::Retry>, Problem> {
         codes: spec.codes.clone(),
         attempts: spec.attempts.unwrap_or(DEFAULT_RETRY_ATTEMPTS).min(MAX_RETRY_ATTEMPTS) as u32,
         backoff_ms: millis(&spec.backoff, field, "retry.backoff")?.unwrap_or(DEFAULT_RETRY_BACKOFF_MS),
+        is_for_idempotent_only: false,
     }))
 }

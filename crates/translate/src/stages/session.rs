@@ -34,6 +34,7 @@ impl Owner<'_> {
             lifetime_ms: lifetime_ms.filter(|millis| *millis > 0),
             key: ir::Private::new(&ir::digest(format!("{uid} {identity}").as_bytes()).to_be_bytes()),
             path: None,
+            cookie: None,
         })
     }
 
@@ -55,16 +56,19 @@ impl Owner<'_> {
             let field = field.unwrap_or_default();
             format!("sessionPersistence.{field}: it cannot be the name of a cookie or a header")
         })?;
-        if let Some(path) = &spec.cookie.path
-            && !matches!(&**path, "" | "/")
-        {
-            if !path.starts_with('/') || !path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b';') {
-                return Err(
-                    "sessionPersistence.cookie.path: it must begin with /, and have no space or semicolon".into(),
-                );
-            }
-            session.path = Some(path.clone());
-        }
+        let path = cookie_path(spec.cookie.path.as_ref());
+        session.path = path.map_err(|cause| format!("sessionPersistence.cookie.path: {cause}"))?;
         Ok(session)
     }
+}
+
+/// `None` for `/`.
+pub(super) fn cookie_path(given: Option<&Name>) -> Result<Option<Name>, &'static str> {
+    let Some(path) = given.filter(|path| !matches!(&***path, "" | "/")) else {
+        return Ok(None);
+    };
+    if !path.starts_with('/') || !path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b';') {
+        return Err("it must begin with /, and have no space or semicolon");
+    }
+    Ok(Some(path.clone()))
 }

@@ -148,6 +148,7 @@ pub(super) fn resolve(
         port: spec.port.number,
         protocol,
         server_name: None,
+        variant: None,
     })
 }
 

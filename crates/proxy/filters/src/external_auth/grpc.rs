@@ -39,7 +39,7 @@ impl GrpcCheck {
     fn question(&self, context: &FilterContext<'_>, body: Bytes) -> messages::CheckRequest {
         let client = context.client;
         let mut source = peer(client.address.to_string(), client.peer_port);
-        if let Some(certificate) = client.certificate.and_then(ClientCertificate::parse) {
+        if let Some(certificate) = client.certificate().and_then(ClientCertificate::parse) {
             source.principal = certificate.principal().into();
         }
         // A listener has no address of its own.

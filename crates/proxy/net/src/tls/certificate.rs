@@ -41,6 +41,20 @@ impl Certificate {
         })
     }
 
+    /// No client trusts it. It serves those that do not look, such as a balancer that ends TLS itself.
+    pub fn self_signed() -> Result<Self, rustls::Error> {
+        let mut parameters = rcgen::CertificateParams::new(["portico.invalid".into()]).map_err(general)?;
+        let name = "Portico has no certificate for this host";
+        parameters.distinguished_name.push(rcgen::DnType::CommonName, name);
+        let key = rcgen::KeyPair::generate().map_err(general)?;
+        let certificate = parameters.self_signed(&key).map_err(general)?;
+        let spec = ir::Certificate {
+            chain: vec![ir::Der(certificate.der().to_vec().into())],
+            key: ir::Private::new(&key.serialize_der()),
+        };
+        Self::new("", &spec)
+    }
+
     pub(super) fn fit(&self, hello: &ClientHello) -> Fit {
         Fit {
             has_usable_algorithm: self.key.key.choose_scheme(hello.signature_schemes()).is_some(),
@@ -48,7 +62,7 @@ impl Certificate {
         }
     }
 
-    fn certifies(&self, host: &str) -> bool {
+    pub fn certifies(&self, host: &str) -> bool {
         self.names.iter().any(|name| match name {
             SubjectAltName::Dns(name) => hostname::certifies(name, host),
             SubjectAltName::Uri(_) => false,

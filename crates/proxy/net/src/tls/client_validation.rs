@@ -25,7 +25,7 @@ pub struct ClientValidation {
 }
 
 impl ClientValidation {
-    pub(super) fn new(spec: &ir::ClientValidation) -> Result<Self, rustls::Error> {
+    pub fn new(spec: &ir::ClientValidation) -> Result<Self, rustls::Error> {
         let builder = WebPkiClientVerifier::builder_with_provider(root_store(&spec.roots), PROVIDER.clone());
         Ok(Self {
             id: Id::of_settings(spec),

@@ -95,6 +95,7 @@ fn config(spec: &ir::BackendTls, protocol: BackendProtocol) -> Result<ClientConf
     };
     // Endpoints share a name but not their tickets, and connections are pooled anyway.
     config.resumption = Resumption::disabled();
+    config.enable_sni = !spec.withholds_server_name;
     config.alpn_protocols = match protocol {
         BackendProtocol::Http1 | BackendProtocol::SameHttp => vec![b"http/1.1".into()],
         BackendProtocol::Http2 => vec![b"h2".into()],

@@ -20,7 +20,7 @@ pub(super) fn check_path(
     host: &str,
     head: &mut RequestHead,
 ) -> Result<(), Error> {
-    if !tidy::is_untidy(head.target.raw_path()) {
+    if !route.is_untidy {
         return Ok(());
     }
     check_readings(snapshot, route, host, head)

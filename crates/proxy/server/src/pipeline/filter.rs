@@ -33,6 +33,7 @@ pub(super) async fn run(
         host,
         prefix: route.prefix,
         deadline: route.deadline,
+        backend: route.backend,
         backends: &scope.snapshot.backends,
     };
     let client = client(scope, route.listener, route.client);
@@ -45,6 +46,7 @@ pub(super) async fn run(
     .await;
     path.identity = context.identity;
     path.edits = context.response_edits;
+    path.admissions.append(&mut context.admissions);
     outcome.unwrap_or(Err(Error::RequestTimeout))
 }
 
@@ -64,6 +66,7 @@ pub(super) async fn run_login<'a>(
     let routing = Routing {
         host: arrival.host,
         prefix: "",
+        backend: None,
         deadline,
         backends: &scope.snapshot.backends,
     };
@@ -109,6 +112,7 @@ pub(super) async fn run_before_routing<'a>(
     let routing = Routing {
         host: arrival.host,
         prefix: "",
+        backend: None,
         deadline,
         backends: &scope.snapshot.backends,
     };
@@ -117,6 +121,7 @@ pub(super) async fn run_before_routing<'a>(
     let outcome = until(deadline, pin!(chain.on_request(&mut context, state, mode(scope)))).await;
     let outcome = outcome.unwrap_or(Err(Error::RequestTimeout));
     path.identity = context.identity;
+    path.admissions = context.admissions;
     path.before_routing = Some(Box::new(BeforeRouting {
         chain,
         edits: context.response_edits,
@@ -134,7 +139,7 @@ pub(super) async fn run_before_routing<'a>(
 
 fn client<'a>(scope: Scope<'a>, listener: &Listener, address: IpAddr) -> Client<'a> {
     let connection = scope.connection;
-    let mut certificate = None;
+    let mut verified_by = None;
     if let Some(session) = &connection.tls
         && let Some(validation) = listener
             .terminator
@@ -142,10 +147,14 @@ fn client<'a>(scope: Scope<'a>, listener: &Listener, address: IpAddr) -> Client<
             .and_then(|own| own.client_validation.as_ref())
         && session.trusted_certificate(validation).is_some()
     {
-        certificate = session.handshake.client_chain.first().map(|leaf| &leaf[..]);
+        verified_by = Some(validation.id);
     }
     Client {
-        certificate,
+        chain: connection
+            .tls
+            .as_ref()
+            .map_or(&[], |session| &session.handshake.client_chain),
+        verified_by,
         address,
         peer_port: connection.peer.port(),
         scheme: connection.scheme(),

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use portico_filters::Response;
+use portico_filters::{Admission, Response};
 use portico_http::{Error, normalize::Normalized};
 use portico_upstream::{self as upstream, Attempts, Backend, ForwardOptions, Lease, PickOptions, Picker, Upstreams};
 
@@ -24,7 +24,8 @@ pub(super) fn picker<'a>(
         deadline: route.deadline,
         pinned: route.pinned,
         caller: Some(scope.connection.caller(route.client)),
-        request: Some(&request.head.fields),
+        request: Some(&request.head),
+        timeouts: route.forwarding.timeouts,
         connect_timeout_ms: route.listener.settings.backend_timeouts.connect_ms,
         attempts,
     };
@@ -38,15 +39,22 @@ pub(super) async fn send(
     scope: Scope<'_>,
     route: &Route<'_>,
     request: &Request,
+    admissions: &mut Vec<Admission>,
 ) -> Result<Response, Error> {
     let options = ForwardOptions {
         attempt_timeout: route.rule.and_then(|rule| rule.attempt_timeout),
-        retry: route.rule.and_then(|rule| rule.retry.as_deref()),
+        retry: route
+            .rule
+            .and_then(|rule| rule.retry.as_deref())
+            .or(route.forwarding.retry),
         interim: Some(scope.interim),
         private_pools: Some(&scope.connection.private_pools),
         needs_new_connection: false,
     };
     let mut response = upstream::forward(picker, lease, &request.head, &request.body, &options).await?;
+    if !admissions.is_empty() {
+        response.exchange.keep(Box::new(std::mem::take(admissions)));
+    }
     let endpoint = response.exchange.address();
     if let Some(session) = route.session
         && route.pinned != Some(endpoint)

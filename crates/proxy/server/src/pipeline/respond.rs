@@ -1,7 +1,7 @@
 //! Stage 8: the one path that every response takes, whether a backend, a filter or an error made it.
 
 use http::{Method, header::CONTENT_LENGTH};
-use portico_filters::{AskedUrl, Chain, FailedRequest, Identity, Response, ResponseBody, ResponseEdits};
+use portico_filters::{Admission, AskedUrl, Chain, FailedRequest, Identity, Response, ResponseBody, ResponseEdits};
 use portico_http::{Error, InterimResponses, RequestHead};
 use portico_telemetry::{Record, ThreadIndex, ThreadRouteCounters};
 use portico_upstream::Upstreams;
@@ -43,6 +43,8 @@ pub(super) struct ResponsePath<'a> {
     pub asked: Option<Box<AskedUrl>>,
     /// What the request's filters want of the response, such as a challenge.
     pub edits: ResponseEdits,
+    /// The request's places within limits on concurrency.
+    pub admissions: Vec<Admission>,
     /// Set if the listener has filters of its own.
     pub before_routing: Option<Box<BeforeRouting<'a>>>,
     route_counters: Option<&'a ThreadRouteCounters>,
@@ -58,7 +60,7 @@ pub(super) struct BeforeRouting<'a> {
 impl BeforeRouting<'_> {
     #[cold]
     fn on_response(&self, request: &RequestHead, response: &mut Response) {
-        self.edits.apply(&mut response.head.fields);
+        self.edits.apply(&mut response.head);
         self.chain.on_response(request, response);
     }
 }
@@ -91,7 +93,7 @@ impl<'a> ResponsePath<'a> {
             Err(error) => {
                 record.note_error(error);
                 Answer {
-                    response: Response::of_error(error, request.fields.is_grpc()),
+                    response: self.chain.response_to(error, request),
                     error: Some(error),
                 }
             }
@@ -133,7 +135,7 @@ impl<'a> ResponsePath<'a> {
         interim: &InterimResponses,
         record: &mut Record<'_>,
     ) -> Reply {
-        self.edits.apply(&mut response.head.fields);
+        self.edits.apply(&mut response.head);
         self.chain.on_response(request, &mut response);
         if let Some(before_routing) = &self.before_routing {
             before_routing.on_response(request, &mut response);

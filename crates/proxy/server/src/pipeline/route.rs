@@ -6,11 +6,13 @@ use std::{
     time::Duration,
 };
 
+use portico_filters::Forwarding;
 use portico_http::{
     Error, RequestHead,
     forwarded::{self, Hop},
     names::{CLIENT_CERT, X_REAL_IP},
     normalize::{self, Normalized},
+    tidy,
 };
 use portico_ir::Protocol;
 use portico_net::until;
@@ -38,7 +40,10 @@ pub(super) struct Route<'a> {
     /// What the rule's match took of the path.
     pub prefix: &'a str,
     pub backend_ref: Option<&'a BackendRef>,
-    backend: Option<&'a Backend>,
+    pub backend: Option<&'a Backend>,
+    /// Whether a backend could take the path for another.
+    pub is_untidy: bool,
+    pub forwarding: Forwarding<'a>,
     /// The rule's, or else the backend's.
     pub session: Option<&'a SessionPersistence>,
     /// The endpoint that the request's session is bound to.
@@ -126,7 +131,8 @@ fn belongs_to(scope: Scope<'_>, listener: &Listener, host: &str) -> bool {
         return listener.protocol == Protocol::Http;
     };
     let server_name = &session.handshake.server_name;
-    if server_name == host {
+    // Such a listener serves any client, whatever certificate that was shown.
+    if server_name == host || listener.settings.has_fallback_certificate {
         return true;
     }
     match scope.snapshot.listeners.find(scope.connection.port, server_name) {
@@ -169,6 +175,8 @@ pub(super) fn find_rule<'a>(
         prefix: "",
         backend_ref: None,
         backend: None,
+        is_untidy: tidy::is_untidy(head.target.raw_path()),
+        forwarding: Forwarding::default(),
         session: None,
         pinned: None,
         deadline: None,
@@ -177,10 +185,28 @@ pub(super) fn find_rule<'a>(
         found.action.prefetch();
         route.rule = Some(found.action);
         route.prefix = found.prefix;
-        record.note_rule(&found.action.origin);
+    }
+    if route.is_untidy
+        && let Some((rule, _)) = scope.snapshot.find_decoded(listener, host, head, route.rule)
+    {
+        route.rule = Some(rule);
+        route.prefix = "";
+    }
+    if let Some(rule) = route.rule {
+        record.note_rule(&rule.origin);
     }
     record.stamp(&mut head.fields);
     route
+}
+
+fn choose_with_failover<'a>(snapshot: &Snapshot, rule: &'a Rule) -> Option<&'a BackendRef> {
+    let chosen = rule.choose_backend_ref();
+    let can_serve = |backend_ref: &&BackendRef| {
+        snapshot
+            .backend(backend_ref)
+            .is_some_and(|own| own.may_have_endpoints())
+    };
+    chosen.into_iter().chain(&rule.backend_refs).find(can_serve).or(chosen)
 }
 
 impl<'a> Route<'a> {
@@ -197,6 +223,7 @@ impl<'a> Route<'a> {
         };
         let backend_ref = match scope.dry_run {
             Some(dry_run) => rule.backend_refs.get(dry_run.backend_index),
+            None if rule.has_failover => choose_with_failover(scope.snapshot, rule),
             None => rule.choose_backend_ref(),
         };
         self.set_backend_ref(scope.snapshot, backend_ref);
@@ -210,9 +237,11 @@ impl<'a> Route<'a> {
             None if !private_pools.has_signed_in() => return,
             None => private_pools.endpoints(),
         };
-        // A backend's own session is only with that backend. Any other may be with any of the rule's.
+        // A backend's own session is only with that backend, unless the backends stand in for each other.
         let candidates = match backend_ref {
-            Some(chosen) if self.session.is_some() && rule.session.is_none() => slice::from_ref(chosen),
+            Some(chosen) if self.session.is_some() && rule.session.is_none() && !rule.has_failover => {
+                slice::from_ref(chosen)
+            }
             _ => &rule.backend_refs,
         };
         let deadline = self.deadline;

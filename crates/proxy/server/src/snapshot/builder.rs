@@ -154,6 +154,12 @@ impl SnapshotBuilder {
 
     fn insert_listener(&mut self, key: &Key, spec: &Arc<ir::Listener>) {
         let listener = Listener::new(key, spec, &self.ticket_keys);
+        if spec.settings.has_fallback_certificate && self.snapshot.self_signed.is_none() {
+            match tls::Certificate::self_signed() {
+                Ok(certificate) => self.snapshot.self_signed = Some(Arc::new(certificate)),
+                Err(error) => tracing::error!(%error, "cannot make a fallback certificate"),
+            }
+        }
         if let Some(frontend) = &spec.frontend {
             let listener = Arc::new(listener);
             for frontend_key in frontend_keys(frontend, spec.port) {

@@ -25,6 +25,7 @@ pub(crate) struct Rule {
     pub attempt_timeout: Option<Duration>,
     pub retry: Option<Box<ir::Retry>>,
     pub session: Option<Box<SessionPersistence>>,
+    pub has_failover: bool,
     /// The route's, one cache miss nearer.
     counters: OnceLock<Arc<[ThreadRouteCounters]>>,
 }
@@ -51,6 +52,7 @@ impl Rule {
             attempt_timeout: None,
             retry: None,
             session: None,
+            has_failover: false,
             counters: OnceLock::new(),
         }
     }
@@ -80,6 +82,7 @@ impl Rule {
             attempt_timeout: spec.backend_timeout_ms.map(Duration::from_millis),
             retry: spec.retry.clone(),
             session,
+            has_failover: spec.has_failover,
             counters: OnceLock::new(),
             origin,
         })

@@ -75,6 +75,7 @@ pub(super) fn backend_for(url: &Uri, hosts: &OutsideHosts) -> Result<Backend, St
         roots: ir::Roots::System,
         subject_alt_names: Vec::new(),
         client_certificate: None,
+        withholds_server_name: false,
     });
     let spec = Arc::new(ir::Backend {
         protocol: BackendProtocol::Http1,

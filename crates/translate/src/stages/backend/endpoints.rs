@@ -36,6 +36,8 @@ pub(super) struct Finder<'a> {
     /// Otherwise terminating endpoints are a last resort.
     pub only_ready: bool,
     pub is_for_sidecar: bool,
+    /// A Service that has a cluster IP is reached there.
+    pub uses_cluster_ip: bool,
     found: ir::Endpoints,
     /// How many places have been added.
     places: usize,
@@ -48,6 +50,7 @@ impl<'a> Finder<'a> {
             protocol,
             only_ready: false,
             is_for_sidecar: false,
+            uses_cluster_ip: false,
             places: 0,
             found: ir::Endpoints {
                 allow_local: !cx.in_cluster(),
@@ -93,6 +96,9 @@ impl<'a> Finder<'a> {
         let Some(port) = service_port(service, number, self.protocol) else {
             return;
         };
+        if let Some(address) = service.cluster_ips().next().filter(|_| self.uses_cluster_ip) {
+            return self.found.addresses.push(SocketAddr::new(address, number));
+        }
         let mut listed = Vec::new();
         for slice in self.slices(&name.of_kind(Kind::Service)) {
             if let Some(number) = port_number(slice, &port.name) {

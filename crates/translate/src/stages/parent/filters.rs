@@ -11,7 +11,7 @@ use portico_ir as ir;
 
 use super::Holder;
 use crate::stages::{
-    destination::{self, Target},
+    destination::{self, Target, Wanted},
     filter,
 };
 
@@ -57,7 +57,7 @@ impl Holder<'_> {
 
     fn add_external_auth(&self, spec: &ExternalAuth, field: &str, filters: &mut Filters) -> Result<(), String> {
         let (mut auth, protocol) = filter::external_auth(spec)?;
-        match destination::resolve(self.cx, self.key, &spec.backend_ref, protocol, false) {
+        match destination::resolve(self.cx, self.key, Wanted::new(&spec.backend_ref, protocol), false) {
             Ok(server) => {
                 if let Some(problem) = destination::fault(self.cx, &server) {
                     filters.unresolved.push(problem.at(field));

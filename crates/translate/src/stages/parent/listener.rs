@@ -54,6 +54,7 @@ impl Holder<'_> {
                 client_validation: tls.client_validation,
                 settings: ir::ListenerSettings {
                     has_certificates_by_host: tls.is_by_hostname,
+                    has_fallback_certificate: tls.has_fallback,
                     filters: filters.ir,
                     ..ir::ListenerSettings::default()
                 },

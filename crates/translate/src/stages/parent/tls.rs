@@ -3,6 +3,7 @@
 use portico_api::{
     Kind, NamespacedName,
     gateway::{self as api, FrontendValidation, ValidationMode},
+    ingress::FALLBACK_CERTIFICATE,
     reference::Reference,
     status::{Problem, Reason},
     tenant::CERTIFICATES_BY_HOSTNAME,
@@ -20,6 +21,7 @@ pub(super) struct Tls {
     pub secrets: Vec<NamespacedName>,
     /// Each of a tenant's hostnames has its own certificate.
     pub is_by_hostname: bool,
+    pub has_fallback: bool,
     pub has_keys: bool,
     pub client_validation: Option<ir::ClientValidation>,
     pub unaccepted: Option<Problem>,
@@ -36,14 +38,19 @@ impl Holder<'_> {
         tls.is_by_hostname = spec.tls.options.contains_key(CERTIFICATES_BY_HOSTNAME)
             && self.listener_set.is_none()
             && tenants::of_gateway(self.cx, &self.gateway_name).is_some();
-        tls.has_keys = tls.is_by_hostname;
+        tls.has_fallback = spec
+            .tls
+            .options
+            .get(FALLBACK_CERTIFICATE)
+            .is_some_and(|value| value == "true");
+        tls.has_keys = tls.is_by_hostname || tls.has_fallback;
         for (index, reference) in spec.tls.certificate_refs.iter().enumerate() {
             if let Err(problem) = self.add_certificate(reference, &mut tls) {
                 tls.unresolved
                     .push(problem.at(format_args!("tls.certificateRefs[{index}]")));
             }
         }
-        if spec.tls.certificate_refs.is_empty() && !tls.is_by_hostname {
+        if spec.tls.certificate_refs.is_empty() && !tls.has_keys {
             let problem = Reason::InvalidCertificateRef.because("tls.certificateRefs names no Secret");
             tls.unresolved.push(problem);
         }
@@ -95,6 +102,7 @@ impl Holder<'_> {
             tls.unaccepted = Some(Reason::NoValidCACertificate.because("no CA for client certificates is usable"));
             tls.secrets.clear();
             tls.is_by_hostname = false;
+            tls.has_fallback = false;
             tls.has_keys = false;
         }
         tls.client_validation = Some(ir::ClientValidation {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use portico_api::status::Reason;
 use portico_api::{
-    Kind, Name, Object, ObjectKey, Resource,
+    Kind, Name, NamespacedName, Object, ObjectKey, Resource,
     policy::{
+        LocalRef,
         backend::{self as api, BackendPolicySpec, LoadBalancerType},
         traffic::{RetryConstraint, TrafficPolicySpec},
     },
@@ -15,6 +17,8 @@ use super::{Compiled, at, fill, governing, positive, scaling};
 use crate::{
     engine::Cx,
     stages::{
+        Link,
+        certificate::usable,
         destination::{Place, resolve_address},
         filter::settable_header,
         session,
@@ -41,6 +45,7 @@ pub(crate) struct BackendSettings {
     pub scaling: Option<ir::Scaling>,
     /// They take the place of the Service's own, each with its port if it has one.
     pub endpoints: Option<Vec<(Place, Option<u16>)>>,
+    pub uses_cluster_ip: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -53,6 +58,8 @@ struct Timeouts {
 pub(crate) struct Tls {
     roots: ir::Roots,
     hostname: Option<Name>,
+    client_certificate: Option<Arc<ir::Certificate>>,
+    withholds_server_name: bool,
 }
 
 impl Tls {
@@ -61,7 +68,8 @@ impl Tls {
             server_name: self.hostname.clone().unwrap_or(default_hostname),
             roots: self.roots.clone(),
             subject_alt_names: Vec::new(),
-            client_certificate: None,
+            client_certificate: self.client_certificate.clone(),
+            withholds_server_name: self.withholds_server_name,
         })
     }
 }
@@ -100,6 +108,7 @@ impl BackendSettings {
         fill(&mut self.retry_budget, &yielding.retry_budget);
         fill(&mut self.scaling, &yielding.scaling);
         fill(&mut self.endpoints, &yielding.endpoints);
+        fill(&mut self.uses_cluster_ip, &yielding.uses_cluster_ip);
     }
 
     pub fn into_ir(self) -> ir::BackendSettings {
@@ -122,11 +131,24 @@ impl BackendSettings {
 
 pub(super) fn compile(cx: &Cx, key: &ObjectKey, policy: &Resource<BackendPolicySpec>) -> Result<Compiled, String> {
     let spec = &policy.spec;
+    if spec.target_refs.is_empty() && (spec.scale_to_zero.is_some() || !spec.gateways.is_empty()) {
+        return at("targetRefs", Err("scaleToZero and gateways need a target"));
+    }
+    // Where filters name the policies, a rule's backends may have different ones, and must still share a cookie.
+    let identity = match spec
+        .affinity
+        .as_ref()
+        .and_then(|affinity| affinity.cookie.name.as_ref())
+    {
+        Some(cookie) if spec.target_refs.is_empty() => format!("{} {cookie}", key.name.namespace),
+        _ => key.to_string(),
+    };
     let owner = session::Owner {
-        identity: &key.to_string(),
+        identity: &identity,
         uid: &policy.meta.uid,
     };
     let settings = BackendSettings {
+        uses_cluster_ip: spec.use_cluster_ip,
         balancer: at("loadBalancer", spec.load_balancer.as_ref().map(balancer).transpose())?,
         health_check: spec.health_check.as_ref().map(health_check).transpose()?,
         ejection: spec.outlier_detection.as_ref().map(ejection).transpose()?,
@@ -141,7 +163,7 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, policy: &Resource<BackendPolicyS
             api::Protocol::Http1 => ir::BackendProtocol::Http1,
             api::Protocol::Http2 => ir::BackendProtocol::Http2,
         }),
-        tls: spec.tls.as_ref().map(tls).transpose()?,
+        tls: spec.tls.as_ref().map(|spec| tls(cx, key, spec)).transpose()?,
         session: spec.affinity.as_ref().map(|spec| affinity(spec, &owner)).transpose()?,
         retry_budget: None,
         scaling: scaling::compile(key, spec)?,
@@ -180,20 +202,40 @@ fn timeouts(spec: &api::Timeouts) -> Result<Option<Timeouts>, String> {
     Ok((timeouts != Timeouts::default()).then_some(timeouts))
 }
 
-fn tls(spec: &api::Tls) -> Result<Tls, String> {
+fn tls(cx: &Cx, key: &ObjectKey, spec: &api::Tls) -> Result<Tls, String> {
     if let Some(hostname) = &spec.hostname
         && rustls::pki_types::ServerName::try_from(&**hostname).is_err()
     {
         return at("tls.hostname", Err("not a DNS name"));
     }
-    let roots = if spec.insecure_skip_verify {
-        ir::Roots::Unverified
-    } else {
-        ir::Roots::System
+    let want = |reference: &LocalRef| {
+        let secret = NamespacedName::new(key.name.namespace.clone(), reference.name.clone()).of_kind(Kind::Secret);
+        cx.link(Link::Wanted(secret.clone(), key.clone()));
+        secret
     };
+    let roots = match spec.ca_secret_ref.as_ref().map(want) {
+        Some(_) if spec.insecure_skip_verify => {
+            return at("tls.caSecretRef", Err("it cannot go with insecureSkipVerify"));
+        }
+        Some(secret) => {
+            let roots = usable(cx, &secret, cx.get(&cx.db.ca_bundles, &secret), Reason::Invalid);
+            ir::Roots::Bundle(at("tls.caSecretRef", roots.map_err(|problem| problem.message))?.clone())
+        }
+        None if spec.insecure_skip_verify => ir::Roots::Unverified,
+        None => ir::Roots::System,
+    };
+    let mut client_certificate = None;
+    if let Some(secret) = spec.client_certificate_ref.as_ref().map(want)
+        && !matches!(cx.object(&secret), Some(Object::Secret(entries)) if entries.get("tls.crt").is_none())
+    {
+        let pair = usable(cx, &secret, cx.get(&cx.db.key_pairs, &secret.name), Reason::Invalid);
+        client_certificate = Some(at("tls.clientCertificateRef", pair.map_err(|problem| problem.message))?.clone());
+    }
     Ok(Tls {
         roots,
         hostname: spec.hostname.clone(),
+        client_certificate,
+        withholds_server_name: spec.send_sni == Some(false),
     })
 }
 
@@ -217,7 +259,25 @@ fn affinity(api::Affinity { cookie }: &api::Affinity, owner: &session::Owner) ->
         cookie.name.as_ref(),
         positive(cookie.ttl, "affinity.cookie.ttl")?,
     );
-    at("affinity.cookie.name", session.ok_or("not the name of a cookie"))
+    let mut session = at("affinity.cookie.name", session.ok_or("not the name of a cookie"))?;
+    session.path = at("affinity.cookie.path", session::cookie_path(cookie.path.as_ref()))?;
+    if let Some(domain) = &cookie.domain {
+        at(
+            "affinity.cookie.domain",
+            rustls::pki_types::DnsName::try_from(&**domain).map_err(|_| "not a DNS name"),
+        )?;
+    }
+    let attributes = ir::CookieAttributes {
+        domain: cookie.domain.clone(),
+        same_site: cookie.same_site.map(|choice| match choice {
+            api::SameSite::Lax => "Lax".into(),
+            api::SameSite::Strict => "Strict".into(),
+            api::SameSite::None => "None".into(),
+        }),
+        is_always_secure: cookie.secure == Some(true),
+    };
+    session.cookie = (attributes != ir::CookieAttributes::default()).then(|| attributes.into());
+    Ok(session)
 }
 
 fn capacity(limits: &api::Limits) -> ir::Capacity {
@@ -237,14 +297,24 @@ fn endpoints(cx: &Cx, key: &ObjectKey, specs: &[api::Endpoint]) -> Result<Vec<(P
 }
 
 fn balancer(spec: &api::LoadBalancer) -> Result<ir::Balancer, String> {
-    Ok(match (spec.kind, &spec.header, &spec.cookie) {
-        (LoadBalancerType::LeastRequest, None, None) => ir::Balancer::LeastRequest,
-        (LoadBalancerType::RoundRobin, None, None) => ir::Balancer::RoundRobin,
-        (LoadBalancerType::Random, None, None) => ir::Balancer::Random,
-        (LoadBalancerType::ConsistentHash, None, None) => ir::Balancer::HashAddress,
-        (LoadBalancerType::ConsistentHash, Some(header), None) => ir::Balancer::HashHeader(settable_header(header)?),
-        (LoadBalancerType::ConsistentHash, None, Some(cookie)) => ir::Balancer::HashCookie(cookie.clone()),
-        _ => return Err("one of header and cookie may be given, and only with the type ConsistentHash".into()),
+    let mut keys = Vec::new();
+    if let Some(header) = &spec.header {
+        keys.push(ir::Balancer::HashHeader(settable_header(header)?));
+    }
+    keys.extend(spec.cookie.clone().map(ir::Balancer::HashCookie));
+    keys.extend(spec.query.clone().map(ir::Balancer::HashQuery));
+    keys.extend((spec.uri == Some(true)).then_some(ir::Balancer::HashUri));
+    Ok(match (spec.kind, &keys[..]) {
+        (LoadBalancerType::LeastRequest, []) => ir::Balancer::LeastRequest,
+        (LoadBalancerType::RoundRobin, []) => ir::Balancer::RoundRobin,
+        (LoadBalancerType::Random, []) => ir::Balancer::Random,
+        (LoadBalancerType::ConsistentHash, []) => ir::Balancer::HashAddress,
+        (LoadBalancerType::ConsistentHash, [key]) => key.clone(),
+        _ => {
+            return Err(
+                "one of header, cookie, query and uri may be given, and only with the type ConsistentHash".into(),
+            );
+        }
     })
 }
 

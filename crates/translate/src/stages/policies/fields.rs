@@ -68,6 +68,17 @@ fn of_filter_policy(spec: &FilterPolicySpec) -> Listing {
         direct_response,
         regex_rewrite,
         compression,
+        client_certificate,
+        concurrency_limit,
+        answers,
+        https_redirect,
+        hsts,
+        timeouts,
+        retry,
+        response_rewrite,
+        // It is only for a policy that has no target.
+        failover: _,
+        ingress_nginx,
     } = spec;
     vec![
         ("ipAccess", Contest::None, is_set(ip_access)),
@@ -86,6 +97,15 @@ fn of_filter_policy(spec: &FilterPolicySpec) -> Listing {
         ("directResponse", Contest::Target, is_set(direct_response)),
         ("regexRewrite", Contest::Target, is_set(regex_rewrite)),
         ("compression", Contest::Target, is_set(compression)),
+        ("clientCertificate", Contest::None, is_set(client_certificate)),
+        ("concurrencyLimit", Contest::None, is_set(concurrency_limit)),
+        ("answers", Contest::None, is_set(answers)),
+        ("httpsRedirect", Contest::Target, is_set(https_redirect)),
+        ("hsts", Contest::Target, is_set(hsts)),
+        ("timeouts", Contest::Target, is_set(timeouts)),
+        ("retry", Contest::Target, is_set(retry)),
+        ("responseRewrite", Contest::Target, is_set(response_rewrite)),
+        ("ingressNginx", Contest::Target, is_set(ingress_nginx)),
     ]
 }
 
@@ -134,6 +154,7 @@ fn of_backend_policy(spec: &BackendPolicySpec) -> Listing {
         slow_start,
         affinity,
         endpoints,
+        use_cluster_ip,
         scale_to_zero,
     } = spec;
     vec![
@@ -148,6 +169,7 @@ fn of_backend_policy(spec: &BackendPolicySpec) -> Listing {
         ("slowStart", Contest::Target, is_set(slow_start)),
         ("affinity", Contest::Target, is_set(affinity)),
         ("endpoints", Contest::Target, is_set(endpoints)),
+        ("useClusterIP", Contest::Target, is_set(use_cluster_ip)),
         (SCALE_TO_ZERO, Contest::Target, is_set(scale_to_zero)),
     ]
 }

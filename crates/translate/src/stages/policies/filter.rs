@@ -1,12 +1,14 @@
 //! FilterPolicy. No message here quotes a Secret.
 
 mod credentials;
+mod handling;
 mod login;
 mod replies;
 
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey, Quoted,
     core::Entries,
+    parameters::IntOrString,
     policy::{
         SecretRef, TargetRef,
         filter::{self as api, FilterPolicySpec},
@@ -98,6 +100,16 @@ fn has_secrets(spec: &FilterPolicySpec) -> bool {
         direct_response: _,
         regex_rewrite: _,
         compression: _,
+        client_certificate: _,
+        concurrency_limit: _,
+        answers: _,
+        https_redirect: _,
+        hsts: _,
+        timeouts: _,
+        retry: _,
+        response_rewrite: _,
+        failover: _,
+        ingress_nginx: _,
     } = spec;
     let is_secret = |jwks: &api::Jwks| {
         let has_shared_key = jwks
@@ -122,6 +134,7 @@ impl<'a> Compiler<'a> {
         self.add_authentication(spec, &mut policy)?;
         self.add_other_checks(spec, &mut policy)?;
         self.add_handling(spec, &mut policy)?;
+        handling::add(spec, &mut policy)?;
         let is_stream = |target: &TargetRef| matches!(&*target.kind, "TCPRoute" | "TLSRoute" | "UDPRoute");
         if policy.needs_http() && spec.target_refs.iter().any(is_stream) {
             return Err("only ipAccess can apply to a TCPRoute, TLSRoute or UDPRoute".into());
@@ -151,6 +164,18 @@ impl<'a> Compiler<'a> {
                 return at("authentication", Err(cause));
             }
             policy.takes_any_method = authentication.mode == Some(AuthenticationMode::Any);
+            if let Some(bypass) = &authentication.bypass {
+                if !policy.takes_any_method || bypass.allow.is_empty() {
+                    return at(
+                        "authentication.bypass",
+                        Err("it needs the mode Any, and some addresses to allow"),
+                    );
+                }
+                policy.bypass = Some(Box::new(ir::Clients {
+                    allow: networks(&bypass.allow, "authentication.bypass.allow")?,
+                    deny: networks(&bypass.deny, "authentication.bypass.deny")?,
+                }));
+            }
         }
         Ok(())
     }
@@ -172,9 +197,20 @@ impl<'a> Compiler<'a> {
         if let Some(limit) = &spec.rate_limit {
             policy.rate_limit = Some(self.rate_limit(limit)?);
         }
+        if let Some(certificate) = &spec.client_certificate {
+            policy.client_certificate = Some(self.client_certificate(certificate)?.into());
+        }
+        if let Some(limit) = &spec.concurrency_limit {
+            policy.concurrency_limit = Some(ir::ConcurrencyLimit {
+                requests: limit.requests,
+                exempt: networks(&limit.exempt, "concurrencyLimit.exempt")?,
+            });
+        }
         if let Some(limit) = &spec.body_limit {
-            let bytes = at("bodyLimit.maxBytes", limit.max_bytes.quantity().ok_or("not a quantity"))?;
-            policy.body_limit = Some(bytes as u64);
+            policy.body_limit = Some(match &limit.max_bytes {
+                IntOrString::String(word) if &**word == "Unlimited" => u64::MAX,
+                size => at("bodyLimit.maxBytes", size.quantity().ok_or("not a quantity"))? as u64,
+            });
         }
         Ok(())
     }
@@ -187,8 +223,14 @@ impl<'a> Compiler<'a> {
             policy.regex_rewrite = Some(at("regexRewrite", regex_rewrite(rewrite))?);
         }
         if let Some(headers) = &spec.headers {
-            let request = headers.request.as_ref().map(replies::header_edits);
-            let response = headers.response.as_ref().map(replies::header_edits);
+            let request = headers
+                .request
+                .as_ref()
+                .map(|edits| replies::header_edits(edits, replies::request_header));
+            let response = headers
+                .response
+                .as_ref()
+                .map(|edits| replies::header_edits(edits, replies::response_header));
             policy.request_headers = at("headers.request", request.transpose())?;
             policy.response_headers = at("headers.response", response.transpose())?;
         }
@@ -276,6 +318,7 @@ impl<'a> Compiler<'a> {
             burst,
             key,
             store,
+            exempt: networks(&spec.exempt, "rateLimit.exempt")?,
         })
     }
 
@@ -368,26 +411,34 @@ fn origins(spec: &api::Csrf) -> Result<Vec<Name>, String> {
     }
 }
 
-fn direct_response(spec: &api::DirectResponse) -> Result<ir::DirectResponse, &'static str> {
-    let content_type = spec
-        .content_type
-        .clone()
-        .unwrap_or_else(|| "text/plain; charset=utf-8".into());
+/// Checks the body of a fixed reply too.
+fn content_type(status: u16, body: &str, given: Option<&Name>) -> Result<Name, &'static str> {
+    let content_type = given.cloned().unwrap_or_else(|| "text/plain; charset=utf-8".into());
     http::HeaderValue::from_str(&content_type).map_err(|_| "contentType is not valid in a header")?;
-    if matches!(spec.status, 204 | 304) && !spec.body.is_empty() {
+    if matches!(status, 204 | 304) && !body.is_empty() {
         return Err("this status has no body");
     }
+    Ok(content_type)
+}
+
+/// For one that ends up in a header.
+fn check_template(template: &str) -> Result<Vec<portico_ir::template::Part>, String> {
+    http::HeaderValue::from_bytes(template.as_bytes()).map_err(|_| "it has a line break or a control character")?;
+    portico_ir::template::parse(template)
+}
+
+fn direct_response(spec: &api::DirectResponse) -> Result<ir::DirectResponse, &'static str> {
     Ok(ir::DirectResponse {
         status: spec.status,
         body: spec.body.clone(),
-        content_type,
+        content_type: content_type(spec.status, &spec.body, spec.content_type.as_ref())?,
     })
 }
 
 fn regex_rewrite(spec: &api::RegexRewrite) -> Result<(Name, Name), String> {
     let regex =
         portico_ir::pattern::compile(&spec.pattern).map_err(|cause| format!("invalid regular expression: {cause}"))?;
-    absolute(&spec.replacement.replace(['{', '}'], ""))?;
+    absolute(&spec.replacement.replace(['{', '}', '?'], ""))?;
     // An unknown capture would be replaced with nothing, in silence.
     for rest in spec.replacement.replace("$$", "").split('$').skip(1) {
         let name = rest

@@ -150,16 +150,48 @@ pub(in crate::stages) fn listener_settings(cx: &Cx, place: &ListenerPlace) -> (i
 
 /// A policy that does not combine has no effect at all once it has lost the port.
 fn own_policies(cx: &Cx, place: &ListenerPlace) -> Vec<ObjectKey> {
+    if place.parent.kind == Kind::ListenerSet {
+        return Vec::new();
+    }
     let mut own = in_force(cx, Kind::GatewayPolicy, place.parent, Some(&place.section.name), None);
     own.retain(|key| !has_port_fields(cx, key) || port_policies(cx, place.parent, place.port).contains(key));
     own
+}
+
+/// Whether a ListenerSet's listener can have a GatewayPolicy. In another namespace, that could undo the Gateway's rules.
+pub(super) fn owns_its_port(parent: &ObjectKey, gateway: &NamespacedName, section: &Section) -> bool {
+    parent.kind == Kind::ListenerSet
+        && parent.name.namespace == gateway.namespace
+        && section.protocol == Some(ir::Protocol::Tcp)
+}
+
+/// Has a listener ask clients for a certificate, if one of its policies will judge it. These are named as in the IR.
+pub(in crate::stages) fn certificate_request(cx: &Cx, policies: &[Name]) -> Option<ir::ClientValidation> {
+    let mut roots = Vec::new();
+    for (namespace, name) in policies.iter().filter_map(|policy| policy.split_once('/')) {
+        let key = NamespacedName::new(namespace, name).of_kind(Kind::FilterPolicy);
+        if let Some(Ok(Compiled::Filter { policy, .. })) = cx.get(&cx.db.policies, &key).map(|row| &row.compiled)
+            && let Some(certificate) = &policy.client_certificate
+        {
+            roots.extend_from_slice(&certificate.roots);
+        }
+    }
+    (!roots.is_empty()).then_some(ir::ClientValidation {
+        roots,
+        insecure_fallback: true,
+    })
 }
 
 fn port_settings(cx: &Cx, place: &ListenerPlace, faults: &mut Vec<Fault>) -> ir::PortSettings {
     let Some(owner) = place.port_owner.map(|owner| owner.of_kind(Kind::Gateway)) else {
         return ir::PortSettings::default();
     };
-    let near = combine(cx, &port_policies(cx, &owner, place.port), faults);
+    let holder = if owns_its_port(place.parent, place.gateway, place.section) {
+        place.parent
+    } else {
+        &owner
+    };
+    let near = combine(cx, &port_policies(cx, holder, place.port), faults);
     let mut owners_faults = Vec::new();
     let far = of_gateway(cx, &owner, &mut owners_faults);
     // A mistake in the owner's other fields is no reason to close another Gateway.

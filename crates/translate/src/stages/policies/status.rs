@@ -10,7 +10,7 @@ use portico_api::{
 use super::{
     Compiled, Policy,
     fields::{self, Contest, Field, SCALE_TO_ZERO},
-    listener::{has_port_fields, misfit, port_of, port_policies},
+    listener::{has_port_fields, misfit, owns_its_port, port_of, port_policies},
     refusal_in_mesh, scaling,
     targets::{Common, MAX_POLICIES, in_force, target_key},
 };
@@ -60,6 +60,11 @@ pub(in crate::stages) fn report(cx: &Cx, key: &ObjectKey) -> Option<()> {
     if key.kind == Kind::FilterPolicy {
         for gateway in cx.members(&cx.db.policy_gateways, &key.name) {
             reporter.add_gateway(gateway, Verdict::default());
+        }
+    }
+    if key.kind == Kind::BackendPolicy {
+        for user in cx.members(&cx.db.reached_by, key) {
+            reporter.add_gateway(&user.gateway, Verdict::default());
         }
     }
     // Its own mistakes show even while nothing uses it.
@@ -180,7 +185,14 @@ impl Reporter<'_> {
             let message = format!("{target} has no listener, rule or port named {name}");
             return Some(Reason::TargetNotFound.because(message));
         }
-        let listener = self.cx.get(&self.cx.db.attachables, target)?.section(name)?;
+        let parent = self.cx.get(&self.cx.db.attachables, target)?;
+        let listener = parent.section(name)?;
+        if (self.key.kind, target.kind) == (Kind::GatewayPolicy, Kind::ListenerSet) {
+            let has_only_port_fields = self.fields.iter().all(|field| field.contest == Contest::Port);
+            let message = "on a ListenerSet, it can only give timeouts, limits and clientAddress to a TCP listener in the Gateway's namespace";
+            let fits = has_only_port_fields && owns_its_port(target, &parent.gateway, listener);
+            return (!fits).then(|| Reason::Invalid.because(message));
+        }
         misfit(self.cx, self.key, listener).map(|cause| Reason::Invalid.because(cause))
     }
 

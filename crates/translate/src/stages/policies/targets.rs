@@ -112,7 +112,8 @@ pub(super) fn target_key(policy: &ObjectKey, target: &TargetRef) -> Option<Objec
     };
     let kind = Kind::find(group, &target.kind)?;
     let fits = match policy.kind {
-        Kind::GatewayPolicy | Kind::XTelemetryPolicy => kind == Kind::Gateway,
+        Kind::GatewayPolicy => kind == Kind::Gateway || (kind == Kind::ListenerSet && target.section_name.is_some()),
+        Kind::XTelemetryPolicy => kind == Kind::Gateway,
         Kind::FilterPolicy => kind.is_route() || matches!(kind, Kind::Gateway | Kind::ListenerSet),
         Kind::XBackendTrafficPolicy => matches!(kind, Kind::Service | Kind::XBackend),
         _ => kind == Kind::Service,

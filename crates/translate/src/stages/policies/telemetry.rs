@@ -73,7 +73,8 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, spec: &Tracing) -> (Result<Compi
 
 /// The API does not say which OTLP transport a provider takes, so its port and its protocol do.
 fn collector(cx: &Cx, key: &ObjectKey, provider: &Provider) -> Result<Target, Problem> {
-    let mut target = destination::resolve(cx, key, &provider.backend_ref, BackendProtocol::SameHttp, false)?;
+    let wanted = destination::Wanted::new(&provider.backend_ref, BackendProtocol::SameHttp);
+    let mut target = destination::resolve(cx, key, wanted, false)?;
     if let Some(problem) = destination::fault(cx, &target) {
         return Err(problem);
     }

@@ -47,6 +47,7 @@ fn settings(validation: &Validation, roots: Vec<ir::Der>) -> Result<ir::BackendT
         server_name: validation.hostname.clone(),
         roots,
         subject_alt_names,
+        withholds_server_name: false,
         client_certificate: None,
     })
 }

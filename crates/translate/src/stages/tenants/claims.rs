@@ -307,9 +307,10 @@ impl Claimant<'_> {
 
     fn claim_passthrough(&self, hostname: &Name) -> Result<(), Problem> {
         let has_backend = || {
-            let mut backends = self.route.spec.rules.iter().flat_map(|rule| &rule.backend_refs);
+            let backends = self.route.spec.rules.iter().flat_map(|rule| &rule.backend_refs);
             backends
-                .any(|to| destination::resolve(self.cx, self.key, &to.backend, BackendProtocol::Stream, false).is_ok())
+                .map(|to| destination::Wanted::new(&to.backend, BackendProtocol::Stream))
+                .any(|wanted| destination::resolve(self.cx, self.key, wanted, false).is_ok())
         };
         let mut outcomes = Vec::new();
         for listener in passthrough(&self.tenant.spec) {

@@ -1,23 +1,71 @@
-//! `basicAuth`, `apiKey` and `jwt`: the methods by which a client shows a credential with each request.
+//! `clientCertificate`, `basicAuth`, `apiKey` and `jwt`: the ways in which a client shows a credential.
 
 use std::collections::HashMap;
 
 use portico_api::{
-    Name,
-    policy::{filter as api, login::ApiKey},
+    Kind, Name,
+    core::Entries,
+    policy::{
+        filter as api,
+        login::{ApiKey, ClientCertificate, ClientCertificateMode},
+    },
+    status::Reason,
 };
 use portico_ir::{Private, login, policy as ir};
 
 use super::{Compiler, claim_headers, own_header, secret_text};
-use crate::stages::{destination::HTTP, filter::settable_header, policies::at};
+use crate::stages::{certificate::usable, destination::HTTP, filter::settable_header, policies::at};
 
 /// Each step doubles the work. This one takes about a second.
 const MAX_BCRYPT_COST: u8 = 14;
 const MAX_SHA_ROUNDS: u32 = 1_000_000;
 
 impl Compiler<'_> {
+    pub(super) fn client_certificate(&self, spec: &ClientCertificate) -> Result<ir::ClientCertificate, String> {
+        let field = "clientCertificate.caSecretRef";
+        let name = &spec.ca_secret_ref.name;
+        if at(field, self.whole_secret(name))?.get("ca.crl").is_some() {
+            return at(
+                field,
+                Err("the Secret has ca.crl, and Portico would not refuse the certificates that it revokes"),
+            );
+        }
+        let secret = self.want(Kind::Secret, name);
+        let roots = usable(
+            self.cx,
+            &secret,
+            self.cx.get(&self.cx.db.ca_bundles, &secret),
+            Reason::Invalid,
+        );
+        if let Some(pattern) = &spec.subject {
+            at("clientCertificate.subject", portico_ir::pattern::compile(pattern))?;
+        }
+        if let Some(url) = &spec.error_url {
+            at(
+                "clientCertificate.errorURL",
+                http::HeaderValue::from_str(url).map_err(|_| "not a URL"),
+            )?;
+        }
+        Ok(ir::ClientCertificate {
+            roots: at(field, roots.map_err(|problem| problem.message))?.clone(),
+            need: match spec.mode {
+                None | Some(ClientCertificateMode::Required) => ir::CertificateNeed::Required,
+                Some(ClientCertificateMode::Optional) => ir::CertificateNeed::Optional,
+                Some(ClientCertificateMode::ReportOnly) => ir::CertificateNeed::ReportOnly,
+            },
+            max_intermediates: spec.max_intermediates,
+            subject_pattern: spec.subject.clone(),
+            error_url: spec.error_url.clone(),
+            forwards_certificate: spec.forward_certificate == Some(true),
+        })
+    }
+
     pub(super) fn basic_auth(&self, spec: &api::BasicAuth) -> Result<ir::BasicAuth, String> {
-        let users = at("basicAuth.secretRef", self.secret(&spec.secret_ref).and_then(users))?;
+        let users = match spec.format {
+            None | Some(api::UserFormat::Htpasswd) => self.secret(&spec.secret_ref).and_then(users),
+            Some(api::UserFormat::Entries) => self.whole_secret(&spec.secret_ref.name).and_then(users_by_entry),
+        };
+        let users = at("basicAuth.secretRef", users)?;
         let realm = spec.realm.clone().unwrap_or_else(|| "restricted".into());
         if realm.contains(|c: char| c.is_control() || matches!(c, '"' | '\\')) {
             let cause = "it has a quote, a backslash or a control character";
@@ -131,6 +179,17 @@ fn users(file: &[u8]) -> Result<Vec<(Name, Private)>, String> {
         return Err("the Secret has no users".into());
     }
     Ok(users)
+}
+
+fn users_by_entry(secret: &Entries) -> Result<Vec<(Name, Private)>, String> {
+    let mut file = Vec::new();
+    for (name, hash) in secret.iter() {
+        if !str::from_utf8(secret_text(hash)).is_ok_and(|hash| is_hash(hash) && !hash.contains('\n')) {
+            return Err(format!("the entry {name} is not a bcrypt, apr1, SHA-2 or {{SHA}} hash"));
+        }
+        file.extend([name.as_bytes(), b":", secret_text(hash), b"\n"].concat());
+    }
+    users(&file)
 }
 
 fn is_hash(hash: &str) -> bool {

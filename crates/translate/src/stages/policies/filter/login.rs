@@ -4,11 +4,15 @@ use portico_api::{
     Name,
     policy::{SecretRef, login as api},
 };
-use portico_ir::{Private, login as ir};
+use portico_ir::{
+    Private, login as ir,
+    policy::Url,
+    template::{Part, Variable},
+};
 
-use super::{Compiler, claim_headers, own_header, secret_text};
+use super::{Compiler, check_template, claim_headers, own_header, replies, secret_text};
 use crate::stages::{
-    destination::{HTTP, outside_hosts},
+    destination::{HTTP, Variant, outside_hosts, resolve_url},
     filter::{absolute, header_name, settable_header},
     policies::{at, positive},
 };
@@ -109,10 +113,16 @@ impl Compiler<'_> {
 
     pub(super) fn forward_auth(&mut self, spec: &api::ForwardAuth) -> Result<ir::ForwardAuth, String> {
         if let Some(url) = &spec.sign_in_url {
-            let is_path = url.starts_with('/') && !url.starts_with("//");
-            let whole = if is_path { &format!("http://host{url}") } else { &**url };
-            at("forwardAuth.signInURL", check_browser_url(whole))?;
+            at("forwardAuth.signInURL", check_sign_in_url(url))?;
         }
+        let mut request_headers = Vec::new();
+        for header in &spec.request_headers {
+            let edit = at("forwardAuth.requestHeaders", replies::request_header(header))?;
+            request_headers.push((edit.name, edit.value));
+        }
+        let method = spec.method.clone().unwrap_or_else(|| "GET".into());
+        at("forwardAuth.method", method.parse::<http::Method>())?;
+        let (url, target) = at("forwardAuth.url", self.auth_server(spec))?;
         let mut response_headers = Vec::new();
         for name in &spec.response_headers {
             // oauth2-proxy passes a token on in this one.
@@ -129,13 +139,54 @@ impl Compiler<'_> {
             None => SUBJECT_HEADERS.map(Name::from).into(),
         };
         Ok(ir::ForwardAuth {
-            url: at("forwardAuth.url", self.url(&spec.url, &HTTP))?,
+            url,
+            target,
+            method,
+            request_headers,
+            sign_in_parameter: spec.sign_in_parameter.clone().unwrap_or_else(|| "rd".into()),
+            always_sets_cookies: spec.always_set_cookies == Some(true),
             sign_in_url: spec.sign_in_url.clone(),
             response_headers,
             subject_headers,
             timeout_ms: positive(spec.timeout, "forwardAuth.timeout")?.unwrap_or(10_000),
         })
     }
+
+    /// With the template for its path and query, if they have variables. The server itself is always fixed.
+    fn auth_server(&mut self, spec: &api::ForwardAuth) -> Result<(Url, Option<Name>), String> {
+        let (fixed, variable) = spec.url.split_at(spec.url.find("${").unwrap_or(spec.url.len()));
+        let (mut server, url) = resolve_url(self.cx, self.key, fixed, &HTTP)?;
+        if spec.insecure_skip_verify == Some(true) {
+            server.variant = Some(Variant::Unverified.into());
+        }
+        let url = Url {
+            backend: server.name(),
+            ..url
+        };
+        self.servers.push(server);
+        if variable.is_empty() {
+            return Ok((url, None));
+        }
+        check_template(variable)?;
+        let has_path = !fixed.ends_with(&*url.authority);
+        let target = format!("{}{variable}", if has_path { &url.path } else { "" });
+        Ok((url, Some(target.into())))
+    }
+}
+
+fn check_sign_in_url(template: &str) -> Result<(), String> {
+    let mut url = String::new();
+    for part in check_template(template)? {
+        url += match &part {
+            Part::Text(text) => text,
+            Part::Variable(Variable::Scheme) => "https",
+            Part::Variable(_) => "x",
+        };
+    }
+    if url.starts_with('/') && !url.starts_with("//") {
+        url.insert_str(0, "http://host");
+    }
+    Ok(check_browser_url(&url)?)
 }
 
 fn check_issuer(issuer: &str) -> Result<(), &'static str> {

@@ -4,34 +4,92 @@ use std::ops::RangeInclusive;
 
 use portico_api::{
     Kind, Name, Object,
-    filter::{Header, HeaderModifier},
     parameters::IntOrString,
     policy::replies::{self as api, ErrorSource},
     reference::Reference,
     status::{Problem, Reason},
 };
-use portico_ir::{self as ir, BackendProtocol, PageContent};
+use portico_ir::{
+    self as ir, BackendProtocol, PageContent,
+    template::{self, Part, Variable},
+};
 
-use super::{Compiler, entry};
+use super::{Compiler, check_template, entry};
 use crate::stages::{
-    destination,
-    filter::{absolute, header_modifier},
+    destination::{self, Wanted},
+    filter::{absolute, settable_header},
     policies::at,
 };
 
 const MOST_PAGE_BYTES: usize = 256 << 10;
 const ERRORS: RangeInclusive<u16> = 400..=599;
 
-pub(super) fn header_edits(spec: &api::HeaderEdits) -> Result<ir::HeaderModifier, String> {
-    let convert = |header: &api::Header| Header {
-        name: header.name.clone(),
-        value: header.value.clone(),
+type Convert = fn(&api::Header) -> Result<ir::HeaderEdit, String>;
+
+/// Of several values to set for one name, only the first counts.
+pub(super) fn header_edits(spec: &api::HeaderEdits, convert: Convert) -> Result<ir::HeaderEdits, String> {
+    let mut edits = ir::HeaderEdits::default();
+    for header in &spec.set {
+        let edit = convert(header)?;
+        if edits.set.iter().all(|earlier| earlier.name != edit.name) {
+            edits.set.push(edit);
+        }
+    }
+    edits.add = spec.add.iter().map(convert).collect::<Result<_, _>>()?;
+    if edits.add.iter().any(|edit| &*edit.name == "host") {
+        return Err("a request has only one host header: use set".into());
+    }
+    // Nothing by any other name is ever forwarded.
+    edits.remove = spec
+        .remove
+        .iter()
+        .filter_map(|name| settable_header(name).ok())
+        .collect();
+    Ok(edits)
+}
+
+fn header_edit(spec: &api::Header) -> Result<(ir::HeaderEdit, Vec<Part>), String> {
+    let name = settable_header(&spec.name)?;
+    let value = match (&spec.value, &spec.template) {
+        (Some(value), None) if &*name == "host" && value.parse::<http::uri::Authority>().is_err() => None,
+        (Some(value), None) => http::HeaderValue::from_str(value)
+            .ok()
+            .map(|_| template::escape(value).into()),
+        (None, Some(template)) => Some(template.clone()),
+        _ => return Err(format!("give {name} exactly one of value and template")),
     };
-    header_modifier(&HeaderModifier {
-        set: spec.set.iter().map(convert).collect(),
-        add: spec.add.iter().map(convert).collect(),
-        remove: spec.remove.clone(),
-    })
+    let value: Name = value.ok_or(format!("the value for {name} is not valid in that header"))?;
+    let parts = check_template(&value).map_err(|cause| format!("the template for {name}: {cause}"))?;
+    let skips_errors = spec.skip_errors == Some(true);
+    Ok((
+        ir::HeaderEdit {
+            name,
+            value,
+            skips_errors,
+        },
+        parts,
+    ))
+}
+
+pub(super) fn request_header(spec: &api::Header) -> Result<ir::HeaderEdit, String> {
+    if spec.skip_errors.is_some() {
+        return Err("skipErrors is only for a response's headers".into());
+    }
+    Ok(header_edit(spec)?.0)
+}
+
+pub(super) fn response_header(spec: &api::Header) -> Result<ir::HeaderEdit, String> {
+    let (edit, parts) = header_edit(spec)?;
+    if !parts
+        .iter()
+        .all(|part| matches!(part, Part::Text(_) | Part::Variable(Variable::Header(_))))
+    {
+        return Err(format!(
+            "the template for {} can have no variable but ${{header:NAME}}",
+            edit.name
+        ));
+    }
+    Ok(edit)
 }
 
 impl Compiler<'_> {
@@ -88,7 +146,12 @@ impl Compiler<'_> {
             port: Some(server.port),
             ..Reference::default()
         };
-        let target = destination::resolve(self.cx, self.key, &reference, BackendProtocol::Http1, false)?;
+        let target = destination::resolve(
+            self.cx,
+            self.key,
+            Wanted::new(&reference, BackendProtocol::Http1),
+            false,
+        )?;
         let backend = target.name();
         self.servers.push(target);
         Ok(PageContent::Fetched { backend, path })

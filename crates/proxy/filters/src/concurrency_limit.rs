@@ -1,0 +1,152 @@
+//! `concurrencyLimit`. The counts are shared by all threads with no lock, and bounded.
+//!
+//! A slot has a tag for its client and the number of that client's requests. At zero it is free. A client has a few
+//! possible slots in each of three tables, which are allocated as they are needed. If all are taken, it is let in.
+
+use std::{
+    hash::BuildHasher,
+    net::IpAddr,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use foldhash::quality::RandomState;
+use portico_http::Error;
+use portico_ir::policy as ir;
+use portico_net::{Id, SharedState};
+
+use crate::{
+    FilterContext, Phase,
+    declaration::{Declaration, Declare, DryRun, Levels},
+};
+
+const WAYS: usize = 8;
+/// 1 MiB in all.
+const TABLE_SLOTS: [usize; 3] = [128, 4096, 131_072];
+const COUNT_MASK: u64 = (1 << 24) - 1;
+
+pub(crate) struct ConcurrencyLimit {
+    spec: ir::ConcurrencyLimit,
+    counts: Arc<Counts>,
+}
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    hasher: RandomState,
+    tables: [OnceLock<Box<[AtomicU64]>>; 3],
+}
+
+/// A request's place within a limit. Dropping it frees the place.
+pub struct Admission {
+    counts: Arc<Counts>,
+    level: usize,
+    index: usize,
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.counts.table(self.level)[self.index].fetch_sub(1, Relaxed);
+    }
+}
+
+impl Declare for ConcurrencyLimit {
+    fn declaration(&self) -> Declaration<'_> {
+        Declaration {
+            name: "concurrencyLimit",
+            phase: Phase::AnonymousRateLimit,
+            levels: Levels::EveryOneRuns,
+            owned_headers: &[],
+            holds_secrets: false,
+            dry_run: DryRun::AssumePass,
+        }
+    }
+
+    fn describe(&self) -> String {
+        format!("{} for each client", self.spec.requests)
+    }
+}
+
+impl ConcurrencyLimit {
+    pub fn new(policy: Id, spec: &ir::ConcurrencyLimit, counts: &mut SharedState<Counts>) -> Self {
+        Self {
+            spec: spec.clone(),
+            counts: counts.get_or_make(policy, Counts::default),
+        }
+    }
+
+    pub fn check(&self, context: &mut FilterContext<'_>) -> Result<(), Error> {
+        let client = context.client.address;
+        if !self.spec.exempt.contains(client) {
+            context
+                .admissions
+                .extend(self.counts.enter(client, self.spec.requests)?);
+        }
+        Ok(())
+    }
+}
+
+impl Counts {
+    fn enter(self: &Arc<Self>, client: IpAddr, limit: u32) -> Result<Option<Admission>, Error> {
+        let hash = match client {
+            IpAddr::V4(v4) => self.hasher.hash_one(v4),
+            // One subscriber has a whole /64.
+            IpAddr::V6(v6) => self.hasher.hash_one(&v6.octets()[..8]),
+        };
+        let tag = hash & !COUNT_MASK;
+        let admit = |level, index| {
+            let counts = self.clone();
+            Ok(Some(Admission { counts, level, index }))
+        };
+        for (level, table) in self.tables.iter().map_while(OnceLock::get).enumerate() {
+            for index in ways(level, hash) {
+                let is_own = |slot: u64| slot & !COUNT_MASK == tag;
+                let add = |slot: u64| (is_own(slot) && slot & COUNT_MASK < limit.into()).then_some(slot + 1);
+                match table[index].fetch_update(Relaxed, Relaxed, add) {
+                    Ok(_) => return admit(level, index),
+                    Err(slot) if is_own(slot) => return Err(Error::TooManyAtOnce),
+                    Err(_) => {}
+                }
+            }
+        }
+        for level in 0..TABLE_SLOTS.len() {
+            for index in ways(level, hash) {
+                let claim = |slot: u64| (slot & COUNT_MASK == 0).then_some(tag + 1);
+                if self.table(level)[index].fetch_update(Relaxed, Relaxed, claim).is_ok() {
+                    return admit(level, index);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn table(&self, level: usize) -> &[AtomicU64] {
+        self.tables[level].get_or_init(|| (0..TABLE_SLOTS[level]).map(|_| AtomicU64::new(0)).collect())
+    }
+}
+
+fn ways(level: usize, hash: u64) -> std::ops::Range<usize> {
+    let start = hash as usize % (TABLE_SLOTS[level] / WAYS) * WAYS;
+    start..start + WAYS
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    #[test]
+    fn a_crowd_neither_takes_a_clients_places_nor_frees_them() {
+        let counts = Arc::new(Counts::default());
+        let enter = |client: u32| counts.enter(Ipv4Addr::from_bits(client).into(), 2);
+        let mut own = vec![enter(0).unwrap(), enter(0).unwrap()];
+        let crowd: Vec<_> = (1..20_000).map(|client| enter(client).unwrap()).collect();
+        assert!(enter(0).is_err());
+        drop(crowd);
+        own.pop();
+        let last = enter(0);
+        assert!(last.is_ok() && enter(0).is_err());
+    }
+}
