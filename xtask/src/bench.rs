@@ -94,6 +94,8 @@ enum Suite {
     Wake,
     /// 5,000 routes, against Traefik.
     Routes,
+    /// 5,000 Ingresses, against as many routes.
+    Ingresses,
     /// 2,500 ListenerSets and 40,000 routes.
     Large,
     /// Twenty minutes of traffic and changes.

@@ -39,10 +39,11 @@ impl Api {
             object["apiVersion"].as_str().unwrap(),
             object["kind"].as_str().unwrap().to_lowercase(),
         );
+        let plural = if kind.ends_with('s') { kind + "es" } else { kind + "s" };
         let root = if version == "v1" { "api" } else { "apis" };
         let request = request(
             method,
-            &format!("/{root}/{version}/namespaces/{}/{kind}s{rest}", self.namespace),
+            &format!("/{root}/{version}/namespaces/{}/{plural}{rest}", self.namespace),
         );
         let content = if method == "PATCH" {
             "application/merge-patch+json"

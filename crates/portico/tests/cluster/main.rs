@@ -37,6 +37,7 @@ mod alone {
     mod availability;
     mod crds;
     mod functions;
+    mod ingress;
     mod live;
     mod mesh;
     mod nodes;

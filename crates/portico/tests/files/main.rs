@@ -39,6 +39,18 @@ mod login {
     mod sessions;
     mod side_calls;
 }
+mod ingress {
+    mod access;
+    mod against_nginx;
+    mod documented;
+    mod handling;
+    mod migration;
+    mod paths;
+    mod rig;
+    mod snippets;
+    mod specification;
+    mod tls;
+}
 mod observability;
 mod policies {
     mod access;
