@@ -1,6 +1,6 @@
 //! Collects edits of headers, from annotations, snippets and ConfigMaps alike.
 
-use portico_ir::template::Variable;
+use portico_ir::{is_managed_header, template::Variable};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -12,15 +12,6 @@ use crate::{
 /// A policy's limits.
 const MOST_EDITS: usize = 64;
 const LONGEST_VALUE: usize = 8192;
-const FRAMING: [&str; 7] = [
-    "connection",
-    "content-length",
-    "keep-alive",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
 
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Edits {
@@ -37,14 +28,10 @@ pub(crate) struct Header {
     skips_errors: bool,
 }
 
-pub(crate) fn is_framing(name: &str) -> bool {
-    FRAMING.iter().any(|own| own.eq_ignore_ascii_case(name))
-}
-
 impl Header {
     pub fn of_request(name: &str, value: Template) -> Result<Self, String> {
         let name = values::header_name(name)?;
-        if is_framing(&name) {
+        if is_managed_header(&name) {
             return Err(format!("the proxy manages the header {name} itself"));
         }
         if value.0.len() > LONGEST_VALUE || !value.0.is_ascii() || http::HeaderValue::from_str(&value.0).is_err() {

@@ -85,3 +85,17 @@ pub enum AuthProtocol {
     },
     Grpc,
 }
+
+/// Framing and hop-by-hop headers, which the proxy writes itself, so that no filter may set them.
+pub fn is_managed_header(name: &str) -> bool {
+    const MANAGED: [&str; 7] = [
+        "connection",
+        "content-length",
+        "keep-alive",
+        "proxy-connection",
+        "te",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    MANAGED.iter().any(|managed| managed.eq_ignore_ascii_case(name))
+}

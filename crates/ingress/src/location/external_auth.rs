@@ -7,7 +7,7 @@ use super::Builder;
 use crate::{
     Config,
     draft::tidy,
-    edits::{Edits, Header, is_framing},
+    edits::{Edits, Header},
     snippet::{self, Context},
     values,
 };
@@ -128,7 +128,7 @@ impl<'b> Builder<'b, '_> {
     fn response_headers(&self, text: &str) -> Result<Vec<String>, String> {
         let mut names = Vec::new();
         for name in values::list(text) {
-            if is_framing(name) || name.eq_ignore_ascii_case("host") {
+            if portico_ir::is_managed_header(name) || name.eq_ignore_ascii_case("host") {
                 return Err(format!("the proxy manages the header {name} itself"));
             }
             names.push(values::header_name(name)?);

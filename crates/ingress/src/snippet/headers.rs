@@ -1,11 +1,7 @@
 //! The directives that edit headers.
 
 use super::Translator;
-use crate::{
-    edits::{Header, is_framing},
-    values,
-    variables::Template,
-};
+use crate::{edits::Header, values, variables::Template};
 
 /// What ingress-nginx sends anyway, each with the values that say the same again.
 const SENT_ANYWAY: [(&str, &[&str]); 9] = [
@@ -93,7 +89,7 @@ impl Translator<'_> {
     pub(super) fn hide_headers(&mut self, names: &[&str]) -> Result<(), String> {
         for line in names {
             let (name, _) = split_line(line)?;
-            if !is_framing(name) {
+            if !portico_ir::is_managed_header(name) {
                 self.snippet.response.remove(&values::header_name(name)?, self.origin);
             }
         }

@@ -13,17 +13,6 @@ use portico_ir::{self as ir, BackendProtocol};
 /// The most of a request body that is held for an authorization server.
 const MAX_AUTH_BODY: i64 = 1 << 20;
 
-/// Framing and hop-by-hop headers, which the proxy writes itself.
-const MANAGED_HEADERS: [&str; 7] = [
-    "connection",
-    "content-length",
-    "keep-alive",
-    "proxy-connection",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
-
 /// The FilterPolicy that an `ExtensionRef` filter names.
 pub(super) fn extension(reference: &Reference, namespace: &Name) -> Result<ObjectKey, Problem> {
     if !reference.is(Kind::FilterPolicy) {
@@ -72,7 +61,7 @@ fn header_names(names: &[Name]) -> Result<Vec<Name>, String> {
 
 pub(super) fn settable_header(name: &Name) -> Result<Name, String> {
     let name = header_name(name)?;
-    if MANAGED_HEADERS.contains(&&*name) {
+    if ir::is_managed_header(&name) {
         return Err(format!("the proxy manages the header {name} itself"));
     }
     Ok(name)

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use portico_api::Kind;
+use portico_api::{Kind, NamespacedName};
 use portico_testkit::{
     manifests::*,
     pki::{Ca, Pair},
 };
 use portico_translate::{Mode, Output, Settings, Translator};
+use serde_json::{Map, json};
 
 use crate::{CLASS, Objects, fold, load, parse, translate};
 
@@ -97,6 +98,68 @@ impl Generator {
                 "parentRefs: [{parent}], useDefaultGateways: {defaults}, {hostnames} rules: [{{backendRefs: [{{{backend}, port: 80}}]}}]"
             ),
         )
+    }
+
+    fn ingress(&mut self) -> String {
+        let mut annotations = Map::new();
+        for _ in 0..self.rng.u8(..3) {
+            let setting = self.pick(&[
+                "canary=true",
+                "canary-weight=30",
+                "use-regex=true",
+                "rewrite-target=/new",
+                "affinity=cookie",
+                "backend-protocol=GRPC",
+                "server-alias=b.test",
+                "from-to-www-redirect=true",
+                "ssl-passthrough=true",
+                "auth-url=http://p.a.svc/",
+                "auth-tls-secret=a/p",
+                "allowlist-source-range=192.0.2.0/24",
+                "server-snippet=location /x { deny all; }",
+                "enable-modsecurity=true",
+            ]);
+            let (name, value) = setting.split_once('=').unwrap();
+            annotations.insert(format!("nginx.ingress.kubernetes.io/{name}"), value.into());
+        }
+        let host = self.pick(&["a.test", "a.test", "b.test", "*.test"]);
+        let backend = json!({"service": {"name": self.pick(&["p", "q"]), "port": {"number": 80}}});
+        let path = json!({
+            "path": self.pick(&["/", "/x", "/x/y"]),
+            "pathType": self.pick(&["Prefix", "Exact", "ImplementationSpecific"]),
+            "backend": backend,
+        });
+        let mut spec = json!({
+            "ingressClassName": self.pick(&["nginx", "nginx", "nginx", "portico", "other"]),
+            "rules": [{"host": host, "http": {"paths": [path]}}],
+        });
+        match self.rng.u8(..6) {
+            0 => spec["defaultBackend"] = backend,
+            1 | 2 => spec["tls"] = json!([{"hosts": [host], "secretName": self.pick(&["p", "q"])}]),
+            _ => {}
+        }
+        let metadata = json!({
+            "namespace": self.namespace(),
+            "name": self.pick(&["p", "q", "r"]),
+            "creationTimestamp": format!("{}-01-01T00:00:00Z", 2020 + self.rng.u16(..3)),
+            "annotations": annotations,
+        });
+        json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": metadata, "spec": spec}).to_string()
+    }
+
+    /// An object that bears on many Ingresses at once.
+    fn ingress_setting(&mut self) -> String {
+        if self.rng.bool() {
+            let controller = self.pick(&["portico.dev/ingress", "other.test/ingress"]);
+            let fields = format!("spec: {{controller: {controller}}}");
+            return object("networking.k8s.io/v1", "IngressClass", "portico", &fields);
+        }
+        let (name, data) = match self.rng.u8(..3) {
+            0 => ("tcp-services", "data: {'9000': 'a/p:80'}"),
+            1 => ("ingress-nginx-controller", "data: {proxy-body-size: 8m}"),
+            _ => ("ingress-nginx-controller", "data: {enable-modsecurity: 'true'}"),
+        };
+        object("v1", "ConfigMap", &format!("ingress-nginx/{name}"), data)
     }
 
     fn object(&mut self) -> String {
@@ -239,40 +302,35 @@ impl Generator {
     }
 }
 
-#[test]
-fn after_each_edit_the_state_equals_a_fresh_run() {
+/// Edits objects at random, and then deletes them all. It gives the kinds of resource and of status that came up.
+fn compare_with_fresh_runs(
+    base: &str,
+    settings: &Settings,
+    mut next_object: impl FnMut(&mut Generator) -> String,
+) -> BTreeSet<String> {
     let ca = Ca::new("test");
-    let pairs = [
-        ca.issue(&["a.test"]),
-        ca.issue(&["b.test"]),
-        Pair {
-            certificate: "junk".into(),
-            key: "junk".into(),
-        },
-    ];
+    let junk = Pair {
+        certificate: "junk".into(),
+        key: "junk".into(),
+    };
+    let pairs = [ca.issue(&["a.test"]), ca.issue(&["b.test"]), junk];
     let mut kinds_seen = BTreeSet::new();
     for seed in 0..8 {
-        let mode = if seed % 2 == 0 {
-            Mode::Cluster
-        } else {
-            Mode::Files {
+        let mut settings = settings.clone();
+        if seed % 2 == 1 {
+            settings.mode = Mode::Files {
                 class: None,
                 shared_ports: true,
-            }
+            };
+        }
+        let mut generator = Generator {
+            rng: Rng::with_seed(seed),
+            pairs: pairs.clone(),
         };
-        let (settings, mut generator) = (
-            Settings {
-                mode,
-                mesh: true,
-                ..crate::tenants::settings()
-            },
-            Generator {
-                rng: Rng::with_seed(seed),
-                pairs: pairs.clone(),
-            },
-        );
-        let mut objects = parse(CLASS);
-        let (mut translator, mut state, mut wanted) = (load(&settings, &objects), Output::default(), BTreeSet::new());
+        let mut objects = parse(base);
+        let mut translator = load(&settings, &objects);
+        let mut state = Output::default();
+        let mut wanted = BTreeSet::new();
         let mut check = |translator: &mut Translator, objects: &Objects| {
             for (key, is_wanted) in translator.take_wanted() {
                 assert!(
@@ -295,7 +353,7 @@ fn after_each_edit_the_state_equals_a_fresh_run() {
         };
         for _ in 0..120 {
             for _ in 0..generator.rng.u8(1..4) {
-                let (key, object) = parse(&generator.object()).pop_first().unwrap();
+                let (key, object) = parse(&next_object(&mut generator)).pop_first().unwrap();
                 let object = (generator.rng.u8(..6) > 0).then_some(object);
                 translator.set(key.clone(), object.clone());
                 objects.remove(&key);
@@ -309,8 +367,48 @@ fn after_each_edit_the_state_equals_a_fresh_run() {
         }
         assert!(translator.is_empty(), "seed {seed}");
     }
+    kinds_seen
+}
+
+#[test]
+fn after_each_edit_the_state_equals_a_fresh_run() {
+    let settings = Settings {
+        mode: Mode::Cluster,
+        mesh: true,
+        ..crate::tenants::settings()
+    };
+    let kinds_seen = compare_with_fresh_runs(CLASS, &settings, Generator::object);
     // Seven kinds of resource and twelve of status, of which Gateway is both.
     assert_eq!(kinds_seen.len(), 18, "the generator misses some: {kinds_seen:?}");
+}
+
+#[test]
+fn after_each_edit_of_ingresses_the_state_equals_a_fresh_run() {
+    let mut options = portico_ingress::Options {
+        gateway: NamespacedName::new("a", "p"),
+        ..portico_ingress::Options::default()
+    };
+    options.nginx.classes.push("nginx".into());
+    options.nginx.publish_status = true;
+    let settings = Settings {
+        ingress: Some(options),
+        ..Settings::default()
+    };
+    let open = "allowedRoutes: {namespaces: {from: All}}";
+    let fields = format!(
+        "gatewayClassName: portico, allowedListeners: {{namespaces: {{from: All}}}}, listeners: [
+          {{name: http, protocol: HTTP, port: 80, {open}}},
+          {{name: https, protocol: HTTPS, port: 443, {open}, tls: {{options: {{portico.dev/fallback-certificate: 'true'}}}}}}]"
+    );
+    let base = CLASS.to_owned() + &spec("Gateway", "a/p", &fields);
+    let kinds_seen = compare_with_fresh_runs(&base, &settings, |generator| match generator.rng.u8(..10) {
+        0..5 => generator.ingress(),
+        5 => generator.ingress_setting(),
+        _ => generator.object(),
+    });
+    for kind in ["Ingress", "Route", "Policy", "Certificate", "Backend"] {
+        assert!(kinds_seen.contains(kind), "the generator misses {kind}");
+    }
 }
 
 #[test]
