@@ -1,13 +1,17 @@
 //! Gives lowered objects the shape and the names that a person would, for `portico migrate`.
 
+mod selection;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use portico_api::{Kind, Name, NamespacedName, ObjectKey, ingress::LOWERED_MARK};
+use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, ingress::LOWERED_MARK};
 use serde_json::{Value, json};
 
-pub use self::yaml::to_yaml;
+pub use self::{
+    selection::{needed_by, serving_hosts},
+    yaml::to_yaml,
+};
 use crate::{Manifest, draft::DIGEST_MARK};
 
 /// The API's limits.
@@ -28,10 +32,10 @@ struct Item {
     merged: Vec<Name>,
 }
 
-/// `existing` has the names that are taken. Those that no Ingress owns come first.
+/// `existing` has the objects that someone has written. Of the result, those that no Ingress owns come first.
 pub fn migrate<'a>(
     manifests: impl IntoIterator<Item = (&'a ObjectKey, &'a Manifest)>,
-    existing: BTreeSet<ObjectKey>,
+    existing: BTreeMap<&ObjectKey, &Object>,
 ) -> Vec<Document> {
     let mut groups = BTreeMap::<Option<NamespacedName>, Vec<Item>>::new();
     for (key, manifest) in manifests {
@@ -42,7 +46,8 @@ pub fn migrate<'a>(
         });
     }
     let mut names = Names {
-        taken: existing,
+        taken: existing.keys().copied().cloned().collect(),
+        existing,
         given: BTreeMap::new(),
     };
     // Routes are named last, since they can be merged only once what they refer to has its name.
@@ -110,12 +115,13 @@ fn merge_listener_sets(items: &mut Vec<Item>) {
         }
     }
     for set in kept.iter_mut().filter(|item| !item.merged.is_empty()) {
+        let mut taken = BTreeSet::new();
         for listener in set.spec["listeners"].as_array_mut().into_iter().flatten() {
-            listener["name"] = listener["hostname"]
+            let base = listener["hostname"]
                 .as_str()
                 .unwrap_or_default()
-                .replace('*', "wildcard")
-                .into();
+                .replace('*', "wildcard");
+            listener["name"] = (*numbered(&base, |name| taken.insert(name.clone()))).into();
         }
     }
     *items = kept;
@@ -140,13 +146,26 @@ fn merge_routes(items: &mut Vec<Item>) {
     *items = kept;
 }
 
-struct Names {
+/// The first of `base`, `base-2` and so on that `take` accepts.
+fn numbered(base: &str, mut take: impl FnMut(&Name) -> bool) -> Name {
+    let base = base[..base.floor_char_boundary(LONGEST_NAME)].trim_end_matches(['-', '.']);
+    let mut name = Name::from(base);
+    let mut count = 1;
+    while !take(&name) {
+        count += 1;
+        name = format!("{base}-{count}").into();
+    }
+    name
+}
+
+struct Names<'a> {
+    existing: BTreeMap<&'a ObjectKey, &'a Object>,
     taken: BTreeSet<ObjectKey>,
     /// By lowered name. Only ListenerSets and policies are referred to, and theirs never coincide.
     given: BTreeMap<NamespacedName, Name>,
 }
 
-impl Names {
+impl Names<'_> {
     fn give(&mut self, items: &mut [Item], is_due: fn(Kind) -> bool) {
         let kinds: Vec<_> = items.iter().map(|item| item.key.kind).collect();
         for item in items
@@ -155,7 +174,7 @@ impl Names {
         {
             let kind = item.key.kind;
             let is_alone = kinds.iter().filter(|other| **other == kind).count() == 1;
-            let name = self.free_name(&item.key, is_alone);
+            let name = self.free_name(item, is_alone);
             if !kind.is_route() {
                 for lowered in item.merged.iter().chain([&item.key.name.name]) {
                     let lowered = NamespacedName::new(item.key.name.namespace.clone(), lowered.clone());
@@ -166,31 +185,36 @@ impl Names {
         }
     }
 
-    /// What is shared has the same name in every migration, so that a later one finds it there.
-    fn free_name(&mut self, key: &ObjectKey, is_alone: bool) -> Name {
+    fn free_name(&mut self, item: &Item, is_alone: bool) -> Name {
+        let key = &item.key;
         let (owner, suffix) = key.name.name.split_once(LOWERED_MARK).unwrap_or_default();
         let purpose = suffix.split(DIGEST_MARK).next().unwrap_or_default();
         let purpose = purpose.replace('*', "wildcard").replace('.', "-");
         let base = match (owner, &*purpose) {
-            ("", "") => return "default-backend".into(),
-            ("", _) if key.kind != Kind::ReferenceGrant => return purpose.into(),
+            ("", "") => "default-backend".into(),
             ("", _) => purpose,
             (_, "") => owner.into(),
             _ if is_alone && !key.kind.is_policy() => owner.into(),
             _ => format!("{owner}-{purpose}"),
         };
-        let base = base[..base.floor_char_boundary(LONGEST_NAME)].trim_end_matches(['-', '.']);
-        let mut name = Name::from(base);
-        for count in 2.. {
-            if self
-                .taken
-                .insert(NamespacedName::new(key.name.namespace.clone(), name.clone()).of_kind(key.kind))
-            {
-                break;
+        numbered(&base, |name| {
+            let wanted = NamespacedName::new(key.name.namespace.clone(), name.clone()).of_kind(key.kind);
+            let is_found = owner.is_empty() && self.is_from_earlier_migration(&wanted, &item.spec);
+            is_found || self.taken.insert(wanted)
+        })
+    }
+
+    /// What is shared has the same name in every migration, so that a later one finds it there.
+    fn is_from_earlier_migration(&self, key: &ObjectKey, spec: &Value) -> bool {
+        match self.existing.get(key) {
+            None => false,
+            // Its name is a common word, and to replace another's policy could remove a guard.
+            Some(Object::FilterPolicy(existing)) => {
+                let own = Object::decode(key.kind, &json!({"metadata": {}, "spec": spec}));
+                matches!(own, Ok(Object::FilterPolicy(own)) if own.spec == existing.spec)
             }
-            name = format!("{base}-{count}").into();
+            Some(_) => key.kind != Kind::ReferenceGrant,
         }
-        name
     }
 
     fn rename(&self, value: &mut Value, home: &Name) {

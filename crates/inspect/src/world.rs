@@ -1,6 +1,10 @@
 //! Some objects, and all that the translator makes of them.
 
-use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use portico_api::{
     Kind, Name, NamespacedName, Object, ObjectKey,
@@ -119,8 +123,22 @@ impl World {
 
     /// The objects that would take the place of the Ingresses.
     pub fn migration(&self) -> Vec<Document> {
-        let written = self.items.keys().filter(|key| !self.manifests.contains_key(key));
-        migrate::migrate(&self.manifests, written.cloned().collect())
+        let written = self.items.iter().filter(|(key, _)| !self.manifests.contains_key(key));
+        migrate::migrate(
+            &self.manifests,
+            written.map(|(key, item)| (key, &*item.object)).collect(),
+        )
+    }
+
+    /// Those that must be migrated together with these hosts.
+    pub fn ingresses_for(&self, hosts: &[String]) -> BTreeSet<NamespacedName> {
+        let mut ingresses = Vec::new();
+        for (key, item) in &self.items {
+            if let Object::Ingress(ingress) = &*item.object {
+                ingresses.push((&key.name, &ingress.spec));
+            }
+        }
+        migrate::serving_hosts(&ingresses, hosts)
     }
 
     /// What the translator makes of the object. `None` if it is not Portico's.

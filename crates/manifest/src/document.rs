@@ -42,7 +42,7 @@ pub fn parse(file: &Path, bytes: &[u8]) -> Parsed {
     parse_with(file, bytes, &Options::default())
 }
 
-pub(crate) fn parse_with(file: &Path, bytes: &[u8], options: &Options) -> Parsed {
+pub fn parse_with(file: &Path, bytes: &[u8], options: &Options) -> Parsed {
     let mut reader = Reader {
         options,
         file: file.into(),

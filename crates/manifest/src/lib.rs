@@ -16,7 +16,7 @@ mod watch;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, Place, Severity, near_match, printable};
-pub use document::{Document, Parsed, parse};
+pub use document::{Document, Parsed, parse, parse_with};
 pub use manifests::{Manifests, Reload};
 pub use options::{Channel, Excluded, Options};
 pub use watch::Watcher;

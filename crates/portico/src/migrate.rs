@@ -1,7 +1,7 @@
 //! `portico migrate`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{self, BufWriter, Write},
     path::PathBuf,
     process::ExitCode,
@@ -9,10 +9,10 @@ use std::{
 
 use anyhow::Result;
 use portico_api::{
-    Kind, Name, NamespacedName,
+    Kind, Name, NamespacedName, ObjectKey,
     ingress::{IngressStatus, Level, Note, Verdict},
 };
-use portico_ingress::migrate::to_yaml;
+use portico_ingress::migrate::{Document, needed_by, to_yaml};
 use portico_inspect::World;
 use portico_manifest::printable;
 use serde_json::json;
@@ -54,22 +54,49 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         args.ingress.classes.push("nginx".into());
     }
     let mut source = Source::new(args.context, args.ingress);
-    let read = source.read_for_migration(args.paths, args.namespace, &args.hosts);
+    let read = source.read_for_migration(args.paths, args.namespace);
     source.notes.iter().for_each(complain);
     let (world, is_whole) = read?;
+    // All are lowered, since even an Ingress that is not printed decides what the others get, and which names are free.
+    let migration = Migration {
+        chosen: (!args.hosts.is_empty()).then(|| world.ingresses_for(&args.hosts)),
+        world,
+    };
 
     let mut output = BufWriter::new(io::stdout().lock());
     let _ = match args.output {
-        Format::Yaml => print_yaml(&mut output, &world).and_then(|()| output.flush()),
-        Format::Json => print_json(&mut output, &world).and_then(|()| output.flush()),
+        Format::Yaml => print_yaml(&mut output, &migration).and_then(|()| output.flush()),
+        Format::Json => print_json(&mut output, &migration).and_then(|()| output.flush()),
     };
-    complain(summary(&world));
+    complain(summary(&migration));
     Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::from(2) })
 }
 
-fn ingresses(world: &World) -> impl Iterator<Item = (&NamespacedName, &IngressStatus)> {
-    let own = world.ingress_statuses().filter(|(key, _)| key.kind == Kind::Ingress);
-    own.map(|(key, status)| (&key.name, status))
+struct Migration {
+    world: World,
+    /// `None` stands for all Ingresses.
+    chosen: Option<BTreeSet<NamespacedName>>,
+}
+
+impl Migration {
+    /// Those of the chosen Ingresses, and of what all share.
+    fn statuses(&self) -> impl Iterator<Item = (&ObjectKey, &IngressStatus)> {
+        self.world.ingress_statuses().filter(|(key, _)| {
+            key.kind != Kind::Ingress || self.chosen.as_ref().is_none_or(|chosen| chosen.contains(&key.name))
+        })
+    }
+
+    fn ingresses(&self) -> impl Iterator<Item = (&NamespacedName, &IngressStatus)> {
+        let own = self.statuses().filter(|(key, _)| key.kind == Kind::Ingress);
+        own.map(|(key, status)| (&key.name, status))
+    }
+
+    fn documents(&self) -> Vec<Document> {
+        match &self.chosen {
+            Some(chosen) => needed_by(chosen, self.world.migration()),
+            None => self.world.migration(),
+        }
+    }
 }
 
 /// A Service or a Secret that is not in the files is no news here.
@@ -77,24 +104,29 @@ fn notes(status: &IngressStatus) -> impl Iterator<Item = &Note> {
     status.notes.iter().filter(|note| note.level != Level::Unresolved)
 }
 
-fn summary(world: &World) -> String {
+fn summary(migration: &Migration) -> String {
     let count = |verdict| {
-        ingresses(world)
+        migration
+            .ingresses()
             .filter(|(_, status)| status.verdict() == verdict)
             .count()
     };
     let [exact, differs, closed] = [Verdict::Exact, Verdict::Differs, Verdict::Closed].map(count);
     let mut text = format!("Ingresses: {exact} Exact, {differs} Differs, {closed} Closed.");
-    match world.count_of(Kind::Ingress) - (exact + differs + closed) {
+    let all = match &migration.chosen {
+        Some(chosen) => chosen.len(),
+        None => migration.world.count_of(Kind::Ingress),
+    };
+    match all - (exact + differs + closed) {
         0 => {}
         others => text += &format!(" Left out, for having another class or none: {others}."),
     }
     text
 }
 
-fn print_json(output: &mut impl Write, world: &World) -> io::Result<()> {
+fn print_json(output: &mut impl Write, migration: &Migration) -> io::Result<()> {
     let mut all = Vec::new();
-    for (name, status) in ingresses(world) {
+    for (name, status) in migration.ingresses() {
         all.push(json!({
             "namespace": name.namespace,
             "name": name.name,
@@ -105,9 +137,9 @@ fn print_json(output: &mut impl Write, world: &World) -> io::Result<()> {
     writeln!(output, "{:#}", json!({"ingresses": all}))
 }
 
-fn print_yaml(output: &mut impl Write, world: &World) -> io::Result<()> {
+fn print_yaml(output: &mut impl Write, migration: &Migration) -> io::Result<()> {
     let mut by_ingress = BTreeMap::<_, Vec<_>>::new();
-    for document in world.migration() {
+    for document in migration.documents() {
         by_ingress
             .entry(document.ingress)
             .or_default()
@@ -118,7 +150,7 @@ fn print_yaml(output: &mut impl Write, world: &World) -> io::Result<()> {
         Vec::new(),
         by_ingress.remove(&None),
     )];
-    for (key, status) in world.ingress_statuses() {
+    for (key, status) in migration.statuses() {
         let lines = notes(status).map(|note| format!("{}: {note}", note.level));
         if key.kind == Kind::Ingress {
             let title = format!("{key}: {}", status.verdict());

@@ -1,10 +1,6 @@
 //! Where the tools get their objects: from files, from a cluster, or from files as they would be applied to a cluster.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, anyhow, ensure};
 use portico_api::{Kind, Name, Object, ObjectKey};
@@ -116,13 +112,8 @@ impl Source {
     /// Also returns whether all could be read. An Ingress that could not is closed.
     ///
     /// A cluster's objects are treated as files, so that they have a Gateway even before Portico is installed.
-    pub fn read_for_migration(
-        &mut self,
-        paths: Vec<PathBuf>,
-        namespace: Name,
-        hosts: &[String],
-    ) -> Result<(World, bool)> {
-        let (mut items, options, is_whole) = if paths.is_empty() {
+    pub fn read_for_migration(&mut self, paths: Vec<PathBuf>, namespace: Name) -> Result<(World, bool)> {
+        let (items, options, is_whole) = if paths.is_empty() {
             let survey = process::block_on(0, self.survey(&[]))?;
             self.warn(&survey.warnings);
             let mut items = items_of_cluster(&survey, &[]);
@@ -147,9 +138,6 @@ impl Source {
                 !manifests.has_errors(),
             )
         };
-        if !hosts.is_empty() {
-            keep_hosts(&mut items, hosts);
-        }
         Ok((world_of_files(items, None, options), is_whole))
     }
 
@@ -197,25 +185,6 @@ impl Source {
             self.notes.push(format!("warning: {}", printable(warning)));
         }
     }
-}
-
-/// Ingresses merge by host, so those that share one can only be migrated together.
-fn keep_hosts(items: &mut Items, hosts: &[String]) {
-    let hosts_of = |item: &Item| match &*item.object {
-        Object::Ingress(ingress) => ingress.spec.rules.iter().map(|rule| rule.host.clone()).collect(),
-        _ => BTreeSet::<Name>::new(),
-    };
-    let mut kept: BTreeSet<Name> = hosts.iter().map(|host| host.to_ascii_lowercase().into()).collect();
-    let mut count = 0;
-    while count < kept.len() {
-        count = kept.len();
-        for own in items.values().map(hosts_of) {
-            if !own.is_disjoint(&kept) {
-                kept.extend(own);
-            }
-        }
-    }
-    items.retain(|key, item| key.kind != Kind::Ingress || !hosts_of(item).is_disjoint(&kept));
 }
 
 /// ConfigMaps that seem to be ingress-nginx's, while the one that would be read is not among the files.

@@ -84,6 +84,11 @@ impl Translator {
         self.records.len()
     }
 
+    /// How many tasks, and reads of theirs, are stored.
+    pub fn size(&self) -> usize {
+        self.records.len() + self.readers.len()
+    }
+
     /// Whether nothing at all is stored.
     pub fn is_empty(&self) -> bool {
         self.records.is_empty() && self.readers.is_empty() && self.db.is_empty()

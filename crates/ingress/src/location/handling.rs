@@ -156,6 +156,8 @@ impl Builder<'_, '_> {
             (Some(service), Ok(port @ 1..)) if service.namespace == *home && !host.contains('/') => {
                 let backend = json!({"backendRef": {"name": service.name, "port": port}});
                 self.add_filter("RequestMirror", "requestMirror", backend, "mirror-target");
+                // It gets the path as it was before any rewrite.
+                self.filters.rotate_right(1);
             }
             _ => self.differs(
                 "mirror-target",

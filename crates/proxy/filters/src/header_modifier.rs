@@ -2,7 +2,8 @@
 
 use http::{
     HeaderName, HeaderValue,
-    header::{COOKIE, SET_COOKIE},
+    header::{COOKIE, HOST, SET_COOKIE},
+    uri::Authority,
 };
 use portico_http::{Error, Fields, RequestHead, ResponseHead};
 use portico_ir::{self as ir, InField, InvalidSetting, Name};
@@ -40,11 +41,12 @@ impl Declare for RequestHeaders {
 impl RequestHeaders {
     /// A header that is set or removed must not reach the backend in another spelling, or as a trailer.
     pub fn apply(&self, context: &mut FilterContext<'_>) -> Result<(), Error> {
+        let mut filled = self.fill_templates(context)?.into_iter();
         for edit in &self.edits.0 {
             let value = match &edit.value {
                 Value::None => None,
                 Value::Fixed(value) => Some(value.clone()),
-                Value::Filled(template) => unless_empty(template.fill(context, None))?,
+                Value::Filled(_) => filled.next().flatten(),
             };
             if edit.action == Action::Replace {
                 context.head.fields.remove_twins(&edit.name);
@@ -58,6 +60,22 @@ impl RequestHeaders {
             action.apply(&edit.name, value, &mut context.head.fields);
         }
         Ok(())
+    }
+
+    /// They read the headers as they were before any of these edits.
+    fn fill_templates(&self, context: &FilterContext<'_>) -> Result<Vec<Option<HeaderValue>>, Error> {
+        let mut values = Vec::new();
+        for edit in &self.edits.0 {
+            let Value::Filled(template) = &edit.value else {
+                continue;
+            };
+            let filled = template.fill(context, None);
+            if edit.name == HOST && !filled.is_empty() && !is_host(&filled) {
+                return Err(Error::InvalidHost);
+            }
+            values.push(unless_empty(filled)?);
+        }
+        Ok(values)
     }
 }
 
@@ -99,6 +117,10 @@ impl ResponseHeaders {
             edit.action.apply(&edit.name, value, &mut response.fields);
         }
     }
+}
+
+fn is_host(text: &[u8]) -> bool {
+    !text.contains(&b'@') && Authority::try_from(text).is_ok()
 }
 
 fn unless_empty(filled: Vec<u8>) -> Result<Option<HeaderValue>, Error> {

@@ -1,13 +1,17 @@
 //! `regexRewrite`: changes the path that the backend gets.
 
+use percent_encoding::{AsciiSet, percent_encode};
 use portico_http::{Error, Target, tidy};
 use portico_ir::{self as ir, InField, InvalidSetting, Name};
-use regex::bytes::Regex;
+use regex::bytes::{Captures, Regex};
+use regex_automata::util::interpolate;
 
 use crate::{
     FilterContext, Phase,
     declaration::{Declaration, Declare, DryRun, Levels},
 };
+
+const QUERY_DELIMITERS: &AsciiSet = &AsciiSet::EMPTY.add(b'&').add(b'+').add(b';');
 
 pub(crate) struct RegexRewrite {
     regex: Regex,
@@ -42,6 +46,21 @@ impl RegexRewrite {
         })
     }
 
+    /// In a decoded path, `&`, `+` and `;` may have been escaped, so they must not gain a meaning in the query.
+    fn expand(&self, captures: &Captures<'_>, is_decoded: bool) -> Vec<u8> {
+        let mut expanded = Vec::new();
+        let query_start = self.replacement.find('?').filter(|_| is_decoded);
+        let (path, query) = self.replacement.split_at(query_start.unwrap_or(self.replacement.len()));
+        captures.expand(path.as_bytes(), &mut expanded);
+        let push_group = |index: usize, expanded: &mut Vec<u8>| {
+            let group = captures.get(index).map(|group| group.as_bytes());
+            expanded.extend(percent_encode(group.unwrap_or_default(), QUERY_DELIMITERS).flat_map(str::bytes));
+        };
+        let find_group = |name: &str| self.regex.capture_names().position(|own| own == Some(name));
+        interpolate::bytes(query.as_bytes(), push_group, find_group, &mut expanded);
+        expanded
+    }
+
     pub fn apply(&self, context: &mut FilterContext<'_>) -> Result<(), Error> {
         let target = &context.head.target;
         if target.is_asterisk() {
@@ -52,10 +71,13 @@ impl RegexRewrite {
             path = tidy::decoded(&path).into();
         }
         let Some(captures) = self.regex.captures(path.as_bytes()) else {
+            // If only its decoding leads out of the pattern, it would reach the backend without the new prefix.
+            if context.is_nginx && self.regex.is_match(target.path().as_bytes()) {
+                return Err(Error::InvalidPath);
+            }
             return Ok(());
         };
-        let mut expanded = Vec::new();
-        captures.expand(self.replacement.as_bytes(), &mut expanded);
+        let expanded = self.expand(&captures, context.is_nginx);
         let mut rewritten = String::from_utf8(expanded).map_err(|_| Error::InvalidPath)?;
         if !rewritten.starts_with('/') {
             rewritten.insert(0, '/');

@@ -7,7 +7,7 @@ mod endpoints;
 use std::sync::Arc;
 
 use portico_api::{
-    Kind, Name, NamespacedName, ObjectKey,
+    Kind, Name, NamespacedName, Object, ObjectKey,
     core::{ServiceType, SessionAffinity},
 };
 use portico_ir::{self as ir, BackendProtocol};
@@ -87,11 +87,35 @@ fn policies_of(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Vec<Object
     all
 }
 
+/// A Gateway's owner can read all that its proxies hold, and a grant for a Service must not give away a key.
+fn withholds_key(cx: &Cx, gateway: &NamespacedName, key: &ObjectKey) -> bool {
+    let Some(Object::BackendPolicy(policy)) = cx.object(key) else {
+        return false;
+    };
+    let spec = &policy.spec;
+    let has_key = spec
+        .tls
+        .as_ref()
+        .is_some_and(|tls| tls.client_certificate_ref.is_some());
+    // With `gateways`, it governs only those. With no target, a route of its own namespace has chosen the Gateway.
+    let has_chosen_gateway = !spec.gateways.is_empty() || spec.target_refs.is_empty();
+    has_key && !has_chosen_gateway && gateway.namespace != key.name.namespace
+}
+
 /// Why the backend's policies fail its requests.
 pub(super) fn faults(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Vec<Fault> {
     let mut faults = Vec::new();
     for policy in policies_of(cx, gateway, target) {
         faults.extend(Fault::of(cx, &policy));
+        if withholds_key(cx, gateway, &policy) {
+            faults.push(Fault {
+                object: policy.clone(),
+                cause: format!(
+                    "spec.tls.clientCertificateRef: to give the key to Gateway {gateway}, list that in gateways"
+                ),
+                is_private: false,
+            });
+        }
         if policy.kind == Kind::BackendTlsPolicy
             && let Some(row) = cx.get(&cx.db.gateways, gateway)
             && let Err(problem) = &row.client_certificate
@@ -99,6 +123,7 @@ pub(super) fn faults(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Vec<
             faults.push(Fault {
                 object: gateway.of_kind(Kind::Gateway),
                 cause: problem.message.clone(),
+                is_private: true,
             });
         }
     }
@@ -150,6 +175,7 @@ fn compile(cx: &Cx, gateway: &NamespacedName, target: &Target) -> Result<ir::Bac
         let policy = cx.get(&cx.db.policies, &key).ok_or(Obstacle::Broken)?;
         match &policy.compiled {
             _ if policy.is_waiting => return Err(Obstacle::Waiting),
+            _ if withholds_key(cx, gateway, &key) => return Err(Obstacle::Broken),
             Ok(Compiled::Tls(own)) => {
                 let mut own = own.clone();
                 own.client_certificate = client_certificate(cx, gateway)?;

@@ -64,6 +64,8 @@ pub(crate) enum Compiled {
 pub(crate) struct Fault {
     pub object: ObjectKey,
     pub cause: String,
+    /// Most causes can name Secrets, so that another namespace is not told them.
+    pub is_private: bool,
 }
 
 impl Fault {
@@ -71,12 +73,12 @@ impl Fault {
         Some(Self {
             object: policy.clone(),
             cause: cx.get(&cx.db.faults, policy)?.message.clone(),
+            is_private: true,
         })
     }
 
-    /// The cause can name Secrets, so another namespace is not told it.
     pub fn describe(&self, reader: &Name) -> String {
-        if self.object.name.namespace == *reader {
+        if !self.is_private || self.object.name.namespace == *reader {
             format!("{}: {}", self.object, self.cause)
         } else {
             format!("{} is invalid, and its status says why", self.object)

@@ -365,7 +365,11 @@ fn compare_with_fresh_runs(
             translator.set(key, None);
             check(&mut translator, &objects);
         }
-        assert!(translator.is_empty(), "seed {seed}");
+        // What Ingresses share is there even when they are not.
+        let mut fresh = load(&settings, &objects);
+        fresh.take_output();
+        assert_eq!(translator.size(), fresh.size(), "seed {seed}");
+        assert!(settings.ingress.is_some() || translator.is_empty(), "seed {seed}");
     }
     kinds_seen
 }

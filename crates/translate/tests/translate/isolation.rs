@@ -173,3 +173,25 @@ fn an_unread_secret_holds_back_only_what_needs_it() {
     assert_eq!(names(&output, ir::Kind::Certificate), ["default/read"]);
     assert_eq!(names(&output, ir::Kind::Backend).len(), 1);
 }
+
+#[test]
+fn a_grant_for_a_service_does_not_give_away_its_client_key() {
+    let route = "parentRefs: [{name: edge}], rules: [{backendRefs: [{name: web, namespace: shop, port: 80}]}]";
+    let grant = "from: [{group: gateway.networking.k8s.io, kind: HTTPRoute, namespace: default}], to: [{group: '', kind: Service}]";
+    let base = [
+        CLASS.to_owned(),
+        gateway(HTTP, ""),
+        spec("HTTPRoute", "app", route),
+        spec("ReferenceGrant", "shop/web", grant),
+        service("shop/web", &[]),
+        secret("shop/client", &Ca::new("ca").issue(&["client"])),
+    ];
+    for (gateways, has_key) in [("", false), (", gateways: [{name: edge, namespace: default}]", true)] {
+        let fields = format!("tls: {{clientCertificateRef: {{name: client}}}}{gateways}");
+        let manifests = base.concat() + &policy("BackendPolicy", "shop/web", "Service/web", &fields);
+        let output = translate(&Settings::default(), &parse(&manifests));
+        assert_eq!(names(&output, ir::Kind::Backend).len(), usize::from(has_key));
+        let problems = problems(&output, Kind::HttpRoute, "app");
+        assert_eq!(problems.contains("list that in gateways"), !has_key, "{problems}");
+    }
+}

@@ -23,7 +23,11 @@ spec: {controllerName: portico.dev/gateway}
 
 #[track_caller]
 fn parse(yaml: &str) -> Objects {
-    let parsed = portico_manifest::parse(Path::new("test.yaml"), yaml.as_bytes());
+    let options = portico_manifest::Options {
+        reads_ingress: true,
+        ..portico_manifest::Options::default()
+    };
+    let parsed = portico_manifest::parse_with(Path::new("test.yaml"), yaml.as_bytes(), &options);
     assert!(parsed.diagnostics.is_empty(), "{}", parsed.diagnostics[0]);
     parsed
         .documents

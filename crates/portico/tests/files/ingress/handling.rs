@@ -145,7 +145,7 @@ async fn retries_timeouts_and_spare_backends() {
 
 #[tokio::test]
 async fn tcp_and_udp_services_open_their_ports() {
-    let (scripted, echo) = (Scripted::start().await, UdpSocket::bind("127.0.0.1:0").await.unwrap());
+    let (scripted, seen) = (Scripted::start().await, UdpSocket::bind("127.0.0.1:0").await.unwrap());
     let [plain, proxied, datagrams] = [(); 3].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port())));
     let port = |address: SocketAddr| address.port().to_string();
     let more = [
@@ -159,7 +159,7 @@ async fn tcp_and_udp_services_open_their_ports() {
         ),
         config_map("ingress-nginx/udp-services", &[(&port(datagrams), "default/dns:80")]),
         service("raw", &[scripted.address]),
-        service_with("dns", "protocol: UDP", &[echo.local_addr().unwrap()]),
+        service_with("dns", "protocol: UDP", &[seen.local_addr().unwrap()]),
     ];
     let _rig = Rig::start(&[], &more).await;
     assert_eq!(Client::http1(plain).await.outcome("/").await, "a");
@@ -174,5 +174,55 @@ async fn tcp_and_udp_services_open_their_ports() {
         .send_to(b"ping", datagrams)
         .await
         .unwrap();
-    assert_eq!(echo.recv(&mut [0; 16]).await.unwrap(), 4);
+    assert_eq!(seen.recv(&mut [0; 16]).await.unwrap(), 4);
+}
+
+#[tokio::test]
+async fn a_rewrite_keeps_a_request_below_its_prefix_and_its_captures_within_their_parameter() {
+    let ingresses = [
+        ingress("files", "shop.test", &["/files/(.*) a"])
+            .with("rewrite-target", "/public/$1")
+            .with("whitelist-source-range", "127.0.0.1"),
+        ingress("search", "shop.test", &["/s/(.*) b"]).with("rewrite-target", "/search/$1?q=$1&role=guest"),
+        ingress("rest", "shop.test", &["/ c"]),
+    ];
+    let rig = Rig::start(&ingresses, &[]).await;
+    rig.expect(&[("shop.test/files/x", "a"), ("shop.test/files/..%2Fsecret", "400")])
+        .await;
+    let reply = rig.send(get("shop.test/s/c%2B%26role=admin")).await;
+    assert_eq!(
+        reply.seen().target,
+        "/search/c+&role=admin?q=c%2B%26role=admin&role=guest"
+    );
+}
+
+#[tokio::test]
+async fn variables_have_what_the_client_sent() {
+    let snippet = "proxy_set_header Authorization ''; proxy_set_header X-Sent $http_authorization;";
+    let own = ingress("shop", "shop.test", &["/x a"])
+        .with("configuration-snippet", snippet)
+        .with("upstream-vhost", "$http_x_tenant")
+        .with("rewrite-target", "/y")
+        .with("mirror-target", "http://b.default.svc$request_uri");
+    let rig = Rig::start(&[own], &[]).await;
+    let from = |tenant| {
+        get("shop.test/x")
+            .header("authorization", "sent")
+            .header("x-tenant", tenant)
+    };
+    let seen = rig.send(from("red.test")).await.seen();
+    assert_eq!(
+        (&*seen.headers["x-sent"], seen.headers.get("authorization")),
+        ("sent", None)
+    );
+    assert_eq!((&*seen.target, &*rig.backends[1].last().await.target), ("/y", "/x"));
+    assert_eq!(rig.send(from("a b/c")).await.status, 400);
+}
+
+#[tokio::test]
+async fn an_authentication_servers_path_may_end_in_its_name() {
+    let own = ingress("shop", "shop.test", &["/ a"]).with("auth-url", "http://b.default.svc/b.default.svc$request_uri");
+    let rig = Rig::start(&[own], &[]).await;
+    rig.expect(&[("shop.test/cart", "a")]).await;
+    assert_eq!(rig.backends[1].last().await.target, "/b.default.svc/cart");
 }

@@ -171,3 +171,48 @@ async fn explain_names_the_annotation_behind_each_step() {
         );
     }
 }
+
+#[tokio::test]
+async fn one_hosts_migration_is_what_it_has_in_the_whole() {
+    let all = yaml(&[
+        ingress("shop", "shop.test", &["/ a"]).with("limit-rps", "5"),
+        ingress("shop-rate", "rate.test", &["/ a"]).with("whitelist-source-range", "10.0.0.0/8"),
+        ingress("old", "old.test", &["/admin b"]).with("server-alias", "shop.test"),
+        ingress("beta", "shop.test", &["/ c"])
+            .with("canary", "true")
+            .with("canary-weight", "50"),
+    ]);
+    let (_, whole) = tool(&["migrate"], &all).await;
+    for (host, has_canary) in [("shop.test", true), ("rate.test", true), ("old.test", false)] {
+        let (_, part) = tool(&["migrate", "--host", host], &all).await;
+        assert!(
+            part.contains(host) && part.contains("weight: 50") == has_canary,
+            "{part}"
+        );
+        for document in part.split("---\n") {
+            let object = &document[document.find("apiVersion").unwrap_or(document.len())..];
+            assert!(whole.contains(object), "{object}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn no_two_objects_get_one_name() {
+    let hosts = ["*.a.test", "wildcard.a.test"];
+    let ingresses = yaml(&[
+        ingress("shop", hosts[0], &["/ a"])
+            .and_host(hosts[1], &["/ a"])
+            .tls(&hosts, "shop"),
+        ingress("https-redirect", "moved.test", &["/ a"]).with("permanent-redirect", "https://elsewhere.test/"),
+    ]);
+    let old = ingresses + &secret("shop", &Ca::new("ca").issue(&hosts));
+    let (_, new) = tool(&["migrate"], &old).await;
+    let (code, changes) = diff(&old, &new).await;
+    assert_eq!(code, Some(0), "{changes}\n{new}");
+
+    let (_, again) = tool(&["migrate"], &format!("{old}---\n{new}")).await;
+    assert!(!again.contains("nginx-defaults-2"), "{again}");
+    let guard = own("FilterPolicy", "nginx-defaults", "ipAccess: {allow: [10.0.0.0/8]}");
+    let (_, beside) = tool(&["migrate"], &(old + &guard)).await;
+    assert!(beside.contains("name: nginx-defaults-2"), "{beside}");
+}

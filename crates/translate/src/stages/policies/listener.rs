@@ -223,7 +223,11 @@ fn attached_filter_policies(cx: &Cx, place: &ListenerPlace, faults: &mut Vec<Fau
     for (target, section) in levels {
         let attached = filter_policies(cx, target, section).unwrap_or_else(|cause| {
             let object = target.clone();
-            faults.push(Fault { object, cause });
+            faults.push(Fault {
+                object,
+                cause,
+                is_private: true,
+            });
             Vec::new()
         });
         for policy in attached {
@@ -231,7 +235,11 @@ fn attached_filter_policies(cx: &Cx, place: &ListenerPlace, faults: &mut Vec<Fau
                 && let Some(cause) = misfit(cx, &policy, place.section)
             {
                 let object = policy.clone();
-                faults.push(Fault { object, cause });
+                faults.push(Fault {
+                    object,
+                    cause,
+                    is_private: true,
+                });
             }
             let user = (place.gateway.clone(), policy.name.clone());
             cx.link(Link::PolicyUser(user.into(), place.parent.clone()));

@@ -168,7 +168,9 @@ impl Compiler<'_> {
             return Ok((url, None));
         }
         check_template(variable)?;
-        let has_path = !fixed.ends_with(&*url.authority);
+        let has_path = fixed
+            .split_once("://")
+            .is_some_and(|(_, rest)| rest.contains(['/', '?']));
         let target = format!("{}{variable}", if has_path { &url.path } else { "" });
         Ok((url, Some(target.into())))
     }
