@@ -126,7 +126,7 @@ fn in_cluster(args: &Args, suite: Suite) -> Result<()> {
         let cluster = Cluster::start_with(&args.cluster, &build, &["--set=allowedExternalHosts=null"])?;
         cluster.load(&image::test_backend()?)?;
         let mut measure = cluster.command(&program);
-        measure.arg(format!("{suite:?}"));
+        measure.arg(format!("{suite:?}")).env("PORTICO_ROOT", shell::root());
         if args.against.is_none() {
             measure.env("TRAEFIK", Tools::install(&build)?.traefik());
         }

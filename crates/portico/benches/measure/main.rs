@@ -12,6 +12,7 @@ mod harness {
     pub mod space;
 }
 
+mod ingresses;
 mod routes;
 mod sidecar;
 mod soak;
@@ -27,7 +28,7 @@ async fn main() {
         Some("Sidecar") => sidecar::run().await,
         Some("Wake") => wake::run().await,
         Some("Routes") => routes::five_thousand().await,
-        Some("Ingresses") => routes::ingresses().await,
+        Some("Ingresses") => ingresses::compare().await,
         Some("Large") => routes::forty_thousand().await,
         Some("Soak") => soak::run().await,
         _ => panic!("run this with `cargo xtask bench`"),

@@ -12,9 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     api::{Api, application},
-    kubectl::run,
     percentile,
-    portico::{Pod, controllers, fetch, leader, mebibytes, start_controllers, stop_controllers, upgrade},
+    portico::{Pod, controllers, fetch, leader, mebibytes, start_controllers, stop_controllers},
     space::{HTTP, Space, WITH_PARAMETERS},
 };
 
@@ -44,54 +43,9 @@ impl Rig {
         }
     }
 
-    /// From the API server's reply to the first 200, for so many new routes or three minutes. Only 404 may come before.
     async fn probe(&self, address: SocketAddr, gateway: &str, prefix: &str, count: usize) -> String {
-        let (mut api, mut client, began) = (
-            Api::new(&self.space.0).await,
-            Client::http1(address).await,
-            Instant::now(),
-        );
-        let (mut times, mut errors) = (Vec::new(), 0);
-        for name in (0..count)
-            .map(|at| format!("{prefix}{at}"))
-            .take_while(|_| began.elapsed() < Duration::from_secs(180))
-        {
-            let objects = application(&name, json!([{"name": gateway}]), self.backend.address);
-            for object in &objects {
-                sleep(Duration::from_millis(25)).await;
-                api.create(object).await;
-            }
-            let started = Instant::now();
-            while let outcome = client.outcome(&format!("{name}.test/")).await
-                && outcome != "node"
-                && started.elapsed() < PATIENCE
-            {
-                errors += usize::from(outcome != "404");
-                sleep(Duration::from_micros(100)).await;
-            }
-            times.push(started.elapsed());
-            for object in objects.iter().rev().filter(|_| times.len() > KEPT_PROBES) {
-                api.delete(object).await;
-            }
-        }
-        format!(
-            "median {:.1} ms, p99 {:.1} ms, {errors} errors in {} routes",
-            percentile(&times, 50),
-            percentile(&times, 99),
-            times.len()
-        )
-    }
-
-    /// Until the leader has translated and written all that there is.
-    async fn settle() {
-        let (leader, mut seen) = (leader().await, None);
-        while let now = Some((
-            leader.metric("controller_status_writes_total").await,
-            leader.metric("controller_translator_runs_total").await,
-        )) && std::mem::replace(&mut seen, now) != now
-        {
-            sleep(Duration::from_secs(4)).await;
-        }
+        let objects = |name: &str| application(name, json!([{"name": gateway}]), self.backend.address);
+        probe(&self.space, address, prefix, count, objects).await
     }
 
     /// The larger of the peaks while the routes came, and after a fresh start with all of them.
@@ -106,7 +60,7 @@ impl Rig {
                     .await;
                 self.proxy = self.space.proxies(1).await.remove(0);
             }
-            Self::settle().await;
+            settle().await;
             assert_eq!(fetch((self.proxy.ip, 80).into(), last).await.unwrap().0, "node");
             let [one, other] = &controllers().await[..] else {
                 panic!("there are not two controllers")
@@ -129,6 +83,58 @@ impl Rig {
     }
 }
 
+/// From the API server's reply to the first 200, for so many new routes or three minutes. Only 404 may come before.
+pub async fn probe(
+    space: &Space,
+    address: SocketAddr,
+    prefix: &str,
+    count: usize,
+    objects_for: impl Fn(&str) -> Vec<Value>,
+) -> String {
+    let (mut api, mut client, began) = (Api::new(&space.0).await, Client::http1(address).await, Instant::now());
+    let (mut times, mut errors) = (Vec::new(), 0);
+    for name in (0..count)
+        .map(|at| format!("{prefix}{at}"))
+        .take_while(|_| began.elapsed() < Duration::from_secs(180))
+    {
+        let objects = objects_for(&name);
+        for object in &objects {
+            sleep(Duration::from_millis(25)).await;
+            api.create(object).await;
+        }
+        let started = Instant::now();
+        while let outcome = client.outcome(&format!("{name}.test/")).await
+            && outcome != "node"
+            && started.elapsed() < PATIENCE
+        {
+            errors += usize::from(outcome != "404");
+            sleep(Duration::from_micros(100)).await;
+        }
+        times.push(started.elapsed());
+        for object in objects.iter().rev().filter(|_| times.len() > KEPT_PROBES) {
+            api.delete(object).await;
+        }
+    }
+    format!(
+        "median {:.1} ms, p99 {:.1} ms, {errors} errors in {} routes",
+        percentile(&times, 50),
+        percentile(&times, 99),
+        times.len()
+    )
+}
+
+/// Until the leader has translated and written all that there is.
+pub async fn settle() {
+    let (leader, mut seen) = (leader().await, None);
+    while let now = Some((
+        leader.metric("controller_status_writes_total").await,
+        leader.metric("controller_translator_runs_total").await,
+    )) && std::mem::replace(&mut seen, now) != now
+    {
+        sleep(Duration::from_secs(4)).await;
+    }
+}
+
 pub async fn five_thousand() {
     let mut rig = Rig::new("routes").await;
     println!(
@@ -138,7 +144,7 @@ pub async fn five_thousand() {
     let parents = json!([{"name": "edge"}]);
     let app = |at: usize, backend| application(&format!("r{at}"), parents.clone(), backend);
     Api::in_bulk(&rig.space.0, true, 4800, |at| app(at, rig.backend.address)).await;
-    Rig::settle().await;
+    settle().await;
     println!(
         "Portico, a new route at 5,000: {}",
         rig.probe((rig.proxy.ip, 80).into(), "edge", "late", PROBES).await
@@ -156,7 +162,7 @@ pub async fn five_thousand() {
         .await
         .update(&app(7, "10.244.0.1:1".parse().unwrap())[1])
         .await;
-    Rig::settle().await;
+    settle().await;
     let after = counts().await;
     println!(
         "Portico, one endpoint change: {} rows computed, {} status writes",
@@ -247,63 +253,6 @@ async fn measure_traefik(rig: &Rig, program: &str) {
     );
     drop(traefik);
     start_controllers().await;
-}
-
-/// The same hosts and backends, first behind routes and then behind Ingresses, on the chart's Gateway for Ingresses.
-pub async fn ingresses() {
-    upgrade("--set ingress.enabled=true --set ingress.nginx.classes={nginx}").await;
-    let space = Space::new("ingresses").await;
-    let backend = Backend::start_on("node", "10.244.0.1:0", None).await;
-    let parents = json!([{"name": "ingress", "namespace": "portico-system"}]);
-    let app = |at: usize| application(&format!("r{at}"), parents.clone(), backend.address);
-    Api::in_bulk(&space.0, true, 5000, |at| app(at)[..2].to_vec()).await;
-    let route = |at: usize| app(at).remove(2);
-    let ingress = |at: usize| {
-        let to = json!({"service": {"name": format!("r{at}"), "port": {"number": 80}}});
-        let paths = json!([{"path": "/", "pathType": "Prefix", "backend": to}]);
-        let rules = json!([{"host": format!("r{at}.test"), "http": {"paths": paths}}]);
-        json!({
-            "apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": format!("r{at}")},
-            "spec": {"ingressClassName": "nginx", "rules": rules},
-        })
-    };
-    let kinds: [(&str, &dyn Fn(usize) -> Value); 2] = [("routes", &route), ("Ingresses", &ingress)];
-    for (kind, object) in kinds {
-        Api::in_bulk(&space.0, true, 5000, |at| vec![object(at)]).await;
-        Rig::settle().await;
-        println!("5,000 {kind}: {}", cost_of_a_fresh_start().await);
-        Api::in_bulk(&space.0, false, 5000, |at| vec![object(at)]).await;
-    }
-    upgrade("").await;
-    run("kubectl -n portico-system delete gateway ingress").await;
-}
-
-async fn cost_of_a_fresh_start() -> String {
-    let proxies = "pods -n portico-system -l gateway.networking.k8s.io/gateway-name=ingress";
-    stop_controllers().await;
-    start_controllers().await;
-    run(&format!("kubectl delete {proxies} --now")).await;
-    let proxy = Pod::ready(proxies, 1).await.remove(0);
-    Rig::settle().await;
-    assert_eq!(fetch((proxy.ip, 80).into(), "r4999.test/").await.unwrap().0, "node");
-    let mut costs = Vec::new();
-    for (role, pod) in [("controller", leader().await), ("proxy", proxy)] {
-        let memory = pod.mebibytes("VmHWM").await;
-        costs.push(format!(
-            "{role} {memory:.1} MiB and {:.2} s of CPU",
-            cpu_seconds(pod.pid().await)
-        ));
-    }
-    costs.join(", ")
-}
-
-fn cpu_seconds(pid: u32) -> f64 {
-    let mut nanoseconds = 0.0;
-    for thread in std::fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
-        let counts = std::fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap();
-        nanoseconds += counts.split(' ').next().unwrap().parse::<f64>().unwrap();
-    }
-    nanoseconds / 1e9
 }
 
 pub async fn forty_thousand() {
