@@ -1,6 +1,6 @@
 //! Finds the login that a callback or a logout is for. Those paths need no route of their own.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use portico_filters::{Filter, Login, Policies};
@@ -64,13 +64,20 @@ fn logins_of(policies: &Policies, policy: Id) -> impl Iterator<Item = &Login> {
 /// A listener and a hostname.
 type Place = (Id, Name);
 
+/// How many times the routes of one place name a policy.
+struct Use {
+    policy: Name,
+    id: Id,
+    count: usize,
+}
+
 #[derive(Default)]
 pub(super) struct LoginsBuilder {
     /// By policy.
     paths: HashMap<Id, [Name; 2]>,
     have_paths_changed: bool,
-    /// How many times the routes of each place name each policy.
-    users: HashMap<Place, BTreeMap<Name, (Id, usize)>>,
+    /// Sorted by policy. Most places have one or two, for which a tree would take ten times the memory.
+    users: HashMap<Place, Vec<Use>>,
     changed: HashSet<Place>,
 }
 
@@ -106,10 +113,20 @@ impl LoginsBuilder {
                 let place = (Id::of(&key.gateway, &attachment.listener), hostname.clone());
                 let users = self.users.entry(place.clone()).or_default();
                 for name in &policies {
-                    let (_, count) = users
-                        .entry(Name::clone(name))
-                        .or_insert_with(|| (Id::of(&key.gateway, name), 0));
-                    *count = count.saturating_add_signed(change);
+                    let index = match users.binary_search_by(|known| known.policy.cmp(name)) {
+                        Ok(index) => index,
+                        Err(index) => {
+                            let first = Use {
+                                policy: Name::clone(name),
+                                id: Id::of(&key.gateway, name),
+                                count: 0,
+                            };
+                            users.reserve_exact(1);
+                            users.insert(index, first);
+                            index
+                        }
+                    };
+                    users[index].count = users[index].count.saturating_add_signed(change);
                 }
                 self.changed.insert(place);
             }
@@ -124,8 +141,8 @@ impl LoginsBuilder {
         }
         for place in std::mem::take(&mut self.changed) {
             let users = self.users.entry(place.clone()).or_default();
-            users.retain(|_, (_, count)| *count > 0);
-            let policies: Box<[Id]> = users.values().map(|(id, _)| *id).collect();
+            users.retain(|known| known.count > 0);
+            let policies: Box<[Id]> = users.iter().map(|known| known.id).collect();
             let (listener, hostname) = &place;
             if policies.is_empty() {
                 logins.policies.remove(*listener, hostname);
