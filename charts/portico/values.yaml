@@ -122,13 +122,24 @@ functions:
   enabled: true
   # The FunctionGateway for functions that name none, as {name: fn, namespace: platform}.
   defaultGateway: {}
+  sourceBuilds:
+    # Builds plain Python, Node and Go. Their pods meet the Pod Security level "restricted".
+    enabled: true
+    # The dependencies are installed in buildImage, and the function runs on baseImage. Both need one version of the language.
+    runtimes:
+      python: {buildImage: "docker.io/library/python:3.13-trixie", baseImage: "docker.io/library/python:3.13-slim-trixie"}
+      node: {buildImage: "docker.io/library/node:24-trixie", baseImage: "docker.io/library/node:24-trixie-slim"}
+      go: {buildImage: "docker.io/library/golang:1.26-trixie", baseImage: "gcr.io/distroless/static-debian13:nonroot"}
+    # Variables for every step, as in a container. They can name a mirror of packages, or HTTPS_PROXY.
+    env: []
+    # For the steps' images. The Secrets must be in each function's namespace.
+    imagePullSecrets: []
   builds:
-    # A build runs its author's commands as root with SYS_ADMIN, which is close to owning the node.
+    # Builds Dockerfiles. Such a build runs its author's commands as root with SYS_ADMIN, which is close to owning the node.
     enabled: false
-    # For the strategy "dockerfile".
-    gitImage: docker.io/alpine/git:v2.49.1
     buildahImage: quay.io/buildah/stable:v1.41
-    # Registries that are reached without TLS, as HOST:PORT.
+    # These three are for plain source too. Registries that are reached without TLS are listed as HOST:PORT.
+    gitImage: docker.io/alpine/git:v2.49.1
     insecureRegistries: []
     resources: {}
     # Further pod templates, by name.

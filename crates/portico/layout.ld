@@ -5,6 +5,7 @@ SECTIONS {
   .text.tools : {
     *(.text.*portico_manifest* .text.*portico_inspect* .text.*schemars* .text.*saphyr* .text.*granit*)
     *(.text.*6notify* .text.*globset* .text.*clap_complete*)
+    *(.text.*portico_build* .text.*oci_client* .text.*oci_spec* .text.*reqwest* .text.*idna* .text.*icu_* .text.*3tar*)
   }
   .text.controller : {
     *(.text.*k8s_openapi* .text.*kube_* .text.*serde_path_to_error* .text.*serde_ignored*)

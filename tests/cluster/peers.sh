@@ -44,6 +44,11 @@ source_and_images() {
   start git daemon --export-all --listen="$NODE_IP" --base-path="$STATE/git"
   echo "{version: 0.1, storage: {filesystem: {rootdirectory: $STATE/registry}}, http: {addr: '$NODE_IP:5000'}}" >registry.yaml
   start docker-registry serve registry.yaml
+  # The same images, for the user "ada" with the password "secret".
+  # shellcheck disable=SC2016
+  echo 'ada:$2b$04$abcdefghijklmnopqrstuu2r9OfJnfCsdneAXAGHnS4UpFFP8WIrW' >registry.users
+  REGISTRY_HTTP_ADDR=$NODE_IP:5001 REGISTRY_AUTH="{htpasswd: {realm: test, path: $STATE/registry.users}}" \
+    docker-registry serve registry.yaml >log/private-registry 2>&1 &
 }
 
 source_and_images

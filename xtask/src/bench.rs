@@ -122,8 +122,10 @@ fn in_cluster(args: &Args, suite: Suite) -> Result<()> {
     let program = Artifacts::for_tests("--bench measure")?.executable("measure")?;
     for build in args.builds()? {
         println!("{}:", build.display());
-        // The last release lacks the flag that this value gives the controller.
-        let cluster = Cluster::start_with(&args.cluster, &build, &["--set=allowedExternalHosts=null"])?;
+        // The last release lacks the settings that these values give the controller.
+        let older =
+            "--set=allowedExternalHosts=null,functions.builds.enabled=false,functions.sourceBuilds.enabled=false";
+        let cluster = Cluster::start_with(&args.cluster, &build, &[older])?;
         cluster.load(&image::test_backend()?)?;
         let mut measure = cluster.command(&program);
         measure.arg(format!("{suite:?}")).env("PORTICO_ROOT", shell::root());

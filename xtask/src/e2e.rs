@@ -10,6 +10,7 @@ use crate::{
     keycloak::{self, Keycloak},
     release,
     released::{self, Released},
+    runtimes,
     shell::{self, Artifacts, Run, command},
 };
 
@@ -35,6 +36,7 @@ pub fn run(args: &Args) -> Result<()> {
     if args.selection.full {
         suite.keycloak = Some(keycloak::install()?);
         suite.released = Some(released::build()?);
+        suite.runtime_images.extend([runtimes::node()?, runtimes::go()?]);
     }
     let cluster = Cluster::start(&args.cluster)?;
     suite.run(&cluster, &args.selection)?;
@@ -49,6 +51,7 @@ pub fn run(args: &Args) -> Result<()> {
 pub struct Suite {
     tests: Artifacts,
     backend_image: PathBuf,
+    runtime_images: Vec<PathBuf>,
     otlp_receiver: PathBuf,
     peers: PathBuf,
     /// Only the long scenarios need these two.
@@ -66,6 +69,7 @@ impl Suite {
         Ok(Self {
             tests,
             backend_image: image::test_backend()?,
+            runtime_images: vec![runtimes::python()?],
             otlp_receiver,
             peers,
             keycloak: None,
@@ -77,6 +81,9 @@ impl Suite {
         cluster.load(&self.backend_image)?;
         if cluster.is_own() {
             cluster.load(&image::builder()?)?;
+            for image in &self.runtime_images {
+                cluster.load(image)?;
+            }
         }
         if let Some(released) = &self.released {
             cluster.load(&released.image)?;

@@ -10,6 +10,7 @@ mod keycloak;
 mod pgo;
 mod release;
 mod released;
+mod runtimes;
 mod shell;
 
 use std::path::PathBuf;

@@ -67,7 +67,7 @@
                     "type": "string"
                   },
                   "dockerfile": {
-                    "description": "Its path, from sourceSubPath.",
+                    "description": "Builds the Dockerfile at this path, from sourceSubPath.",
                     "maxLength": 1024,
                     "minLength": 1,
                     "type": "string"
@@ -76,7 +76,7 @@
                     "additionalProperties": {
                       "type": "string"
                     },
-                    "description": "Variables for the build. A Dockerfile gets them as ARGs.",
+                    "description": "Variables for the build. A Dockerfile gets them as ARGs. FUNC_NAME names a Functions Framework function.",
                     "type": "object"
                   },
                   "failedBuildsHistoryLimit": {
@@ -105,6 +105,15 @@
                       "name"
                     ],
                     "type": "object"
+                  },
+                  "runtime": {
+                    "description": "Builds plain source, with no privileges. With none of runtime, dockerfile and strategy, it is found from the source.",
+                    "enum": [
+                      "python",
+                      "node",
+                      "go"
+                    ],
+                    "type": "string"
                   },
                   "shipwright": {
                     "description": "Not supported: use strategy.",
@@ -177,7 +186,7 @@
                     "type": "string"
                   },
                   "strategy": {
-                    "description": "One of those that the administrator has set up. The default is dockerfile.",
+                    "description": "One of those that the administrator has set up. With dockerfile, the default is the one of that name.",
                     "maxLength": 63,
                     "minLength": 1,
                     "type": "string"
@@ -201,8 +210,8 @@
                 "type": "object",
                 "x-kubernetes-validations": [
                   {
-                    "message": "give dockerfile or strategy",
-                    "rule": "has(self.dockerfile) || has(self.strategy)"
+                    "message": "runtime cannot go with dockerfile or strategy",
+                    "rule": "!has(self.runtime) || !has(self.dockerfile) && !has(self.strategy)"
                   }
                 ]
               },
@@ -236,6 +245,15 @@
                       "type": "string"
                     },
                     "type": "object"
+                  },
+                  "runtime": {
+                    "description": "The one that was found from the source, if the spec names none.",
+                    "enum": [
+                      "python",
+                      "node",
+                      "go"
+                    ],
+                    "type": "string"
                   },
                   "sources": {
                     "items": {

@@ -80,7 +80,7 @@
                         "type": "string"
                       },
                       "dockerfile": {
-                        "description": "Its path, from sourceSubPath.",
+                        "description": "Builds the Dockerfile at this path, from sourceSubPath.",
                         "maxLength": 1024,
                         "minLength": 1,
                         "type": "string"
@@ -89,7 +89,7 @@
                         "additionalProperties": {
                           "type": "string"
                         },
-                        "description": "Variables for the build. A Dockerfile gets them as ARGs.",
+                        "description": "Variables for the build. A Dockerfile gets them as ARGs. FUNC_NAME names a Functions Framework function.",
                         "type": "object"
                       },
                       "failedBuildsHistoryLimit": {
@@ -97,6 +97,15 @@
                         "maximum": 100,
                         "minimum": 0,
                         "type": "integer"
+                      },
+                      "runtime": {
+                        "description": "Builds plain source, with no privileges. With none of runtime, dockerfile and strategy, it is found from the source.",
+                        "enum": [
+                          "python",
+                          "node",
+                          "go"
+                        ],
+                        "type": "string"
                       },
                       "shipwright": {
                         "description": "Not supported: use strategy.",
@@ -162,7 +171,7 @@
                         "type": "object"
                       },
                       "strategy": {
-                        "description": "One of those that the administrator has set up. The default is dockerfile.",
+                        "description": "One of those that the administrator has set up. With dockerfile, the default is the one of that name.",
                         "maxLength": 63,
                         "minLength": 1,
                         "type": "string"
@@ -185,8 +194,8 @@
                     "type": "object",
                     "x-kubernetes-validations": [
                       {
-                        "message": "give dockerfile or strategy",
-                        "rule": "has(self.dockerfile) || has(self.strategy)"
+                        "message": "runtime cannot go with dockerfile or strategy",
+                        "rule": "!has(self.runtime) || !has(self.dockerfile) && !has(self.strategy)"
                       }
                     ]
                   },

@@ -5,9 +5,12 @@ export HOME=/workspace GIT_ALLOW_PROTOCOL=https:http:ssh:git GIT_TERMINAL_PROMPT
 git init -q /workspace/source
 cd /workspace/source
 if [ -f /credentials/password ]; then
+  # A submodule may be on any host, and only the source's own gets the password.
+  origin=${SOURCE_URL#*://}
+  origin=${origin%%/*}
   # shellcheck disable=SC2016
-  git config --global credential.helper \
-    '!f() { echo "username=$(cat /credentials/username)"; echo "password=$(cat /credentials/password)"; }; f'
+  helper='!f() { echo "username=$(cat /credentials/username)"; echo "password=$(cat /credentials/password)"; }; f'
+  git config --global credential.helper "$helper"
 fi
 if [ -f /credentials/ssh-privatekey ]; then
   (umask 077 && { cat /credentials/ssh-privatekey && echo; } >/tmp/key)
@@ -24,3 +27,14 @@ fi
   git log -1 --format='commitSha=%H%ncommitAuthor=%an'
   ! grep -qF "branch '$SOURCE_REVISION'" .git/FETCH_HEAD || echo "branchName=$SOURCE_REVISION"
 } >/dev/termination-log
+if [ -f .gitmodules ]; then
+  if [ -f /credentials/password ]; then
+    git config --global --unset credential.helper
+    git config --global "credential.${SOURCE_URL%%://*}://${origin##*@}.helper" "$helper"
+  fi
+  # Relative URLs start from this one.
+  git config remote.origin.url "$SOURCE_URL"
+  # Many sources build without theirs, so a failure is only a warning.
+  git submodule update -q --init --recursive ||
+    echo "warning=a submodule could not be fetched, so its folder is empty" | tee -a /dev/termination-log
+fi

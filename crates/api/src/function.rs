@@ -1,6 +1,7 @@
 //! Function, with its Builders and Servings. The comments on these types become the descriptions in their CRDs.
 
 pub mod gateway;
+pub mod logins;
 pub mod status;
 
 use std::collections::BTreeMap;
@@ -56,17 +57,22 @@ pub enum WorkloadType {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.dockerfile) || has(self.strategy)", "message": "give dockerfile or strategy"}]))]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.runtime) || !has(self.dockerfile) && !has(self.strategy)",
+    "message": "runtime cannot go with dockerfile or strategy",
+}]))]
 pub struct Build {
     /// The source. New commits on a branch start no build.
     pub src_repo: SourceRepository,
-    /// Its path, from sourceSubPath.
+    /// Builds plain source, with no privileges. With none of runtime, dockerfile and strategy, it is found from the source.
+    pub runtime: Option<Runtime>,
+    /// Builds the Dockerfile at this path, from sourceSubPath.
     #[schemars(length(min = 1, max = 1024))]
     pub dockerfile: Option<String>,
-    /// One of those that the administrator has set up. The default is dockerfile.
+    /// One of those that the administrator has set up. With dockerfile, the default is the one of that name.
     #[schemars(length(min = 1, max = 63))]
     pub strategy: Option<Name>,
-    /// Variables for the build. A Dockerfile gets them as ARGs.
+    /// Variables for the build. A Dockerfile gets them as ARGs. FUNC_NAME names a Functions Framework function.
     #[serde(default)]
     pub env: Labels,
     /// Counted from the Builder's creation. There is none by default.
@@ -83,6 +89,36 @@ pub struct Build {
     pub builder: Option<LeftOut<String>>,
     /// Not supported: use strategy.
     pub shipwright: Option<LeftOut>,
+}
+
+impl Build {
+    pub fn is_from_plain_source(&self) -> bool {
+        self.dockerfile.is_none() && self.strategy.is_none()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Runtime {
+    Python,
+    Node,
+    Go,
+}
+
+impl Runtime {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Python => "python",
+            Self::Node => "node",
+            Self::Go => "go",
+        }
+    }
+
+    pub fn parse(name: &str) -> Result<Self, &'static str> {
+        let mut all = [Self::Python, Self::Node, Self::Go].into_iter();
+        all.find(|runtime| runtime.name() == name)
+            .ok_or("it must be python, node or go")
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -6,6 +6,7 @@ mod authenticate;
 mod authority;
 mod inputs;
 mod lease;
+mod logs;
 mod mesh;
 mod pipeline;
 mod provision;
@@ -38,6 +39,7 @@ use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 
 pub use self::{
+    logs::{LogLine, Logs, LogsError},
     mesh::MeshOptions,
     survey::Survey,
     uninstall::Uninstaller,

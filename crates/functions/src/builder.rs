@@ -1,16 +1,17 @@
-//! A Builder: one Job, and what came of it. A finished state is final.
+//! A Builder: its Job, and what came of it. A Job that finds the runtime may come first. A finished state is final.
 
 mod job;
 mod outcome;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use portico_api::{
-    Kind,
+    Kind, Name,
     function::{
         BuilderSpec,
+        logins::{Logins, SECRET_KEY},
         status::{BuilderStatus, Progress, State},
     },
     policy,
@@ -18,13 +19,12 @@ use portico_api::{
 use portico_reconcile::{Failure, Meta, Next, Stored, label_value};
 use serde_json::Value;
 
+use self::{job::Purpose, outcome::Outcome};
 use crate::{BUILDER_LABEL, Term, deadline, has_passed, kinds::Builder, pods};
 
 /// A Job reports a pod that is refused only in an Event, so it is given this long to get one.
 const POD_CREATION: policy::Duration = policy::Duration { millis: 30_000 };
 const SECRET_CHECKS: Duration = Duration::from_secs(3);
-
-pub(crate) const DISABLED: &str = "the administrator has not set functions.builds.enabled";
 
 impl Term<'_> {
     pub(crate) async fn reconcile_builder(&self, builder: &Stored<Builder>) -> Result<Next, Failure> {
@@ -64,11 +64,16 @@ impl Term<'_> {
     async fn build(&self, builder: &Stored<Builder>, status: &mut BuilderStatus) -> Result<Next, Failure> {
         let spec = builder.spec.as_ref().map_err(|cause| Failure::Refused(cause.clone()))?;
         let builder = &builder.meta;
-        let job = self.jobs.children(builder).pop();
-        let job_name = job::name(builder);
+        let purpose = Purpose::of(&spec.build, status.runtime);
+        let job_name = job::name(builder, purpose);
+        let job = self
+            .jobs
+            .children(builder)
+            .into_iter()
+            .find(|job| job.meta.name() == job_name);
         let mut pods = self.pods_of(builder, BUILDER_LABEL, label_value(builder.name()));
         pods.retain(|pod| pod.meta.label("job-name") == Some(&job_name));
-        if let Some(outcome) = job.as_ref().and_then(|job| outcome::of(job, &pods)) {
+        if let Some(outcome) = job.as_ref().and_then(|job| Outcome::of(job, &pods, purpose)) {
             outcome.record_in(status);
             return Ok(Next::Done);
         }
@@ -110,14 +115,20 @@ impl Term<'_> {
             .map_or(Next::Done, Next::at);
         if job.is_none() {
             self.may_make_pods_for(builder).map_err(Failure::Refused)?;
-            let strategy = self.strategy(spec).map_err(Failure::Refused)?;
-            let wanted = job::render(builder, spec, strategy).map_err(Failure::Refused)?;
+            let template = self.template(spec, purpose).map_err(Failure::Refused)?;
+            let mut pod = job::pod(builder, spec, template).map_err(Failure::Refused)?;
             if let Some(secret) = self.missing_secret(builder, spec).await? {
                 status.progress =
                     Progress::because(State::Created, "SecretNotFound", format!("waiting for Secret {secret}"));
                 return Ok(next.min(Next::After(SECRET_CHECKS)));
             }
-            self.jobs.apply(wanted).await?;
+            if purpose == Purpose::Strategy
+                && let Some(step) = &self.shared.options.credentials_step
+                && self.credentials_lack_auth(builder, spec).await?
+            {
+                job::rewrite_credentials(&mut pod, step).map_err(Failure::Refused)?;
+            }
+            self.jobs.apply(job::render(builder, purpose, pod)).await?;
         }
         status.resource_ref = [("job".into(), job_name)].into();
         status.progress = Progress::of(State::Building);
@@ -138,17 +149,38 @@ impl Term<'_> {
         Ok(None)
     }
 
-    fn strategy(&self, spec: &BuilderSpec) -> Result<&Value, String> {
-        let all = self.shared.options.strategies.as_ref().ok_or(DISABLED)?;
-        let name = spec.build.strategy.as_deref().unwrap_or("dockerfile");
-        all.get(name).ok_or_else(|| {
-            let known: Vec<_> = all.keys().map(|name| &**name).collect();
-            format!(
-                "there is no strategy {name}; the administrator has set up: {}",
-                known.join(", ")
-            )
-        })
+    async fn credentials_lack_auth(&self, builder: &Meta, spec: &BuilderSpec) -> Result<bool, Failure> {
+        let Some(reference) = &spec.image.image_credentials else {
+            return Ok(false);
+        };
+        let secret = self.secrets.fetch(&builder.neighbour(&reference.name)).await?;
+        let content = secret.as_ref().and_then(|secret| secret.data.as_ref()?.get(SECRET_KEY));
+        Ok(content.is_some_and(|content| Logins::parse(&content.0).is_ok_and(|logins| logins.lacks_auth())))
     }
+
+    fn template(&self, spec: &BuilderSpec, purpose: Purpose) -> Result<&Value, String> {
+        let options = &self.shared.options;
+        let disabled = options.why_disabled(&spec.build).unwrap_or_default();
+        match purpose {
+            Purpose::Detection => Ok(&options.source_builds.as_ref().ok_or(disabled)?.detection),
+            Purpose::Source(runtime) => {
+                let template = options.source_builds.as_ref().ok_or(disabled)?.runtimes.get(&runtime);
+                template.ok_or_else(|| format!("the administrator has not set up the runtime {}", runtime.name()))
+            }
+            Purpose::Strategy => strategy(options.strategies.as_ref().ok_or(disabled)?, spec),
+        }
+    }
+}
+
+fn strategy<'a>(all: &'a BTreeMap<Name, Value>, spec: &BuilderSpec) -> Result<&'a Value, String> {
+    let name = spec.build.strategy.as_deref().unwrap_or("dockerfile");
+    all.get(name).ok_or_else(|| {
+        let known: Vec<_> = all.keys().map(|name| &**name).collect();
+        format!(
+            "there is no strategy {name}; the administrator has set up: {}",
+            known.join(", ")
+        )
+    })
 }
 
 fn has_had_a_pod(job: &Job) -> bool {

@@ -20,12 +20,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     batch::v1::Job,
-    core::v1::{Pod, Service},
+    core::v1::{Pod, Secret, Service},
 };
 use portico_api::{
     Kind, Name, NamespacedName, ObjectKey,
     function::{
-        NamespacedRef,
+        Build, NamespacedRef, Runtime,
         status::{Progress, State},
     },
     policy,
@@ -45,8 +45,8 @@ pub use self::gateway::{FINALIZER, LISTENER_MANAGER};
 const RESTRICTED: &str = "pod-security.kubernetes.io/enforce=restricted";
 /// On all that is made for a function. Its value is the Function's name, or empty on a FunctionGateway's objects.
 pub const FUNCTION_LABEL: &str = "portico.dev/function";
-const BUILDER_LABEL: &str = "portico.dev/builder";
-const SERVING_LABEL: &str = "portico.dev/serving";
+pub const BUILDER_LABEL: &str = "portico.dev/builder";
+pub const SERVING_LABEL: &str = "portico.dev/serving";
 const PARALLEL_OBJECTS: usize = 8;
 const MAX_NOTE: usize = 1000;
 
@@ -54,8 +54,33 @@ const MAX_NOTE: usize = 1000;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Options {
     pub default_gateway: Option<NamespacedRef>,
-    /// Pod templates by name. `None` turns builds off.
+    /// Pod templates by name. `None` turns such builds off.
     pub strategies: Option<BTreeMap<Name, Value>>,
+    /// `None` turns builds of plain source off.
+    pub source_builds: Option<SourceBuilds>,
+    /// A container that rewrites a Docker configuration so that every program can read it.
+    pub credentials_step: Option<Value>,
+}
+
+/// Pod templates.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SourceBuilds {
+    /// It reports `runtime`. A pod's images cannot depend on its own steps, so this is a pod of its own.
+    pub detection: Value,
+    pub runtimes: BTreeMap<Runtime, Value>,
+}
+
+impl Options {
+    fn why_disabled(&self, build: &Build) -> Option<&'static str> {
+        if build.is_from_plain_source() {
+            let cause = "the administrator has not set functions.sourceBuilds.enabled";
+            self.source_builds.is_none().then_some(cause)
+        } else {
+            let cause = "the administrator has not set functions.builds.enabled";
+            self.strategies.is_none().then_some(cause)
+        }
+    }
 }
 
 /// Whether any proxy has a request for this Deployment.
@@ -95,7 +120,7 @@ struct Term<'a> {
     /// Only those that enforce the `restricted` Pod Security level.
     restricted_namespaces: Objects<Opaque>,
     /// Not followed.
-    secrets: Objects<Opaque>,
+    secrets: Objects<Secret>,
 }
 
 impl Functions {

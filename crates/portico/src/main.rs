@@ -1,10 +1,12 @@
 //! The command line.
 
 mod admin;
+mod build;
 mod check;
 mod controller;
 mod demo;
 mod ingress;
+mod logs;
 mod migrate;
 mod probe;
 mod process;
@@ -69,6 +71,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Wait until every ready proxy serves a route's current generation.
     Wait(wait::Args),
+    /// Print the output of a function's pods, or of its build while that is running or has failed.
+    Logs(logs::Args),
     /// Remove the proxies, balancers and finalizers that are left after `helm uninstall`.
     Uninstall(uninstall::Args),
     /// Run the controller in a cluster. The Helm chart starts it.
@@ -79,6 +83,9 @@ enum Command {
     Capture(proxy::CaptureArgs),
     /// Ask a proxy on the host's network how it is. The kubelet runs it.
     Probe(probe::Args),
+    /// Run one step of a function's build. The build's pod runs it.
+    #[command(subcommand)]
+    Build(build::Step),
 }
 
 fn main() -> ExitCode {
@@ -99,6 +106,8 @@ fn main() -> ExitCode {
         Command::Demo(args) => process::block_on(0, demo::run(args)),
         Command::Run(args) => process::block_on(0, run::run(args)),
         Command::Wait(args) => process::block_on(0, wait::run(args)),
+        Command::Logs(args) => process::block_on(0, logs::run(args)),
+        Command::Build(step) => process::block_on(0, build::run(step)),
         Command::Uninstall(args) => process::block_on(0, uninstall::run(args)),
         Command::Proxy(args) => {
             proxy::take_up_low_ports();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Runtime;
 use crate::status::stored::Conditions;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -155,6 +156,8 @@ pub struct BuilderStatus {
     pub progress: Progress,
     pub build_duration: Option<String>,
     pub resource_ref: BTreeMap<String, String>,
+    /// The one that was found from the source, if the spec names none.
+    pub runtime: Option<Runtime>,
     pub output: Option<Output>,
     pub sources: Vec<Source>,
 }

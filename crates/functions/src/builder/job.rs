@@ -1,18 +1,45 @@
 //! A build's Job: the administrator's pod template, with the user's strings as variables and nothing else.
 
-use portico_api::{Kind, Labels, function::BuilderSpec, tenant::LocalRef};
+use portico_api::{
+    Kind, Labels,
+    function::{Build, BuilderSpec, Runtime},
+    tenant::LocalRef,
+};
 use portico_reconcile::{Meta, Wanted, label_value};
 use serde_json::{Value, json};
 
 use crate::{
     BUILDER_LABEL, FUNCTION_LABEL, function_name,
-    pod_spec::{self, Named, PodTemplate, put_first},
+    pod_spec::{self, Container, Named, PodTemplate, put_first},
 };
 
+const REGISTRY_CREDENTIALS: &str = "registry-credentials";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// To find the runtime of plain source.
+    Detection,
+    Source(Runtime),
+    Strategy,
+}
+
+impl Purpose {
+    pub fn of(build: &Build, detected: Option<Runtime>) -> Self {
+        if !build.is_from_plain_source() {
+            return Self::Strategy;
+        }
+        match build.runtime.or(detected) {
+            Some(runtime) => Self::Source(runtime),
+            None => Self::Detection,
+        }
+    }
+}
+
 /// The uid keeps it apart from the Job of an earlier Builder of this name.
-pub(super) fn name(builder: &Meta) -> String {
+pub(super) fn name(builder: &Meta, purpose: Purpose) -> String {
     let stem = format!("{:.48}", builder.name());
-    format!("{}-{:.8}", label_value(&stem), builder.uid())
+    let ending = if purpose == Purpose::Detection { "-find" } else { "" };
+    format!("{}-{:.8}{ending}", label_value(&stem), builder.uid())
 }
 
 fn is_plain(text: &str) -> bool {
@@ -100,16 +127,19 @@ fn credentials(volume: &str, secret: &Option<LocalRef>) -> Named {
     }
 }
 
-pub(super) fn render(builder: &Meta, spec: &BuilderSpec, strategy: &Value) -> Result<Wanted, String> {
-    let mut template: PodTemplate =
-        pod_spec::decode(strategy.clone()).map_err(|error| format!("the strategy is not a pod template: {error}"))?;
-    let variables = variables(spec)?;
-    let labels = Labels::from([
+fn labels(builder: &Meta) -> Labels {
+    Labels::from([
         (FUNCTION_LABEL.into(), function_name(builder)),
         (BUILDER_LABEL.into(), label_value(builder.name()).into()),
         ("portico.dev/mesh".into(), "disabled".into()),
-    ]);
-    template.metadata.labels.extend(labels.clone());
+    ])
+}
+
+pub(super) fn pod(builder: &Meta, spec: &BuilderSpec, strategy: &Value) -> Result<PodTemplate, String> {
+    let mut template: PodTemplate =
+        pod_spec::decode(strategy.clone()).map_err(|error| format!("the strategy is not a pod template: {error}"))?;
+    let variables = variables(spec)?;
+    template.metadata.labels.extend(labels(builder));
 
     let pod = &mut template.spec;
     pod.restart_policy = Some("Never".into());
@@ -117,18 +147,35 @@ pub(super) fn render(builder: &Meta, spec: &BuilderSpec, strategy: &Value) -> Re
     pod.enable_service_links = Some(false);
     let volumes = vec![
         credentials("git-credentials", &spec.build.src_repo.credentials),
-        credentials("registry-credentials", &spec.image.image_credentials),
+        credentials(REGISTRY_CREDENTIALS, &spec.image.image_credentials),
     ];
     put_first(&mut pod.volumes, volumes);
     for container in pod.init_containers.iter_mut().flatten().chain(&mut pod.containers) {
         put_first(&mut container.env, variables.clone());
         container.termination_message_policy = Some("FallbackToLogsOnError".into());
     }
-    let metadata = builder.child(Kind::Builder, &name(builder), labels);
-    Ok(Wanted::with_spec(
-        metadata,
-        json!({"backoffLimit": 0, "template": template}),
-    ))
+    Ok(template)
+}
+
+/// The strategy's steps get the copy that `step` writes, in place of the Secret.
+pub(super) fn rewrite_credentials(template: &mut PodTemplate, step: &Value) -> Result<(), String> {
+    let step: Container =
+        pod_spec::decode(step.clone()).map_err(|error| format!("the step for credentials is malformed: {error}"))?;
+    let pod = &mut template.spec;
+    for volume in pod.volumes.iter_mut().flatten() {
+        if volume.name.as_deref() == Some(REGISTRY_CREDENTIALS) {
+            volume.name = Some("written-credentials".into());
+        }
+    }
+    let copy = Named::new(REGISTRY_CREDENTIALS).with("emptyDir", json!({"medium": "Memory"}));
+    put_first(&mut pod.volumes, vec![copy]);
+    pod.init_containers.get_or_insert_default().insert(0, step);
+    Ok(())
+}
+
+pub(super) fn render(builder: &Meta, purpose: Purpose, template: PodTemplate) -> Wanted {
+    let metadata = builder.child(Kind::Builder, &name(builder, purpose), labels(builder));
+    Wanted::with_spec(metadata, json!({"backoffLimit": 0, "template": template}))
 }
 
 #[cfg(test)]

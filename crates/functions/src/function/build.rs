@@ -2,12 +2,15 @@
 
 use std::cmp::Reverse;
 
-use portico_api::function::status::{Progress, Revision, Stage, State};
+use portico_api::function::{
+    Build,
+    status::{Progress, Revision, Stage, State},
+};
 use portico_reconcile::{Failure, Next, Wanted};
 use serde_json::json;
 
 use super::{Pass, hash_of};
-use crate::{builder::DISABLED, deadline, has_passed, pod_spec::Fields};
+use crate::{deadline, has_passed, pod_spec::Fields};
 
 /// They say how long a build is waited for and kept, and not what is built.
 const HOUSEKEEPING: [&str; 4] = [
@@ -20,9 +23,9 @@ const HOUSEKEEPING: [&str; 4] = [
 impl Pass<'_> {
     pub(super) async fn build(&mut self) -> Result<(), Failure> {
         let mut stage = Stage::default();
-        if self.spec.build.is_some() {
+        if let Some(build) = &self.spec.build {
             stage = self.saved.build.clone().unwrap_or_default();
-            self.advance_build(&mut stage).await?;
+            self.advance_build(build, &mut stage).await?;
         } else {
             stage.progress = Progress::of(State::Skipped);
             self.status.revision = None;
@@ -32,7 +35,7 @@ impl Pass<'_> {
         self.prune_builders().await
     }
 
-    async fn advance_build(&mut self, stage: &mut Stage) -> Result<(), Failure> {
+    async fn advance_build(&mut self, build: &Build, stage: &mut Stage) -> Result<(), Failure> {
         let spec = self.child_spec("build", &["image", "imageCredentials"]);
         let mut essence = spec.clone();
         essence.retain(|field, _| !HOUSEKEEPING.contains(&field.as_str()));
@@ -42,10 +45,10 @@ impl Pass<'_> {
             Some(_) if stage.progress.state.is_final() => {}
             Some(name) => self.follow_builder(&name, spec, stage).await?,
             // With no hash, it starts as soon as it may.
-            None if self.term.shared.options.strategies.is_none() => {
+            None if let Some(cause) = self.term.shared.options.why_disabled(build) => {
                 stage.resource_ref = None;
                 stage.resource_hash = None;
-                stage.progress = Progress::because(State::Failed, "BuildsDisabled", DISABLED);
+                stage.progress = Progress::because(State::Failed, "BuildsDisabled", cause);
             }
             None => self.restart(stage, "-build", hash),
         }

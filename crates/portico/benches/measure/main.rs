@@ -9,6 +9,7 @@ mod harness {
     pub mod inside;
     pub mod kubectl;
     pub mod portico;
+    pub mod repository;
     pub mod space;
 }
 
@@ -20,7 +21,7 @@ mod wake;
 
 use std::time::Duration;
 
-use self::harness::{api, function, inside, kubectl, portico, space};
+use self::harness::{api, function, inside, kubectl, portico, repository, space};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {

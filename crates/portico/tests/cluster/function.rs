@@ -9,8 +9,9 @@ use portico_testkit::{
 use serde_json::Value;
 
 use crate::{
-    kubectl::{eventually, run, text, try_run},
-    portico::{fetch, node_state},
+    kubectl::{eventually, text},
+    portico::fetch,
+    repository::{REGISTRY, Repository, push},
     space::Space,
 };
 
@@ -40,10 +41,14 @@ pub fn function_gateway(fields: &str) -> String {
 
 impl Functions {
     pub async fn new(purpose: &str, proxies: usize) -> Self {
+        let functions = Self::restricted(purpose, proxies).await;
+        let level = serde_json::json!({"pod-security.kubernetes.io/enforce": "privileged"});
+        functions.space.label(level).await;
+        functions
+    }
+
+    pub async fn restricted(purpose: &str, proxies: usize) -> Self {
         let space = Space::new(purpose).await;
-        space
-            .label(serde_json::json!({"pod-security.kubernetes.io/enforce": "privileged"}))
-            .await;
         space.apply(&[function_gateway("gatewayDef: {}")]).await;
         let (address, target) = (
             SocketAddr::new(space.scale_proxies(proxies).await, 80),
@@ -120,40 +125,21 @@ impl Functions {
 
     /// Makes a repository whose folder `app` builds the test backend. Returns the commit, and the fields that build it.
     pub async fn repository(&self) -> (String, impl Fn(&str, &str) -> String + use<>) {
-        let (name, base) = (self.space.0.clone(), "10.244.0.1:5000/base:1");
-        let folder = node_state().join("git").join(&name);
-        std::fs::create_dir_all(folder.join("app")).unwrap();
-        let slow = format!("FROM {base}\nRUN [\"/bin/busybox\", \"sleep\", \"600\"]");
-        let broken = format!("FROM {base}\nRUN [\"/bin/busybox\", \"cat\", \"/no-such-file\"]");
-        for (file, content) in [
-            ("Dockerfile", DOCKERFILE),
-            ("prefix", "built-"),
-            ("Slow", &slow),
-            ("Broken", &broken),
-        ] {
-            std::fs::write(folder.join("app").join(file), content).unwrap();
-        }
-        let git = async |words: &str| {
-            try_run(
-                "git -C",
-                &[&[folder.to_str().unwrap()], &words.split(' ').collect::<Vec<_>>()[..]].concat(),
-                "",
-            )
-            .await
-            .unwrap()
-        };
-        for words in [
-            "init -q -b main",
-            "add .",
-            "-c user.name=Test -c user.email=test@example.test commit -qm first",
-        ] {
-            git(words).await;
-        }
-        run(&format!("ctr -n k8s.io images push --plain-http {base} {BACKEND}")).await;
+        let name = self.space.0.clone();
+        let repository = Repository::new(&name).await;
+        let running = |words: &str| format!("FROM {REGISTRY}/base:1\nRUN [\"/bin/busybox\", {words}]");
+        let files = [
+            ("app/Dockerfile", DOCKERFILE),
+            ("app/prefix", "built-"),
+            ("app/Slow", &running(r#""sleep", "600""#)),
+            ("app/Broken", &running(r#""cat", "/no-such-file""#)),
+        ];
+        let commit = repository.commit(&files).await;
+        push(BACKEND, "base:1").await;
         let fields = move |source: &str, build: &str| {
-            let source = format!("srcRepo: {{url: 'git://10.244.0.1/{name}', sourceSubPath: app, {source}}}");
-            format!("image: '10.244.0.1:5000/{name}:dev', build: {{{source}, {build}}}")
+            let source = format!("srcRepo: {{url: '{}', sourceSubPath: app, {source}}}", repository.url);
+            format!("image: '{REGISTRY}/{name}:dev', build: {{{source}, {build}}}")
         };
-        (git("rev-parse HEAD").await, fields)
+        (commit, fields)
     }
 }

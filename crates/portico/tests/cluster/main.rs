@@ -24,6 +24,7 @@ mod shared {
     mod scaling;
     mod schemas;
     mod serving;
+    mod source_builds;
     mod status;
     mod tenant_status;
     mod tenants;
@@ -57,6 +58,7 @@ mod inside;
 mod kubectl;
 mod lone_proxy;
 mod portico;
+mod repository;
 mod site;
 mod space;
 mod tenant;

@@ -5,6 +5,7 @@
 
 mod backends;
 mod budget;
+mod builds;
 mod certificates;
 mod changes;
 mod check;

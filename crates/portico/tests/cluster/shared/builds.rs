@@ -1,11 +1,61 @@
 //! From a Git repository to a URL, with real git, buildah and a registry.
 
-use portico_testkit::load::Load;
+use portico_testkit::{
+    load::Load,
+    manifests::{object, own},
+};
+use serde_json::json;
 
 use crate::{
-    function::Functions,
+    function::{BACKEND, Functions},
     kubectl::{items, text},
+    repository::{REGISTRY, Repository, push},
+    space::Space,
 };
+
+#[tokio::test]
+async fn short_names_submodules_and_logins_without_auth_all_build() {
+    let space = Space::new("mended").await;
+    space
+        .label(json!({"pod-security.kubernetes.io/enforce": "privileged"}))
+        .await;
+    push(BACKEND, "base:1").await;
+    let library = Repository::new(&format!("{}-library", space.0)).await;
+    library.commit(&[("shared", "text")]).await;
+    let repository = Repository::new(&space.0).await;
+    repository
+        .git(&format!("submodule add -q {} library", library.url))
+        .await;
+    repository
+        .git(&format!(
+            "config -f .gitmodules submodule.library.url ../{}-library",
+            space.0
+        ))
+        .await;
+    repository
+        .commit(&[("Dockerfile", "FROM base:1\nCOPY library/shared /shared\n")])
+        .await;
+
+    let private = REGISTRY.replace("5000", "5001");
+    let logins = json!({"auths": {&private: {"username": "ada", "password": "secret"}}});
+    let entries = json!({".dockerconfigjson": logins.to_string()});
+    let secret = format!("type: kubernetes.io/dockerconfigjson\nstringData: {entries}");
+    let fields = format!(
+        "image: '{private}/{}:dev', imageCredentials: {{name: login}}, build: {{srcRepo: {{url: '{}'}}, dockerfile: Dockerfile}}",
+        space.0, repository.url
+    );
+    space
+        .apply(&[
+            object("v1", "Secret", "login", &secret),
+            own("Function", "app", &fields),
+        ])
+        .await;
+    let function = space.until("function/app", |function| {
+        function["status"]["build"]["buildDuration"].is_string()
+    });
+    let build = function.await["status"]["build"].take();
+    assert!(build["state"] == "Succeeded" && build["message"].is_null(), "{build}");
+}
 
 #[tokio::test]
 async fn source_becomes_a_url_and_a_bad_build_leaves_it_serving() {
@@ -20,7 +70,7 @@ async fn source_becomes_a_url_and_a_bad_build_leaves_it_serving() {
     let status = functions.until("build", "Succeeded").await;
     assert_eq!(
         status["sources"][0]["git"],
-        serde_json::json!({"commitSha": commit, "commitAuthor": "Test", "branchName": "main"})
+        json!({"commitSha": commit, "commitAuthor": "Test", "branchName": "main"})
     );
     let deployment = space.get(&functions.published().await).await;
     assert!(

@@ -1,0 +1,85 @@
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Recipe, Target, procfile_command, words};
+use crate::{CODE, Source};
+
+const DEPENDENCY_FILES: [&str; 5] = [
+    "package.json",
+    "package-lock.json",
+    "npm-shrinkwrap.json",
+    "yarn.lock",
+    ".npmrc",
+];
+/// npm runs these as it installs, and they may read the code and write anywhere.
+const INSTALL_SCRIPTS: [&str; 4] = ["preinstall", "install", "postinstall", "prepare"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Package {
+    main: Option<String>,
+    scripts: BTreeMap<String, String>,
+    dependencies: BTreeMap<String, String>,
+    optional_dependencies: BTreeMap<String, String>,
+    workspaces: Option<Value>,
+}
+
+impl Package {
+    fn installs_from_code(&self) -> bool {
+        let mut versions = self.dependencies.values().chain(self.optional_dependencies.values());
+        let has_local = versions.any(|version| {
+            ["file:", "link:", ".", "/"]
+                .iter()
+                .any(|start| version.starts_with(start))
+        });
+        let has_script = INSTALL_SCRIPTS.iter().any(|name| self.scripts.contains_key(*name));
+        has_local || has_script || self.workspaces.is_some()
+    }
+}
+
+pub(super) fn recipe(source: &Source, target: Option<&Target>) -> Result<Recipe> {
+    let package: Package = match source.text("package.json")? {
+        Some(text) => serde_json::from_str(&text).context("package.json")?,
+        None => Package::default(),
+    };
+    let mut recipe = Recipe {
+        command: command(source, &package, target)?,
+        programs: Some(format!("{CODE}/node_modules/.bin")),
+        ..Recipe::default()
+    };
+    recipe.set("NODE_ENV", "production");
+    if !package.installs_from_code() {
+        recipe.dependency_files = Some(words(&DEPENDENCY_FILES));
+    }
+    if package.scripts.contains_key("build") {
+        recipe.tell_installer("build-script", "");
+    }
+    Ok(recipe)
+}
+
+fn command(source: &Source, package: &Package, target: Option<&Target>) -> Result<Vec<String>> {
+    if target.is_some() {
+        return Ok(words(&["functions-framework"]));
+    }
+    if let Some(command) = procfile_command(source)? {
+        return Ok(command);
+    }
+    // Through npm, it would start more slowly and miss its signals.
+    if let Some(script) = package.scripts.get("start") {
+        return Ok(words(&["sh", "-c", script]));
+    }
+    if package.dependencies.contains_key("@google-cloud/functions-framework") {
+        bail!("package.json has the Functions Framework. Give the function's name in env.FUNC_NAME");
+    }
+    // `npm init` writes a `main` whether or not there is such a file.
+    let main = package.main.as_deref();
+    let main = main.filter(|main| source.has(main) || package.scripts.contains_key("build"));
+    let usual = ["server.js", "index.js"].into_iter().find(|script| source.has(script));
+    match main.or(usual) {
+        Some(script) => Ok(words(&["node", "--", script])),
+        None => bail!("there is nothing to start. Add index.js, or a start script to package.json"),
+    }
+}
