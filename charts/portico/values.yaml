@@ -122,6 +122,12 @@ functions:
   enabled: true
   # The FunctionGateway for functions that name none, as {name: fn, namespace: platform}.
   defaultGateway: {}
+  triggers:
+    # Lets timers and queues call functions. A function with a queue gets one pod of Portico's, which reads it.
+    enabled: true
+    # For that pod. The Secrets must be in each function's namespace.
+    resources: {requests: {cpu: 10m, memory: 32Mi}}
+    imagePullSecrets: []
   sourceBuilds:
     # Builds plain Python, Node and Go. Their pods meet the Pod Security level "restricted".
     enabled: true

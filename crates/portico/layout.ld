@@ -7,6 +7,9 @@ SECTIONS {
     *(.text.*6notify* .text.*globset* .text.*clap_complete*)
     *(.text.*portico_build* .text.*oci_client* .text.*oci_spec* .text.*reqwest* .text.*idna* .text.*icu_* .text.*3tar*)
   }
+  .text.consumer : {
+    *(.text.*portico_triggers* .text.*krafka* .text.*async_nats* .text.*dalek* .text.*ruzstd* .text.*chrono* .text.*croner*)
+  }
   .text.controller : {
     *(.text.*k8s_openapi* .text.*kube_* .text.*serde_path_to_error* .text.*serde_ignored*)
     *(.text.*portico_api* .text.*portico_translate* .text.*portico_reconcile* .text.*portico_controller*)

@@ -123,8 +123,7 @@ fn in_cluster(args: &Args, suite: Suite) -> Result<()> {
     for build in args.builds()? {
         println!("{}:", build.display());
         // The last release lacks the settings that these values give the controller.
-        let older =
-            "--set=allowedExternalHosts=null,functions.builds.enabled=false,functions.sourceBuilds.enabled=false";
+        let older = "--set=allowedExternalHosts=null,functions.builds.enabled=false,functions.sourceBuilds.enabled=false,functions.triggers.enabled=false";
         let cluster = Cluster::start_with(&args.cluster, &build, &[older])?;
         cluster.load(&image::test_backend()?)?;
         let mut measure = cluster.command(&program);

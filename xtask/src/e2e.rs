@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::{
+    brokers,
     cluster::{self, Cluster},
     dist, image,
     keycloak::{self, Keycloak},
@@ -35,6 +36,7 @@ pub fn run(args: &Args) -> Result<()> {
     let mut suite = Suite::build()?;
     if args.selection.full {
         suite.keycloak = Some(keycloak::install()?);
+        suite.kafka = Some(brokers::kafka()?);
         suite.released = Some(released::build()?);
         suite.runtime_images.extend([runtimes::node()?, runtimes::go()?]);
     }
@@ -54,7 +56,9 @@ pub struct Suite {
     runtime_images: Vec<PathBuf>,
     otlp_receiver: PathBuf,
     peers: PathBuf,
-    /// Only the long scenarios need these two.
+    nats_server: PathBuf,
+    /// Only the long scenarios need these three.
+    kafka: Option<PathBuf>,
     keycloak: Option<Keycloak>,
     released: Option<Released>,
 }
@@ -72,6 +76,8 @@ impl Suite {
             runtime_images: vec![runtimes::python()?],
             otlp_receiver,
             peers,
+            nats_server: brokers::nats_server()?,
+            kafka: None,
             keycloak: None,
             released: None,
         })
@@ -95,6 +101,8 @@ impl Suite {
                 .env("PREVIOUS_GATEWAY_API", cluster::previous_gateway_api()?)
                 .env("PORTICO_ROOT", shell::root())
                 .env("OTLP_RECEIVER", &self.otlp_receiver)
+                .env("NATS_SERVER", &self.nats_server)
+                .envs(self.kafka.as_ref().map(|jars| ("KAFKA", jars)))
                 .env("PEERS", &self.peers);
             if let Some(keycloak) = &self.keycloak {
                 tests

@@ -1,6 +1,7 @@
 //! Project chores. Run them with `cargo xtask`.
 
 mod bench;
+mod brokers;
 mod cluster;
 mod conformance;
 mod dist;

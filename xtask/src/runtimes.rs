@@ -98,7 +98,7 @@ fn image(folder: &Path, program: &str) -> Result<Image> {
     let mut image = Image::of_folder(&name, folder)
         .with_libraries_of(&folder.join(program))?
         .with_variable("PATH", &format!("{FOLDER}/bin:/bin"))
-        .with_applets(&["sh", "cp", "rm", "mktemp", "tee", "uname"])?
+        .with_applets(&["sh", "cp", "rm", "sed", "mktemp", "tee", "uname"])?
         .with_link("/usr/bin/env", "/bin/busybox");
     // Modules that are loaded later need these parts of the C library.
     let multiarch = format!("/lib/{}-linux-gnu", std::env::consts::ARCH);

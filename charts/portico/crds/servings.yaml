@@ -290,8 +290,90 @@
                     ]
                   },
                   "triggers": {
-                    "description": "What calls the function. With no Dapr trigger, HTTP does.",
+                    "description": "What calls the function. With no other trigger, HTTP does.",
                     "properties": {
+                      "cron": {
+                        "description": "Timers.",
+                        "items": {
+                          "description": "What every trigger has.",
+                          "properties": {
+                            "contentType": {
+                              "description": "For data that does not name its own type. By default it is JSON, text or bytes, whichever fits first.",
+                              "maxLength": 255,
+                              "pattern": "^[!-~]+/[ -~]+$",
+                              "type": "string"
+                            },
+                            "data": {
+                              "description": "The event's data. The default is {}.",
+                              "maxLength": 16384,
+                              "type": "string"
+                            },
+                            "name": {
+                              "description": "For status and metrics. The default is the type and the place in its list, such as redis-0.",
+                              "maxLength": 63,
+                              "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+                              "type": "string"
+                            },
+                            "path": {
+                              "description": "Where each event is posted. The default is /.",
+                              "maxLength": 1024,
+                              "pattern": "^/([-._~:@a-zA-Z0-9]+/?)*$",
+                              "type": "string"
+                            },
+                            "retry": {
+                              "description": "What follows a failure.",
+                              "properties": {
+                                "attempts": {
+                                  "description": "How often the function is called with one event, the first call included. The default is 5.",
+                                  "maximum": 1000,
+                                  "minimum": 1,
+                                  "type": "integer"
+                                },
+                                "backoff": {
+                                  "description": "The wait after the first failure. It doubles with each further one. The default is 1s.",
+                                  "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                                  "type": "string"
+                                },
+                                "maxBackoff": {
+                                  "description": "The longest wait. The default is 1m.",
+                                  "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                                  "type": "string"
+                                }
+                              },
+                              "type": "object"
+                            },
+                            "schedule": {
+                              "description": "Minute, hour, day of the month, month and day of the week, such as \"30 2 * * MON-FRI\".",
+                              "maxLength": 255,
+                              "pattern": "^\\s*(?i:@(yearly|annually|monthly|weekly|daily|hourly)|(\\*|\\?|([0-5]?\\d)(-([0-5]?\\d))?)(/[1-9]\\d?)?(,(\\*|\\?|([0-5]?\\d)(-([0-5]?\\d))?)(/[1-9]\\d?)?)*\\s+(\\*|\\?|([01]?\\d|2[0-3])(-([01]?\\d|2[0-3]))?)(/[1-9]\\d?)?(,(\\*|\\?|([01]?\\d|2[0-3])(-([01]?\\d|2[0-3]))?)(/[1-9]\\d?)?)*\\s+(\\*|\\?|(0?[1-9]|[12]\\d|3[01]|L)(-(0?[1-9]|[12]\\d|3[01]|L))?)(/[1-9]\\d?)?(,(\\*|\\?|(0?[1-9]|[12]\\d|3[01]|L)(-(0?[1-9]|[12]\\d|3[01]|L))?)(/[1-9]\\d?)?)*\\s+(\\*|\\?|(0?[1-9]|1[0-2]|[a-z]{3})(-(0?[1-9]|1[0-2]|[a-z]{3}))?)(/[1-9]\\d?)?(,(\\*|\\?|(0?[1-9]|1[0-2]|[a-z]{3})(-(0?[1-9]|1[0-2]|[a-z]{3}))?)(/[1-9]\\d?)?)*\\s+(\\*|\\?|([0-7]|[a-z]{3})(-([0-7]|[a-z]{3}))?)(/[1-9]\\d?)?(,(\\*|\\?|([0-7]|[a-z]{3})(-([0-7]|[a-z]{3}))?)(/[1-9]\\d?)?)*)\\s*$",
+                              "type": "string"
+                            },
+                            "timeZone": {
+                              "description": "Such as Europe/Berlin. The default is UTC.",
+                              "maxLength": 64,
+                              "minLength": 1,
+                              "type": "string",
+                              "x-kubernetes-validations": [
+                                {
+                                  "message": "it must be the name of a time zone, such as Europe/Berlin",
+                                  "rule": "timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0"
+                                }
+                              ]
+                            },
+                            "timeout": {
+                              "description": "How long the function may take to answer, once it is awake. The default is 5m.",
+                              "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                              "type": "string"
+                            }
+                          },
+                          "required": [
+                            "schedule"
+                          ],
+                          "type": "object"
+                        },
+                        "maxItems": 16,
+                        "type": "array"
+                      },
                       "dapr": {
                         "description": "Dapr components whose events call the function.",
                         "items": {
@@ -335,6 +417,28 @@
                         },
                         "maxItems": 64,
                         "type": "array"
+                      },
+                      "gatewayRef": {
+                        "description": "The FunctionGateway that events pass, if http.route names none. The default is the administrator's choice.",
+                        "properties": {
+                          "name": {
+                            "description": "The object's name.",
+                            "maxLength": 253,
+                            "minLength": 1,
+                            "type": "string"
+                          },
+                          "namespace": {
+                            "description": "The object's namespace.",
+                            "maxLength": 63,
+                            "minLength": 1,
+                            "type": "string"
+                          }
+                        },
+                        "required": [
+                          "name",
+                          "namespace"
+                        ],
+                        "type": "object"
                       },
                       "http": {
                         "description": "Requests through a FunctionGateway.",
@@ -456,6 +560,515 @@
                           "type": "object"
                         },
                         "maxItems": 64,
+                        "type": "array"
+                      },
+                      "kafka": {
+                        "description": "Kafka topics.",
+                        "items": {
+                          "description": "What the triggers of all brokers have.",
+                          "properties": {
+                            "brokers": {
+                              "description": "Each as HOST:PORT.",
+                              "items": {
+                                "maxLength": 260,
+                                "pattern": "^[^@/,\\s]+$",
+                                "type": "string"
+                              },
+                              "maxItems": 16,
+                              "minItems": 1,
+                              "type": "array"
+                            },
+                            "concurrency": {
+                              "description": "The most events in progress at once. The default is what maxReplicas pods call for, up to 1000.",
+                              "maximum": 1000,
+                              "minimum": 1,
+                              "type": "integer"
+                            },
+                            "contentType": {
+                              "description": "For data that does not name its own type. By default it is JSON, text or bytes, whichever fits first.",
+                              "maxLength": 255,
+                              "pattern": "^[!-~]+/[ -~]+$",
+                              "type": "string"
+                            },
+                            "credentials": {
+                              "description": "A Secret with username and password. For NATS it may instead have token, or a credentials file as creds.",
+                              "properties": {
+                                "name": {
+                                  "description": "The object's name.",
+                                  "maxLength": 253,
+                                  "minLength": 1,
+                                  "type": "string"
+                                }
+                              },
+                              "required": [
+                                "name"
+                              ],
+                              "type": "object"
+                            },
+                            "deadLetter": {
+                              "description": "The stream, subject or topic for the events that fail. With none, they are dropped, and status says so.",
+                              "maxLength": 249,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "group": {
+                              "description": "The consumer group. The default is made from the function's namespace and name.",
+                              "maxLength": 255,
+                              "pattern": "^[-._a-zA-Z0-9]+$",
+                              "type": "string"
+                            },
+                            "maxEventBytes": {
+                              "description": "A larger event goes to the dead letters, and a larger reply is a failure. The default is 1048576.",
+                              "maximum": 16777216,
+                              "minimum": 1,
+                              "type": "integer"
+                            },
+                            "name": {
+                              "description": "For status and metrics. The default is the type and the place in its list, such as redis-0.",
+                              "maxLength": 63,
+                              "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+                              "type": "string"
+                            },
+                            "output": {
+                              "description": "The stream, subject or topic for the function's replies.",
+                              "maxLength": 249,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "path": {
+                              "description": "Where each event is posted. The default is /.",
+                              "maxLength": 1024,
+                              "pattern": "^/([-._~:@a-zA-Z0-9]+/?)*$",
+                              "type": "string"
+                            },
+                            "retry": {
+                              "description": "What follows a failure.",
+                              "properties": {
+                                "attempts": {
+                                  "description": "How often the function is called with one event, the first call included. The default is 5.",
+                                  "maximum": 1000,
+                                  "minimum": 1,
+                                  "type": "integer"
+                                },
+                                "backoff": {
+                                  "description": "The wait after the first failure. It doubles with each further one. The default is 1s.",
+                                  "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                                  "type": "string"
+                                },
+                                "maxBackoff": {
+                                  "description": "The longest wait. The default is 1m.",
+                                  "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                                  "type": "string"
+                                }
+                              },
+                              "type": "object"
+                            },
+                            "saslMechanism": {
+                              "description": "How the credentials are shown. The default is PLAIN.",
+                              "enum": [
+                                "PLAIN",
+                                "SCRAM-SHA-256",
+                                "SCRAM-SHA-512"
+                              ],
+                              "type": "string"
+                            },
+                            "startFrom": {
+                              "description": "Where a new group or consumer begins. The default is Earliest.",
+                              "enum": [
+                                "Earliest",
+                                "Latest"
+                              ],
+                              "type": "string"
+                            },
+                            "timeout": {
+                              "description": "How long the function may take to answer, once it is awake. The default is 5m.",
+                              "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                              "type": "string"
+                            },
+                            "tls": {
+                              "description": "Connects with TLS. An empty one trusts the system's CAs.",
+                              "properties": {
+                                "caSecretRef": {
+                                  "description": "A Secret with the CAs in its entry ca.crt.",
+                                  "properties": {
+                                    "name": {
+                                      "description": "The object's name.",
+                                      "maxLength": 253,
+                                      "minLength": 1,
+                                      "type": "string"
+                                    }
+                                  },
+                                  "required": [
+                                    "name"
+                                  ],
+                                  "type": "object"
+                                },
+                                "clientCertificateRef": {
+                                  "description": "A Secret with the certificate that is shown to the broker, in tls.crt and tls.key.",
+                                  "properties": {
+                                    "name": {
+                                      "description": "The object's name.",
+                                      "maxLength": 253,
+                                      "minLength": 1,
+                                      "type": "string"
+                                    }
+                                  },
+                                  "required": [
+                                    "name"
+                                  ],
+                                  "type": "object"
+                                }
+                              },
+                              "type": "object"
+                            },
+                            "topic": {
+                              "description": "It must exist.",
+                              "maxLength": 249,
+                              "pattern": "^[-._a-zA-Z0-9]+$",
+                              "type": "string"
+                            }
+                          },
+                          "required": [
+                            "brokers",
+                            "topic"
+                          ],
+                          "type": "object"
+                        },
+                        "maxItems": 16,
+                        "type": "array"
+                      },
+                      "nats": {
+                        "description": "JetStream streams.",
+                        "items": {
+                          "description": "What the triggers of all brokers have.",
+                          "properties": {
+                            "concurrency": {
+                              "description": "The most events in progress at once. The default is what maxReplicas pods call for, up to 1000.",
+                              "maximum": 1000,
+                              "minimum": 1,
+                              "type": "integer"
+                            },
+                            "consumer": {
+                              "description": "The durable consumer. The default is made from the function's namespace and name.",
+                              "maxLength": 255,
+                              "pattern": "^[^\\s.*>/\\\\]+$",
+                              "type": "string"
+                            },
+                            "contentType": {
+                              "description": "For data that does not name its own type. By default it is JSON, text or bytes, whichever fits first.",
+                              "maxLength": 255,
+                              "pattern": "^[!-~]+/[ -~]+$",
+                              "type": "string"
+                            },
+                            "credentials": {
+                              "description": "A Secret with username and password. For NATS it may instead have token, or a credentials file as creds.",
+                              "properties": {
+                                "name": {
+                                  "description": "The object's name.",
+                                  "maxLength": 253,
+                                  "minLength": 1,
+                                  "type": "string"
+                                }
+                              },
+                              "required": [
+                                "name"
+                              ],
+                              "type": "object"
+                            },
+                            "deadLetter": {
+                              "description": "The stream, subject or topic for the events that fail. With none, they are dropped, and status says so.",
+                              "maxLength": 249,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "maxEventBytes": {
+                              "description": "A larger event goes to the dead letters, and a larger reply is a failure. The default is 1048576.",
+                              "maximum": 16777216,
+                              "minimum": 1,
+                              "type": "integer"
+                            },
+                            "name": {
+                              "description": "For status and metrics. The default is the type and the place in its list, such as redis-0.",
+                              "maxLength": 63,
+                              "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+                              "type": "string"
+                            },
+                            "output": {
+                              "description": "The stream, subject or topic for the function's replies.",
+                              "maxLength": 249,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "path": {
+                              "description": "Where each event is posted. The default is /.",
+                              "maxLength": 1024,
+                              "pattern": "^/([-._~:@a-zA-Z0-9]+/?)*$",
+                              "type": "string"
+                            },
+                            "retry": {
+                              "description": "What follows a failure.",
+                              "properties": {
+                                "attempts": {
+                                  "description": "How often the function is called with one event, the first call included. The default is 5.",
+                                  "maximum": 1000,
+                                  "minimum": 1,
+                                  "type": "integer"
+                                },
+                                "backoff": {
+                                  "description": "The wait after the first failure. It doubles with each further one. The default is 1s.",
+                                  "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                                  "type": "string"
+                                },
+                                "maxBackoff": {
+                                  "description": "The longest wait. The default is 1m.",
+                                  "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                                  "type": "string"
+                                }
+                              },
+                              "type": "object"
+                            },
+                            "startFrom": {
+                              "description": "Where a new group or consumer begins. The default is Earliest.",
+                              "enum": [
+                                "Earliest",
+                                "Latest"
+                              ],
+                              "type": "string"
+                            },
+                            "stream": {
+                              "description": "The JetStream stream. It must exist.",
+                              "maxLength": 255,
+                              "pattern": "^[^\\s.*>/\\\\]+$",
+                              "type": "string"
+                            },
+                            "subject": {
+                              "description": "Takes only the messages with this subject, which may have wildcards.",
+                              "maxLength": 255,
+                              "pattern": "^\\S+$",
+                              "type": "string"
+                            },
+                            "timeout": {
+                              "description": "How long the function may take to answer, once it is awake. The default is 5m.",
+                              "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                              "type": "string"
+                            },
+                            "tls": {
+                              "description": "Connects with TLS. An empty one trusts the system's CAs.",
+                              "properties": {
+                                "caSecretRef": {
+                                  "description": "A Secret with the CAs in its entry ca.crt.",
+                                  "properties": {
+                                    "name": {
+                                      "description": "The object's name.",
+                                      "maxLength": 253,
+                                      "minLength": 1,
+                                      "type": "string"
+                                    }
+                                  },
+                                  "required": [
+                                    "name"
+                                  ],
+                                  "type": "object"
+                                },
+                                "clientCertificateRef": {
+                                  "description": "A Secret with the certificate that is shown to the broker, in tls.crt and tls.key.",
+                                  "properties": {
+                                    "name": {
+                                      "description": "The object's name.",
+                                      "maxLength": 253,
+                                      "minLength": 1,
+                                      "type": "string"
+                                    }
+                                  },
+                                  "required": [
+                                    "name"
+                                  ],
+                                  "type": "object"
+                                }
+                              },
+                              "type": "object"
+                            },
+                            "url": {
+                              "description": "Such as nats://nats:4222. The scheme tls connects with TLS.",
+                              "maxLength": 512,
+                              "pattern": "^(nats|tls)://[^@/\\s]+/?$",
+                              "type": "string"
+                            }
+                          },
+                          "required": [
+                            "url",
+                            "stream"
+                          ],
+                          "type": "object"
+                        },
+                        "maxItems": 16,
+                        "type": "array"
+                      },
+                      "redis": {
+                        "description": "Redis or Valkey streams.",
+                        "items": {
+                          "description": "What the triggers of all brokers have.",
+                          "properties": {
+                            "concurrency": {
+                              "description": "The most events in progress at once. The default is what maxReplicas pods call for, up to 1000.",
+                              "maximum": 1000,
+                              "minimum": 1,
+                              "type": "integer"
+                            },
+                            "contentType": {
+                              "description": "For data that does not name its own type. By default it is JSON, text or bytes, whichever fits first.",
+                              "maxLength": 255,
+                              "pattern": "^[!-~]+/[ -~]+$",
+                              "type": "string"
+                            },
+                            "credentials": {
+                              "description": "A Secret with username and password. For NATS it may instead have token, or a credentials file as creds.",
+                              "properties": {
+                                "name": {
+                                  "description": "The object's name.",
+                                  "maxLength": 253,
+                                  "minLength": 1,
+                                  "type": "string"
+                                }
+                              },
+                              "required": [
+                                "name"
+                              ],
+                              "type": "object"
+                            },
+                            "deadLetter": {
+                              "description": "The stream, subject or topic for the events that fail. With none, they are dropped, and status says so.",
+                              "maxLength": 249,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "field": {
+                              "description": "The field that holds the event's data. By default the data is a JSON object with all the fields.",
+                              "maxLength": 255,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "group": {
+                              "description": "The consumer group. The default is made from the function's namespace and name.",
+                              "maxLength": 255,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "maxEventBytes": {
+                              "description": "A larger event goes to the dead letters, and a larger reply is a failure. The default is 1048576.",
+                              "maximum": 16777216,
+                              "minimum": 1,
+                              "type": "integer"
+                            },
+                            "name": {
+                              "description": "For status and metrics. The default is the type and the place in its list, such as redis-0.",
+                              "maxLength": 63,
+                              "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+                              "type": "string"
+                            },
+                            "output": {
+                              "description": "The stream, subject or topic for the function's replies.",
+                              "maxLength": 249,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "path": {
+                              "description": "Where each event is posted. The default is /.",
+                              "maxLength": 1024,
+                              "pattern": "^/([-._~:@a-zA-Z0-9]+/?)*$",
+                              "type": "string"
+                            },
+                            "retry": {
+                              "description": "What follows a failure.",
+                              "properties": {
+                                "attempts": {
+                                  "description": "How often the function is called with one event, the first call included. The default is 5.",
+                                  "maximum": 1000,
+                                  "minimum": 1,
+                                  "type": "integer"
+                                },
+                                "backoff": {
+                                  "description": "The wait after the first failure. It doubles with each further one. The default is 1s.",
+                                  "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                                  "type": "string"
+                                },
+                                "maxBackoff": {
+                                  "description": "The longest wait. The default is 1m.",
+                                  "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                                  "type": "string"
+                                }
+                              },
+                              "type": "object"
+                            },
+                            "startFrom": {
+                              "description": "Where a new group or consumer begins. The default is Earliest.",
+                              "enum": [
+                                "Earliest",
+                                "Latest"
+                              ],
+                              "type": "string"
+                            },
+                            "stream": {
+                              "description": "The stream's key. It is made if it does not exist.",
+                              "maxLength": 249,
+                              "minLength": 1,
+                              "type": "string"
+                            },
+                            "timeout": {
+                              "description": "How long the function may take to answer, once it is awake. The default is 5m.",
+                              "pattern": "^([0-9]{1,5}(h|m|s|ms)){1,4}$",
+                              "type": "string"
+                            },
+                            "tls": {
+                              "description": "Connects with TLS. An empty one trusts the system's CAs.",
+                              "properties": {
+                                "caSecretRef": {
+                                  "description": "A Secret with the CAs in its entry ca.crt.",
+                                  "properties": {
+                                    "name": {
+                                      "description": "The object's name.",
+                                      "maxLength": 253,
+                                      "minLength": 1,
+                                      "type": "string"
+                                    }
+                                  },
+                                  "required": [
+                                    "name"
+                                  ],
+                                  "type": "object"
+                                },
+                                "clientCertificateRef": {
+                                  "description": "A Secret with the certificate that is shown to the broker, in tls.crt and tls.key.",
+                                  "properties": {
+                                    "name": {
+                                      "description": "The object's name.",
+                                      "maxLength": 253,
+                                      "minLength": 1,
+                                      "type": "string"
+                                    }
+                                  },
+                                  "required": [
+                                    "name"
+                                  ],
+                                  "type": "object"
+                                }
+                              },
+                              "type": "object"
+                            },
+                            "url": {
+                              "description": "Such as redis://redis:6379/0. The scheme rediss connects with TLS.",
+                              "maxLength": 512,
+                              "pattern": "^rediss?://[^@/\\s]+(/\\d{0,3})?$",
+                              "type": "string"
+                            }
+                          },
+                          "required": [
+                            "url",
+                            "stream"
+                          ],
+                          "type": "object"
+                        },
+                        "maxItems": 16,
                         "type": "array"
                       }
                     },

@@ -22,9 +22,11 @@ export CONTAINERS_REGISTRIES_CONF=/tmp/registries.conf
 for name in $BUILD_ARGS; do
   eval "set -- \"\$@\" \"--build-arg=$name=\$BUILD_ARG_$name\""
 done
-# A step may have as many open files as this container may.
+# A step may have as many open files as this container may, up to a point.
 # shellcheck disable=SC3045
 files=$(ulimit -Hn)
+# Some programs go through every possible one.
+[ "$files" -le 65536 ] || files=65536
 buildah --storage-driver vfs bud --isolation chroot --ulimit "nofile=$files:$files" --ulimit nproc=1024:1024 \
   "$@" --file "./$DOCKERFILE" --tag localhost/built .
 buildah --storage-driver vfs push --digestfile /tmp/digest localhost/built "docker://$IMAGE"

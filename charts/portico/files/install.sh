@@ -7,7 +7,9 @@ export HOME=/tmp
 install_python() {
   [ ! -f /plan/reused ] || return 0
   if [ -f requirements.txt ]; then
-    set -- --requirement requirements.txt
+    # An editable package would point to where the source is now, and not to where the image has it.
+    sed -E 's/^[[:space:]]*(-e|--editable)[[:space:]=]+(\.|\/)/\2/' requirements.txt >.portico-requirements.txt
+    set -- --requirement .portico-requirements.txt
   elif [ -f pyproject.toml ]; then
     python3 -c 'import tomllib
 project = tomllib.loads(open("pyproject.toml", encoding="utf-8-sig").read()).get("project", {})
@@ -21,6 +23,7 @@ print(*project.get("dependencies", []), sep="\n")' >/tmp/requirements.txt
   # With this set, compiled modules stay valid although the layer does not keep the files' times.
   export SOURCE_DATE_EPOCH=315532801
   [ $# = 0 ] || python3 -m pip --python /opt/function install --no-cache-dir --no-input --disable-pip-version-check "$@"
+  rm -f .portico-requirements.txt
 }
 
 install_node() {
@@ -32,15 +35,19 @@ install_node() {
   elif [ -f pnpm-lock.yaml ] || [ -f bun.lock ]; then
     echo "warning=npm does not read this lock file, so versions may differ. Add package-lock.json" | tee /dev/termination-log
   fi
-  if [ -f /plan/build-script ]; then
+  if [ -f /plan/build-scripts ]; then
     npm "$action" --include=dev
-    npm run build
+    npm run build --if-present
     npm prune --omit=dev
   elif [ ! -f /plan/reused ]; then
     npm "$action" --omit=dev
   fi
   if [ -f /plan/framework ] && [ ! -f /plan/reused ] && [ ! -d node_modules/@google-cloud/functions-framework ]; then
-    npm install --no-save --omit=dev @google-cloud/functions-framework@5
+    # npm would leave it out if it were among the development dependencies. The code's own package.json stays as it is.
+    cp package.json /tmp/package.json
+    npm pkg delete 'devDependencies[@google-cloud/functions-framework]'
+    npm install --no-save --ignore-scripts --omit=dev @google-cloud/functions-framework@5
+    cp /tmp/package.json package.json
   fi
 }
 

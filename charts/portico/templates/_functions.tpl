@@ -122,8 +122,33 @@ containers:
   - {name: push-scratch, mountPath: /tmp}
 {{- end }}
 
+{{- define "portico.consumer" -}}
+{{- $triggers := .Values.functions.triggers | default dict -}}
+metadata:
+  labels: {app.kubernetes.io/name: portico-consumer, portico.dev/mesh: disabled}
+spec:
+  automountServiceAccountToken: false
+  enableServiceLinks: false
+  securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+  imagePullSecrets: {{ toJson ($triggers.imagePullSecrets | default list) }}
+  containers:
+  - name: consumer
+    image: {{ include "portico.image" . | quote }}
+    imagePullPolicy: {{ .Values.image.pullPolicy }}
+    args: [consume]
+    ports: [{name: admin, containerPort: 19100}]
+    livenessProbe: {httpGet: {path: /healthz, port: admin}, timeoutSeconds: 3, failureThreshold: 6}
+    readinessProbe: {httpGet: {path: /healthz, port: admin}, timeoutSeconds: 3}
+    resources: {{ toJson ($triggers.resources | default dict) }}
+    securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+    terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
 {{- define "portico.functions" -}}
 {{- $options := dict -}}
+{{- if (.Values.functions.triggers).enabled }}
+{{- $_ := set $options "consumer" (include "portico.consumer" . | fromYaml) }}
+{{- end }}
 {{- if (.Values.functions.sourceBuilds).enabled }}
 {{- $runtimes := dict }}
 {{- range $runtime, $images := .Values.functions.sourceBuilds.runtimes }}

@@ -9,7 +9,7 @@ spec:
   namespaceSelector: {any: true}
   selector:
     matchExpressions:
-    - {key: app.kubernetes.io/name, operator: In, values: [portico, portico-proxy]}
+    - {key: app.kubernetes.io/name, operator: In, values: [portico, portico-proxy, portico-consumer]}
   podMetricsEndpoints:
   - port: admin
     interval: {{ .podMonitor.interval | quote }}

@@ -3,6 +3,7 @@
 pub mod gateway;
 pub mod logins;
 pub mod status;
+pub mod trigger;
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use self::trigger::EventTriggers;
 use crate::{
     Labels, Name,
     crd::{HOSTNAME, LeftOut},
@@ -33,6 +35,15 @@ pub struct FunctionSpec {
     pub build: Option<Build>,
     /// How the image is run. An empty one is a complete HTTP function.
     pub serving: Option<Serving>,
+}
+
+impl FunctionSpec {
+    /// The FunctionGateway that it names.
+    pub fn gateway_ref(&self) -> Option<&NamespacedRef> {
+        let triggers = &self.serving.as_ref()?.triggers;
+        let of_route = triggers.http.as_ref().and_then(|http| http.route.gateway_ref.as_ref());
+        of_route.or(triggers.gateway_ref.as_ref())
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -170,7 +181,7 @@ pub struct ServingSpec {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Serving {
-    /// What calls the function. With no Dapr trigger, HTTP does.
+    /// What calls the function. With no other trigger, HTTP does.
     pub triggers: Triggers,
     /// Where results go, through Dapr.
     #[schemars(length(max = 64))]
@@ -203,10 +214,16 @@ pub struct Serving {
 
 impl Serving {
     pub fn http(&self) -> Option<HttpTrigger> {
+        let is_implied = self.triggers.dapr.is_empty() && self.triggers.events.is_empty();
         self.triggers
             .http
             .clone()
-            .or_else(|| self.triggers.dapr.is_empty().then(HttpTrigger::default))
+            .or_else(|| is_implied.then(HttpTrigger::default))
+    }
+
+    /// Whether anything reaches it through a Gateway, which can wake and scale it.
+    pub fn is_behind_gateway(&self) -> bool {
+        self.http().is_some() || !self.triggers.events.is_empty()
     }
 
     pub fn port(&self) -> u16 {
@@ -229,10 +246,14 @@ pub struct FunctionScaleOptions {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Triggers {
     /// Requests through a FunctionGateway.
     pub http: Option<HttpTrigger>,
+    #[serde(flatten)]
+    pub events: EventTriggers,
+    /// The FunctionGateway that events pass, if http.route names none. The default is the administrator's choice.
+    pub gateway_ref: Option<NamespacedRef>,
     /// Dapr components whose events call the function.
     #[schemars(length(max = 64))]
     pub dapr: Vec<DaprComponent>,

@@ -88,3 +88,5 @@ pub const CONTROLLER_NAME: &str = "portico.dev/gateway";
 pub const TENANT_CONTROLLER_NAME: &str = "portico.dev/tenant-gateway";
 /// A listener on this port is left out of its Gateway's Service, so no load balancer leads to it.
 pub const INTERNAL_PORT: u16 = 19080;
+/// Where the pods that the controller makes serve health and metrics.
+pub const ADMIN_PORT: u16 = 19100;

@@ -92,5 +92,19 @@ fn words(words: &[&str]) -> Vec<String> {
 fn procfile_command(source: &Source) -> Result<Option<Vec<String>>> {
     let text = source.text("Procfile")?.unwrap_or_default();
     let command = text.lines().find_map(|line| line.trim().strip_prefix("web:"));
-    Ok(command.map(|command| words(&["sh", "-c", command.trim()])))
+    Ok(command.map(in_shell))
+}
+
+/// A shell would keep SIGTERM from the program, so a simple command takes the shell's place.
+fn in_shell(command: &str) -> Vec<String> {
+    let command = command.trim();
+    let is_simple = !command.contains([';', '&', '|', '(', '\n']) && !command.starts_with("exec ");
+    // `env` takes the variables that may stand before the program.
+    let sets_variable = command.split(' ').next().is_some_and(|word| word.contains('='));
+    let start = match (is_simple, sets_variable) {
+        (false, _) => "",
+        (true, false) => "exec ",
+        (true, true) => "exec env ",
+    };
+    words(&["sh", "-c", &format!("{start}{command}")])
 }

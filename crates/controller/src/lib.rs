@@ -32,6 +32,7 @@ use portico_api::{Name, NamespacedName};
 use portico_delivery::{Server, Store};
 use portico_functions::Functions;
 pub use portico_functions::Options as FunctionOptions;
+use portico_ir::OutsideHosts;
 use portico_reconcile::{backoff, events::Recorder, lock, watch};
 use portico_tenants::Tenants;
 use portico_translate::Settings;
@@ -48,7 +49,7 @@ pub use self::{
 pub use portico_tenants::Options as TenantOptions;
 
 /// Where a proxy pod serves health and metrics. No listener may take it.
-pub const PROXY_ADMIN_PORT: u16 = 19100;
+pub const PROXY_ADMIN_PORT: u16 = portico_api::ADMIN_PORT;
 
 pub struct Options {
     /// Holds the Lease and the CA's Secret.
@@ -176,6 +177,12 @@ impl Controller {
                 watcher: watcher.clone(),
                 recorder: recorder.clone(),
                 has_requests,
+                outside_hosts: if options.allow_external_addresses {
+                    OutsideHosts::Any
+                } else {
+                    OutsideHosts::Listed(options.allowed_external_hosts.clone())
+                },
+                trigger_metrics: portico_triggers::Metrics::new(registry),
             });
             reconcilers.push(lease::while_leading(lease.leadership(), move || functions.clone().lead()).boxed_local());
         }

@@ -12,7 +12,7 @@ use portico_api::{
     Kind, NamespacedName,
     function::status::{FunctionStatus, Stage, State},
 };
-use portico_functions::{BUILDER_LABEL, FUNCTION_LABEL, SERVING_LABEL};
+use portico_functions::{BUILDER_LABEL, FUNCTION_LABEL};
 use portico_reconcile::{
     Custom, Objects,
     backoff::{self, bounded},
@@ -111,7 +111,8 @@ impl Logs {
         match kind {
             None => own,
             Some(Kind::Builder) => format!("{own},{BUILDER_LABEL}"),
-            Some(_) => format!("{own},{SERVING_LABEL}"),
+            // The consumer's output goes with that of the pods which it calls.
+            Some(_) => format!("{own},!{BUILDER_LABEL}"),
         }
     }
 
@@ -207,6 +208,7 @@ async fn list_runs(pods: &Api<Pod>, selector: &str) -> Result<Vec<Run>, LogsErro
             let origin = match &*container.name {
                 step if pod.labels().contains_key(BUILDER_LABEL) => format!("build/{step}"),
                 "function" => pod.name_any(),
+                "consumer" => "consumer".into(),
                 other => format!("{}/{other}", pod.name_any()),
             };
             runs.push(Run {

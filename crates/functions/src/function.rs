@@ -3,12 +3,13 @@
 mod build;
 mod publish;
 mod rollout;
+pub(crate) mod triggers;
 
 use kube::api::ObjectMeta;
 use portico_api::{
     Kind, Labels, NamespacedName,
     function::{
-        FunctionSpec, NamespacedRef,
+        FunctionSpec,
         status::{FunctionStatus, Progress, Stage, State},
     },
 };
@@ -47,29 +48,26 @@ impl Term<'_> {
         pass.status.observed_generation = function.meta.generation();
         pass.build().await?;
         pass.roll_out().await?;
-        let has_moved = pass.publish().await?;
-        pass.retire(has_moved).await?;
+        let have_requests_moved = pass.publish().await?;
+        let have_events_moved = pass.provide_triggers().await?;
+        pass.retire(have_requests_moved && have_events_moved).await?;
         if self.functions.set_status(function, &pass.status).await? {
             pass.announce("Build", &saved.build, &pass.status.build).await;
             pass.announce("Serving", &saved.serving, &pass.status.serving).await;
+            pass.announce_triggers().await;
         }
         Ok(pass.next)
     }
 
     pub(crate) fn mark_functions_on(&self, gateway: &NamespacedName) {
         for function in self.functions.all() {
-            let named = function.spec.as_ref().ok().and_then(named_gateway);
+            let named = function.spec.as_ref().ok().and_then(FunctionSpec::gateway_ref);
             let used = named.or(self.shared.options.default_gateway.as_ref());
             if used.is_some_and(|used| used.target() == *gateway) {
                 self.queue.mark(function.meta.key().of_kind(Kind::Function));
             }
         }
     }
-}
-
-fn named_gateway(spec: &FunctionSpec) -> Option<&NamespacedRef> {
-    let http = spec.serving.as_ref()?.triggers.http.as_ref()?;
-    http.route.gateway_ref.as_ref()
 }
 
 impl Pass<'_> {

@@ -10,7 +10,6 @@ use portico_api::{
     CONTROLLER_NAME, GROUP, INTERNAL_PORT, Kind, Labels, NamespacedName,
     fleet::PROXY_LABEL,
     function::{NamespacedRef, gateway::ReadyReason},
-    reference::ReferenceGrantSpec,
 };
 use portico_reconcile::{
     Failure, Meta, Next, OWNER, Stored, Wanted,
@@ -82,20 +81,7 @@ impl Term<'_> {
 
     fn is_permitted(&self, outlet: &Outlet) -> bool {
         let Outlet { name, gateway, .. } = outlet;
-        let permits = |grant: &ReferenceGrantSpec| {
-            let is_from_us = grant
-                .from
-                .iter()
-                .any(|from| Kind::FunctionGateway.is(&from.group, &from.kind) && from.namespace == name.namespace);
-            let is_to_it = grant.to.iter().any(|to| {
-                Kind::Gateway.is(&to.group, &to.kind) && to.name.as_ref().is_none_or(|only| *only == gateway.name)
-            });
-            is_from_us && is_to_it
-        };
-        let grants = self
-            .grants
-            .select(&gateway.namespace, |grant| grant.spec.as_ref().is_ok_and(permits));
-        name.namespace == gateway.namespace || !grants.is_empty()
+        self.is_granted(Kind::FunctionGateway, &name.namespace, &gateway.of_kind(Kind::Gateway))
     }
 
     async fn provide(&self, object: &Meta, outlet: &Outlet) -> Result<Option<Obstacle>, Failure> {

@@ -7,6 +7,7 @@ mod gateway;
 mod kinds;
 mod pod_spec;
 mod pods;
+mod runners;
 mod serving;
 
 use std::{
@@ -29,6 +30,7 @@ use portico_api::{
         status::{Progress, State},
     },
     policy,
+    reference::ReferenceGrantSpec,
 };
 use portico_reconcile::{
     Body, Failure, Followed, Meta, Next, Objects, Opaque, Queue, Stored,
@@ -41,12 +43,14 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 pub use self::gateway::{FINALIZER, LISTENER_MANAGER};
+use self::runners::Runners;
 
 const RESTRICTED: &str = "pod-security.kubernetes.io/enforce=restricted";
 /// On all that is made for a function. Its value is the Function's name, or empty on a FunctionGateway's objects.
 pub const FUNCTION_LABEL: &str = "portico.dev/function";
 pub const BUILDER_LABEL: &str = "portico.dev/builder";
 pub const SERVING_LABEL: &str = "portico.dev/serving";
+pub const CONSUMER_LABEL: &str = "portico.dev/consumer";
 const PARALLEL_OBJECTS: usize = 8;
 const MAX_NOTE: usize = 1000;
 
@@ -60,6 +64,8 @@ pub struct Options {
     pub source_builds: Option<SourceBuilds>,
     /// A container that rewrites a Docker configuration so that every program can read it.
     pub credentials_step: Option<Value>,
+    /// The pod template for reading brokers. `None` turns timers and queues off.
+    pub consumer: Option<Value>,
 }
 
 /// Pod templates.
@@ -94,13 +100,17 @@ pub struct Functions {
     pub watcher: Watcher,
     pub recorder: Recorder,
     pub has_requests: HasRequests,
+    /// Where brokers may be, beyond the cluster's Services.
+    pub outside_hosts: portico_ir::OutsideHosts,
+    pub trigger_metrics: portico_triggers::Metrics,
 }
 
 /// What one term as the leader knows.
 struct Term<'a> {
     shared: &'a Functions,
     began: Instant,
-    queue: Queue<ObjectKey>,
+    queue: Arc<Queue<ObjectKey>>,
+    runners: Runners,
     functions: Objects<kinds::Function>,
     builders: Objects<kinds::Builder>,
     servings: Objects<kinds::Serving>,
@@ -152,9 +162,13 @@ impl Functions {
             &term.policies,
             &term.components,
         ];
-        let surroundings: [&dyn Followed; 4] = [&term.gateways, &term.classes, &term.parameters, &term.grants];
+        let surroundings: [&dyn Followed; 3] = [&term.gateways, &term.classes, &term.parameters];
         let on_child = |child: &Meta| term.mark_owners(child);
         let on_surrounding = |_: &Meta| term.mark_function_gateways();
+        let on_grant = |_: &Meta| {
+            term.mark_function_gateways();
+            term.mark_functions_with_triggers();
+        };
         let on_namespace = |namespace: &Meta| {
             for serving in term.servings.select(namespace.name(), |_| true) {
                 term.queue.mark(serving.meta.key().of_kind(Kind::Serving));
@@ -162,6 +176,7 @@ impl Functions {
         };
         let work = async {
             term.restricted_namespaces.listed().await;
+            term.grants.listed().await;
             join_all(own.map(|(_, objects)| objects.listed())).await;
             join_all(children.iter().chain(&surroundings).map(|objects| objects.listed())).await;
             term.queue.run(PARALLEL_OBJECTS, |key| term.reconcile(key)).await;
@@ -171,6 +186,7 @@ impl Functions {
             tokio::join!(
                 work,
                 term.restricted_namespaces.follow(watcher, RESTRICTED, &on_namespace),
+                term.grants.follow(watcher, "", &on_grant),
                 join_all(children.map(|objects| objects.follow(watcher, FUNCTION_LABEL, &on_child))),
                 join_all(surroundings.map(|objects| objects.follow(watcher, "", &on_surrounding))),
             )
@@ -182,10 +198,12 @@ impl Functions {
 impl<'a> Term<'a> {
     fn new(shared: &'a Functions) -> Self {
         let client = &shared.watcher.client;
+        let queue = Arc::new(Queue::default());
         Self {
             shared,
             began: Instant::now(),
-            queue: Queue::default(),
+            runners: Runners::new(queue.clone(), shared.trigger_metrics.clone()),
+            queue,
             functions: Objects::of_kind(client, Kind::Function),
             builders: Objects::of_kind(client, Kind::Builder),
             servings: Objects::of_kind(client, Kind::Serving),
@@ -219,7 +237,11 @@ impl<'a> Term<'a> {
         if let Some(function) = child.parent(Kind::Function) {
             self.queue.mark(function.of_kind(Kind::Function));
         }
-        for (label, kind) in [(BUILDER_LABEL, Kind::Builder), (SERVING_LABEL, Kind::Serving)] {
+        for (label, kind) in [
+            (BUILDER_LABEL, Kind::Builder),
+            (SERVING_LABEL, Kind::Serving),
+            (CONSUMER_LABEL, Kind::Function),
+        ] {
             let labelled = child.label(label).map(|name| child.neighbour(name));
             if let Some(owner) = child.parent(kind).or(labelled) {
                 self.queue.mark(owner.of_kind(kind));
@@ -236,6 +258,34 @@ impl<'a> Term<'a> {
         }
     }
 
+    fn mark_functions_with_triggers(&self) {
+        for function in self.functions.all() {
+            if !function.status.triggers.is_empty() {
+                self.queue.mark(function.meta.key().of_kind(Kind::Function));
+            }
+        }
+    }
+
+    /// Whether objects of this kind and namespace may refer to the target.
+    fn is_granted(&self, kind: Kind, namespace: &str, target: &ObjectKey) -> bool {
+        let permits = |grant: &ReferenceGrantSpec| {
+            let is_from_it = grant
+                .from
+                .iter()
+                .any(|from| kind.is(&from.group, &from.kind) && &*from.namespace == namespace);
+            let is_to_it = grant.to.iter().any(|to| {
+                target.kind.is(&to.group, &to.kind) && to.name.as_ref().is_none_or(|only| *only == target.name.name)
+            });
+            is_from_it && is_to_it
+        };
+        let home = &target.name.namespace;
+        &**home == namespace
+            || !self
+                .grants
+                .select(home, |grant| grant.spec.as_ref().is_ok_and(permits))
+                .is_empty()
+    }
+
     async fn reconcile(&self, key: ObjectKey) -> Next {
         self.try_to_reconcile(&key).await.unwrap_or_else(|failure| {
             if !failure.is_race() {
@@ -250,6 +300,10 @@ impl<'a> Term<'a> {
         match key.kind {
             Kind::Function if let Some(function) = staying(&self.functions, name) => {
                 self.reconcile_function(&function).await
+            }
+            Kind::Function => {
+                self.runners.stop(name);
+                Ok(Next::Done)
             }
             Kind::Builder if let Some(builder) = staying(&self.builders, name) => {
                 self.reconcile_builder(&builder).await

@@ -49,6 +49,7 @@ pub(crate) struct Container {
     pub image: Option<String>,
     pub env: Option<Vec<Named>>,
     pub ports: Option<Vec<Named>>,
+    pub volume_mounts: Option<Vec<Named>>,
     pub readiness_probe: Option<Value>,
     pub lifecycle: Option<Fields>,
     pub security_context: Option<Fields>,

@@ -18,7 +18,7 @@ use portico_reconcile::{Failure, Meta, Next, Stored, json::stamp, workloads};
 use serde_json::json;
 
 pub(crate) use self::dapr::is_called_over_http;
-use crate::{SERVING_LABEL, Term, deadline, has_passed, kinds::Serving, pods};
+use crate::{SERVING_LABEL, Term, deadline, function::triggers, has_passed, kinds::Serving, pods};
 
 /// An annotation: how many pods the Serving before this one had.
 pub(crate) const INITIAL_REPLICAS: &str = "portico.dev/initial-replicas";
@@ -94,7 +94,7 @@ impl Term<'_> {
             Ok(pod) => pod,
             Err(cause) => return Ok(failed("InvalidTemplate", cause)),
         };
-        let dapr = match dapr::plan(meta, spec) {
+        let dapr = match triggers::check(&spec.serving).and_then(|()| dapr::plan(meta, spec)) {
             Ok(dapr) => dapr,
             Err(cause) => return Ok(failed("InvalidSpec", cause)),
         };
@@ -110,7 +110,7 @@ impl Term<'_> {
         self.services.apply(render::service(meta, spec)).await?;
         let mut deployment = self.deployments.apply(wanted).await?;
 
-        let initial = if has_run || spec.serving.http().is_none() {
+        let initial = if has_run || !spec.serving.is_behind_gateway() {
             1
         } else {
             render::initial_replicas(meta, spec)

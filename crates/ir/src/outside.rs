@@ -29,6 +29,36 @@ impl OutsideHosts {
     }
 }
 
+/// What a DNS name in a cluster stands for.
+pub enum Destination<'a> {
+    Service {
+        name: &'a str,
+        namespace: Option<&'a str>,
+        /// Without `.svc`, the name could be meant for an outside host.
+        is_certain: bool,
+    },
+    Outside,
+}
+
+impl<'a> Destination<'a> {
+    pub fn of(host: &'a str, cluster_domain: &str) -> Self {
+        let without_suffix = host
+            .trim_end_matches('.')
+            .strip_suffix(&format!(".svc.{cluster_domain}"))
+            .or(host.strip_suffix(".svc"));
+        let (name, namespace) = match without_suffix.unwrap_or(host).split('.').collect::<Vec<_>>()[..] {
+            [name] => (name, None),
+            [name, namespace] if !namespace.is_empty() => (name, Some(namespace)),
+            _ => return Self::Outside,
+        };
+        Self::Service {
+            name,
+            namespace,
+            is_certain: without_suffix.is_some(),
+        }
+    }
+}
+
 /// Without an IPv6 address's brackets, and without a name's final dot.
 pub fn bare_host(host: &str) -> &str {
     host.trim_matches(['[', ']']).trim_end_matches('.')

@@ -1,43 +1,28 @@
 //! The admin port: health, readiness, metrics, recent failures and the running config. It changes nothing.
 
 mod expiry;
+pub mod port;
 
 use std::{
-    convert::Infallible,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
-use anyhow::anyhow;
-use http::{Method, Request, Response, StatusCode, header};
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use http::StatusCode;
 use portico_api::running::{Failure, ProxyReport};
 use portico_ir::Private;
-use portico_net::{
-    proxy_protocol,
-    side_port::{self, Place},
-    warnings::{self, Subject},
-};
+use portico_net::warnings::{self, Subject};
 use portico_server::{Health, Resources};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::watch,
-};
+use tokio::{net::TcpListener, sync::watch};
+
+use self::port::{Page, Request};
 
 /// Where it is in a cluster.
 pub const ADMIN: SocketAddr = SocketAddr::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), portico_controller::PROXY_ADMIN_PORT);
-const CONNECTIONS: side_port::Limits = side_port::Limits {
-    connections: 128,
-    grace: Duration::from_millis(50),
-    silence: CONNECTION_TIMEOUT,
-};
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const BIND_AGAIN: Duration = Duration::from_millis(250);
-const TEXT: &str = "text/plain";
 
 pub struct Admin {
     registry: Registry,
@@ -67,9 +52,7 @@ impl Admin {
             outage,
         });
         if let Some(address) = address {
-            let listener = bind(address).await;
-            let listener = listener.map_err(|error| anyhow!("cannot open the admin port {address}: {error}"))?;
-            tokio::spawn(admin.clone().serve_port(listener));
+            tokio::spawn(admin.clone().serve_port(port::open(address).await?));
         }
         Ok(admin)
     }
@@ -81,7 +64,7 @@ impl Admin {
         let _ = readiness.wait_for(|is_ready| *is_ready).await;
         let serving = async {
             loop {
-                match bind(address).await {
+                match port::open(address).await {
                     Ok(listener) => self.clone().serve_port(listener).await,
                     Err(_) => tokio::time::sleep(BIND_AGAIN).await,
                 }
@@ -94,8 +77,7 @@ impl Admin {
     }
 
     async fn serve_port(self: Arc<Self>, listener: TcpListener) {
-        let serve = move |stream, peer, place| self.clone().serve(stream, peer, place);
-        side_port::serve(listener, CONNECTIONS, serve).await;
+        port::serve(listener, Arc::new(move |request, peer| self.respond(request, peer))).await;
     }
 
     pub fn set_ready(&self, is_ready: bool) {
@@ -117,55 +99,21 @@ impl Admin {
         self.resources.send_replace(Some(resources.clone()));
     }
 
-    async fn serve(self: Arc<Self>, mut stream: TcpStream, peer: SocketAddr, _place: Place) {
-        // A balancer that speaks the PROXY protocol does so in its health checks too. The header is not believed.
-        let skipping = tokio::time::timeout(CONNECTION_TIMEOUT, proxy_protocol::skip(&mut stream));
-        if !matches!(skipping.await, Ok(Ok(()))) {
-            return;
-        }
-        let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(self.respond(&request, peer))));
-        let connection = http1::Builder::new()
-            .keep_alive(false)
-            .serve_connection(TokioIo::new(stream), service);
-        let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
-    }
-
-    fn respond<B>(&self, request: &Request<B>, peer: SocketAddr) -> Response<String> {
-        let (status, kind, body) = match request.uri().path() {
-            _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
-                (StatusCode::METHOD_NOT_ALLOWED, TEXT, "read-only\n".into())
-            }
+    fn respond(&self, request: &Request, peer: SocketAddr) -> Page {
+        match request.uri().path() {
             "/readyz" => verdict(self.why_not_ready()),
             "/healthz" => verdict(self.why_not_alive()),
-            "/metrics" => {
-                let mut text = String::new();
-                let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-                (
-                    StatusCode::OK,
-                    "application/openmetrics-text; version=1.0.0; charset=utf-8",
-                    text,
-                )
-            }
-            "/status" => (
-                StatusCode::OK,
-                "application/json",
-                format!("{:#}\n", json!(self.report())),
-            ),
+            "/metrics" => Page::metrics(&self.registry),
+            "/status" => Page::json(&json!(self.report())),
             // A request that came through a route has a loopback peer too.
             "/config"
                 if !peer.ip().to_canonical().is_loopback() || request.headers().contains_key("x-forwarded-proto") =>
             {
-                (StatusCode::FORBIDDEN, TEXT, "only for loopback callers\n".into())
+                Page::text(StatusCode::FORBIDDEN, "only for loopback callers")
             }
-            "/config" if self.resources.borrow().is_some() => (StatusCode::OK, "application/json", self.config()),
-            _ => (StatusCode::NOT_FOUND, TEXT, "not found\n".into()),
-        };
-        let mut response = Response::new(body);
-        *response.status_mut() = status;
-        response
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, header::HeaderValue::from_static(kind));
-        response
+            "/config" if self.resources.borrow().is_some() => Page::json(&self.config()),
+            _ => Page::not_found(),
+        }
     }
 
     fn report(&self) -> ProxyReport {
@@ -192,34 +140,26 @@ impl Admin {
         }
     }
 
-    fn config(&self) -> String {
+    fn config(&self) -> Value {
         let resources = self.resources.borrow().clone().unwrap_or_default();
         let entry = |(key, resource): (&portico_ir::Key, _)| json!({"gateway": key.gateway, "kind": key.kind, "name": key.name, "resource": resource});
         let mut all: Value = resources.iter().map(entry).collect();
         Private::redact(&mut all);
-        format!("{all:#}\n")
+        all
     }
 }
 
-async fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
-    match TcpListener::bind(address).await {
-        // The host has no IPv6.
-        Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
-        }
-        bound => bound,
-    }
-}
-
-fn verdict(problem: Option<String>) -> (StatusCode, &'static str, String) {
+fn verdict(problem: Option<String>) -> Page {
     match problem {
-        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{problem}\n")),
-        None => (StatusCode::OK, TEXT, "ok\n".into()),
+        Some(problem) => Page::text(StatusCode::SERVICE_UNAVAILABLE, &problem),
+        None => Page::text(StatusCode::OK, "ok"),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
     use portico_server::Proxy;
     use tokio::runtime::Builder;
 
@@ -240,7 +180,7 @@ mod tests {
             (admin, proxy)
         });
         admin.set_ready(true);
-        let probe = |path| admin.respond(&Request::get(path).body(()).unwrap(), ADMIN).status();
+        let probe = |path| admin.respond(&http::Request::get(path).body(()).unwrap(), ADMIN).status;
         assert_eq!(["/healthz", "/readyz"].map(probe), [200, 200]);
         // A panic unwinds through the runtime in the same way.
         drop(traffic);

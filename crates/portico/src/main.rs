@@ -3,6 +3,7 @@
 mod admin;
 mod build;
 mod check;
+mod consume;
 mod controller;
 mod demo;
 mod ingress;
@@ -83,6 +84,8 @@ enum Command {
     Capture(proxy::CaptureArgs),
     /// Ask a proxy on the host's network how it is. The kubelet runs it.
     Probe(probe::Args),
+    /// Bring a function the events of its queues. The controller starts it.
+    Consume(consume::Args),
     /// Run one step of a function's build. The build's pod runs it.
     #[command(subcommand)]
     Build(build::Step),
@@ -107,6 +110,7 @@ fn main() -> ExitCode {
         Command::Run(args) => process::block_on(0, run::run(args)),
         Command::Wait(args) => process::block_on(0, wait::run(args)),
         Command::Logs(args) => process::block_on(0, logs::run(args)),
+        Command::Consume(args) => process::block_on(0, consume::run(args)),
         Command::Build(step) => process::block_on(0, build::run(step)),
         Command::Uninstall(args) => process::block_on(0, uninstall::run(args)),
         Command::Proxy(args) => {

@@ -6,6 +6,8 @@
 //! - `x-echo`: the request's body and trailers, as they arrive.
 //! - `x-sleep`: the answer comes after so many milliseconds.
 //! - `x-ticks`: so many lines, one a second.
+//!
+//! For a caller that cannot set headers, the paths `/status/NUMBER` and `/sleep/NUMBER` stand for those two.
 
 use std::{
     collections::BTreeMap,
@@ -165,6 +167,12 @@ fn flatten(headers: &HeaderMap) -> BTreeMap<String, String> {
     headers.keys().map(|name| (name.to_string(), values(name))).collect()
 }
 
+fn number_after(prefix: &str, path: &str) -> usize {
+    path.strip_prefix(prefix)
+        .and_then(|rest| rest.parse().ok())
+        .unwrap_or(0)
+}
+
 async fn respond(
     state: Arc<State>,
     peer: SocketAddr,
@@ -172,7 +180,13 @@ async fn respond(
 ) -> Result<Response<Body>, hyper::Error> {
     let earlier = state.hits.fetch_add(1, Relaxed);
     let headers = flatten(request.headers());
-    let number = |name: &str| headers.get(name).map_or(0, |text| text.parse::<usize>().unwrap());
+    let path = request.uri().path().to_owned();
+    let number = |name: &str| match (headers.get(name), name) {
+        (Some(text), _) => text.parse::<usize>().unwrap(),
+        (None, "x-status") => number_after("/status/", &path),
+        (None, "x-sleep") => number_after("/sleep/", &path),
+        (None, _) => 0,
+    };
     if earlier < number("x-delay-first") {
         return std::future::pending().await;
     }

@@ -55,6 +55,10 @@ impl Ca {
     fn sign(&self, names: &[&str], mut params: CertificateParams) -> Pair {
         let key = KeyPair::generate().unwrap();
         for name in names {
+            if let Ok(address) = name.parse() {
+                params.subject_alt_names.push(SanType::IpAddress(address));
+                continue;
+            }
             let kind = if name.contains("://") {
                 SanType::URI
             } else {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Runtime;
+use super::{Runtime, trigger::TriggerStatus};
 use crate::status::stored::Conditions;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -83,6 +83,9 @@ pub struct FunctionStatus {
     pub route: Option<RouteStatus>,
     /// Only those that every ready proxy answers.
     pub addresses: Vec<Address>,
+    /// The timers and queues of the Serving that has the traffic.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub triggers: Vec<TriggerStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Recipe, Target, procfile_command, words};
+use super::{Recipe, Target, in_shell, procfile_command, words};
 use crate::{CODE, Source};
 
 const DEPENDENCY_FILES: [&str; 5] = [
@@ -14,8 +14,8 @@ const DEPENDENCY_FILES: [&str; 5] = [
     "yarn.lock",
     ".npmrc",
 ];
-/// npm runs these as it installs, and they may read the code and write anywhere.
-const INSTALL_SCRIPTS: [&str; 4] = ["preinstall", "install", "postinstall", "prepare"];
+/// These run during the build. They may need the development dependencies, read the code, and write anywhere.
+const BUILD_SCRIPTS: [&str; 5] = ["build", "preinstall", "install", "postinstall", "prepare"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -28,6 +28,10 @@ struct Package {
 }
 
 impl Package {
+    fn has_build_scripts(&self) -> bool {
+        BUILD_SCRIPTS.iter().any(|name| self.scripts.contains_key(*name))
+    }
+
     fn installs_from_code(&self) -> bool {
         let mut versions = self.dependencies.values().chain(self.optional_dependencies.values());
         let has_local = versions.any(|version| {
@@ -35,8 +39,7 @@ impl Package {
                 .iter()
                 .any(|start| version.starts_with(start))
         });
-        let has_script = INSTALL_SCRIPTS.iter().any(|name| self.scripts.contains_key(*name));
-        has_local || has_script || self.workspaces.is_some()
+        has_local || self.has_build_scripts() || self.workspaces.is_some()
     }
 }
 
@@ -54,8 +57,8 @@ pub(super) fn recipe(source: &Source, target: Option<&Target>) -> Result<Recipe>
     if !package.installs_from_code() {
         recipe.dependency_files = Some(words(&DEPENDENCY_FILES));
     }
-    if package.scripts.contains_key("build") {
-        recipe.tell_installer("build-script", "");
+    if package.has_build_scripts() {
+        recipe.tell_installer("build-scripts", "");
     }
     Ok(recipe)
 }
@@ -69,7 +72,7 @@ fn command(source: &Source, package: &Package, target: Option<&Target>) -> Resul
     }
     // Through npm, it would start more slowly and miss its signals.
     if let Some(script) = package.scripts.get("start") {
-        return Ok(words(&["sh", "-c", script]));
+        return Ok(in_shell(script));
     }
     if package.dependencies.contains_key("@google-cloud/functions-framework") {
         bail!("package.json has the Functions Framework. Give the function's name in env.FUNC_NAME");

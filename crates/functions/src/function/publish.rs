@@ -3,8 +3,10 @@
 mod addresses;
 mod render;
 
+use std::sync::Arc;
+
 use portico_api::{
-    function::{Route, gateway::ReadyReason, status::RouteStatus},
+    function::{NamespacedRef, Route, gateway::ReadyReason, status::RouteStatus},
     status::{
         ConditionType, Reason,
         stored::{Condition, Conditions},
@@ -15,7 +17,8 @@ use portico_reconcile::{
     conditions::{READY, Verdict},
 };
 
-use self::render::{Backends, OwnService};
+pub(super) use self::render::Backends;
+use self::render::OwnService;
 use super::Pass;
 use crate::{gateway::Outlet, kinds::HttpRoute};
 
@@ -34,7 +37,10 @@ impl Pass<'_> {
         let running = found.as_ref().and_then(|found| found.spec.as_ref().ok());
         let running = running.map_or(serving, |spec| &spec.serving);
         if running.http().is_none() {
-            return self.withdraw(Some(self.dapr_service(running, &active))).await;
+            let is_for_dapr = !running.triggers.dapr.is_empty();
+            return self
+                .withdraw(is_for_dapr.then(|| self.dapr_service(running, &active)))
+                .await;
         }
         let Some(http) = serving.http() else {
             return Ok(true);
@@ -43,7 +49,7 @@ impl Pass<'_> {
             active,
             draining: stage.draining_resource_ref,
         };
-        match self.outlet(&http.route) {
+        match self.outlet(self.spec.gateway_ref()) {
             Err(cause) => self.refuse("GatewayNotFound", &cause),
             Ok(outlet) => match self.provide_route(&http.route, &outlet, &backends).await {
                 Err(Failure::Refused(cause)) => self.refuse(CREATION_FAILURE, &cause),
@@ -51,7 +57,20 @@ impl Pass<'_> {
             },
         }
         // A route from before stays as it is, so that a mistake loses no traffic.
-        Ok(self.term.routes.children(self.function).is_empty())
+        Ok(self.own_route(self.function.name()).is_none())
+    }
+
+    fn own_route(&self, name: &str) -> Option<Arc<Stored<HttpRoute>>> {
+        self.term
+            .routes
+            .get_controlled(&self.function.neighbour(name), self.function.uid())
+    }
+
+    pub(super) async fn delete_route(&self, name: &str) -> Result<(), Failure> {
+        match self.own_route(name) {
+            Some(route) => self.term.routes.delete(&route.meta).await,
+            None => Ok(()),
+        }
     }
 
     fn false_condition(&self, kind: &str, reason: &str, message: &str) -> Condition {
@@ -78,7 +97,7 @@ impl Pass<'_> {
     async fn withdraw(&mut self, service: Option<OwnService>) -> Result<bool, Failure> {
         self.status.route = None;
         self.status.addresses.clear();
-        self.term.routes.sync(self.function, Vec::new()).await?;
+        self.delete_route(self.function.name()).await?;
         match self.provide_service(service).await {
             Err(Failure::Refused(cause)) => self.refuse(CREATION_FAILURE, &cause),
             outcome => outcome?,
@@ -102,9 +121,9 @@ impl Pass<'_> {
         services.sync(self.function, vec![wanted]).await
     }
 
-    fn outlet(&self, route: &Route) -> Result<Outlet, String> {
+    pub(super) fn outlet(&self, named: Option<&NamespacedRef>) -> Result<Outlet, String> {
         let default = self.term.shared.options.default_gateway.as_ref();
-        let Some(reference) = route.gateway_ref.as_ref().or(default) else {
+        let Some(reference) = named.or(default) else {
             return Err("there is no gatewayRef, and the administrator has not set functions.defaultGateway".into());
         };
         let name = reference.target();

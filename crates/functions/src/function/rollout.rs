@@ -117,6 +117,9 @@ impl Pass<'_> {
     fn wanted_serving(&self) -> Option<Value> {
         let mut spec = self.child_spec("serving", &["image", "imageCredentials", "version"]);
         if let Some(triggers) = spec.get_mut("triggers") {
+            if let Value::Object(triggers) = triggers {
+                triggers.remove("gatewayRef");
+            }
             if let Some(Value::Object(http)) = triggers.get_mut("http") {
                 http.remove("route");
             }

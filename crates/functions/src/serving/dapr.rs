@@ -58,7 +58,7 @@ type Links = BTreeMap<String, Link>;
 fn protocol(serving: &Serving) -> &str {
     match serving.annotations.get(PROTOCOL) {
         Some(protocol) => protocol,
-        None if serving.http().is_some() => "http",
+        None if serving.is_behind_gateway() => "http",
         None => "grpc",
     }
 }

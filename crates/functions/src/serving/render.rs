@@ -34,7 +34,7 @@ pub(super) fn service(serving: &Meta, spec: &ServingSpec) -> Wanted {
     named_alike(serving, json!({"selector": labels(serving), "ports": ports}))
 }
 
-/// Events pass no Gateway, so a function that has Dapr triggers keeps a pod.
+/// Dapr's events pass no Gateway, so a function that has such triggers keeps a pod.
 fn least_replicas(spec: &ServingSpec) -> u32 {
     let asked = spec.serving.scale_options.options.min_replicas.unwrap_or(0);
     if spec.serving.triggers.dapr.is_empty() {
@@ -52,9 +52,11 @@ pub(super) fn initial_replicas(serving: &Meta, spec: &ServingSpec) -> i64 {
     most.min(inherited.unwrap_or(1)).max(least_replicas(spec)).max(1).into()
 }
 
-/// `None` for a function that has no HTTP trigger.
+/// `None` for a function that only Dapr calls.
 pub(super) fn policy(serving: &Stored<Serving>, spec: &ServingSpec) -> Option<Wanted> {
-    spec.serving.http()?;
+    if !spec.serving.is_behind_gateway() {
+        return None;
+    }
     let written = serving.written.get("scaleOptions").and_then(Value::as_object);
     let mut options = written.cloned().unwrap_or_default();
     options.insert("minReplicas".into(), least_replicas(spec).into());
@@ -104,7 +106,7 @@ pub(super) fn deployment(
     annotations.extend(spec.serving.annotations.clone());
     let deployment = json!({
         // Left out, it is 1 at first and the scaler's from then on.
-        "replicas": spec.serving.http().is_none().then(|| least_replicas(spec)),
+        "replicas": (!spec.serving.is_behind_gateway()).then(|| least_replicas(spec)),
         "selector": {"matchLabels": labels(serving)},
         "template": {"metadata": {"labels": pod_labels, "annotations": annotations}, "spec": pod},
     });

@@ -29,6 +29,7 @@ mod shared {
     mod tenant_status;
     mod tenants;
     mod tokens;
+    pub mod triggers;
     mod troubles;
     mod validation;
 }
@@ -45,6 +46,7 @@ mod alone {
     mod reinstall;
     mod scale;
     mod tenants;
+    mod timers;
     mod uninstall;
     mod upgrade;
     mod zero_loss;
@@ -52,6 +54,9 @@ mod alone {
 
 #[expect(dead_code, reason = "the benchmarks use the rest")]
 mod api;
+#[expect(dead_code, reason = "the tests of the consumer alone use the rest")]
+#[path = "../files/triggers/brokers.rs"]
+mod brokers;
 mod chromium;
 mod function;
 mod inside;

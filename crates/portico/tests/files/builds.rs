@@ -2,8 +2,10 @@
 
 use crate::harness::{BINARY, free_port, program};
 
+type Files<'a> = &'a [(&'a str, &'a str)];
+
 /// Runs a step on these files. A content that begins with `->` makes a link. The registry is down.
-async fn step(words: &str, files: &[(&str, &str)], function: &str) -> (bool, String) {
+async fn step(words: &str, files: Files<'_>, function: &str) -> (bool, String) {
     let folder = tempfile::tempdir().unwrap();
     let repository = folder.path().join("source");
     std::fs::create_dir(&repository).unwrap();
@@ -47,7 +49,7 @@ async fn the_runtime_is_found_or_the_message_says_what_to_add() {
 #[tokio::test]
 async fn a_source_that_could_not_start_is_refused_before_anything_is_installed() {
     let module = ("go.mod", "module example.test/a");
-    let cases: [(&str, &[(&str, &str)], &str, &str); 9] = [
+    let cases: [(&str, Files, &str, &str); 9] = [
         ("python", &[("hello.py", "")], "", "Add main.py"),
         ("python", &[("hello.py", "")], "hello", "env.FUNC_SRC"),
         (

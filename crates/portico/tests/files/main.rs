@@ -53,6 +53,11 @@ mod ingress {
     mod tls;
 }
 mod observability;
+mod triggers {
+    mod brokers;
+    mod delivery;
+    mod rig;
+}
 mod policies {
     mod access;
     mod backend;

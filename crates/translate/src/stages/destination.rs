@@ -257,26 +257,25 @@ pub(super) fn resolve_address(cx: &Cx, policy: &ObjectKey, address: &str, port: 
         return Ok(Place::Host(format!("{}.", ir::bare_host(address)).into()));
     }
     let host = Place::Host(address.as_str().into());
-    let without_suffix = address
-        .trim_end_matches('.')
-        .strip_suffix(&format!(".svc.{}", cluster_domain(cx)))
-        .or(address.strip_suffix(".svc"));
-    let (name, namespace) = match without_suffix.unwrap_or(address).split('.').collect::<Vec<_>>()[..] {
-        [name] => (name, None),
-        [name, namespace] if !namespace.is_empty() => (name, Some(namespace.into())),
-        _ => return outside(cx, address, host),
+    let ir::Destination::Service {
+        name,
+        namespace,
+        is_certain,
+    } = ir::Destination::of(address, cluster_domain(cx))
+    else {
+        return outside(cx, address, host);
     };
     let reference = Reference {
         name: name.into(),
-        namespace,
+        namespace: namespace.map(Name::from),
         ..Reference::default()
     };
     // In files, a short name may as well be a host's.
-    if !cx.in_cluster() && without_suffix.is_none() && cx.service(&reference.target(&policy.name.namespace)).is_none() {
+    if !cx.in_cluster() && !is_certain && cx.service(&reference.target(&policy.name.namespace)).is_none() {
         return Ok(host);
     }
     let describe = |problem: Problem| {
-        if cx.in_cluster() && without_suffix.is_none() && reference.namespace.is_some() {
+        if cx.in_cluster() && !is_certain && reference.namespace.is_some() {
             let advice = "is an outside host, add it to the chart's allowedExternalHosts";
             return format!("{}. If {address} {advice}", problem.message);
         }

@@ -19,9 +19,20 @@ use crate::{
 };
 
 /// The names of Servings.
-pub(super) struct Backends {
+pub(in crate::function) struct Backends {
     pub active: String,
     pub draining: Option<String>,
+}
+
+impl Backends {
+    pub fn references(&self) -> Vec<Value> {
+        let mut references = vec![json!({"name": self.active, "port": 80, "weight": 1})];
+        // With no weight, the old one stays known to the proxies, which go on reporting its requests.
+        if let Some(draining) = &self.draining {
+            references.push(json!({"name": draining, "port": 80, "weight": 0}));
+        }
+        references
+    }
 }
 
 pub(super) struct OwnService {
@@ -95,11 +106,6 @@ impl Pass<'_> {
 
 /// The user's own rules are passed on as they were written.
 fn rules(spec: &Route, prefix: &str, backends: &Backends) -> Vec<Fields> {
-    let mut references = vec![json!({"name": backends.active, "port": 80, "weight": 1})];
-    // With no weight, the old one stays known to the proxies, which go on reporting its requests.
-    if let Some(draining) = &backends.draining {
-        references.push(json!({"name": draining, "port": 80, "weight": 0}));
-    }
     let mut rules = spec.rules.clone();
     if rules.is_empty() {
         let matches = json!([{"path": {"type": "PathPrefix", "value": prefix}}]);
@@ -109,7 +115,7 @@ fn rules(spec: &Route, prefix: &str, backends: &Backends) -> Vec<Fields> {
         rule.remove("backendRefs");
         let filters = Rule::deserialize(&*rule).map(|rule| rule.filters).unwrap_or_default();
         if !filters.iter().any(|filter| filter.kind == FilterType::RequestRedirect) {
-            rule.insert("backendRefs".into(), json!(references));
+            rule.insert("backendRefs".into(), json!(backends.references()));
         }
     }
     rules

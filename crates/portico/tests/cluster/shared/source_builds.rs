@@ -162,7 +162,10 @@ async fn node_becomes_a_url() {
     push("localhost/node:dev", "node:1").await;
     let code = "exports.hello = (request, response) => response.set('x-backend', 'WORD-' + require('ms')('1s')).end()";
     let files = [
-        ("package.json", r#"{"dependencies": {"ms": "^2"}}"#),
+        (
+            "package.json",
+            r#"{"dependencies": {"ms": "^2"}, "devDependencies": {"@google-cloud/functions-framework": "^5"}}"#,
+        ),
         ("index.js", code),
     ];
     let named = "env: {FUNC_NAME: hello}";
