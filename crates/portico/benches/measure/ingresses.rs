@@ -35,8 +35,7 @@ pub async fn compare() {
     let route = |name: &str| application(name, parents.clone(), backend.address).remove(2);
     Api::in_bulk(&space.0, true, HOSTS, |at| service(&format!("r{at}"))).await;
 
-    let kinds: [(&str, &dyn Fn(&str) -> Value); 2] = [("routes", &route), ("ingresses", &ingress)];
-    for (kind, object) in kinds {
+    for (kind, object) in [("routes", &route as &dyn Fn(&str) -> Value), ("ingresses", &ingress)] {
         Api::in_bulk(&space.0, true, HOSTS, |at| vec![object(&format!("r{at}"))]).await;
         settle().await;
         for _ in 0..STARTS {
