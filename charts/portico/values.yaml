@@ -128,7 +128,7 @@ acme:
   resolvers: []
   # Who may use Route 53 as the controller, such as [{namespaces: [team-*], zones: [example.com]}].
   awsIdentity: []
-  # What the annotation portico.dev/issuer and a TenantGateway's issuerName may be. docs/certificates.md has their fields.
+  # What the annotation portico.dev/issuer and a TenantGateway's issuerName may be. docs/reference/certificates.md has their fields.
   # An annotation works only in the issuer's namespaces, such as [web, team-*]. There are none by default.
   # Using one agrees to its terms of service. None is contacted until something asks for a certificate.
   issuers:

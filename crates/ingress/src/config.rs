@@ -13,7 +13,7 @@ use crate::{
     values::{self, Parser},
 };
 
-/// The keys that lowering reads. A test holds `docs/ingress-annotations.md` to this list.
+/// The keys that lowering reads. A test holds `docs/reference/ingress-annotations.md` to this list.
 pub const KEYS: [&str; 57] = [
     "add-headers",
     "allow-backend-server-header",

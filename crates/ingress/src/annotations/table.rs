@@ -1,4 +1,4 @@
-//! Every annotation of ingress-nginx. A test holds `docs/ingress-annotations.md` to this table.
+//! Every annotation of ingress-nginx. A test holds `docs/reference/ingress-annotations.md` to this table.
 
 use Support::{Closes, Differs, Harmless, Honoured};
 

@@ -129,7 +129,7 @@ async fn the_admin_port_is_read_only_and_out_of_a_routes_reach() {
 #[tokio::test]
 async fn the_policies_in_the_manual_are_accepted() {
     for page in ["gateway", "backend", "filter"] {
-        let text = std::fs::read_to_string(format!("{ROOT}/docs/{page}-policy.md")).unwrap();
+        let text = std::fs::read_to_string(format!("{ROOT}/docs/reference/{page}-policy.md")).unwrap();
         let examples: Vec<_> = text
             .split("```yaml")
             .skip(1)

@@ -65,7 +65,7 @@ async fn a_real_log_is_counted_by_how_its_requests_change() {
 
     let new = shop(&format!("{{matches: [{{path: {{value: /api}}}}], {}}}", to("api")));
     let (code, output) = run(&shop(""), &new, log.as_bytes(), &[]).await;
-    let manual = include_str!("../../../../docs/tools.md");
+    let manual = include_str!("../../../../docs/reference/tools.md");
     let (_, shown) = manual.split_once("```\n2 of the 5").unwrap();
     assert!(
         code == Some(1) && output.contains(shown.split("```").next().unwrap()),

@@ -315,7 +315,7 @@ async fn portico_and_nginx_do_the_same() {
     for text in &all {
         let theirs = outcome(Client::http1(http).await, text, &auth).await;
         let mut ours = outcome(rig.portico.client().await, text, &auth).await;
-        // A difference that docs/ingress.md lists: what is answered for the whole host has the path's headers too.
+        // A difference that docs/reference/ingress.md lists: what is answered for the whole host has the path's headers too.
         if theirs.backend.is_none() && !theirs.headers.contains_key("x-always") {
             for name in ["x-always", "x-frame-options", "x-on-success", "x-request"] {
                 ours.headers.remove(name);

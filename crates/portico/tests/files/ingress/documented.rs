@@ -1,4 +1,4 @@
-//! Holds `docs/ingress-annotations.md` to the code.
+//! Holds `docs/reference/ingress-annotations.md` to the code.
 
 use portico_ingress::{
     CLOSING_KEYS, KEYS,
@@ -9,7 +9,7 @@ use super::rig::{ingress, tool, verdict};
 use crate::harness::ROOT;
 
 fn page() -> String {
-    std::fs::read_to_string(format!("{ROOT}/docs/ingress-annotations.md")).unwrap()
+    std::fs::read_to_string(format!("{ROOT}/docs/reference/ingress-annotations.md")).unwrap()
 }
 
 #[test]

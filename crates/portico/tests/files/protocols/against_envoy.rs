@@ -1,4 +1,4 @@
-//! The same requests go through Portico's transcoder and through Envoy's. `docs/grpc.md` lists where they differ.
+//! The same requests go through Portico's transcoder and through Envoy's. `docs/reference/grpc.md` lists where they differ.
 
 use std::{env, fs, net::SocketAddr};
 
