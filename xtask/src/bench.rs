@@ -16,7 +16,10 @@ mod tools;
 mod training;
 mod workload;
 
-use std::{path::PathBuf, process::Command};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -150,6 +153,9 @@ fn in_cluster(args: &Args, suite: Suite) -> Result<()> {
         };
         let cluster = Cluster::start_with(&args.cluster, &build, &flags)?;
         cluster.load(&image::test_backend()?)?;
+        if suite == Suite::Sidecar {
+            cluster.load(&Image::of(Path::new("/usr/sbin/haproxy"), &[])?.pack(&["localhost/haproxy:dev"])?)?;
+        }
         let mut measure = cluster.command(&program);
         if has_brokers {
             add_brokers(&cluster, &mut measure)?;

@@ -24,7 +24,7 @@ use crate::{
     space::{Space, backend, backend_with},
 };
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 31;
 const CALLS: usize = 2000;
 const CONNECTIONS: usize = 16;
 const SERVICES: usize = 1000;
@@ -81,11 +81,6 @@ impl Path<'_> {
 
 pub async fn run() {
     let (space, _) = Inside::new_space("sidecar").await;
-    let outside = |name| {
-        backend_with(name, 1, |pod| {
-            pod["metadata"]["labels"]["portico.dev/mesh"] = json!("disabled")
-        })
-    };
     let opaque = backend_with("tcp", 1, |pod| {
         pod["metadata"]["annotations"] = json!({"portico.dev/mesh-opaque-ports": "8080"});
     });
@@ -93,10 +88,6 @@ pub async fn run() {
         .apply(&[
             backend("web", 1),
             opaque,
-            outside("one"),
-            outside("two"),
-            outside("three"),
-            outside("four"),
             plain_service("routed", "ports: [{port: 80}]"),
             mesh_route("HTTPRoute", "app", "routed", &format!("{{{}}}", to("web"))),
         ])
@@ -164,7 +155,7 @@ async fn compare(space: &Space, client: &Member) {
         let [theirs, theirs_named] = [&captured, &named].map(|pair| Path {
             client: &pair.client.network,
             address: pair.address(modes),
-            proxies: pair.process_ids(),
+            proxies: pair.process_ids.clone(),
         });
         for (path, server) in [(&ours, server), (&theirs, "two"), (&theirs_named, "four")] {
             path.client.answers(path.address, "/", server).await;
@@ -180,23 +171,35 @@ async fn print_row(name: &str, paths: [&Path<'_>; 4], keeps_alive: bool) {
     let mut cpu = [const { Vec::new() }; 3];
     for _ in 0..ROUNDS {
         for index in [0, 1, 3] {
-            times[index].extend(paths[index].call(1, calls / 2, keeps_alive).await.times);
+            times[index].extend(paths[index].call(1, calls / 6, keeps_alive).await.times);
         }
         for (path, spent) in paths.iter().zip(&mut cpu) {
             spent.push(path.call(CONNECTIONS, calls * 2, keeps_alive).await.cpu);
         }
     }
     let added = |index: usize, percent| (percentile(&times[index], percent) - percentile(&times[3], percent)) * 1000.0;
-    let [ours, theirs, theirs_named] = cpu.map(|spent| percentile(&spent, 50) * 1000.0);
+    let [ours, theirs, theirs_named] = &cpu;
     println!(
-        "| {name} | {:.0} µs | {:.0} µs | {:.0} µs | {:.0} µs | {ours:.1} µs | {:.2} | {:.2} |",
+        "| {name} | {:.0} µs | {:.0} µs | {:.0} µs | {:.0} µs | {:.1} µs | {} | {} |",
         added(0, 50),
         added(1, 50),
         added(0, 99),
         added(1, 99),
-        ours / theirs,
-        ours / theirs_named
+        percentile(ours, 50) * 1000.0,
+        describe_ratios(ours, theirs),
+        describe_ratios(ours, theirs_named)
     );
+}
+
+/// The median of the rounds' ratios, and the range of their middle half. The machine's speed drifts between rounds.
+fn describe_ratios(ours: &[Duration], theirs: &[Duration]) -> String {
+    let mut ratios = Vec::new();
+    for (ours, theirs) in ours.iter().zip(theirs) {
+        ratios.push(ours.div_duration_f64(*theirs));
+    }
+    ratios.sort_by(f64::total_cmp);
+    let [lower, median, upper] = [1, 2, 3].map(|quarters| ratios[ratios.len() * quarters / 4]);
+    format!("{median:.2} ({lower:.2} to {upper:.2})")
 }
 
 /// Each has a pod of the mesh with an account of its own. The pods are never scheduled, and are given addresses here.
