@@ -169,6 +169,23 @@ functions:
     # Further pod templates, by name.
     strategies: {}
 
+console:
+  # Runs the read-only console. It may read the Secrets in use, for their certificates, and never shows them.
+  enabled: false
+  # Lets whoever reaches the console watch every Gateway's requests.
+  tail: false
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+  # Without this, only `kubectl port-forward` reaches the console.
+  route:
+    # The Gateway and its HTTPS listener, such as {name: edge, namespace: platform, sectionName: https}.
+    parentRef: {}
+    hostname: ""
+    # The spec of the FilterPolicy that guards the route, such as {oidc: {...}}. It must ask for a login.
+    login: {}
+    # Who may reach the console's pod, as in a NetworkPolicy's "from". The default is the proxies in the Gateway's namespace.
+    from: []
+
 monitoring:
   # These two need the Prometheus Operator's CRDs. The first scrapes the controller and every Gateway's proxies.
   podMonitor: {enabled: false, interval: 30s}

@@ -1,4 +1,4 @@
-//! Installs Chromium, and the gRPC-Web client that it runs, for the long scenarios.
+//! Installs Chromium, and the gRPC-Web client that it runs in the long scenarios.
 
 use std::path::PathBuf;
 
@@ -8,9 +8,12 @@ use crate::shell::{self, Run, command};
 
 const GRPC_WEB: &str = "grpc-web@2.1.1";
 
+pub fn install() -> Result<()> {
+    shell::install_packages("chromium chromium-driver")
+}
+
 /// Returns the client's script.
-pub fn install_with_grpc_web() -> Result<PathBuf> {
-    shell::install_packages("chromium chromium-driver")?;
+pub fn install_grpc_web() -> Result<PathBuf> {
     let folder = shell::output_folder("tools/grpc-web")?;
     let script = folder.join("node_modules/grpc-web/index.js");
     if !script.exists() {

@@ -61,7 +61,14 @@ pub fn try_out() -> Result<()> {
         let port = free_port()?;
         let mut demo = Command::new(&program);
         demo.args(["demo", &format!("--port={port}")]).current_dir(&elsewhere);
-        serves(demo, port, "blue")?;
+        let console = free_port()?;
+        demo.arg(format!("--console=127.0.0.1:{console}"));
+        let pages = [
+            (port, "/", "blue"),
+            (console, "/map", "/objects/HTTPRoute/default/demo"),
+            (console, "/console.js", "keepFresh"),
+        ];
+        serves(demo, "The console", &pages)?;
         serves_own_gateway(Command::new(program))?;
     }
     Ok(())
@@ -83,23 +90,33 @@ pub fn serves_own_gateway(mut portico: Command) -> Result<()> {
     );
     fs::write(folder.path().join("own.yaml"), gateway + &answer)?;
     portico.args(["run", "own.yaml"]).current_dir(&folder);
-    serves(portico, port, "hello")
+    serves(portico, "Listening", &[(port, "/", "hello")])
 }
 
-fn serves(mut portico: Command, port: u16, expected: &str) -> Result<()> {
+/// It is ready when a line begins with `ready`. Each page is a port, a path, and some of its text.
+fn serves(mut portico: Command, ready: &str, pages: &[(u16, &str, &str)]) -> Result<()> {
     let mut process = portico.stdout(Stdio::piped()).spawn()?;
     let mut lines = process
         .stdout
         .as_mut()
         .into_iter()
         .flat_map(|output| BufReader::new(output).lines());
-    let has_started = lines.any(|line| line.is_ok_and(|line| line.starts_with("Listening")));
-    let body = command(&format!("curl -sSf --noproxy * --max-time 10 http://127.0.0.1:{port}/")).read();
+    let has_started = lines.any(|line| line.is_ok_and(|line| line.starts_with(ready)));
+    let mut missing = Vec::new();
+    for (port, path, expected) in pages {
+        let body = command(&format!(
+            "curl -sSf --noproxy * --max-time 10 http://127.0.0.1:{port}{path}"
+        ))
+        .read();
+        if !body.is_ok_and(|body| body.contains(expected)) {
+            missing.push(expected);
+        }
+    }
     process.kill()?;
     process.wait()?;
     ensure!(
-        has_started && body?.contains(expected),
-        "{portico:?} did not serve {expected}"
+        has_started && missing.is_empty(),
+        "{portico:?} did not serve {missing:?}"
     );
     println!("{portico:?} serves");
     Ok(())

@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> Result<()> {
             ("KAFKA", brokers::kafka()?),
             ("DUBBO", java::dubbo()?),
             ("ENVOY", envoy::install()?),
-            ("GRPC_WEB", browser::install_with_grpc_web()?),
+            ("GRPC_WEB", browser::install_grpc_web()?),
         ]);
         suite.released = Some(released::build()?);
         suite.runtime_images.extend([runtimes::node()?, runtimes::go()?]);
@@ -71,6 +71,7 @@ impl Suite {
     pub fn build() -> Result<Self> {
         let tests = Artifacts::for_tests("--test cluster --test files")?;
         shell::install_packages("ngtcp2-client")?;
+        browser::install()?;
         Ok(Self {
             tests,
             backend_image: image::test_backend()?,

@@ -16,6 +16,7 @@ mod pgo;
 mod release;
 mod released;
 mod runtimes;
+mod screenshots;
 mod shell;
 
 use std::path::PathBuf;
@@ -44,6 +45,8 @@ enum Task {
     Suites(cluster::Args),
     /// Compare Portico with other proxies.
     Bench(bench::Args),
+    /// Take the README's picture of the console, and one of each screen into target/screenshots.
+    Screenshots(screenshots::Args),
     /// Write the chart's CRDs from the Rust types.
     Crds,
 }
@@ -73,6 +76,7 @@ fn main() -> Result<()> {
         Task::Conformance(args) => conformance::run(&args),
         Task::Suites(args) => suites(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Screenshots(args) => screenshots::run(&args),
         Task::Crds => crds().try_for_each(|(path, text)| Ok(std::fs::write(path, text)?)),
     }
 }

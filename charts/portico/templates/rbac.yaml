@@ -24,7 +24,7 @@ rules:
   resources: [clustertrustbundles]
   verbs: [list, watch]
 - apiGroups: [portico.dev]
-  resources: [gatewayparameters, gatewaypolicies, backendpolicies, filterpolicies, tenantgateways]
+  resources: [gatewayparameters, gatewaypolicies, backendpolicies, filterpolicies, tenantgateways, tails]
   verbs: [list, watch]
 - apiGroups: [portico.dev]
   resources: [gatewayparameters]
@@ -65,6 +65,7 @@ rules:
   - builders.portico.dev
   - servings.portico.dev
   - functiongateways.portico.dev
+  - tails.portico.dev
   - certificates.cert-manager.io
   - components.dapr.io
   verbs: [list, watch]

@@ -33,7 +33,7 @@ pub struct Annotations {
     pub retry: Option<Name>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Options {
     pub issuers: BTreeMap<Name, Issuer>,
@@ -62,7 +62,7 @@ impl Default for Options {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Issuer {
     pub directory: String,
@@ -99,7 +99,7 @@ pub fn largest_share(limit: usize) -> usize {
     (limit * 3).div_ceil(5)
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ExternalAccount {
     #[serde(rename = "keyID")]
@@ -109,7 +109,7 @@ pub struct ExternalAccount {
 }
 
 /// Lets the TenantGateways of these namespaces write to these zones as the controller.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AwsGrant {
     pub namespaces: Vec<Name>,

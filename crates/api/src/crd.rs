@@ -17,6 +17,7 @@ use crate::{
     },
     parameters::{GatewayParametersSpec, IntOrString},
     policy::{Duration, backend::BackendPolicySpec, filter::FilterPolicySpec, gateway::GatewayPolicySpec},
+    tail::TailSpec,
     tenant::{TenantGatewaySpec, TenantGatewayStatus},
 };
 
@@ -40,6 +41,7 @@ pub fn spec_schema(kind: Kind) -> Option<Value> {
         Kind::Builder => schema_of::<BuilderSpec>(),
         Kind::Serving => schema_of::<ServingSpec>(),
         Kind::FunctionGateway => schema_of::<FunctionGatewaySpec>(),
+        Kind::Tail => schema_of::<TailSpec>(),
         _ => return None,
     })
 }
@@ -104,6 +106,7 @@ fn listing(kind: Kind) -> (&'static [&'static str], Vec<(&'static str, &'static 
                 ("Service", ".spec.service.type"),
             ],
         ),
+        Kind::Tail => (&[], vec![("Gateway", ".spec.gateway")]),
         _ => (&[], vec![("Target", ".spec.targetRefs[0].name"), ("Status", ACCEPTED)]),
     }
 }

@@ -145,30 +145,6 @@ open_enum!(
     }
 );
 
-impl Routability {
-    pub fn as_str(&self) -> &str {
-        match self {
-            Self::Default => "",
-            Self::Cluster => "Cluster",
-            Self::Sentinel => "testing.x-k8s.io/sentinel",
-            Self::Unknown(name) => name,
-        }
-    }
-}
-
-impl Protocol {
-    pub fn as_str(&self) -> &str {
-        match self {
-            Self::Http => "HTTP",
-            Self::Https => "HTTPS",
-            Self::Tls => "TLS",
-            Self::Tcp => "TCP",
-            Self::Udp => "UDP",
-            Self::Unknown(name) => name,
-        }
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Infrastructure {

@@ -11,8 +11,7 @@ use crate::{Meta, Name, NamespacedName};
 pub const CONTROLLER: &str = "portico.dev/ingress";
 /// Among a listener's `tls.options`. See `has_fallback_certificate` in the IR.
 pub const FALLBACK_CERTIFICATE: &str = "portico.dev/fallback-certificate";
-/// An object that is lowered from an Ingress has this in its name, after the Ingress's. No real object can.
-pub const LOWERED_MARK: char = '@';
+pub use portico_ir::LOWERED_MARK;
 /// The name of a lowered rule that only stands in for a `/` which nobody has declared.
 pub const LAST_RESORT: &str = "unmatched";
 

@@ -29,6 +29,7 @@ pub enum Kind {
     Builder,
     Serving,
     FunctionGateway,
+    Tail,
     Namespace,
     Service,
     EndpointSlice,
@@ -49,7 +50,7 @@ struct Names {
 }
 
 impl Kind {
-    pub const ALL: [Kind; 31] = [
+    pub const ALL: [Kind; 32] = [
         Kind::GatewayClass,
         Kind::Gateway,
         Kind::ListenerSet,
@@ -73,6 +74,7 @@ impl Kind {
         Kind::Builder,
         Kind::Serving,
         Kind::FunctionGateway,
+        Kind::Tail,
         Kind::Namespace,
         Kind::Service,
         Kind::EndpointSlice,
@@ -118,6 +120,7 @@ impl Kind {
             Kind::Builder => (PORTICO_GROUP, "Builder", "builders", &["v1alpha1"]),
             Kind::Serving => (PORTICO_GROUP, "Serving", "servings", &["v1alpha1"]),
             Kind::FunctionGateway => (PORTICO_GROUP, "FunctionGateway", "functiongateways", &["v1alpha1"]),
+            Kind::Tail => (PORTICO_GROUP, "Tail", "tails", &["v1alpha1"]),
             Kind::Namespace => ("", "Namespace", "namespaces", &["v1"]),
             Kind::Pod => ("", "Pod", "pods", &["v1"]),
             Kind::Service => ("", "Service", "services", &["v1"]),

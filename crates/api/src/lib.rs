@@ -13,6 +13,15 @@ macro_rules! open_enum {
             #[serde(untagged)]
             Unknown($crate::Name),
         }
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                match self {
+                    $(Self::$variant => [$($text,)? stringify!($variant)][0],)+
+                    Self::Unknown(text) => text,
+                }
+            }
+        }
     };
 }
 
@@ -68,6 +77,7 @@ pub mod running;
 pub mod selector;
 pub mod session;
 pub mod status;
+pub mod tail;
 pub mod tenant;
 mod unknown;
 mod upgrade;

@@ -12,11 +12,12 @@ use crate::{
     parameters::GatewayParametersSpec,
     pod::Pod,
     policy::{
-        backend::BackendPolicySpec, filter::FilterPolicySpec, gateway::GatewayPolicySpec,
+        TargetRef, backend::BackendPolicySpec, filter::FilterPolicySpec, gateway::GatewayPolicySpec,
         telemetry::TelemetryPolicySpec, tls::BackendTlsPolicySpec, traffic::TrafficPolicySpec,
     },
     reference::ReferenceGrantSpec,
     route::RouteSpec,
+    tail::TailSpec,
     tenant::TenantGateway,
     unknown, upgrade,
 };
@@ -71,6 +72,7 @@ pub enum Object {
     /// The error says why the spec did not decode.
     GatewayParameters(Result<Box<GatewayParametersSpec>, String>),
     TenantGateway(Box<TenantGateway>),
+    Tail(Box<Resource<TailSpec>>),
     /// A kind that the translator does not read.
     Untranslated,
     Namespace(Namespace),
@@ -106,6 +108,19 @@ impl Object {
         Self::decode_with(kind, json, Some(cause))
     }
 
+    /// A policy's. Other kinds have none.
+    pub fn target_refs(&self) -> &[TargetRef] {
+        match self {
+            Object::BackendTlsPolicy(policy) => &policy.spec.target_refs,
+            Object::TrafficPolicy(policy) => &policy.spec.target_refs,
+            Object::TelemetryPolicy(policy) => &policy.spec.target_refs,
+            Object::GatewayPolicy(policy) => &policy.spec.target_refs,
+            Object::BackendPolicy(policy) => &policy.spec.target_refs,
+            Object::FilterPolicy(policy) => &policy.spec.target_refs,
+            _ => &[],
+        }
+    }
+
     fn decode_with(kind: Kind, json: &Value, refusal: Option<String>) -> Result<Object, String> {
         let source = Source { kind, json, refusal };
         let spec = &json["spec"];
@@ -130,6 +145,7 @@ impl Object {
                 resource: *source.resource()?,
                 owners: decode(&json["status"]["hostnames"]).unwrap_or_default(),
             })),
+            Kind::Tail => Object::Tail(source.resource()?),
             Kind::Function | Kind::Builder | Kind::Serving | Kind::FunctionGateway => Object::Untranslated,
             Kind::Namespace => Object::Namespace(decode(&json["metadata"])?),
             Kind::Ingress => {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use portico_ir::{tail, traffic::RouteTraffic};
 use serde::{Deserialize, Serialize};
 
 use crate::NamespacedName;
@@ -36,7 +37,7 @@ impl Controller {
 }
 
 /// A Gateway's pod, or a pod with a sidecar.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ProxyPod {
     pub name: NamespacedName,
     /// Those that it serves. A sidecar has none.
@@ -44,7 +45,7 @@ pub struct ProxyPod {
     pub state: ProxyState,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum ProxyState {
     /// With the cause that Kubernetes gives.
     NotRunning(String),
@@ -56,7 +57,7 @@ pub enum ProxyState {
 }
 
 /// What a proxy answers at `/status`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProxyReport {
     /// Why it has no config stream, while it has none.
@@ -66,9 +67,12 @@ pub struct ProxyReport {
     pub problems: Vec<String>,
     /// Those of the last minute.
     pub failures: Vec<Failure>,
+    /// Only at `/status?traffic`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Vec<RouteTraffic>>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Failure {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,4 +82,45 @@ pub struct Failure {
     pub port: Option<u16>,
     pub reason: String,
     pub message: String,
+}
+
+/// What `portico tail` and the console hear from a Gateway's proxies.
+#[derive(Debug)]
+pub enum TailLine {
+    Request {
+        proxy: String,
+        request: Box<tail::Request>,
+    },
+    Watching {
+        proxy: String,
+    },
+    NotWatching {
+        proxy: String,
+        cause: String,
+    },
+    Gone {
+        proxy: String,
+    },
+    Lost {
+        proxy: String,
+        count: u64,
+    },
+    /// A whole sentence.
+    Trouble(String),
+}
+
+impl TailLine {
+    /// A sentence for all but a request.
+    pub fn note(&self) -> Option<String> {
+        Some(match self {
+            Self::Request { .. } => return None,
+            Self::Watching { proxy } => format!("Watching {proxy}."),
+            Self::NotWatching { proxy, cause } => format!("Not watching {proxy}, and trying again: {cause}"),
+            Self::Gone { proxy } => format!("{proxy} has stopped."),
+            Self::Lost { proxy, count } => {
+                format!("Requests came faster than they were read, so {count} of those on {proxy} are missing.")
+            }
+            Self::Trouble(text) => text.clone(),
+        })
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! Every replica watches, translates and serves config. Only the leader writes status and generated objects.
 
+mod admin_port;
 mod authenticate;
 mod authority;
 mod certificates;
@@ -16,6 +17,7 @@ mod scaler;
 mod selections;
 mod status;
 mod survey;
+mod tail;
 mod uninstall;
 mod wait;
 
@@ -41,9 +43,11 @@ use prometheus_client::registry::Registry;
 use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
 
 pub use self::{
+    admin_port::{AdminPort, Question, describe_failure},
     logs::{LogLine, Logs, LogsError},
     mesh::MeshOptions,
-    survey::Survey,
+    survey::{Mirror, Mirrored, Prober, Survey, WatchFailures},
+    tail::Proxies,
     uninstall::Uninstaller,
     wait::{Strictness, Wait, WaitError},
 };

@@ -1,6 +1,7 @@
 //! Reads a cluster once, as the controller sees it, for the command-line tools.
 
 pub(crate) mod installation;
+mod mirror;
 mod proxies;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,12 +23,15 @@ use portico_translate::{Bundle, Settings, Translator};
 use serde_json::Value;
 
 use self::installation::Installation;
-use crate::{certificates, inputs};
+pub use self::mirror::{Mirror, Mirrored, Prober, WatchFailures};
+use crate::{admin_port::Question, certificates, inputs, tail::Proxies};
 
 const PAGE: u32 = 500;
 
 pub struct Survey {
     client: Client,
+    /// The kinds that were listed, each with its version.
+    versions: Vec<(Kind, &'static str)>,
     pub controller: Controller,
     pub settings: Settings,
     /// `None` if the CRDs may not be listed.
@@ -50,6 +54,7 @@ impl Survey {
             controller: installation.controller(),
             settings: installation.settings(),
             bundle: read_bundle(&client).await,
+            versions: Vec::new(),
             objects: BTreeMap::new(),
             unread: BTreeMap::new(),
             progress: BTreeMap::new(),
@@ -59,7 +64,8 @@ impl Survey {
         adjust(&mut survey.settings);
         for kind in Kind::ALL.into_iter().chain(survey.settings.mesh.then_some(Kind::Pod)) {
             let is_asked_for = survey.settings.ingress.is_some() || !kind.is_ingress();
-            if is_asked_for && !matches!(kind, Kind::Secret | Kind::ConfigMap | Kind::Builder | Kind::Serving) {
+            let is_shown = !matches!(kind, Kind::Builder | Kind::Serving | Kind::Tail);
+            if is_asked_for && is_shown && !matches!(kind, Kind::Secret | Kind::ConfigMap) {
                 survey.read_kind(kind).await?;
             }
         }
@@ -82,7 +88,10 @@ impl Survey {
                     | Kind::XTelemetryPolicy
             );
         let listed = match list(&self.client, kind).await {
-            Ok(Some(listed)) => listed,
+            Ok(Some((version, listed))) => {
+                self.versions.push((kind, version));
+                listed
+            }
             Ok(None) => return Ok(()),
             Err(error) => {
                 let cause = format!("cannot list {}: {}", kind.plural(), backoff::describe(&error));
@@ -167,12 +176,16 @@ impl Survey {
 
     /// Finds the proxies and sidecars, and asks each how it is.
     pub async fn ask_proxies(&mut self) -> Vec<ProxyPod> {
-        proxies::ask_all(&self.client, &self.objects, &mut self.warnings).await
+        proxies::ask_all(&self.client, &self.objects, Question::Troubles, &mut self.warnings).await
+    }
+
+    pub fn proxies(&self) -> Proxies {
+        Proxies::Cluster(self.client.clone())
     }
 }
 
 /// `None` if the cluster serves no version that we know.
-async fn list(client: &Client, kind: Kind) -> kube::Result<Option<Vec<Value>>> {
+async fn list(client: &Client, kind: Kind) -> kube::Result<Option<(&'static str, Vec<Value>)>> {
     let mut params = ListParams::default();
     if kind == Kind::Pod {
         params = params.labels(SIDECAR_LABEL);
@@ -180,7 +193,7 @@ async fn list(client: &Client, kind: Kind) -> kube::Result<Option<Vec<Value>>> {
     for version in kind.versions() {
         let api = api(client, &resource_of(kind, version), "");
         match list_all(&api, params.clone()).await {
-            Ok(objects) => return Ok(Some(objects.into_iter().map(to_json).collect())),
+            Ok(objects) => return Ok(Some((version, objects.into_iter().map(to_json).collect()))),
             Err(error) if backoff::code(&error) == Some(404) => {}
             Err(error) => return Err(error),
         }

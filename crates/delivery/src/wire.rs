@@ -31,7 +31,8 @@ pub(crate) struct Revision(u32);
 impl Revision {
     const NEARBY_ENDPOINTS: Self = Self(1);
     pub const MUTUAL_TLS: Self = Self(2);
-    pub const LATEST: Self = Self::MUTUAL_TLS;
+    const TAIL: Self = Self(3);
+    pub const LATEST: Self = Self::TAIL;
 
     fn is_first(&self) -> bool {
         self.0 == 0
@@ -45,6 +46,7 @@ pub(crate) fn tailor(mut resource: Resource, locality: &Locality, revision: Revi
         Resource::ServicePort(port) if port.backend.endpoints.topology.is_some() => {
             tailor_backend(&mut Arc::make_mut(port).backend, locality, revision);
         }
+        Resource::Gateway(gateway) if revision < Revision::TAIL => Arc::make_mut(gateway).tail_tickets.clear(),
         _ => {}
     }
     resource

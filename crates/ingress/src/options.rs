@@ -3,7 +3,7 @@
 use portico_api::{Name, NamespacedName};
 use serde::{Deserialize, Deserializer, de::Error};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Options {
     /// The IngressClass that gets the Ingresses which name none, if it is marked as the default.
@@ -18,7 +18,7 @@ pub struct Options {
     pub nginx: NginxOptions,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NginxOptions {
     pub classes: Vec<Name>,

@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use portico_ir::{Key, Name, Resource, Validity};
+use portico_ir::{Certificate, Key, Name, Resource, Validity};
 
 pub struct InUse<'a> {
     pub listener: &'a Key,
     /// With its namespace.
     pub secret: &'a Name,
+    pub certificate: &'a Certificate,
     pub validity: Validity,
 }
 
@@ -28,7 +29,7 @@ pub fn in_use<'a>(resources: impl IntoIterator<Item = (&'a Key, &'a Resource)>) 
         match resource {
             Resource::Certificate(certificate) => {
                 if let Some(validity) = certificate.validity() {
-                    validities.insert((&key.gateway, &key.name), validity);
+                    validities.insert((&key.gateway, &key.name), (&**certificate, validity));
                 }
             }
             Resource::Listener(listener) => listeners.push((key, listener)),
@@ -46,10 +47,11 @@ pub fn in_use<'a>(resources: impl IntoIterator<Item = (&'a Key, &'a Resource)>) 
         secrets.sort();
         secrets.dedup();
         for secret in secrets {
-            if let Some(validity) = validities.get(&(&key.gateway, secret)) {
+            if let Some((certificate, validity)) = validities.get(&(&key.gateway, secret)) {
                 all.push(InUse {
                     listener: key,
                     secret,
+                    certificate,
                     validity: *validity,
                 });
             }

@@ -17,7 +17,9 @@ use serde::Serialize;
 
 pub use self::inbound::Verdict;
 use crate::{
-    World, parents,
+    World,
+    conceal::{self, Values},
+    parents,
     steps::{self, Step},
     world::{Config, as_written, endpoints, object_of},
 };
@@ -59,6 +61,8 @@ pub struct Match {
     pub hostname: Name,
     #[serde(rename = "match")]
     pub matched: String,
+    #[serde(skip)]
+    concealed_match: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_because: Option<String>,
 }
@@ -91,6 +95,13 @@ pub struct Request {
     /// With the query.
     pub path: String,
     pub headers: BTreeMap<String, String>,
+}
+
+pub fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
+    let parsed = text
+        .split_once(':')
+        .and_then(|(name, value)| name.parse().ok().zip(value.trim().parse().ok()));
+    parsed.ok_or("write it like 'name: value'")
 }
 
 pub fn probe(
@@ -325,6 +336,29 @@ pub(crate) fn policies<'a>(
 }
 
 impl Explanation {
+    /// Takes out every value that may be a credential.
+    pub fn conceal(&mut self) {
+        for one in self.route.iter_mut().chain(&mut self.rivals) {
+            one.matched.clone_from(&one.concealed_match);
+        }
+        let mut steps: Vec<&mut Step> = self.steps.iter_mut().collect();
+        steps.extend(self.verdicts.iter_mut().flat_map(|verdict| &mut verdict.steps));
+        for outcome in &mut self.outcomes {
+            steps.extend(&mut outcome.filters);
+            let mut headers: Vec<_> = outcome.headers.iter_mut().collect();
+            if let Some(request) = &mut outcome.request {
+                request.path = conceal::without_query_values(&request.path);
+                headers.extend(&mut request.headers);
+            }
+            for (name, value) in headers {
+                *value = conceal::header_value(name, value);
+            }
+        }
+        for step in steps {
+            step.detail.clone_from(&step.concealed_detail);
+        }
+    }
+
     /// Each backend's sidecar judges the request as the route has left it.
     fn add_verdicts(&mut self, world: &World, probe: &Probe, preview: &Preview, source: Option<&SpiffeId>) {
         for (backend, branch) in self.backends.iter().zip(&preview.branches) {
@@ -396,7 +430,7 @@ impl Explanation {
 }
 
 /// A rule's backendRefs, as its author wrote them.
-fn written_backends(world: &World, route: &ObjectKey, index: u16) -> Vec<Backend> {
+pub(crate) fn written_backends(world: &World, route: &ObjectKey, index: u16) -> Vec<Backend> {
     let Some(rule) = world.rules(route).get(usize::from(index)) else {
         return Vec::new();
     };
@@ -427,7 +461,8 @@ impl Match {
             rule: contender.rule.index,
             rule_name: contender.rule.name.clone(),
             hostname: contender.hostname.clone(),
-            matched: steps::describe_match(&contender.matched),
+            matched: steps::describe_match(&contender.matched, Values::Shown),
+            concealed_match: steps::describe_match(&contender.matched, Values::Concealed),
             lost_because: contender.loss.clone(),
         }
     }

@@ -30,6 +30,13 @@ pub struct Lint {
 }
 
 pub fn lints(world: &World, now: Timestamp) -> Vec<Lint> {
+    let mut lints = of_objects(world);
+    old_certificates(world, now, &mut lints);
+    lints
+}
+
+/// Those that do not depend on the time.
+pub fn of_objects(world: &World) -> Vec<Lint> {
     let mut lints = Vec::new();
     dead_rules(world, &mut lints);
     for (key, route) in world.routes() {
@@ -42,10 +49,6 @@ pub fn lints(world: &World, now: Timestamp) -> Vec<Lint> {
     plain_http(world, &mut lints);
     // An Ingress's notes say what is wrong with its paths, in its own terms.
     lints.retain(|lint| !lint.object.name.is_lowered());
-    old_certificates(world, now, &mut lints);
-    for lint in &mut lints {
-        lint.object = as_written(&lint.object);
-    }
     lints
 }
 
@@ -279,7 +282,7 @@ fn old_certificates(world: &World, now: Timestamp, lints: &mut Vec<Lint>) {
             continue;
         };
         lints.push(Lint {
-            object: NamespacedName::new(namespace, name).of_kind(Kind::Gateway),
+            object: as_written(&NamespacedName::new(namespace, name).of_kind(Kind::Gateway)),
             place: format!("listener {}", certificate.listener.name),
             message,
             suggestion: "replace it with one that is valid now and for longer".into(),

@@ -5,6 +5,8 @@ use portico_manifest::near_match;
 
 use crate::World;
 
+pub(crate) const FIX: &str = "Correct the parent's name and namespace, or create that Gateway.";
+
 pub(crate) struct Missing<'a> {
     /// In `parentRefs`.
     pub index: usize,

@@ -4,11 +4,15 @@ use portico_ir::{self as ir, Name, PathMatch, ValueMatch};
 use portico_server::inspect::StepDescription;
 use serde::Serialize;
 
+use crate::conceal::{self, HIDDEN, Values};
+
 #[derive(Serialize)]
 pub struct Step {
     /// The field of a FilterPolicy or a rule, or the type of a filter.
     pub kind: &'static str,
     pub detail: String,
+    #[serde(skip)]
+    pub(crate) concealed_detail: String,
     pub policy: Option<Name>,
     /// For an Ingress, the annotations or the keys of the ConfigMap that the step is from.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -22,6 +26,7 @@ impl From<&StepDescription> for Step {
         Self {
             kind: step.name,
             detail: step.detail.clone(),
+            concealed_detail: step.detail_without_values.clone(),
             policy: step.policy.clone(),
             annotations: Vec::new(),
             assumed: step.is_assumed,
@@ -29,7 +34,7 @@ impl From<&StepDescription> for Step {
     }
 }
 
-pub(crate) fn describe_match(spec: &ir::Match) -> String {
+pub(crate) fn describe_match(spec: &ir::Match, values: Values) -> String {
     let value = |value: &ValueMatch| match value {
         ValueMatch::Exact(text) => format!("= {text}"),
         ValueMatch::Regex(pattern) => format!("~ {pattern}"),
@@ -40,16 +45,18 @@ pub(crate) fn describe_match(spec: &ir::Match) -> String {
         PathMatch::Regex(pattern) => format!("path ~ {pattern}"),
     }];
     parts.extend(spec.method.iter().map(|method| format!("method {method}")));
-    parts.extend(
-        spec.headers
-            .iter()
-            .map(|(name, wanted)| format!("header {name} {}", value(wanted))),
-    );
-    parts.extend(
-        spec.query
-            .iter()
-            .map(|(name, wanted)| format!("query {name} {}", value(wanted))),
-    );
+    for (name, wanted) in &spec.headers {
+        parts.push(match values {
+            Values::Concealed if conceal::suggests_a_credential(name) => format!("header {name} {HIDDEN}"),
+            _ => format!("header {name} {}", value(wanted)),
+        });
+    }
+    for (name, wanted) in &spec.query {
+        parts.push(match values {
+            Values::Concealed => format!("query {name} {HIDDEN}"),
+            Values::Shown => format!("query {name} {}", value(wanted)),
+        });
+    }
     if let Some(grpc) = &spec.grpc {
         let named = [("service", &grpc.service), ("method", &grpc.method)]
             .map(|(part, wanted)| wanted.as_ref().map(|wanted| format!(" {part} {}", value(wanted))));
@@ -84,6 +91,7 @@ pub(crate) fn of_rule(filters: &[StepDescription], action: &ir::Action) -> Vec<S
 pub(crate) fn setting(kind: &'static str, detail: String) -> Step {
     Step {
         kind,
+        concealed_detail: detail.clone(),
         detail,
         policy: None,
         annotations: Vec::new(),

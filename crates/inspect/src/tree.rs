@@ -20,19 +20,20 @@ use portico_api::{
 use portico_manifest::near_match;
 use portico_translate::gateway_name;
 
-use self::{backends::Backends, node::Owner, proxies::Proxies, reported::Reported};
+pub(crate) use self::reported::Reported;
+use self::{backends::Backends, node::Owner, proxies::Proxies};
 pub use self::{
     draw::{mermaid, text},
     node::{Node, keep_namespace, keep_problems},
 };
 use crate::{
-    World,
+    Finding, World,
     certificates::{self, Age, InUse},
     parents,
 };
 
 /// Files have nothing running.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Running {
     pub controller: Controller,
     pub proxies: Vec<ProxyPod>,
@@ -71,7 +72,10 @@ pub fn tree(world: &World, running: &Running, now: Timestamp) -> Vec<Node> {
         roots.push(Node {
             kind: "Controller",
             name: "portico".into(),
-            problems: vec![problem],
+            problems: vec![Finding::new(
+                problem,
+                "Install the chart, or see with `kubectl describe` why the controller's pods are not ready.",
+            )],
             owner: Owner::Everyone,
             ..Node::default()
         });
@@ -133,10 +137,10 @@ impl Builder<'_> {
             }
             let mut node = self.parent(key, &key.name, &gateway.spec.listeners);
             if !is_ours {
-                node.problems.push(format!(
+                node.problems.push(wrong_class(format!(
                     "GatewayClass {} does not exist or is not Portico's, and Portico's proxies still serve their last config",
                     gateway.spec.gateway_class_name
-                ));
+                )));
             }
             node.children.extend(sets.remove(&key.name).unwrap_or_default());
             node.children.extend(self.proxies.troubled(Some(&key.name)));
@@ -198,7 +202,10 @@ impl Builder<'_> {
                 Age::Expired | Age::NotYetValid => &mut node.problems,
                 Age::Good | Age::Expiring => &mut node.warnings,
             };
-            findings.extend(certificate.complaint(self.now));
+            if let Some(complaint) = certificate.complaint(self.now) {
+                let fix = "Put a certificate in the Secret that is valid now, or have an issuer renew it.";
+                findings.push(Finding::new(complaint, fix).in_field("tls.certificateRefs"));
+            }
         }
         node
     }
@@ -215,8 +222,12 @@ fn without_class(world: &World, gateway: &ObjectKey, class: &Name) -> Option<Nod
         problem += &format!("; did you mean {similar}?");
     }
     let mut node = Node::of(gateway);
-    node.problems.push(problem);
+    node.problems.push(wrong_class(problem));
     Some(node)
+}
+
+fn wrong_class(problem: String) -> Finding {
+    Finding::new(problem, "Name a GatewayClass of Portico's, or create this one.").in_field("spec.gatewayClassName")
 }
 
 /// The routes that no Gateway took are those of the mesh.
@@ -246,7 +257,7 @@ fn ingress_notes(world: &World) -> Vec<Node> {
             } else {
                 &mut node.warnings
             };
-            findings.push(format!("{}: {note}", note.level));
+            findings.push(Finding::of_note(note));
         }
         nodes.push(node);
     }
@@ -277,7 +288,8 @@ fn unclaimed_routes(world: &World) -> Vec<Node> {
     for (key, _) in world.routes() {
         if world.status(key).is_none() && !key.name.is_lowered() && Reported::of(world, key).common.parents.is_empty() {
             let mut node = Node::of(key);
-            node.problems.push(parents::why_unclaimed(world, key));
+            let problem = Finding::new(parents::why_unclaimed(world, key), parents::FIX);
+            node.problems.push(problem.in_field("spec.parentRefs"));
             nodes.push(node);
         }
     }

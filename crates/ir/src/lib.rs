@@ -25,9 +25,11 @@ pub mod policy;
 mod route;
 mod scaling;
 mod spiffe;
+pub mod tail;
 pub mod template;
 mod topology;
 mod tracing;
+pub mod traffic;
 
 use std::{fmt, sync::Arc};
 
@@ -42,6 +44,9 @@ pub use self::{
 pub const SCHEMA_VERSION: u32 = 1;
 
 pub type Name = Arc<str>;
+
+/// In the name of what is lowered from an Ingress, it follows that Ingress's name. No real object's name has it.
+pub const LOWERED_MARK: char = '@';
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -74,6 +79,15 @@ impl Key {
         let (name, kind) = self.name.split_once(' ').unwrap_or((&self.name, ""));
         let (namespace, name) = name.split_once('/').unwrap_or(("", name));
         [namespace, name, kind]
+    }
+
+    /// The same, with an Ingress in the place of a route that is lowered from it.
+    pub fn route_as_written(&self) -> [&str; 3] {
+        let [namespace, name, kind] = self.route();
+        match name.split_once(LOWERED_MARK) {
+            Some((ingress, _)) if !ingress.is_empty() => [namespace, ingress, "Ingress"],
+            _ => [namespace, name, kind],
+        }
     }
 
     pub fn sibling(&self, kind: Kind, name: &Name) -> Key {
@@ -135,6 +149,8 @@ pub struct Gateway {
     /// It stands for a fleet whose Gateways have different owners, so each keeps its own logs, spans and metrics.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_shared_fleet: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tail_tickets: Vec<tail::Ticket>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

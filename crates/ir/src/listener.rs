@@ -229,6 +229,27 @@ pub struct Validity {
 }
 
 impl Certificate {
+    /// The names that the leaf is for.
+    pub fn dns_names(&self) -> Vec<String> {
+        let parsed = self
+            .chain
+            .first()
+            .map(|leaf| x509_parser::parse_x509_certificate(&leaf.0));
+        let Some(Ok((_, leaf))) = parsed else {
+            return Vec::new();
+        };
+        let Ok(Some(extension)) = leaf.subject_alternative_name() else {
+            return Vec::new();
+        };
+        let mut names = Vec::new();
+        for name in &extension.value.general_names {
+            if let x509_parser::extensions::GeneralName::DNSName(name) = name {
+                names.push(name.to_string());
+            }
+        }
+        names
+    }
+
     /// The leaf's. `None` if that is malformed.
     pub fn validity(&self) -> Option<Validity> {
         let (_, leaf) = x509_parser::parse_x509_certificate(&self.chain.first()?.0).ok()?;

@@ -80,6 +80,11 @@ impl Manifests {
         &self.objects
     }
 
+    /// All that the files have now.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
+    }
+
     pub fn has_errors(&self) -> bool {
         self.diagnostics
             .iter()

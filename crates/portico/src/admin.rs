@@ -1,7 +1,8 @@
-//! The admin port: health, readiness, metrics, recent failures and the running config. It changes nothing.
+//! The admin port: health, readiness, metrics, recent failures, live requests and the running config. It changes nothing.
 
 mod expiry;
 pub mod port;
+mod tail;
 
 use std::{
     net::{IpAddr, Ipv6Addr, SocketAddr},
@@ -13,12 +14,14 @@ use http::StatusCode;
 use portico_api::running::{Failure, ProxyReport};
 use portico_ir::Private;
 use portico_net::warnings::{self, Subject};
-use portico_server::{Health, Resources};
+use portico_server::{Health, Proxy, Resources};
+use portico_telemetry::{RouteMetrics, Tap};
 use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch};
 
 use self::port::{Page, Request};
+pub use self::tail::Watchers;
 
 /// Where it is in a cluster.
 pub const ADMIN: SocketAddr = SocketAddr::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), portico_controller::PROXY_ADMIN_PORT);
@@ -26,37 +29,56 @@ const BIND_AGAIN: Duration = Duration::from_millis(250);
 
 pub struct Admin {
     registry: Registry,
-    health: Health,
     is_ready: watch::Sender<bool>,
     resources: watch::Sender<Option<Resources>>,
-    outage: Option<Outage>,
     problems: watch::Sender<Vec<String>>,
+    /// A controller has none.
+    proxy: Option<ProxyView>,
+}
+
+/// What the port tells of a proxy.
+pub struct ProxyView {
+    health: Health,
+    routes: RouteMetrics,
+    tap: Tap,
+    watchers: Watchers,
+    outage: Option<Outage>,
+}
+
+impl ProxyView {
+    pub fn new(proxy: &Proxy, watchers: Watchers, outage: Option<Outage>) -> Self {
+        Self {
+            health: proxy.health(),
+            routes: proxy.route_metrics(),
+            tap: proxy.tap(),
+            watchers,
+            outage,
+        }
+    }
 }
 
 /// Why a proxy has no config stream, while it has none.
 pub type Outage = watch::Receiver<Option<String>>;
 
 impl Admin {
-    pub async fn start(
-        address: Option<SocketAddr>,
-        mut registry: Registry,
-        health: Health,
-        outage: Option<Outage>,
-    ) -> anyhow::Result<Arc<Self>> {
+    pub fn new(mut registry: Registry, proxy: Option<ProxyView>) -> Arc<Self> {
         let resources = watch::Sender::new(None);
         registry.register_collector(Box::new(expiry::Expiry(resources.subscribe())));
-        let admin = Arc::new(Self {
+        Arc::new(Self {
             registry,
-            health,
             is_ready: watch::Sender::new(false),
             resources,
-            outage,
             problems: watch::Sender::default(),
-        });
-        if let Some(address) = address {
-            tokio::spawn(admin.clone().serve_port(port::open(address).await?));
-        }
-        Ok(admin)
+            proxy,
+        })
+    }
+
+    /// Returns the address that it has got.
+    pub async fn listen(self: &Arc<Self>, address: SocketAddr) -> anyhow::Result<SocketAddr> {
+        let listener = port::open(address).await?;
+        let bound = listener.local_addr()?;
+        tokio::spawn(self.clone().serve_port(listener));
+        Ok(bound)
     }
 
     /// For the host's network, where one port must do for a proxy and its successor. It has it from when it is ready and
@@ -92,7 +114,7 @@ impl Admin {
     }
 
     pub fn why_not_alive(&self) -> Option<String> {
-        self.health.problem().map(|problem| problem.to_string())
+        Some(self.proxy.as_ref()?.health.problem()?.to_string())
     }
 
     pub fn why_not_ready(&self) -> Option<String> {
@@ -111,11 +133,15 @@ impl Admin {
             "/readyz" => verdict(self.why_not_ready()),
             "/healthz" => verdict(self.why_not_alive()),
             "/metrics" => Page::metrics(&self.registry),
+            "/status" if request.uri().query() == Some("traffic") => Page::compact_json(&ProxyReport {
+                traffic: self.proxy.as_ref().map(|proxy| proxy.routes.traffic()),
+                ..self.report()
+            }),
             "/status" => Page::json(&json!(self.report())),
-            // A request that came through a route has a loopback peer too.
-            "/config"
-                if !peer.ip().to_canonical().is_loopback() || request.headers().contains_key("x-forwarded-proto") =>
-            {
+            "/tail" if let Some(proxy) = &self.proxy => {
+                tail::respond(&proxy.tap, proxy.watchers, self.resources.subscribe(), request, peer)
+            }
+            "/config" if !port::is_from_this_machine(request, peer) => {
                 Page::text(StatusCode::FORBIDDEN, "only for loopback callers")
             }
             "/config" if self.resources.borrow().is_some() => Page::json(&self.config()),
@@ -141,10 +167,12 @@ impl Admin {
             }
             failures.push(failure);
         }
+        let outage = self.proxy.as_ref().and_then(|proxy| proxy.outage.as_ref());
         ProxyReport {
-            outage: self.outage.as_ref().and_then(|outage| outage.borrow().clone()),
+            outage: outage.and_then(|outage| outage.borrow().clone()),
             problems: self.problems.borrow().clone(),
             failures,
+            traffic: None,
         }
     }
 
@@ -168,7 +196,6 @@ fn verdict(problem: Option<String>) -> Page {
 mod tests {
     use std::net::Ipv4Addr;
 
-    use portico_server::Proxy;
     use tokio::runtime::Builder;
 
     use super::*;
@@ -182,10 +209,8 @@ mod tests {
         let (admin, _proxy) = traffic.block_on(async {
             let mut proxy = Proxy::start_here(Ipv4Addr::LOCALHOST.into(), &mut Registry::default()).unwrap();
             proxy.apply(Vec::new()).await;
-            let admin = Admin::start(None, Registry::default(), proxy.health(), None)
-                .await
-                .unwrap();
-            (admin, proxy)
+            let view = ProxyView::new(&proxy, Watchers::OnThisMachine, None);
+            (Admin::new(Registry::default(), Some(view)), proxy)
         });
         admin.set_ready(true);
         let probe = |path| admin.respond(&http::Request::get(path).body(()).unwrap(), ADMIN).status;

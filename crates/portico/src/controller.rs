@@ -9,7 +9,6 @@ use std::{
 use ipnet::IpNet;
 use portico_api::{Name, acme};
 use portico_controller::{Controller, FunctionOptions, MeshOptions, TenantOptions};
-use portico_server::Health;
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 
@@ -164,7 +163,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }),
     };
     let controller = Controller::start(options, &mut registry).await?;
-    let admin = Admin::start(Some(args.admin), registry, Health::default(), None).await?;
+    let admin = Admin::new(registry, None);
+    admin.listen(args.admin).await?;
     let on_ready = || {
         tracing::info!("ready");
         admin.set_ready(true);

@@ -2,9 +2,10 @@
 
 use std::{
     convert::Infallible,
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::Path,
     process::ExitCode,
+    sync::Arc,
 };
 
 use http::{Request, Response};
@@ -14,22 +15,31 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::{
+    ingress,
     report::say,
     run::{Features, Serving, serve},
+    ui::{
+        self,
+        files::{Feed, Reading},
+    },
 };
 
 const MANIFESTS: &str = include_str!("../../../examples/demo/gateway.yaml");
+const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The port to listen on.
     #[arg(long, default_value_t = 8080, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
+    /// Where to serve the console. The default is 127.0.0.1:8090, or another port if that is taken.
+    #[arg(long, value_name = "ADDR:PORT")]
+    console: Option<SocketAddr>,
     #[command(flatten)]
     serving: Serving,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let mut manifests = MANIFESTS.replace("port: 8080", &format!("port: {}", args.port));
     for name in ["blue", "green"] {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
@@ -37,30 +47,54 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         tokio::spawn(echo(name, listener));
     }
     let parsed = portico_manifest::parse(Path::new("demo.yaml"), manifests.as_bytes());
-    let objects = parsed
-        .documents
-        .into_iter()
-        .map(|document| (document.key.clone(), Some(document.into())))
-        .collect();
-    let url = format!("http://{}", SocketAddr::new(args.serving.bind, args.port));
-    let suggest = || {
-        say(format_args!(
-            "\nTry these in another terminal, and press Ctrl-C to stop:\n\n\
-             \x20 curl {url}/                          # the blue backend\n\
-             \x20 curl {url}/ -H 'x-version: green'    # a header match\n\
-             \x20 curl {url}/split                     # 80% blue, 20% green\n\
-             \x20 curl {url}/api/v1/users              # rewritten to /users, with a header added\n\
-             \x20 curl {url}/old -i                    # a redirect\n"
-        ));
+    let reading = Reading {
+        documents: parsed.documents.into_iter().map(Arc::new).collect(),
+        ..Reading::default()
     };
-    serve(
-        &args.serving,
-        Features::default(),
-        objects,
-        tokio::sync::mpsc::channel(1).1,
-        suggest,
-    )
-    .await
+    let mut objects = Vec::new();
+    for document in &reading.documents {
+        objects.push((document.key.clone(), Some(document.clone())));
+    }
+    let listener = console_listener(&args).await?;
+    let console = listener.local_addr()?;
+    let gateway = SocketAddr::new(args.serving.bind, args.port);
+    args.serving.admin.get_or_insert(ANY_PORT);
+    let on_ready = async |admin: Option<SocketAddr>| {
+        let feed = Feed::start(listener, "The demo".into(), Vec::new(), admin)?;
+        feed.show(&reading, &ingress::Args::default()).await;
+        tokio::spawn(async move { feed.ask_proxy().await });
+        suggest(gateway, console, admin.unwrap_or(ANY_PORT));
+        Ok(())
+    };
+    let no_edits = tokio::sync::mpsc::channel(1).1;
+    serve(&args.serving, Features::default(), objects, no_edits, on_ready).await
+}
+
+async fn console_listener(args: &Args) -> anyhow::Result<TcpListener> {
+    if let Some(address) = args.console {
+        return ui::listen(address).await;
+    }
+    let usual = ui::USUAL_ADDRESS;
+    let is_spoken_for =
+        args.port == usual.port() || args.serving.admin.is_some_and(|admin| admin.port() == usual.port());
+    if !is_spoken_for && let Ok(listener) = ui::listen(usual).await {
+        return Ok(listener);
+    }
+    ui::listen(ANY_PORT).await
+}
+
+fn suggest(gateway: SocketAddr, console: SocketAddr, admin: SocketAddr) {
+    let url = format!("http://{gateway}");
+    say(format_args!(
+        "\nThe console is at http://{console}\n\n\
+         Try these in another terminal, and press Ctrl-C to stop:\n\n\
+         \x20 curl {url}/                          # the blue backend\n\
+         \x20 curl {url}/ -H 'x-version: green'    # a header match\n\
+         \x20 curl {url}/split                     # 80% blue, 20% green\n\
+         \x20 curl {url}/api/v1/users              # rewritten to /users, with a header added\n\
+         \x20 curl {url}/old -i                    # a redirect\n\n\
+         To watch those requests: portico tail --admin {admin}\n"
+    ));
 }
 
 fn backend_objects(name: &str, port: u16) -> String {

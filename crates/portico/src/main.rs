@@ -17,7 +17,9 @@ mod run;
 mod sidecar;
 mod source;
 mod status;
+mod tail;
 mod tools;
+mod ui;
 mod uninstall;
 mod wait;
 
@@ -69,6 +71,10 @@ enum Command {
     Migrate(migrate::Args),
     /// Draw Gateways, listeners, routes and backends as a tree, with their problems.
     Status(status::Args),
+    /// Serve a read-only console that shows the config, its problems and its traffic in a browser.
+    Ui(ui::Args),
+    /// Print a Gateway's requests as they happen, from all of its proxies.
+    Tail(tail::Args),
     /// Print a script that completes commands in a shell.
     Completions { shell: clap_complete::Shell },
     /// Wait until every ready proxy serves a route's current generation.
@@ -109,6 +115,8 @@ fn main() -> ExitCode {
         }
         Command::Demo(args) => process::block_on(0, demo::run(args)),
         Command::Run(args) => process::block_on(0, run::run(*args)),
+        Command::Ui(args) => process::block_on(1, ui::run(args)),
+        Command::Tail(args) => process::block_on(0, tail::run(args)),
         Command::Wait(args) => process::block_on(0, wait::run(args)),
         Command::Logs(args) => process::block_on(0, logs::run(args)),
         Command::Consume(args) => process::block_on(0, consume::run(args)),

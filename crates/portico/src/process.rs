@@ -34,6 +34,15 @@ fn only_ours(level: Level) -> Targets {
     Targets::new().with_target("portico", level)
 }
 
+/// Unless the command line asks for debugging.
+pub fn log_only_errors() {
+    if let Some((handle, flag)) = LOG_FILTER.get()
+        && *flag < Level::DEBUG
+    {
+        let _ = handle.reload(only_ours(Level::ERROR));
+    }
+}
+
 /// A GatewayPolicy's level takes the place of the flag's.
 pub fn follow_log_level(proxy: &Proxy) {
     if let Some((handle, flag)) = LOG_FILTER.get() {

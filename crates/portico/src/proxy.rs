@@ -17,7 +17,7 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use tokio::sync::{Mutex, watch};
 
 use crate::{
-    admin::{ADMIN, Admin},
+    admin::{ADMIN, Admin, ProxyView, Watchers},
     controller::parse_json,
     probe,
     process::{self, Signals, parse_duration},
@@ -102,8 +102,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let proxy = Proxy::start(&options, &mut registry)?;
     let activator = proxy.activator();
-    let health = proxy.health();
-    let proxy = Mutex::new(proxy);
     let (report, demand) = watch::channel(Vec::new());
     let (directives, directed) = watch::channel(Vec::new());
     tokio::spawn(async move { activator.run(directed, report).await });
@@ -117,10 +115,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         directives,
     };
     let client = Client::new(options, &mut registry)?;
-    let own_port = Some(args.admin).filter(|_| args.host_network.is_none());
-    let admin = Admin::start(own_port, registry, health, Some(client.outage())).await?;
-    if own_port.is_none() {
+    let view = ProxyView::new(&proxy, Watchers::WithTicket, Some(client.outage()));
+    let admin = Admin::new(registry, Some(view));
+    let proxy = Mutex::new(proxy);
+    if args.host_network.is_some() {
         tokio::spawn(admin.clone().serve_while_ready(args.admin));
+    } else {
+        admin.listen(args.admin).await?;
     }
     if let Some(path) = &args.probe_socket {
         probe::answer(path, admin.clone())?;

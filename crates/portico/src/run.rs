@@ -27,7 +27,7 @@ use self::{
     issuing::Issuing,
 };
 use crate::{
-    admin::Admin,
+    admin::{Admin, ProxyView, Watchers},
     ingress,
     process::{self, Signals, parse_duration},
     report::{self, complain},
@@ -62,9 +62,9 @@ pub struct Serving {
     /// The address to listen on. Use 0.0.0.0 or :: for all.
     #[arg(long, default_value = "127.0.0.1", value_name = "ADDR")]
     pub bind: IpAddr,
-    /// Serve /healthz, /readyz, /metrics, /status and /config here.
+    /// Serve health checks and metrics here. `portico tail` and `portico ui` connect to it too.
     #[arg(long, value_name = "ADDR:PORT")]
-    admin: Option<SocketAddr>,
+    pub admin: Option<SocketAddr>,
     /// Traffic threads. The default is one for each CPU, up to 8.
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -117,16 +117,16 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         ingress: args.ingress.options(None),
         acme: args.acme.set_up()?,
     };
-    serve(&args.serving, features, first.changes, edits, || {}).await
+    serve(&args.serving, features, first.changes, edits, async |_| Ok(())).await
 }
 
-/// Calls `on_ready` once the first objects are being served.
+/// Calls `on_ready` with the admin port's address, once the first objects are being served.
 pub async fn serve(
     serving: &Serving,
     features: Features,
     first: Changes,
     edits: mpsc::Receiver<Changes>,
-    on_ready: impl FnOnce(),
+    on_ready: impl AsyncFnOnce(Option<SocketAddr>) -> anyhow::Result<()>,
 ) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::listen()?;
     let mut registry = Registry::with_prefix("portico_proxy");
@@ -153,7 +153,11 @@ pub async fn serve(
     };
     let proxy = Proxy::start(&options, &mut registry)?;
     report::never_wait_for_reader();
-    let admin = Admin::start(serving.admin, registry, proxy.health(), None).await?;
+    let admin = Admin::new(registry, Some(ProxyView::new(&proxy, Watchers::OnThisMachine, None)));
+    let admin_address = match serving.admin {
+        Some(address) => Some(admin.listen(address).await?),
+        None => None,
+    };
     let mut gateway = FileGateway::new(proxy, admin, Translator::new(settings), issuing.as_ref(), serving.bind);
     gateway.apply(first).await;
     if gateway.ports.is_empty() {
@@ -162,7 +166,7 @@ pub async fn serve(
         return Err(anyhow!("no listener's port could be opened"));
     }
     gateway.admin.set_ready(true);
-    on_ready();
+    on_ready(admin_address).await?;
 
     let issue = async {
         match &issuing {

@@ -30,7 +30,7 @@ pub fn parse_namespace(text: &str) -> Result<Name, &'static str> {
 pub struct Context {
     /// The kubeconfig context. The default is the current one.
     #[arg(long = "context", id = "context", value_name = "NAME")]
-    name: Option<String>,
+    pub name: Option<String>,
 }
 
 /// Collects diagnostics and warnings, so that a caller that reads again and again can leave out the repeats.
@@ -170,10 +170,7 @@ impl Source {
     }
 
     async fn survey(&self, applied: &[&Document]) -> Result<Survey> {
-        let adjust = |settings: &mut Settings| settings.ingress = self.ingress.options(settings.ingress.take());
-        let mut survey = Survey::take(self.context.name.clone(), adjust)
-            .await
-            .map_err(|cause| anyhow!("{cause}\n  help: name files or folders to read those instead"))?;
+        let mut survey = take_survey(&self.context, &self.ingress).await?;
         let more = applied
             .iter()
             .map(|document| (document.key.clone(), Object::clone(&document.object)));
@@ -186,6 +183,12 @@ impl Source {
             self.notes.push(format!("warning: {}", printable(warning)));
         }
     }
+}
+
+pub async fn take_survey(context: &Context, ingress: &ingress::Args) -> Result<Survey> {
+    let adjust = |settings: &mut Settings| settings.ingress = ingress.options(settings.ingress.take());
+    let survey = Survey::take(context.name.clone(), adjust).await;
+    survey.map_err(|cause| anyhow!("{cause}\n  help: name files or folders to read those instead"))
 }
 
 /// ConfigMaps that seem to be ingress-nginx's, while the one that would be read is not among the files.
@@ -229,7 +232,11 @@ pub fn items_of(manifests: &Manifests) -> Items {
 }
 
 pub fn world_of_files(items: Items, class: Option<Name>, ingress: Option<IngressOptions>) -> World {
-    let settings = Settings {
+    World::new(settings_of_files(class, ingress), None, items)
+}
+
+pub fn settings_of_files(class: Option<Name>, ingress: Option<IngressOptions>) -> Settings {
+    Settings {
         ingress,
         mode: Mode::Files {
             class,
@@ -238,8 +245,7 @@ pub fn world_of_files(items: Items, class: Option<Name>, ingress: Option<Ingress
         mesh: true,
         assumes_certificates: true,
         ..Settings::default()
-    };
-    World::new(settings, None, items)
+    }
 }
 
 fn world_of_cluster(survey: &Survey, applied: &[&Document]) -> World {

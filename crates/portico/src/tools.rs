@@ -33,7 +33,7 @@ pub struct ExplainArgs {
     #[arg(short = 'X', long, default_value = "GET")]
     method: Method,
     /// A header of the request. Give it once for each.
-    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = parse_header)]
+    #[arg(short = 'H', long = "header", value_name = "NAME: VALUE", value_parser = explain::parse_header)]
     headers: Vec<(HeaderName, HeaderValue)>,
     /// Which Gateway to ask, if several would take the request.
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
@@ -82,16 +82,9 @@ struct DiffReport {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+pub enum Format {
     Text,
     Json,
-}
-
-fn parse_header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let parsed = text
-        .split_once(':')
-        .and_then(|(name, value)| name.parse().ok().zip(value.trim().parse().ok()));
-    parsed.ok_or("write it like 'name: value'")
 }
 
 pub fn explain(args: ExplainArgs) -> Result<ExitCode> {

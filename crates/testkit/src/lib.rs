@@ -3,6 +3,7 @@
 
 pub mod backend;
 pub mod browser;
+pub mod chromium;
 pub mod client;
 pub mod grpc;
 pub mod http2;
@@ -13,6 +14,7 @@ pub mod manifests;
 pub mod pki;
 pub mod provider;
 pub mod raw;
+pub mod shop;
 pub mod surface;
 pub mod tokens;
 

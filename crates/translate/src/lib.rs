@@ -26,7 +26,7 @@ pub use stages::{
     mesh::{is_mesh_scope, mesh_scopes, peers_scope, pod_scope},
 };
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     pub mode: Mode,
     /// Whether backends and policies may name IP addresses and outside hosts. Files always may.

@@ -23,6 +23,7 @@ mod reference;
 mod route;
 mod rules;
 mod session;
+mod tail;
 mod tenants;
 mod xbackend;
 
@@ -135,6 +136,8 @@ database! {
         fleet_leads as FleetLead: Fleet => Seniority,
         /// By shared fleet and apex: the tenants' namespaces.
         tenant_apexes as TenantApex: Box<(Fleet, Name)> => Name,
+        /// By Gateway.
+        tails as Tail: NamespacedName => Seniority,
         listener_sets as ListenerSet: NamespacedName => NamespacedName,
         /// By Gateway and Secret.
         certificate_users as CertificateUser: Arc<(NamespacedName, NamespacedName)> => ObjectKey,
@@ -186,6 +189,7 @@ pub(crate) enum Task {
     Ingress(ObjectKey),
     IngressHost(Name),
     Grant(ObjectKey),
+    Tail(ObjectKey),
     Resident(ObjectKey),
     Slice(ObjectKey),
     KeyPair(ObjectKey),
@@ -242,6 +246,7 @@ impl Task {
     pub fn rooted_in(key: &ObjectKey) -> impl Iterator<Item = Task> {
         let tasks: &[fn(ObjectKey) -> Task] = match key.kind {
             Kind::ReferenceGrant => &[Task::Grant],
+            Kind::Tail => &[Task::Tail],
             Kind::EndpointSlice => &[Task::Slice],
             Kind::Pod => &[Task::Resident, Task::Inbound],
             Kind::Secret => &[Task::KeyPair, Task::CaBundle],
@@ -293,7 +298,7 @@ impl Task {
             Ingress(key) | Grant(key) | Slice(key) | KeyPair(key) | CaBundle(key) | Class(key) | Mesh(key)
             | Namespace(key) | Tenant(key) | TenantPlan(key) | Gateway(key) | Parent(key) | Listeners(key)
             | Policy(key) | Attachment(key) | Route(key) | PolicyStatus(key) | ParentStatus(key) | XBackend(key)
-            | XBackendStatus(key) | Fleet(key) | Resident(key) | Inbound(key) => {
+            | XBackendStatus(key) | Fleet(key) | Resident(key) | Inbound(key) | Tail(key) => {
                 db.objects.contains(key) || db.lowered.contains(key)
             }
         }
@@ -322,6 +327,7 @@ impl Task {
             Task::TenantPlan(key) => tenants::emit_plan(cx, key),
             Task::Scaler(key) => policies::emit_scaler(cx, key),
             Task::Grant(key) => reference::index_grant(cx, key),
+            Task::Tail(key) => tail::index(cx, key),
             Task::Slice(key) => backend::index_slice(cx, key),
             Task::Certificate(key) => certificate::emit(cx, &key.0, &key.1),
             Task::Route(key) => route::run(cx, key),

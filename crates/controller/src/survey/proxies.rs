@@ -1,4 +1,4 @@
-//! Asks each proxy and sidecar how it is. The API server relays the question, so no controller is needed.
+//! Asks each proxy and sidecar how it is.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,7 +10,7 @@ use portico_api::{
     core::Namespace,
     fleet::{Fleet, PROXY_LABEL},
     pod::{MESH_LABEL, SIDECAR, SIDECAR_LABEL},
-    running::{ProxyPod, ProxyReport, ProxyState},
+    running::{ProxyPod, ProxyState},
 };
 use portico_ir::mesh::TlsMode;
 use portico_reconcile::{backoff, watch::name_of};
@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::list_all;
-use crate::PROXY_ADMIN_PORT;
+use crate::admin_port::{AdminPort, Question};
 
 const AT_ONCE: usize = 32;
 const ONE_ANSWER: Duration = Duration::from_secs(3);
@@ -27,6 +27,7 @@ const ALL_ANSWERS: Duration = Duration::from_secs(15);
 pub(super) async fn ask_all(
     client: &Client,
     objects: &BTreeMap<ObjectKey, Value>,
+    question: Question,
     warnings: &mut Vec<String>,
 ) -> Vec<ProxyPod> {
     let mut pods = match find(client, objects).await {
@@ -41,7 +42,8 @@ pub(super) async fn ask_all(
     let running = pods.iter_mut().filter(|pod| matches!(pod.state, ProxyState::Unasked));
     let questions = stream::iter(running).map(async |pod| {
         let deadline = deadline.min(Instant::now() + ONE_ANSWER);
-        let cause = match timeout_at(deadline, ask(client, &pod.name)).await {
+        let port = AdminPort::of_pod(client, &pod.name);
+        let cause = match timeout_at(deadline, port.report(question)).await {
             Ok(Ok(report)) => {
                 pod.state = ProxyState::Running(report);
                 return None;
@@ -131,17 +133,6 @@ fn shared_fleet(objects: &BTreeMap<ObjectKey, Value>, gateway: &ObjectKey) -> Op
         return None;
     };
     Fleet::shared_by(name, &class.spec, &parameters)
-}
-
-async fn ask(client: &Client, pod: &NamespacedName) -> kube::Result<ProxyReport> {
-    let path = format!(
-        "/api/v1/namespaces/{}/pods/{}:{PROXY_ADMIN_PORT}/proxy/status",
-        pod.namespace, pod.name
-    );
-    let request = http::Request::get(path)
-        .body(Vec::new())
-        .map_err(kube::Error::HttpError)?;
-    client.request(request).await
 }
 
 fn is_meant_to_run(pod: &Pod) -> bool {

@@ -143,7 +143,7 @@ impl Explanation {
         parts.join("; ")
     }
 
-    fn with_share(
+    pub fn with_share(
         &self,
         Backend {
             name,
@@ -179,7 +179,7 @@ fn message_rows(outcome: &Outcome, style: Style) -> Vec<String> {
 }
 
 impl Match {
-    fn name(&self) -> String {
+    pub fn name(&self) -> String {
         // The rules that an Ingress is lowered to are not the ones that its author wrote.
         if self.kind == portico_api::Kind::Ingress.name() {
             let remark = if self.rule_name.is_some() {
@@ -200,7 +200,7 @@ impl Match {
         )
     }
 
-    fn terms(&self) -> String {
+    pub fn terms(&self) -> String {
         if self.hostname.is_empty() {
             self.matched.clone()
         } else {
@@ -210,19 +210,23 @@ impl Match {
 }
 
 impl Step {
-    fn text(&self, style: Style) -> String {
+    /// Where it is from, and whether it is taken to pass.
+    pub fn remark(&self) -> String {
         let source = match &self.policy {
             Some(policy) => format!(" from FilterPolicy {policy}"),
             None if self.annotations.is_empty() => String::new(),
             None => format!(" from {}", self.annotations.join(", ")),
         };
-        let note = format!("{source}{}", if self.assumed { ", taken to pass" } else { "" });
-        style.plain(format!("{} {}", self.kind, self.detail).trim_end()) + &style.faint(note)
+        format!("{source}{}", if self.assumed { ", taken to pass" } else { "" })
+    }
+
+    fn text(&self, style: Style) -> String {
+        style.plain(format!("{} {}", self.kind, self.detail).trim_end()) + &style.faint(self.remark())
     }
 }
 
 impl Outcome {
-    fn answer(&self) -> String {
+    pub fn answer(&self) -> String {
         self.status.map_or("the connection's bytes".into(), |status| {
             format!("{status} {}", self.reason.unwrap_or_default())
                 .trim_end()

@@ -6,7 +6,7 @@ use portico_api::{Kind, NamespacedName, Object, ObjectKey, core::EndpointSlice, 
 use portico_ir as ir;
 
 use super::{Node, proxies::Proxies};
-use crate::{World, world::endpoints};
+use crate::{Finding, World, world::endpoints};
 
 pub(super) struct Backends<'a> {
     world: &'a World,
@@ -48,14 +48,16 @@ impl<'a> Backends<'a> {
                 Kind::Service => format!("{}:{port}", target.name),
                 _ => target.name.to_string(),
             },
+            object: Some(target.clone()),
             ..Node::default()
         };
         let Some(backend) = self.find(route, target, port) else {
             return node;
         };
         let addresses = &backend.endpoints.addresses;
+        node.endpoints = endpoints(backend);
         if !backend.endpoints.names.is_empty() {
-            node.detail = format!("at {}", endpoints(backend).join(", "));
+            node.detail = format!("at {}", node.endpoints.join(", "));
             return node;
         }
         node.ready_endpoints = Some(addresses.len());
@@ -66,8 +68,13 @@ impl<'a> Backends<'a> {
         } else if scales {
             node.detail = "asleep".into();
         } else {
-            node.problems.push("no endpoint is ready".into());
-            node.warnings.push(self.why_empty(target, port));
+            let mut remark = self.why_empty(target, port);
+            let mut problem = Finding::new("no endpoint is ready", &remark.fix);
+            problem.cause = format!("no endpoint is ready: {remark}");
+            problem.field.clone_from(&remark.field);
+            remark.is_repeat = true;
+            node.problems.push(problem);
+            node.warnings.push(remark);
         }
         node
     }
@@ -82,13 +89,18 @@ impl<'a> Backends<'a> {
         }
     }
 
-    fn why_empty(&self, target: &ObjectKey, port: u16) -> String {
+    fn why_empty(&self, target: &ObjectKey, port: u16) -> Finding {
+        const CHECK_PODS: &str =
+            "See with `kubectl describe pod` whether the pods start, and pass their readiness probes.";
         let slices = self.slices.get(target).map_or(&[][..], Vec::as_slice);
         if slices.is_empty() {
-            return format!("no EndpointSlice belongs to this {}", target.kind);
+            let cause = format!("no EndpointSlice belongs to this {}", target.kind);
+            let fix = "Give it a selector, or create an EndpointSlice whose label names it.";
+            return Finding::new(cause, fix).in_field("spec.selector");
         }
         if slices.iter().all(|slice| slice.endpoints.is_empty()) {
-            return "its selector matches no running pod".into();
+            let fix = "Start the pods, or correct the selector so that it matches their labels.";
+            return Finding::new("its selector matches no running pod", fix).in_field("spec.selector");
         }
         let port_name = match self.world.object(target) {
             Some(Object::Service(service)) => service.ports.iter().find(|own| own.port == port).map(|own| &own.name),
@@ -102,10 +114,13 @@ impl<'a> Backends<'a> {
         }
         match with_port {
             0 => {
-                format!("none of its pods has a container port with the name that the targetPort of port {port} gives")
+                let cause = format!(
+                    "none of its pods has a container port with the name that the targetPort of port {port} gives"
+                );
+                Finding::new(cause, "Spell targetPort as the container spells its port's name.").in_field("spec.ports")
             }
-            1 => "its one pod is not ready".into(),
-            count => format!("none of its {count} pods is ready"),
+            1 => Finding::new("its one pod is not ready", CHECK_PODS),
+            count => Finding::new(format!("none of its {count} pods is ready"), CHECK_PODS),
         }
     }
 }

@@ -94,10 +94,11 @@ impl Diagram {
 
 fn label(node: &Node) -> String {
     let mut label = escape(&format!("{} {}", node.kind, node.name));
-    for row in [&node.detail].into_iter().chain(&node.problems).chain(&node.warnings) {
+    let findings = node.problems.iter().chain(&node.warnings).map(ToString::to_string);
+    for row in [node.detail.clone()].into_iter().chain(findings) {
         if !row.is_empty() {
             label += "<br>";
-            label += &escape(row);
+            label += &escape(&row);
         }
     }
     label

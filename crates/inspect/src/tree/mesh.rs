@@ -11,7 +11,7 @@ use portico_ir::mesh::TlsMode;
 use portico_translate::Mode;
 
 use super::node::{Node, Owner};
-use crate::World;
+use crate::{Finding, World};
 
 /// Files have no pods, so nothing can be said of them.
 pub(super) fn namespaces(world: &World) -> Vec<Node> {
@@ -44,7 +44,10 @@ pub(super) fn namespaces(world: &World) -> Vec<Node> {
             && let Some(parent) = nodes.get_mut(&key.name.namespace).filter(|_| !pod.mistakes.is_empty())
         {
             let mut node = Node::of(key);
-            node.problems = pod.mistakes.to_vec();
+            for mistake in &pod.mistakes {
+                let problem = Finding::new(mistake, "Correct the annotation in the pod's template.");
+                node.problems.push(problem.in_field("metadata.annotations"));
+            }
             parent.children.push(node);
         }
     }
@@ -59,31 +62,39 @@ fn describe(world: &World, namespace: &Namespace, node: &mut Node) {
     };
     if !world.settings.mesh {
         node.detail.clear();
-        node.problems
-            .push("its labels do nothing, because the mesh is not enabled".into());
+        let problem = "its labels do nothing, because the mesh is not enabled";
+        node.problems.push(wrong_label(
+            problem,
+            "Set the chart's mesh.enabled, or remove the labels.",
+        ));
     } else if !namespace.is_enrolled() {
         node.detail.clear();
-        node.problems.push(format!(
-            "{TLS_LABEL} does nothing without the label portico.dev/mesh=enabled"
-        ));
+        let problem = format!("{TLS_LABEL} does nothing without the label portico.dev/mesh=enabled");
+        node.problems
+            .push(wrong_label(&problem, "Add that label, and restart the pods."));
     }
     for label in namespace.labels.keys() {
         if label.starts_with(MESH_LABEL) && label != MESH_LABEL && label != TLS_LABEL {
-            node.warnings.push(format!(
-                "the label {} means nothing; did you mean {TLS_LABEL}?",
-                Quoted(label)
-            ));
+            let warning = format!("the label {} means nothing; did you mean {TLS_LABEL}?", Quoted(label));
+            node.warnings
+                .push(wrong_label(&warning, "Correct the label's name, or remove it."));
         }
     }
     if let Some(value) = namespace.labels.get(TLS_LABEL)
         && namespace.tls_mode() == TlsMode::Strict
         && value != "strict"
     {
-        node.warnings.push(format!(
+        let warning = format!(
             "{TLS_LABEL}: {} is not strict, audit or permissive, so it counts as strict",
             Quoted(value)
-        ));
+        );
+        node.warnings
+            .push(wrong_label(&warning, "Use one of those three values."));
     }
+}
+
+fn wrong_label(cause: &str, fix: &str) -> Finding {
+    Finding::new(cause, fix).in_field("metadata.labels")
 }
 
 fn endpoints_by_service(world: &World) -> BTreeMap<NamespacedName, Vec<&Endpoint>> {

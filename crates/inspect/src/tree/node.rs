@@ -3,6 +3,8 @@
 use portico_api::{Name, ObjectKey};
 use serde::Serialize;
 
+use crate::Finding;
+
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Node {
@@ -11,11 +13,17 @@ pub struct Node {
     pub detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_endpoints: Option<usize>,
-    pub problems: Vec<String>,
+    pub problems: Vec<Finding>,
     /// What works today, and needs a look.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Finding>,
     pub children: Vec<Node>,
+    /// A listener and a proxy have none.
+    #[serde(skip)]
+    pub object: Option<ObjectKey>,
+    /// A backend's that are ready.
+    #[serde(skip)]
+    pub endpoints: Vec<String>,
     #[serde(skip)]
     pub(super) owner: Owner,
 }
@@ -41,12 +49,13 @@ impl Node {
         Self {
             kind: key.kind.name(),
             name: key.name.to_string(),
+            object: Some(key.clone()),
             owner,
             ..Self::default()
         }
     }
 
-    pub(super) fn has_findings(&self) -> bool {
+    pub fn has_findings(&self) -> bool {
         !self.problems.is_empty() || !self.warnings.is_empty()
     }
 }

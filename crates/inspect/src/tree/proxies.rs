@@ -11,6 +11,9 @@ use portico_api::{
 };
 
 use super::node::{Node, Owner};
+use crate::Finding;
+
+const READ_ITS_LOG: &str = "Follow the message. The proxy's own log has the details.";
 
 pub(super) struct Proxies<'a> {
     by_gateway: BTreeMap<Option<&'a NamespacedName>, Vec<&'a ProxyPod>>,
@@ -68,22 +71,31 @@ impl<'a> Proxies<'a> {
                 ..Node::default()
             };
             match &pod.state {
-                ProxyState::NotRunning(cause) => node.problems.push(cause.clone()),
+                ProxyState::NotRunning(cause) => {
+                    let fix = "Remove what keeps it from running. For a Gateway's pod, that is often in the GatewayParameters.";
+                    node.problems.push(Finding::new(cause, fix));
+                }
                 ProxyState::Unguarded(cause) => {
                     node.kind = "Pod";
-                    node.problems.push(format!(
-                        "it lets plain connections in, although its namespace is strict: {cause}"
+                    let problem = format!("it lets plain connections in, although its namespace is strict: {cause}");
+                    node.problems.push(Finding::new(
+                        problem,
+                        "Give the pod a current sidecar, as the message says.",
                     ));
                 }
                 ProxyState::Running(report) => {
-                    node.problems.clone_from(&report.problems);
+                    for problem in &report.problems {
+                        node.problems.push(Finding::new(problem, READ_ITS_LOG));
+                    }
                     if let Some(cause) = &report.outage {
                         let problem = format!("it is cut off from the controller, and gets no changes: {cause}");
-                        node.problems.push(problem);
+                        let fix = "Start the controller, or let the pod reach the controller's port 18443.";
+                        node.problems.push(Finding::new(problem, fix));
                     }
                     for failure in &report.failures {
                         if failure.endpoint.is_none() && failure.port.is_none() {
-                            node.warnings.push(format!("in the last minute, {}", failure.message));
+                            let warning = format!("in the last minute, {}", failure.message);
+                            node.warnings.push(Finding::new(warning, READ_ITS_LOG));
                         }
                     }
                     node.warnings.sort();
@@ -97,28 +109,32 @@ impl<'a> Proxies<'a> {
         nodes
     }
 
-    pub fn endpoint_failures(&self, endpoints: &[SocketAddr]) -> Vec<String> {
+    pub fn endpoint_failures(&self, endpoints: &[SocketAddr]) -> Vec<Finding> {
         let mut by_message = BTreeMap::<&str, Vec<SocketAddr>>::new();
         for endpoint in endpoints {
             for message in self.endpoint_failures.get(endpoint).into_iter().flatten() {
                 by_message.entry(message).or_default().push(*endpoint);
             }
         }
-        let mut lines = Vec::new();
+        let mut findings = Vec::new();
         for (message, failing) in by_message {
             let more = match failing.len() - 1 {
                 0 => String::new(),
                 count => format!(" and {count} more"),
             };
-            lines.push(format!("in the last minute, at {}{more}: {message}", failing[0]));
+            let problem = format!("in the last minute, at {}{more}: {message}", failing[0]);
+            let fix = "Check that the backend runs, and that the Service's targetPort and appProtocol are what it listens with.";
+            findings.push(Finding::new(problem, fix).in_field("spec.ports"));
         }
-        lines
+        findings
     }
 
-    pub fn port_failures(&self, gateway: &NamespacedName, port: u16) -> Vec<String> {
+    pub fn port_failures(&self, gateway: &NamespacedName, port: u16) -> Vec<Finding> {
+        let fix =
+            "If those clients are yours, check the name and protocol that they use against this port's listeners.";
         let messages = self.port_failures.get(&(gateway, port)).into_iter().flatten();
         messages
-            .map(|message| format!("in the last minute, {message}"))
+            .map(|message| Finding::new(format!("in the last minute, {message}"), fix))
             .collect()
     }
 }

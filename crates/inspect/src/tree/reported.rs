@@ -11,11 +11,11 @@ use portico_api::{
 use serde::Deserialize;
 
 use super::Node;
-use crate::World;
+use crate::{Finding, World};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Reported {
+pub(crate) struct Reported {
     #[serde(flatten)]
     pub common: stored::Status,
     /// A Function's.
@@ -75,7 +75,9 @@ impl Reported {
             if let Some(stage) = stage
                 && stage.state != StageState::Other
             {
-                node.problems.push(format!("{name}: {}", stage.message));
+                let fix = "`portico logs` prints the whole output. Correct the source or the spec, and apply it again.";
+                node.problems
+                    .push(Finding::of_message(&format!("{name}: {}", stage.message), fix));
             }
         }
         for trigger in &self.triggers {
@@ -84,7 +86,8 @@ impl Reported {
         for certificate in &self.certificates {
             if let Some(error) = &certificate.last_error {
                 let problem = format!("certificate {} could not be issued: {error}", certificate.name);
-                node.problems.push(problem);
+                let fix = "Check that the name resolves to the Gateway's address. The order is tried again by itself.";
+                node.problems.push(Finding::new(problem, fix));
             }
         }
         node.problems.dedup();
@@ -95,29 +98,49 @@ impl Reported {
 fn describe_trigger(trigger: &TriggerStatus, node: &mut Node) {
     let name = &trigger.name;
     let cause = trigger.last_error.as_deref().unwrap_or_default();
+    let finding = |cause: String, fix: &str| Finding::new(cause, fix).in_field("spec.serving.triggers");
     match trigger.state {
         TriggerState::Ready if trigger.backlog > Some(0) && !cause.is_empty() => {
             let time = trigger.last_error_time.as_deref().unwrap_or_default();
-            node.warnings.push(format!(
-                "trigger {name} has events waiting, and its last error was at {time}: {cause}"
+            let warning = format!("trigger {name} has events waiting, and its last error was at {time}: {cause}");
+            node.warnings.push(finding(
+                warning,
+                "See with `portico logs` why the function fails its events.",
             ));
         }
         TriggerState::Starting | TriggerState::Ready => {}
-        TriggerState::Disconnected => node.problems.push(format!("trigger {name} is disconnected: {cause}")),
-        TriggerState::Refused => node.problems.push(format!("trigger {name} is refused: {cause}")),
-        TriggerState::Unknown => node
-            .warnings
-            .push(format!("trigger {name}: its consumer does not answer")),
+        TriggerState::Disconnected => {
+            let problem = format!("trigger {name} is disconnected: {cause}");
+            node.problems.push(finding(
+                problem,
+                "Start the broker, or correct its address. It is tried again by itself.",
+            ));
+        }
+        TriggerState::Refused => {
+            let problem = format!("trigger {name} is refused: {cause}");
+            node.problems
+                .push(finding(problem, "Correct the trigger or its credentials."));
+        }
+        TriggerState::Unknown => {
+            let warning = format!("trigger {name}: its consumer does not answer");
+            node.warnings.push(finding(
+                warning,
+                "See with `kubectl describe pod` whether the consumer's pod runs.",
+            ));
+        }
     }
     if let Some(id) = &trigger.last_dropped {
-        node.warnings
-            .push(format!("trigger {name} has dropped events, and the last was {id}"));
+        let warning = format!("trigger {name} has dropped events, and the last was {id}");
+        node.warnings.push(finding(
+            warning,
+            "Give the trigger a dead-letter destination, so that failed events are kept.",
+        ));
     }
 }
 
 pub(super) fn describe(conditions: &Conditions, node: &mut Node) {
-    node.problems.extend(conditions.problems().map(ToString::to_string));
+    node.problems.extend(conditions.problems().map(Finding::of_condition));
     for kind in [ConditionType::Overridden, ConditionType::Warning] {
-        node.warnings.extend(conditions.find(kind).map(ToString::to_string));
+        node.warnings.extend(conditions.find(kind).map(Finding::of_condition));
     }
 }

@@ -11,7 +11,7 @@ use portico_api::{
 use portico_translate::route_key;
 
 use super::{Node, backends::Backends, reported::Reported};
-use crate::{World, parents};
+use crate::{Finding, World, parents, world::as_written};
 
 pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: &ParentStatus) -> Node {
     let mut node = Node::of(key);
@@ -21,7 +21,8 @@ pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: 
     let mut entries = Reported::of(world, key).common.parents;
     entries.retain(|entry| entry.reference == parent.reference);
     if entries.is_empty() {
-        node.problems.push("it has no status yet".into());
+        let fix = "Wait a moment. If it stays so, check that a controller is running.";
+        node.problems.push(Finding::new("it has no status yet", fix));
     }
     let mut problems = Vec::new();
     for entry in &entries {
@@ -37,7 +38,7 @@ pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: 
             let child = children
                 .entry((target.clone(), port))
                 .or_insert_with(|| backends.node(&route, &target, port));
-            move_cause(&mut problems, &format!("spec.rules[{index}].{field}"), child);
+            move_cause(&mut problems, key, &format!("spec.rules[{index}].{field}"), child);
         }
     }
     node.children = children.into_values().collect();
@@ -48,13 +49,13 @@ pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: 
         }
         return node;
     }
-    node.problems.extend(problems.iter().map(ToString::to_string));
+    node.problems.extend(problems.iter().map(Finding::of_condition));
     for missing in parents::missing(world, key) {
         let mut warning = format!("spec.parentRefs[{}]: {} does not exist", missing.index, missing.parent);
         if let Some(suggestion) = missing.suggestion() {
             warning += &format!("; {suggestion}");
         }
-        node.warnings.push(warning);
+        node.warnings.push(Finding::of_message(&warning, parents::FIX));
     }
     node
 }
@@ -76,7 +77,7 @@ fn references(rule: &Rule) -> Vec<(String, &Reference)> {
 }
 
 /// Takes the part about one field out of the route's `ResolvedRefs`, to show it beside the backend.
-fn move_cause(problems: &mut Vec<Condition>, field: &str, backend: &mut Node) {
+fn move_cause(problems: &mut Vec<Condition>, route: &ObjectKey, field: &str, backend: &mut Node) {
     problems.retain_mut(|condition| {
         if ConditionType::parse(&condition.kind) != Some(ConditionType::ResolvedRefs) {
             return true;
@@ -84,7 +85,11 @@ fn move_cause(problems: &mut Vec<Condition>, field: &str, backend: &mut Node) {
         let mut others = Vec::new();
         for part in condition.message.split("; ") {
             if part.starts_with(field) {
-                backend.problems.push(part.into());
+                let mut problem = Finding::of_reason(&condition.reason, part);
+                problem.object = Some(as_written(route));
+                // An Ingress has this among its own notes, in its own terms.
+                problem.is_repeat = route.name.is_lowered();
+                backend.problems.push(problem);
             } else {
                 others.push(part);
             }

@@ -2,14 +2,21 @@
 
 use std::{
     convert::Infallible,
-    net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
+    net::SocketAddr,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use anyhow::anyhow;
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream::BoxStream};
 use http::{HeaderValue, Method, Response, StatusCode, header::CONTENT_TYPE};
-use hyper::{server::conn::http1, service::service_fn};
+use http_body_util::{BodyExt, StreamBody, combinators::UnsyncBoxBody};
+use hyper::{body::Frame, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use portico_net::{proxy_protocol, side_port};
 use prometheus_client::registry::Registry;
@@ -33,7 +40,12 @@ pub type Pages = Arc<dyn Fn(&Request, SocketAddr) -> Page + Send + Sync>;
 pub struct Page {
     pub status: StatusCode,
     content_type: &'static str,
-    body: String,
+    body: Body,
+}
+
+enum Body {
+    Whole(String),
+    Stream(BoxStream<'static, Bytes>),
 }
 
 impl Page {
@@ -41,7 +53,7 @@ impl Page {
         Self {
             status,
             content_type: "text/plain",
-            body: format!("{line}\n"),
+            body: Body::Whole(format!("{line}\n")),
         }
     }
 
@@ -53,7 +65,24 @@ impl Page {
         Self {
             status: StatusCode::OK,
             content_type: "application/json",
-            body: format!("{value:#}\n"),
+            body: Body::Whole(format!("{value:#}\n")),
+        }
+    }
+
+    /// For programs that ask every second.
+    pub fn compact_json(value: &impl serde::Serialize) -> Self {
+        Self {
+            status: StatusCode::OK,
+            content_type: "application/json",
+            body: Body::Whole(serde_json::to_string(value).unwrap_or_default()),
+        }
+    }
+
+    pub fn json_lines(lines: impl Stream<Item = Bytes> + Send + 'static) -> Self {
+        Self {
+            status: StatusCode::OK,
+            content_type: "application/x-ndjson",
+            body: Body::Stream(lines.boxed()),
         }
     }
 
@@ -63,19 +92,18 @@ impl Page {
         Self {
             status: StatusCode::OK,
             content_type: "application/openmetrics-text; version=1.0.0; charset=utf-8",
-            body,
+            body: Body::Whole(body),
         }
     }
 }
 
+/// A request that came through a route has a loopback peer too.
+pub fn is_from_this_machine(request: &Request, peer: SocketAddr) -> bool {
+    peer.ip().to_canonical().is_loopback() && !request.headers().contains_key("x-forwarded-proto")
+}
+
 pub async fn open(address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let bound = match TcpListener::bind(address).await {
-        // The host has no IPv6.
-        Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
-        }
-        bound => bound,
-    };
+    let bound = side_port::bind(address).await;
     bound.map_err(|error| anyhow!("cannot open the admin port {address}: {error}"))
 }
 
@@ -92,21 +120,31 @@ async fn serve_connection(pages: Pages, mut stream: TcpStream, peer: SocketAddr,
     ) {
         return;
     }
+    side_port::limit_stalls(&stream);
+    let is_stream = AtomicBool::new(false);
     let service = service_fn(|request: http::Request<_>| {
-        std::future::ready(Ok::<_, Infallible>(respond(&pages, &request.map(drop), peer)))
+        let page = match *request.method() {
+            Method::GET | Method::HEAD => pages(&request.map(drop), peer),
+            _ => Page::text(StatusCode::METHOD_NOT_ALLOWED, "read-only"),
+        };
+        is_stream.store(matches!(page.body, Body::Stream(_)), Relaxed);
+        std::future::ready(Ok::<_, Infallible>(response(page)))
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
         .serve_connection(TokioIo::new(stream), service);
-    let _ = timeout(CONNECTION_TIMEOUT, connection).await;
+    let mut connection = pin!(connection);
+    let is_unfinished = timeout(CONNECTION_TIMEOUT, &mut connection).await.is_err();
+    if is_unfinished && is_stream.load(Relaxed) {
+        let _ = connection.await;
+    }
 }
 
-fn respond(pages: &Pages, request: &Request, peer: SocketAddr) -> Response<String> {
-    let page = match *request.method() {
-        Method::GET | Method::HEAD => pages(request, peer),
-        _ => Page::text(StatusCode::METHOD_NOT_ALLOWED, "read-only"),
-    };
-    let mut response = Response::new(page.body);
+fn response(page: Page) -> Response<UnsyncBoxBody<Bytes, Infallible>> {
+    let mut response = Response::new(match page.body {
+        Body::Whole(text) => text.boxed_unsync(),
+        Body::Stream(pieces) => StreamBody::new(pieces.map(|piece| Ok(Frame::data(piece)))).boxed_unsync(),
+    });
     *response.status_mut() = page.status;
     response
         .headers_mut()

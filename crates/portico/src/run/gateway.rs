@@ -207,5 +207,7 @@ impl<'a> FileGateway<'a> {
             }
         }
         self.ports = ports;
+        let describe = |(port, error): (&Port, _)| format!("it cannot listen on port {}: {error}", port.number);
+        self.admin.set_problems(failures.iter().map(describe).collect());
     }
 }

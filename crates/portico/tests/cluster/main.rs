@@ -64,7 +64,6 @@ mod api;
 #[expect(dead_code, reason = "the tests of the consumer alone use the rest")]
 #[path = "../files/triggers/brokers.rs"]
 mod brokers;
-mod chromium;
 mod function;
 #[path = "../files/http3_clients.rs"]
 mod http3_clients;

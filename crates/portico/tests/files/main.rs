@@ -22,6 +22,11 @@ mod cli;
 mod clients;
 mod clock;
 mod compatibility;
+mod console {
+    mod browser;
+    mod pages;
+    mod rig;
+}
 mod cuts;
 mod deadlines;
 mod external_auth;
@@ -106,6 +111,7 @@ mod routing;
 mod splicing;
 mod status;
 mod streams;
+mod tail;
 mod timeouts;
 mod tls;
 mod tools;

@@ -47,6 +47,11 @@ impl Declare for Answers {
     fn describe(&self) -> String {
         self.0.iter().map(Answer::describe).collect::<Vec<_>>().join("; ")
     }
+
+    fn describe_without_values(&self) -> String {
+        let statuses: Vec<_> = self.0.iter().map(|answer| answer.status.as_str()).collect();
+        format!("may answer {}", statuses.join(", "))
+    }
 }
 
 impl Answers {

@@ -45,6 +45,7 @@ pub struct StepDescription {
     pub phase: Phase,
     pub name: &'static str,
     pub detail: String,
+    pub detail_without_values: String,
     pub policy: Option<Name>,
     /// Whether it could refuse the request, and a dry run takes it to pass.
     pub is_assumed: bool,
@@ -328,6 +329,7 @@ impl<'a> Chain<'a> {
             phase: step.declaration.phase,
             name: step.declaration.name,
             detail: step.filter.declared().describe(),
+            detail_without_values: step.filter.declared().describe_without_values(),
             policy: step.policy.map(|policy| policy.name.clone()),
             is_assumed: step.declaration.dry_run == DryRun::AssumePass,
         };

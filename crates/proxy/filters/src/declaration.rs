@@ -9,6 +9,11 @@ pub(crate) trait Declare {
 
     /// Its settings in a few words, for `explain`. It must give no secret away.
     fn describe(&self) -> String;
+
+    /// The same for the console, without what an author may have written a credential into.
+    fn describe_without_values(&self) -> String {
+        self.describe()
+    }
 }
 
 pub(crate) struct Declaration<'a> {

@@ -36,6 +36,10 @@ impl Declare for RequestHeaders {
     fn describe(&self) -> String {
         self.edits.describe()
     }
+
+    fn describe_without_values(&self) -> String {
+        self.edits.describe_without_values()
+    }
 }
 
 impl RequestHeaders {
@@ -98,6 +102,10 @@ impl Declare for ResponseHeaders {
 
     fn describe(&self) -> String {
         self.edits.describe()
+    }
+
+    fn describe_without_values(&self) -> String {
+        self.edits.describe_without_values()
     }
 }
 
@@ -215,18 +223,29 @@ impl Edits {
 
     fn describe(&self) -> String {
         let mut each = Vec::new();
-        for Edit {
-            action, name, value, ..
-        } in &self.0
-        {
-            let verb = if *action == Action::Replace { "set" } else { "add" };
-            each.push(match value {
-                Value::None => format!("remove {name}"),
-                Value::Fixed(value) => format!("{verb} {name}: {}", String::from_utf8_lossy(value.as_bytes())),
-                Value::Filled(template) => format!("{verb} {name}: {}", template.source),
+        for edit in &self.0 {
+            each.push(match &edit.value {
+                Value::None => edit.describe(),
+                Value::Fixed(value) => format!("{}: {}", edit.describe(), String::from_utf8_lossy(value.as_bytes())),
+                Value::Filled(template) => format!("{}: {}", edit.describe(), template.source),
             });
         }
         each.join("; ")
+    }
+
+    fn describe_without_values(&self) -> String {
+        self.0.iter().map(Edit::describe).collect::<Vec<_>>().join("; ")
+    }
+}
+
+impl Edit {
+    fn describe(&self) -> String {
+        let verb = match self.value {
+            Value::None => "remove",
+            _ if self.action == Action::Replace => "set",
+            _ => "add",
+        };
+        format!("{verb} {}", self.name)
     }
 }
 

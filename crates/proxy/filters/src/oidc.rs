@@ -137,10 +137,12 @@ impl Login {
         } else {
             "logs out"
         };
+        let detail = format!("{action} at {}", self.describe());
         StepDescription {
             phase: Phase::Authentication,
             name: "oidc",
-            detail: format!("{action} at {}", self.describe()),
+            detail_without_values: detail.clone(),
+            detail,
             policy: Some(self.0.spec.owner.clone()),
             is_assumed: true,
         }

@@ -1,11 +1,12 @@
-//! Accepts connections for a port that is not a listener's: the admin port, the config server or the webhook.
+//! Accepts connections for a port that is not a listener's: the admin port, the config server, the webhook or the console.
 //!
 //! Any pod can reach these. Their connections are bounded, so the port must not wait politely for places that someone
 //! is sitting on: when it is full, the oldest connection of the peer that has most gives way.
 
 use std::{
     collections::BTreeMap,
-    net::{IpAddr, SocketAddr},
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -93,6 +94,21 @@ fn choose(occupants: &BTreeMap<u64, Occupant>, limits: Limits) -> Option<u64> {
         .iter()
         .find(|(_, occupant)| is_candidate(occupant) && has_overstayed(occupant))?;
     Some(*number)
+}
+
+pub async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    match TcpListener::bind(address).await {
+        // The host has no IPv6.
+        Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        bound => bound,
+    }
+}
+
+/// For a connection that may carry a stream, and so has no deadline. It ends when its peer takes nothing for a minute.
+pub fn limit_stalls(socket: &TcpStream) {
+    let _ = socket2::SockRef::from(socket).set_tcp_user_timeout(Some(Duration::from_secs(60)));
 }
 
 /// Runs `serve` in a task of its own for each connection, once that has sent something.

@@ -141,9 +141,7 @@ impl Pipeline {
             }
         };
         path.listener = Some(listener);
-        if let Some(observers) = &scope.snapshot.observers {
-            record.note_gateway(observers, listener.gateway, &request.head.fields);
-        }
+        scope.snapshot.note_gateway(listener, &request.head.fields, record);
         if let Some(http3) = listener.settings.http3 {
             path.alt_svc = route::alt_svc(scope, http3, &normalized);
         }

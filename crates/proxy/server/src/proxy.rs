@@ -9,7 +9,7 @@ use portico_net::{
     quic, socket,
     succession::{self, Share},
 };
-use portico_telemetry::{BudgetMetrics, PeerMetrics, ThreadIndex, Totals};
+use portico_telemetry::{BudgetMetrics, PeerMetrics, RouteMetrics, Tap, ThreadIndex, Totals};
 use portico_upstream::{Activator, Probing};
 use prometheus_client::registry::Registry;
 use socket2::Socket;
@@ -52,6 +52,7 @@ pub struct Proxy {
     budget: Arc<Budget>,
     /// For when no GatewayPolicy sets one.
     default_memory_limit: usize,
+    tap: Tap,
 }
 
 impl Proxy {
@@ -89,6 +90,7 @@ impl Proxy {
             budget: budget.clone(),
             probing,
             failing: watch::Sender::default(),
+            tap: Tap::new(count),
         };
         let mut workers = Vec::new();
         for index in 0..count {
@@ -109,6 +111,7 @@ impl Proxy {
             workers,
             budget,
             default_memory_limit,
+            tap: common.tap,
         })
     }
 
@@ -227,6 +230,7 @@ impl Proxy {
                 access_log_fields: settings.access_log_fields.or(next.access_log_fields),
                 tracing: settings.tracing.or(next.tracing),
                 is_shared_fleet: settings.is_shared_fleet || next.is_shared_fleet,
+                tail_tickets: Vec::new(),
             };
         }
         settings
@@ -243,6 +247,14 @@ impl Proxy {
 
     pub fn health(&self) -> Health {
         Health(self.workers.iter().map(|worker| worker.pulse.clone()).collect())
+    }
+
+    pub fn tap(&self) -> Tap {
+        self.tap.clone()
+    }
+
+    pub fn route_metrics(&self) -> RouteMetrics {
+        self.builder.route_metrics.clone()
     }
 
     pub fn activator(&self) -> Arc<Activator> {

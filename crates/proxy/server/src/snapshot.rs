@@ -18,11 +18,11 @@ use std::{
 
 use http::header::CONTENT_TYPE;
 use portico_filters::{Chain, Policies, Verdict};
-use portico_http::{Error, RequestHead, grpc, tidy};
+use portico_http::{Error, Fields, RequestHead, grpc, tidy};
 use portico_ir::{self as ir, Family, Name, Port, SpiffeId, Transport};
 use portico_net::{Id, ShardedMap, tls};
 use portico_router::{Found, HostTable, Query, RouteTable};
-use portico_telemetry::Observers;
+use portico_telemetry::{Observers, Record};
 use portico_upstream::{Backend, Backends};
 use rustls::ServerConfig;
 use tokio::sync::Notify;
@@ -101,6 +101,17 @@ impl Snapshot {
     pub fn frontend(&self, service: SocketAddr) -> Option<&Listener> {
         let of = |is_consumers| self.frontends.get(&FrontendKey { service, is_consumers });
         of(true).or_else(|| of(false)).map(Arc::as_ref)
+    }
+
+    /// Tells the record which Gateway the request has turned out to be for.
+    #[inline]
+    pub fn note_gateway(&self, listener: &Listener, request: &Fields, record: &mut Record<'_>) {
+        record.note_gateway(
+            self.observers.as_deref(),
+            listener.gateway,
+            &listener.key.gateway,
+            request,
+        );
     }
 
     /// What can be said of one who calls a sidecar's pod, before any request.

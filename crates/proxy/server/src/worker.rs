@@ -7,7 +7,7 @@ use portico_net::{
     budget::{self, Budget},
     quic, tcp_info, warnings,
 };
-use portico_telemetry::{Counters, ThreadIndex};
+use portico_telemetry::{Counters, Tap, ThreadIndex};
 use portico_upstream::{FailingEndpoints, HealthChecker, Probing};
 use socket2::Socket;
 use tokio::{
@@ -68,6 +68,7 @@ pub(crate) struct Common {
     pub probing: Probing,
     /// The first thread runs the health checks, and tells the others through this.
     pub failing: watch::Sender<FailingEndpoints>,
+    pub tap: Tap,
 }
 
 impl WorkerHandle {
@@ -92,6 +93,9 @@ impl WorkerHandle {
             }
             let relief = relief::run(common.budget, worker.pipeline.clone());
             let telemetry = worker.pipeline.telemetry.clone();
+            // In a task of its own, it is not polled each time the others wake.
+            let tapped = telemetry.clone();
+            spawn_local(async move { tapped.tap.follow(common.tap).await });
             tokio::select! {
                 () = worker.run_commands(inbox, verdicts) => {}
                 () = relief => {}

@@ -15,6 +15,7 @@ use crate::{RuleOrigin, observers::Collector, trace_context::Span};
 
 /// Of each text that a client chose.
 pub(crate) const MAX_TEXT_BYTES: usize = 1024;
+pub(crate) const MAX_METHOD_BYTES: usize = 32;
 
 pub(crate) struct Entry {
     pub time: SystemTime,

@@ -1,6 +1,6 @@
-//! What the proxy tells of its traffic: metrics, access logs and spans.
+//! What the proxy tells of its traffic: metrics, access logs, spans, and the requests that `portico tail` prints.
 //!
-//! Metrics are always counted. A Gateway that asks for neither logs nor spans pays for neither.
+//! Metrics are always counted. The others cost nothing until a Gateway's policy or a watcher asks for them.
 
 mod access_log;
 mod budget_metrics;
@@ -14,6 +14,7 @@ mod peer_metrics;
 mod record;
 mod request_id;
 mod route_metrics;
+mod tap;
 mod thread;
 mod trace_context;
 
@@ -26,5 +27,6 @@ pub use self::{
     peer_metrics::PeerMetrics,
     record::{Peer, Record},
     route_metrics::{RouteCounters, RouteMetrics, RuleOrigin, ThreadRouteCounters},
+    tap::{Tail, Tap},
     thread::{Telemetry, ThreadIndex},
 };

@@ -12,9 +12,7 @@ use std::{
 use http::Version;
 use portico_ir::{LogFormat, USUAL_LOG_FIELDS};
 
-use crate::entry::Entry;
-
-const MAX_METHOD_BYTES: usize = 32;
+use crate::entry::{Entry, MAX_METHOD_BYTES};
 
 /// What comes between one value and the next, in each format.
 struct Key {

@@ -13,7 +13,7 @@ use portico_upstream::side_call::Server;
 #[derive(Default)]
 pub struct Observers {
     /// In a shared fleet, a request changes to its Gateway's once that is known. One that is not listed has none.
-    pub(crate) by_gateway: Option<HashMap<Id, (Name, Observers)>>,
+    pub(crate) by_gateway: Option<HashMap<Id, Observers>>,
     pub(crate) log_format: Option<LogFormat>,
     pub(crate) log_fields: Option<Arc<LogFields>>,
     pub(crate) collector: Option<Arc<Collector>>,
@@ -100,7 +100,7 @@ impl Observers {
         let mut by_gateway = HashMap::new();
         for (name, gateway) in gateways.iter().filter(|(_, gateway)| !gateway.is_shared_fleet) {
             if let Some(own) = Self::of_first([(name, gateway)]) {
-                by_gateway.insert(Id::of(name, ""), (name.clone(), own));
+                by_gateway.insert(Id::of(name, ""), own);
             }
         }
         if by_gateway.is_empty() {

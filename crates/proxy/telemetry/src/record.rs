@@ -12,7 +12,7 @@ use http::{
     header::{HOST, USER_AGENT},
 };
 use portico_http::{Error, Fields, RequestHead, ResponseHead, Scheme};
-use portico_ir::{LogFormat, SpiffeId};
+use portico_ir::{LogFormat, Name, SpiffeId};
 use portico_net::{
     Id,
     budget::{self, Closure},
@@ -34,7 +34,7 @@ pub struct Record<'a> {
     began: Instant,
     client: IpAddr,
     caller: Option<&'a PeerCounters>,
-    /// `None` when neither logs nor spans are on.
+    /// `None` when neither logs nor spans are on, and nobody watches.
     observed: Option<Box<Observed>>,
 }
 
@@ -42,7 +42,26 @@ struct Observed {
     log_format: Option<LogFormat>,
     log_fields: Option<Arc<LogFields>>,
     collector: Option<Arc<Collector>>,
+    /// Whether the request and its response get an ID. Being watched must not change them.
+    is_stamped: bool,
+    is_watched: bool,
+    /// It is noted only for watchers.
+    gateway: Option<Name>,
     entry: Entry,
+}
+
+impl Observed {
+    fn use_settings(&mut self, observers: Option<&Observers>) {
+        self.is_stamped = observers.is_some();
+        self.log_format = observers.and_then(|own| own.log_format);
+        self.log_fields = observers.and_then(|own| own.log_fields.clone());
+        self.collector = observers.and_then(|own| own.collector.clone());
+        self.entry.omitted_fields = observers.map_or(0, Observers::omitted_fields);
+    }
+
+    fn request_to_stamp(&self) -> Option<&RequestEntry> {
+        self.entry.request.as_ref().filter(|_| self.is_stamped)
+    }
 }
 
 /// Who has connected, and to which of the proxy's ports.
@@ -58,7 +77,8 @@ pub struct Peer<'a> {
 impl<'a> Record<'a> {
     pub fn new(telemetry: &'a Telemetry, observers: Option<&Arc<Observers>>, peer: Peer<'a>) -> Self {
         let began = Instant::now();
-        let observed = observers.map(|observers| {
+        let is_watched = telemetry.tap.is_watched();
+        let observed = (observers.is_some() || is_watched).then(|| {
             let entry = Entry {
                 time: SystemTime::now(),
                 began,
@@ -72,15 +92,20 @@ impl<'a> Record<'a> {
                 rule: None,
                 attempts: Attempts::default(),
                 error: None,
-                omitted_fields: observers.omitted_fields(),
+                omitted_fields: 0,
                 extra_fields: Vec::new(),
             };
-            Box::new(Observed {
-                log_format: observers.log_format,
-                log_fields: observers.log_fields.clone(),
-                collector: observers.collector.clone(),
+            let mut observed = Box::new(Observed {
+                log_format: None,
+                log_fields: None,
+                collector: None,
+                is_stamped: false,
+                is_watched,
+                gateway: None,
                 entry,
-            })
+            });
+            observed.use_settings(observers.map(Arc::as_ref));
+            observed
         });
         Self {
             telemetry,
@@ -147,19 +172,27 @@ impl<'a> Record<'a> {
     }
 
     /// In a shared fleet, this Gateway's settings apply from here on. `observers` are those that it was made with.
-    pub fn note_gateway(&mut self, observers: &Observers, gateway: Id, request: &Fields) {
-        let (Some(by_gateway), Some(observed)) = (&observers.by_gateway, &mut self.observed) else {
+    #[inline]
+    pub fn note_gateway(&mut self, observers: Option<&Observers>, gateway: Id, name: &Name, request: &Fields) {
+        let Some(observed) = &mut self.observed else {
             return;
         };
-        let Some((name, own)) = by_gateway.get(&gateway) else {
-            self.observed = None;
+        if observed.is_watched {
+            observed.gateway = Some(name.clone());
+        }
+        let Some(by_gateway) = observers.and_then(|observers| observers.by_gateway.as_ref()) else {
             return;
         };
-        observed.log_format = own.log_format;
-        observed.log_fields = own.log_fields.clone();
-        observed.collector = own.collector.clone();
+        let Some(own) = by_gateway.get(&gateway) else {
+            if observed.is_watched {
+                observed.use_settings(None);
+            } else {
+                self.observed = None;
+            }
+            return;
+        };
+        observed.use_settings(Some(own));
         let entry = &mut observed.entry;
-        entry.omitted_fields = own.omitted_fields();
         entry.gateway = Some(name.clone());
         if let (Some(collector), Some(entry)) = (&own.collector, &mut entry.request) {
             entry.begin_span(collector, request);
@@ -183,7 +216,7 @@ impl<'a> Record<'a> {
     /// Gives the request its ID and its trace context.
     pub fn stamp(&self, fields: &mut Fields) {
         if let Some(observed) = &self.observed
-            && let Some(request) = &observed.entry.request
+            && let Some(request) = observed.request_to_stamp()
         {
             fields.set(&X_REQUEST_ID, request.id.clone());
             if let Some(span) = &request.span {
@@ -194,7 +227,7 @@ impl<'a> Record<'a> {
 
     /// A request has one while logs or spans are on.
     pub fn request_id(&self) -> Option<&HeaderValue> {
-        Some(&self.observed.as_ref()?.entry.request.as_ref()?.id)
+        Some(&self.observed.as_ref()?.request_to_stamp()?.id)
     }
 
     /// Takes the fields that a policy adds to the log. `request` is as the filters have left it.
@@ -253,7 +286,9 @@ impl<'a> Record<'a> {
                 latency,
                 body_bytes: 0,
             });
-            if let Some(request) = &mut entry.request {
+            if observed.is_stamped
+                && let Some(request) = &mut entry.request
+            {
                 head.fields.set(&X_REQUEST_ID, request.id.clone());
                 if let Some(collector) = &observed.collector {
                     request.note_headers(collector, &head.fields);
@@ -291,6 +326,9 @@ impl Drop for Record<'_> {
                 .exporters
                 .of(collector.gateway)
                 .add(&observed.entry, collector);
+        }
+        if observed.is_watched {
+            self.telemetry.tap.offer(&observed.entry, observed.gateway.as_ref());
         }
         let mut texts = mem::take(&mut observed.entry.texts);
         texts.set(&[], &[], &[]);

@@ -3,12 +3,18 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::{Arc, Mutex, OnceLock, PoisonError, Weak},
+    sync::{
+        Arc, Mutex, OnceLock, PoisonError, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use http::StatusCode;
-use portico_ir::{Key, Name};
+use portico_ir::{
+    Key, Name,
+    traffic::{LATENCY_BUCKETS, RouteTraffic, latency_bucket},
+};
 use portico_net::Counter;
 use prometheus_client::{
     collector::Collector,
@@ -20,7 +26,11 @@ use crate::metrics::{STATUS_CLASSES, encode_count, status_class};
 
 /// The routes that have had a request.
 #[derive(Clone, Debug, Default)]
-pub struct RouteMetrics(Arc<Mutex<Vec<Weak<RouteCounters>>>>);
+pub struct RouteMetrics {
+    routes: Arc<Mutex<Vec<Weak<RouteCounters>>>>,
+    /// Whether a console has asked for [`Self::traffic`]. Until then, no route has a histogram.
+    is_timed: Arc<AtomicBool>,
+}
 
 /// They outlive an edit of their route.
 #[derive(Debug)]
@@ -38,6 +48,7 @@ pub struct RouteCounters {
 pub struct ThreadRouteCounters {
     responses: [Counter; STATUS_CLASSES.len()],
     micros: Counter,
+    latencies: OnceLock<Box<[Counter; LATENCY_BUCKETS]>>,
 }
 
 /// Where a rule was written.
@@ -60,11 +71,40 @@ impl RouteMetrics {
     }
 
     fn enlist(&self, route: &Arc<RouteCounters>) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.routes.lock().unwrap_or_else(PoisonError::into_inner);
         if all.len() == all.capacity() {
             all.retain(|route| route.strong_count() > 0);
         }
         all.push(Arc::downgrade(route));
+    }
+
+    fn routes(&self) -> Vec<Arc<RouteCounters>> {
+        let all = self.routes.lock().unwrap_or_else(PoisonError::into_inner);
+        all.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn traffic(&self) -> Vec<RouteTraffic> {
+        self.is_timed.store(true, Relaxed);
+        let mut all = Vec::new();
+        for route in self.routes() {
+            let mut totals = RouteTotals::default();
+            totals.add(&route);
+            let mut latencies = vec![0; LATENCY_BUCKETS];
+            for thread in route.threads() {
+                for (total, count) in latencies.iter_mut().zip(thread.start_timing()) {
+                    *total += count.get();
+                }
+            }
+            while latencies.last() == Some(&0) {
+                latencies.pop();
+            }
+            all.push(RouteTraffic {
+                route: route.key.clone(),
+                responses: totals.responses,
+                latencies,
+            });
+        }
+        all
     }
 }
 
@@ -73,9 +113,19 @@ impl RouteCounters {
     pub fn of_threads(self: &Arc<Self>, threads: usize) -> Arc<[ThreadRouteCounters]> {
         let make = || {
             self.all.enlist(self);
-            (0..threads).map(|_| ThreadRouteCounters::default()).collect()
+            let counters: Arc<[_]> = (0..threads).map(|_| ThreadRouteCounters::default()).collect();
+            if self.all.is_timed.load(Relaxed) {
+                for thread in &*counters {
+                    thread.start_timing();
+                }
+            }
+            counters
         };
         self.threads.get_or_init(make).clone()
+    }
+
+    fn threads(&self) -> &[ThreadRouteCounters] {
+        self.threads.get().map_or(&[], |threads| threads)
     }
 }
 
@@ -87,7 +137,16 @@ impl ThreadRouteCounters {
 
     pub(crate) fn count_response(&self, status: StatusCode, latency: Duration) {
         self.responses[status_class(status)].increment();
-        self.micros.add(latency.as_micros() as u64);
+        let micros = latency.as_micros() as u64;
+        self.micros.add(micros);
+        if let Some(latencies) = self.latencies.get() {
+            latencies[latency_bucket(micros)].increment();
+        }
+    }
+
+    fn start_timing(&self) -> &[Counter] {
+        let make = || Box::new(std::array::from_fn(|_| Counter::default()));
+        &**self.latencies.get_or_init(make)
     }
 }
 
@@ -99,7 +158,7 @@ struct RouteTotals {
 
 impl RouteTotals {
     fn add(&mut self, route: &RouteCounters) {
-        for thread in route.threads.get().map_or(&[][..], |threads| threads) {
+        for thread in route.threads() {
             for (total, count) in self.responses.iter_mut().zip(&thread.responses) {
                 *total += count.get();
             }
@@ -121,13 +180,7 @@ fn labels(route: &RouteCounters) -> Vec<(&str, &str)> {
 
 impl Collector for RouteMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let routes: Vec<_> = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-            .filter_map(Weak::upgrade)
-            .collect();
+        let routes = self.routes();
         // One process may serve a route for several Gateways.
         let mut all = BTreeMap::<_, RouteTotals>::new();
         for route in &routes {

@@ -6,7 +6,7 @@ use portico_http::Error;
 use portico_net::Spares;
 use portico_upstream::Upstreams;
 
-use crate::{AccessLog, Counters, entry::ClientTexts, otlp::Exporters, request_id::RequestIds};
+use crate::{AccessLog, Counters, entry::ClientTexts, otlp::Exporters, request_id::RequestIds, tap::ThreadTap};
 
 /// A traffic thread's place among all of them.
 #[derive(Clone, Copy)]
@@ -19,6 +19,7 @@ pub struct Telemetry {
     pub counters: Arc<Counters>,
     pub thread: ThreadIndex,
     pub access_log: AccessLog,
+    pub tap: ThreadTap,
     pub(crate) exporters: Exporters,
     pub(crate) request_ids: RequestIds,
     pub(crate) spare_texts: Spares<ClientTexts>,
@@ -29,6 +30,7 @@ impl Telemetry {
         let exporters = Exporters::new(upstreams, counters.clone());
         Self {
             access_log: AccessLog::new(counters.clone()),
+            tap: ThreadTap::default(),
             counters,
             thread,
             exporters,

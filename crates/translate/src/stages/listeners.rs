@@ -9,7 +9,7 @@ use portico_ir as ir;
 use super::{
     Link, acme, backend, fleet, http3,
     parent::{Candidate, Claim, Listener, Parent},
-    policies, tenants,
+    policies, tail, tenants,
 };
 use crate::engine::Cx;
 
@@ -32,7 +32,9 @@ pub(crate) struct Outcome {
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Outcome> {
     let parent = cx.get(&cx.db.parents, key)?;
     if key.kind == Kind::Gateway {
-        let process = ir::Resource::Gateway(policies::process_settings(cx, key).into());
+        let mut settings = policies::process_settings(cx, key);
+        settings.tail_tickets = tail::tickets(cx, &key.name);
+        let process = ir::Resource::Gateway(settings.into());
         cx.emit_resource(&key.name, ir::Kind::Gateway, Name::default(), process);
     }
     let mut outcome = Outcome {

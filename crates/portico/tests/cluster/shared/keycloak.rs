@@ -2,12 +2,16 @@
 
 use std::{net::SocketAddr, path::PathBuf, process::Command};
 
-use portico_testkit::{backend::Seen, manifests::*, raw};
+use portico_testkit::{
+    backend::Seen,
+    chromium::{Chromium, ProcessGroup},
+    manifests::*,
+    raw,
+};
 use serde_json::{Value, json};
 use tokio::{io::copy_bidirectional, net::TcpStream, sync::watch};
 
 use crate::{
-    chromium::{Chromium, ProcessGroup},
     kubectl::{eventually, text},
     portico::{fetch, node_state},
     space::{Space, answers},
@@ -50,6 +54,7 @@ async fn start_keycloak(site: &str) -> ProcessGroup {
     let mut command = Command::new(folder.join("bin/kc.sh"));
     command.args(["start-dev", "--import-realm", "--db=dev-mem"]);
     command.arg(format!("--http-host={}", address.ip()));
+    command.stdout(std::process::Stdio::null());
     let keycloak = ProcessGroup::start(command.arg(format!("--http-port={}", address.port())));
     eventually("Keycloak has the realm", async || {
         let reply = fetch(address, "/realms/company").await;

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use portico_testkit::{
+    chromium::Chromium,
     client::{Client, get},
     http3::Connection,
     library::{DESCRIPTORS, config_map},
@@ -14,7 +15,6 @@ use portico_testkit::{
 use serde_json::{Value, json};
 
 use crate::{
-    chromium::Chromium,
     http3_clients::{assert_ngtcp2_is_served, assert_quic_go_is_served},
     kubectl::{condition_of, eventually, items, text, try_run},
     space::{Space, WITH_PARAMETERS, app, backend, parameters},

@@ -40,9 +40,7 @@ async fn connect(layer4: &Layer4, tunnel: &Tunnel, record: &mut Record<'_>) -> R
     let snapshot = layer4.snapshot.get();
     let client = tunnel.connection.peer.ip();
     let route = route(&snapshot, tunnel.connection.port, &tunnel.server_name, client)?;
-    if let Some(observers) = &snapshot.observers {
-        record.note_gateway(observers, route.listener.gateway, &Fields::default());
-    }
+    snapshot.note_gateway(route.listener, &Fields::default(), record);
     record.note_rule(&route.rule.origin);
     let backend = choose_backend(&snapshot, route.rule)?;
     let options = PickOptions {
