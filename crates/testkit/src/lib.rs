@@ -12,6 +12,7 @@ pub mod library;
 pub mod load;
 pub mod manifests;
 pub mod pki;
+pub mod program;
 pub mod provider;
 pub mod raw;
 pub mod shop;

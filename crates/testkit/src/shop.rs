@@ -85,7 +85,8 @@ impl Shop {
 
     fn services(&self) -> String {
         let addresses: Vec<_> = self.backends.iter().map(|backend| backend.address).collect();
-        let unready = "addressType: IPv4\nports: [{port: 9200}]\nendpoints: [{addresses: [127.0.0.1], conditions: {ready: false}}]";
+        let unready =
+            "addressType: IPv4\nports: [{port: 9}]\nendpoints: [{addresses: [127.0.0.1], conditions: {ready: false}}]";
         [
             service("web", &addresses[..2]),
             service("api", &addresses[2..3]),

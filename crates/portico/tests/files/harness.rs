@@ -11,15 +11,12 @@ use std::{
 use portico_testkit::{
     client::{Client, get},
     manifests::*,
+    program::Program,
     soon,
 };
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, BufReader},
-    process::{Child, Command},
-    sync::watch,
-};
+use tokio::process::Command;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_portico");
 /// `$PORT` in a manifest stands for the port of [`Portico::address`].
@@ -40,9 +37,7 @@ pub struct Portico {
     pub address: SocketAddr,
     pub admin: SocketAddr,
     pub folder: TempDir,
-    pub process: Child,
-    output: watch::Receiver<Vec<String>>,
-    lines_read: usize,
+    pub program: Program,
 }
 
 impl Portico {
@@ -92,22 +87,11 @@ impl Portico {
             .args(prepare(folder.path(), address.port()))
             .arg(format!("--admin={admin}"))
             .current_dir(&folder);
-        let mut process = command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        let (lines, output) = watch::channel(Vec::new());
-        tokio::spawn(collect(process.stdout.take().unwrap(), lines.clone()));
-        tokio::spawn(collect(process.stderr.take().unwrap(), lines));
         let mut portico = Self {
             address,
             admin,
             folder,
-            process,
-            output,
-            lines_read: 0,
+            program: Program::start(&mut command),
         };
         portico.expect("Listening on").await;
         assert!(!portico.output().contains("error:"), "{}", portico.output());
@@ -115,29 +99,17 @@ impl Portico {
     }
 
     pub fn output(&self) -> String {
-        self.output.borrow().join("\n")
+        self.program.output()
     }
 
     /// Waits for a line with this text, after the last one that was waited for.
     pub async fn expect(&mut self, text: &str) {
-        let from = self.lines_read;
-        self.lines_read = self.find(text, from).await + 1;
+        self.program.expect(text).await;
     }
 
     /// Waits for a line with this text, anywhere in the output.
     pub async fn has_said(&mut self, text: &str) {
-        self.find(text, 0).await;
-    }
-
-    async fn find(&mut self, text: &str, from: usize) -> usize {
-        let position = |lines: &Vec<String>| lines[from..].iter().position(|line| line.contains(text));
-        let found = tokio::time::timeout(
-            portico_testkit::PATIENCE,
-            self.output.wait_for(|lines| position(lines).is_some()),
-        )
-        .await;
-        let found = found.ok().and_then(|lines| position(&*lines.ok()?));
-        from + found.unwrap_or_else(|| panic!("no {text:?} in:\n{}", self.output()))
+        self.program.has_said(text).await;
     }
 
     /// Replaces the file as an editor does.
@@ -173,11 +145,11 @@ impl Portico {
     }
 
     pub fn terminate(&self) {
-        kill_process(Pid::from_raw(self.process.id().unwrap() as i32).unwrap(), Signal::TERM).unwrap();
+        self.program.signal(Signal::TERM);
     }
 
     pub async fn exits_cleanly(&mut self) -> bool {
-        soon(self.process.wait()).await.unwrap().success()
+        self.program.exit_code().await == Some(0)
     }
 }
 
@@ -195,13 +167,6 @@ pub fn find_metric(metrics: &str, series: &str) -> u64 {
         .unwrap_or_else(|| panic!("no {series} in:\n{metrics}"))
         .parse()
         .unwrap()
-}
-
-async fn collect(output: impl AsyncRead + Unpin, all: watch::Sender<Vec<String>>) {
-    let mut lines = BufReader::new(output).lines();
-    while let Ok(Some(line)) = lines.next_line().await {
-        all.send_modify(|all| all.push(line));
-    }
 }
 
 /// Runs a real client, such as curl. The test fails if it is not installed.

@@ -77,7 +77,7 @@ async fn expect_reply(stream: &mut TcpStream, length: usize) {
 }
 
 fn pipe_ends(portico: &Portico) -> usize {
-    let files = std::fs::read_dir(format!("/proc/{}/fd", portico.process.id().unwrap())).unwrap();
+    let files = std::fs::read_dir(format!("/proc/{}/fd", portico.program.process.id().unwrap())).unwrap();
     let targets = files.filter_map(|file| std::fs::read_link(file.ok()?.path()).ok());
     targets
         .filter(|target| target.to_string_lossy().starts_with("pipe:"))

@@ -222,7 +222,7 @@ async fn long_udp_sessions_are_bounded_and_expire() {
     let portico = Portico::start(&[gateway("{name: dns, protocol: UDP, port: $PORT}", ""), app, backend]).await;
     // Each session has a socket.
     let open_files = || {
-        std::fs::read_dir(format!("/proc/{}/fd", portico.process.id().unwrap()))
+        std::fs::read_dir(format!("/proc/{}/fd", portico.program.process.id().unwrap()))
             .unwrap()
             .count()
     };
