@@ -6,6 +6,7 @@ pub mod browser;
 pub mod chromium;
 pub mod client;
 pub mod grpc;
+pub mod guide;
 pub mod http2;
 pub mod http3;
 pub mod library;

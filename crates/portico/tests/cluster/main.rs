@@ -31,6 +31,7 @@ mod shared {
     mod serving;
     mod source_builds;
     mod status;
+    mod tail;
     mod tenant_status;
     mod tenants;
     mod tokens;
@@ -43,8 +44,10 @@ mod shared {
 mod alone {
     mod availability;
     mod certificates;
+    mod console;
     mod crds;
     mod functions;
+    mod guides;
     mod ingress;
     mod live;
     mod mesh;
@@ -65,6 +68,7 @@ mod api;
 #[path = "../files/triggers/brokers.rs"]
 mod brokers;
 mod function;
+mod guide;
 #[path = "../files/http3_clients.rs"]
 mod http3_clients;
 mod inside;

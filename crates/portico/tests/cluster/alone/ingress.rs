@@ -6,8 +6,8 @@ use portico_testkit::{load::Load, manifests::object};
 use serde_json::{Value, json};
 
 use crate::{
-    kubectl::{eventually, run, text, try_run, until},
-    portico::{BINARY, fetch, upgrade},
+    kubectl::{eventually, run, text, until},
+    portico::{fetch, upgrade},
     space::{Space, backend},
 };
 
@@ -93,6 +93,21 @@ async fn ingresses_are_served_beside_the_old_controller_and_move_to_routes_under
     assert!(published(&space.get("ingress/shop").await).is_null());
     space.until_status_says("enable-modsecurity").await;
 
+    let ip = address.ip().to_string();
+    // Its certificate is the fallback, which no client trusts.
+    let own_words = [
+        ("shop.example.com", "shop.test"),
+        ("ADDRESS", &ip),
+        ("curl ", "curl --insecure "),
+    ];
+    let guide = space.guide("from-ingress-nginx", &own_words).await;
+    guide.run("portico migrate > ").await;
+    assert!(guide.try_script("cat routes.yaml").await.unwrap().contains("Closed"));
+    assert!(guide.run("get gateway ingress").await.contains(&ip));
+    assert!(guide.run("--resolve").await.contains("\"web\""));
+    assert!(guide.run("portico explain").await.contains("enable-cors"));
+    assert!(guide.run("portico status").await.contains("enable-modsecurity"));
+
     let mut load = Load::default();
     load.add_for("shop.test/", address, None);
     upgrade(&format!("{BESIDE} --set ingress.nginx.publishStatus=true")).await;
@@ -101,19 +116,28 @@ async fn ingresses_are_served_beside_the_old_controller_and_move_to_routes_under
         .await;
     assert!(published(&space.get("ingress/foreign").await).is_null());
 
-    let migration = try_run("env", &[BINARY, "migrate", "--host", "shop.test"], "")
-        .await
-        .unwrap();
-    try_run("kubectl apply -f -", &[], &migration).await.unwrap();
-    space.wait_live("httproute/shop", "1m").await.unwrap();
-    space.kubectl("delete ingress shop").await;
+    guide.write(
+        "manifests/shop.yaml",
+        &space.kubectl("get ingress/shop service/web -o yaml").await,
+    );
+    for command in [
+        "manifests/ > routes.yaml",
+        "portico diff",
+        "--host",
+        "kubectl apply",
+        "portico wait",
+        "delete ingress",
+    ] {
+        guide.run(command).await;
+    }
+    guide.finish();
     // Changes arrive in order, so once this one is served, so is the deletion.
     space.apply(&[ingress("later", "nginx", json!({}))]).await;
     until_answer(address, "later.test/", "web").await;
     load.wait_for_each(50).await;
     load.finish().await;
 
-    try_run("kubectl delete -f -", &[], &migration).await.unwrap();
+    guide.try_script("kubectl delete -f shop.yaml").await.unwrap();
     upgrade("").await;
     run("kubectl -n portico-system delete gateway ingress").await;
 }

@@ -52,8 +52,20 @@ async fn an_uninstall_leaves_only_the_users_objects_and_a_reinstall_serves_them_
             .unwrap()
             .contains(&format!("would delete Service {}/edge-portico", plain.0))
     );
-    run("helm uninstall portico -n portico-system").await;
-    uninstall(&["--timeout=2m"]).await.unwrap();
+    let guide = plain.guide("uninstalling", &[("NAME", &plain.0)]).await;
+    plain.enrol().await;
+    plain.label(json!({"portico.dev/mesh-tls": "audit"})).await;
+    assert!(guide.run("get namespaces").await.contains(&plain.0));
+    for command in [
+        "mesh-tls-",
+        "mesh-",
+        "rollout restart",
+        "--dry-run",
+        "helm uninstall",
+        "portico uninstall",
+    ] {
+        guide.run(command).await;
+    }
 
     assert_eq!(
         run("kubectl get services,deployments,pods,serviceaccounts -A -l portico.dev/proxy -o name").await,
@@ -72,6 +84,13 @@ async fn an_uninstall_leaves_only_the_users_objects_and_a_reinstall_serves_them_
     assert!(labels["portico.dev/gateway"].is_null() && labels["portico.dev/apex"].is_string());
     tenant.space.kubectl(&format!("delete {TENANT} --timeout=10s")).await;
     assert_eq!(uninstall(&["--dry-run"]).await.unwrap(), "");
+
+    // The other tests' Secrets and Gateways need these, so the API server only says whether it would delete them.
+    for command in ["delete namespace", "kubectl delete -f"] {
+        let trial = guide.command(command) + " --dry-run=server";
+        assert!(guide.try_script(&trial).await.unwrap().contains("deleted"));
+    }
+    guide.finish();
 
     // Helm applies the CRDs too, and with no force that fails if kubectl's copy differs.
     let values = in_project("tests/cluster/values.yaml");

@@ -11,7 +11,7 @@ use crate::{
     issuer::logged,
     kubectl::{eventually, items, run, text, try_run},
     member::Member,
-    portico::{in_project, leader, node_state, upgrade},
+    portico::{leader, node_state, upgrade},
     space::{Space, backend},
     tenant::{TENANT, Tenant, dns01, root, serves},
 };
@@ -69,7 +69,6 @@ async fn old_and_new_sidecars_meet(mesh: &Space, old_client: &Inside) {
 async fn the_last_release_upgrades_and_rolls_back_with_no_failed_request_and_no_new_order() {
     let released = std::env::var("RELEASED_SOURCE").expect("run this through cargo xtask e2e --full");
     let old_chart = format!("{released}/charts/portico");
-    let new_chart = in_project("charts/portico");
     run("helm uninstall portico -n portico-system").await;
     eventually("the controller has gone", async || {
         run("kubectl -n portico-system get pods -o name").await.is_empty()
@@ -143,15 +142,17 @@ async fn the_last_release_upgrades_and_rolls_back_with_no_failed_request_and_no_
     let spaces = [&tenant.space, &functions.space];
 
     for (flag, service) in [("--reuse-values", "next"), ("--reset-then-reuse-values", "web")] {
-        install_crds(&new_chart).await;
-        try_run(
-            &format!("helm3 upgrade {RELEASE} {flag} --set=image.tag=dev"),
-            &[&new_chart],
-            "",
-        )
-        .await
-        .unwrap();
+        let own = [
+            ("helm ", "helm3 "),
+            ("--reset-then-reuse-values", flag),
+            ("NEW", "dev"),
+            ("GATEWAY", "edge"),
+        ];
+        let guide = tenant.space.guide("upgrading", &own).await;
+        guide.run("show crds").await;
+        guide.run("helm3 upgrade").await;
         until_proxies_run(":dev", spaces).await;
+        guide.run("rollout status").await;
         route_mesh_to(service).await;
         old_and_new_sidecars_meet(&mesh, &client).await;
         tenant.until_ready("True/Reconciled").await;
@@ -167,7 +168,8 @@ async fn the_last_release_upgrades_and_rolls_back_with_no_failed_request_and_no_
             load.check().await + mesh_load.check().await
         );
 
-        run(&format!("helm3 rollback {RELEASE} 1")).await;
+        guide.run("helm3 rollback").await;
+        guide.finish();
         until_proxies_run(":released", spaces).await;
         tenant.until_ready("True/Reconciled").await;
         println!(

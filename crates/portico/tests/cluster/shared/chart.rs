@@ -51,6 +51,21 @@ async fn a_wrong_value_fails_and_is_named() {
 }
 
 #[tokio::test]
+async fn the_console_gets_no_route_without_a_login() {
+    let with = |route: &str| format!("console: {{enabled: true, route: {{{route}}}}}");
+    let place = "hostname: console.test, parentRef: {name: edge}";
+    for (route, words) in [
+        (place.into(), "needs oidc"),
+        (format!("{place}, login: {{rateLimit: {{requests: 1}}}}"), "needs oidc"),
+        (format!("{place}, login: {{oidc: {{isuer: a}}}}"), "oidc.isuer"),
+        ("login: {apiKey: {header: a}}".into(), "needs a hostname"),
+    ] {
+        let error = render("", &with(&route)).await.unwrap_err();
+        assert!(error.contains(words), "{route}: {error}");
+    }
+}
+
+#[tokio::test]
 async fn untidy_values_that_have_always_worked_still_do() {
     let values =
         "{image: {tag: 20261226}, controller: {replicas: '3', logLevel: DEBUG, resources: null}, global: {a: b}}";

@@ -3,6 +3,7 @@
 use std::{os::unix::fs::PermissionsExt, time::Duration};
 
 use portico_testkit::{
+    guide::Guide,
     load::Load,
     manifests::*,
     pki::{Ca, client_config},
@@ -286,4 +287,36 @@ async fn a_renewal_that_the_ca_asks_for_comes_under_load_and_names_what_it_repla
     eventually(async || certificate("b.example.test").await != old[1]).await;
     assert_eq!(rig.ordered_names()[2..], ["any.example.test", "b.example.test"]);
     assert!(!rig.outside.calls(NEW_ORDER, 409).is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs root, Pebble and Knot"]
+async fn the_guide_gets_one_machine_its_certificate() {
+    let rig = Rig::start(json!({})).await;
+    rig.point("shop.example.test");
+    let web = portico_testkit::backend::Backend::start("web").await;
+    let own_machine = format!("--bind {0} --acme-resolver {0}:53", rig.address);
+    let own = [
+        ("example.com", "example.test"),
+        ("port: 3000", &format!("port: {}", web.address.port())),
+        ("--bind ::", &own_machine),
+        ("/var/lib/portico", "state"),
+        ("acme-v02.api.letsencrypt.org/directory", "ca.test/dir"),
+    ];
+    let mut guide = Guide::open("get-https", BINARY, &own);
+    guide.set_variable("HTTPS_PROXY", &format!("http://{}", rig.outside.address));
+    guide.set_variable("NO_PROXY", "");
+    guide.set_variable("no_proxy", "");
+    guide.set_variable("SSL_CERT_FILE", rig.folder.path().join("roots.pem").to_str().unwrap());
+    guide.write("site/site.yaml", &guide.manifest("to-https"));
+    let mut portico = guide.start("portico run");
+    portico.expect("Issued a certificate for Secret default/shop-tls").await;
+    let mut client = rig.client("shop.example.test").await.unwrap();
+    assert_eq!(client.outcome("shop.example.test/").await, "web");
+
+    portico.signal(rustix::process::Signal::TERM);
+    assert_eq!(portico.exit_code().await, Some(0));
+    let with_flags = format!("{} {}", guide.command("portico run"), guide.command("--acme-dns-zone"));
+    let mut portico = guide.start_script(&with_flags);
+    portico.expect("Listening on").await;
 }

@@ -5,7 +5,9 @@ use http_body_util::BodyExt;
 use portico_testkit::{
     backend::Backend,
     client::{Body, Client, Reply, get, request, streamed},
-    grpc, http2,
+    grpc,
+    guide::Guide,
+    http2,
     library::{self, DESCRIPTORS, config_map},
     manifests::*,
     raw, soon,
@@ -393,26 +395,31 @@ async fn a_bad_descriptor_set_makes_only_its_policy_invalid() {
 
 #[tokio::test]
 async fn the_guides_manifests_serve_its_commands() {
-    let guide = include_str!("../../../../../docs/guides/grpc-services.md");
-    let blocks = |language: &str| -> Vec<&str> {
-        let after_starts = guide.split(language).skip(1);
-        after_starts.map(|rest| rest.split("```").next().unwrap()).collect()
-    };
+    let port = crate::harness::free_port();
+    let plain_curl = format!("curl -s --connect-to ::127.0.0.1:{port} http://");
+    let guide = Guide::open(
+        "grpc-services",
+        crate::harness::BINARY,
+        &[("curl https://", &plain_curl)],
+    );
     let backend = Backend::start("books").await;
-    let portico = Portico::http(&[
-        format!("---{}", blocks("```yaml").join("---")),
-        config_map(&library::compile(blocks("```proto")[0], true)),
+    let portico = Portico::start(&[
+        gateway(&format!("{{name: http, protocol: HTTP, port: {port}}}"), ""),
+        ["kind: GRPCRoute", "grpcWeb", "grpcTranscoding"]
+            .map(|words| guide.manifest(words))
+            .concat(),
+        config_map(&library::compile(&guide.block("proto", "service Books"), true)),
         service("books", &[backend.address]).replace("port: 80,", "port: 9000,"),
     ])
     .await;
-    let mut client = portico.client().await;
-    let book = client.send(get("books.example.com/v1/shelves/7/books/Ulysses")).await;
-    assert_eq!(json_of(&book), (200, json!({"shelf": 7, "title": "Ulysses"})));
-    let plain = || request("POST", "books.example.com/library.Books/Plain");
-    let as_curl_sends_it = plain().header("content-type", "application/x-www-form-urlencoded");
-    assert_eq!(client.send_body(as_curl_sends_it, "{}").await.body, "{}");
-    assert_eq!(client.send(get("books.example.com/v1/watch")).await.body, "{}\n");
-    let from_page = plain()
+    let book: serde_json::Value = serde_json::from_str(&guide.run("/v1/shelves").await).unwrap();
+    assert_eq!(book, json!({"shelf": 7, "title": "Ulysses"}));
+    assert_eq!(guide.run("/Plain").await, r#"{"title":"Ulysses"}"#);
+    assert_eq!(guide.run("/v1/watch").await, "{}\n");
+    // The test has compiled the descriptors and made the ConfigMap, since it may need neither program.
+    guide.finish_except(&["protoc", "kubectl create configmap"]);
+    let mut client = portico_testkit::client::Client::http1((portico.address.ip(), port).into()).await;
+    let from_page = request("POST", "books.example.com/library.Books/Plain")
         .header("content-type", "application/grpc-web")
         .header("origin", "https://shop.example.com");
     let reply = client.send_body(from_page, vec![0; 5]).await;
