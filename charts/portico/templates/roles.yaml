@@ -28,7 +28,7 @@ rules:
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [list]
-# What the proxies say of themselves.
+# What the proxies say of themselves. RBAC cannot narrow it to them, so it allows a GET to any port of any pod.
 - apiGroups: [""]
   resources: [pods/proxy]
   verbs: [get]
@@ -47,6 +47,10 @@ rules:
 - apiGroups: [gateway.networking.k8s.io]
   resources: [gateways]
   verbs: [list]
+# To find a shared fleet. Only a ClusterRoleBinding grants this, as one of portico-view does.
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses]
+  verbs: [get]
 - apiGroups: [""]
   resources: [pods]
   verbs: [list]

@@ -30,6 +30,13 @@ pub(crate) fn object_at(path: &str) -> Option<ObjectKey> {
     Some(name.of_kind(kind_named(kind)?))
 }
 
+/// The opposite of an [`ObjectKey`]'s `Display`.
+pub(crate) fn object_named(text: &str) -> Option<ObjectKey> {
+    let (kind, name) = text.split_once(' ')?;
+    let (namespace, name) = name.split_once('/').unwrap_or(("", name));
+    Some(NamespacedName::new(namespace, name).of_kind(kind_named(kind)?))
+}
+
 pub(crate) fn kind_named(name: &str) -> Option<Kind> {
     let mut kinds = Kind::ALL.into_iter().chain([Kind::Pod]);
     kinds.find(|kind| kind.name().eq_ignore_ascii_case(name))

@@ -12,6 +12,8 @@ use portico_inspect::{
 };
 use portico_manifest::{Diagnostic, Place, Severity};
 
+use crate::links::object_named;
+
 /// The gravest comes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Health {
@@ -191,10 +193,15 @@ impl Issue {
         if health == Health::Problem {
             finding.label = Some("Refused. The last good version stays, if there is one".into());
         }
+        let object = object_named(subject);
         Self {
             health,
-            object: None,
-            subject: if subject.is_empty() { "A file" } else { subject }.into(),
+            subject: match subject {
+                _ if object.is_some() => String::new(),
+                "" => "A file".into(),
+                _ => subject.into(),
+            },
+            object,
             finding,
             place: Some(diagnostic.place.clone()),
             routes: BTreeSet::new(),

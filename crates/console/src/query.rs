@@ -60,6 +60,12 @@ impl Search {
         Self(self.0.iter().filter(|word| !text.contains(*word)).cloned().collect())
     }
 
+    /// The same for many texts that are in lower case already.
+    pub fn without_any(mut self, texts: &[String]) -> Self {
+        self.0.retain(|word| !texts.iter().any(|text| text.contains(word)));
+        self
+    }
+
     pub fn finds(&self, text: impl FnOnce() -> String) -> bool {
         self.is_empty() || self.without(&text()).is_empty()
     }

@@ -99,6 +99,14 @@ impl Server {
             let advice = "The console does not answer to this name. Use localhost, or allow the name with --host.\n";
             return whole(StatusCode::MISDIRECTED_REQUEST, TEXT, advice);
         }
+        // The right to ask proxies how they are must not lead around the console's login.
+        if header("x-forwarded-uri").is_some_and(|uri| uri.starts_with("/api/v1/namespaces/")) {
+            return whole(
+                StatusCode::FORBIDDEN,
+                TEXT,
+                "The console is not served through the API server's proxy.\n",
+            );
+        }
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return whole(StatusCode::METHOD_NOT_ALLOWED, TEXT, "The console is read-only.\n");
         }

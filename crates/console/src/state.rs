@@ -75,6 +75,7 @@ struct Translated {
 pub(crate) struct State {
     origin: Origin,
     config: Config,
+    has_config: bool,
     progress: BTreeMap<NamespacedName, Progress>,
     outage: Option<String>,
     connection_warnings: Vec<String>,
@@ -110,7 +111,8 @@ impl State {
             origin,
             config: Config::default(),
             progress: BTreeMap::new(),
-            outage: Some("The config has not been read yet.".into()),
+            has_config: false,
+            outage: None,
             connection_warnings: Vec::new(),
             running: None,
             proxy_warnings: Vec::new(),
@@ -124,17 +126,13 @@ impl State {
         match update {
             Update::Config(config) => {
                 self.config = *config;
-                self.outage = None;
+                self.has_config = true;
                 self.translated = None;
             }
             Update::Objects(changes) => {
                 for (key, entry) in changes {
-                    match entry {
-                        Some(entry) => self.config.entries.insert(key, entry),
-                        None => self.config.entries.remove(&key),
-                    };
+                    self.set_object(key, entry);
                 }
-                self.translated = None;
             }
             Update::Certificates(progress) if progress == self.progress => {}
             Update::Certificates(progress) => {
@@ -153,6 +151,24 @@ impl State {
                     self.picture = None;
                 }
             }
+        }
+    }
+
+    /// Most news is of an object's status alone, and that needs no new translation.
+    fn set_object(&mut self, key: ObjectKey, entry: Option<Entry>) {
+        let earlier = self.config.entries.remove(&key);
+        match (&earlier, &entry, &mut self.translated) {
+            (None, None, _) => {}
+            (Some(old), Some(new), Some(translated)) if old.item.object == new.item.object => {
+                if old.item.status != new.item.status {
+                    translated.world.set_stored_status(&key, new.item.status.clone());
+                    self.picture = None;
+                }
+            }
+            _ => self.translated = None,
+        }
+        if let Some(entry) = entry {
+            self.config.entries.insert(key, entry);
         }
     }
 
@@ -200,7 +216,11 @@ impl State {
             picture,
             entries: &config.entries,
             history: &self.history,
-            outage: self.outage.as_deref(),
+            outage: if self.has_config {
+                self.outage.as_deref()
+            } else {
+                Some("The config has not been read yet.")
+            },
             warnings: warnings.into_iter().flatten().collect(),
             awaits_proxies: self.running.is_none() && self.origin.has_proxies(),
         }

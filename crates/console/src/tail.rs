@@ -85,6 +85,7 @@ impl Tails {
             route: text("route"),
             host: text("host"),
             status: status.map_err(|advice| format!("For the status, {advice}."))?,
+            ..Filter::default()
         };
         let place = self.places.clone().try_acquire_owned();
         let place = place.map_err(|_| "Too many pages of this console are watching requests.")?;

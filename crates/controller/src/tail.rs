@@ -30,6 +30,8 @@ const POD_CHECKS: Duration = Duration::from_secs(2);
 const TIME_FOR_TICKET: Duration = Duration::from_secs(3);
 const QUICK_RETRY: Duration = Duration::from_millis(100);
 const SLOW_RETRY: Duration = Duration::from_secs(1);
+const NO_PROXY: &str = "No running proxy of this Gateway is found yet. If its class shares a fleet, finding that needs \
+    the right to get the GatewayClass.";
 
 /// Where the proxies are.
 #[derive(Clone)]
@@ -163,8 +165,7 @@ async fn follow_pods(
                         tasks.spawn(follow_proxy(port, filter.clone(), ticket.token.clone(), lines.clone()))
                     });
                 }
-                pods.is_empty()
-                    .then(|| "No proxy of this Gateway is running yet.".to_owned())
+                pods.is_empty().then(|| NO_PROXY.to_owned())
             }
             Err(error) if backoff::code(&error) == Some(403) => return backoff::describe(&error),
             Err(error) => Some(format!("The proxies cannot be listed: {}", describe_failure(&error))),

@@ -1,6 +1,5 @@
 //! Turns nginx's variables into those of a policy's templates, or into what they are known to be.
 
-use portico_api::Quoted;
 use portico_ir::template::{self, Part, Variable};
 
 /// What is known before any request comes. Each is empty where it is not.
@@ -41,6 +40,16 @@ impl Template {
     }
 }
 
+/// What follows a `$` in a credential seldom looks like one of nginx's variables, and only such a name is quoted.
+fn unavailable(name: &str) -> String {
+    let is_like_a_variable = name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') && name.contains('_');
+    if is_like_a_variable {
+        format!("the variable ${name:.60} is not available")
+    } else {
+        "a variable in it is not available".into()
+    }
+}
+
 impl Known<'_> {
     /// For a text that follows no regular expression.
     pub fn translate(&self, text: &str) -> Result<Template, String> {
@@ -50,7 +59,8 @@ impl Known<'_> {
     /// `$1` to `$9` are empty beyond this number of groups.
     pub fn translate_with_groups(&self, text: &str, groups: Option<usize>) -> Result<Template, String> {
         if text.contains(|c: char| c.is_control() && c != '\t') {
-            return Err(format!("{} cannot be used", Quoted(text)));
+            // It is not quoted, because a header's value may be a credential.
+            return Err("it has a control character".into());
         }
         let text = text.replace("$is_args$args", "${is_args_args}");
         let mut pieces = text.split('$');
@@ -60,11 +70,7 @@ impl Known<'_> {
             match (name.parse::<usize>(), groups) {
                 (Ok(group @ 1..=9), Some(groups)) if group <= groups => translated += &format!("${{{group}}}"),
                 (Ok(1..=9), Some(_)) => {}
-                _ => {
-                    translated += &self
-                        .variable(name)
-                        .ok_or(format!("the variable ${name:.60} is not available"))?
-                }
+                _ => translated += &self.variable(name).ok_or_else(|| unavailable(name))?,
             }
             translated += rest;
         }

@@ -9,21 +9,25 @@ pub(crate) enum Values {
     Concealed,
 }
 
-/// For a header that a route matches on. Most such values, such as a version, are what the reader has come for.
-pub(crate) fn suggests_a_credential(header: &str) -> bool {
-    const WORDS: [&str; 9] = [
-        "auth",
-        "cookie",
-        "credential",
-        "key",
-        "pass",
-        "secret",
-        "session",
-        "signature",
-        "token",
+/// Whether the value that a route wants of this header may be shown. A route can match on a shared secret.
+pub(crate) fn is_harmless_match(header: &str) -> bool {
+    const LAST_WORDS: [&str; 13] = [
+        "accept",
+        "agent",
+        "beta",
+        "canary",
+        "encoding",
+        "env",
+        "environment",
+        "host",
+        "language",
+        "region",
+        "type",
+        "upgrade",
+        "version",
     ];
-    let header = header.to_ascii_lowercase();
-    WORDS.iter().any(|word| header.contains(word))
+    let last_word = header.rsplit('-').next().unwrap_or_default();
+    LAST_WORDS.iter().any(|word| word.eq_ignore_ascii_case(last_word))
 }
 
 /// For a header of a request or a response. A filter can put a credential in any other.

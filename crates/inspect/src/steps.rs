@@ -47,7 +47,7 @@ pub(crate) fn describe_match(spec: &ir::Match, values: Values) -> String {
     parts.extend(spec.method.iter().map(|method| format!("method {method}")));
     for (name, wanted) in &spec.headers {
         parts.push(match values {
-            Values::Concealed if conceal::suggests_a_credential(name) => format!("header {name} {HIDDEN}"),
+            Values::Concealed if !conceal::is_harmless_match(name) => format!("header {name} {HIDDEN}"),
             _ => format!("header {name} {}", value(wanted)),
         });
     }

@@ -143,6 +143,12 @@ impl World {
         }
     }
 
+    pub fn set_stored_status(&mut self, key: &ObjectKey, status: Option<Value>) {
+        if let Some(item) = self.items.get_mut(key) {
+            item.status = status;
+        }
+    }
+
     /// The Ingresses that are served, and then ingress-nginx's ConfigMap if there is something to say of it.
     pub fn ingress_statuses(&self) -> impl Iterator<Item = (&ObjectKey, &IngressStatus)> {
         let all = || {

@@ -36,14 +36,18 @@ pub struct Filter {
     /// It may begin with `*.`.
     pub host: Option<String>,
     pub status: Option<Statuses>,
+    /// The proxy sets it if its Gateways have different owners.
+    #[serde(skip)]
+    pub is_fleet_shared: bool,
 }
 
 impl Filter {
-    /// A request that is for no listener belongs to no Gateway, and any of them may have been meant.
+    /// A request that has ended before it came to a listener has no Gateway. In a shared fleet, it may be anyone's.
     pub fn takes_gateway(&self, gateway: Option<&str>) -> bool {
         match (&self.gateway, gateway.and_then(|gateway| gateway.split_once('/'))) {
             (Some(wanted), Some((namespace, name))) => is_named(wanted, namespace, name),
-            _ => true,
+            (Some(_), None) => !self.is_fleet_shared,
+            (None, _) => true,
         }
     }
 

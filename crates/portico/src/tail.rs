@@ -13,7 +13,10 @@ use portico_inspect::Style;
 use portico_ir::tail::{Filter, Request, Statuses};
 use portico_manifest::printable;
 use serde::Serialize;
-use tokio::sync::mpsc;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+};
 
 use crate::{
     process::Signals,
@@ -71,6 +74,7 @@ fn parse_gateway(text: &str) -> Result<String, &'static str> {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let mut signals = Signals::listen()?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let proxies = match args.admin {
         Some(address) => AdminPort::at(address).map(Proxies::Local),
         None => Proxies::in_cluster(args.context.name).await.map_err(|cause| {
@@ -83,6 +87,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         route: args.route,
         host: args.host,
         status: args.status,
+        ..Filter::default()
     };
     // Printing may block, and a signal must still end the tail in good order.
     let (lines, inbox) = mpsc::channel(WAITING_LINES);
@@ -92,6 +97,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let stop = async {
         tokio::select! {
             () = signals.next() => {}
+            _ = hangup.recv() => {}
             () = lines.closed() => {}
         }
     };

@@ -18,7 +18,7 @@ use portico_controller::Proxies;
 use portico_inspect::Item;
 use portico_net::side_port;
 use serde_json::Value;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch, time::timeout};
 
 use crate::{
     ingress,
@@ -30,6 +30,7 @@ use crate::{
 pub const USUAL_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8090);
 /// Between two questions to the proxies.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const TIME_TO_END_TAILS: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,10 +69,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         ));
     }
     let announce = || say(format_args!("The console is at http://{address}"));
+    let has_stopped = watch::Sender::new(false);
     let feed = async {
         if args.paths.is_empty() {
             let survey = source::take_survey(&args.context, &args.ingress).await?;
-            let console = start(listener, Origin::Cluster, args.hosts, Some(survey.proxies()))?;
+            let options = Options {
+                origin: Origin::Cluster,
+                hosts: args.hosts,
+                tailer: Some(tailer(survey.proxies(), has_stopped.clone())),
+            };
+            let console = Console::start(listener, options)?;
             announce();
             cluster::feed(&console, survey, &args.context, &args.ingress).await;
         } else {
@@ -83,10 +90,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         }
         Ok(ExitCode::SUCCESS)
     };
-    tokio::select! {
+    let outcome = tokio::select! {
         outcome = feed => outcome,
         () = signals.next() => Ok(ExitCode::SUCCESS),
-    }
+    };
+    // Each running tail holds a receiver until it has deleted its Tail.
+    has_stopped.send_replace(true);
+    let _ = timeout(TIME_TO_END_TAILS, has_stopped.closed()).await;
+    outcome
 }
 
 pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
@@ -94,14 +105,20 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
     bound.map_err(|error| anyhow!("cannot serve the console on {address}: {error}"))
 }
 
-fn start(listener: TcpListener, origin: Origin, hosts: Vec<String>, proxies: Option<Proxies>) -> Result<Console> {
-    let tailer = proxies.map(|proxies| -> Tailer {
-        Box::new(move |filter, lines| {
-            let proxies = proxies.clone();
-            Box::pin(async move { proxies.tail(None, filter, &lines, lines.closed()).await })
+fn tailer(proxies: Proxies, has_stopped: watch::Sender<bool>) -> Tailer {
+    Box::new(move |filter, lines| {
+        let proxies = proxies.clone();
+        let mut has_stopped = has_stopped.subscribe();
+        Box::pin(async move {
+            let stop = async {
+                tokio::select! {
+                    () = lines.closed() => {}
+                    _ = has_stopped.wait_for(|has_stopped| *has_stopped) => {}
+                }
+            };
+            proxies.tail(None, filter, &lines, stop).await
         })
-    });
-    Ok(Console::start(listener, Options { origin, hosts, tailer })?)
+    })
 }
 
 /// Of `json`, only the names of a policy's fields are kept.

@@ -111,7 +111,7 @@ fn routes() -> String {
          backendRefs: [{{name: api, port: 80, weight: 90}}, {{name: api-next, port: 80, weight: 10}}]"
     );
     let preview = format!(
-        "{{name: preview, matches: [{{headers: [{{name: x-token, value: {matched}}}], queryParams: [{{name: v, value: {query}}}]}}], {}}}",
+        "{{name: preview, matches: [{{headers: [{{name: x-origin-verify, value: {matched}}}], queryParams: [{{name: v, value: {query}}}]}}], {}}}",
         to("api-next")
     );
     [

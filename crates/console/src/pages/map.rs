@@ -52,10 +52,18 @@ impl<'a> Demands<'a> {
     fn after(&self, view: &View<'_>, branch: &Branch<'_>) -> Self {
         let mut left = self.clone();
         if !left.search.is_empty() {
-            left.search = left.search.without(&branch.text(view));
+            left.search = left
+                .search
+                .without(&branch.text(view))
+                .without_any(&branch.node.endpoints);
         }
         let mut policies = branch.policies.iter().map(|attachment| &attachment.policy);
-        if branch.node.has_findings() || policies.clone().any(|key| view.picture.health_of(key) != Health::Good) {
+        let own = branch.node.object.iter();
+        if branch.node.has_findings()
+            || own
+                .chain(policies.clone())
+                .any(|key| view.picture.health_of(key) != Health::Good)
+        {
             left.needs_finding = false;
         }
         if left.object == branch.node.object.as_ref() || policies.any(|key| Some(key) == left.object) {
@@ -179,13 +187,7 @@ impl<'a> Branch<'a> {
 
     fn text(&self, view: &View<'_>) -> String {
         let node = self.node;
-        let mut text = format!(
-            "{} {} {} {}",
-            node.kind,
-            node.name,
-            node.detail,
-            node.endpoints.join(" ")
-        );
+        let mut text = format!("{} {} {}", node.kind, node.name, node.detail);
         for attachment in &self.policies {
             text += &format!(" {} {}", attachment.policy, policy_fields(view, &attachment.policy));
         }

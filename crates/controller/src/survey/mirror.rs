@@ -209,7 +209,11 @@ impl Prober {
     pub async fn ask_proxies(&self, warnings: &mut Vec<String>) -> (Controller, Vec<ProxyPod>) {
         let objects = lock(&self.fleet_objects).clone();
         let proxies = proxies::ask_all(&self.client, &objects, Question::TroublesAndTraffic, warnings).await;
-        (Installation::find(&self.client).await.controller(), proxies)
+        let controller = Installation::find(&self.client).await.controller();
+        if controller == Controller::Unknown {
+            warnings.push("cannot list Deployments, so it is not known whether a controller is running".into());
+        }
+        (controller, proxies)
     }
 
     /// The controller's settings and the CRDs as they are now. Each is `None` if it cannot be read.

@@ -1,6 +1,6 @@
 //! A route's backends, and why one has no endpoint.
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap, sync::Arc};
 
 use portico_api::{Kind, NamespacedName, Object, ObjectKey, core::EndpointSlice, reference::Reference};
 use portico_ir as ir;
@@ -13,6 +13,8 @@ pub(super) struct Backends<'a> {
     proxies: &'a Proxies<'a>,
     /// By the Service or XBackend that they are for.
     slices: BTreeMap<ObjectKey, Vec<&'a EndpointSlice>>,
+    /// Thousands of routes may share one backend with hundreds of endpoints.
+    endpoints: RefCell<BTreeMap<&'a ir::Key, Arc<[String]>>>,
 }
 
 impl<'a> Backends<'a> {
@@ -29,7 +31,12 @@ impl<'a> Backends<'a> {
                 }
             }
         }
-        Self { world, proxies, slices }
+        Self {
+            world,
+            proxies,
+            slices,
+            endpoints: RefCell::default(),
+        }
     }
 
     pub fn target(reference: &Reference, route: &ObjectKey) -> ObjectKey {
@@ -51,11 +58,12 @@ impl<'a> Backends<'a> {
             object: Some(target.clone()),
             ..Node::default()
         };
-        let Some(backend) = self.find(route, target, port) else {
+        let Some((key, backend)) = self.find(route, target, port) else {
             return node;
         };
         let addresses = &backend.endpoints.addresses;
-        node.endpoints = endpoints(backend);
+        let mut known = self.endpoints.borrow_mut();
+        node.endpoints = known.entry(key).or_insert_with(|| endpoints(backend).into()).clone();
         if !backend.endpoints.names.is_empty() {
             node.detail = format!("at {}", node.endpoints.join(", "));
             return node;
@@ -79,12 +87,12 @@ impl<'a> Backends<'a> {
         node
     }
 
-    fn find(&self, route: &ir::Key, target: &ObjectKey, port: u16) -> Option<&ir::Backend> {
+    fn find(&self, route: &ir::Key, target: &ObjectKey, port: u16) -> Option<(&'a ir::Key, &'a ir::Backend)> {
         let prefix = portico_translate::backend_name_prefix(target, port);
         let start = route.sibling(ir::Kind::Backend, &prefix.as_str().into());
         let config = self.world.configs.get(&route.gateway)?;
         match config.resources.range(start..).next()? {
-            (key, ir::Resource::Backend(backend)) if key.name.starts_with(&prefix) => Some(backend),
+            (key, ir::Resource::Backend(backend)) if key.name.starts_with(&prefix) => Some((key, backend)),
             _ => None,
         }
     }

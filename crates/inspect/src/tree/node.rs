@@ -1,5 +1,7 @@
 //! One line of the tree, with all that is below it.
 
+use std::sync::Arc;
+
 use portico_api::{Name, ObjectKey};
 use serde::Serialize;
 
@@ -23,7 +25,7 @@ pub struct Node {
     pub object: Option<ObjectKey>,
     /// A backend's that are ready.
     #[serde(skip)]
-    pub endpoints: Vec<String>,
+    pub endpoints: Arc<[String]>,
     #[serde(skip)]
     pub(super) owner: Owner,
 }

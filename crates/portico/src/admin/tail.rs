@@ -68,7 +68,7 @@ pub fn respond(
     request: &Request,
     peer: SocketAddr,
 ) -> Page {
-    let filter: Filter = match serde_urlencoded::from_str(request.uri().query().unwrap_or_default()) {
+    let mut filter: Filter = match serde_urlencoded::from_str(request.uri().query().unwrap_or_default()) {
         Ok(filter) => filter,
         Err(error) => return Page::text(StatusCode::BAD_REQUEST, &error.to_string()),
     };
@@ -84,13 +84,15 @@ pub fn respond(
                 name: "".into(),
             },
             token_digest: token_digest(token.as_bytes()),
-            resources,
+            resources: resources.clone(),
         },
         (Watchers::WithTicket, ..) => return Page::text(StatusCode::FORBIDDEN, "it needs a Gateway and a token"),
     };
     if !leave.holds() {
         return Page::text(StatusCode::FORBIDDEN, "the Gateway has no Tail for this token");
     }
+    let is_of_fleet = |resource: &Resource| matches!(resource, Resource::Gateway(own) if own.is_shared_fleet);
+    filter.is_fleet_shared = resources.borrow().iter().flat_map(Resources::values).any(is_of_fleet);
     match tap.watch(filter) {
         Some(tail) => Page::json_lines(stream::unfold((tail, leave), next_lines)),
         None => Page::text(StatusCode::TOO_MANY_REQUESTS, "this proxy has too many watchers"),

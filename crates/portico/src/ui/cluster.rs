@@ -1,6 +1,6 @@
 //! Feeds the console with a cluster's objects, and with what its proxies say.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use portico_api::ObjectKey;
 use portico_console::{Config, Console, Entry, Update};
@@ -19,6 +19,8 @@ use crate::{
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// A watch that goes on failing does so more often than this.
 const WATCH_RECOVERY: Duration = Duration::from_secs(5);
+/// A longer gap between two pings means that the machine has been asleep.
+const LONGEST_GAP: Duration = Duration::from_secs(20);
 const INSTALLATION_CHECKS: Duration = Duration::from_secs(15);
 
 /// It never returns.
@@ -41,7 +43,7 @@ pub(super) async fn feed(console: &Console, mut survey: Survey, context: &Contex
     }
 }
 
-/// Returns when the controller's settings or the CRDs have changed, and all must be read again.
+/// Returns when all must be read again: after an outage, or when the controller's settings or the CRDs have changed.
 async fn follow(console: &Console, survey: Survey, ingress: &ingress::Args) {
     let settings = survey.settings.clone();
     let bundle = survey.bundle.clone();
@@ -84,12 +86,22 @@ async fn follow_objects(console: &Console, mut mirror: Mirror) {
     }
 }
 
+/// Returns when an outage is over, since the watches may still be waiting on connections that have died.
 async fn follow_connection(console: &Console, prober: &Prober) {
+    let mut was_cut_off = false;
+    let mut last_ping = SystemTime::now();
     let mut known = WatchFailures::default();
     let mut objects_fail_until = Instant::now();
     let mut secrets_fail_until = Instant::now();
     loop {
         let answer = prober.ping().await;
+        was_cut_off |= answer.is_err() || last_ping.elapsed().is_ok_and(|gap| gap > LONGEST_GAP);
+        last_ping = SystemTime::now();
+        if was_cut_off && answer.is_ok() {
+            let outage = Some("The cluster is being read again.".into());
+            let warnings = Vec::new();
+            return console.update(Update::Connection { outage, warnings }).await;
+        }
         let now = Instant::now();
         if let Ok(failures) = answer {
             if failures.of_objects > known.of_objects {

@@ -7,7 +7,7 @@ use portico_api::{
     Kind, NamespacedName,
     running::{ProxyPod, ProxyState},
 };
-use portico_console::{Config, Console, Origin, Update};
+use portico_console::{Config, Console, Options, Origin, Update};
 use portico_controller::{AdminPort, Proxies, Question, describe_failure};
 use portico_inspect::tree::Running;
 use portico_manifest::{Diagnostic, Document, Manifests, Watcher};
@@ -64,8 +64,11 @@ impl Feed {
             name,
             has_proxy: proxy.is_some(),
         };
+        let tailer = proxy
+            .clone()
+            .map(|proxy| super::tailer(Proxies::Local(proxy), watch::Sender::new(false)));
         Ok(Self {
-            console: super::start(listener, origin, hosts, proxy.clone().map(Proxies::Local))?,
+            console: Console::start(listener, Options { origin, hosts, tailer })?,
             proxy,
             gateways: watch::Sender::default(),
         })

@@ -34,6 +34,13 @@ impl Declare for RegexRewrite {
     fn describe(&self) -> String {
         format!("{} to {}", self.pattern, self.replacement)
     }
+
+    fn describe_without_values(&self) -> String {
+        match self.replacement.split_once('?') {
+            Some((path, _)) => format!("{} to {path}, with a query", self.pattern),
+            None => self.describe(),
+        }
+    }
 }
 
 impl RegexRewrite {

@@ -104,6 +104,12 @@ async fn it_is_reached_by_port_forward_or_behind_a_login_and_follows_the_cluster
     assert_eq!(fetch(gateway_address, "console.test/").await.unwrap().0, "401");
     let refusal = with_key(&format!("/tail/events?gateway={}/edge", space.0)).await;
     assert!(refusal.contains("needs the ClusterRole portico-tail"), "{refusal}");
+    let pod = Pod::ready(PODS, 1).await.remove(0);
+    let relayed = format!(
+        "kubectl get --raw /api/v1/namespaces/portico-system/pods/{}:8090/proxy/map",
+        pod.name
+    );
+    assert!(try_run(&relayed, &[], "").await.unwrap_err().contains("Forbidden"));
 
     upgrade("").await;
     run("kubectl -n portico-system delete secret console-keys").await;

@@ -98,6 +98,7 @@ async fn ingresses_are_served_beside_the_old_controller_and_move_to_routes_under
     let own_words = [
         ("shop.example.com", "shop.test"),
         ("ADDRESS", &ip),
+        ("explain --url", "explain --gateway portico-system/ingress --url"),
         ("curl ", "curl --insecure "),
     ];
     let guide = space.guide("from-ingress-nginx", &own_words).await;

@@ -111,6 +111,8 @@ async fn in_a_shared_fleet_it_shows_no_other_gateways_requests() {
     answers(address, "404").await;
     let mut watcher = Program::start(&mut tail(&guests[0], &[]));
     watcher.expect("Watching").await;
+    let refused = "GET /blue HTTP/1.1\r\nhost: blue.test\r\ncontent-length: x\r\n\r\n";
+    portico_testkit::raw::exchange(address, refused).await;
     for target in ["blue.test/other", "red.test/own"] {
         fetch(address, target).await;
     }

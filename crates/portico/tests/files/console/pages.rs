@@ -41,6 +41,12 @@ async fn a_broken_file_or_a_lost_proxy_is_never_green() {
         overview.contains("routes.yaml:") && overview.contains("&quot;weight&quot;?"),
         "{overview}"
     );
+    assert!(rig.page("/objects/HTTPRoute/shop/api").await.contains("wieght"));
+    assert!(
+        rig.page("/map?problems=on")
+            .await
+            .contains("/objects/HTTPRoute/shop/api")
+    );
     rig.edit("routes.yaml", "wieght: 90", "weight: 90");
     rig.page_with("/", "Everything is in order").await;
 
