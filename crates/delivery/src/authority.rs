@@ -127,7 +127,8 @@ mod tests {
     fn a_signer_is_trusted_for_months_before_it_signs() {
         let start = SystemTime::now();
         let mut stored = renew(&[], start).unwrap();
-        let (mut first_stored, mut changes) = (vec![(stored[0].clone(), start - LIFETIME)], 0);
+        let mut first_stored = vec![(stored[0].clone(), start - LIFETIME)];
+        let mut changes = 0;
         for now in (0..10 * 365).step_by(10).map(|day| start + DAY * day) {
             let next = renew(&stored, now).unwrap();
             if next != stored {

@@ -23,10 +23,41 @@ const SLACK: u64 = 256 << 10;
 
 pub(crate) struct Cache {
     path: Option<PathBuf>,
-    /// The transaction that is being written, and whether it is in a new file.
-    staged: Option<(Line, bool)>,
-    /// The lengths of the log after the last commit, and after the last compaction.
-    sizes: Option<(u64, u64)>,
+    staged: Option<Staged>,
+    sizes: Option<Sizes>,
+}
+
+/// The transaction that is being written.
+struct Staged {
+    line: Line,
+    destination: Destination,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Destination {
+    Log,
+    /// It replaces the log at the commit.
+    NewFile,
+}
+
+/// Lengths of the log.
+#[derive(Clone, Copy)]
+struct Sizes {
+    after_commit: u64,
+    after_compaction: u64,
+}
+
+impl Sizes {
+    fn compacted(size: u64) -> Self {
+        Self {
+            after_commit: size,
+            after_compaction: size,
+        }
+    }
+
+    fn needs_compaction(self) -> bool {
+        self.after_commit > 2 * self.after_compaction + SLACK
+    }
 }
 
 /// What the proxy runs before a transaction. `None` if that one replaces all that is stored.
@@ -48,13 +79,20 @@ impl Cache {
 
     pub fn stored(&self) -> Option<Vec<Change>> {
         let mut reader = open(self.path.as_ref()?)?;
-        let (mut latest, mut changes, mut is_any) = (BTreeMap::new(), Vec::new(), false);
+        let mut latest = BTreeMap::new();
+        let mut changes = Vec::new();
+        let mut has_transaction = false;
         while read_transaction(&mut reader, |change| changes.push(change)) {
-            latest.extend(changes.drain(..).map(|change| (change.key.clone(), change)));
+            for change in changes.drain(..) {
+                latest.insert(change.key.clone(), change);
+            }
             // An empty config is a config too: a sidecar has one until there is a route.
-            is_any = true;
+            has_transaction = true;
         }
-        is_any.then(|| latest.into_values().filter(|change| change.value.is_some()).collect())
+        if !has_transaction {
+            return None;
+        }
+        Some(latest.into_values().filter(|change| change.value.is_some()).collect())
     }
 
     /// Forgets a transaction that was never committed.
@@ -63,20 +101,25 @@ impl Cache {
     }
 
     pub fn stage(&mut self, change: &Change, running: Running) {
-        self.attempt(|cache, path| cache.line(path, running)?.0.add(change));
+        self.attempt(|cache, path| cache.staged(path, running)?.line.add(change));
     }
 
     pub fn commit(&mut self, running: Running) {
         self.attempt(|cache, path| {
-            let (line, is_new) = cache.line(path, running)?;
-            let (size, is_new) = (line.end()?, *is_new);
-            if is_new {
+            let staged = cache.staged(path, running)?;
+            let size = staged.line.end()?;
+            let destination = staged.destination;
+            if destination == Destination::NewFile {
                 fs::rename(path.with_extension("new"), path)?;
             }
-            cache.sizes = Some((
-                size,
-                cache.sizes.filter(|_| !is_new).map_or(size, |(_, compacted)| compacted),
-            ));
+            let after_compaction = match (destination, cache.sizes) {
+                (Destination::Log, Some(sizes)) => sizes.after_compaction,
+                _ => size,
+            };
+            cache.sizes = Some(Sizes {
+                after_commit: size,
+                after_compaction,
+            });
             Ok(())
         });
         self.staged = None;
@@ -89,25 +132,39 @@ impl Cache {
             // A log with a gap would bring back a config that never existed.
             Err(error) => {
                 tracing::warn!(path = %path.display(), %error, "the config can no longer be stored");
-                [path.with_extension("new"), path]
-                    .iter()
-                    .for_each(|path| drop(fs::remove_file(path)));
+                let _ = fs::remove_file(path.with_extension("new"));
+                let _ = fs::remove_file(path);
             }
         }
     }
 
-    fn line(&mut self, path: &Path, running: Running) -> io::Result<&mut (Line, bool)> {
-        let staged = match (self.staged.take(), running, self.sizes) {
-            (Some(staged), ..) => staged,
-            (None, None, _) => (Line::in_new_file(path)?, true),
-            (None, Some(_), Some((size, compacted))) if size <= 2 * compacted + SLACK => (Line::at(path, size)?, false),
-            (None, Some(running), _) => {
-                let size = compact(path, running)?;
-                self.sizes = Some((size, size));
-                (Line::at(path, size)?, false)
-            }
+    fn staged(&mut self, path: &Path, running: Running) -> io::Result<&mut Staged> {
+        let staged = match self.staged.take() {
+            Some(staged) => staged,
+            None => self.begin(path, running)?,
         };
         Ok(self.staged.insert(staged))
+    }
+
+    fn begin(&mut self, path: &Path, running: Running) -> io::Result<Staged> {
+        let Some(running) = running else {
+            return Ok(Staged {
+                line: Line::in_new_file(path)?,
+                destination: Destination::NewFile,
+            });
+        };
+        let size = match self.sizes {
+            Some(sizes) if !sizes.needs_compaction() => sizes.after_commit,
+            _ => {
+                let size = compact(path, running)?;
+                self.sizes = Some(Sizes::compacted(size));
+                size
+            }
+        };
+        Ok(Staged {
+            line: Line::at(path, size)?,
+            destination: Destination::Log,
+        })
     }
 }
 
@@ -136,8 +193,9 @@ impl Line {
     }
 
     fn add(&mut self, change: &Change) -> io::Result<()> {
-        self.file
-            .write_all(if std::mem::take(&mut self.is_empty) { b"[" } else { b"," })?;
+        let separator = if self.is_empty { b"[" } else { b"," };
+        self.is_empty = false;
+        self.file.write_all(separator)?;
         Ok(serde_json::to_writer(&mut self.file, change)?)
     }
 
@@ -150,28 +208,41 @@ impl Line {
 
 /// Leaves one transaction, of the changes that are still in force. Returns the file's size.
 fn compact(path: &Path, running: &BTreeMap<Key, Hash>) -> io::Result<u64> {
-    let (mut reader, mut line) = (open(path).ok_or(io::ErrorKind::InvalidData)?, Line::in_new_file(path)?);
-    let (mut kept, hasher) = (HashSet::new(), RandomState::new());
+    let mut reader = open(path).ok_or(io::ErrorKind::InvalidData)?;
+    let mut line = Line::in_new_file(path)?;
+    let mut kept = HashSet::new();
+    let hasher = RandomState::new();
     let mut keep = |change: Change| {
         let is_in_force = change
             .value
             .as_ref()
             .is_some_and(|(hash, _)| running.get(&change.key) == Some(hash));
-        let mark = hasher.hash_one(&change.key);
-        kept.extend((is_in_force && !kept.contains(&mark) && line.add(&change).is_ok()).then_some(mark));
+        let key_hash = hasher.hash_one(&change.key);
+        if !is_in_force || kept.contains(&key_hash) {
+            return;
+        }
+        // A failed write leaves `kept` short, which the count below finds.
+        if line.add(&change).is_ok() {
+            kept.insert(key_hash);
+        }
     };
     while read_transaction(&mut reader, &mut keep) {}
     if kept.len() != running.len() {
         return Err(io::ErrorKind::InvalidData.into());
     }
     let size = line.end()?;
-    fs::rename(path.with_extension("new"), path).map(|()| size)
+    fs::rename(path.with_extension("new"), path)?;
+    Ok(size)
 }
 
 fn open(path: &Path) -> Option<BufReader<File>> {
-    let (mut reader, mut version) = (BufReader::new(File::open(path).ok()?), String::new());
+    let mut reader = BufReader::new(File::open(path).ok()?);
+    let mut version = String::new();
     reader.read_line(&mut version).ok()?;
-    (version.trim().parse() == Ok(SCHEMA_VERSION)).then_some(reader)
+    if version.trim().parse() != Ok(SCHEMA_VERSION) {
+        return None;
+    }
+    Some(reader)
 }
 
 /// Returns whether there was a whole one.
@@ -218,17 +289,19 @@ mod tests {
     fn the_log_stays_small_and_survives_torn_writes() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config");
-        let (mut cache, mut running) = (Cache::new(Some(path.clone())), BTreeMap::new());
+        let mut cache = Cache::new(Some(path.clone()));
+        let mut running = BTreeMap::new();
         assert!(cache.stored().is_none());
         for round in 0..=1000 {
             let changes = [
                 change("kept", Some(round % 3)),
                 change("gone", (round == 0).then_some(0)),
             ];
-            changes
-                .iter()
-                .for_each(|change| cache.stage(change, Some(&running).filter(|_| round > 0)));
-            cache.commit(Some(&running).filter(|_| round > 0));
+            let before = if round > 0 { Some(&running) } else { None };
+            for change in &changes {
+                cache.stage(change, before);
+            }
+            cache.commit(before);
             running = changes
                 .into_iter()
                 .filter_map(|change| Some((change.key, change.value?.0)))

@@ -121,7 +121,7 @@ impl Client {
     /// Never returns. After each call of `apply`, the proxy has a whole config. It returns the listeners that could not
     /// be opened, and is called again from time to time while there are any.
     pub async fn run(&self, apply: impl AsyncFnMut(Transaction) -> Vec<Key>) {
-        tokio::join!(self.follow(apply), self.witness());
+        tokio::join!(self.follow(apply), self.keep_leader_informed());
     }
 
     async fn follow(&self, mut apply: impl AsyncFnMut(Transaction) -> Vec<Key>) {
@@ -135,7 +135,9 @@ impl Client {
             self.connected.set(0);
             self.outage.send_replace(Some(error.to_string()));
             cache.abandon();
-            self.stalls.inc_by(matches!(error, Error::Stalled).into());
+            if matches!(error, Error::Stalled) {
+                self.stalls.inc();
+            }
             let had_stream = self.transactions.get() > transactions_before && !matches!(error, Error::Refused(_));
             // The controller ends each stream in time. If it has gone, the next attempt will tell.
             let is_routine = matches!(&error, Error::Io(cause) if cause.kind() == io::ErrorKind::UnexpectedEof);
@@ -172,7 +174,8 @@ impl Client {
     ) -> Result<std::convert::Infallible, Error> {
         let key = OwnKey::generate()?;
         let mut wire = self.connect(&self.options.controller, Some(&key)).await?;
-        let (mut arrived, mut demand) = (Arrived::default(), self.demand());
+        let mut arrived = Arrived::default();
+        let mut demand = self.demand();
         let running = || (self.transactions.get() > 0).then(|| self.hashes.borrow());
         loop {
             match self.next_frame(&mut wire, &mut demand).await? {
@@ -180,7 +183,9 @@ impl Client {
                     cache.stage(&change, running().as_deref());
                     arrived.add(change);
                 }
-                FromController::Certificate { chain, roots } => self.take_up(key.with_certificate(chain, roots)),
+                FromController::Certificate { chain, roots } => {
+                    self.store_credentials(key.with_certificate(chain, roots))
+                }
                 FromController::Commit => {
                     cache.commit(running().as_deref());
                     let keys = self.apply(std::mem::take(&mut arrived), apply).await;
@@ -206,7 +211,7 @@ impl Client {
         }
     }
 
-    fn take_up(&self, credentials: Credentials) {
+    fn store_credentials(&self, credentials: Credentials) {
         if let Some(path) = &self.options.cache_file
             && let Err(error) = credentials::store(path, &credentials)
         {
@@ -230,7 +235,9 @@ impl Client {
         loop {
             tokio::select! {
                 frame = wire.receive() => match frame? {
-                    FromController::Directives(directives) => drop(self.options.directives.send_replace(directives)),
+                    FromController::Directives(directives) => {
+                        self.options.directives.send_replace(directives);
+                    }
                     frame => return Ok(frame),
                 },
                 Ok(()) = demand.changed() => {
@@ -241,16 +248,13 @@ impl Client {
         }
     }
 
-    async fn apply(
-        &self,
-        Arrived {
+    async fn apply(&self, arrived: Arrived, apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>) -> Keys {
+        let Arrived {
             mut transaction,
             hashes,
             removed,
             undecodable,
-        }: Arrived,
-        apply: &mut impl AsyncFnMut(Transaction) -> Vec<Key>,
-    ) -> Keys {
+        } = arrived;
         // This frees the list before memory peaks, and gives a map half the size of one that is filled in order.
         let hashes = BTreeMap::from_iter(hashes);
         if let Some(credentials) = self.new_credentials.take() {
@@ -258,20 +262,24 @@ impl Client {
         }
         self.unopened.replace(apply(transaction).await);
         self.transactions.inc();
-        let (mut known, mut failing) = (self.hashes.borrow_mut(), self.undecodable.borrow_mut());
-        removed.iter().for_each(|key| _ = known.remove(key));
+        let mut known = self.hashes.borrow_mut();
+        let mut failing = self.undecodable.borrow_mut();
+        for key in &removed {
+            known.remove(key);
+        }
         let keys = Keys::new(hashes.keys().cloned().chain(removed).collect());
         if known.is_empty() {
             *known = hashes;
         } else {
             known.extend(hashes);
         }
-        keys.iter().for_each(|key| _ = failing.remove(key));
+        for key in keys.iter() {
+            failing.remove(key);
+        }
         failing.extend(undecodable);
-        self.unreported
-            .borrow_mut()
-            .iter_mut()
-            .for_each(|unreported| unreported.push(keys.clone()));
+        if let Some(unreported) = self.unreported.borrow_mut().as_mut() {
+            unreported.push(keys.clone());
+        }
         self.applied.notify_one();
         keys
     }
@@ -328,39 +336,35 @@ impl Client {
     }
 
     fn failing(&self) -> FromProxy {
-        FromProxy::Failing(
-            self.undecodable
-                .borrow()
-                .iter()
-                .chain(&*self.unopened.borrow())
-                .cloned()
-                .collect(),
-        )
+        let mut keys: Vec<Key> = self.undecodable.borrow().iter().cloned().collect();
+        keys.extend_from_slice(&self.unopened.borrow());
+        FromProxy::Failing(keys)
     }
 
-    /// Keeps the leader informed while the config comes from another replica.
-    async fn witness(&self) {
+    /// The leader needs a stream of its own while the config comes from another replica.
+    async fn keep_leader_informed(&self) {
         let mut leader = self.leader.subscribe();
         loop {
             let address = *leader.borrow_and_update();
-            let testify = async {
+            let reporting = async {
                 let Some(address) = address else {
                     return std::future::pending().await;
                 };
-                let Err(error) = self.testify(address).await;
+                let Err(error) = self.report_to_leader(address).await;
                 tracing::debug!(%address, %error, "no stream to the leader");
                 sleep(LONGEST_RETRY / 4).await;
             };
             tokio::select! {
-                () = testify => {}
+                () = reporting => {}
                 _ = leader.changed() => {}
             }
             self.unreported.take();
         }
     }
 
-    async fn testify(&self, leader: SocketAddr) -> Result<std::convert::Infallible, Error> {
-        let (mut wire, mut demand) = (self.connect(leader, None).await?, self.demand());
+    async fn report_to_leader(&self, leader: SocketAddr) -> Result<std::convert::Infallible, Error> {
+        let mut wire = self.connect(leader, None).await?;
+        let mut demand = self.demand();
         loop {
             tokio::select! {
                 heartbeat = self.next_frame(&mut wire, &mut demand) => {
@@ -389,17 +393,21 @@ impl Arrived {
     /// Rules fail closed as they decode. Anything else that cannot be decoded is taken away, so that what needs it fails;
     /// except a route, whose requests would then fall to a broader one.
     fn add(&mut self, Change { key, value }: Change) {
-        match &value {
-            Some((hash, _)) => self.hashes.push((key.clone(), *hash)),
-            None => self.removed.push(key.clone()),
-        }
-        let resource = value.map(|(_, raw)| serde_json::from_str(raw.get())).transpose();
-        if resource.is_err() {
-            tracing::error!(resource = %key, "cannot be decoded");
-            self.undecodable.push(key.clone());
-        }
-        if resource.is_ok() || key.kind != ir::Kind::Route {
-            self.transaction.push((key, resource.ok().flatten()));
+        let Some((hash, raw)) = value else {
+            self.removed.push(key.clone());
+            self.transaction.push((key, None));
+            return;
+        };
+        self.hashes.push((key.clone(), hash));
+        match serde_json::from_str(raw.get()) {
+            Ok(resource) => self.transaction.push((key, Some(resource))),
+            Err(_) => {
+                tracing::error!(resource = %key, "cannot be decoded");
+                self.undecodable.push(key.clone());
+                if key.kind != ir::Kind::Route {
+                    self.transaction.push((key, None));
+                }
+            }
         }
     }
 }

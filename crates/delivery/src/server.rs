@@ -25,7 +25,7 @@ use crate::{
     Error, HEARTBEAT, Store, dismiss,
     mesh_ca::Issuer,
     or_stalled,
-    store::Session,
+    store::{Session, StreamKind},
     wire::{Change, FromController, FromProxy, MAX_FRAME, MAX_SIDECAR_FRAME, Revision, Wire, tailor},
 };
 
@@ -182,7 +182,12 @@ impl Server {
             revision,
             public_key,
         };
-        let session = self.store.join(identity, is_witness);
+        let kind = if is_witness {
+            StreamKind::Witness
+        } else {
+            StreamKind::Config
+        };
+        let session = self.store.join(identity, kind);
         if is_bypassed && session.identity.is_sidecar {
             session.note_bypass();
         }

@@ -14,8 +14,8 @@ use portico_ir::{Key, Kind, Name, Resource};
 use tokio::sync::{Notify, watch};
 
 pub use self::scaling::Load;
-use self::scopes::{Scope, Scopes};
-pub(crate) use self::session::Session;
+use self::scopes::{Scope, Scopes, StreamKey};
+pub(crate) use self::{scopes::StreamKind, session::Session};
 use crate::{
     Identity,
     wire::{Hash, hash},
@@ -190,10 +190,7 @@ impl Store {
             ..Progress::default()
         };
         for pod in pods {
-            match [false, true]
-                .iter()
-                .find_map(|role| scope.peers.get(&(pod.clone(), *role)).filter(|peer| peer.has_reported))
-            {
+            match scope.peers_of(pod).find(|peer| peer.has_reported) {
                 Some(peer) if peer.lacks(route) => progress.behind.push(pod.clone()),
                 Some(peer) if !needs.iter().any(|key| peer.lacks(key)) => {}
                 _ => progress.unconfirmed.push(pod.clone()),
@@ -206,13 +203,13 @@ impl Store {
     pub fn failing_listeners(&self, gateway: &Name) -> BTreeMap<Name, BTreeSet<Name>> {
         let scopes = lock(&self.scopes);
         let mut by_pod = BTreeMap::<Name, BTreeSet<Name>>::new();
-        for ((pod, _), peer) in scopes.of(gateway).into_iter().flat_map(|scope| &scope.peers) {
+        for (stream, peer) in scopes.of(gateway).into_iter().flat_map(|scope| &scope.peers) {
             for key in peer
                 .failing
                 .iter()
                 .filter(|key| key.kind == Kind::Listener && key.gateway == *gateway)
             {
-                by_pod.entry(pod.clone()).or_default().insert(key.name.clone());
+                by_pod.entry(stream.pod.clone()).or_default().insert(key.name.clone());
             }
         }
         by_pod
@@ -244,15 +241,18 @@ impl Store {
         let peers = scopes.of(gateway).into_iter().flat_map(|scope| &scope.peers);
         let pods: BTreeSet<_> = peers
             .filter(|(_, peer)| peer.has_reported)
-            .map(|((pod, _), _)| pod.clone())
+            .map(|(stream, _)| stream.pod.clone())
             .collect();
         pods.into_iter().collect()
     }
 
     /// A pod's new stream takes the place of its old one.
-    pub(crate) fn join(&self, identity: Identity, is_witness: bool) -> Session<'_> {
+    pub(crate) fn join(&self, identity: Identity, kind: StreamKind) -> Session<'_> {
         let mut scopes = lock(&self.scopes);
-        let key = (identity.pod.clone(), is_witness);
+        let key = StreamKey {
+            pod: identity.pod.clone(),
+            kind,
+        };
         let wake = Arc::<Notify>::default();
         for name in &identity.scopes {
             let scope = scopes.by_name.entry(name.clone()).or_default();

@@ -160,15 +160,16 @@ impl Store {
             if let Some((_, Resource::Backend(backend))) = scope.resources.get(key) {
                 load.has_endpoints |= !backend.endpoints.addresses.is_empty();
             }
-            for ((pod, _), peer) in &scope.peers {
+            for (stream, peer) in &scope.peers {
                 let demand = peer.demand.get(name);
-                requests.extend(demand.map(|demand| (pod, demand.requests)));
+                if let Some(demand) = demand {
+                    requests.insert(&stream.pod, demand.requests);
+                }
                 load.is_parked &= demand.is_some_and(|demand| demand.is_parked);
                 load.is_delivered &= !peer.lacks(key);
             }
             for pod in state.ready.get(&key.gateway).into_iter().flatten() {
-                let has_stream = |is_witness| scope.peers.contains_key(&(pod.clone(), is_witness));
-                load.is_incomplete |= !has_stream(false) && !has_stream(true);
+                load.is_incomplete |= scope.peers_of(pod).next().is_none();
             }
         }
         load.is_parked &= !load.is_incomplete;
@@ -222,7 +223,7 @@ impl Session<'_> {
                         .get(scope)
                         .into_iter()
                         .flat_map(|scope| scope.peers.keys());
-                    let pods: HashSet<_> = peers.map(|(pod, _)| pod).collect();
+                    let pods: HashSet<_> = peers.map(|stream| &stream.pod).collect();
                     pods.len() as u32
                 });
             }

@@ -19,8 +19,21 @@ pub(super) struct Scope {
     pub resources: BTreeMap<Key, (Hash, Resource)>,
     /// Each proxy keeps its own version of these, unless we have one.
     pub held: BTreeSet<Key>,
-    /// By pod, and by whether the stream is a witness.
-    pub peers: HashMap<(Name, bool), Peer>,
+    pub peers: HashMap<StreamKey, Peer>,
+}
+
+/// A pod has at most one stream of each kind.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct StreamKey {
+    pub pod: Name,
+    pub kind: StreamKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum StreamKind {
+    Config,
+    /// It only reports, because the pod's config comes from another replica.
+    Witness,
 }
 
 impl Scopes {
@@ -56,6 +69,13 @@ impl Scopes {
 impl Scope {
     pub fn is_bypassed(&self) -> bool {
         self.peers.values().any(|peer| peer.is_bypassed)
+    }
+
+    /// The pod's streams, with the one for config first.
+    pub fn peers_of(&self, pod: &Name) -> impl Iterator<Item = &Peer> {
+        [StreamKind::Config, StreamKind::Witness]
+            .into_iter()
+            .filter_map(|kind| self.peers.get(&StreamKey { pod: pod.clone(), kind }))
     }
 
     pub fn has_routes(&self) -> bool {

@@ -8,7 +8,10 @@ use std::{
 use portico_ir::{Key, Kind, Name, Resource};
 use tokio::sync::Notify;
 
-use super::{Peer, Store, lock, scopes::marker};
+use super::{
+    Peer, Store, lock,
+    scopes::{StreamKey, marker},
+};
 use crate::{Identity, wire::Hash};
 
 /// How much is kept of a proxy's keys that we do not have. Any further ones are removed through its next stream.
@@ -22,7 +25,7 @@ const KEY_BYTES: usize = 100;
 pub(crate) struct Session<'a> {
     pub(super) store: &'a Store,
     pub identity: Identity,
-    pub(super) key: (Name, bool),
+    pub(super) key: StreamKey,
     pub wake: Arc<Notify>,
 }
 
@@ -195,7 +198,7 @@ mod tests {
     use portico_ir::{Demand, Host};
 
     use super::*;
-    use crate::Publication;
+    use crate::{Publication, store::StreamKind};
 
     fn publish(store: &Store, resources: BTreeMap<Key, Option<Resource>>, held: BTreeMap<Key, bool>) {
         store.publish(Publication {
@@ -222,7 +225,7 @@ mod tests {
             is_sidecar,
             ..Identity::default()
         };
-        store.join(identity, false)
+        store.join(identity, StreamKind::Config)
     }
 
     fn removals(session: &Session) -> Vec<Name> {
@@ -274,7 +277,7 @@ mod tests {
             pod: "shared".into(),
             ..Identity::default()
         };
-        let shared = store.join(identity, false);
+        let shared = store.join(identity, StreamKind::Config);
         let move_to = |fleet: Option<&str>, is_known: bool| {
             store.publish(Publication {
                 resources: [(
