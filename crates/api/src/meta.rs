@@ -31,6 +31,12 @@ impl NamespacedName {
             name: self.clone(),
         }
     }
+
+    /// Reads `namespace/name`, as `Display` writes it. `None` for a name with no namespace.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (namespace, name) = text.split_once('/')?;
+        Some(Self::new(namespace, name))
+    }
 }
 
 impl fmt::Display for NamespacedName {

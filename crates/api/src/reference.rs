@@ -3,7 +3,7 @@
 use portico_ir::names::{share, shared, shared_option};
 use serde::{Deserialize, Serialize};
 
-use crate::{GROUP, Kind, Name, NamespacedName};
+use crate::{GROUP, Kind, Name, NamespacedName, ObjectKey};
 
 /// A reference to a Secret, ConfigMap, Service, parameters object or extension. Which kind is meant when none is
 /// given depends on where it stands.
@@ -55,10 +55,9 @@ pub struct ParentReference {
 
 impl Default for ParentReference {
     fn default() -> Self {
-        let (group, kind) = (share(GROUP), share(Kind::Gateway.name()));
         Self {
-            group,
-            kind,
+            group: share(GROUP),
+            kind: share(Kind::Gateway.name()),
             namespace: None,
             name: Name::default(),
             section_name: None,
@@ -85,6 +84,17 @@ impl ParentReference {
 pub struct ReferenceGrantSpec {
     pub from: Vec<GrantFrom>,
     pub to: Vec<GrantTo>,
+}
+
+impl ReferenceGrantSpec {
+    /// Whether objects of this kind and namespace may refer to the target. The grant must be in the target's namespace.
+    pub fn permits(&self, kind: Kind, namespace: &str, target: &ObjectKey) -> bool {
+        let is_source = |from: &GrantFrom| kind.is(&from.group, &from.kind) && &*from.namespace == namespace;
+        let is_target = |to: &GrantTo| {
+            target.kind.is(&to.group, &to.kind) && to.name.as_ref().is_none_or(|only| *only == target.name.name)
+        };
+        self.from.iter().any(is_source) && self.to.iter().any(is_target)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

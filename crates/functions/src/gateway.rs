@@ -1,6 +1,6 @@
 //! A FunctionGateway: its listeners on a real Gateway, and the Service by which the cluster reaches the internal one.
 
-mod outlet;
+mod resolved;
 mod status;
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use portico_reconcile::{
 };
 use serde_json::{Value, json};
 
-pub(crate) use self::outlet::{INTERNAL_LISTENER, Outlet};
+pub(crate) use self::resolved::{INTERNAL_LISTENER, ResolvedGateway};
 use self::status::Obstacle;
 use crate::{
     FUNCTION_LABEL, Term,
@@ -38,8 +38,8 @@ impl Term<'_> {
         }
         let object = self.function_gateways.add_finalizer(object, FINALIZER).await?;
         let mut held = object.status.gateway.clone();
-        let obstacle = match self.outlet(&object) {
-            Ok(outlet) => self.advance(&object, &outlet, &mut held).await?,
+        let obstacle = match self.resolve_gateway(&object) {
+            Ok(resolved) => self.advance(&object, &resolved, &mut held).await?,
             Err(cause) => Some(Obstacle::new(ReadyReason::NotReconciled, cause)),
         };
         let is_refused = obstacle
@@ -55,39 +55,39 @@ impl Term<'_> {
     async fn advance(
         &self,
         object: &Stored<FunctionGateway>,
-        outlet: &Outlet,
+        resolved: &ResolvedGateway,
         held: &mut Option<NamespacedRef>,
     ) -> Result<Option<Obstacle>, Failure> {
-        if !self.is_permitted(outlet) {
+        if !self.is_permitted(resolved) {
             self.give_back(object).await?;
             *held = None;
             let message = format!(
                 "no ReferenceGrant lets a FunctionGateway in namespace {} refer to Gateway {}",
-                outlet.name.namespace, outlet.gateway
+                resolved.name.namespace, resolved.gateway
             );
             return Ok(Some(Obstacle::new(ReadyReason::RefNotPermitted, message)));
         }
-        if held.as_ref().is_none_or(|held| held.target() != outlet.gateway) {
+        if held.as_ref().is_none_or(|held| held.target() != resolved.gateway) {
             self.give_back(object).await?;
-            let NamespacedName { namespace, name } = outlet.gateway.clone();
+            let NamespacedName { namespace, name } = resolved.gateway.clone();
             *held = Some(NamespacedRef { name, namespace });
             return Ok(Some(Obstacle::waiting()));
         }
-        match self.provide(&object.meta, outlet).await {
+        match self.provide(&object.meta, resolved).await {
             Err(Failure::Refused(cause)) => Ok(Some(Obstacle::new(ReadyReason::CreationFailure, cause))),
             outcome => outcome,
         }
     }
 
-    fn is_permitted(&self, outlet: &Outlet) -> bool {
-        let Outlet { name, gateway, .. } = outlet;
+    fn is_permitted(&self, resolved: &ResolvedGateway) -> bool {
+        let ResolvedGateway { name, gateway, .. } = resolved;
         self.is_granted(Kind::FunctionGateway, &name.namespace, &gateway.of_kind(Kind::Gateway))
     }
 
-    async fn provide(&self, object: &Meta, outlet: &Outlet) -> Result<Option<Obstacle>, Failure> {
-        let existing = self.gateways.get(&outlet.gateway);
-        let Some(class) = &outlet.class else {
-            let message = format!("Gateway {} does not exist", outlet.gateway);
+    async fn provide(&self, object: &Meta, resolved: &ResolvedGateway) -> Result<Option<Obstacle>, Failure> {
+        let existing = self.gateways.get(&resolved.gateway);
+        let Some(class) = &resolved.class else {
+            let message = format!("Gateway {} does not exist", resolved.gateway);
             return Ok(Some(Obstacle::new(ReadyReason::NotFound, message)));
         };
         if !self.is_our_class(class) {
@@ -95,20 +95,20 @@ impl Term<'_> {
             return Ok(Some(Obstacle::new(ReadyReason::NotReconciled, message)));
         }
 
-        if let (None, Some(borrowed)) = (&outlet.spec.gateway_def, &existing) {
-            check_names_are_free(borrowed, outlet)?;
-            self.merge_listeners(object, &borrowed.meta, Some(outlet.listeners()))
+        if let (None, Some(borrowed)) = (&resolved.spec.gateway_def, &existing) {
+            check_names_are_free(borrowed, resolved)?;
+            self.merge_listeners(object, &borrowed.meta, Some(resolved.listeners()))
                 .await?;
         } else {
-            let spec = json!({"gatewayClassName": class, "listeners": outlet.listeners()});
-            let metadata = metadata(object, &outlet.gateway);
+            let spec = json!({"gatewayClassName": class, "listeners": resolved.listeners()});
+            let metadata = metadata(object, &resolved.gateway);
             self.gateways.apply(Wanted::with_spec(metadata, spec)).await?;
         }
         let spec = json!({
-            "selector": {PROXY_LABEL: outlet.fleet.objects().name},
+            "selector": {PROXY_LABEL: resolved.fleet.objects().name},
             "ports": [{"name": "http", "port": 80, "targetPort": INTERNAL_PORT}],
         });
-        let service = NamespacedName::new(outlet.fleet.namespace().clone(), outlet.service());
+        let service = NamespacedName::new(resolved.fleet.namespace().clone(), resolved.service());
         self.services
             .apply(Wanted::with_spec(metadata(object, &service), spec))
             .await?;
@@ -190,10 +190,10 @@ fn metadata(object: &Meta, child: &NamespacedName) -> ObjectMeta {
 }
 
 /// Giving a listener a hostname is no conflict to the API server, but would take every other host from it.
-fn check_names_are_free(gateway: &Stored<Gateway>, outlet: &Outlet) -> Result<(), Failure> {
+fn check_names_are_free(gateway: &Stored<Gateway>, resolved: &ResolvedGateway) -> Result<(), Failure> {
     for theirs in gateway.spec.iter().flat_map(|spec| &spec.listeners) {
-        if theirs.hostname.is_none() && outlet::has_listener(&outlet.spec, &theirs.name) {
-            let message = format!("Gateway {} has a listener {} already", outlet.gateway, theirs.name);
+        if theirs.hostname.is_none() && resolved::has_listener(&resolved.spec, &theirs.name) {
+            let message = format!("Gateway {} has a listener {} already", resolved.gateway, theirs.name);
             return Err(Failure::Refused(message));
         }
     }

@@ -268,16 +268,7 @@ impl<'a> Term<'a> {
 
     /// Whether objects of this kind and namespace may refer to the target.
     fn is_granted(&self, kind: Kind, namespace: &str, target: &ObjectKey) -> bool {
-        let permits = |grant: &ReferenceGrantSpec| {
-            let is_from_it = grant
-                .from
-                .iter()
-                .any(|from| kind.is(&from.group, &from.kind) && &*from.namespace == namespace);
-            let is_to_it = grant.to.iter().any(|to| {
-                target.kind.is(&to.group, &to.kind) && to.name.as_ref().is_none_or(|only| *only == target.name.name)
-            });
-            is_from_it && is_to_it
-        };
+        let permits = |grant: &ReferenceGrantSpec| grant.permits(kind, namespace, target);
         let home = &target.name.namespace;
         &**home == namespace
             || !self

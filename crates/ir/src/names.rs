@@ -23,8 +23,14 @@ pub fn share(text: &str) -> Name {
         .fold(0_usize, |hash, byte| hash.wrapping_mul(33) ^ usize::from(byte))
         % SLOTS;
     RECENT.with_borrow_mut(|recent| {
-        recent[slot].take_if(|known| **known != *text);
-        recent[slot].get_or_insert_with(|| text.into()).clone()
+        if let Some(known) = &recent[slot]
+            && **known == *text
+        {
+            return known.clone();
+        }
+        let name = Name::from(text);
+        recent[slot] = Some(name.clone());
+        name
     })
 }
 

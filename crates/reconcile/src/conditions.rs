@@ -10,14 +10,14 @@ pub const READY: &str = "Ready";
 /// Far below the API's limit.
 const MAX_MESSAGE: usize = 2048;
 
-pub struct Verdict<'a> {
+pub struct WantedCondition<'a> {
     pub kind: &'a str,
     pub holds: bool,
     pub reason: &'a str,
     pub message: &'a str,
 }
 
-impl Verdict<'_> {
+impl WantedCondition<'_> {
     /// The condition for the object's current generation. Its time moves only when its status does.
     pub fn on(&self, object: &Meta, earlier: &Conditions) -> Condition {
         let status = Truth::from(self.holds);

@@ -134,7 +134,7 @@ impl Watcher {
         let events = watcher::watcher(api(&self.client, resource, namespace), config.page_size(PAGE));
         events
             .map(move |event| listing.step(self, &resource.kind, event))
-            .then(async |(changes, pause)| {
+            .then(async |Step { changes, pause }| {
                 if let Some(pause) = pause {
                     tokio::time::sleep(pause).await;
                 }
@@ -182,10 +182,13 @@ impl Watcher {
         let follow_crd = self.follow(&crds, &name, |crd| {
             let decoded = crd.as_ref().and_then(|crd| Crd::deserialize(crd).ok());
             let served = decoded.and_then(|crd| choose(&crd.served_versions()));
-            let (seen, sender) = (on_crd(served.and(crd)), &sender);
+            let seen = on_crd(if served.is_some() { crd } else { None });
+            let sender = &sender;
             async move {
                 seen.await;
-                sender.send_if_modified(|known| known.replace(served) != Some(served));
+                if *sender.borrow() != Some(served) {
+                    sender.send_replace(Some(served));
+                }
             }
         });
         let follow_objects = async {
@@ -193,14 +196,14 @@ impl Watcher {
             loop {
                 let served = version.borrow_and_update().flatten();
                 tokio::select! {
-                () = work(served) => {}
-                _ = version.changed() => {}
+                    () = work(served) => {}
+                    _ = version.changed() => {}
                 }
             }
         };
         tokio::select! {
-        () = follow_crd => {}
-        () = follow_objects => {}
+            () = follow_crd => {}
+            () = follow_objects => {}
         }
     }
 
@@ -211,10 +214,8 @@ impl Watcher {
         name: &NamespacedName,
         mut on_change: impl FnMut(Option<Value>) -> F,
     ) {
-        let (mut known, config) = (
-            HashSet::new(),
-            Config::default().fields(&format!("metadata.name={}", name.name)),
-        );
+        let mut known = HashSet::new();
+        let config = Config::default().fields(&format!("metadata.name={}", name.name));
         let mut changes = pin!(self.changes(resource, &name.namespace, config, &mut known));
         let mut has_reported = false;
         while let Some(change) = changes.next().await {
@@ -249,12 +250,8 @@ struct CrdVersion {
 
 impl Crd {
     fn served_versions(&self) -> Vec<&str> {
-        if !self
-            .status
-            .conditions
-            .named("Established")
-            .is_some_and(Condition::is_true)
-        {
+        let established = self.status.conditions.named("Established");
+        if !established.is_some_and(Condition::is_true) {
             return Vec::new();
         }
         let served = self.spec.versions.iter().filter(|version| version.served);
@@ -269,30 +266,39 @@ struct Listing<'a> {
     failures: u32,
 }
 
+#[derive(Default)]
+struct Step {
+    changes: Vec<Change>,
+    /// How long to wait before going on.
+    pause: Option<Duration>,
+}
+
 impl Listing<'_> {
-    /// The changes, and how long to wait before going on.
-    fn step(
-        &mut self,
-        watcher: &Watcher,
-        kind: &str,
-        event: watcher::Result<Event<DynamicObject>>,
-    ) -> (Vec<Change>, Option<Duration>) {
+    fn step(&mut self, watcher: &Watcher, kind: &str, event: watcher::Result<Event<DynamicObject>>) -> Step {
         let changes = match event {
             Err(error) => {
                 tracing::warn!(kind, %error, "a watch failed");
                 watcher.errors.inc();
                 self.failures += 1;
-                return (Vec::new(), Some(backoff::delay(self.failures, LONGEST_RETRY)));
+                return Step {
+                    changes: Vec::new(),
+                    pause: Some(backoff::delay(self.failures, LONGEST_RETRY)),
+                };
             }
             Ok(Event::Init) => {
-                watcher.relists.inc_by(std::mem::take(&mut self.has_listed).into());
+                if self.has_listed {
+                    watcher.relists.inc();
+                }
+                self.has_listed = false;
                 self.listed.clear();
-                return (Vec::new(), None);
+                return Step::default();
             }
             Ok(Event::InitApply(object) | Event::Apply(object)) => {
                 let name = name_of(&object.metadata);
                 self.known.insert(name.clone());
-                self.listed.extend((!self.has_listed).then(|| name.clone()));
+                if !self.has_listed {
+                    self.listed.insert(name.clone());
+                }
                 vec![Change::Object(name, Some(to_json(object)))]
             }
             Ok(Event::Delete(object)) => {
@@ -303,13 +309,15 @@ impl Listing<'_> {
             Ok(Event::InitDone) => {
                 self.has_listed = true;
                 let listed = std::mem::take(&mut self.listed);
-                let gone = self.known.extract_if(|name| !listed.contains(name));
-                gone.map(|name| Change::Object(name, None))
-                    .chain([Change::Listed])
-                    .collect()
+                let mut changes = Vec::new();
+                for gone in self.known.extract_if(|name| !listed.contains(name)) {
+                    changes.push(Change::Object(gone, None));
+                }
+                changes.push(Change::Listed);
+                changes
             }
         };
         self.failures = 0;
-        (changes, None)
+        Step { changes, pause: None }
     }
 }

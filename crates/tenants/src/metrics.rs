@@ -18,21 +18,24 @@ impl Expiries {
     pub fn follow(&self, tenant: &NamespacedName, plan: Option<&Arc<Plan>>) {
         match plan {
             Some(plan) if plan.layout.is_err() => {}
-            Some(plan) => drop(lock(&self.0).insert(tenant.clone(), plan.clone())),
-            None => drop(lock(&self.0).remove(tenant)),
+            Some(plan) => {
+                lock(&self.0).insert(tenant.clone(), plan.clone());
+            }
+            None => {
+                lock(&self.0).remove(tenant);
+            }
         }
     }
 }
 
 impl Collector for Expiries {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (name, help) = (
-            "certificate_expiry_timestamp_seconds",
-            "When a tenant's certificate expires",
-        );
+        let name = "certificate_expiry_timestamp_seconds";
+        let help = "When a tenant's certificate expires";
         let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
         for (tenant, plan) in lock(&self.0).iter() {
-            for certificate in plan.layout.iter().flat_map(|layout| &layout.certificates) {
+            let Ok(layout) = &plan.layout else { continue };
+            for certificate in &layout.certificates {
                 let Ok(issued) = &certificate.current else { continue };
                 let labels = [
                     ("tenant_namespace", &*tenant.namespace),

@@ -15,7 +15,7 @@ use portico_api::{
 };
 use portico_reconcile::{
     Failure, Meta, Next, Stored,
-    conditions::{READY, Verdict, bounded_message},
+    conditions::{READY, WantedCondition, bounded_message},
     events::Event,
     json::stamp,
 };
@@ -74,19 +74,19 @@ impl Term<'_> {
             Ok(layout) => self.describe(&tenant.meta, plan, layout, refusals, &mut status),
             Err(cause) => because(ReadyReason::ReconcileError, cause),
         };
-        let verdict = Verdict {
+        let condition = WantedCondition {
             kind: READY,
             holds: readiness.reason == ReadyReason::Reconciled,
             reason: readiness.reason.as_str(),
             message: &readiness.message,
         };
-        let ready = verdict.on(&tenant.meta, &tenant.status.conditions);
+        let ready = condition.on(&tenant.meta, &tenant.status.conditions);
         let earlier = tenant.status.conditions.named(READY);
         let is_news = earlier.is_none_or(|earlier| earlier.message != ready.message);
         status.observed_generation = plan.generation;
         status.conditions = Conditions(vec![ready]);
         if let Some(message) = plan.layout.as_ref().ok().and_then(|layout| layout.warning.as_ref()) {
-            let warning = Verdict {
+            let warning = WantedCondition {
                 kind: ConditionType::Warning.as_str(),
                 holds: true,
                 reason: "TooManyHostnames",

@@ -14,13 +14,13 @@ use portico_api::{
 };
 use portico_reconcile::{
     Failure, Next, Stored, Wanted,
-    conditions::{READY, Verdict},
+    conditions::{READY, WantedCondition},
 };
 
 pub(super) use self::render::Backends;
 use self::render::OwnService;
 use super::Pass;
-use crate::{gateway::Outlet, kinds::HttpRoute};
+use crate::{gateway::ResolvedGateway, kinds::HttpRoute};
 
 const CREATION_FAILURE: &str = "CreationFailure";
 const INTERNAL_NAME: &str = "portico.dev/InternalName";
@@ -49,9 +49,9 @@ impl Pass<'_> {
             active,
             draining: stage.draining_resource_ref,
         };
-        match self.outlet(self.spec.gateway_ref()) {
+        match self.resolve_gateway(self.spec.gateway_ref()) {
             Err(cause) => self.refuse("GatewayNotFound", &cause),
-            Ok(outlet) => match self.provide_route(&http.route, &outlet, &backends).await {
+            Ok(resolved) => match self.provide_route(&http.route, &resolved, &backends).await {
                 Err(Failure::Refused(cause)) => self.refuse(CREATION_FAILURE, &cause),
                 outcome => return outcome,
             },
@@ -75,13 +75,13 @@ impl Pass<'_> {
 
     fn false_condition(&self, kind: &str, reason: &str, message: &str) -> Condition {
         let earlier = self.saved.route.clone().unwrap_or_default().conditions;
-        let verdict = Verdict {
+        let condition = WantedCondition {
             kind,
             holds: false,
             reason,
             message,
         };
-        verdict.on(self.function, &earlier)
+        condition.on(self.function, &earlier)
     }
 
     fn refuse(&mut self, reason: &str, cause: &str) {
@@ -121,7 +121,7 @@ impl Pass<'_> {
         services.sync(self.function, vec![wanted]).await
     }
 
-    pub(super) fn outlet(&self, named: Option<&NamespacedRef>) -> Result<Outlet, String> {
+    pub(super) fn resolve_gateway(&self, named: Option<&NamespacedRef>) -> Result<ResolvedGateway, String> {
         let default = self.term.shared.options.default_gateway.as_ref();
         let Some(reference) = named.or(default) else {
             return Err("there is no gatewayRef, and the administrator has not set functions.defaultGateway".into());
@@ -132,27 +132,32 @@ impl Pass<'_> {
         };
         let ready = gateway.status.conditions.named(READY);
         // A route must not attach to listeners that merely have the names of this one's.
-        let outlet = match ready.filter(|ready| ready.observed_generation == gateway.meta.generation) {
+        let resolved = match ready.filter(|ready| ready.observed_generation == gateway.meta.generation) {
             None => Err("waiting for its status".into()),
             Some(ready) => match ReadyReason::parse(&ready.reason) {
-                Some(ReadyReason::Ready | ReadyReason::Pending) => self.term.outlet(&gateway),
+                Some(ReadyReason::Ready | ReadyReason::Pending) => self.term.resolve_gateway(&gateway),
                 _ => Err(ready.message.clone()),
             },
         };
-        outlet.map_err(|cause| format!("FunctionGateway {name}: {cause}"))
+        resolved.map_err(|cause| format!("FunctionGateway {name}: {cause}"))
     }
 
-    async fn provide_route(&mut self, spec: &Route, outlet: &Outlet, backends: &Backends) -> Result<bool, Failure> {
-        let route = self.term.routes.apply(self.route(spec, outlet, backends)).await?;
-        let alias_refusal = match self.provide_service(Some(render::alias(outlet))).await {
+    async fn provide_route(
+        &mut self,
+        spec: &Route,
+        resolved: &ResolvedGateway,
+        backends: &Backends,
+    ) -> Result<bool, Failure> {
+        let route = self.term.routes.apply(self.route(spec, resolved, backends)).await?;
+        let alias_refusal = match self.provide_service(Some(render::alias(resolved))).await {
             Err(Failure::Refused(cause)) => Some(cause),
             outcome => outcome.map(|()| None)?,
         };
-        Ok(self.report(&route, outlet, alias_refusal))
+        Ok(self.report(&route, resolved, alias_refusal))
     }
 
     /// The status stays as it is until this generation of the route has been reported on.
-    fn report(&mut self, route: &Stored<HttpRoute>, outlet: &Outlet, alias_refusal: Option<String>) -> bool {
+    fn report(&mut self, route: &Stored<HttpRoute>, resolved: &ResolvedGateway, alias_refusal: Option<String>) -> bool {
         let generation = route.meta.generation();
         let parents: Vec<_> = route.status.own_parents().collect();
         let (Some(first), Ok(spec)) = (parents.first(), &route.spec) else {
@@ -183,12 +188,12 @@ impl Pass<'_> {
             paths: addresses::paths(spec),
             conditions: troubled.unwrap_or(first).conditions.clone(),
         };
-        self.status.addresses = addresses::external(&status, outlet, &live_listeners);
+        self.status.addresses = addresses::external(&status, resolved, &live_listeners);
         match alias_refusal {
             None => self
                 .status
                 .addresses
-                .extend(addresses::internal(&status, outlet, &live_listeners)),
+                .extend(addresses::internal(&status, resolved, &live_listeners)),
             Some(cause) => {
                 status
                     .conditions

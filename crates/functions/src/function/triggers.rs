@@ -18,7 +18,7 @@ use portico_triggers::{Endpoint, Schedule, servers};
 use serde_json::Value;
 
 use super::{Pass, publish::Backends};
-use crate::{gateway::Outlet, kinds::HttpRoute, runners::Plan};
+use crate::{gateway::ResolvedGateway, kinds::HttpRoute, runners::Plan};
 
 /// A route has at most so many rules, and each trigger takes one.
 const MOST_TRIGGERS: usize = 16;
@@ -128,9 +128,11 @@ impl Pass<'_> {
     ) -> Result<bool, Failure> {
         let template = self.term.shared.options.consumer.as_ref();
         let template = template.ok_or(Failure::Refused(DISABLED.into()))?;
-        let outlet = self.outlet(self.spec.gateway_ref()).map_err(Failure::Refused)?;
-        let endpoint = self.endpoint(serving, &outlet);
-        let route = self.event_route(triggers, &outlet, &endpoint, backends);
+        let resolved = self
+            .resolve_gateway(self.spec.gateway_ref())
+            .map_err(Failure::Refused)?;
+        let endpoint = self.endpoint(serving, &resolved);
+        let route = self.event_route(triggers, &resolved, &endpoint, backends);
         let route = self.term.routes.apply(route).await?;
 
         let mut refusals = Vec::new();
@@ -180,17 +182,17 @@ impl Pass<'_> {
         Ok(progress != RouteProgress::Lagging)
     }
 
-    fn endpoint(&self, serving: &Serving, outlet: &Outlet) -> Endpoint {
+    fn endpoint(&self, serving: &Serving, resolved: &ResolvedGateway) -> Endpoint {
         let start_timeout = serving.scale_options.options.start_timeout;
         Endpoint {
             // The final dot spares the search domains.
-            address: format!("{}.:80", outlet.internal_host()),
+            address: format!("{}.:80", resolved.internal_host()),
             // The route bypasses any guard on the function's own, so only those who can read the namespace learn its host.
             host: format!(
                 "events-{}.{}.svc.{}",
                 self.function.uid(),
                 self.function.namespace(),
-                outlet.cluster_domain
+                resolved.cluster_domain
             ),
             start_timeout_ms: start_timeout.map_or(60_000, |timeout| timeout.millis),
         }

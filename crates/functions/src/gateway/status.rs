@@ -9,12 +9,12 @@ use portico_api::{
 };
 use portico_reconcile::{
     Stored,
-    conditions::{READY, Verdict},
+    conditions::{READY, WantedCondition},
 };
 use serde::Serialize;
 use serde_json::json;
 
-use super::outlet::has_listener;
+use super::resolved::has_listener;
 use crate::{
     kinds::{FunctionGateway, Gateway},
     pod_spec::Fields,
@@ -51,7 +51,7 @@ pub(super) fn of(
         Some(obstacle) => (obstacle.reason, &*obstacle.message),
         None => (ReadyReason::Ready, "The Gateway is ready for functions"),
     };
-    let verdict = Verdict {
+    let condition = WantedCondition {
         kind: READY,
         holds: obstacle.is_none(),
         reason: reason.as_str(),
@@ -63,7 +63,7 @@ pub(super) fn of(
     }
     conditions
         .0
-        .insert(0, verdict.on(&object.meta, &object.status.conditions));
+        .insert(0, condition.on(&object.meta, &object.status.conditions));
     FunctionGatewayStatus {
         addresses: reported.addresses.iter().map(fields).collect(),
         conditions,

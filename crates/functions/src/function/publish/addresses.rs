@@ -9,7 +9,7 @@ use portico_api::{
 };
 use portico_ir::hostname;
 
-use crate::gateway::{INTERNAL_LISTENER, Outlet};
+use crate::gateway::{INTERNAL_LISTENER, ResolvedGateway};
 
 const REGULAR_EXPRESSION: &str = "RegularExpression";
 
@@ -33,14 +33,14 @@ pub(super) fn paths(route: &RouteSpec) -> Vec<PathStatus> {
     paths
 }
 
-pub(super) fn external(route: &RouteStatus, outlet: &Outlet, live_listeners: &[&str]) -> Vec<Address> {
+pub(super) fn external(route: &RouteStatus, resolved: &ResolvedGateway, live_listeners: &[&str]) -> Vec<Address> {
     let mut addresses = Vec::new();
-    for listener in outlet.own_listeners() {
-        if outlet.has_address && live_listeners.contains(&&*listener.name) {
+    for listener in resolved.own_listeners() {
+        if resolved.has_address && live_listeners.contains(&&*listener.name) {
             addresses.extend(urls(
                 "External",
                 route,
-                &outlet.spec.domain,
+                &resolved.spec.domain,
                 listener.protocol,
                 listener.port,
             ));
@@ -49,11 +49,11 @@ pub(super) fn external(route: &RouteStatus, outlet: &Outlet, live_listeners: &[&
     addresses
 }
 
-pub(super) fn internal(route: &RouteStatus, outlet: &Outlet, live_listeners: &[&str]) -> Vec<Address> {
+pub(super) fn internal(route: &RouteStatus, resolved: &ResolvedGateway, live_listeners: &[&str]) -> Vec<Address> {
     if !live_listeners.contains(&INTERNAL_LISTENER) {
         return Vec::new();
     }
-    urls("Internal", route, &outlet.cluster_domain, Protocol::Http, 80)
+    urls("Internal", route, &resolved.cluster_domain, Protocol::Http, 80)
 }
 
 fn urls(kind: &str, route: &RouteStatus, domain: &str, protocol: Protocol, port: u16) -> Vec<Address> {

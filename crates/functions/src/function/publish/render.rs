@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     FUNCTION_LABEL, SERVING_LABEL,
     function::Pass,
-    gateway::{INTERNAL_LISTENER, Outlet},
+    gateway::{INTERNAL_LISTENER, ResolvedGateway},
     pod_spec::Fields,
     serving::is_called_over_http,
 };
@@ -41,10 +41,10 @@ pub(super) struct OwnService {
 }
 
 /// It leads to the Gateway, which can wake the function.
-pub(super) fn alias(outlet: &Outlet) -> OwnService {
+pub(super) fn alias(resolved: &ResolvedGateway) -> OwnService {
     let ports = json!([{"name": "http", "port": 80}]);
     OwnService {
-        spec: json!({"type": "ExternalName", "externalName": outlet.internal_host(), "ports": ports}),
+        spec: json!({"type": "ExternalName", "externalName": resolved.internal_host(), "ports": ports}),
         is_headless: false,
     }
 }
@@ -60,36 +60,36 @@ impl Pass<'_> {
         OwnService { spec, is_headless }
     }
 
-    pub(super) fn route(&self, spec: &Route, outlet: &Outlet, backends: &Backends) -> Wanted {
+    pub(super) fn route(&self, spec: &Route, resolved: &ResolvedGateway, backends: &Backends) -> Wanted {
         let name = self.function.key();
         let (mut hosts, prefix) = if spec.hostnames.is_empty() {
-            (vec![outlet.host(&name)], "/".into())
+            (vec![resolved.host(&name)], "/".into())
         } else {
-            (spec.hostnames.clone(), outlet.path(&name))
+            (spec.hostnames.clone(), resolved.path(&name))
         };
         // No function may take another's name inside the cluster.
-        hosts.retain(|host| !hostname::intersect(host, &format!("*.{}", outlet.cluster_domain)));
+        hosts.retain(|host| !hostname::intersect(host, &format!("*.{}", resolved.cluster_domain)));
         hosts.push(format!(
             "{}.{}.svc.{}",
-            name.name, name.namespace, outlet.cluster_domain
+            name.name, name.namespace, resolved.cluster_domain
         ));
 
         let mut parents = Vec::new();
-        for section in outlet
+        for section in resolved
             .own_listeners()
             .map(|listener| &*listener.name)
             .chain([INTERNAL_LISTENER])
         {
             parents.push(
-                json!({"name": outlet.gateway.name, "namespace": outlet.gateway.namespace, "sectionName": section}),
+                json!({"name": resolved.gateway.name, "namespace": resolved.gateway.namespace, "sectionName": section}),
             );
         }
 
-        let key = match outlet.spec.http_route_label_key.as_deref() {
+        let key = match resolved.spec.http_route_label_key.as_deref() {
             None | Some(FUNCTION_LABEL) => "app.kubernetes.io/managed-by",
             Some(key) => key,
         };
-        let gateway = format!("{}.{}", outlet.name.namespace, outlet.name.name);
+        let gateway = format!("{}.{}", resolved.name.namespace, resolved.name.name);
         let mut metadata = self.metadata(self.function.name());
         metadata
             .labels

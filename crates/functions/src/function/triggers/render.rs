@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::{
     CONSUMER_LABEL, FUNCTION_LABEL,
     function::{Pass, publish::Backends},
-    gateway::{INTERNAL_LISTENER, Outlet},
+    gateway::{INTERNAL_LISTENER, ResolvedGateway},
     pod_spec::{self, Named, PodTemplate, put_first},
 };
 
@@ -56,7 +56,7 @@ impl Pass<'_> {
     pub(super) fn event_route(
         &self,
         triggers: &[Trigger],
-        outlet: &Outlet,
+        resolved: &ResolvedGateway,
         endpoint: &Endpoint,
         backends: &Backends,
     ) -> Wanted {
@@ -74,7 +74,7 @@ impl Pass<'_> {
                 "timeouts": {"backendRequest": route_duration(delivery.timeout())},
             }));
         }
-        let gateway = &outlet.gateway;
+        let gateway = &resolved.gateway;
         let parent = json!({"name": gateway.name, "namespace": gateway.namespace, "sectionName": INTERNAL_LISTENER});
         Wanted::with_spec(
             self.metadata(&name(self.function)),

@@ -13,7 +13,8 @@ use crate::{Term, kinds::FunctionGateway};
 
 pub(crate) const INTERNAL_LISTENER: &str = "ofn-http-internal";
 
-pub(crate) struct Outlet {
+/// A FunctionGateway whose spec is valid, with its Gateway, class and fleet looked up.
+pub(crate) struct ResolvedGateway {
     pub name: NamespacedName,
     pub spec: FunctionGatewaySpec,
     pub gateway: NamespacedName,
@@ -48,7 +49,7 @@ pub(super) fn has_listener(spec: &FunctionGatewaySpec, name: &str) -> bool {
 }
 
 impl Term<'_> {
-    pub(crate) fn outlet(&self, object: &Stored<FunctionGateway>) -> Result<Outlet, String> {
+    pub(crate) fn resolve_gateway(&self, object: &Stored<FunctionGateway>) -> Result<ResolvedGateway, String> {
         let name = object.meta.key();
         let spec = object.spec.clone()?;
         let gateway = match (&spec.gateway_def, &spec.gateway_ref) {
@@ -70,7 +71,7 @@ impl Term<'_> {
         }
         let class = self.class_of(&spec, &gateway);
         let shared_fleet = class.as_deref().and_then(|class| self.shared_fleet(class));
-        let outlet = Outlet {
+        let resolved = ResolvedGateway {
             fleet: shared_fleet.unwrap_or_else(|| Fleet::Own(gateway.clone())),
             class,
             name,
@@ -79,19 +80,19 @@ impl Term<'_> {
             cluster_domain,
             has_address: !object.status.addresses.is_empty(),
         };
-        let ports: Vec<_> = outlet.own_listeners().map(|listener| listener.port).collect();
+        let ports: Vec<_> = resolved.own_listeners().map(|listener| listener.port).collect();
         if ports.is_empty() || ports.contains(&INTERNAL_PORT) {
             return Err(format!(
                 "gatewaySpec.listeners: give one of your own, and none on port {INTERNAL_PORT}"
             ));
         }
-        if let Err(unknown) = outlet.try_host(&outlet.name) {
+        if let Err(unknown) = resolved.try_host(&resolved.name) {
             return Err(format!("hostTemplate: {unknown} is not .Name, .Namespace or .Domain"));
         }
-        if let Err(unknown) = outlet.try_path(&outlet.name) {
+        if let Err(unknown) = resolved.try_path(&resolved.name) {
             return Err(format!("pathTemplate: {unknown} is not .Name or .Namespace"));
         }
-        Ok(outlet)
+        Ok(resolved)
     }
 
     fn class_of(&self, spec: &FunctionGatewaySpec, gateway: &NamespacedName) -> Option<String> {
@@ -128,7 +129,7 @@ impl Term<'_> {
     }
 }
 
-impl Outlet {
+impl ResolvedGateway {
     fn try_host(&self, function: &NamespacedName) -> Result<String, String> {
         let template = self
             .spec
