@@ -8,11 +8,11 @@ use kube::{Api, Client, api::PostParams};
 use portico_api::NamespacedName;
 use portico_delivery::{AUDIENCE, Authenticator, Identity, MESH_AUDIENCE, Refusal};
 use portico_ir::{Locality, Name, SpiffeId};
+use portico_reconcile::backoff;
 use portico_translate::{gateway_name, mesh_scopes, peers_scope, pod_scope};
 use serde::Deserialize;
 
 use crate::{
-    backoff,
     mesh::{Issuing, Members, outside_scope},
     provision::Provisioner,
 };

@@ -9,12 +9,10 @@ use std::{
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, Client, api::PostParams};
 use portico_delivery::authority::{self, Authority};
+use portico_reconcile::backoff::{self, bounded};
 use tokio::{sync::watch, task::JoinSet, time::sleep};
 
-use crate::{
-    Options,
-    backoff::{self, bounded},
-};
+use crate::Options;
 
 const POLL: Duration = Duration::from_secs(10);
 const REISSUE: Duration = Duration::from_secs(24 * 3600);
@@ -103,11 +101,16 @@ impl Keeper {
             data.insert(format!("{slot}.key"), ByteString(authority.key.clone().into()));
         }
         secret.data = Some(data);
-        secret.metadata.name = Some(self.secret.clone());
-        match secret.metadata.resource_version {
-            Some(_) => bounded(self.api.replace(&self.secret, &PostParams::default(), &secret)).await,
-            None => bounded(self.api.create(&PostParams::default(), &secret)).await,
-        }
+        write_secret(&self.api, &self.secret, secret).await
+    }
+}
+
+/// Replaces a Secret that was read, or creates a new one. Either fails if another replica wrote first.
+pub(crate) async fn write_secret(api: &Api<Secret>, name: &str, mut secret: Secret) -> kube::Result<Secret> {
+    secret.metadata.name = Some(name.to_owned());
+    match secret.metadata.resource_version {
+        Some(_) => bounded(api.replace(name, &PostParams::default(), &secret)).await,
+        None => bounded(api.create(&PostParams::default(), &secret)).await,
     }
 }
 
@@ -132,7 +135,8 @@ mod tests {
     fn the_ca_of_each_release_is_kept_and_signs() {
         for release in portico_testkit::surface::releases() {
             let secret: Secret = serde_json::from_slice(&std::fs::read(release.join("ca.json")).unwrap()).unwrap();
-            let (stored, then) = (stored(&secret), secret.metadata.creation_timestamp.unwrap().0.into());
+            let stored = stored(&secret);
+            let then = secret.metadata.creation_timestamp.unwrap().0.into();
             assert!(authority::renew(&stored, then).unwrap() == stored);
             authority::server_config(&stored, "portico.portico-system.svc", then).unwrap();
         }

@@ -4,13 +4,14 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::{api::coordination::v1 as api, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{Api, Client, api::PostParams};
+use portico_reconcile::backoff;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout, timeout_at},
 };
 
-use crate::{Options, backoff};
+use crate::Options;
 
 const DURATION: Duration = Duration::from_secs(15);
 /// A leader that cannot renew steps down this long after its last renewal, well before anyone may take over.

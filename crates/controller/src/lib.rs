@@ -15,32 +15,21 @@ mod provision;
 mod referenced;
 mod scaler;
 mod selections;
+mod start;
 mod status;
 mod survey;
 mod tail;
 mod uninstall;
 mod wait;
 
-use std::{
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
-};
+use std::{net::SocketAddr, sync::Arc};
 
-use futures::{
-    FutureExt,
-    future::{LocalBoxFuture, select_all},
-};
+use futures::future::{LocalBoxFuture, select_all};
 use kube::{Client, config::KubeConfigOptions};
-use portico_api::{Name, NamespacedName, acme};
-use portico_delivery::{Server, Store};
-use portico_functions::Functions;
+use portico_api::{Name, acme};
 pub use portico_functions::Options as FunctionOptions;
 use portico_ir::OutsideHosts;
-use portico_reconcile::{backoff, events::Recorder, lock, watch};
-use portico_tenants::Tenants;
-use portico_translate::Settings;
-use prometheus_client::registry::Registry;
-use tokio::{net::TcpListener, sync::mpsc, task::JoinSet};
+use tokio::task::JoinSet;
 
 pub use self::{
     admin_port::{AdminPort, Question, describe_failure},
@@ -133,136 +122,6 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub async fn start(options: Options, registry: &mut Registry) -> Result<Self, Error> {
-        let client = connect(None).await?;
-        let any: IpAddr = if options.advertise.is_ipv4() {
-            Ipv4Addr::UNSPECIFIED.into()
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
-        };
-        let listener = TcpListener::bind((any, options.advertise.port())).await?;
-        let (mut tasks, store) = (JoinSet::new(), Arc::<Store>::default());
-        let (events, inbox) = mpsc::channel(1024);
-
-        let lease = Arc::new(lease::Lease::new(&client, &options, registry));
-        tasks.spawn(lease.clone().contend());
-        let (tls, roots) = authority::start(&client, &options, &mut tasks);
-        let watcher = watch::Watcher::new(client.clone(), registry);
-        let sources = inputs::start(&watcher, &options, &events, &mut tasks);
-        let referenced = referenced::start(&watcher, &events, &mut tasks);
-        let (_, mut issuing) = tokio::sync::watch::channel(None);
-        if let Some(mesh) = &options.mesh {
-            let listener = TcpListener::bind((any, mesh.webhook_port)).await?;
-            issuing = mesh::start(
-                &watcher,
-                (&options, mesh),
-                (listener, tls.clone(), roots.clone()),
-                &mut tasks,
-            );
-        }
-        let members = Arc::new(mesh::Members::new(options.mesh.as_ref(), store.clone()));
-        let provisioner = Arc::new(provision::Provisioner::new(&client, &options, roots, events.clone()));
-        let provisioning = provisioner.clone().run(watcher.clone(), lease.leadership());
-        let mut reconcilers = vec![provisioning.boxed_local()];
-        let sources = sources + 1;
-        tasks.spawn(pipeline::follow_trouble(store.clone(), events.clone()));
-        let recorder = Recorder {
-            client: client.clone(),
-            pod_name: options.pod_name.clone(),
-        };
-        let tenants = options
-            .tenants
-            .is_some()
-            .then(|| Tenants::new(&options.namespace, watcher.clone(), recorder.clone(), registry));
-        if let Some(tenants) = tenants.clone() {
-            reconcilers.push(lease::while_leading(lease.leadership(), move || tenants.clone().lead()).boxed_local());
-        }
-        let acme = certificates::options(options.acme.clone(), options.tenants.as_ref(), &options.namespace);
-        let certificates = acme.clone().map(|own| {
-            let cluster = certificates::Cluster::new(&options.namespace, &recorder, &store, &events);
-            tasks.spawn(cluster.follow_answers(watcher.clone()));
-            Arc::new(certificates::Certificates::new(
-                own,
-                &options,
-                cluster,
-                lease.leadership(),
-                registry,
-            ))
-        });
-        if let Some(certificates) = certificates.clone() {
-            let lead = move || certificates.clone().lead();
-            reconcilers.push(lease::while_leading(lease.leadership(), lead).boxed_local());
-        }
-        let selections = Arc::new(selections::Selections::new(watcher.clone(), recorder.clone()));
-        let leading = selections.clone();
-        reconcilers.push(lease::while_leading(lease.leadership(), move || leading.clone().lead()).boxed_local());
-        let scaler = Arc::new(scaler::Scaler::new(recorder.clone(), store.clone()));
-        let leading = scaler.clone();
-        tasks.spawn(lease::while_leading(lease.leadership(), move || leading.clone().lead()));
-        if let Some(own) = options.functions.clone() {
-            let store = store.clone();
-            let has_requests =
-                Box::new(move |deployment: &_| store.load(&NamespacedName::to_string(deployment)).requests > 0);
-            let functions = Arc::new(Functions {
-                options: own,
-                namespace: options.namespace.clone(),
-                cluster_domain: options.cluster_domain.clone(),
-                watcher: watcher.clone(),
-                recorder: recorder.clone(),
-                has_requests,
-                outside_hosts: options.outside_hosts(),
-                trigger_metrics: portico_triggers::Metrics::new(registry),
-            });
-            reconcilers.push(lease::while_leading(lease.leadership(), move || functions.clone().lead()).boxed_local());
-        }
-        let writer = Arc::new(status::Writer::new(recorder, store.clone(), registry));
-        tasks.spawn(writer.clone().run(lease.leadership()));
-        let authenticate = authenticate::by_token_review(client, provisioner.clone(), members.clone(), issuing.clone());
-        tasks.spawn(
-            Server::new(
-                store.clone(),
-                authenticate,
-                tls.clone(),
-                issuing,
-                lease.other_leader(),
-                registry,
-            )
-            .serve(listener),
-        );
-
-        let settings = Settings {
-            allow_external_addresses: options.allow_external_addresses,
-            allowed_external_hosts: options.allowed_external_hosts,
-            default_gateway_namespaces: options.default_gateway_namespaces,
-            cluster_domain: options.cluster_domain.as_str().into(),
-            reserved_port: Some(PROXY_ADMIN_PORT),
-            mesh: options.mesh.is_some(),
-            trust_domain: options.mesh.map(|mesh| mesh.trust_domain).unwrap_or_default(),
-            ingress: options.ingress,
-            acme,
-            trusted_namespaces: options.tenants.map(|tenants| tenants.trusted_namespaces),
-            ..Settings::default()
-        };
-        let outputs = pipeline::Outputs {
-            store,
-            writer,
-            provisioner,
-            referenced,
-            selections,
-            members,
-            tenants,
-            certificates,
-            scaler,
-            tls,
-        };
-        Ok(Self {
-            tasks,
-            reconcilers,
-            pipeline: pipeline::Pipeline::new(settings, inbox, sources, outputs, registry),
-            lease,
-        })
-    }
-
     /// Calls `on_ready` once this replica can serve proxies. After `stop`, it hands the Lease over and returns.
     pub async fn run(mut self, on_ready: impl FnOnce(), stop: impl Future<Output = ()>) -> Result<(), Error> {
         let outcome = tokio::select! {

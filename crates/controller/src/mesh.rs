@@ -22,7 +22,12 @@ use k8s_openapi::{
 use kube::api::{Patch, PatchParams};
 use portico_api::{Name, NamespacedName, Object};
 use portico_delivery::Store;
-use portico_reconcile::Body;
+use portico_reconcile::{
+    Body,
+    backoff::{self, bounded},
+    lock,
+    watch::{LONGEST_RETRY, Watcher, api, resource},
+};
 use portico_translate::{gateway_name, mesh_scopes};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::sleep};
@@ -32,9 +37,6 @@ use self::{authority::Keeper, inject::Injector};
 use crate::{
     Options,
     authority::{Roots, Tls},
-    backoff::{self, bounded},
-    lock,
-    watch::{LONGEST_RETRY, Watcher, api, resource},
 };
 
 pub struct MeshOptions {
@@ -103,8 +105,11 @@ pub(crate) fn outside_scope(namespace: &str) -> Name {
 
 pub(crate) fn start(
     watcher: &Watcher,
-    (options, mesh): (&Options, &MeshOptions),
-    (listener, tls, roots): (TcpListener, Tls, Roots),
+    options: &Options,
+    mesh: &MeshOptions,
+    listener: TcpListener,
+    tls: Tls,
+    roots: Roots,
     tasks: &mut JoinSet<()>,
 ) -> Issuing {
     tasks.spawn(keep_ca_bundle(

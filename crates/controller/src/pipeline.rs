@@ -66,8 +66,8 @@ pub(crate) enum Event {
 pub(crate) async fn follow_trouble(store: Arc<Store>, events: Sender<Event>) {
     loop {
         for gateway in store.next_troubled().await {
-            if let Some((namespace, name)) = gateway.split_once('/') {
-                let _ = events.send(Event::Observed(NamespacedName::new(namespace, name))).await;
+            if let Some(name) = NamespacedName::parse(&gateway) {
+                let _ = events.send(Event::Observed(name)).await;
             }
         }
     }
@@ -215,7 +215,9 @@ impl Pipeline {
                     object.as_deref(),
                     Some(Object::Unread(Unread::Pending | Unread::Failing(_)))
                 );
-                self.nginx_config.take_if(|awaited| *awaited == key && !may_pass);
+                if self.nginx_config.as_ref() == Some(&key) && !may_pass {
+                    self.nginx_config = None;
+                }
                 // What was read earlier is better than nothing.
                 if !self.outputs.referenced.is_wanted(&key) || (has_failed && !self.unread.contains(&key)) {
                     return;

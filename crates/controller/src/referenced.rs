@@ -10,19 +10,19 @@ use std::{
 use futures::{StreamExt, TryStreamExt};
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use portico_api::{Kind, Object, ObjectKey, Unread};
-use portico_reconcile::{Next, Queue};
+use portico_reconcile::{
+    Next, Queue,
+    backoff::{self, bounded},
+    lock,
+    watch::{LONGEST_RETRY, Watcher, api, is_object_name, name_of, resource_of, to_json},
+};
 use tokio::{
     sync::mpsc::Sender,
     task::JoinSet,
     time::{sleep, timeout},
 };
 
-use crate::{
-    backoff::{self, bounded},
-    lock,
-    pipeline::Event,
-    watch::{LONGEST_RETRY, Watcher, api, is_object_name, name_of, resource_of, to_json},
-};
+use crate::pipeline::Event;
 
 const KINDS: [Kind; 2] = [Kind::Secret, Kind::ConfigMap];
 const PARALLEL_READS: usize = 16;

@@ -145,8 +145,7 @@ impl Scaler {
     async fn listen(&self, term: &Term) {
         loop {
             for workload in &self.store.next_wanted().await {
-                if let Some((namespace, name)) = workload.split_once('/') {
-                    let name = NamespacedName::new(namespace, name);
+                if let Some(name) = NamespacedName::parse(workload) {
                     lock(&term.requested).insert(name.clone(), Instant::now());
                     self.queue.mark(name);
                 }

@@ -16,7 +16,13 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use kube::api::{Patch, PatchParams};
 use portico_api::{Name, NamespacedName, ObjectKey, status::Status};
 use portico_delivery::Store;
-use portico_reconcile::{FIELD_MANAGER, events::Recorder};
+use portico_reconcile::{
+    FIELD_MANAGER,
+    backoff::{self, bounded},
+    events::Recorder,
+    lock,
+    watch::{api, resource_of, to_json},
+};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use serde_json::json;
 use tokio::{
@@ -26,12 +32,7 @@ use tokio::{
 
 use self::board::{Board, Write};
 pub(crate) use self::stored::Stored;
-use crate::{
-    backoff::{self, bounded},
-    lease::while_leading,
-    lock,
-    watch::{api, resource_of, to_json},
-};
+use crate::lease::while_leading;
 
 const PARALLEL_WRITES: usize = 8;
 

@@ -279,8 +279,8 @@ impl Uninstaller {
     }
 
     /// Waits for the proxies to drain, and for the cloud to release their balancers. Returns one that is left in the end.
-    pub async fn wait(&self, patience: Duration) -> Result<Option<String>, String> {
-        let deadline = Instant::now() + patience;
+    pub async fn wait(&self, timeout: Duration) -> Result<Option<String>, String> {
+        let deadline = Instant::now() + timeout;
         loop {
             let leftover = self.find_leftover().await?;
             if leftover.is_none() || Instant::now() >= deadline {

@@ -8,16 +8,14 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use kube::{Api, Client, ResourceExt};
 use portico_api::core::secret_text;
 use portico_delivery::mesh_ca::{self, Ca, Issuer, MOST_CAS, StoredCa, Wish};
+use portico_reconcile::backoff::{self, bounded};
 use tokio::{sync::watch, time::sleep};
 
 use super::MeshOptions;
-use crate::{
-    Options,
-    backoff::{self, bounded},
-};
+use crate::{Options, authority::write_secret};
 
 const LONGEST_POLL: Duration = Duration::from_secs(10);
 /// On our Secret, with any value, it asks for a new CA. It is removed when that is stored.
@@ -134,11 +132,7 @@ impl Keeper {
 
     async fn store(&self, mut secret: Secret, cas: &[StoredCa]) -> kube::Result<Secret> {
         secret.data = Some(encode(cas));
-        secret.metadata.name = Some(self.secret.clone());
-        match secret.metadata.resource_version {
-            Some(_) => bounded(self.api.replace(&self.secret, &PostParams::default(), &secret)).await,
-            None => bounded(self.api.create(&PostParams::default(), &secret)).await,
-        }
+        write_secret(&self.api, &self.secret, secret).await
     }
 }
 

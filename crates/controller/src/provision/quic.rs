@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Service;
 use portico_api::{Labels, parameters::ServiceType};
-use portico_reconcile::{Failure, Next, Stored};
+use portico_reconcile::{Failure, Next, Stored, json::stamp};
 
 use super::{
     Provisioner,
@@ -67,8 +67,8 @@ impl Provisioner {
             Some(cause) => cause,
             None => {
                 // Events have whole seconds.
-                let added = added.unwrap_or_else(Timestamp::now).strftime("%FT%TZ");
-                match apply(true, [(ADDED.into(), added.to_string())].into()).await {
+                let added = stamp(added.unwrap_or_else(Timestamp::now));
+                match apply(true, [(ADDED.into(), added)].into()).await {
                     Ok(_) if is_on_probation => return Ok(Next::After(EVENT_INTERVAL)),
                     Ok(_) => return Ok(Next::Done),
                     Err(Failure::Refused(cause)) => cause,

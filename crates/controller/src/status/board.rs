@@ -12,13 +12,13 @@ use portico_api::{
     status::{Condition, Detail, ParentStatus, Reason, Status, stored},
 };
 use portico_delivery::Store;
+use portico_reconcile::backoff;
 use portico_translate::{gateway_name, is_mesh_scope, route_key};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{Stored, live, merge};
-use crate::backoff;
 
 /// How long a write waits for lagging proxies, so that an edit costs one write rather than two.
 const GRACE: Duration = Duration::from_secs(1);
