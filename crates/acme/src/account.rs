@@ -65,9 +65,10 @@ impl Connection {
         let body = body.collect().await.map_err(|error| error.to_string())?.to_bytes();
         let request = Request::from_parts(parts, body).try_into();
         let request = request.map_err(|error| https::root_cause(&error))?;
-        let response = https::send(&self.client, request).await;
-        let response = response.map_err(|cause| {
-            let advice = if cause.contains("UnknownIssuer") {
+        let response = https::exchange(&self.client, request).await;
+        let response = response.map_err(|error| {
+            let cause = https::root_cause(&*error);
+            let advice = if https::is_unknown_issuer(&*error) {
                 ". Give its root in caBundle or SSL_CERT_FILE"
             } else {
                 ""

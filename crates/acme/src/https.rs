@@ -1,13 +1,17 @@
 //! The HTTPS client for CAs and DNS providers.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::{
+    error::Error,
+    io,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use bytes::Bytes;
 use http::{HeaderMap, Response, header::RETRY_AFTER};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Client, ClientBuilder, NoProxy, Proxy, Request, redirect::Policy};
 use rustls::{
-    ClientConfig, RootCertStore,
+    CertificateError, ClientConfig, RootCertStore,
     crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, pem::PemObject},
 };
@@ -51,18 +55,39 @@ pub(crate) fn client(ca_bundle: &str, proxy: Option<&HttpsProxy>) -> Result<Clie
     builder.build().map_err(|error| root_cause(&error))
 }
 
-pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
+pub(crate) fn root_cause(mut error: &dyn Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
     error.to_string()
 }
 
+/// Whether the server's certificate is from a CA that we do not trust.
+pub(crate) fn is_unknown_issuer(error: &(dyn Error + 'static)) -> bool {
+    if let Some(rustls::Error::InvalidCertificate(cause)) = error.downcast_ref() {
+        return *cause == CertificateError::UnknownIssuer;
+    }
+    // The `source` of an I/O error skips the error that it wraps.
+    if let Some(wrapper) = error.downcast_ref::<io::Error>()
+        && let Some(wrapped) = wrapper.get_ref()
+    {
+        return is_unknown_issuer(wrapped);
+    }
+    error.source().is_some_and(is_unknown_issuer)
+}
+
 pub(crate) async fn send(client: &Client, request: Request) -> Result<Response<Bytes>, String> {
-    let response = client.execute(request).await.map_err(|error| root_cause(&error))?;
+    exchange(client, request).await.map_err(|error| root_cause(&*error))
+}
+
+/// As [`send`], for a caller that looks into the error.
+pub(crate) async fn exchange(
+    client: &Client,
+    request: Request,
+) -> Result<Response<Bytes>, Box<dyn Error + Send + Sync>> {
+    let response = client.execute(request).await?;
     let (parts, body) = Response::from(response).into_parts();
-    let body = Limited::new(body, MAX_RESPONSE).collect().await;
-    let body = body.map_err(|error| root_cause(&*error))?;
+    let body = Limited::new(body, MAX_RESPONSE).collect().await?;
     Ok(Response::from_parts(parts, body.to_bytes()))
 }
 
@@ -83,6 +108,31 @@ pub(crate) fn retry_after(headers: &HeaderMap) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_unknown_issuer_is_found_among_the_causes() {
+        let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        let key = rustls::pki_types::PrivateKeyDer::Pkcs8(own.signing_key.serialize_der().into());
+        let config = rustls::ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![own.cert.der().clone()], key)
+            .unwrap();
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("https://{}/", listener.local_addr().unwrap());
+        let server = std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            let mut connection = rustls::ServerConnection::new(config.into()).unwrap();
+            let _ = connection.complete_io(&mut stream);
+        });
+
+        let client = builder(RootCertStore::empty()).unwrap().no_proxy().build().unwrap();
+        let error = exchange(&client, client.get(url).build().unwrap()).await.unwrap_err();
+        assert!(is_unknown_issuer(&*error), "{error:?}");
+        assert!(!is_unknown_issuer(&io::Error::other("UnknownIssuer")));
+        server.join().unwrap();
+    }
 
     #[test]
     fn retry_after_is_read_in_both_forms_and_bounded() {

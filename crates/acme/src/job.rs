@@ -129,7 +129,11 @@ async fn withdraw(term: &Term<'_>, secret: &NamespacedName) -> Next {
     records::remove(term, last.as_ref().and_then(|request| request.dns.as_ref()), &mut entry).await;
 
     let is_at_ca = |setback: &Setback| matches!(setback.kind, SetbackKind::RateLimited | SetbackKind::OrderFailed);
-    entry.progress.setback.take_if(|setback| !is_at_ca(setback));
+    if let Some(setback) = &entry.progress.setback
+        && !is_at_ca(setback)
+    {
+        entry.progress.setback = None;
+    }
     entry.progress.names.retain(|_, setback| is_at_ca(setback));
     entry.progress.is_foreign = false;
     entry.order = None;
@@ -225,9 +229,11 @@ impl Job<'_> {
                 self.entry.held.insert(wanted.name.clone());
             }
         }
-        self.entry
-            .order
-            .take_if(|order| order.directory != self.issuer.directory);
+        if let Some(order) = &self.entry.order
+            && order.directory != self.issuer.directory
+        {
+            self.entry.order = None;
+        }
         let is_same_secret =
             |last: &Arc<Request>| last.current == request.current && last.owner_uid == request.owner_uid;
         self.memo.is_ours &= self.memo.request.as_ref().is_some_and(is_same_secret);

@@ -101,7 +101,11 @@ impl Entry {
     /// Those that the CA or a provider has set stay.
     pub fn end_pauses(&mut self) {
         let stays = |setback: &Setback| setback.kind == SetbackKind::RateLimited;
-        self.progress.setback.take_if(|setback| !stays(setback));
+        if let Some(setback) = &self.progress.setback
+            && !stays(setback)
+        {
+            self.progress.setback = None;
+        }
         self.progress.names.retain(|_, setback| stays(setback));
         self.outages.clear();
     }
