@@ -278,11 +278,11 @@ fn old_certificates(world: &World, now: Timestamp, lints: &mut Vec<Lint>) {
         let Some(message) = certificate.complaint(now) else {
             continue;
         };
-        let Some((namespace, name)) = certificate.listener.gateway.split_once('/') else {
+        let Some(gateway) = NamespacedName::parse(&certificate.listener.gateway) else {
             continue;
         };
         lints.push(Lint {
-            object: as_written(&NamespacedName::new(namespace, name).of_kind(Kind::Gateway)),
+            object: as_written(&gateway.of_kind(Kind::Gateway)),
             place: format!("listener {}", certificate.listener.name),
             message,
             suggestion: "replace it with one that is valid now and for longer".into(),

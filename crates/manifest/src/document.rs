@@ -9,7 +9,7 @@ use crate::{
     cost::{self, FileCost},
     diagnostic::{Diagnostics, Mistake, suggest},
     kinds, salvage, text,
-    yaml::{self, Node, Value},
+    yaml::{self, Node, Position, Value},
 };
 
 #[derive(Clone, Debug)]
@@ -73,8 +73,11 @@ impl Reader<'_> {
             format!("line {line}: {}: {}", mistake.field, mistake.message)
         };
         let namespace = &self.options.namespace;
-        let of_ingress = salvage::closed_ingress(node, namespace, &cause).filter(|_| self.options.reads_ingress);
-        if let Some((key, object)) = of_ingress.or_else(|| salvage::closed_policy(node, namespace, cause)) {
+        let stand_in = match salvage::closed_ingress(node, namespace, &cause) {
+            Some(ingress) if self.options.reads_ingress => Some(ingress),
+            _ => salvage::closed_policy(node, namespace, cause),
+        };
+        if let Some((key, object)) = stand_in {
             self.parsed.refused.push(key.clone());
             self.parsed.stand_ins.push(Document {
                 key,
@@ -145,28 +148,30 @@ impl Reader<'_> {
     }
 
     fn read(&mut self, node: &Node) {
-        let is_list = node
-            .get("kind")
-            .and_then(Node::text)
-            .is_some_and(|kind| kind.ends_with("List"));
-        match node.get("items").map(|items| &items.value) {
-            _ if node.is_null() => {}
-            Some(Value::List(items)) if is_list => {
-                for item in items.iter() {
-                    self.read(item);
-                }
+        if node.is_null() {
+            return;
+        }
+        let kind = node.get("kind").and_then(Node::text);
+        if kind.is_some_and(|kind| kind.ends_with("List"))
+            && let Some(items) = node.get("items")
+            && let Value::List(items) = &items.value
+        {
+            for item in items.iter() {
+                self.read(item);
             }
-            _ if !self.options.reads_ingress && node.get("kind").and_then(Node::text) == Some(Kind::Ingress.name()) => {
-                self.parsed.skipped_ingresses += 1;
+            return;
+        }
+        if !self.options.reads_ingress && kind == Some(Kind::Ingress.name()) {
+            self.parsed.skipped_ingresses += 1;
+            return;
+        }
+        match identify(node, self.options.reads_ingress) {
+            Ok(Some((kind, version))) => self.object(node, kind, version),
+            Ok(None) => {}
+            Err(mistake) => {
+                self.close_targets(node, &mistake);
+                self.unreadable(mistake);
             }
-            _ => match identify(node, self.options.reads_ingress) {
-                Ok(Some((kind, version))) => self.object(node, kind, version),
-                Ok(None) => {}
-                Err(mistake) => {
-                    self.close_targets(node, &mistake);
-                    self.unreadable(mistake);
-                }
-            },
         }
     }
 
@@ -179,8 +184,10 @@ impl Reader<'_> {
         };
         let key = NamespacedName::new(namespace, meta("name").unwrap_or_default()).of_kind(kind);
         match decode(node, &key, version, self.options.channel) {
-            Ok((object, json)) => {
-                if let Some(spec) = node.get("spec").filter(|_| kind.is_policy()) {
+            Ok(Decoded { object, json }) => {
+                if kind.is_policy()
+                    && let Some(spec) = node.get("spec")
+                {
                     self.warn_of_empty_keys(spec, "spec", &key);
                 }
                 self.parsed.documents.push(Document {
@@ -210,12 +217,12 @@ impl Reader<'_> {
     }
 }
 
-fn decode(
-    node: &Node,
-    key: &ObjectKey,
-    version: &str,
-    channel: Channel,
-) -> Result<(Object, Option<Box<str>>), Vec<Mistake>> {
+struct Decoded {
+    object: Object,
+    json: Option<Box<str>>,
+}
+
+fn decode(node: &Node, key: &ObjectKey, version: &str, channel: Channel) -> Result<Decoded, Vec<Mistake>> {
     let kind = key.kind;
     if channel == Channel::Standard && kind.group() == EXPERIMENTAL_GROUP {
         return Err(vec![Mistake::experimental(node.at).in_field("kind")]);
@@ -234,24 +241,28 @@ fn decode(
     }
     let object =
         Object::decode(kind, &json).map_err(|cause| vec![Mistake::new(node.at, cause, "correct that field")])?;
-    Ok((object, kind.has_status().then(|| json.to_string().into())))
+    let json = if kind.has_status() {
+        Some(json.to_string().into())
+    } else {
+        None
+    };
+    Ok(Decoded { object, json })
+}
+
+fn required_text<'a>(node: &'a Node, field: &str) -> Result<(&'a str, Position), Mistake> {
+    if let Some(child) = node.get(field)
+        && let Some(text) = child.text()
+    {
+        return Ok((text, child.at));
+    }
+    let message = format!("not a Kubernetes object: no {field}");
+    Err(Mistake::new(node.at, message, "give apiVersion and kind"))
 }
 
 /// The kind and version, or `None` for a kind that is none of Portico's business.
 fn identify(node: &Node, reads_ingress: bool) -> Result<Option<(Kind, &str)>, Mistake> {
-    let field = |name| {
-        let missing = || {
-            Mistake::new(
-                node.at,
-                format!("not a Kubernetes object: no {name}"),
-                "give apiVersion and kind",
-            )
-        };
-        node.get(name)
-            .and_then(|child| Some((child.text()?, child.at)))
-            .ok_or_else(missing)
-    };
-    let ((api_version, version_at), (name, kind_at)) = (field("apiVersion")?, field("kind")?);
+    let (api_version, version_at) = required_text(node, "apiVersion")?;
+    let (name, kind_at) = required_text(node, "kind")?;
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let kinds = || Kind::ALL.into_iter().filter(|kind| reads_ingress || !kind.is_ingress());
     if let Some(kind) = kinds().find(|kind| kind.is(group, name)) {

@@ -47,13 +47,13 @@ pub(crate) fn documents(text: &str) -> Result<Vec<(Position, &str)>, Mistake> {
     }
     starts.push(text.len());
     let mut position = Position::START;
-    let piece = |bounds: &[usize]| {
+    let mut documents = Vec::new();
+    for bounds in starts.windows(2) {
         let piece = text[bounds[0]..bounds[1]].trim_start_matches('\u{feff}');
-        let start = position;
+        documents.push((position, piece));
         position = position.after(piece);
-        (start, piece)
-    };
-    Ok(starts.windows(2).map(piece).collect())
+    }
+    Ok(documents)
 }
 
 /// JSON objects may follow one another with nothing between them.
@@ -75,7 +75,9 @@ fn json_starts(text: &str) -> Option<Vec<usize>> {
 }
 
 fn yaml_starts(text: &str) -> Vec<usize> {
-    let (mut starts, mut offset, mut after_directive) = (vec![0], 0, false);
+    let mut starts = vec![0];
+    let mut offset = 0;
+    let mut after_directive = false;
     for raw in text.split_inclusive('\n') {
         // Files that were joined with `cat` have a byte order mark in the middle.
         let line = raw.trim_start_matches('\u{feff}');

@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_secs(2);
 /// An editor's save is several operations.
 const QUIET: Duration = Duration::from_millis(40);
 /// How long a file that is open for writing, or a stream of changes, may put a reload off.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_DELAY: Duration = Duration::from_secs(10);
 
 pub struct Watcher {
     notifier: Option<RecommendedWatcher>,
@@ -34,7 +34,9 @@ impl Default for Watcher {
         let (sender, events) = sync_channel(4096);
         let queue = sender.clone();
         let notifier = notify::recommended_watcher(move |event: notify::Result<Event>| {
-            if let Some(event) = event.ok().filter(|event| !event.kind.is_access() || is_closed(event)) {
+            if let Ok(event) = event
+                && (!event.kind.is_access() || is_closed(&event))
+            {
                 // A full queue already means a reload.
                 let _ = queue.try_send(event);
             }
@@ -59,31 +61,39 @@ impl Watcher {
             // A change may have come before the watch did.
             return;
         }
-        let Ok(first) = self.events.recv_timeout(POLL) else {
+        let Ok(mut event) = self.events.recv_timeout(POLL) else {
             return;
         };
-        let (started, mut next) = (Instant::now(), Some(first));
+        let started = Instant::now();
         // `generate > routes.yaml` leaves the file empty until the program has run.
         let mut open = HashSet::new();
         let mut quiet_from = started;
-        while let Some(event) = next.take().filter(|_| started.elapsed() < PATIENCE) {
+        while started.elapsed() < LONGEST_DELAY {
             // A busy log file beside the manifests must not put the reload off.
             for path in event.paths.iter().filter(|path| has_manifest_extension(path)) {
                 quiet_from = Instant::now();
                 match event.kind {
-                    EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => open.insert(path.clone()),
-                    EventKind::Modify(ModifyKind::Metadata(_)) => false,
-                    _ => open.remove(path),
-                };
+                    EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => {
+                        open.insert(path.clone());
+                    }
+                    EventKind::Modify(ModifyKind::Metadata(_)) => {}
+                    _ => {
+                        open.remove(path);
+                    }
+                }
             }
             let until = if open.is_empty() {
                 quiet_from + QUIET
             } else {
-                started + PATIENCE
+                started + LONGEST_DELAY
             };
-            next = until
-                .checked_duration_since(Instant::now())
-                .and_then(|left| self.events.recv_timeout(left).ok());
+            let Some(left) = until.checked_duration_since(Instant::now()) else {
+                return;
+            };
+            match self.events.recv_timeout(left) {
+                Ok(next) => event = next,
+                Err(_) => return,
+            }
         }
     }
 
@@ -99,6 +109,8 @@ impl Watcher {
         for folder in folders {
             let _ = notifier.watch(folder, RecursiveMode::NonRecursive);
         }
-        !folders.is_subset(&std::mem::replace(&mut self.watched, folders.clone()))
+        let has_new = !folders.is_subset(&self.watched);
+        self.watched = folders.clone();
+        has_new
     }
 }

@@ -67,7 +67,9 @@ fn call_pattern(spec: &ir::Match) -> Option<String> {
         .grpc
         .as_ref()
         .filter(|grpc| grpc.service.is_some() || grpc.method.is_some())?;
-    let [service, method] = [&grpc.service, &grpc.method].map(|part| part.as_ref().map_or("[^/]+".into(), pattern));
+    let part_pattern = |part: &Option<ValueMatch>| part.as_ref().map_or("[^/]+".into(), pattern);
+    let service = part_pattern(&grpc.service);
+    let method = part_pattern(&grpc.method);
     Some(format!(
         "/(?:{})/(?:{})",
         service.trim_matches(['^', '$']),
@@ -84,25 +86,33 @@ fn path_pattern(spec: &ir::Match) -> String {
 }
 
 fn tests(spec: &ir::Match) -> Tests {
-    let headers = spec
-        .headers
-        .iter()
-        .map(|(name, value)| (Field::Header(name.to_string()), pattern(value)));
-    let query = spec
-        .query
-        .iter()
-        .map(|(name, value)| (Field::Parameter(name.to_string()), pattern(value)));
-    let grpc = spec
-        .grpc
-        .iter()
-        .map(|_| (Field::Header("content-type".into()), "application/grpc.*".into()));
-    spec.method
-        .iter()
-        .map(|method| (Field::Method, escape(method)))
-        .chain(headers)
-        .chain(query)
-        .chain(grpc)
-        .collect()
+    let mut tests = Tests::new();
+    if let Some(method) = &spec.method {
+        tests.insert((Field::Method, escape(method)));
+    }
+    for (name, value) in &spec.headers {
+        tests.insert((Field::Header(name.to_string()), pattern(value)));
+    }
+    for (name, value) in &spec.query {
+        tests.insert((Field::Parameter(name.to_string()), pattern(value)));
+    }
+    if spec.grpc.is_some() {
+        tests.insert((Field::Header("content-type".into()), "application/grpc.*".into()));
+    }
+    tests
+}
+
+/// A hostname that falls under this index key, and under no narrower one.
+fn host_for(key: &str, hosts: &BTreeMap<String, Vec<&ir::Match>>) -> String {
+    if !key.is_empty() && !key.starts_with('.') {
+        return key.to_owned();
+    }
+    let suffix = if key.is_empty() { ".invalid" } else { key };
+    let mut host = format!("any{suffix}");
+    while hosts.contains_key(&host) {
+        host.insert(0, 'x');
+    }
+    host
 }
 
 impl<'a> Examples<'a> {
@@ -117,11 +127,9 @@ impl<'a> Examples<'a> {
                 .collect();
             for (_, listener) in config.listeners() {
                 let hosts = ports.entry((scheme(listener.protocol), listener.port)).or_default();
-                claimed
-                    .iter()
-                    .copied()
-                    .chain([&listener.hostname])
-                    .for_each(|name| _ = hosts.entry(hostname::index_key(name).into()).or_default());
+                for name in claimed.iter().copied().chain([&listener.hostname]) {
+                    hosts.entry(hostname::index_key(name).into()).or_default();
+                }
             }
             for (key, route) in config.routes() {
                 for attachment in &route.attachments {
@@ -129,13 +137,12 @@ impl<'a> Examples<'a> {
                         continue;
                     };
                     let hosts = ports.entry((scheme(listener.protocol), listener.port)).or_default();
-                    for name in attachment.hostnames.iter().map(|name| {
-                        if hostname::covers(name, &listener.hostname) {
+                    for name in &attachment.hostnames {
+                        let name = if hostname::covers(name, &listener.hostname) {
                             &listener.hostname
                         } else {
                             name
-                        }
-                    }) {
+                        };
                         hosts
                             .entry(hostname::index_key(name).into())
                             .or_default()
@@ -162,14 +169,7 @@ impl<'a> Examples<'a> {
                 format!(":{port}")
             };
             for key in hosts.keys() {
-                let is_exact = !key.is_empty() && !key.starts_with('.');
-                let mut labels =
-                    (0..).map(|at| format!("{}any{}", "x".repeat(at), if key.is_empty() { ".invalid" } else { key }));
-                let host = if is_exact {
-                    key.clone()
-                } else {
-                    labels.find(|host| !hosts.contains_key(host)).unwrap_or_default()
-                };
+                let host = host_for(key, &hosts);
                 let matches: Vec<_> = hostname::candidates(&host)
                     .filter_map(|key| hosts.get(key))
                     .flatten()
@@ -189,10 +189,9 @@ impl<'a> Examples<'a> {
                     for values in self.values(&applying) {
                         count += 1;
                         let example = example(format!("{scheme}://{host}{port}{path}"), values);
-                        probe(&example)
-                            .into_iter()
-                            .zip([example])
-                            .for_each(|(probe, example)| visit(example, &probe));
+                        if let Some(probe) = probe(&example) {
+                            visit(example, &probe);
+                        }
                     }
                     if count > MAX_EXAMPLES {
                         return false;
@@ -222,38 +221,40 @@ impl<'a> Examples<'a> {
     }
 
     fn witnesses(&mut self, patterns: &BTreeSet<String>, start: &'static str, alphabet: &str) -> Vec<String> {
-        let find = || {
-            witnesses(patterns, start, alphabet).unwrap_or_else(|| {
+        let key = (patterns.clone(), start);
+        if let Some(known) = self.witnesses.get(&key) {
+            return known.clone();
+        }
+        let found = match witnesses(patterns, start, alphabet) {
+            Some(found) => found,
+            None => {
+                // There are too many combinations, so each pattern is tried alone.
                 self.is_complete = false;
-                patterns
-                    .iter()
-                    .filter_map(|one| witnesses(&[one.clone()].into(), start, alphabet))
-                    .flatten()
-                    .collect()
-            })
+                let mut found = Vec::new();
+                for one in patterns {
+                    found.extend(witnesses(&[one.clone()].into(), start, alphabet).unwrap_or_default());
+                }
+                found
+            }
         };
-        self.witnesses
-            .entry((patterns.clone(), start))
-            .or_insert_with(find)
-            .clone()
+        self.witnesses.insert(key, found.clone());
+        found
     }
 
     fn paths(&mut self, matches: &[&ir::Match]) -> BTreeSet<String> {
-        let literals = matches.iter().filter_map(|spec| {
-            if let PathMatch::Exact(path) | PathMatch::Prefix(path) = &spec.path {
-                Some(&**path)
-            } else {
-                None
+        let mut paths = BTreeSet::from(["/".to_owned()]);
+        for spec in matches {
+            if let PathMatch::Exact(path) | PathMatch::Prefix(path) = &spec.path
+                && !path.is_empty()
+            {
+                paths.insert(path.to_string());
             }
-        });
-        let mut paths: BTreeSet<_> = literals
-            .filter(|path| !path.is_empty())
-            .chain(["/"])
-            .map(String::from)
-            .collect();
+        }
         for literal in paths.clone() {
             let mut below = (0..).map(|at| format!("{}/{}any", literal.trim_end_matches('/'), "x".repeat(at)));
-            paths.extend(below.find(|path| !paths.contains(path)));
+            if let Some(unused) = below.find(|path| !paths.contains(path)) {
+                paths.insert(unused);
+            }
         }
         if matches
             .iter()
@@ -270,88 +271,98 @@ impl<'a> Examples<'a> {
 
     fn values(&mut self, all: &BTreeSet<&Tests>) -> BTreeSet<Values> {
         let mut patterns = BTreeMap::<&Field, BTreeSet<String>>::new();
-        all.iter()
-            .copied()
-            .flatten()
-            .for_each(|(field, pattern)| _ = patterns.entry(field).or_default().insert(pattern.clone()));
+        for (field, pattern) in all.iter().copied().flatten() {
+            patterns.entry(field).or_default().insert(pattern.clone());
+        }
         let is_named = |method: &&str| {
             patterns
                 .get(&Field::Method)
                 .is_some_and(|named| named.contains(*method))
         };
-        let plain = Values::from([(
-            Field::Method,
-            METHODS
-                .into_iter()
-                .find(|method| !is_named(method))
-                .unwrap_or_default()
-                .into(),
-        )]);
-        let choices: BTreeMap<_, _> = patterns
-            .iter()
-            .map(|(field, patterns)| (*field, self.witnesses(patterns, "", IN_VALUES)))
-            .collect();
+        let unnamed_method = METHODS.into_iter().find(|method| !is_named(method)).unwrap_or_default();
+        let plain = Values::from([(Field::Method, unnamed_method.into())]);
+        let mut choices = BTreeMap::new();
+        for (field, patterns) in &patterns {
+            choices.insert(*field, self.witnesses(patterns, "", IN_VALUES));
+        }
         let mut found = BTreeSet::from([plain.clone()]);
-        for (one, other) in all
-            .iter()
-            .enumerate()
-            .flat_map(|(at, one)| all.iter().skip(at).map(move |other| (one, other)))
-        {
-            let mut partial = vec![plain.clone()];
-            for field in one.union(other).map(|(field, _)| field).collect::<BTreeSet<_>>() {
-                let wanted = || one.union(other).filter(|(own, _)| own == field);
-                let texts: Vec<_> = choices[field]
-                    .iter()
-                    .filter(|text| wanted().all(|(_, pattern)| self.fits(pattern, text)))
-                    .collect();
-                let with = |values: &Values, text: &String| {
-                    values
-                        .clone()
-                        .into_iter()
-                        .chain([(field.clone(), text.clone())])
-                        .collect()
-                };
-                partial = partial
-                    .iter()
-                    .flat_map(|values| texts.iter().map(|text| with(values, text)))
-                    .take(MAX_EXAMPLES)
-                    .collect();
-            }
-            found.extend(partial);
-            if found.len() > MAX_EXAMPLES {
-                break;
+        for (at, one) in all.iter().enumerate() {
+            for other in all.iter().skip(at) {
+                found.extend(self.values_for_both(one, other, &plain, &choices));
+                if found.len() > MAX_EXAMPLES {
+                    return found;
+                }
             }
         }
         found
     }
+
+    /// Each way to fill in `plain` from `choices` that passes both sets of tests.
+    fn values_for_both(
+        &mut self,
+        one: &Tests,
+        other: &Tests,
+        plain: &Values,
+        choices: &BTreeMap<&Field, Vec<String>>,
+    ) -> Vec<Values> {
+        let fields: BTreeSet<_> = one.union(other).map(|(field, _)| field).collect();
+        let mut partial = vec![plain.clone()];
+        for field in fields {
+            let mut texts = Vec::new();
+            for text in &choices[field] {
+                let mut wanted = one.union(other).filter(|(own, _)| own == field);
+                if wanted.all(|(_, pattern)| self.fits(pattern, text)) {
+                    texts.push(text);
+                }
+            }
+            let mut extended = Vec::new();
+            for values in &partial {
+                for text in texts.iter().take(MAX_EXAMPLES - extended.len()) {
+                    let mut values = values.clone();
+                    values.insert(field.clone(), text.to_string());
+                    extended.push(values);
+                }
+            }
+            partial = extended;
+        }
+        partial
+    }
 }
 
 fn example(mut url: String, values: Values) -> Example {
-    let (mut method, mut headers, mut query) = (
-        String::new(),
-        BTreeMap::new(),
-        form_urlencoded::Serializer::new(String::new()),
-    );
+    let mut method = String::new();
+    let mut headers = BTreeMap::new();
+    let mut query = form_urlencoded::Serializer::new(String::new());
     for (field, value) in values {
         match field {
             Field::Method => method = value,
-            Field::Header(name) => drop(headers.insert(name, value)),
-            Field::Parameter(name) => drop(query.append_pair(&name, &value)),
+            Field::Header(name) => {
+                headers.insert(name, value);
+            }
+            Field::Parameter(name) => {
+                query.append_pair(&name, &value);
+            }
         }
     }
-    url.extend(
-        Some(query.finish())
-            .filter(|query| !query.is_empty())
-            .map(|query| format!("?{query}")),
-    );
+    let query = query.finish();
+    if !query.is_empty() {
+        url.push('?');
+        url.push_str(&query);
+    }
     Example { method, url, headers }
 }
 
 /// `None` for one that no client could send.
-fn probe(Example { method, url, headers }: &Example) -> Option<Probe> {
-    let headers: Option<Vec<_>> = headers
-        .iter()
-        .map(|(name, value)| name.parse().ok().zip(value.parse().ok()))
-        .collect();
-    explain::probe(url, method.parse().ok()?, headers?, Ipv4Addr::LOCALHOST.into()).ok()
+fn probe(example: &Example) -> Option<Probe> {
+    let mut headers = Vec::new();
+    for (name, value) in &example.headers {
+        headers.push((name.parse().ok()?, value.parse().ok()?));
+    }
+    explain::probe(
+        &example.url,
+        example.method.parse().ok()?,
+        headers,
+        Ipv4Addr::LOCALHOST.into(),
+    )
+    .ok()
 }

@@ -29,36 +29,32 @@ pub(super) fn witnesses(patterns: &BTreeSet<String>, start: &str, alphabet: &str
         .build_many(&anchored)
         .ok()?;
     let cache = &mut automaton.create_cache();
-    let origin = automaton
+    let mut first = automaton
         .start_state(cache, &start::Config::new().anchored(Anchored::Yes))
         .ok()?;
-    let first = start
-        .bytes()
-        .try_fold(origin, |state, byte| automaton.next_state(cache, state, byte))
-        .ok()?;
-    let (mut queue, mut visited) = (VecDeque::from([(first, start.to_owned())]), HashSet::from([first]));
-    let (mut kinds, mut found) = (HashSet::new(), Vec::new());
+    for byte in start.bytes() {
+        first = automaton.next_state(cache, first, byte).ok()?;
+    }
+    let mut queue = VecDeque::from([(first, start.to_owned())]);
+    let mut visited = HashSet::from([first]);
+    let mut kinds = HashSet::new();
+    let mut found = Vec::new();
     while let Some((state, text)) = queue.pop_front() {
         let end = automaton.next_eoi_state(cache, state).ok()?;
-        let count = if end.is_match() {
-            automaton.match_len(cache, end)
-        } else {
-            0
-        };
-        if kinds.insert(
-            (0..count)
-                .map(|at| automaton.match_pattern(cache, end, at))
-                .collect::<BTreeSet<_>>(),
-        ) {
+        let mut matched = BTreeSet::new();
+        if end.is_match() {
+            for at in 0..automaton.match_len(cache, end) {
+                matched.insert(automaton.match_pattern(cache, end, at));
+            }
+        }
+        if kinds.insert(matched) {
             found.push(text.clone());
         }
         for next in alphabet.bytes() {
             let state = automaton.next_state(cache, state, next).ok()?;
-            queue.extend(
-                visited
-                    .insert(state)
-                    .then(|| (state, format!("{text}{}", char::from(next)))),
-            );
+            if visited.insert(state) {
+                queue.push_back((state, format!("{text}{}", char::from(next))));
+            }
         }
         if visited.len() > MAX_STATES {
             return None;

@@ -176,7 +176,8 @@ impl Walk {
             suggestion,
         } in violations
         {
-            let (mut node, mut field) = (node, path.to_string());
+            let mut node = node;
+            let mut field = path.to_string();
             for step in steps.split('/').filter(|step| !step.is_empty()) {
                 let (child, name) = match (&node.value, step.parse::<usize>()) {
                     (Value::List(nodes), Ok(index)) => (nodes.get(index), format!("[{index}]")),

@@ -42,90 +42,111 @@ pub(crate) struct Attached {
 
 pub(super) fn run(cx: &Cx, key: &ObjectKey) -> Option<Attachments> {
     let route = cx.route(key)?;
-    let home = &key.name.namespace;
-    let mut references = route.spec.parent_refs.to_vec();
-    if route.spec.use_default_gateways == DefaultScope::All {
-        let is_named = |gateway: &&NamespacedName| {
-            route
-                .spec
-                .parent_refs
-                .iter()
-                .any(|r| Kind::Gateway.is(&r.group, &r.kind) && r.target(home) == **gateway)
-        };
-        let defaults = cx
-            .members(&cx.db.default_gateways, &())
-            .iter()
-            .filter(|gateway| !is_named(gateway));
-        references.extend(defaults.map(ParentReference::to_gateway));
-    }
+    let mut ours = Vec::new();
     let mut of_tenants = Vec::new();
-    let attach = |reference: ParentReference| {
+    for reference in parent_references(cx, key, &route.spec) {
         if Kind::Service.is(&reference.group, &reference.kind) {
-            return (cx.settings.mesh && route.meta.deletion_timestamp.is_none())
-                .then(|| mesh::attach(cx, key, reference));
-        }
-        let kind = Kind::find(&reference.group, &reference.kind)
-            .filter(|kind| matches!(kind, Kind::Gateway | Kind::ListenerSet))?;
-        let parent = reference.target(home).of_kind(kind);
-        let verdict = (kind == Kind::Gateway)
-            .then(|| tenants::judge(cx, (key, route), &reference, &parent.name))
-            .flatten();
-        if let Some(Verdict {
-            problem,
-            is_reported: true,
-            ..
-        }) = &verdict
-        {
-            let listeners = problem.clone().map_or(Ok(Box::default()), Err);
-            let (reference, gateway, standing) = (reference.clone(), parent.name.clone(), ir::Standing::Open);
-            of_tenants.push(Attachment {
-                reference,
-                parent: parent.clone(),
-                gateway,
-                listeners,
-                standing,
-                is_tenants: true,
-            });
-        }
-        let attachable = cx.get(&cx.db.attachables, &parent)?;
-        let listeners = select(
-            cx,
-            (key, &route.spec),
-            &reference,
-            (&parent, attachable),
-            verdict.as_ref(),
-        );
-        let standing = match verdict {
-            Some(verdict) => verdict.standing,
-            // A ListenerSet that someone lets into a tenant's Gateway is no way around the owners.
-            None if kind == Kind::ListenerSet && tenants::of_gateway(cx, &attachable.gateway).is_some() => {
-                ir::Standing::Owner(home.clone())
+            if cx.settings.mesh && route.meta.deletion_timestamp.is_none() {
+                ours.push(mesh::attach(cx, key, reference));
             }
-            None => ir::Standing::Open,
-        };
-        for attached in listeners.iter().flatten() {
-            claim_hostnames(cx, key, route, &attachable.gateway, &attached.ir);
+            continue;
         }
-        Some(Attachment {
-            reference,
-            parent,
-            gateway: attachable.gateway.clone(),
-            listeners,
-            standing,
-            is_tenants: false,
-        })
-    };
-    let ours: Vec<_> = references.into_iter().filter_map(attach).collect();
+        let Some(kind @ (Kind::Gateway | Kind::ListenerSet)) = Kind::find(&reference.group, &reference.kind) else {
+            continue;
+        };
+        let parent = reference.target(&key.name.namespace).of_kind(kind);
+        let verdict = match kind {
+            Kind::Gateway => tenants::judge(cx, key, route, &reference, &parent.name),
+            _ => None,
+        };
+        if let Some(verdict) = &verdict
+            && verdict.is_reported
+        {
+            of_tenants.push(tenant_entry(&reference, &parent, verdict));
+        }
+        if let Some(attachment) = attach(cx, key, route, reference, parent, verdict) {
+            ours.push(attachment);
+        }
+    }
     let attachments: Attachments = ours.into_iter().chain(of_tenants).take(MAX_PARENTS).collect();
-    (!attachments.is_empty()).then_some(attachments)
+    if attachments.is_empty() {
+        return None;
+    }
+    Some(attachments)
+}
+
+/// The route's own, and then the default Gateways that it asks for and does not name.
+fn parent_references(cx: &Cx, key: &ObjectKey, spec: &RouteSpec) -> Vec<ParentReference> {
+    let mut references = spec.parent_refs.to_vec();
+    if spec.use_default_gateways != DefaultScope::All {
+        return references;
+    }
+    for gateway in cx.members(&cx.db.default_gateways, &()).iter() {
+        let names_it = |own: &ParentReference| {
+            Kind::Gateway.is(&own.group, &own.kind) && own.target(&key.name.namespace) == *gateway
+        };
+        if !spec.parent_refs.iter().any(names_it) {
+            references.push(ParentReference::to_gateway(gateway));
+        }
+    }
+    references
+}
+
+fn tenant_entry(reference: &ParentReference, parent: &ObjectKey, verdict: &Verdict) -> Attachment {
+    let listeners = match &verdict.problem {
+        Some(problem) => Err(problem.clone()),
+        None => Ok(Box::default()),
+    };
+    Attachment {
+        reference: reference.clone(),
+        parent: parent.clone(),
+        gateway: parent.name.clone(),
+        listeners,
+        standing: ir::Standing::Open,
+        is_tenants: true,
+    }
+}
+
+/// `None` if the parent is not ours.
+fn attach(
+    cx: &Cx,
+    key: &ObjectKey,
+    route: &Resource<RouteSpec>,
+    reference: ParentReference,
+    parent: ObjectKey,
+    verdict: Option<Verdict>,
+) -> Option<Attachment> {
+    let attachable = cx.get(&cx.db.attachables, &parent)?;
+    let listeners = select(cx, key, &route.spec, &reference, &parent, attachable, verdict.as_ref());
+    let standing = match verdict {
+        Some(verdict) => verdict.standing,
+        // A ListenerSet that someone lets into a tenant's Gateway is no way around the owners.
+        None if parent.kind == Kind::ListenerSet && tenants::of_gateway(cx, &attachable.gateway).is_some() => {
+            ir::Standing::Owner(key.name.namespace.clone())
+        }
+        None => ir::Standing::Open,
+    };
+    for attached in listeners.iter().flatten() {
+        claim_hostnames(cx, key, route, &attachable.gateway, &attached.ir);
+    }
+    Some(Attachment {
+        reference,
+        parent,
+        gateway: attachable.gateway.clone(),
+        listeners,
+        standing,
+        is_tenants: false,
+    })
 }
 
 /// Narrows the listeners step by step. The step that leaves none gives the reason.
 fn select(
     cx: &Cx,
-    (key, spec): (&ObjectKey, &RouteSpec),
+    key: &ObjectKey,
+    spec: &RouteSpec,
     reference: &ParentReference,
-    (parent, attachable): (&ObjectKey, &Attachable),
+    parent: &ObjectKey,
+    attachable: &Attachable,
     verdict: Option<&Verdict>,
 ) -> Result<Box<[Attached]>, Problem> {
     if attachable.is_refused {
@@ -168,7 +189,11 @@ fn select(
     };
     if let Some(verdict) = verdict {
         own.retain(|hostname| !verdict.refused.contains(hostname));
-        verdict.problem.clone().filter(|_| own.is_empty()).map_or(Ok(()), Err)?;
+        if own.is_empty()
+            && let Some(problem) = &verdict.problem
+        {
+            return Err(problem.clone());
+        }
         let is_challenge = verdict.standing == ir::Standing::Challenge;
         sections.retain(|section| {
             if section.port == 80 {
@@ -178,7 +203,8 @@ fn select(
             }
         });
     }
-    let attach = |section: &Section| {
+    let mut attached = Vec::new();
+    for section in sections {
         // Every namespace may attach to that port, and each has only its own `NAME.NAMESPACE.svc` names there.
         let is_own =
             |name: &&Name| section.port != INTERNAL_PORT || name.split('.').skip(1).take(2).eq([&**namespace, "svc"]);
@@ -188,17 +214,18 @@ fn select(
             .filter(is_own)
             .cloned()
             .collect();
-        let ir = (!hostnames.is_empty()).then(|| ir::Attachment {
-            listener: section.full_name.clone(),
-            hostnames,
-        })?;
-        Some(Attached {
+        if hostnames.is_empty() {
+            continue;
+        }
+        attached.push(Attached {
             section: section.name.clone(),
             port: section.port,
-            ir,
-        })
-    };
-    let mut attached: Vec<_> = sections.into_iter().filter_map(attach).collect();
+            ir: ir::Attachment {
+                listener: section.full_name.clone(),
+                hostnames,
+            },
+        });
+    }
     if parent.kind == Kind::Gateway && !key.name.is_lowered() {
         ingress::lend_listeners(cx, attachable, &mut attached);
     }
@@ -250,10 +277,13 @@ fn claim_hostnames(
     let at = |kind, hostname: &str, below| host_key(gateway, &attachment.listener, kind, hostname, below);
     // HTTPRoutes pay for the index only on a listener that has a GRPCRoute.
     let is_contested = || cx.first(&cx.db.route_hosts, &at(Kind::GrpcRoute, "", true)).is_some();
-    if route.spec.hostnames.is_empty()
-        || !(key.kind == Kind::GrpcRoute || (key.kind == Kind::HttpRoute && is_contested()))
-    {
+    if route.spec.hostnames.is_empty() {
         return;
+    }
+    match key.kind {
+        Kind::GrpcRoute => {}
+        Kind::HttpRoute if is_contested() => {}
+        _ => return,
     }
     for name in named(attachment) {
         for (depth, candidate) in hostname::candidates(name).enumerate() {
@@ -282,7 +312,9 @@ pub(super) fn kind_conflict(
             &host_key(gateway, &attachment.listener, other, name, below),
         )
     };
-    named(attachment).next().and_then(|_| first("", true))?;
+    if named(attachment).next().is_none() || first("", true).is_none() {
+        return None;
+    }
     let own: Seniority = (created.clone(), key.name.clone());
     let rivals = named(attachment).flat_map(|name| {
         hostname::candidates(name)

@@ -62,10 +62,9 @@ pub(super) fn ancestor(gateway: &NamespacedName) -> ParentReference {
     if !is_mesh_scope(gateway) {
         return ParentReference::to_gateway(gateway);
     }
-    let (group, kind) = (Kind::XMesh.group().into(), Kind::XMesh.name().into());
     ParentReference {
-        group,
-        kind,
+        group: Kind::XMesh.group().into(),
+        kind: Kind::XMesh.name().into(),
         name: "portico".into(),
         ..ParentReference::default()
     }

@@ -5,6 +5,7 @@
 mod claims;
 mod plan;
 mod spec;
+mod verdict;
 
 use std::sync::Arc;
 
@@ -16,9 +17,10 @@ use portico_api::{
 
 pub(crate) use self::claims::{Claim, Host};
 pub(super) use self::{
-    claims::{Verdict, judge, settle},
+    claims::settle,
     plan::emit_plan,
     spec::is_hostname,
+    verdict::{Verdict, judge},
 };
 use super::{Link, objects::is_listed};
 use crate::engine::Cx;

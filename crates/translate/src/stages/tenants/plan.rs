@@ -40,16 +40,16 @@ pub(in crate::stages) fn emit_plan(cx: &Cx, key: &ObjectKey) -> Option<()> {
     let layout = match &object.resource.undecodable {
         Some(cause) => Err(cause.clone()),
         None if tenant.is_displaced => Err(format!("Gateway {}: it exists, and belongs to someone else", key.name)),
-        None => spec::check(cx, key, tenant).and_then(|()| {
-            Planner {
+        None => {
+            let planner = Planner {
                 cx,
                 key,
                 tenant,
                 meta: &object.resource.meta,
                 layout: Layout::default(),
-            }
-            .plan(&labelled)
-        }),
+            };
+            planner.plan(&labelled)
+        }
     };
     let plan = Plan {
         uid: tenant.uid.clone(),
@@ -73,6 +73,7 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn plan(mut self, labelled: &[Name]) -> Result<Layout, String> {
+        spec::check(self.cx, self.key, self.tenant)?;
         let spec = &self.tenant.spec;
         self.layout.class = class_name(spec);
         self.layout.parameters = spec.parameters_ref.as_ref().map(|reference| reference.name.clone());
@@ -81,19 +82,15 @@ impl<'a> Planner<'a> {
         if spec.cert_mode != CertMode::Edge {
             self.listen_for_http();
         }
-        let fixed = self.layout.listeners.len().max(1)
-            + passthrough.len()
-            + if spec.cert_mode == CertMode::Http01 && !self.tenant.is_our_class {
-                0
-            } else {
-                2
-            };
-        let room = MAX_LISTENERS.checked_sub(fixed).ok_or_else(|| {
-            format!(
-                "a Gateway holds {MAX_LISTENERS} listeners: shorten tlsPassthroughServices or tlsPassthroughListeners"
-            )
-        })?;
+        // Another class needs a listener for each hostname, so the listeners limit the hostnames.
         let is_capped = spec.cert_mode == CertMode::Http01 && !self.tenant.is_our_class;
+        let wildcard_and_apex = if is_capped { 0 } else { 2 };
+        let fixed = self.layout.listeners.len().max(1) + passthrough.len() + wildcard_and_apex;
+        let Some(room) = MAX_LISTENERS.checked_sub(fixed) else {
+            return Err(format!(
+                "a Gateway holds {MAX_LISTENERS} listeners: shorten tlsPassthroughServices or tlsPassthroughListeners"
+            ));
+        };
         let hosts = self.choose_hosts(if is_capped { room } else { MAX_HOSTNAMES });
         let terminated: Vec<_> = hosts
             .iter()
@@ -105,7 +102,7 @@ impl<'a> Planner<'a> {
             listener.port != 443 || !listener.hostname.as_ref().is_some_and(|name| terminated.contains(name))
         });
         match spec.cert_mode {
-            CertMode::Http01 => self.for_each_hostname(&terminated, if is_capped { room } else { room + 2 }),
+            CertMode::Http01 => self.for_each_hostname(&terminated, room + wildcard_and_apex),
             _ => self.for_wildcards(labelled, room),
         }
         self.ask_for_certificates();
@@ -174,25 +171,35 @@ impl<'a> Planner<'a> {
 
     /// Sorted. Those on record come first when room is short, so that a newcomer displaces none.
     fn choose_hosts(&self, room_for_https: usize) -> Vec<(Name, &'a Host)> {
-        let (cx, tenant) = (self.cx, &self.key.name);
-        let keys = cx
-            .members(&cx.db.tenant_hostnames, tenant)
-            .iter()
-            .map(|name| HostKey::new((tenant.clone(), name.clone())));
-        let mut keys: Vec<_> = keys.collect();
+        let cx = self.cx;
+        let tenant = &self.key.name;
+        let mut keys = Vec::new();
+        for hostname in cx.members(&cx.db.tenant_hostnames, tenant).iter() {
+            keys.push(HostKey::new((tenant.clone(), hostname.clone())));
+        }
         keys.sort_by_cached_key(|key| cx.first(&cx.db.recorded_owners, key).is_none());
-        let (mut chosen, mut terminated, mut tags) = (Vec::new(), 0, BTreeSet::new());
-        for (key, host) in keys.iter().filter_map(|key| Some((key, cx.get(&cx.db.hosts, key)?))) {
+        let mut chosen = Vec::new();
+        let mut terminated = 0;
+        let mut tags = BTreeSet::new();
+        for key in &keys {
+            let Some(host) = cx.get(&cx.db.hosts, key) else {
+                continue;
+            };
+            let (_, hostname) = &**key;
             let is_terminated = host.purpose == Purpose::Https;
-            // A tag is short enough for someone to find two hostnames that share one.
-            if chosen.len() == MAX_HOSTNAMES
-                || (is_terminated && (terminated == room_for_https || !tags.insert(tag(&key.1))))
-            {
-                cx.link(Link::CrowdedOut(key.clone(), ()));
-            } else {
-                terminated += usize::from(is_terminated);
-                chosen.push((key.1.clone(), host));
+            let mut fits = chosen.len() < MAX_HOSTNAMES;
+            if fits && is_terminated {
+                // A tag is short enough for someone to find two hostnames that share one.
+                fits = terminated < room_for_https && tags.insert(tag(hostname));
             }
+            if !fits {
+                cx.link(Link::CrowdedOut(key.clone(), ()));
+                continue;
+            }
+            if is_terminated {
+                terminated += 1;
+            }
+            chosen.push((hostname.clone(), host));
         }
         chosen.sort_by(|a, b| a.0.cmp(&b.0));
         chosen
@@ -217,7 +224,9 @@ impl<'a> Planner<'a> {
         for hostname in hostnames {
             let secret = certificate_name(&self.key.name, hostname);
             if hostname == apex || spare > 0 {
-                spare -= usize::from(hostname != apex);
+                if hostname != apex {
+                    spare -= 1;
+                }
                 self.listen(
                     format!("https-{}", tag(hostname)),
                     hostname.to_string(),
@@ -232,7 +241,8 @@ impl<'a> Planner<'a> {
     }
 
     fn for_wildcards(&mut self, labelled: &[Name], room: usize) {
-        let (spec, NamespacedName { namespace: home, name }) = (&self.tenant.spec, &self.key.name);
+        let spec = &self.tenant.spec;
+        let NamespacedName { namespace: home, name } = &self.key.name;
         let apex = &*spec.apex;
         let is_child =
             |child: &String| child != apex && is_at_or_below(child, apex) && spec::is_hostname(&format!("*.{child}"));
@@ -247,9 +257,8 @@ impl<'a> Planner<'a> {
             (CertMode::ExistingSecret, Some(supplied)) => Some(supplied.name.clone()),
             _ => Some(format!("{name}-gateway-tls").into()),
         };
-        let (prefix, tls) = secret
-            .clone()
-            .map_or(("edge", Tls::None), |secret| ("https", Tls::Secret(secret)));
+        let prefix = if secret.is_some() { "https" } else { "edge" };
+        let tls = secret.clone().map_or(Tls::None, Tls::Secret);
         self.listen(prefix.into(), format!("*.{apex}"), tls.clone());
         self.listen(format!("{prefix}-apex"), apex.into(), tls.clone());
         let mut names: Vec<Name> = vec![apex.into(), format!("*.{apex}").into()];
@@ -267,12 +276,10 @@ impl<'a> Planner<'a> {
                 let is_covered = child
                     .split_once('.')
                     .is_some_and(|(_, parent)| parent == apex || children.contains(parent));
-                names.extend(
-                    (!is_covered)
-                        .then(|| child.as_str().into())
-                        .into_iter()
-                        .chain([format!("*.{child}").into()]),
-                );
+                if !is_covered {
+                    names.push(child.as_str().into());
+                }
+                names.push(format!("*.{child}").into());
             } else {
                 self.layout
                     .omissions
@@ -309,7 +316,10 @@ impl<'a> Planner<'a> {
         let name = spec.issuer_name.clone().unwrap_or_else(|| DEFAULT_ISSUER.into());
         let issuer = match acme::issuer_for(self.cx, self.key, &name) {
             Ok(issuer) => issuer,
-            Err(cause) => return self.layout.omissions.push(format!("spec.issuerName: {cause}")),
+            Err(cause) => {
+                self.layout.omissions.push(format!("spec.issuerName: {cause}"));
+                return;
+            }
         };
         for certificate in &mut self.layout.certificates {
             certificate.setback = acme::ask_for_tenant(self.cx, self.key, self.meta, &name, certificate);

@@ -24,6 +24,9 @@ pub(in crate::stages) fn is_hostname(text: &str) -> bool {
 }
 
 pub(super) fn passthrough(spec: &TenantGatewaySpec) -> Vec<Listener> {
+    if spec.cert_mode == CertMode::Edge {
+        return Vec::new();
+    }
     let listener = |name: &Name, port, hostname| Listener {
         name: format!("tls-{name}").into(),
         port,
@@ -31,15 +34,14 @@ pub(super) fn passthrough(spec: &TenantGatewaySpec) -> Vec<Listener> {
         tls: Tls::Passthrough,
         is_shared: port == 443,
     };
-    let shared = spec
-        .tls_passthrough_services
-        .iter()
-        .map(|name| listener(name, 443, format!("{name}.{}", spec.apex).into()));
-    let own = spec
-        .tls_passthrough_listeners
-        .iter()
-        .map(|own| listener(&own.name, own.port, own.hostname.clone()));
-    shared.chain(own).filter(|_| spec.cert_mode != CertMode::Edge).collect()
+    let mut listeners = Vec::new();
+    for name in &spec.tls_passthrough_services {
+        listeners.push(listener(name, 443, format!("{name}.{}", spec.apex).into()));
+    }
+    for own in &spec.tls_passthrough_listeners {
+        listeners.push(listener(&own.name, own.port, own.hostname.clone()));
+    }
+    listeners
 }
 
 pub(super) fn check(cx: &Cx, key: &ObjectKey, tenant: &Tenant) -> Result<(), String> {
@@ -51,22 +53,24 @@ pub(super) fn check(cx: &Cx, key: &ObjectKey, tenant: &Tenant) -> Result<(), Str
     if !is_hostname(&format!("*.{}", spec.apex)) {
         return fail("apex", "not a DNS name in lower case".into());
     }
-    undelegated(cx, &key.name.namespace, &spec.apex).map_or(Ok(()), |cause| fail("apex", cause))?;
+    if let Some(cause) = undelegated(cx, &key.name.namespace, &spec.apex) {
+        return fail("apex", cause);
+    }
     if tenant.has_shared_fleet && spec.parameters_ref.is_some() {
         return fail(
             "parametersRef",
             "the class's Gateways share their proxies, so none can have parameters of its own".into(),
         );
     }
-    match (spec.cert_mode, spec.issuer_ref.is_none()) {
-        (CertMode::ExistingSecret, _) if spec.wildcard_secret_ref.is_none() => {
+    match spec.cert_mode {
+        CertMode::ExistingSecret if spec.wildcard_secret_ref.is_none() => {
             return fail("wildcardSecretRef", "the certMode existingSecret needs it".into());
         }
-        (CertMode::Dns01, true) => match &spec.dns01 {
+        CertMode::Dns01 if spec.issuer_ref.is_none() => match &spec.dns01 {
             Some(dns01) => acme::check_dns01(cx, key, dns01).map_err(|cause| format!("spec.{cause}"))?,
             None => return fail("dns01", "the certMode dns01 needs it".into()),
         },
-        (CertMode::Http01, true) if !tenant.is_our_class => {
+        CertMode::Http01 if spec.issuer_ref.is_none() && !tenant.is_our_class => {
             return fail(
                 "gatewayClassName",
                 "only a class of Portico's answers HTTP-01; use issuerRef or dns01".into(),
@@ -74,24 +78,24 @@ pub(super) fn check(cx: &Cx, key: &ObjectKey, tenant: &Tenant) -> Result<(), Str
         }
         _ => {}
     }
-    let (listeners, field) = (passthrough(spec), "tlsPassthroughServices, tlsPassthroughListeners");
-    for (
-        at,
-        Listener {
+    check_passthrough(spec).or_else(|cause| fail("tlsPassthroughServices, tlsPassthroughListeners", cause))
+}
+
+fn check_passthrough(spec: &TenantGatewaySpec) -> Result<(), String> {
+    let listeners = passthrough(spec);
+    for (at, listener) in listeners.iter().enumerate() {
+        let Listener {
             name, port, hostname, ..
-        },
-    ) in listeners.iter().enumerate()
-    {
+        } = listener;
         let hostname = hostname.as_deref().unwrap_or_default();
         if !is_hostname(name) || !is_hostname(hostname) || !is_at_or_below(hostname, &spec.apex) {
-            return fail(
-                field,
-                format!("{name} needs a valid name, and a valid hostname at or below the apex"),
-            );
+            return Err(format!(
+                "{name} needs a valid name, and a valid hostname at or below the apex"
+            ));
         }
         let is_own_port = at >= spec.tls_passthrough_services.len();
         if is_own_port && matches!(port, 0 | 80 | 443) {
-            return fail(field, format!("{name} cannot have port {port}"));
+            return Err(format!("{name} cannot have port {port}"));
         }
         let clashes = |other: &&Listener| {
             other.name == *name
@@ -99,10 +103,10 @@ pub(super) fn check(cx: &Cx, key: &ObjectKey, tenant: &Tenant) -> Result<(), Str
                 || hostname::intersect(other.hostname.as_deref().unwrap_or_default(), hostname)
         };
         if let Some(other) = listeners[..at].iter().find(clashes) {
-            return fail(
-                field,
-                format!("{} and {name} have a name, a port or hostnames in common", other.name),
-            );
+            return Err(format!(
+                "{} and {name} have a name, a port or hostnames in common",
+                other.name
+            ));
         }
     }
     Ok(())
