@@ -1,7 +1,7 @@
 //! `concurrencyLimit`. The counts are shared by all threads with no lock, and bounded.
 //!
 //! A slot has a tag for its client and the number of that client's requests. At zero it is free. A client has a few
-//! possible slots in each of three tables, which are allocated as they are needed. If all are taken, it is let in.
+//! possible slots in each of three tables, which are allocated as they are needed. If all are taken, it is refused.
 
 use std::{
     hash::BuildHasher,
@@ -15,7 +15,10 @@ use std::{
 use foldhash::quality::RandomState;
 use portico_http::Error;
 use portico_ir::policy as ir;
-use portico_net::{Id, SharedState};
+use portico_net::{
+    Id, SharedState,
+    warnings::{Subject, Warning},
+};
 
 use crate::{
     FilterContext, Phase,
@@ -79,16 +82,15 @@ impl ConcurrencyLimit {
     pub fn check(&self, context: &mut FilterContext<'_>) -> Result<(), Error> {
         let client = context.client.address;
         if !self.spec.exempt.contains(client) {
-            context
-                .admissions
-                .extend(self.counts.enter(client, self.spec.requests)?);
+            let admission = self.counts.enter(client, self.spec.requests)?;
+            context.admissions.push(admission);
         }
         Ok(())
     }
 }
 
 impl Counts {
-    fn enter(self: &Arc<Self>, client: IpAddr, limit: u32) -> Result<Option<Admission>, Error> {
+    fn enter(self: &Arc<Self>, client: IpAddr, limit: u32) -> Result<Admission, Error> {
         let hash = match client {
             IpAddr::V4(v4) => self.hasher.hash_one(v4),
             // One subscriber has a whole /64.
@@ -97,7 +99,7 @@ impl Counts {
         let tag = hash & !COUNT_MASK;
         let admit = |level, index| {
             let counts = self.clone();
-            Ok(Some(Admission { counts, level, index }))
+            Ok(Admission { counts, level, index })
         };
         for (level, table) in self.tables.iter().map_while(OnceLock::get).enumerate() {
             for index in ways(level, hash) {
@@ -118,7 +120,14 @@ impl Counts {
                 }
             }
         }
-        Ok(None)
+        // A client that is not counted would have no limit.
+        let warning = Warning {
+            subject: Subject::Proxy,
+            reason: Error::TooManyAtOnce.reason(),
+            text: "a request was refused, because a concurrencyLimit has no room to count another client",
+        };
+        warning.report(Some(&client));
+        Err(Error::TooManyAtOnce)
     }
 
     fn table(&self, level: usize) -> &[AtomicU64] {
@@ -148,5 +157,28 @@ mod tests {
         own.pop();
         let last = enter(0);
         assert!(last.is_ok() && enter(0).is_err());
+    }
+
+    #[test]
+    fn a_client_is_refused_while_all_its_slots_are_taken() {
+        let counts = Arc::new(Counts::default());
+        let client = Ipv4Addr::new(192, 0, 2, 1);
+        let hash = counts.hasher.hash_one(client);
+        let other_tag = !hash & !COUNT_MASK;
+        for level in 0..TABLE_SLOTS.len() {
+            for index in ways(level, hash) {
+                counts.table(level)[index].store(other_tag + 1, Relaxed);
+            }
+        }
+        assert!(matches!(counts.enter(client.into(), 2), Err(Error::TooManyAtOnce)));
+        let warnings = portico_net::warnings::recent();
+        assert!(
+            warnings
+                .iter()
+                .any(|(warning, _)| warning.reason == "concurrency_limited")
+        );
+
+        counts.table(2)[ways(2, hash).end - 1].store(other_tag, Relaxed);
+        assert!(counts.enter(client.into(), 2).is_ok());
     }
 }
