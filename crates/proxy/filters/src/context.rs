@@ -81,12 +81,19 @@ pub struct Routing<'a> {
     pub prefix: &'a str,
     pub deadline: Option<Instant>,
     pub backends: &'a Backends,
-    /// The one that the request is to go to.
-    pub backend: Option<&'a Backend>,
-    /// Whether routing is over, and has found none.
-    pub lacks_backend: bool,
+    pub backend: BackendChoice<'a>,
     /// Whether the rule is one for gRPC calls, which has taken another request for one.
     pub is_for_grpc: bool,
+}
+
+/// The backend that the request is to go to.
+#[derive(Clone, Copy)]
+pub enum BackendChoice<'a> {
+    /// The request has no rule: these are a listener's filters, or a login's.
+    NotRouted,
+    /// Routing is over, and has found none.
+    Missing,
+    Chosen(&'a Backend),
 }
 
 /// A request as it was when a RequestMirror filter saw it.

@@ -10,7 +10,7 @@ use portico_http::{
 use portico_ir::{self as ir, InField, InvalidSetting};
 
 use crate::{
-    FilterContext, Mode, Phase,
+    BackendChoice, FilterContext, Mode, Phase,
     declaration::{Declaration, Declare, DryRun, Levels},
     origin::usual_port,
     template::header_value,
@@ -79,9 +79,8 @@ impl IngressNginx {
             Some(end) => {
                 let original = header_value(forwarded_for[..end].into())?;
                 fields.set(&X_ORIGINAL_FORWARDED_FOR, original);
-                if let Some(client) = fields
-                    .get_shared(&X_REAL_IP)
-                    .filter(|_| !self.spec.appends_forwarded_for)
+                if !self.spec.appends_forwarded_for
+                    && let Some(client) = fields.get_shared(&X_REAL_IP)
                 {
                     fields.set(&X_FORWARDED_FOR, client);
                 }
@@ -136,7 +135,7 @@ impl Declare for RequireEndpoints {
 impl RequireEndpoints {
     pub fn check(&self, context: &FilterContext<'_>) -> Result<(), Error> {
         match context.routing.backend {
-            Some(backend) if !backend.may_have_endpoints() => Err(Error::NoEndpoints),
+            BackendChoice::Chosen(backend) if !backend.may_have_endpoints() => Err(Error::NoEndpoints),
             _ => Ok(()),
         }
     }

@@ -36,7 +36,8 @@ mod forward_auth;
 mod forwarding;
 mod grpc_web;
 mod header_modifier;
-mod https;
+mod hsts;
+mod https_redirect;
 mod ingress_nginx;
 mod invalid_policy;
 mod ip_access;
@@ -68,7 +69,7 @@ pub use self::{
     authorization::Verdict,
     chain::{Chain, StepDescription},
     concurrency_limit::Admission,
-    context::{Client, FilterContext, Mode, Routing},
+    context::{BackendChoice, Client, FilterContext, Mode, Routing},
     counters::Counters,
     error_pages::{AskedUrl, FailedRequest},
     filter::Filter,

@@ -30,7 +30,7 @@ pub(crate) use self::{
     response::{Conversion, json_error},
 };
 use crate::{
-    FilterContext, Mode, Phase,
+    BackendChoice, FilterContext, Mode, Phase,
     declaration::{Declaration, Declare, DryRun, Levels},
     translation::{Dialect, Translation},
 };
@@ -113,7 +113,7 @@ impl Transcoding {
             context.head.fields.set(name, value.clone());
         }
         // A later stage fails a request whose rule has no backend.
-        if context.head.fields.is_grpc() || context.routing.lacks_backend {
+        if context.head.fields.is_grpc() || matches!(context.routing.backend, BackendChoice::Missing) {
             return Ok(());
         }
         let deadline = own_deadline(context)?;

@@ -158,10 +158,10 @@ fn log_counts(is_due: impl Fn(&Tally) -> bool) {
         if tally.unreported > 0 && is_due(tally) {
             let count = mem::take(&mut tally.unreported);
             // Only the cause says which policy it is, and whom it has refused.
-            let cause = tally
-                .last_cause
-                .as_ref()
-                .filter(|_| matches!(warning.subject, Subject::Policy(_)));
+            let cause = match warning.subject {
+                Subject::Policy(_) => tally.last_cause.as_ref(),
+                _ => None,
+            };
             tracing::warn!(reason = %warning.reason, count, cause, "{}: again: {}", warning.subject, warning.text);
             tally.last_report = Instant::now();
             tally.pause = LONGEST_PAUSE.min(tally.pause * 2);

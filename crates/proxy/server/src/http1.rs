@@ -68,7 +68,7 @@ enum Wait {
     Head(Instant),
 }
 
-enum Arrival {
+enum HeadOutcome {
     Request(DecodedRequest),
     Refusal(Refusal),
     /// The head was begun, and not finished in time.
@@ -103,9 +103,9 @@ impl Http1Server {
         loop {
             state = match state {
                 State::Waiting(mut wait) => {
-                    let arrival = poll_fn(|cx| self.poll_head(cx, &mut wait)).await;
+                    let head_outcome = poll_fn(|cx| self.poll_head(cx, &mut wait)).await;
                     // With the box made first, the future is built in it. `Box::pin` would copy its kilobytes there.
-                    Box::into_pin(Box::write(Box::new_uninit(), self.answer(arrival))).await
+                    Box::into_pin(Box::write(Box::new_uninit(), self.answer(head_outcome))).await
                 }
                 State::Discarding => Box::pin(self.discard_body()).await,
                 State::Upgraded(exchange) => return Box::pin(self.relay(exchange)).await,
@@ -121,7 +121,7 @@ impl Http1Server {
     }
 
     /// Stage 2.
-    fn poll_head(&mut self, cx: &mut Context<'_>, wait: &mut Wait) -> Poll<Arrival> {
+    fn poll_head(&mut self, cx: &mut Context<'_>, wait: &mut Wait) -> Poll<HeadOutcome> {
         let mut socket = self.socket.borrow_mut();
         // A pipelined request needs no read, and would not count against the task's turn.
         if !socket.input.unread.is_empty() {
@@ -129,13 +129,13 @@ impl Http1Server {
         }
         loop {
             match self.decoder.decode(&mut socket.input.unread) {
-                Ok(Some(request)) => return Poll::Ready(Arrival::Request(request)),
+                Ok(Some(request)) => return Poll::Ready(HeadOutcome::Request(request)),
                 Ok(None) => {}
-                Err(refusal) => return Poll::Ready(Arrival::Refusal(refusal)),
+                Err(refusal) => return Poll::Ready(HeadOutcome::Refusal(refusal)),
             }
             match socket.poll_fill(cx) {
                 Poll::Ready(Ok(1..)) => {}
-                Poll::Ready(_) => return Poll::Ready(Arrival::Nothing),
+                Poll::Ready(_) => return Poll::Ready(HeadOutcome::Nothing),
                 Poll::Pending => break,
             }
         }
@@ -150,15 +150,19 @@ impl Http1Server {
             Wait::Idle(_) if self.drain.state() == DrainState::Closing => {}
             Wait::Idle(deadline) | Wait::Head(deadline) => ready!(self.alarm.poll(cx, deadline)),
         }
-        Poll::Ready(if has_begun { Arrival::TimedOut } else { Arrival::Nothing })
+        Poll::Ready(if has_begun {
+            HeadOutcome::TimedOut
+        } else {
+            HeadOutcome::Nothing
+        })
     }
 
-    async fn answer(&mut self, arrival: Arrival) -> State {
+    async fn answer(&mut self, head_outcome: HeadOutcome) -> State {
         let settings = &self.connection.settings;
         let mut responder = Http1Responder::new(&self.socket, &mut self.alarm, &self.connection, &self.drain);
         let mut charge = Charge::default();
-        let decoded = match arrival {
-            Arrival::Request(DecodedRequest {
+        let decoded = match head_outcome {
+            HeadOutcome::Request(DecodedRequest {
                 head,
                 framing,
                 is_persistent,
@@ -172,16 +176,16 @@ impl Http1Server {
                     RequestBody::from_client(Upload(self.socket.clone()), framing.length(), settings.stall_timeout);
                 Ok(Request::new(head, body))
             }
-            Arrival::Refusal(refusal) => {
+            HeadOutcome::Refusal(refusal) => {
                 self.socket.borrow_mut().lose_track(refusal.error);
                 Err(refusal)
             }
-            Arrival::TimedOut => {
+            HeadOutcome::TimedOut => {
                 let head = unfinished_head(&self.socket.borrow().input.unread);
                 self.pipeline.record_unfinished(&self.connection, head.as_ref());
                 return State::Closed;
             }
-            Arrival::Nothing => return State::Closing(Duration::ZERO),
+            HeadOutcome::Nothing => return State::Closing(Duration::ZERO),
         };
         self.pipeline.serve(&self.connection, decoded, &mut responder).await;
         let ending = mem::replace(&mut responder.ending, Ending::Cut);

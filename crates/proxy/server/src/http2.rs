@@ -245,9 +245,9 @@ impl Http2Server<'_, '_> {
         }
     }
 
-    fn go_away(&mut self, patience: Duration) {
+    fn go_away(&mut self, timeout: Duration) {
         self.h2.graceful_shutdown();
-        self.state = State::GoingAway(patience);
+        self.state = State::GoingAway(timeout);
         self.shared.activity.touch();
     }
 
@@ -257,7 +257,7 @@ impl Http2Server<'_, '_> {
         let (wait, deadline) = match (activity.blocked_since(), self.state) {
             (Some(since), _) => (Wait::ClientToRead, since + settings.stall_timeout),
             _ if activity.streams() > 0 => (Wait::Streams, activity.since() + limits::STREAM_IDLE),
-            (None, State::GoingAway(patience)) => (Wait::Requests, activity.since() + patience),
+            (None, State::GoingAway(timeout)) => (Wait::Requests, activity.since() + timeout),
             (None, _) => (Wait::Requests, activity.since() + settings.idle_timeout),
         };
         match activity.input.borrow().head_since() {

@@ -179,10 +179,10 @@ impl Inspector {
 
         let mut preview = Preview::default();
         let mut backend_refs: &[BackendRef] = &[];
-        if let Some(arrival) = first_run.arrival.take()
-            && let Some(listener) = self.snapshot.listeners.find(probe.port, &arrival.host)
+        if let Some(input) = first_run.routing_input.take()
+            && let Some(listener) = self.snapshot.listeners.find(probe.port, &input.host)
             && let Some(rule) =
-                self.describe_route(&mut preview, probe.port, listener, &arrival.host, &arrival.head, rivals)
+                self.describe_route(&mut preview, probe.port, listener, &input.host, &input.head, rivals)
             && first_run.is_admitted.get()
         {
             backend_refs = &rule.backend_refs;

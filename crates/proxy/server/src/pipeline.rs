@@ -146,16 +146,16 @@ impl Pipeline {
             path.alt_svc = route::alt_svc(scope, http3, &normalized);
         }
         let client = route::enter_listener(scope, listener, &host, &normalized, &mut request.head, record)?;
-        let arrival = filter::Arrival {
+        let matched = filter::ListenerMatch {
             listener,
             host: &host,
             client,
         };
         if let Some(login) = scope.snapshot.login_for(listener, &host, &request.head) {
-            return Box::pin(filter::run_login(&self.filters, scope, login, arrival, request, path)).await;
+            return Box::pin(filter::run_login(&self.filters, scope, login, matched, request, path)).await;
         }
         if !listener.filters.is_empty() {
-            let filtering = filter::run_before_routing(&self.filters, scope, arrival, request, path, record);
+            let filtering = filter::run_before_routing(&self.filters, scope, matched, request, path, record);
             if let Some(answer) = Box::pin(filtering).await? {
                 return Ok(answer);
             }

@@ -19,7 +19,7 @@ use portico_upstream::{self as upstream, Backend, ForwardOptions, Upstreams, sid
 use prost::Message;
 use tokio::{task::spawn_blocking, time::Instant};
 
-use crate::{FilterContext, fetched::Fetched};
+use crate::{BackendChoice, FilterContext, fetched::Fetched};
 
 /// Many servers have only the second. Their messages are the same.
 const METHODS: [&str; 2] = [
@@ -104,8 +104,10 @@ impl Reflection {
         suffices: impl Fn(&Api) -> bool,
     ) -> Result<Rc<Api>, Error> {
         let routing = &context.routing;
-        let backend = routing.backend.and_then(|backend| routing.backends.get(backend.id));
-        let backend = backend.ok_or(Error::InvalidPolicy)?;
+        let BackendChoice::Chosen(chosen) = routing.backend else {
+            return Err(Error::InvalidPolicy);
+        };
+        let backend = routing.backends.get(chosen.id).ok_or(Error::InvalidPolicy)?;
         if !backend.may_have_endpoints() {
             return Err(Error::NoEndpoints);
         }

@@ -16,7 +16,7 @@ use portico_net::{
 use portico_upstream::{Attempts, Delivery};
 use tokio::{
     net::TcpStream,
-    time::{sleep, timeout},
+    time::{self, sleep},
 };
 
 use super::{
@@ -48,26 +48,26 @@ pub(super) async fn open(acceptor: &Acceptor, mut connection: Connection, socket
     connection.destination = Some(destination);
     connection.port.number = destination.port();
     let delivery = Rc::new(Delivery::new(connection.peer.ip()));
-    let mut arrival = Arrival {
+    let mut call = InboundCall {
         acceptor,
         connection,
         destination,
         application: FarEnd::new(&acceptor.layer4.upstreams, Place::Application(destination, &delivery)),
     };
-    let (client, source) = arrival.identify(socket).await?;
+    let (client, source) = call.identify(socket).await?;
     let visit = Visit::new(source, destination, delivery.clone(), &acceptor.layer4.telemetry);
-    arrival.connection.visit = Some(Box::new(visit));
-    arrival.admit(client).await
+    call.connection.visit = Some(Box::new(visit));
+    call.admit(client).await
 }
 
-struct Arrival<'a> {
+struct InboundCall<'a> {
     acceptor: &'a Acceptor,
     connection: Connection,
     destination: SocketAddr,
     application: FarEnd<'a>,
 }
 
-impl Arrival<'_> {
+impl InboundCall<'_> {
     fn judge(&self, source: Option<&SpiffeId>) -> Verdict {
         let snapshot = self.acceptor.layer4.snapshot.get();
         snapshot.judge_caller(self.destination.port(), self.connection.peer.ip(), source)
@@ -92,7 +92,7 @@ impl Arrival<'_> {
 
     /// Ends the mesh's TLS, if the caller begins it. Any other bytes are kept for the application.
     async fn identify(&mut self, socket: TcpStream) -> Option<(Sniffer, Option<SpiffeId>)> {
-        let patience = self.connection.settings.header_timeout;
+        let timeout = self.connection.settings.header_timeout;
         let may_speak_first = self.judge(None) == Verdict::Admitted && self.protocol() != PortProtocol::Http;
         let is_peer = self
             .acceptor
@@ -112,14 +112,14 @@ impl Arrival<'_> {
                 }
             }
             () = self.application.until_it_speaks(head_start, Duration::ZERO), if may_speak_first => {}
-            () = sleep(patience), if !may_speak_first => {}
+            () = sleep(timeout), if !may_speak_first => {}
         }
         if first != [TLS_HANDSHAKE_RECORD] {
             return Some((Sniffer::new(Stream::plain(socket)), None));
         }
-        let plain = match timeout(patience, Hello::read(socket)).await.ok()? {
+        let plain = match time::timeout(timeout, Hello::read(socket)).await.ok()? {
             Ok(hello) if hello.is_for_mesh() => {
-                let (stream, source) = timeout(patience, self.shake_hands(hello)).await.ok()??;
+                let (stream, source) = time::timeout(timeout, self.shake_hands(hello)).await.ok()??;
                 return Some((Sniffer::new(stream), Some(source)));
             }
             Ok(hello) => hello.pass_through(),
@@ -203,7 +203,7 @@ impl Arrival<'_> {
             PortProtocol::Opaque => return false,
             PortProtocol::Undeclared => {}
         }
-        let patience = match verdict {
+        let timeout = match verdict {
             Verdict::Refused(_) => TIME_TO_ASK,
             Verdict::Admitted | Verdict::NeedsRequest => self.connection.settings.header_timeout,
         };
@@ -213,7 +213,7 @@ impl Arrival<'_> {
                 biased;
                 _ = client.read_more() => {}
                 () = self.application.until_it_speaks(Duration::ZERO, Duration::ZERO), if may_speak_first => return false,
-                () = sleep(patience), if !may_speak_first => return false,
+                () = sleep(timeout), if !may_speak_first => return false,
             }
         }
         client.is_http().await || disguise::is_lenient_request_line(client.unread()) == Some(true)

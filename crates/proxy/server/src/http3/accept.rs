@@ -34,6 +34,13 @@ struct QuicAcceptor {
 /// Counts a handshake for as long as it lives.
 struct Unproven(Rc<Cell<usize>>);
 
+impl Unproven {
+    fn new(count: &Rc<Cell<usize>>) -> Self {
+        count.update(|count| count + 1);
+        Self(count.clone())
+    }
+}
+
 impl Drop for Unproven {
     fn drop(&mut self) {
         self.0.update(|count| count - 1);
@@ -69,15 +76,13 @@ impl QuicAcceptor {
             transport: Transport::Tcp,
             ..self.port
         };
-        let is_open = drain.state() != DrainState::Closing && budget::memory_pressure() < Pressure::Full;
-        let Some(settings) = snapshot
-            .ports
-            .get(&port)
-            .filter(|_| is_open)
-            .map(|open| open.settings.clone())
-        else {
+        if drain.state() == DrainState::Closing || budget::memory_pressure() >= Pressure::Full {
+            return incoming.refuse();
+        }
+        let Some(open_port) = snapshot.ports.get(&port) else {
             return incoming.refuse();
         };
+        let settings = open_port.settings.clone();
         // QUIC has no PROXY header, so every client would count as the balancer.
         if settings.proxy_protocol.contains(incoming.peer().ip()) {
             return self.refuse(incoming);
@@ -86,18 +91,18 @@ impl QuicAcceptor {
         if !incoming.is_validated() && (is_short || self.unproven.get() >= UNPROVEN_HANDSHAKES) {
             return incoming.retry();
         }
-        let Ok(permit) = settings
-            .connection_limit
-            .clone()
-            .map(|limit| limit.try_acquire_owned())
-            .transpose()
-        else {
-            return self.refuse(incoming);
+        let mut permit = None;
+        if let Some(limit) = &settings.connection_limit {
+            let Ok(acquired) = limit.clone().try_acquire_owned() else {
+                return self.refuse(incoming);
+            };
+            permit = Some(acquired);
+        }
+        let unproven = if incoming.is_validated() {
+            None
+        } else {
+            Some(Unproven::new(&self.unproven))
         };
-        let unproven = (!incoming.is_validated()).then(|| {
-            self.unproven.update(|count| count + 1);
-            Unproven(self.unproven.clone())
-        });
         let connection = Connection::new(port, incoming.peer(), settings);
         let shared_snapshot = snapshot.to_shared();
         let Some(quic) = incoming.accept(Settings {

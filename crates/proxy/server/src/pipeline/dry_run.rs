@@ -12,7 +12,7 @@ pub(crate) struct DryRun {
     /// Which of the rule's backendRefs to take, in place of chance.
     pub backend_index: usize,
     /// Set if the request has reached a listener.
-    pub arrival: RefCell<Option<Arrival>>,
+    pub routing_input: RefCell<Option<RoutingInput>>,
     /// Whether the listener has let it in.
     pub is_admitted: Cell<bool>,
     /// Set if it would have been forwarded.
@@ -20,14 +20,14 @@ pub(crate) struct DryRun {
 }
 
 /// A request as the route table sees it.
-pub(crate) struct Arrival {
+pub(crate) struct RoutingInput {
     pub host: String,
     pub head: RequestHead,
 }
 
 impl DryRun {
-    pub(super) fn note_arrival(&self, host: &str, head: &RequestHead) {
-        self.arrival.replace(Some(Arrival {
+    pub(super) fn note_routing_input(&self, host: &str, head: &RequestHead) {
+        self.routing_input.replace(Some(RoutingInput {
             host: host.into(),
             head: head.clone(),
         }));

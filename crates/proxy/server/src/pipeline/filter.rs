@@ -3,7 +3,7 @@
 use std::{mem, net::IpAddr, pin::pin, time::Duration};
 
 use http::{HeaderValue, header::HOST};
-use portico_filters::{AskedUrl, Client, FilterContext, FilterState, Login, Mode, Response, Routing};
+use portico_filters::{AskedUrl, BackendChoice, Client, FilterContext, FilterState, Login, Mode, Response, Routing};
 use portico_http::Error;
 use portico_net::{limits, until};
 use portico_telemetry::Record;
@@ -29,12 +29,15 @@ pub(super) async fn run(
     if path.asked.is_none() && path.chain.has_error_pages() {
         path.asked = Some(Box::new(AskedUrl::of(&request.head)));
     }
+    let backend = match route.backend {
+        Some(backend) => BackendChoice::Chosen(backend),
+        None => BackendChoice::Missing,
+    };
     let routing = Routing {
         host,
         prefix: route.prefix,
         deadline: route.deadline,
-        backend: route.backend,
-        lacks_backend: route.backend.is_none(),
+        backend,
         is_for_grpc: route.is_for_grpc,
         backends: &scope.snapshot.backends,
     };
@@ -59,25 +62,19 @@ pub(super) async fn run_login<'a>(
     state: &FilterState,
     scope: Scope<'a>,
     login: &Login,
-    arrival: Arrival<'a, '_>,
+    matched: ListenerMatch<'a, '_>,
     request: &mut Request,
     path: &mut ResponsePath<'a>,
 ) -> Result<Response, Error> {
     path.is_routed = true;
-    path.chain = scope.snapshot.chain(Some(arrival.listener), None, None).for_login();
+    path.chain = scope.snapshot.chain(Some(matched.listener), None, None).for_login();
     let deadline = Some(Instant::now() + limits::AUTH_TIMEOUT);
     admit::within_budget(deadline).await?;
-    let routing = Routing {
-        host: arrival.host,
-        prefix: "",
-        backend: None,
-        lacks_backend: false,
-        is_for_grpc: false,
-        deadline,
-        backends: &scope.snapshot.backends,
-    };
-    let client = client(scope, arrival.listener, arrival.client);
+    let routing = matched.routing(scope, deadline);
+    let client = client(scope, matched.listener, matched.client);
     let mut context = FilterContext::new(&mut request.head, &mut request.body, scope.interim, client, routing);
+    // No `until`: a login may call its provider several times, and each call has its own timeout.
+    // The admissions end with `context`, since the answer is then complete and no backend's body follows it.
     let outcome = match path.chain.on_request(&mut context, state, mode(scope)).await {
         Ok(Some(answer)) => Ok(answer),
         Ok(None) => login.answer(&mut context, state, mode(scope)).await,
@@ -90,22 +87,35 @@ pub(super) async fn run_login<'a>(
 
 /// Where a request has come to, before it has a rule.
 #[derive(Clone, Copy)]
-pub(super) struct Arrival<'a, 'h> {
+pub(super) struct ListenerMatch<'a, 'h> {
     pub listener: &'a Listener,
     pub host: &'h str,
     pub client: IpAddr,
+}
+
+impl<'a: 'h, 'h> ListenerMatch<'a, 'h> {
+    fn routing(self, scope: Scope<'a>, deadline: Option<Instant>) -> Routing<'h> {
+        Routing {
+            host: self.host,
+            prefix: "",
+            backend: BackendChoice::NotRouted,
+            is_for_grpc: false,
+            deadline,
+            backends: &scope.snapshot.backends,
+        }
+    }
 }
 
 /// Like [`run`]. They may change all that routing looks at, except the host.
 pub(super) async fn run_before_routing<'a>(
     state: &FilterState,
     scope: Scope<'a>,
-    arrival: Arrival<'a, '_>,
+    matched: ListenerMatch<'a, '_>,
     request: &mut Request,
     path: &mut ResponsePath<'a>,
     record: &Record<'_>,
 ) -> Result<Option<Response>, Error> {
-    let deadline = match arrival.listener.settings.backend_timeouts.request_ms {
+    let deadline = match matched.listener.settings.backend_timeouts.request_ms {
         None | Some(0) => None,
         Some(millis) => Some(record.began() + Duration::from_millis(millis)),
     };
@@ -114,17 +124,9 @@ pub(super) async fn run_before_routing<'a>(
     let host_field = request.head.fields.get(&HOST).map(HeaderValue::from_bytes);
 
     path.asked = Some(Box::new(AskedUrl::of(&request.head)));
-    let chain = scope.snapshot.chain_before_routing(arrival.listener);
-    let routing = Routing {
-        host: arrival.host,
-        prefix: "",
-        backend: None,
-        lacks_backend: false,
-        is_for_grpc: false,
-        deadline,
-        backends: &scope.snapshot.backends,
-    };
-    let client = client(scope, arrival.listener, arrival.client);
+    let chain = scope.snapshot.chain_before_routing(matched.listener);
+    let routing = matched.routing(scope, deadline);
+    let client = client(scope, matched.listener, matched.client);
     let mut context = FilterContext::new(&mut request.head, &mut request.body, scope.interim, client, routing);
     let outcome = until(deadline, pin!(chain.on_request(&mut context, state, mode(scope)))).await;
     let outcome = outcome.unwrap_or(Err(Error::RequestTimeout));
@@ -141,7 +143,7 @@ pub(super) async fn run_before_routing<'a>(
         request.head.fields.set(&HOST, host);
     }
     if let Some(dry_run) = scope.dry_run {
-        dry_run.note_arrival(arrival.host, &request.head);
+        dry_run.note_routing_input(matched.host, &request.head);
         dry_run.is_admitted.set(matches!(outcome, Ok(None)));
     }
     outcome

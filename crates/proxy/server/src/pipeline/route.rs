@@ -115,7 +115,7 @@ pub(super) fn enter_listener(
         None => {}
     }
     if let Some(dry_run) = scope.dry_run {
-        dry_run.note_arrival(host, head);
+        dry_run.note_routing_input(host, head);
     }
 
     if listener.settings.is_broken {

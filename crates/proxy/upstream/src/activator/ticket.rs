@@ -170,15 +170,32 @@ impl Ticket {
         let share = (cap / self.workload.proxies.load(SeqCst).max(1)).max(1);
         // Another thread may take the last place between the choice and the claim.
         loop {
-            let (address, count) = (candidates.addresses.iter().zip(candidates.concurrency))
-                .filter(|(address, count)| self.is_usable(**address, candidates) && count.load(SeqCst) < share)
-                .min_by_key(|(address, count)| (Some(**address) != candidates.pinned, count.load(SeqCst)))?;
+            let (address, count) = self.best_endpoint(candidates, share)?;
             let claim = count.fetch_update(SeqCst, SeqCst, |taken| (taken < share).then_some(taken + 1));
             if claim.is_ok() {
                 self.place = Some(count.clone());
-                return Some(*address);
+                return Some(address);
             }
         }
+    }
+
+    fn best_endpoint<'c>(&self, candidates: &Candidates<'c>, share: u32) -> Option<(SocketAddr, &'c Arc<AtomicU32>)> {
+        let mut best = None;
+        let mut fewest = share;
+        for (&address, count) in candidates.addresses.iter().zip(candidates.concurrency) {
+            let taken = count.load(SeqCst);
+            if taken >= share || !self.is_usable(address, candidates) {
+                continue;
+            }
+            if candidates.pinned == Some(address) {
+                return Some((address, count));
+            }
+            if taken < fewest {
+                fewest = taken;
+                best = Some((address, count));
+            }
+        }
+        best
     }
 
     fn is_usable(&self, address: SocketAddr, candidates: &Candidates<'_>) -> bool {

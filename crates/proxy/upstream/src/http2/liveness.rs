@@ -62,12 +62,12 @@ impl Liveness {
     }
 
     pub fn is_silent(&self) -> bool {
-        let patience = match self.ping.get() {
+        let timeout = match self.ping.get() {
             Ping::Allowed | Ping::Unanswered => SILENT_AFTER_PING,
             Ping::Spent => SILENT_WITHOUT_PING,
         };
         self.unanswered_since
             .get()
-            .is_some_and(|since| since + patience <= roughly_now())
+            .is_some_and(|since| since + timeout <= roughly_now())
     }
 }

@@ -65,10 +65,16 @@ impl Stream {
             websocket::connect_of_upgrade(&mut request);
         }
         let (response, stream) = connection.open_stream(request, is_end)?;
-        let mut sender = if is_end { None } else { Some(Sender::new(stream)) };
+        let mut sender = None;
+        let mut reserved_sender = None;
+        if is_websocket {
+            reserved_sender = Some(Box::new(Sender::new(stream)));
+        } else if !is_end {
+            sender = Some(Sender::new(stream));
+        }
         Ok(Self {
             connection,
-            reserved_sender: sender.take_if(|_| is_websocket).map(Box::new),
+            reserved_sender,
             sender,
             is_upload_blocked: false,
             receiving: Receiving::Head(response),
