@@ -126,7 +126,8 @@ impl Suite {
         suite.args(options.test.iter().map(|test| format!("--run-test={test}")));
         let mut child = suite.stdout(Stdio::piped()).spawn()?;
         let mut log = File::create(folder.join("output.log"))?;
-        let (mut passed, mut not_passed) = (0, Vec::new());
+        let mut passed = 0;
+        let mut not_passed = Vec::new();
         for line in BufReader::new(child.stdout.take().context("no output")?).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).into_owned();
             println!("{line}");
@@ -141,7 +142,8 @@ impl Suite {
                 None => {}
             }
         }
-        let (status, expected) = (child.wait()?, if options.test.is_some() { 1 } else { ALL_TESTS });
+        let status = child.wait()?;
+        let expected = if options.test.is_some() { 1 } else { ALL_TESTS };
         println!(
             "{passed} of {expected} tests passed. The report is {}",
             folder.join("report.yaml").display()

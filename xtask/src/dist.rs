@@ -16,7 +16,8 @@ use crate::shell::{self, Run, command};
 pub fn tarball(binary: &Path) -> Result<PathBuf> {
     let output = shell::output_folder("dist")?;
     let name = format!("portico-{}-{}-linux", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
-    let (folder, path) = (output.join(&name), output.join(format!("{name}.tar.gz")));
+    let folder = output.join(&name);
+    let path = output.join(format!("{name}.tar.gz"));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(folder.join("completions"))?;
     command("cp -R LICENSE README.md SECURITY.md charts docs examples")

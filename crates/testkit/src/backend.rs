@@ -124,17 +124,17 @@ impl Backend {
 }
 
 async fn accept(listener: TcpListener, state: Arc<State>, tls: Option<ServerConfig>, mut stopped: watch::Receiver<()>) {
-    let (tls, mut connections) = (
-        tls.map(|config| tokio_rustls::TlsAcceptor::from(Arc::new(config))),
-        JoinSet::new(),
-    );
+    let tls = tls.map(|config| tokio_rustls::TlsAcceptor::from(Arc::new(config)));
+    let mut connections = JoinSet::new();
     loop {
         let (stream, peer) = tokio::select! {
             Ok(accepted) = listener.accept() => accepted,
             Some(_) = connections.join_next() => continue,
             _ = stopped.changed() => break,
         };
-        let (state, tls, mut stopped) = (state.clone(), tls.clone(), stopped.clone());
+        let state = state.clone();
+        let tls = tls.clone();
+        let mut stopped = stopped.clone();
         connections.spawn(async move {
             stream.set_nodelay(true).ok()?;
             let stream = match tls {

@@ -57,12 +57,15 @@ impl Load {
 
     fn add_clients(&mut self, target: &str, address: SocketAddr, tls: Option<ClientConfig>, keep_alive: &[bool]) {
         for &keeps_alive in keep_alive {
-            let (tally, tls, started) = (self.tally.clone(), tls.clone(), Instant::now());
+            let tally = self.tally.clone();
+            let tls = tls.clone();
+            let started = Instant::now();
             let target = target.to_owned();
             let number = self.clients.len();
             tally.send_modify(|tally| tally.by_client.push(0));
             self.clients.spawn(async move {
-                let (mut connection, mut pace) = (None, tokio::time::interval(PACE));
+                let mut connection = None;
+                let mut pace = tokio::time::interval(PACE);
                 pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
                 while !tally.borrow().is_finished && started.elapsed() < LONGEST {
                     pace.tick().await;

@@ -72,11 +72,9 @@ pub fn service(name: &str, endpoints: &[SocketAddr]) -> String {
 
 pub fn service_with(name: &str, port_fields: &str, endpoints: &[SocketAddr]) -> String {
     let slices = endpoints.iter().enumerate().map(|(at, endpoint)| {
-        let (family, address, port) = (
-            if endpoint.is_ipv4() { "IPv4" } else { "IPv6" },
-            endpoint.ip(),
-            endpoint.port(),
-        );
+        let family = if endpoint.is_ipv4() { "IPv4" } else { "IPv6" };
+        let address = endpoint.ip();
+        let port = endpoint.port();
         slice(
             &format!("{name}-{at}"),
             name,
@@ -169,10 +167,8 @@ pub fn own(kind: &str, name: &str, fields: &str) -> String {
 
 /// A CRD that stores anything. It takes another product's place only so far as to show what is rendered for it.
 pub fn any_crd(group: &str, version: &str, kind: &str) -> String {
-    let (plural, schema) = (
-        format!("{}s", kind.to_lowercase()),
-        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),
-    );
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let version = json!({"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
     let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
     object(

@@ -91,8 +91,11 @@ pub async fn probe(
     count: usize,
     objects_for: impl Fn(&str) -> Vec<Value>,
 ) -> String {
-    let (mut api, mut client, began) = (Api::new(&space.0).await, Client::http1(address).await, Instant::now());
-    let (mut times, mut errors) = (Vec::new(), 0);
+    let mut api = Api::new(&space.0).await;
+    let mut client = Client::http1(address).await;
+    let began = Instant::now();
+    let mut times = Vec::new();
+    let mut errors = 0;
     for name in (0..count)
         .map(|at| format!("{prefix}{at}"))
         .take_while(|_| began.elapsed() < Duration::from_secs(180))
@@ -125,7 +128,8 @@ pub async fn probe(
 
 /// Until the leader has translated and written all that there is.
 pub async fn settle() {
-    let (leader, mut seen) = (leader().await, None);
+    let leader = leader().await;
+    let mut seen = None;
     while let now = Some((
         leader.metric("controller_status_writes_total").await,
         leader.metric("controller_translator_runs_total").await,
@@ -204,7 +208,8 @@ async fn measure_traefik(rig: &Rig, program: &str) {
         .stdout(Stdio::null())
         .kill_on_drop(true);
     // It writes five statuses a second, and serves nothing until all are written. So one of its own is copied to all.
-    let (first_run, name) = (command.spawn().unwrap(), "httproute/sample");
+    let first_run = command.spawn().unwrap();
+    let name = "httproute/sample";
     rig.space
         .apply(&[spec(
             "HTTPRoute",
@@ -230,7 +235,8 @@ async fn measure_traefik(rig: &Rig, program: &str) {
         route["status"] = status.clone();
         api.update_status(&route).await;
     }
-    let (traefik, address) = (command.spawn().unwrap(), ([127, 0, 0, 1], TRAEFIK_PORT).into());
+    let traefik = command.spawn().unwrap();
+    let address = ([127, 0, 0, 1], TRAEFIK_PORT).into();
     let serves = async {
         while fetch(address, "r4799.test/")
             .await

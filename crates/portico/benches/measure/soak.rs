@@ -14,7 +14,8 @@ use crate::{
 const MINUTES: u64 = 20;
 
 pub async fn run() {
-    let ((space, address), ca) = (Space::serving("soak", 1).await, Ca::new("soak"));
+    let (space, address) = Space::serving("soak", 1).await;
+    let ca = Ca::new("soak");
     let listeners =
         format!("{HTTP}, {{name: https, protocol: HTTPS, port: 443, tls: {{certificateRefs: [{{name: tls}}]}}}}");
     space
@@ -25,11 +26,11 @@ pub async fn run() {
         ])
         .await;
     space.kubectl("rollout status deployment/next").await;
-    let (pods, node) = (
-        [leader().await, space.proxies(1).await.remove(0)],
-        Backend::start_on("node", "10.244.0.1:0", None).await,
-    );
-    let (mut load, mut api, started) = (Load::start(address), Api::new(&space.0).await, Instant::now());
+    let pods = [leader().await, space.proxies(1).await.remove(0)];
+    let node = Backend::start_on("node", "10.244.0.1:0", None).await;
+    let mut load = Load::start(address);
+    let mut api = Api::new(&space.0).await;
+    let started = Instant::now();
     load.add((pods[1].ip, 443).into(), Some(ca.client(None)));
     println!(
         "| Minute | Changes | Requests | Controller | Its files | Proxy | Its files |\n| --- | --- | --- | --- | --- | --- | --- |"

@@ -19,10 +19,8 @@ pub struct Api {
 impl Api {
     pub async fn new(namespace: &str) -> Self {
         let read = |name: &str| std::fs::read_to_string(node_state().join("pki").join(name)).unwrap();
-        let (config, token) = (
-            client_config(&read("ca.crt"), None),
-            read("tokens.csv").split(',').next().unwrap().into(),
-        );
+        let config = client_config(&read("ca.crt"), None);
+        let token = read("tokens.csv").split(',').next().unwrap().into();
         let client = Client::https(([127, 0, 0, 1], 6443).into(), "kubernetes.default.svc", config, false)
             .await
             .unwrap();
@@ -35,10 +33,8 @@ impl Api {
 
     /// `rest` follows the path of the object's kind.
     async fn call(&mut self, method: &str, object: &Value, rest: &str, body: String) {
-        let (version, kind) = (
-            object["apiVersion"].as_str().unwrap(),
-            object["kind"].as_str().unwrap().to_lowercase(),
-        );
+        let version = object["apiVersion"].as_str().unwrap();
+        let kind = object["kind"].as_str().unwrap().to_lowercase();
         let plural = if kind.ends_with('s') { kind + "es" } else { kind + "s" };
         let root = if version == "v1" { "api" } else { "apis" };
         let request = request(
@@ -105,10 +101,8 @@ impl Api {
 
 /// A headless Service, its EndpointSlice, and a route to it for the host `NAME.test`.
 pub fn application(name: &str, parents: Value, backend: SocketAddr) -> Vec<Value> {
-    let (metadata, rules) = (
-        json!({"name": name}),
-        json!([{"backendRefs": [{"name": name, "port": 80}]}]),
-    );
+    let metadata = json!({"name": name});
+    let rules = json!([{"backendRefs": [{"name": name, "port": 80}]}]);
     vec![
         json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"clusterIP": "None", "ports": [{"name": "http", "port": 80}]}}),
         json!({

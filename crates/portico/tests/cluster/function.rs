@@ -50,10 +50,8 @@ impl Functions {
     pub async fn restricted(purpose: &str, proxies: usize) -> Self {
         let space = Space::new(purpose).await;
         space.apply(&[function_gateway("gatewayDef: {}")]).await;
-        let (address, target) = (
-            SocketAddr::new(space.scale_proxies(proxies).await, 80),
-            format!("app.{}.fn.test/", space.0),
-        );
+        let address = SocketAddr::new(space.scale_proxies(proxies).await, 80);
+        let target = format!("app.{}.fn.test/", space.0);
         Self { space, address, target }
     }
 

@@ -37,10 +37,8 @@ pub fn dns01(delay: &str) -> (String, String) {
 
 /// The root of what the ACME server on this port issues.
 pub async fn root(port: u16) -> String {
-    let (ca, url) = (
-        node_state().join("pki/ca.crt"),
-        format!("https://10.244.0.1:{}/roots/0", port + 1000),
-    );
+    let ca = node_state().join("pki/ca.crt");
+    let url = format!("https://10.244.0.1:{}/roots/0", port + 1000);
     try_run("curl -sSf --cacert", &[ca.to_str().unwrap(), &url], "")
         .await
         .unwrap()
@@ -137,7 +135,8 @@ pub async fn point(name: &str, address: IpAddr) {
 pub async fn curl(root: &str, address: SocketAddr, url: &str) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, root).unwrap();
-    let (via, format) = (format!("::{address}"), "%{http_code} %header{x-backend}%{redirect_url}");
+    let via = format!("::{address}");
+    let format = "%{http_code} %header{x-backend}%{redirect_url}";
     let arguments = [
         "--cacert",
         file.path().to_str().unwrap(),

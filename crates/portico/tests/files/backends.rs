@@ -114,7 +114,8 @@ async fn listeners_and_endpoints_may_be_ipv6() {
 
 #[tokio::test]
 async fn a_failed_connect_moves_to_another_endpoint_even_for_a_post() {
-    let (web, (dead, _socket)) = (Backend::start("web").await, raw::refusing());
+    let web = Backend::start("web").await;
+    let (dead, _socket) = raw::refusing();
     let portico = Portico::http(&[everything_to("web"), service("web", &[dead, web.address])]).await;
     let mut client = portico.client().await;
     for _ in 0..50 {
@@ -129,12 +130,11 @@ async fn a_failed_connect_moves_to_another_endpoint_even_for_a_post() {
 
 #[tokio::test]
 async fn failing_and_busy_endpoints_are_avoided() {
-    let (good, resetting) = (
-        Backend::start("good").await,
-        raw::serve(async |mut stream, _| raw::read_head(&mut stream).await).await,
-    );
+    let good = Backend::start("good").await;
+    let resetting = raw::serve(async |mut stream, _| raw::read_head(&mut stream).await).await;
     let mut portico = Portico::http(&[everything_to("web"), service("web", &[resetting, good.address])]).await;
-    let (mut client, mut failed) = (portico.client().await, 0);
+    let mut client = portico.client().await;
+    let mut failed = 0;
     for _ in 0..400 {
         failed += usize::from(client.send(request("POST", "/")).await.status != 200);
     }
@@ -180,7 +180,8 @@ async fn a_full_http2_connection_gets_a_sibling() {
         service_with("web", "appProtocol: kubernetes.io/h2c", &[web.address]),
     ])
     .await;
-    let (mut client, mut held) = (Client::http2(portico.address).await, Vec::new());
+    let mut client = Client::http2(portico.address).await;
+    let mut held = Vec::new();
     // The backend allows ten streams on a connection.
     for _ in 0..25 {
         held.push(

@@ -39,7 +39,8 @@ async fn edits_under_load_fail_no_request_and_close_no_stream() {
         .start(get("/").header("x-ticks", 600), Body::empty())
         .await
         .unwrap();
-    let (load, extra) = (Load::start(portico.address), free_port());
+    let load = Load::start(portico.address);
+    let extra = free_port();
     for edit in 0..30 {
         let listeners = if edit % 2 == 0 {
             format!("{{name: renamed, protocol: HTTP, port: $PORT}}, {{name: extra, protocol: HTTP, port: {extra}}}")
@@ -70,7 +71,8 @@ async fn edits_under_load_fail_no_request_and_close_no_stream() {
 
 #[tokio::test]
 async fn a_broken_or_half_written_file_changes_nothing() {
-    let (a, b) = (Backend::start("a").await, Backend::start("b").await);
+    let a = Backend::start("a").await;
+    let b = Backend::start("b").await;
     let mut portico = Portico::http(&[app("a", &a)]).await;
     portico.write(&["kind: [".into()]);
     portico.expect("invalid YAML").await;
@@ -128,8 +130,9 @@ async fn a_mounted_config_map_is_followed() {
 async fn a_stopping_proxy_keeps_accepting_and_then_finishes_its_work() {
     let web = Backend::start("web").await;
     let mut portico = Portico::start_with(&[gateway(HTTP, ""), app("web", &web)], &["--drain-delay=1m"]).await;
-    let (mut busy, mut idle, (mut sender, body)) =
-        (portico.client().await, Client::http2(portico.address).await, streamed());
+    let mut busy = portico.client().await;
+    let mut idle = Client::http2(portico.address).await;
+    let (mut sender, body) = streamed();
     let in_progress = busy
         .start(request("POST", "/").header("x-echo", 1), body)
         .await
@@ -161,7 +164,8 @@ async fn a_connection_that_has_rested_goes_on() {
     let web = Backend::start("web").await;
     let idle = policy("GatewayPolicy", "idle", "Gateway/edge", "timeouts: {idle: 2s}");
     let portico = Portico::http(&[app("web", &web), idle]).await;
-    let (mut resting, mut clock) = (portico.client().await, portico.client().await);
+    let mut resting = portico.client().await;
+    let mut clock = portico.client().await;
     for body in ["a".into(), "b".repeat(100_000)] {
         assert_eq!(
             resting.send_body(request("POST", "/"), body.clone()).await.seen().body,

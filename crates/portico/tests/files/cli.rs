@@ -35,7 +35,8 @@ async fn the_demo_serves_what_it_suggests() {
 
 #[tokio::test]
 async fn check_tells_fine_from_troubled_from_refused() {
-    let (edge, app) = (gateway(HTTP, ""), http_route("app", &format!("{{{}}}", to("web"))));
+    let edge = gateway(HTTP, "");
+    let app = http_route("app", &format!("{{{}}}", to("web")));
     assert_eq!(
         on_file("check", &[edge.clone(), app.clone(), service("web", &[])], &[])
             .await
@@ -145,7 +146,8 @@ async fn the_policies_in_the_manual_are_accepted() {
 
 #[tokio::test]
 async fn the_local_example_serves_two_programs() {
-    let (site, api) = (Backend::start("site").await, Backend::start("api").await);
+    let site = Backend::start("site").await;
+    let api = Backend::start("api").await;
     let mut example = std::fs::read_to_string(format!("{ROOT}/examples/local/gateway.yaml"))
         .unwrap()
         .replace("port: 8080", "port: $PORT");

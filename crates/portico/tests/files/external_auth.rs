@@ -24,7 +24,8 @@ async fn guarded(settings: &str, auth: SocketAddr, web: &Backend) -> Portico {
 
 #[tokio::test]
 async fn an_http_server_decides_and_names_the_user() {
-    let (auth, web) = (Backend::start("auth").await, Backend::start("web").await);
+    let auth = Backend::start("auth").await;
+    let web = Backend::start("web").await;
     let settings = "protocol: HTTP, forwardBody: {maxSize: 10}, http: {path: /check, allowedHeaders: [x-status], allowedResponseHeaders: [x-backend, x-user]}";
     let portico = guarded(settings, auth.address, &web).await;
     let mut client = portico.client().await;

@@ -304,7 +304,9 @@ async fn responses_are_read_as_hypers_client_reads_them() {
     });
     let backend = backend.await;
     let portico = in_front_of(backend, "").await;
-    let (mut equal, mut both_failed, mut stricter) = (0, 0, 0);
+    let mut equal = 0;
+    let mut both_failed = 0;
+    let mut stricter = 0;
     for (at, wire) in wires.iter().enumerate() {
         let fetch = async |address, is_http2| {
             let ask = request(if at % 7 == 0 { "HEAD" } else { "GET" }, &format!("/{at}")).header("te", "trailers");
@@ -380,10 +382,8 @@ async fn an_http2_flood_ends_only_its_own_connection() {
         ]
         .concat()
     };
-    let (preface, head) = (
-        [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(4, 0, 0, b"")].concat(),
-        b"\x82\x86\x84\x01\x01a",
-    );
+    let preface = [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(4, 0, 0, b"")].concat();
+    let head = b"\x82\x86\x84\x01\x01a";
     let resets = (0..5000)
         .flat_map(|at| [frame(1, 5, 2 * at + 1, head), frame(3, 0, 2 * at + 1, &[0, 0, 0, 8])])
         .flatten();
@@ -403,7 +403,8 @@ async fn the_proxys_own_replies_have_a_date_and_a_length_in_either_version() {
     let portico = Portico::http(&[]).await;
     for is_http2 in [false, true] {
         let mut client = Client::connect(portico.address, is_http2).await.unwrap();
-        let (whole, head) = (client.send(get("/")).await, client.send(request("HEAD", "/")).await);
+        let whole = client.send(get("/")).await;
+        let head = client.send(request("HEAD", "/")).await;
         assert!(whole.header("date").ends_with(" GMT") && !whole.body.is_empty() && head.body.is_empty());
         assert_eq!(
             [&whole, &head].map(|reply| reply.header("content-length").parse()),

@@ -56,7 +56,8 @@ async fn calls_are_matched_by_service_and_method() {
 
 #[tokio::test]
 async fn a_client_sees_what_it_would_see_directly() {
-    let (web, copy) = (Backend::start("web").await, Backend::start("copy").await);
+    let web = Backend::start("web").await;
+    let copy = Backend::start("copy").await;
     let services = [("web", &web), ("copy", &copy)]
         .map(|(name, backend)| service_with(name, "appProtocol: kubernetes.io/h2c", &[backend.address]))
         .concat();
@@ -70,10 +71,8 @@ async fn a_client_sees_what_it_would_see_directly() {
         http_route("app", &format!("{{retry: {{codes: [503]}}, {mirrored}}}")),
     ] {
         let portico = Portico::http(&[app, services.clone()]).await;
-        let (mut direct, mut proxied) = (
-            Client::connect(web.address).await,
-            Client::connect(portico.address).await,
-        );
+        let mut direct = Client::connect(web.address).await;
+        let mut proxied = Client::connect(portico.address).await;
         let large = "x".repeat(2 << 20);
         for (method, texts) in [
             ("Refuse", &["a"][..]),
@@ -99,13 +98,15 @@ async fn a_client_sees_what_it_would_see_directly() {
 
 #[tokio::test]
 async fn calls_go_on_while_a_backend_leaves() {
-    let (leaving, staying) = (Backend::start("leaving").await, Backend::start("staying").await);
+    let leaving = Backend::start("leaving").await;
+    let staying = Backend::start("staying").await;
     let portico = Portico::http(&[
         route("GRPCRoute", "app", &format!("rules: [{{{}}}]", to("web"))),
         service("web", &[leaving.address, staying.address]),
     ])
     .await;
-    let (client, mut leaving) = (Client::connect(portico.address).await, Some(leaving));
+    let client = Client::connect(portico.address).await;
+    let mut leaving = Some(leaving);
     for round in 0..30 {
         let calls =
             futures::future::join_all((0..8).map(async |_| client.clone().call("/test.Echo/Echo", &["hi"]).await));

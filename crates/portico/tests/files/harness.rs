@@ -79,10 +79,8 @@ impl Portico {
     }
 
     async fn launch_by(mut command: Command, prepare: impl FnOnce(&Path, u16) -> Vec<String>) -> Self {
-        let (folder, [address, admin]) = (
-            tempfile::tempdir().unwrap(),
-            [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port()))),
-        );
+        let folder = tempfile::tempdir().unwrap();
+        let [address, admin] = [(); 2].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port())));
         command
             .args(prepare(folder.path(), address.port()))
             .arg(format!("--admin={admin}"))

@@ -54,9 +54,11 @@ pub async fn assert_quic_go_is_served(address: SocketAddr) {
 
     // Each piece comes back before the next is sent.
     let mut echo = quic_go(&["-X", "POST", "-H", "x-echo: 1"]);
-    let (mut input, mut output) = (echo.stdin.take().unwrap(), echo.stdout.take().unwrap());
+    let mut input = echo.stdin.take().unwrap();
+    let mut output = echo.stdout.take().unwrap();
     for size in [1, 1000, 2 << 20] {
-        let (sent, mut received) = (vec![b'x'; size], vec![0; size]);
+        let sent = vec![b'x'; size];
+        let mut received = vec![0; size];
         let both = async { tokio::try_join!(input.write_all(&sent), output.read_exact(&mut received)) };
         soon(both).await.unwrap();
         assert!(received == sent);

@@ -22,7 +22,8 @@ async fn line_with(portico: &mut Portico, text: &str) -> Value {
 
 #[tokio::test]
 async fn a_line_says_where_a_request_went_and_why_it_failed() {
-    let (web, tcp) = (Backend::start("web").await, free_port());
+    let web = Backend::start("web").await;
+    let tcp = free_port();
     let rules = format!(
         "{{matches: [{{path: {{value: /none}}}}], {}}}, {{name: main, matches: [{{path: {{value: /a}}}}], retry: {{codes: [503]}}, {}}}",
         to("empty"),
@@ -89,10 +90,8 @@ async fn a_line_says_where_a_request_went_and_why_it_failed() {
             reason
         );
     }
-    let (hits, leaving) = (
-        web.hits(),
-        tokio::spawn(async move { client.send(get("/a/slow").header("x-sleep", 60_000)).await }),
-    );
+    let hits = web.hits();
+    let leaving = tokio::spawn(async move { client.send(get("/a/slow").header("x-sleep", 60_000)).await });
     eventually(async || web.hits() > hits).await;
     leaving.abort();
     assert_eq!(line_with(&mut portico, "/a/slow").await["reason"], "client_left");
@@ -177,7 +176,9 @@ async fn a_proxy_that_stops_has_logged_its_last_request() {
 
 #[tokio::test]
 async fn pipes_that_nobody_reads_stall_no_request() {
-    let (file, port, admin) = (tempfile::NamedTempFile::new().unwrap(), free_port(), free_port());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let port = free_port();
+    let admin = free_port();
     std::fs::write(
         &file,
         gateway(&HTTP.replace("$PORT", &port.to_string()), "") + &observing("accessLog: {}, logLevel: debug"),
@@ -238,7 +239,8 @@ async fn a_routes_series_outlive_an_edit_and_go_with_the_route() {
 
 #[tokio::test]
 async fn a_collector_that_is_missing_or_down_costs_only_spans() {
-    let (web, (refusing, _socket)) = (Backend::start("web").await, raw::refusing());
+    let web = Backend::start("web").await;
+    let (refusing, _socket) = raw::refusing();
     let mut portico = Portico::http(&[
         app(&[web.address]),
         observing("tracing: {url: 'http://otel.default.svc:4318'}"),
@@ -278,7 +280,9 @@ async fn the_collectors_receiver_gets_the_sampled_spans() {
         ]
     };
     let mut portico = Portico::http(&with("sampleOneIn: 1000000000")).await;
-    let (mut client, trace, parent) = (portico.client().await, "a".repeat(32), "b".repeat(16));
+    let mut client = portico.client().await;
+    let trace = "a".repeat(32);
+    let parent = "b".repeat(16);
     let from_caller = |flags: &str| {
         get("/a?b")
             .header("traceparent", format!("00-{trace}-{parent}-{flags}"))

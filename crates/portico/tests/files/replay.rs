@@ -161,7 +161,8 @@ async fn ingress_nginxs_lines_find_their_hosts_by_their_upstream() {
         line("/", 404, "upstream-default-backend"),
         "I0101 00:00:00.000000 7 controller.go:195] \"Backend successfully reloaded\"".into(),
     ];
-    let (old, new) = (with("my-shop", "site"), with("next", "next"));
+    let old = with("my-shop", "site");
+    let new = with("next", "next");
     let replayed = report(&old, &new, &lines.join("\n"), &["--ingress", "nginx"]).await;
     let names = [
         "requests",

@@ -137,10 +137,8 @@ async fn timeouts_end_an_attempt_or_the_whole_request() {
 
 #[tokio::test]
 async fn an_attempt_that_times_out_while_connecting_moves_on_and_is_remembered() {
-    let (web, silent) = (
-        Backend::start("web").await,
-        raw::serve(async |stream, _| (std::future::pending::<()>().await, stream)).await,
-    );
+    let web = Backend::start("web").await;
+    let silent = raw::serve(async |stream, _| (std::future::pending::<()>().await, stream)).await;
     let app = http_route("app", &format!("{{timeouts: {{backendRequest: 1s}}, {}}}", to("web")));
     let ejecting = policy(
         "BackendPolicy",

@@ -182,7 +182,8 @@ async fn a_rule_with_a_broken_filter_fails_and_never_falls_through() {
             service("other/auth", &[web.address]),
         ])
         .await;
-        let (mut client, before) = (portico.client().await, web.hits());
+        let mut client = portico.client().await;
+        let before = web.hits();
         assert_eq!(
             (&*client.outcome("/admin/users").await, web.hits()),
             ("500", before),

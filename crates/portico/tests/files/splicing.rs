@@ -29,7 +29,8 @@ async fn start(rule: &str) -> Portico {
         loop {
             let head = raw::read_head(&mut stream).await?;
             let mut words = head.split(['/', ' ']).skip(2);
-            let (length, then) = (words.next()?.parse::<usize>().ok()?, words.next()?);
+            let length = words.next()?.parse::<usize>().ok()?;
+            let then = words.next()?;
             let promised = if matches!(then, "cut" | "hang") {
                 2 * length
             } else {
@@ -70,7 +71,8 @@ async fn ask(address: SocketAddr, targets: &[(usize, &str)]) -> TcpStream {
 }
 
 async fn expect_reply(stream: &mut TcpStream, length: usize) {
-    let (head, mut body) = (soon(raw::read_head(stream)).await.unwrap(), vec![0; length]);
+    let head = soon(raw::read_head(stream)).await.unwrap();
+    let mut body = vec![0; length];
     assert!(head.starts_with("HTTP/1.1 200"), "{head}");
     soon(stream.read_exact(&mut body)).await.unwrap();
     assert!(body == content(length), "the reply of {length} bytes differs");
@@ -98,7 +100,8 @@ async fn replies_of_all_sizes_follow_each_other_on_one_connection() {
 #[tokio::test]
 async fn slow_clients_get_their_own_bytes_though_others_leave_and_pipes_run_out() {
     let portico = start("").await;
-    let (at_rest, mut streams) = (pipe_ends(&portico), Vec::new());
+    let at_rest = pipe_ends(&portico);
+    let mut streams = Vec::new();
     for length in HUGE..HUGE + 24 {
         let stream = ask(portico.address, &[(length, "keep")]).await;
         soon(stream.readable()).await.unwrap();

@@ -72,7 +72,8 @@ async fn streams_whose_receivers_lag_keep_their_own_bytes_in_order() {
     ])
     .await;
     let converse = async |seed| {
-        let (mut sent, mut received) = (vec![0; 16 << 20], Vec::new());
+        let mut sent = vec![0; 16 << 20];
+        let mut received = Vec::new();
         fastrand::Rng::with_seed(seed).fill(&mut sent);
         let mut stream = client::tls(portico.address, "any.test", ca.client(None)).await.unwrap();
         // Nothing is read until no more can be written, so the buffers on the way fill.
@@ -150,11 +151,10 @@ async fn a_udp_session_keeps_its_endpoint_until_that_leaves() {
 #[tokio::test]
 async fn https_passthrough_and_termination_share_a_port() {
     let ca = Ca::new("test");
-    let (own, front) = (ca.issue(&["pass.test"]), ca.issue(&["web.test", "end.test"]));
-    let (secure, web) = (
-        Backend::start_tls("secure", own.server(None)).await,
-        Backend::start("web").await,
-    );
+    let own = ca.issue(&["pass.test"]);
+    let front = ca.issue(&["web.test", "end.test"]);
+    let secure = Backend::start_tls("secure", own.server(None)).await;
+    let web = Backend::start("web").await;
     let listeners = "{name: web, protocol: HTTPS, port: $PORT, hostname: web.test, tls: {certificateRefs: [{name: front}]}},
         {name: end, protocol: TLS, port: $PORT, hostname: end.test, tls: {mode: Terminate, certificateRefs: [{name: front}]}},
         {name: pass, protocol: TLS, port: $PORT, hostname: pass.test, tls: {mode: Passthrough}}";

@@ -60,10 +60,8 @@ async fn silent_junk_and_trickling_clients_are_dropped() {
 #[tokio::test]
 async fn the_connect_timeout_covers_tls_and_http2_and_later_requests_work() {
     let ca = Ca::new("backends");
-    let (plain, secure) = (
-        Backend::start("h2").await,
-        Backend::start_tls("tls", ca.issue(&["web.test"]).server(None)).await,
-    );
+    let plain = Backend::start("h2").await;
+    let secure = Backend::start_tls("tls", ca.issue(&["web.test"]).server(None)).await;
     let silent_once = |real| {
         raw::serve(move |mut stream, earlier| async move {
             if earlier == 0 {

@@ -47,7 +47,8 @@ async fn visit(portico: &Portico, host: &str, config: ClientConfig) -> String {
 
 #[tokio::test]
 async fn a_broken_secret_closes_only_its_listener() {
-    let (ca, web) = (Ca::new("test"), Backend::start("web").await);
+    let ca = Ca::new("test");
+    let web = Backend::start("web").await;
     let listeners = [https("a", &["a"]), https("b", &["b"]), https("wild", &["wild"])].join(", ");
     let [a, b, wild] = ["a.test", "b.test", "*.test"].map(|name| ca.issue(&[name]));
     let with = |a: &Pair, b: String| {
@@ -129,7 +130,8 @@ async fn a_broken_secret_closes_only_its_listener() {
 
 #[tokio::test]
 async fn a_connection_serves_only_the_hosts_of_its_listener() {
-    let (ca, web) = (Ca::new("test"), Backend::start("web").await);
+    let ca = Ca::new("test");
+    let web = Backend::start("web").await;
     let [first, second, own] = ["x.test", "y.test", "own.test"].map(|name| ca.issue(&[name]));
     let listeners = [https("wild", &["first", "second"]), https("own", &["own"])].join(", ");
     let portico = Portico::start(&[
@@ -158,7 +160,8 @@ async fn a_connection_serves_only_the_hosts_of_its_listener() {
 
 #[tokio::test]
 async fn keys_load_in_the_forms_that_openssl_writes() {
-    let (web, folder) = (Backend::start("web").await, tempfile::tempdir().unwrap());
+    let web = Backend::start("web").await;
+    let folder = tempfile::tempdir().unwrap();
     let script = "cd \"$0\" && eval \"$1\" >key && openssl req -new -key key -subj /CN=a.test | openssl x509 -req -signkey key $2 >crt";
     for (generate, options) in [
         (
@@ -216,17 +219,13 @@ async fn keys_load_in_the_forms_that_openssl_writes() {
 
 #[tokio::test]
 async fn client_validation_holds_for_old_connections_and_resumed_sessions() {
-    let (ca, clients, strangers, web) = (
-        Ca::new("test"),
-        Ca::new("clients"),
-        Ca::new("strangers"),
-        Backend::start("web").await,
-    );
-    let (member, stranger, server) = (
-        clients.issue(&["member"]),
-        strangers.issue(&["stranger"]),
-        secret("a", &ca.issue(&["a.test"])),
-    );
+    let ca = Ca::new("test");
+    let clients = Ca::new("clients");
+    let strangers = Ca::new("strangers");
+    let web = Backend::start("web").await;
+    let member = clients.issue(&["member"]);
+    let stranger = strangers.issue(&["stranger"]);
+    let server = secret("a", &ca.issue(&["a.test"]));
     let with = |mode: &str, trusted: String| {
         let validation = format!(
             "tls: {{frontend: {{default: {{validation: {{mode: {mode}, caCertificateRefs: [{{group: '', kind: ConfigMap, name: ca}}]}}}}}}}}"
@@ -240,7 +239,8 @@ async fn client_validation_holds_for_old_connections_and_resumed_sessions() {
     };
     let mut portico = Portico::start(&with("", String::new())).await;
     // Clones of a config share its session tickets.
-    let (anonymous, known) = (ca.client(None), ca.client(Some(&member)));
+    let anonymous = ca.client(None);
+    let known = ca.client(Some(&member));
     let mut early = Client::https(portico.address, "a.test", anonymous.clone(), true)
         .await
         .unwrap();
@@ -291,16 +291,15 @@ async fn client_validation_holds_for_old_connections_and_resumed_sessions() {
 
 #[tokio::test]
 async fn backend_tls_is_verified_and_never_falls_back_to_cleartext() {
-    let (ca, clients) = (Ca::new("backends"), Ca::new("clients"));
+    let ca = Ca::new("backends");
+    let clients = Ca::new("clients");
     let web = Backend::start_tls(
         "web",
         ca.issue(&["web.test", "spiffe://test/web"]).server(Some(&clients)),
     )
     .await;
-    let (plain, identity) = (
-        Backend::start("plain").await,
-        secret("me", &clients.issue(&["gateway"])),
-    );
+    let plain = Backend::start("plain").await;
+    let identity = secret("me", &clients.issue(&["gateway"]));
     let with = |backend: &Backend, fields: &str, trusted: String, identity: &str| {
         let edge = gateway(HTTP, "tls: {backend: {clientCertificateRef: {name: me}}}");
         [

@@ -55,10 +55,8 @@ fn rule(rng: &mut Rng) -> Value {
         found
     };
     let matches: Vec<_> = (0..rng.usize(1..3)).map(|_| one_match(rng)).collect();
-    let (name, is_prefix) = (
-        pick(rng, &["red", "green", "blue", "red", "green", "blue", "missing"]),
-        matches.len() == 1 && matches[0]["path"]["type"] == "PathPrefix",
-    );
+    let name = pick(rng, &["red", "green", "blue", "red", "green", "blue", "missing"]);
+    let is_prefix = matches.len() == 1 && matches[0]["path"]["type"] == "PathPrefix";
     let path = if is_prefix {
         json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": "/new"})
     } else {
@@ -99,7 +97,8 @@ fn route(rng: &mut Rng) -> Value {
 }
 
 fn edit(rng: &mut Rng, routes: &mut [Value]) {
-    let (at, other) = (rng.usize(..routes.len()), route(rng));
+    let at = rng.usize(..routes.len());
+    let other = route(rng);
     let field = pick(
         rng,
         &[
@@ -177,15 +176,13 @@ fn sample(rng: &mut Rng, port: u16) -> Sample {
         rng,
         &["a.test", "A.test", "b.test", "x.b.test", "y.z.b.test", "else.example"],
     );
-    let (path, query) = (
-        pick(
-            rng,
-            &[
-                "/", "/a", "/a/", "/ab", "/a/b", "/a/b/c", "/a/cd", "/b/", "/b", "/c/../a",
-            ],
-        ),
-        pick(rng, &["", "", "?q=1", "?q=2", "?q=33"]),
+    let path = pick(
+        rng,
+        &[
+            "/", "/a", "/a/", "/ab", "/a/b", "/a/b/c", "/a/cd", "/b/", "/b", "/c/../a",
+        ],
     );
+    let query = pick(rng, &["", "", "?q=1", "?q=2", "?q=33"]);
     let headers = ["h", "i"].map(|name| {
         rng.bool()
             .then(|| (name.into(), pick(rng, &["1", "2", "3", "22"]).into()))
@@ -244,15 +241,16 @@ fn explained(world: &World, (method, target, headers): &Sample) -> Value {
 
 #[tokio::test]
 async fn explain_and_diff_agree_with_the_running_proxy() {
-    let (mut rng, backends) = (
-        Rng::with_seed(1),
-        futures::future::join_all(NAMES.map(Backend::start)).await,
-    );
+    let mut rng = Rng::with_seed(1);
+    let backends = futures::future::join_all(NAMES.map(Backend::start)).await;
     let mut routes: Vec<_> = (0..4).map(|_| route(&mut rng)).collect();
     let mut portico = Portico::start(&manifests(&routes, &backends)).await;
-    let (port, mut client, mut verdicts) = (portico.address.port(), portico.client().await, [0; 2]);
+    let port = portico.address.port();
+    let mut client = portico.client().await;
+    let mut verdicts = [0; 2];
     for round in 0..20 {
-        let (old, before) = (world(&manifests(&routes, &backends), port), routes.clone());
+        let old = world(&manifests(&routes, &backends), port);
+        let before = routes.clone();
         while routes == before {
             edit(&mut rng, &mut routes);
         }
@@ -290,11 +288,9 @@ async fn explain_and_diff_agree_with_the_running_proxy() {
 /// With no proxy, many more edits fit: `explain` stands in for it.
 #[tokio::test]
 async fn diff_misses_no_change_and_a_reordering_is_none() {
-    let (mut rng, backends, mut quiet) = (
-        Rng::with_seed(2),
-        futures::future::join_all(NAMES.map(Backend::start)).await,
-        0,
-    );
+    let mut rng = Rng::with_seed(2);
+    let backends = futures::future::join_all(NAMES.map(Backend::start)).await;
+    let mut quiet = 0;
     for round in 0..50 {
         let mut routes: Vec<_> = (0..3).map(|_| route(&mut rng)).collect();
         let old = world(&manifests(&routes, &backends), 80);

@@ -21,7 +21,8 @@ const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 #[tokio::test]
 async fn a_plain_request_allocates_little() {
     let [backend, free] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let (address, endpoint) = (free.local_addr().unwrap(), backend.local_addr().unwrap());
+    let address = free.local_addr().unwrap();
+    let endpoint = backend.local_addr().unwrap();
     drop(free);
     let rule = json!({"matches": [{}], "action": {"backends": [{"weight": 1, "backend": "a"}]}});
     let resources = [
@@ -57,7 +58,9 @@ async fn a_plain_request_allocates_little() {
     let mut proxy = Proxy::start(&options, &mut Default::default()).unwrap();
     assert!(proxy.apply(resources.into()).await.is_empty());
 
-    let (mut client, mut server, mut buffer) = (TcpStream::connect(address).unwrap(), None, [0; 1024]);
+    let mut client = TcpStream::connect(address).unwrap();
+    let mut server = None;
+    let mut buffer = [0; 1024];
     let mut exchange = |_| {
         client
             .write_all(b"GET /a?b HTTP/1.1\r\nhost: any.test\r\naccept: */*\r\n\r\n")

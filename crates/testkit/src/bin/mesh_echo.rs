@@ -26,7 +26,8 @@ fn flag<'a>(arguments: &'a [String], name: &str) -> Option<&'a str> {
 }
 
 async fn serve(arguments: &[String]) -> Result<()> {
-    let (name, mut backends) = (std::env::var("HOSTNAME")?, Vec::new());
+    let name = std::env::var("HOSTNAME")?;
+    let mut backends = Vec::new();
     let mut terminate = signal(SignalKind::terminate())?;
     for (_, port) in arguments
         .iter()

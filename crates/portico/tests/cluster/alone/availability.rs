@@ -43,7 +43,9 @@ async fn with_no_controller_a_restarted_proxy_serves_and_status_catches_up_later
         })
         .await;
 
-    let (load, before, proxies) = (Load::start(address), space.get(resting).await, space.proxies(1).await);
+    let load = Load::start(address);
+    let before = space.get(resting).await;
+    let proxies = space.proxies(1).await;
     start_controllers().await;
     space
         .until("httproute/moving", |route| route["status"]["parents"] == json!([]))
@@ -69,7 +71,8 @@ async fn with_no_controller_a_restarted_proxy_serves_and_status_catches_up_later
 #[ignore = "long"]
 async fn a_controller_that_cannot_list_everything_publishes_nothing() {
     let (space, address) = Space::serving("blind", 1).await;
-    let (load, before) = (Load::start(address), space.get("httproute/app gateway/edge").await);
+    let load = Load::start(address);
+    let before = space.get("httproute/app gateway/edge").await;
     stop_controllers().await;
     let role = run("kubectl get clusterrole portico -o json").await;
     let replace = async |role: String| {
@@ -106,7 +109,8 @@ async fn a_controller_that_cannot_list_everything_publishes_nothing() {
 #[ignore = "long"]
 async fn a_stalled_stream_is_replaced() {
     let (space, address) = Space::serving("stalled", 1).await;
-    let (proxy, all) = (space.proxies(1).await.remove(0), controllers().await);
+    let proxy = space.proxies(1).await.remove(0);
+    let all = controllers().await;
     for controller in &all {
         controller.signal("SIGSTOP").await;
     }
@@ -164,10 +168,10 @@ async fn five_hundred_routes_get_their_status_through_conflicts_and_a_change_of_
         !ending.split_whitespace().any(|name| used.contains(name))
     })
     .await;
-    let (leader, versions) = (leader().await, async || {
-        space.kubectl("get httproutes -o jsonpath={..resourceVersion}").await
-    });
-    let (before, writes) = (versions().await, leader.metric("controller_status_writes_total").await);
+    let leader = leader().await;
+    let versions = async || space.kubectl("get httproutes -o jsonpath={..resourceVersion}").await;
+    let before = versions().await;
+    let writes = leader.metric("controller_status_writes_total").await;
     space
         .kubectl("rollout restart deployment/edge-portico deployment/web")
         .await;

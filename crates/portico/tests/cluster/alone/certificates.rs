@@ -24,11 +24,9 @@ fn ingress(host: &str) -> String {
 #[tokio::test]
 async fn an_ingress_gets_a_certificate_and_a_gateway_a_wildcard_without_tenants() {
     bind_account().await;
-    let (space, rival, root) = (
-        Space::new("issued").await,
-        Space::new("issued").await,
-        root(14002).await,
-    );
+    let space = Space::new("issued").await;
+    let rival = Space::new("issued").await;
+    let root = root(14002).await;
     let zone = format!("dns.{}.test", space.0);
     let server =
         json!({"nameserver": "10.244.0.1:5353", "tsigKeyName": "test", "tsigSecretSecretRef": {"name": "tsig"}});
@@ -94,7 +92,8 @@ async fn an_ingress_gets_a_certificate_and_a_gateway_a_wildcard_without_tenants(
 async fn a_proof_that_one_namespace_earned_is_of_no_use_to_another() {
     bind_account().await;
     upgrade("--set acme.selfCheck=false").await;
-    let (first, second) = (Space::new("issued").await, Space::new("issued").await);
+    let first = Space::new("issued").await;
+    let second = Space::new("issued").await;
     let host = format!("{}.test", first.0);
     let edge = asking(&gateway(&format!("{HTTP}, {}", https("shop", &host, "shop")), ""));
     first.apply(&[gateway(HTTP, "")]).await;
@@ -119,7 +118,8 @@ async fn a_proof_that_one_namespace_earned_is_of_no_use_to_another() {
 #[ignore = "long"]
 async fn thirty_tenants_get_trusted_https_on_one_account() {
     bind_account().await;
-    let (platform, root) = (Space::new("platform").await, root(14002).await);
+    let platform = Space::new("platform").await;
+    let root = root(14002).await;
     let class = &platform.0;
     let reference = format!("{{group: portico.dev, kind: GatewayParameters, name: edge, namespace: {class}}}");
     platform

@@ -10,7 +10,8 @@ use crate::{
 #[ignore = "long"]
 async fn a_new_leader_makes_no_duplicate_and_keeps_the_deadline() {
     let functions = Functions::new("restarts", 1).await;
-    let (space, (_, fields)) = (&functions.space, functions.repository().await);
+    let space = &functions.space;
+    let (_, fields) = functions.repository().await;
     let count =
         async |kind: &str| items(&space.get(&format!("{kind} -l portico.dev/function=app")).await["items"]).len();
     upgrade("--set functions.builds.enabled=false").await;

@@ -36,7 +36,8 @@ async fn every_proxy_serves_what_is_live(rounds: usize) {
     let proxies = space.proxies(3).await;
     for round in 0..rounds {
         let name = format!("r{}", round / 2);
-        let (route, manifest) = (format!("httproute/{name}"), [marked(&name, round)]);
+        let route = format!("httproute/{name}");
+        let manifest = [marked(&name, round)];
         space.apply(&manifest).await;
         space.wait_live(&route, "2m").await.unwrap();
         for proxy in &proxies {

@@ -22,10 +22,8 @@ async fn series(pod: &Pod) -> usize {
 #[tokio::test]
 #[ignore = "long"]
 async fn churn_levels_off_and_unrelated_secrets_cost_nothing() {
-    let ((space, _), backend) = (
-        Space::serving("churn", 1).await,
-        Backend::start_on("node", "10.244.0.1:0", None).await,
-    );
+    let (space, _) = Space::serving("churn", 1).await;
+    let backend = Backend::start_on("node", "10.244.0.1:0", None).await;
     let restart = async || {
         stop_controllers().await;
         start_controllers().await;
@@ -38,7 +36,8 @@ async fn churn_levels_off_and_unrelated_secrets_cost_nothing() {
         ]
     };
     Api::in_bulk(&space.0, true, 5000, secret).await;
-    let (running, restarted) = (leader().await.mebibytes("VmHWM").await, restart().await);
+    let running = leader().await.mebibytes("VmHWM").await;
+    let restarted = restart().await;
     println!(
         "the controller's peak: {without:.0} MiB, {running:.0} MiB as the Secrets came, {restarted:.0} MiB at a start with them"
     );
@@ -47,13 +46,14 @@ async fn churn_levels_off_and_unrelated_secrets_cost_nothing() {
     Api::in_bulk(&space.0, false, 5000, secret).await;
 
     let pods = [leader().await, space.proxies(1).await.remove(0)];
-    let (mut marks, until_attached) = (Vec::new(), async |count: usize| {
+    let mut marks = Vec::new();
+    let until_attached = async |count: usize| {
         space
             .until("gateway/edge", |gateway| {
                 gateway["status"]["listeners"][0]["attachedRoutes"] == count
             })
             .await;
-    });
+    };
     let at_rest = (
         pods[0].metric("controller_translator_rows").await.unwrap(),
         series(&pods[0]).await,

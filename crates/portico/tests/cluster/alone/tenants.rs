@@ -13,7 +13,9 @@ use crate::{
 #[tokio::test]
 #[ignore = "long"]
 async fn a_leader_that_is_killed_during_an_order_leaves_one_certificate() {
-    let (tenant, (mode, objects), before) = (Tenant::new("killed").await, dns01("10s"), issued());
+    let tenant = Tenant::new("killed").await;
+    let (mode, objects) = dns01("10s");
+    let before = issued();
     tenant
         .space
         .apply(&[objects, tenant.route("HTTPRoute", "app", &["shop"], "", "web")])
@@ -38,7 +40,8 @@ async fn a_leader_that_is_killed_during_an_order_leaves_one_certificate() {
 #[tokio::test]
 #[ignore = "long"]
 async fn renewals_lose_no_request_and_a_failed_one_keeps_the_certificate() {
-    let (mut tenant, root) = (Tenant::new("renewal").await, root(14001).await);
+    let mut tenant = Tenant::new("renewal").await;
+    let root = root(14001).await;
     let https = tenant.publish_for_load("issuerName: brief").await;
     serves(&root, https, "https://any.test/", "200 web").await;
     let mut load = Load::default();
@@ -71,7 +74,9 @@ async fn renewals_lose_no_request_and_a_failed_one_keeps_the_certificate() {
 #[ignore = "long"]
 async fn a_hundred_hostnames_all_serve_and_the_cap_stops_more() {
     upgrade("--set tenants.maxOrdersPerDay=125").await;
-    let (tenant, root, before) = (Tenant::new("hundred").await, root(14000).await, issued());
+    let tenant = Tenant::new("hundred").await;
+    let root = root(14000).await;
+    let before = issued();
     tenant.set("").await;
     let https = SocketAddr::new(tenant.publish(2).await, 443);
     let labels: Vec<_> = (0..100).map(|at| format!("h{at}")).collect();

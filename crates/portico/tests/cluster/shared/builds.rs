@@ -60,7 +60,8 @@ async fn short_names_submodules_and_logins_without_auth_all_build() {
 #[tokio::test]
 async fn source_becomes_a_url_and_a_bad_build_leaves_it_serving() {
     let functions = Functions::new("build", 1).await;
-    let (space, (commit, fields)) = (&functions.space, functions.repository().await);
+    let space = &functions.space;
+    let (commit, fields) = functions.repository().await;
     functions
         .set(
             &fields("revision: main", "dockerfile: Dockerfile, env: {NAME: '$(IMAGE);id'}"),

@@ -15,11 +15,9 @@ use crate::{
 #[tokio::test]
 async fn a_gateway_and_a_listener_set_get_certificates_and_no_other_namespace_gets_theirs() {
     bind_account().await;
-    let (space, guest, root) = (
-        Space::new("issued").await,
-        Space::new("issued").await,
-        root(14002).await,
-    );
+    let space = Space::new("issued").await;
+    let guest = Space::new("issued").await;
+    let root = root(14002).await;
     let host = |label: &str| format!("{label}.{}.test", space.0);
     let bought = Ca::new("bought").issue(&["elsewhere.test"]);
     let listeners = [

@@ -39,11 +39,13 @@ async fn a_canary_does_what_the_tools_say() {
             example("cluster/gateway.yaml"),
         ])
         .await;
-    let (address, gateway) = ((space.address().await, 80).into(), format!("{}/edge", space.0));
+    let address = (space.address().await, 80).into();
+    let gateway = format!("{}/edge", space.0);
     answers(address, "web").await;
     space.kubectl("rollout status deployment/web-next").await;
 
-    let (file, canary) = (tempfile::NamedTempFile::new().unwrap(), example("canary/route.yaml"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let canary = example("canary/route.yaml");
     std::fs::write(
         &file,
         canary.replace("metadata: {", &format!("metadata: {{namespace: {}, ", space.0)),

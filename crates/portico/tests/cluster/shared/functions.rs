@@ -13,13 +13,12 @@ use crate::{
 #[tokio::test]
 async fn a_new_revision_loses_no_request_and_a_broken_one_takes_none() {
     let functions = Functions::new("rollout", 2).await;
-    let (space, scale) = (&functions.space, "maxConcurrency: 4");
+    let space = &functions.space;
+    let scale = "maxConcurrency: 4";
     functions.set_backend("one", scale).await;
     let first = functions.published().await;
-    let (internal, status) = (
-        format!("app.{}.svc.cluster.local", space.0),
-        space.get(FUNCTION).await["status"].take(),
-    );
+    let internal = format!("app.{}.svc.cluster.local", space.0);
+    let status = space.get(FUNCTION).await["status"].take();
     let urls = [
         ("External", format!("http://{}", functions.target)),
         ("Internal", format!("http://{internal}/")),
@@ -113,7 +112,8 @@ async fn a_new_revision_loses_no_request_and_a_broken_one_takes_none() {
 
 #[tokio::test]
 async fn a_borrowed_gateway_takes_consent_and_gets_its_listeners_back() {
-    let (owner, space) = (Space::new("lender").await, Space::new("borrower").await);
+    let owner = Space::new("lender").await;
+    let space = Space::new("borrower").await;
     let listeners = async |count: usize| {
         owner
             .until("gateway/edge", |gateway| {

@@ -82,10 +82,8 @@ async fn routes_on_one_service_merge_and_leave_it_plain_again() {
     // A consumer's routes replace the producer's, for that namespace alone.
     let (other, consumer) = Inside::new_space("consumer").await;
     consumer.answers(web, "/a", "next").await;
-    let (parent, rule) = (
-        format!("web, namespace: {}", space.0),
-        format!("{{{}}}", to(&format!("web, namespace: {}", space.0))),
-    );
+    let parent = format!("web, namespace: {}", space.0);
+    let rule = format!("{{{}}}", to(&format!("web, namespace: {}", space.0)));
     other.apply_live(mesh_route("HTTPRoute", "app", &parent, &rule)).await;
     assert_eq!(consumer.send(web, get("/a")).await.outcome(), "web");
     assert_eq!(pod.send(web, get("/a")).await.outcome(), "next");
@@ -171,12 +169,11 @@ async fn a_weight_shift_loses_no_request_in_either_ip_family() {
 #[tokio::test]
 async fn other_protocols_pass_through_a_routed_service() {
     let (space, pod) = Inside::new_space("protocols").await;
-    let (ca, node) = (Ca::new("test"), "10.244.0.1:0");
+    let ca = Ca::new("test");
+    let node = "10.244.0.1:0";
     let secure = Backend::start_on("secure", node, Some(ca.issue(&["any.test"]).server(None))).await;
-    let (plain, routed) = (
-        Backend::start_on("plain", node, None).await,
-        Backend::start_on("routed", node, None).await,
-    );
+    let plain = Backend::start_on("plain", node, None).await;
+    let routed = Backend::start_on("routed", node, None).await;
     let greeter = raw::serve_on(
         node,
         |mut stream, _| async move { stream.write_all(b"220 hello\r\n").await },
@@ -215,7 +212,8 @@ async fn other_protocols_pass_through_a_routed_service() {
             .unwrap();
         assert_eq!(client.outcome("/").await, "secure");
         assert_eq!(raw::exchange(frontends[1], "").await, "220 hello\r\n");
-        let (mut stream, mut answer) = (TcpStream::connect(frontends[2]).await.unwrap(), [0; 9]);
+        let mut stream = TcpStream::connect(frontends[2]).await.unwrap();
+        let mut answer = [0; 9];
         stream.write_all(b"GET key\r\n").await.unwrap();
         stream.read_exact(&mut answer).await.unwrap();
         assert_eq!(&answer, b"GET key\r\n");

@@ -12,13 +12,11 @@ use crate::{
 #[tokio::test]
 async fn every_metric_that_the_chart_names_exists() {
     let (space, _) = Space::serving("monitoring", 1).await;
-    let (pods, mut served) = (
-        [
-            (leader().await, "portico-system"),
-            (space.proxies(1).await.remove(0), &*space.0),
-        ],
-        Surface::new(),
-    );
+    let pods = [
+        (leader().await, "portico-system"),
+        (space.proxies(1).await.remove(0), &*space.0),
+    ];
+    let mut served = Surface::new();
     let values = "--set=monitoring.podMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true,monitoring.labels.a=b";
     let rendered = try_run(
         &format!("helm template --show-only=templates/monitoring.yaml {values}"),
@@ -33,10 +31,8 @@ async fn every_metric_that_the_chart_names_exists() {
     for (pod, namespace) in pods {
         let found: Value =
             serde_json::from_str(&run(&format!("kubectl -n {namespace} get pod {} -o json", pod.name)).await).unwrap();
-        let (selector, endpoint) = (
-            &monitor["spec"]["selector"]["matchExpressions"][0],
-            &monitor["spec"]["podMetricsEndpoints"][0],
-        );
+        let selector = &monitor["spec"]["selector"]["matchExpressions"][0];
+        let endpoint = &monitor["spec"]["podMetricsEndpoints"][0];
         assert!(items(&selector["values"]).contains(&found["metadata"]["labels"][text(&selector["key"])]));
         let port = items(&found["spec"]["containers"][0]["ports"])
             .iter()

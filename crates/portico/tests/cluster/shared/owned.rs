@@ -109,10 +109,8 @@ async fn an_object_of_someone_else_is_never_taken_over() {
 
 #[tokio::test]
 async fn any_gateway_name_will_do() {
-    let (space, name) = (
-        Space::new("names").await,
-        format!("1.{}", "long-name.".repeat(20) + "x"),
-    );
+    let space = Space::new("names").await;
+    let name = format!("1.{}", "long-name.".repeat(20) + "x");
     space.apply(&[gateway(HTTP, "").replace("\"edge\"", &name)]).await;
     space
         .until_condition(&format!("gateway/{name}"), "Programmed", "True/Programmed")

@@ -107,10 +107,8 @@ async fn a_class_and_a_gateway_are_merged_into_the_pod_and_the_service() {
             deployment["spec"]["replicas"] == 0
         })
         .await;
-    let (pod, service) = (
-        &deployment["spec"]["template"]["spec"],
-        &space.get("service/edge-portico").await["spec"],
-    );
+    let pod = &deployment["spec"]["template"]["spec"];
+    let service = &space.get("service/edge-portico").await["spec"];
     let container = &pod["containers"][0];
     assert_eq!(
         json!([

@@ -12,7 +12,8 @@ use crate::{
 
 #[tokio::test]
 async fn the_example_serves_and_config_changes_restart_nothing() {
-    let (space, ca) = (Space::new("serving").await, Ca::new("test"));
+    let space = Space::new("serving").await;
+    let ca = Ca::new("test");
     space
         .apply(&[
             backend("web", 1),
@@ -25,7 +26,8 @@ async fn the_example_serves_and_config_changes_restart_nothing() {
         move |port| SocketAddr::new(address, port)
     });
     answers(http, "web").await;
-    let (proxies, mut load) = (space.proxies(1).await, Load::start(http));
+    let proxies = space.proxies(1).await;
+    let mut load = Load::start(http);
 
     let listeners =
         format!("{HTTP}, {{name: https, protocol: HTTPS, port: 443, tls: {{certificateRefs: [{{name: cert}}]}}}}");

@@ -27,7 +27,8 @@ async fn report(space: &Space, what: &str, status: Value) {
 #[tokio::test]
 async fn ready_follows_another_class_through_each_reason() {
     let tenant = Tenant::new("reasons").await;
-    let (space, class) = (&tenant.space, format!("gatewayclass/{}", tenant.space.0));
+    let space = &tenant.space;
+    let class = format!("gatewayclass/{}", tenant.space.0);
     let fails_with = async |words: &str| {
         space
             .until(TENANT, |t| {
@@ -128,7 +129,8 @@ async fn ready_follows_another_class_through_each_reason() {
 #[tokio::test]
 async fn admission_keeps_a_tenant_within_its_apex() {
     let tenant = Tenant::new("admission").await;
-    let (namespace, apex) = (&tenant.space.0, &tenant.apex);
+    let namespace = &tenant.space.0;
+    let apex = &tenant.apex;
     let verdict = async |manifest: &str| {
         try_run(
             &format!("kubectl -n {namespace} create --dry-run=server -f -"),

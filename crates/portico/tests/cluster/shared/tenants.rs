@@ -14,8 +14,11 @@ use crate::{
 
 #[tokio::test]
 async fn a_route_alone_gives_https_and_a_second_claim_gets_nothing() {
-    let (tenant, other, root) = (Tenant::new("acme").await, Space::new("rival").await, root(14000).await);
-    let (space, shop) = (&tenant.space, tenant.host("shop"));
+    let tenant = Tenant::new("acme").await;
+    let other = Space::new("rival").await;
+    let root = root(14000).await;
+    let space = &tenant.space;
+    let shop = tenant.host("shop");
     // Its route is the older one, and it will add the hostname later.
     other
         .apply(&[
@@ -144,8 +147,12 @@ async fn a_route_alone_gives_https_and_a_second_claim_gets_nothing() {
 
 #[tokio::test]
 async fn a_wildcard_comes_through_dns_and_passthrough_works_beside_it() {
-    let (tenant, child, root) = (Tenant::new("wild").await, Space::new("child").await, root(14000).await);
-    let (space, ca, (mode, objects)) = (&tenant.space, Ca::new("test"), dns01("100ms"));
+    let tenant = Tenant::new("wild").await;
+    let child = Space::new("child").await;
+    let root = root(14000).await;
+    let space = &tenant.space;
+    let ca = Ca::new("test");
+    let (mode, objects) = dns01("100ms");
     let hostnames = [tenant.host("api"), tenant.host("db")];
     let secure = Backend::start_on(
         "secure",

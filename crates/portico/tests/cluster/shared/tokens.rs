@@ -19,10 +19,8 @@ use crate::{
 /// Starts a proxy here with the token. Returns its config, or why it got none.
 async fn config_for(token: &str) -> Result<String, String> {
     let roots = run(r"kubectl -n portico-system get secret portico-ca -o jsonpath={.data.ca-0\.crt}").await;
-    let (file, admin) = (
-        tempfile::NamedTempFile::new().unwrap(),
-        TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap(),
-    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let admin = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     std::fs::write(&file, token).unwrap();
     let mut command = Command::new(BINARY);
     command.args([
@@ -66,7 +64,8 @@ async fn expiring(token: &str, seconds_from_now: i64) -> String {
 
 #[tokio::test]
 async fn only_a_gateways_own_valid_token_gets_its_config() {
-    let (own, other) = (Space::new("own").await, Space::new("other").await);
+    let own = Space::new("own").await;
+    let other = Space::new("other").await;
     for space in [&own, &other] {
         let listener = "{name: https, protocol: HTTPS, port: 18555, tls: {certificateRefs: [{name: cert}]}}";
         space

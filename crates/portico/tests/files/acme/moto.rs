@@ -22,7 +22,8 @@ pub struct Moto {
 }
 
 fn elements<'a>(xml: &'a str, name: &str) -> Vec<&'a str> {
-    let (start, end) = (format!("<{name}>"), format!("</{name}>"));
+    let start = format!("<{name}>");
+    let end = format!("</{name}>");
     xml.split(&start)
         .skip(1)
         .map(|rest| rest.split(&end).next().unwrap())

@@ -124,7 +124,8 @@ impl Outside {
         let acceptor = TlsAcceptor::from(Arc::new(config));
         let state = shared.clone();
         let address = raw::serve(move |mut client, _| {
-            let (acceptor, state) = (acceptor.clone(), state.clone());
+            let acceptor = acceptor.clone();
+            let state = state.clone();
             async move {
                 assert!(raw::read_head(&mut client).await?.starts_with("CONNECT "));
                 client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.ok()?;

@@ -119,7 +119,8 @@ pub fn cloudflare(records: &mut Records, call: &Call) -> Reply {
         }
         ("POST", ["zones", "z1", "dns_records"]) => {
             let body = call.json();
-            let (name, content) = (body["name"].as_str().unwrap(), body["content"].as_str().unwrap());
+            let name = body["name"].as_str().unwrap();
+            let content = body["content"].as_str().unwrap();
             assert!(body["type"] == "TXT" && content.starts_with('"') && body["ttl"].as_u64() >= Some(60));
             if records
                 .all

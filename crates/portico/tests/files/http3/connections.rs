@@ -145,7 +145,9 @@ async fn a_drain_sends_clients_away_and_finishes_their_requests() {
 
 #[tokio::test]
 async fn a_handshake_is_judged_as_it_is_over_tcp() {
-    let (ca, clients, web) = (Ca::new("test"), Ca::new("clients"), Backend::start("web").await);
+    let ca = Ca::new("test");
+    let clients = Ca::new("clients");
+    let web = Backend::start("web").await;
     let listener = |name: &str| {
         format!(
             "{{name: {name}, protocol: HTTPS, port: $PORT, hostname: {name}.test, tls: {{certificateRefs: [{{name: cert}}]}}}}"
@@ -164,7 +166,8 @@ async fn a_handshake_is_judged_as_it_is_over_tcp() {
         with_http3("") + &app(&[web.address]),
     ])
     .await;
-    let (known, stranger) = (clients.issue(&["client"]), Ca::new("other").issue(&["client"]));
+    let known = clients.issue(&["client"]);
+    let stranger = Ca::new("other").issue(&["client"]);
     for (name, identity, target, expected) in [
         ("a.test", Some(&known), "a.test/", "web"),
         ("a.test", Some(&known), "b.test/", "421"),

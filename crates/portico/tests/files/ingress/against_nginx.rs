@@ -265,7 +265,9 @@ async fn outcome(mut client: Client, text: &str, auth: &Backend) -> Outcome {
 #[tokio::test]
 #[ignore = "needs nginx, with the module headers-more"]
 async fn portico_and_nginx_do_the_same() {
-    let (auth, ca, (dead, _held)) = (Backend::start("auth").await, Ca::new("ca"), raw::refusing());
+    let auth = Backend::start("auth").await;
+    let ca = Ca::new("ca");
+    let (dead, _held) = raw::refusing();
     let pair = ca.issue(&["secure.test"]);
     let rig = Rig::start(
         &ingresses(auth.address),

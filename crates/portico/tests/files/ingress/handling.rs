@@ -145,7 +145,8 @@ async fn retries_timeouts_and_spare_backends() {
 
 #[tokio::test]
 async fn tcp_and_udp_services_open_their_ports() {
-    let (scripted, seen) = (Scripted::start().await, UdpSocket::bind("127.0.0.1:0").await.unwrap());
+    let scripted = Scripted::start().await;
+    let seen = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     let [plain, proxied, datagrams] = [(); 3].map(|()| SocketAddr::from(([127, 0, 0, 1], free_port())));
     let port = |address: SocketAddr| address.port().to_string();
     let more = [

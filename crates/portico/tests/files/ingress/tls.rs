@@ -109,7 +109,9 @@ async fn a_host_below_a_wildcard_keeps_its_own_paths() {
 
 #[tokio::test]
 async fn client_certificates_are_asked_for_by_host() {
-    let (ca, clients, strangers) = (Ca::new("ca"), Ca::new("clients"), Ca::new("strangers"));
+    let ca = Ca::new("ca");
+    let clients = Ca::new("clients");
+    let strangers = Ca::new("strangers");
     let host = |name: &str| ingress(name, &format!("{name}.test"), &["/ a"]).tls(&[], "all");
     let ingresses = [
         host("strict")
@@ -140,7 +142,8 @@ async fn client_certificates_are_asked_for_by_host() {
         entries("revoking", json!({"ca.crt": clients.pem(), "ca.crl": "any"})),
     ];
     let rig = Rig::start(&ingresses, &more).await;
-    let (known, unknown) = (clients.issue(&["ada"]), strangers.issue(&["eve"]));
+    let known = clients.issue(&["ada"]);
+    let unknown = strangers.issue(&["eve"]);
     let outcome = async |host: &str, identity: Option<&Pair>| {
         rig.secure(host, &ca, identity).await.outcome(&format!("{host}/")).await
     };
@@ -196,7 +199,8 @@ async fn client_certificates_are_asked_for_by_host() {
 
 #[tokio::test]
 async fn backends_are_reached_over_tls_or_http2_or_given_the_clients_own_tls() {
-    let (ca, clients) = (Ca::new("ca"), Ca::new("clients"));
+    let ca = Ca::new("ca");
+    let clients = Ca::new("clients");
     let pair = ca.issue(&["inner.test", "through.test"]);
     let secure = Backend::start_tls("secure", pair.server(None)).await;
     let mutual = Backend::start_tls("mutual", pair.server(Some(&clients))).await;

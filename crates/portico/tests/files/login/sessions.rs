@@ -94,7 +94,8 @@ async fn a_session_survives_a_rotation_of_its_key() {
             entries("sessions", keys),
         ]
     };
-    let (old, new) = ("the first key of sessions", "the second key of sessions");
+    let old = "the first key of sessions";
+    let new = "the second key of sessions";
     let mut portico = Portico::http(&with(json!({"1": old}))).await;
     let mut active = Browser::new(portico.address);
     active.open(HOME).await;

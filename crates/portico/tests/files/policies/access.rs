@@ -114,7 +114,8 @@ async fn a_broken_policy_fails_its_target_and_nothing_else() {
         ),
     ] {
         portico.edit_http(&[app(&[web.address]), broken]).await;
-        let (mut client, before) = (portico.client().await, web.hits());
+        let mut client = portico.client().await;
+        let before = web.hits();
         assert_eq!(
             (
                 &*client.outcome("/admin").await,
@@ -323,7 +324,8 @@ async fn only_a_clear_yes_from_opa_passes() {
             ),
         ]
     };
-    let (opa, mut portico) = (opa.await, Portico::http(&[]).await);
+    let opa = opa.await;
+    let mut portico = Portico::http(&[]).await;
     for (endpoints, timeout, query, expected) in [
         (&[opa][..], "20s", "reply={%22result%22:true}", "web"),
         (&[opa], "21s", "reply={%22result%22:{%22allow%22:true}}", "web"),

@@ -32,7 +32,8 @@ async fn four() -> (Vec<Backend>, Vec<SocketAddr>) {
 
 #[tokio::test]
 async fn round_robin_and_random_ignore_the_load() {
-    let ((_all, addresses), mut portico) = (four().await, Portico::http(&[]).await);
+    let (_all, addresses) = four().await;
+    let mut portico = Portico::http(&[]).await;
     for (kind, is_expected) in [
         ("RoundRobin", (|count| count == 50) as fn(usize) -> bool),
         ("Random", |count| count > 10),
@@ -71,7 +72,8 @@ async fn a_consistent_hash_is_the_same_on_every_replica_and_moves_few_clients() 
                 on_web(&format!("loadBalancer: {{type: ConsistentHash, {field}}}")),
             ])
             .await;
-            let (mut client, mut chosen) = (portico.client().await, Vec::new());
+            let mut client = portico.client().await;
+            let mut chosen = Vec::new();
             for key in 0..100 {
                 chosen.push(
                     client
@@ -266,7 +268,8 @@ async fn a_cookie_keeps_a_client_on_its_endpoint() {
 
 #[tokio::test]
 async fn endpoints_are_replaced_for_the_named_gateway_and_port_only() {
-    let ((_all, addresses), inner) = (four().await, free_port());
+    let (_all, addresses) = four().await;
+    let inner = free_port();
     let endpoints = format!(
         "{{address: 127.0.0.1, port: {}}}, {{address: localhost, port: {}}}, {{address: next.default.svc}}",
         addresses[1].port(),
@@ -311,8 +314,10 @@ async fn endpoints_are_replaced_for_the_named_gateway_and_port_only() {
 #[tokio::test]
 #[ignore = "takes 80 s"]
 async fn long_with_no_policy_a_resetting_backend_costs_under_two_percent() {
-    let ((_all, mut addresses), started) = (four().await, std::time::Instant::now());
-    let (real, is_down) = (addresses[3], move || started.elapsed().as_secs() / 20 % 2 == 0);
+    let (_all, mut addresses) = four().await;
+    let started = std::time::Instant::now();
+    let real = addresses[3];
+    let is_down = move || started.elapsed().as_secs() / 20 % 2 == 0;
     addresses[3] = raw::serve(move |mut stream, _| async move {
         let mut backend = TcpStream::connect(real).await.unwrap();
         let outage = tokio::time::sleep(Duration::from_secs(if is_down() {
@@ -328,11 +333,9 @@ async fn long_with_no_policy_a_resetting_backend_costs_under_two_percent() {
     })
     .await;
     let portico = Portico::http(&[app(&addresses)]).await;
-    let (mut client, mut pace, mut failed) = (
-        portico.client().await,
-        tokio::time::interval(Duration::from_millis(20)),
-        0,
-    );
+    let mut client = portico.client().await;
+    let mut pace = tokio::time::interval(Duration::from_millis(20));
+    let mut failed = 0;
     for _ in 0..4000 {
         pace.tick().await;
         // A POST, which is never sent again.

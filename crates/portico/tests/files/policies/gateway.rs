@@ -22,7 +22,8 @@ const SOONER: Duration = Duration::from_secs(4);
 
 #[tokio::test]
 async fn each_client_timeout_can_be_set() {
-    let (web, mut portico) = (Backend::start("web").await, Portico::http(&[]).await);
+    let web = Backend::start("web").await;
+    let mut portico = Portico::http(&[]).await;
     for (field, sent, answer) in [
         ("header", "GET / HT", ""),
         ("idle", "GET / HTTP/1.1\r\nHost: a\r\n\r\n", "HTTP/1.1 200"),
@@ -50,7 +51,8 @@ async fn each_client_timeout_can_be_set() {
 
 #[tokio::test]
 async fn a_listeners_policy_wins_field_by_field() {
-    let (web, other) = (Backend::start("web").await, free_port());
+    let web = Backend::start("web").await;
+    let other = free_port();
     let listeners = format!(
         "{HTTP}, {{name: sibling, protocol: HTTP, port: $PORT, hostname: b.test}}, {{name: other, protocol: HTTP, port: {other}}}"
     );
@@ -199,15 +201,11 @@ async fn the_client_address_is_believed_only_from_listed_peers() {
 
 #[tokio::test]
 async fn the_rule_outranks_the_backends_timeouts_and_those_the_gateways() {
-    let (web, silent) = (
-        Backend::start("web").await,
-        raw::serve(async |stream, _| (std::future::pending::<()>().await, stream)).await,
-    );
+    let web = Backend::start("web").await;
+    let silent = raw::serve(async |stream, _| (std::future::pending::<()>().await, stream)).await;
     let of_backend = |fields| policy("BackendPolicy", "web", "Service/web", fields);
-    let (plain, unconnectable) = (
-        app(&[web.address]),
-        app(&[silent]).replace("port: 80, }", "port: 80, appProtocol: h2c}"),
-    );
+    let plain = app(&[web.address]);
+    let unconnectable = app(&[silent]).replace("port: 80, }", "port: 80, appProtocol: h2c}");
     let mut portico = Portico::http(&[]).await;
     for (manifests, completes) in [
         (

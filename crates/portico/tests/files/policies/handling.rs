@@ -106,7 +106,8 @@ async fn responses_are_compressed_as_the_client_prefers_but_never_some() {
             .header("x-echo", 1)
             .header("accept-encoding", accepted)
             .header("x-respond", extra);
-        let (reply, mut decoded) = (client.send_body(asking, text.clone()).await, String::new());
+        let reply = client.send_body(asking, text.clone()).await;
+        let mut decoded = String::new();
         decoder(expected, &reply.body).read_to_string(&mut decoded).unwrap();
         assert!(
             reply.header("content-encoding") == expected && decoded == text,
@@ -139,7 +140,8 @@ async fn responses_are_compressed_as_the_client_prefers_but_never_some() {
             )
             .await
             .unwrap();
-        let (mut received, mut first) = (Vec::new(), [0; 5]);
+        let mut received = Vec::new();
+        let mut first = [0; 5];
         while decoder(coding, &received).read_exact(&mut first).is_err() {
             received.extend(soon(ticks.frame()).await.unwrap().unwrap().into_data().unwrap());
         }

@@ -28,7 +28,9 @@ fn bearer(header: &Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> St
 
 #[tokio::test]
 async fn a_token_must_be_right_in_every_way() {
-    let (web, corp, partner) = (Backend::start("web").await, Signer::new("k"), Signer::new("k"));
+    let web = Backend::start("web").await;
+    let corp = Signer::new("k");
+    let partner = Signer::new("k");
     let providers = format!(
         "{{name: corp, issuer: corp, audiences: [api], jwks: {{secretRef: {{name: keys}}}},
           claimsToHeaders: [{{claim: sub, header: x-user}}, {{claim: org.teams, header: x-teams}}]}},
@@ -178,7 +180,9 @@ async fn a_token_that_was_verified_is_remembered_only_for_the_same_policy_and_ke
 
 #[tokio::test]
 async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
-    let (web, old, new) = (Backend::start("web").await, Signer::new("old"), Signer::new("new"));
+    let web = Backend::start("web").await;
+    let old = Signer::new("old");
+    let new = Signer::new("new");
     let published = Arc::new(Mutex::new((String::new(), 0)));
     let shared = published.clone();
     let server = raw::serve(move |mut stream, _| {
@@ -222,11 +226,9 @@ async fn remote_keys_are_cached_and_fetched_again_for_an_unknown_id() {
 
 #[tokio::test]
 async fn rsa_keys_come_over_verified_tls() {
-    let (web, ca, key) = (
-        Backend::start("web").await,
-        Ca::new("test"),
-        RsaKeyPair::generate(KeySize::Rsa2048).unwrap(),
-    );
+    let web = Backend::start("web").await;
+    let ca = Ca::new("test");
+    let key = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
     let [n, e] = [
         key.public_key().modulus().big_endian_without_leading_zero(),
         b"\x01\0\x01",
@@ -238,7 +240,8 @@ async fn rsa_keys_come_over_verified_tls() {
     );
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(ca.issue(&["id.test"]).server(None)));
     let server = raw::serve(move |stream, _| {
-        let (handshake, response) = (acceptor.accept(stream), response.clone());
+        let handshake = acceptor.accept(stream);
+        let response = response.clone();
         async move {
             let mut stream = handshake.await?;
             stream.read_u8().await?;

@@ -18,7 +18,8 @@ fn limit(fields: &str) -> String {
 
 #[tokio::test]
 async fn a_bucket_is_shared_by_threads_and_survives_edits() {
-    let (web, next) = (Backend::start("web").await, Backend::start("next").await);
+    let web = Backend::start("web").await;
+    let next = Backend::start("next").await;
     let quota = limit("requests: 60, per: 10h, burst: 20");
     let mut portico = Portico::start_with(
         &[gateway(HTTP, ""), app(&[web.address]), quota.clone()],
@@ -44,7 +45,8 @@ async fn a_bucket_is_shared_by_threads_and_survives_edits() {
 
 #[tokio::test]
 async fn each_key_has_a_bucket_of_its_own() {
-    let (web, mut portico) = (Backend::start("web").await, Portico::http(&[]).await);
+    let web = Backend::start("web").await;
+    let mut portico = Portico::http(&[]).await;
     let clients = [
         ("192.0.2.1", "a"),
         ("192.0.2.2", "a"),
@@ -79,7 +81,8 @@ async fn each_key_has_a_bucket_of_its_own() {
 
 #[tokio::test]
 async fn a_store_that_is_down_has_the_stated_effect() {
-    let (web, mut portico) = (Backend::start("web").await, Portico::http(&[]).await);
+    let web = Backend::start("web").await;
+    let mut portico = Portico::http(&[]).await;
     let silent = raw::serve(async |stream, _| (std::future::pending::<()>().await, stream)).await;
     for (on_failure, expected) in [
         ("", [2, 3, 0]),
@@ -187,7 +190,8 @@ async fn two_proxies_share_one_quota_through_redis() {
     for portico in &mut proxies {
         portico.edit_http(&with("requests: 50, per: 1s, burst: 25")).await;
     }
-    let (started, mut admitted) = (std::time::Instant::now(), 0);
+    let started = std::time::Instant::now();
+    let mut admitted = 0;
     while admitted < 250 {
         let (first, second) = tokio::join!(hammer(&proxies[0]), hammer(&proxies[1]));
         admitted += first + second;

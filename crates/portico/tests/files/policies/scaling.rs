@@ -16,11 +16,9 @@ fn scaled(fields: &str) -> String {
 
 #[tokio::test]
 async fn held_requests_go_on_within_the_cap_once_an_endpoint_accepts() {
-    let (web, (refusing, _socket), policy) = (
-        Backend::start("web").await,
-        raw::refusing(),
-        scaled("maxConcurrency: 2, maxPendingRequests: 8"),
-    );
+    let web = Backend::start("web").await;
+    let (refusing, _socket) = raw::refusing();
+    let policy = scaled("maxConcurrency: 2, maxPendingRequests: 8");
     let mut portico = Portico::start_with(
         &[gateway(crate::harness::HTTP, ""), app(&[]), policy.clone()],
         &["--threads=2"],

@@ -186,13 +186,15 @@ async fn long_transcoding_gives_what_envoys_does() {
     let failures = (1..=16).map(|code| format!("GET /v1/books x-repeat=0 x-fail={code}"));
     let mut surprises = Vec::new();
     for line in ALIKE.lines().map(String::from).chain(failures) {
-        let (ours, theirs) = (ask(portico.address, &line).await, ask(envoy.address, &line).await);
+        let ours = ask(portico.address, &line).await;
+        let theirs = ask(envoy.address, &line).await;
         if ours != theirs {
             surprises.push(format!("{line}\n  {ours:?}\n  {theirs:?}"));
         }
     }
     for (line, our_status, their_status) in DIFFERENT {
-        let (ours, theirs) = (ask(portico.address, line).await, ask(envoy.address, line).await);
+        let ours = ask(portico.address, line).await;
+        let theirs = ask(envoy.address, line).await;
         if ours == theirs || (ours.status, theirs.status) != (*our_status, *their_status) {
             surprises.push(format!("{line}\n  {ours:?}\n  {theirs:?}"));
         }

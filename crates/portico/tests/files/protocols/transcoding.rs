@@ -428,7 +428,8 @@ async fn the_guides_manifests_serve_its_commands() {
 
 #[tokio::test]
 async fn a_grpc_route_keeps_its_host_against_a_default_site_and_a_broken_policy_shows() {
-    let (books, site) = (Backend::start("books").await, Backend::start("site").await);
+    let books = Backend::start("books").await;
+    let site = Backend::start("site").await;
     let rules = format!("hostnames: [api.test], rules: [{{{}}}]", to("books"));
     let api = route("GRPCRoute", "api", &rules) + &service("books", &[books.address]);
     let with = |fields: &str| policy("FilterPolicy", "api", "GRPCRoute/api", fields);

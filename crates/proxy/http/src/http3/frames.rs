@@ -168,7 +168,8 @@ mod tests {
         push_frame(HEADERS, &[], &mut bytes);
         for size in [1, 2, 3, 7, 15, 16, 17, 101, bytes.len()] {
             let mut decoder = FrameDecoder::new(100);
-            let (mut others, mut data) = (Vec::new(), Vec::new());
+            let mut others = Vec::new();
+            let mut data = Vec::new();
             for piece in bytes.chunks(size) {
                 let mut input = Bytes::copy_from_slice(piece);
                 while let Some(frame) = decoder.decode(&mut input).unwrap() {
