@@ -3,8 +3,8 @@
 use std::{
     fs::File,
     io::{BufRead, BufReader, Write},
-    path::PathBuf,
-    process::Stdio,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -77,16 +77,8 @@ impl Suite {
     }
 
     pub fn run(&self, cluster: &Cluster, options: &Options) -> Result<()> {
-        let Self {
-            folder,
-            echo,
-            mesh_echo,
-        } = self;
         if cluster.is_own() {
-            let tags = ["v0.1.0", "v0.2.0"].map(|tag| format!("{IMAGES}/echo-basic:{tag}"));
-            cluster.load(&Image::of(echo, &[])?.pack(&tags.each_ref().map(String::as_str))?)?;
-            let mesh_image = Image::of(mesh_echo, &[])?.with_program("/bin/client", mesh_echo)?;
-            cluster.load(&mesh_image.pack(&[&format!("{IMAGES}/echo-advanced:v0.1.0")])?)?;
+            self.load_images(cluster)?;
         }
         cluster
             .command("kubectl")
@@ -98,44 +90,20 @@ impl Suite {
             ])
             .run()?;
 
-        let mut suite = cluster.command("env");
-        suite.args(["GOTOOLCHAIN=auto", "go"]);
-        suite.args(
-            "-C tests/conformance test -v -count=1 -timeout=40m -parallel=4 -run=TestConformance -args".split(' '),
-        );
-        suite.args([
-            "--gateway-class=portico",
-            "--unusable-address=192.0.2.1",
-            "--cleanup-base-resources=false",
-        ]);
-        suite.args([
-            "--organization=portico",
-            "--project=portico",
-            "--url=https://portico.dev",
-            "--contact=https://portico.dev",
-        ]);
-        suite.args([
-            concat!("--version=v", env!("CARGO_PKG_VERSION")),
-            "--usable-address",
-            &options.usable_address,
-        ]);
-        suite.args(["--mesh-name=portico", "--namespace-labels=portico.dev/mesh=enabled"]);
-        suite
-            .args(["--conformance-profiles", PROFILES, "--report-output"])
-            .arg(folder.join("report.yaml"));
-        suite.args(options.test.iter().map(|test| format!("--run-test={test}")));
+        let report = self.folder.join("report.yaml");
+        let mut suite = suite_command(cluster, options, &report);
         let mut child = suite.stdout(Stdio::piped()).spawn()?;
-        let mut log = File::create(folder.join("output.log"))?;
+        let mut log = File::create(self.folder.join("output.log"))?;
         let mut passed = 0;
         let mut not_passed = Vec::new();
         for line in BufReader::new(child.stdout.take().context("no output")?).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).into_owned();
             println!("{line}");
             writeln!(log, "{line}")?;
-            match line
-                .strip_prefix("    --- ")
-                .and_then(|result| result.split_once(": TestConformance/"))
-            {
+            let Some(result) = line.strip_prefix("    --- ") else {
+                continue;
+            };
+            match result.split_once(": TestConformance/") {
                 Some(("PASS", _)) => passed += 1,
                 Some(("SKIP", _)) if options.test.is_some() => {}
                 Some((verdict, test)) => not_passed.push(format!("{verdict} {test}")),
@@ -146,7 +114,7 @@ impl Suite {
         let expected = if options.test.is_some() { 1 } else { ALL_TESTS };
         println!(
             "{passed} of {expected} tests passed. The report is {}",
-            folder.join("report.yaml").display()
+            report.display()
         );
         if cluster.is_own() {
             println!("The mesh tests ran against a stand-in for the image echo-advanced.");
@@ -160,4 +128,43 @@ impl Suite {
         );
         Ok(())
     }
+
+    fn load_images(&self, cluster: &Cluster) -> Result<()> {
+        let Self { echo, mesh_echo, .. } = self;
+        let tags = ["v0.1.0", "v0.2.0"].map(|tag| format!("{IMAGES}/echo-basic:{tag}"));
+        cluster.load(&Image::of(echo, &[])?.pack(&tags.each_ref().map(String::as_str))?)?;
+        let mesh_image = Image::of(mesh_echo, &[])?.with_program("/bin/client", mesh_echo)?;
+        cluster.load(&mesh_image.pack(&[&format!("{IMAGES}/echo-advanced:v0.1.0")])?)?;
+        Ok(())
+    }
+}
+
+fn suite_command(cluster: &Cluster, options: &Options, report: &Path) -> Command {
+    let mut suite = cluster.command("env");
+    suite.args(["GOTOOLCHAIN=auto", "go"]);
+    suite.args("-C tests/conformance test -v -count=1 -timeout=40m -parallel=4 -run=TestConformance -args".split(' '));
+    suite.args([
+        "--gateway-class=portico",
+        "--unusable-address=192.0.2.1",
+        "--cleanup-base-resources=false",
+    ]);
+    suite.args([
+        "--organization=portico",
+        "--project=portico",
+        "--url=https://portico.dev",
+        "--contact=https://portico.dev",
+    ]);
+    suite.args([
+        concat!("--version=v", env!("CARGO_PKG_VERSION")),
+        "--usable-address",
+        &options.usable_address,
+    ]);
+    suite.args(["--mesh-name=portico", "--namespace-labels=portico.dev/mesh=enabled"]);
+    suite
+        .args(["--conformance-profiles", PROFILES, "--report-output"])
+        .arg(report);
+    if let Some(test) = &options.test {
+        suite.arg(format!("--run-test={test}"));
+    }
+    suite
 }

@@ -8,7 +8,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use portico_testkit::manifests::{gateway, policy};
 
 use crate::shell::{self, Run, command};
@@ -65,9 +65,21 @@ pub fn try_out() -> Result<()> {
         let console = free_port()?;
         demo.arg(format!("--console=127.0.0.1:{console}"));
         let pages = [
-            (port, "/", "blue"),
-            (console, "/map", "/objects/HTTPRoute/default/demo"),
-            (console, "/console.js", "keepFresh"),
+            Page {
+                port,
+                path: "/",
+                text: "blue",
+            },
+            Page {
+                port: console,
+                path: "/map",
+                text: "/objects/HTTPRoute/default/demo",
+            },
+            Page {
+                port: console,
+                path: "/console.js",
+                text: "keepFresh",
+            },
         ];
         serves(demo, "The console", &pages)?;
         serves_own_gateway(Command::new(program))?;
@@ -91,26 +103,35 @@ pub fn serves_own_gateway(mut portico: Command) -> Result<()> {
     );
     fs::write(folder.path().join("own.yaml"), gateway + &answer)?;
     portico.args(["run", "own.yaml"]).current_dir(&folder);
-    serves(portico, "Listening", &[(port, "/", "hello")])
+    let page = Page {
+        port,
+        path: "/",
+        text: "hello",
+    };
+    serves(portico, "Listening", &[page])
 }
 
-/// It is ready when a line begins with `ready`. Each page is a port, a path, and some of its text.
-fn serves(mut portico: Command, ready: &str, pages: &[(u16, &str, &str)]) -> Result<()> {
+struct Page {
+    port: u16,
+    path: &'static str,
+    /// Some of what it must say.
+    text: &'static str,
+}
+
+/// It is ready when a line begins with `ready`.
+fn serves(mut portico: Command, ready: &str, pages: &[Page]) -> Result<()> {
     let mut process = portico.stdout(Stdio::piped()).spawn()?;
-    let mut lines = process
-        .stdout
-        .as_mut()
-        .into_iter()
-        .flat_map(|output| BufReader::new(output).lines());
-    let has_started = lines.any(|line| line.is_ok_and(|line| line.starts_with(ready)));
+    // The pipe is only borrowed, so that it stays open while the program runs.
+    let output = process.stdout.as_mut().context("no output")?;
+    let has_started = BufReader::new(output)
+        .lines()
+        .any(|line| line.is_ok_and(|line| line.starts_with(ready)));
     let mut missing = Vec::new();
-    for (port, path, expected) in pages {
-        let body = command(&format!(
-            "curl -sSf --noproxy * --max-time 10 http://127.0.0.1:{port}{path}"
-        ))
-        .read();
-        if !body.is_ok_and(|body| body.contains(expected)) {
-            missing.push(expected);
+    for Page { port, path, text } in pages {
+        let url = format!("http://127.0.0.1:{port}{path}");
+        let body = command("curl -sSf --noproxy * --max-time 10").arg(url).read();
+        if !body.is_ok_and(|body| body.contains(text)) {
+            missing.push(text);
         }
     }
     process.kill()?;

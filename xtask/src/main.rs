@@ -1,4 +1,4 @@
-//! Project chores. Run them with `cargo xtask`.
+//! Project tasks. Run them with `cargo xtask`.
 
 mod bench;
 mod brokers;
@@ -67,8 +67,14 @@ impl Build {
 fn main() -> Result<()> {
     std::env::set_current_dir(shell::root())?;
     match Task::parse() {
-        Task::Image(release) => image::portico(&release.build()?).map(|path| println!("{}", path.display())),
-        Task::Dist(release) => dist::tarball(&release.build()?).map(|path| println!("{}", path.display())),
+        Task::Image(release) => {
+            println!("{}", image::portico(&release.build()?)?.display());
+            Ok(())
+        }
+        Task::Dist(release) => {
+            println!("{}", dist::tarball(&release.build()?)?.display());
+            Ok(())
+        }
         Task::TryDist => dist::try_out(),
         Task::Release(args) => release::run(&args),
         Task::TryRelease => release::try_out(),
@@ -77,7 +83,7 @@ fn main() -> Result<()> {
         Task::Suites(args) => suites(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Screenshots(args) => screenshots::run(&args),
-        Task::Crds => crds().try_for_each(|(path, text)| Ok(std::fs::write(path, text)?)),
+        Task::Crds => write_crds(),
     }
 }
 
@@ -90,23 +96,42 @@ fn suites(args: &cluster::Args) -> Result<()> {
     conformance.run(&cluster, &conformance::Options::default())
 }
 
-fn crds() -> impl Iterator<Item = (PathBuf, String)> {
-    Kind::ALL.into_iter().filter_map(|kind| {
-        let text = format!("# Written by `cargo xtask crds`.\n---\n{:#}\n", crd::definition(kind)?);
-        Some((
-            shell::root().join(format!("charts/portico/crds/{}.yaml", kind.plural())),
-            text,
-        ))
-    })
+struct CrdFile {
+    path: PathBuf,
+    text: String,
+}
+
+fn crds() -> Vec<CrdFile> {
+    let mut files = Vec::new();
+    for kind in Kind::ALL {
+        if let Some(definition) = crd::definition(kind) {
+            files.push(CrdFile {
+                path: shell::root().join(format!("charts/portico/crds/{}.yaml", kind.plural())),
+                text: format!("# Written by `cargo xtask crds`.\n---\n{definition:#}\n"),
+            });
+        }
+    }
+    files
+}
+
+fn write_crds() -> Result<()> {
+    for file in crds() {
+        std::fs::write(file.path, file.text)?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn the_charts_crds_match_the_types() {
-        assert_ne!(super::crds().count(), 0);
-        for (path, text) in super::crds() {
-            assert!(std::fs::read_to_string(path).unwrap() == text, "run `cargo xtask crds`");
+        let files = super::crds();
+        assert!(!files.is_empty());
+        for file in files {
+            assert!(
+                std::fs::read_to_string(file.path).unwrap() == file.text,
+                "run `cargo xtask crds`"
+            );
         }
     }
 }

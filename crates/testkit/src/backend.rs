@@ -22,7 +22,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
-use http::{HeaderMap, HeaderName, Request, Response};
+use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Channel, Full};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -32,10 +32,11 @@ use hyper_util::{
 use rustls::ServerConfig;
 use serde::{Deserialize, Serialize};
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     sync::watch,
     task::{JoinHandle, JoinSet},
 };
+use tokio_rustls::TlsAcceptor;
 use tokio_tungstenite::{WebSocketStream, tungstenite};
 use tokio_util::either::Either;
 use tonic::body::Body;
@@ -124,7 +125,7 @@ impl Backend {
 }
 
 async fn accept(listener: TcpListener, state: Arc<State>, tls: Option<ServerConfig>, mut stopped: watch::Receiver<()>) {
-    let tls = tls.map(|config| tokio_rustls::TlsAcceptor::from(Arc::new(config)));
+    let tls = tls.map(|config| TlsAcceptor::from(Arc::new(config)));
     let mut connections = JoinSet::new();
     loop {
         let (stream, peer) = tokio::select! {
@@ -132,40 +133,50 @@ async fn accept(listener: TcpListener, state: Arc<State>, tls: Option<ServerConf
             Some(_) = connections.join_next() => continue,
             _ = stopped.changed() => break,
         };
-        let state = state.clone();
-        let tls = tls.clone();
-        let mut stopped = stopped.clone();
-        connections.spawn(async move {
-            stream.set_nodelay(true).ok()?;
-            let stream = match tls {
-                Some(tls) => Either::Right(tls.accept(stream).await.ok()?),
-                None => Either::Left(stream),
-            };
-            let mut builder = auto::Builder::new(TokioExecutor::new());
-            builder.http2().max_concurrent_streams(10).max_header_list_size(1 << 20);
-            let service = service_fn(move |request| respond(state.clone(), peer, request));
-            let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
-            tokio::select! {
-                _ = &mut connection => return None,
-                _ = stopped.changed() => connection.as_mut().graceful_shutdown(),
-            }
-            connection.await.ok()
-        });
+        connections.spawn(serve(stream, peer, state.clone(), tls.clone(), stopped.clone()));
     }
     drop(listener);
     connections.join_all().await;
 }
 
-fn flatten(headers: &HeaderMap) -> BTreeMap<String, String> {
-    let values = |name| {
-        headers
-            .get_all(name)
-            .iter()
-            .map(|value| String::from_utf8_lossy(value.as_bytes()))
-            .collect::<Vec<_>>()
-            .join("|")
+async fn serve(
+    stream: TcpStream,
+    peer: SocketAddr,
+    state: Arc<State>,
+    tls: Option<TlsAcceptor>,
+    mut stopped: watch::Receiver<()>,
+) {
+    if stream.set_nodelay(true).is_err() {
+        return;
+    }
+    let stream = match tls {
+        Some(tls) => match tls.accept(stream).await {
+            Ok(stream) => Either::Right(stream),
+            Err(_) => return,
+        },
+        None => Either::Left(stream),
     };
-    headers.keys().map(|name| (name.to_string(), values(name))).collect()
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    builder.http2().max_concurrent_streams(10).max_header_list_size(1 << 20);
+    let service = service_fn(move |request| respond(state.clone(), peer, request));
+    let mut connection = std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    tokio::select! {
+        _ = &mut connection => return,
+        _ = stopped.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
+
+fn flatten(headers: &HeaderMap) -> BTreeMap<String, String> {
+    let mut flat = BTreeMap::new();
+    for name in headers.keys() {
+        let mut values = Vec::new();
+        for value in headers.get_all(name) {
+            values.push(String::from_utf8_lossy(value.as_bytes()));
+        }
+        flat.insert(name.to_string(), values.join("|"));
+    }
+    flat
 }
 
 fn number_after(prefix: &str, path: &str) -> usize {
@@ -202,59 +213,62 @@ async fn respond(
     if let Some((name, value)) = headers.get("x-respond").and_then(|pair| pair.split_once('=')) {
         response = response.header(name, value);
     }
-    let body = if request.uri().path().starts_with("/test.") {
+    if path.starts_with("/test.") {
         return Ok(grpc::serve(state.name.clone(), request).await);
-    } else if library::has_path(&path) {
+    }
+    if library::has_path(&path) {
         return Ok(library::serve(request).await);
-    } else if headers.contains_key("sec-websocket-key") {
+    }
+    if headers.contains_key("sec-websocket-key") {
         return Ok(websocket(request));
-    } else if headers.contains_key("x-echo") {
-        response.headers_mut().unwrap().extend(
-            headers
-                .get("trailer")
-                .map(|names| (HeaderName::from_static("trailer"), names.parse().unwrap())),
-        );
-        Body::new(request.into_body())
-    } else if number("x-ticks") > 0 {
-        ticks(number("x-ticks"))
-    } else {
-        let status = if earlier < number("x-fail-first") {
-            503
-        } else {
-            number("x-status").max(200)
-        };
-        response = response.status(status as u16);
-        let (head, body) = request.into_parts();
-        let body = body.collect().await?;
-        let seen = Seen {
-            backend: state.name.clone(),
-            method: head.method.to_string(),
-            target: head.uri.path_and_query().unwrap().to_string(),
-            host: head
-                .uri
-                .authority()
-                .map(ToString::to_string)
-                .or(headers.get("host").cloned())
-                .unwrap_or_default(),
-            is_http2: head.version == http::Version::HTTP_2,
-            trailers: body.trailers().map(flatten).unwrap_or_default(),
-            body: String::from_utf8_lossy(&body.to_bytes()).into(),
-            peer_address: peer.ip().to_canonical().to_string(),
-            peer_port: peer.port(),
-            instance: state.instance,
-            earlier,
-            sleeping,
-            headers,
-        };
-        let json = serde_json::to_vec(&seen).unwrap();
-        state.last.send_replace(Some(seen));
-        if head.method == http::Method::HEAD {
-            Body::empty()
-        } else {
-            Body::new(Full::new(Bytes::from(json)))
+    }
+    if headers.contains_key("x-echo") {
+        if let Some(names) = headers.get("trailer") {
+            response
+                .headers_mut()
+                .unwrap()
+                .insert("trailer", names.parse().unwrap());
         }
+        return Ok(response.body(Body::new(request.into_body())).unwrap());
+    }
+    if number("x-ticks") > 0 {
+        return Ok(response.body(ticks(number("x-ticks"))).unwrap());
+    }
+
+    let status = if earlier < number("x-fail-first") {
+        503
+    } else {
+        number("x-status").max(200)
     };
-    Ok(response.body(body).unwrap())
+    let (head, body) = request.into_parts();
+    let body = body.collect().await?;
+    let host = match head.uri.authority() {
+        Some(authority) => authority.to_string(),
+        None => headers.get("host").cloned().unwrap_or_default(),
+    };
+    let seen = Seen {
+        backend: state.name.clone(),
+        method: head.method.to_string(),
+        target: head.uri.path_and_query().unwrap().to_string(),
+        host,
+        is_http2: head.version == http::Version::HTTP_2,
+        trailers: body.trailers().map(flatten).unwrap_or_default(),
+        body: String::from_utf8_lossy(&body.to_bytes()).into(),
+        peer_address: peer.ip().to_canonical().to_string(),
+        peer_port: peer.port(),
+        instance: state.instance,
+        earlier,
+        sleeping,
+        headers,
+    };
+    let json = serde_json::to_vec(&seen).unwrap();
+    state.last.send_replace(Some(seen));
+    let body = if head.method == http::Method::HEAD {
+        Body::empty()
+    } else {
+        Body::new(Full::new(Bytes::from(json)))
+    };
+    Ok(response.status(status as u16).body(body).unwrap())
 }
 
 fn ticks(count: usize) -> Body {
@@ -263,9 +277,10 @@ fn ticks(count: usize) -> Body {
         let mut clock = tokio::time::interval(Duration::from_secs(1));
         for _ in 0..count {
             clock.tick().await;
-            sender.send_data("tick\n".into()).await.ok()?;
+            if sender.send_data("tick\n".into()).await.is_err() {
+                break;
+            }
         }
-        Some(())
     });
     Body::new(body)
 }
@@ -273,18 +288,21 @@ fn ticks(count: usize) -> Body {
 fn websocket(request: Request<Incoming>) -> Response<Body> {
     let accept = tungstenite::handshake::derive_accept_key(request.headers()["sec-websocket-key"].as_bytes());
     tokio::spawn(async move {
-        let upgraded = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
+        let Ok(upgraded) = hyper::upgrade::on(request).await else {
+            return;
+        };
+        let upgraded = TokioIo::new(upgraded);
         let mut socket = WebSocketStream::from_raw_socket(upgraded, tungstenite::protocol::Role::Server, None).await;
         while let Some(Ok(message)) = socket.next().await {
-            socket.send(message).await.ok()?;
+            if socket.send(message).await.is_err() {
+                break;
+            }
         }
-        Some(())
     });
-    let response = Response::builder()
+    Response::builder()
         .status(101)
         .header("connection", "upgrade")
-        .header("upgrade", "websocket");
-    response
+        .header("upgrade", "websocket")
         .header("sec-websocket-accept", accept)
         .body(Body::empty())
         .unwrap()

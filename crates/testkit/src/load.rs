@@ -69,15 +69,19 @@ impl Load {
                 pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
                 while !tally.borrow().is_finished && started.elapsed() < LONGEST {
                     pace.tick().await;
-                    let outcome = timeout(PATIENCE, request((address, &target), tls.as_ref(), &mut connection)).await;
-                    connection.take_if(|_| !keeps_alive);
-                    let failure = outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).err();
+                    let outcome = timeout(PATIENCE, request(address, &target, tls.as_ref(), &mut connection)).await;
+                    let outcome = outcome.unwrap_or_else(|elapsed| Err(elapsed.into()));
+                    if !keeps_alive {
+                        connection = None;
+                    }
                     tally.send_modify(|tally| {
                         tally.requests += 1;
                         tally.by_client[number] += 1;
-                        tally
-                            .failures
-                            .extend(failure.map(|error| format!("{:?} {address}: {error:?}", started.elapsed())));
+                        if let Err(error) = outcome {
+                            tally
+                                .failures
+                                .push(format!("{:?} {address}: {error:?}", started.elapsed()));
+                        }
                     });
                 }
             });
@@ -127,7 +131,8 @@ impl Load {
 }
 
 async fn request(
-    (address, target): (SocketAddr, &str),
+    address: SocketAddr,
+    target: &str,
     tls: Option<&ClientConfig>,
     connection: &mut Option<Client>,
 ) -> Result<()> {
@@ -141,7 +146,9 @@ async fn request(
         (None, None) => Client::connect(address, false).await?,
     };
     let reply = client.try_send(get(target), Body::empty()).await?;
-    *connection = (reply.header("connection") != "close").then_some(client);
+    if reply.header("connection") != "close" {
+        *connection = Some(client);
+    }
     if reply.status == 200 {
         Ok(())
     } else {

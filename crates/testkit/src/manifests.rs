@@ -7,10 +7,10 @@ use serde_json::json;
 use crate::pki::Pair;
 
 pub fn object(api_version: &str, kind: &str, name: &str, rest: &str) -> String {
-    let metadata = name.split_once('/').map_or(
-        json!({"name": name}),
-        |(namespace, name)| json!({"namespace": namespace, "name": name}),
-    );
+    let metadata = match name.split_once('/') {
+        Some((namespace, name)) => json!({"namespace": namespace, "name": name}),
+        None => json!({"name": name}),
+    };
     format!("---\napiVersion: {api_version}\nkind: {kind}\nmetadata: {metadata}\n{rest}\n")
 }
 
@@ -71,22 +71,17 @@ pub fn service(name: &str, endpoints: &[SocketAddr]) -> String {
 }
 
 pub fn service_with(name: &str, port_fields: &str, endpoints: &[SocketAddr]) -> String {
-    let slices = endpoints.iter().enumerate().map(|(at, endpoint)| {
+    let spec = format!("spec: {{ports: [{{port: 80, {port_fields}}}]}}");
+    let mut manifest = object("v1", "Service", name, &spec);
+    for (index, endpoint) in endpoints.iter().enumerate() {
         let family = if endpoint.is_ipv4() { "IPv4" } else { "IPv6" };
         let address = endpoint.ip();
         let port = endpoint.port();
-        slice(
-            &format!("{name}-{at}"),
-            name,
-            &format!("addressType: {family}\nports: [{{port: {port}}}]\nendpoints: [{{addresses: ['{address}']}}]"),
-        )
-    });
-    object(
-        "v1",
-        "Service",
-        name,
-        &format!("spec: {{ports: [{{port: 80, {port_fields}}}]}}"),
-    ) + &slices.collect::<String>()
+        let rest =
+            format!("addressType: {family}\nports: [{{port: {port}}}]\nendpoints: [{{addresses: ['{address}']}}]");
+        manifest += &slice(&format!("{name}-{index}"), name, &rest);
+    }
+    manifest
 }
 
 pub fn slice(name: &str, service: &str, rest: &str) -> String {
@@ -132,27 +127,23 @@ pub fn annotated(annotations: &serde_json::Value, manifest: &str) -> String {
 
 /// One of Portico's policies. `target` is `Kind/name` or `Kind/name#section`, or empty for none.
 pub fn policy(kind: &str, name: &str, target: &str, fields: &str) -> String {
-    let targets = target.split_once('/').map(|(kind, rest)| {
-        let (name, section) = rest
-            .split_once('#')
-            .map_or((rest, None), |(name, section)| (name, Some(section)));
-        let group = if kind == "Service" {
-            ""
-        } else {
-            "gateway.networking.k8s.io"
-        };
-        let mut target = json!({"group": group, "kind": kind, "name": name});
-        section
-            .iter()
-            .for_each(|section| target["sectionName"] = json!(section));
-        target
-    });
-    let spec = format!(
-        "spec: {{targetRefs: {}, {}}}",
-        json!(targets.as_slice()),
-        fields.replace('\n', " ")
-    );
-    object("portico.dev/v1alpha1", kind, name, &spec)
+    let mut targets = Vec::new();
+    if let Some((target_kind, target_name)) = target.split_once('/') {
+        targets.push(target_ref(target_kind, target_name));
+    }
+    own(kind, name, &format!("targetRefs: {}, {fields}", json!(targets)))
+}
+
+fn target_ref(kind: &str, name: &str) -> serde_json::Value {
+    let group = if kind == "Service" {
+        ""
+    } else {
+        "gateway.networking.k8s.io"
+    };
+    match name.split_once('#') {
+        Some((name, section)) => json!({"group": group, "kind": kind, "name": name, "sectionName": section}),
+        None => json!({"group": group, "kind": kind, "name": name}),
+    }
 }
 
 /// One of Portico's other kinds.

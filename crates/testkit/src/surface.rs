@@ -19,11 +19,8 @@ pub fn releases() -> Vec<PathBuf> {
 pub fn hold_to_releases(name: &str, now: &Surface) {
     for release in releases() {
         if std::env::var_os("PORTICO_RECORD").is_some_and(|recorded| release.ends_with(recorded)) {
-            fs::write(
-                release.join(name),
-                now.iter().map(|line| format!("{line}\n")).collect::<String>(),
-            )
-            .unwrap();
+            let text: String = now.iter().map(|line| format!("{line}\n")).collect();
+            fs::write(release.join(name), text).unwrap();
         }
         let then = fs::read_to_string(release.join(name)).unwrap();
         let lost: Vec<_> = then.lines().filter(|line| !now.contains(*line)).collect();
@@ -56,27 +53,31 @@ pub fn shape(path: &str, value: &Value) -> Surface {
 
 /// Each metric's type, and each of its series with its labels' names.
 pub fn metrics(text: &str) -> Surface {
-    let series = |line: &str| {
-        let (name, labels) = line
-            .split(' ')
-            .next()?
-            .split_once('{')
-            .unwrap_or((line.split(' ').next()?, ""));
-        let labels = labels
-            .split(',')
-            .filter_map(|pair| pair.split_once('='))
-            .map(|(label, _)| format!(" {label}"));
-        Some(format!("{name}{}", labels.collect::<String>()))
+    let mut surface = Surface::new();
+    for line in text.lines() {
+        if let Some(declaration) = line.strip_prefix("# ")
+            && declaration.starts_with("TYPE")
+        {
+            surface.insert(declaration.to_owned());
+        } else if !line.starts_with('#') {
+            surface.insert(series(line));
+        }
+    }
+    surface
+}
+
+/// A sample's name, followed by its labels' names.
+fn series(sample: &str) -> String {
+    let without_value = sample.split(' ').next().unwrap_or_default();
+    let Some((name, labels)) = without_value.split_once('{') else {
+        return without_value.to_owned();
     };
-    text.lines()
-        .filter_map(|line| {
-            if line.starts_with('#') {
-                line.strip_prefix("# ")
-                    .filter(|rest| rest.starts_with("TYPE"))
-                    .map(String::from)
-            } else {
-                series(line)
-            }
-        })
-        .collect()
+    let mut series = name.to_owned();
+    for pair in labels.split(',') {
+        if let Some((label, _)) = pair.split_once('=') {
+            series.push(' ');
+            series.push_str(label);
+        }
+    }
+    series
 }

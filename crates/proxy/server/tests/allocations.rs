@@ -18,37 +18,31 @@ const REQUESTS: usize = 1000;
 const MOST_FOR_EACH: usize = 2;
 const RESPONSE: &[u8] = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok";
 
+fn key(kind: Kind) -> Key {
+    Key {
+        gateway: "g".into(),
+        kind,
+        name: "a".into(),
+    }
+}
+
 #[tokio::test]
 async fn a_plain_request_allocates_little() {
-    let [backend, free] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let backend = TcpListener::bind("127.0.0.1:0").unwrap();
+    let free = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = free.local_addr().unwrap();
     let endpoint = backend.local_addr().unwrap();
     drop(free);
     let rule = json!({"matches": [{}], "action": {"backends": [{"weight": 1, "backend": "a"}]}});
+    let listener = json!({"Listener": {"port": address.port(), "hostname": "", "protocol": "Http"}});
+    let endpoints = json!({"Backend": {"protocol": "Http1", "endpoints": {"addresses": [endpoint]}}});
+    let attachment = json!({"listener": "a", "hostnames": [""]});
+    let route = json!({"Route": {"created": "", "attachments": [attachment], "rules": [rule]}});
     let resources = [
-        (
-            Kind::Listener,
-            json!({"Listener": {"port": address.port(), "hostname": "", "protocol": "Http"}}),
-        ),
-        (
-            Kind::Backend,
-            json!({"Backend": {"protocol": "Http1", "endpoints": {"addresses": [endpoint]}}}),
-        ),
-        (
-            Kind::Route,
-            json!({"Route": {"created": "", "attachments": [{"listener": "a", "hostnames": [""]}], "rules": [rule]}}),
-        ),
+        (key(Kind::Listener), serde_json::from_value(listener).ok()),
+        (key(Kind::Backend), serde_json::from_value(endpoints).ok()),
+        (key(Kind::Route), serde_json::from_value(route).ok()),
     ];
-    let resources = resources.map(|(kind, json)| {
-        (
-            Key {
-                gateway: "g".into(),
-                kind,
-                name: "a".into(),
-            },
-            serde_json::from_value(json).ok(),
-        )
-    });
     let options = Options {
         host_network: None,
         bind: Some(address.ip()),
@@ -61,7 +55,7 @@ async fn a_plain_request_allocates_little() {
     let mut client = TcpStream::connect(address).unwrap();
     let mut server = None;
     let mut buffer = [0; 1024];
-    let mut exchange = |_| {
+    let mut exchange = || {
         client
             .write_all(b"GET /a?b HTTP/1.1\r\nhost: any.test\r\naccept: */*\r\n\r\n")
             .unwrap();
@@ -71,9 +65,14 @@ async fn a_plain_request_allocates_little() {
         let count = client.read(&mut buffer).unwrap();
         assert!(buffer[..count].ends_with(b"\r\n\r\nok"));
     };
-    (0..100).for_each(&mut exchange);
+    // The first requests make the connection and fill the pools.
+    for _ in 0..100 {
+        exchange();
+    }
     let region = Region::new(ALLOCATOR);
-    (0..REQUESTS).for_each(exchange);
+    for _ in 0..REQUESTS {
+        exchange();
+    }
     let made = region.change().allocations + region.change().reallocations;
     assert!(
         made / REQUESTS <= MOST_FOR_EACH,

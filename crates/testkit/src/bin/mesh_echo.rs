@@ -15,9 +15,9 @@ use tokio::signal::unix::{SignalKind, signal};
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    match arguments.first().filter(|first| first.contains("://")) {
-        Some(url) => call(&url.parse()?, &arguments).await,
-        None => serve(&arguments).await,
+    match arguments.first() {
+        Some(url) if url.contains("://") => call(&url.parse()?, &arguments).await,
+        _ => serve(&arguments).await,
     }
 }
 
@@ -29,12 +29,14 @@ async fn serve(arguments: &[String]) -> Result<()> {
     let name = std::env::var("HOSTNAME")?;
     let mut backends = Vec::new();
     let mut terminate = signal(SignalKind::terminate())?;
-    for (_, port) in arguments
-        .iter()
-        .filter_map(|flag| flag.split_once('='))
-        .filter(|flag| matches!(flag.0, "--port" | "--grpc"))
-    {
-        let tls = (flag(arguments, "--tls=") == Some(port)).then(|| Ca::new("echo").issue(&["echo"]).server(None));
+    for argument in arguments {
+        let Some(("--port" | "--grpc", port)) = argument.split_once('=') else {
+            continue;
+        };
+        let mut tls = None;
+        if flag(arguments, "--tls=") == Some(port) {
+            tls = Some(Ca::new("echo").issue(&["echo"]).server(None));
+        }
         backends.push(Backend::start_on(&name, &format!("[::]:{port}"), tls).await);
     }
     terminate.recv().await;
@@ -44,7 +46,8 @@ async fn serve(arguments: &[String]) -> Result<()> {
 async fn call(url: &Uri, arguments: &[String]) -> Result<()> {
     let host = format!("{}:{}", url.host().ok_or("no host")?, url.port_u16().unwrap_or(80));
     let address = tokio::net::lookup_host(host).await?.next().ok_or("no address")?;
-    for _ in 0..flag(arguments, "--count=").map_or(Ok(1), str::parse)? {
+    let count: i32 = flag(arguments, "--count=").unwrap_or("1").parse()?;
+    for _ in 0..count {
         if url.scheme_str() == Some("grpc") {
             call_grpc(address, arguments).await?
         } else {
@@ -56,9 +59,15 @@ async fn call(url: &Uri, arguments: &[String]) -> Result<()> {
 }
 
 fn headers(arguments: &[String]) -> BTreeMap<String, &str> {
-    let given = arguments.windows(2).filter(|pair| pair[0] == "-H");
-    let fields = given.filter_map(|pair| pair[1].split_once(':'));
-    fields.map(|(name, value)| (name.to_ascii_lowercase(), value)).collect()
+    let mut headers = BTreeMap::new();
+    for pair in arguments.windows(2) {
+        if pair[0] == "-H"
+            && let Some((name, value)) = pair[1].split_once(':')
+        {
+            headers.insert(name.to_ascii_lowercase(), value);
+        }
+    }
+    headers
 }
 
 async fn call_grpc(address: SocketAddr, arguments: &[String]) -> Result<()> {
@@ -82,14 +91,12 @@ async fn call_http(address: SocketAddr, url: &Uri, arguments: &[String]) -> Resu
         .or(url.authority().map(|authority| authority.as_str()))
         .unwrap_or_default();
     let target = format!("{host}{}", url.path_and_query().map_or("/", |target| target.as_str()));
-    let request = request(flag(arguments, "--method=").unwrap_or("GET"), &target);
-    let request = headers
-        .into_iter()
-        .fold(request, |request, (name, value)| request.header(name, value));
-    let reply = Client::connect(address, false)
-        .await?
-        .try_send(request, Body::empty())
-        .await?;
+    let mut request = request(flag(arguments, "--method=").unwrap_or("GET"), &target);
+    for (name, value) in headers {
+        request = request.header(name, value);
+    }
+    let mut client = Client::connect(address, false).await?;
+    let reply = client.try_send(request, Body::empty()).await?;
     println!("StatusCode={}", reply.status);
     if let Ok(seen) = serde_json::from_slice::<Seen>(&reply.body) {
         println!(
@@ -97,9 +104,9 @@ async fn call_http(address: SocketAddr, url: &Uri, arguments: &[String]) -> Resu
             seen.backend, seen.host, seen.target, seen.method
         );
         for (name, values) in &seen.headers {
-            values
-                .split('|')
-                .for_each(|value| println!("RequestHeader={name}:{value}"));
+            for value in values.split('|') {
+                println!("RequestHeader={name}:{value}");
+            }
         }
     }
     for (name, value) in &reply.headers {

@@ -317,7 +317,7 @@ async fn long_with_no_policy_a_resetting_backend_costs_under_two_percent() {
     let (_all, mut addresses) = four().await;
     let started = std::time::Instant::now();
     let real = addresses[3];
-    let is_down = move || started.elapsed().as_secs() / 20 % 2 == 0;
+    let is_down = move || (started.elapsed().as_secs() / 20).is_multiple_of(2);
     addresses[3] = raw::serve(move |mut stream, _| async move {
         let mut backend = TcpStream::connect(real).await.unwrap();
         let outage = tokio::time::sleep(Duration::from_secs(if is_down() {
