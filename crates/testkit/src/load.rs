@@ -57,24 +57,31 @@ impl Load {
 
     fn add_clients(&mut self, target: &str, address: SocketAddr, tls: Option<ClientConfig>, keep_alive: &[bool]) {
         for &keeps_alive in keep_alive {
-            let (tally, tls, started) = (self.tally.clone(), tls.clone(), Instant::now());
+            let tally = self.tally.clone();
+            let tls = tls.clone();
+            let started = Instant::now();
             let target = target.to_owned();
             let number = self.clients.len();
             tally.send_modify(|tally| tally.by_client.push(0));
             self.clients.spawn(async move {
-                let (mut connection, mut pace) = (None, tokio::time::interval(PACE));
+                let mut connection = None;
+                let mut pace = tokio::time::interval(PACE);
                 pace.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
                 while !tally.borrow().is_finished && started.elapsed() < LONGEST {
                     pace.tick().await;
-                    let outcome = timeout(PATIENCE, request((address, &target), tls.as_ref(), &mut connection)).await;
-                    connection.take_if(|_| !keeps_alive);
-                    let failure = outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).err();
+                    let outcome = timeout(PATIENCE, request(address, &target, tls.as_ref(), &mut connection)).await;
+                    let outcome = outcome.unwrap_or_else(|elapsed| Err(elapsed.into()));
+                    if !keeps_alive {
+                        connection = None;
+                    }
                     tally.send_modify(|tally| {
                         tally.requests += 1;
                         tally.by_client[number] += 1;
-                        tally
-                            .failures
-                            .extend(failure.map(|error| format!("{:?} {address}: {error:?}", started.elapsed())));
+                        if let Err(error) = outcome {
+                            tally
+                                .failures
+                                .push(format!("{:?} {address}: {error:?}", started.elapsed()));
+                        }
                     });
                 }
             });
@@ -124,7 +131,8 @@ impl Load {
 }
 
 async fn request(
-    (address, target): (SocketAddr, &str),
+    address: SocketAddr,
+    target: &str,
     tls: Option<&ClientConfig>,
     connection: &mut Option<Client>,
 ) -> Result<()> {
@@ -138,7 +146,9 @@ async fn request(
         (None, None) => Client::connect(address, false).await?,
     };
     let reply = client.try_send(get(target), Body::empty()).await?;
-    *connection = (reply.header("connection") != "close").then_some(client);
+    if reply.header("connection") != "close" {
+        *connection = Some(client);
+    }
     if reply.status == 200 {
         Ok(())
     } else {
