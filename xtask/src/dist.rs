@@ -20,7 +20,7 @@ pub fn tarball(binary: &Path) -> Result<PathBuf> {
     let path = output.join(format!("{name}.tar.gz"));
     let _ = fs::remove_dir_all(&folder);
     fs::create_dir_all(folder.join("completions"))?;
-    command("cp -R LICENSE README.md SECURITY.md charts docs examples")
+    command("cp -R CONTRIBUTING.md LICENSE README.md SECURITY.md charts docs examples")
         .args([binary, &folder])
         .run()?;
     for (shell, file) in [("bash", "portico.bash"), ("zsh", "_portico"), ("fish", "portico.fish")] {

@@ -41,10 +41,10 @@
         "name": "v1alpha1",
         "schema": {
           "openAPIV3Schema": {
-            "description": "Access rules and request handling. The access rules, headers and error pages of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
+            "description": "Access rules and request handling. The access rules, headers, error pages, answers and concurrency limits of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
             "properties": {
               "spec": {
-                "description": "Access rules and request handling. The access rules, headers and error pages of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
+                "description": "Access rules and request handling. The access rules, headers, error pages, answers and concurrency limits of all policies apply. For each other field, the most specific level wins, and within a level the oldest policy.",
                 "properties": {
                   "answers": {
                     "description": "The first that fits a request answers it, ahead of authentication.",

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{Name, parameters::IntOrString};
 
-/// Access rules and request handling. The access rules, headers and error pages of all policies apply. For each other
-/// field, the most specific level wins, and within a level the oldest policy.
+/// Access rules and request handling. The access rules, headers, error pages, answers and concurrency limits of all
+/// policies apply. For each other field, the most specific level wins, and within a level the oldest policy.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct FilterPolicySpec {
