@@ -4,11 +4,13 @@ mod baseline;
 mod chart;
 mod check;
 mod clients;
+mod console;
 mod contenders;
 mod everyday;
 mod faults;
 mod load;
 mod manifests;
+mod memory;
 mod requests;
 mod rounds;
 mod session;
@@ -91,6 +93,8 @@ enum Suite {
     Requests,
     /// `portico check` on 5,000 and 50,000 routes.
     Check,
+    /// The console's pages, with 5,000 routes.
+    Console,
     /// 1,000 slow, paused, trickling and resetting peers, against a memory budget of 256 MiB.
     Faults,
     /// A sidecar's latency, CPU and memory, against HAProxy. This and the rest start a cluster, and need root.
@@ -117,6 +121,7 @@ pub fn run(args: &Args) -> Result<()> {
                 None => requests::run(args)?,
             },
             Suite::Check => check::run(args)?,
+            Suite::Console => console::run(args)?,
             Suite::Faults => faults::run(args)?,
             _ => in_cluster(args, *suite)?,
         }

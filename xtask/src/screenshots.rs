@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
-    net::{SocketAddr, TcpListener},
+    net::SocketAddr,
     path::Path,
     process::{Command, Stdio},
     time::{Duration, Instant},
@@ -17,7 +17,10 @@ use portico_testkit::{
 };
 use tokio::task::JoinSet;
 
-use crate::{browser, shell};
+use crate::{
+    browser,
+    shell::{self, free_address},
+};
 
 const CLIENTS: u64 = 12;
 const README_PICTURE: &str = "docs/console.png";
@@ -85,10 +88,6 @@ async fn take(binary: &Path, warm_up: Duration) -> Result<()> {
     customers.shutdown().await;
     println!("{README_PICTURE}\n{}", output.display());
     Ok(())
-}
-
-fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
 fn start(command: &mut Command, ready: &str) -> Result<ProcessGroup> {

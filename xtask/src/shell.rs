@@ -1,6 +1,7 @@
 //! Running other programs.
 
 use std::{
+    net::{SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -138,4 +139,8 @@ pub fn go_build(name: &str) -> Result<PathBuf> {
     let mut build = command(&format!("go -C tests/{name} build -o"));
     build.arg(&program).env("GOTOOLCHAIN", "auto").run()?;
     Ok(program)
+}
+
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }

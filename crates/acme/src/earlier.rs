@@ -204,8 +204,8 @@ mod tests {
 
     #[test]
     fn the_ledger_of_the_first_release_is_taken_over_whole() {
-        let path = portico_testkit::surface::releases()[0].join("acme-ledger.json");
-        let secret: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        let stored = portico_testkit::surface::fixtures("acme-ledger.json").remove(0);
+        let secret: Value = serde_json::from_slice(&stored).unwrap();
         let mut records = Records::new();
         for (key, text) in secret["data"].as_object().unwrap() {
             records.insert(key.clone(), BASE64_STANDARD.decode(text.as_str().unwrap()).unwrap());

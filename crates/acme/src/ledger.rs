@@ -83,3 +83,38 @@ pub fn progress_in(records: &Records) -> BTreeMap<NamespacedName, Progress> {
     });
     all
 }
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    use portico_testkit::surface::{fixtures, shape};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn no_field_is_lost_from_a_releases_ledger() {
+        for fixture in fixtures("acme-ledger-v2.json") {
+            let secrets: Value = serde_json::from_slice(&fixture).unwrap();
+            let mut records = Records::new();
+            for secret in secrets["items"].as_array().unwrap() {
+                let name = secret["metadata"]["name"].as_str().unwrap().trim_start_matches("acme-");
+                let text = secret["data"]["record.json"].as_str().unwrap();
+                records.insert(name.into(), BASE64_STANDARD.decode(text).unwrap());
+            }
+            assert!(!records.is_empty());
+            let ledger = Ledger::new(&records);
+            for (name, bytes) in &records {
+                let record: Value = serde_json::from_slice(bytes).unwrap();
+                let key = record["key"].as_str().unwrap();
+                let kept = match name.split_once('-').unwrap().0 {
+                    "account" => json!(ledger.accounts.get(key)),
+                    "certificate" => json!(ledger.certificates.get(key)),
+                    "domain" => json!(ledger.domains.get(key)),
+                    _ => json!(ledger.namespaces.get(key)),
+                };
+                assert!(shape("", &record["value"]).is_subset(&shape("", &kept)), "{name}");
+            }
+        }
+    }
+}

@@ -1,6 +1,10 @@
 //! The public names that `tests/compatibility` holds each release to, one to a line.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 
@@ -14,11 +18,25 @@ pub fn releases() -> Vec<PathBuf> {
     folders
 }
 
-/// Fails unless `now` has every line of each release's file `name`. With `PORTICO_RECORD` set to a release's folder, that
-/// one's file is written first.
+/// The content of the file `name`, from each release that has one.
+pub fn fixtures(name: &str) -> Vec<Vec<u8>> {
+    let mut contents = Vec::new();
+    for release in releases() {
+        contents.extend(fs::read(release.join(name)).ok());
+    }
+    assert!(!contents.is_empty(), "no release has {name}");
+    contents
+}
+
+/// Whether `PORTICO_RECORD` names this release's folder.
+pub fn is_being_recorded(release: &Path) -> bool {
+    std::env::var_os("PORTICO_RECORD").is_some_and(|recorded| release.ends_with(recorded))
+}
+
+/// Fails unless `now` has every line of each release's file `name`. A release that is being recorded gets the file first.
 pub fn hold_to_releases(name: &str, now: &Surface) {
     for release in releases() {
-        if std::env::var_os("PORTICO_RECORD").is_some_and(|recorded| release.ends_with(recorded)) {
+        if is_being_recorded(&release) {
             let text: String = now.iter().map(|line| format!("{line}\n")).collect();
             fs::write(release.join(name), text).unwrap();
         }

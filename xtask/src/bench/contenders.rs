@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{manifests, tools::Tools};
+use super::{manifests, memory, tools::Tools};
 use crate::shell::{self, command};
 
 const PROXY_CORE: usize = 0;
@@ -215,10 +215,7 @@ impl Contender {
     }
 
     pub fn resident_kibibytes(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-        let size = line.and_then(|line| line.split_whitespace().next());
-        Ok(size.context("no resident size")?.parse()?)
+        memory::resident_kibibytes(self.process.id())
     }
 
     pub fn logged_lines(&self) -> Result<u64> {

@@ -190,3 +190,20 @@ fn decode(secret: &Secret) -> Vec<StoredCa> {
     };
     (0..MOST_CAS).filter_map(decode_one).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cas_of_each_release_are_kept_whole() {
+        for fixture in portico_testkit::surface::fixtures("mesh-ca.json") {
+            let secret: Secret = serde_json::from_slice(&fixture).unwrap();
+            let stored = decode(&secret);
+            assert!(Some(encode(&stored)) == secret.data);
+            let then = stored[0].signs_from;
+            let next = mesh_ca::advance(&stored, Wish::Own, Duration::from_secs(60), then);
+            assert!(next.unwrap() == stored);
+        }
+    }
+}

@@ -3,8 +3,10 @@
 use std::{fs, process::Stdio};
 
 use portico_api::{Kind, crd};
-use portico_testkit::{client::*, pki::Ca, raw, surface::*};
+use portico_ir::{Private, SCHEMA_VERSION};
+use portico_testkit::{client::*, pki::Ca, program::Program, raw, surface::*};
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 use crate::harness::{BINARY, Portico, ROOT, eventually, free_port, program};
 
@@ -68,10 +70,8 @@ fn chart_values_and_the_fields_of_crds_stay() {
 
 #[tokio::test]
 async fn json_output_the_access_log_and_metrics_stay() {
-    let (old, new) = (
-        format!("{ROOT}/examples/demo"),
-        format!("{ROOT}/tests/compatibility/0.1/objects.yaml"),
-    );
+    let old = format!("{ROOT}/examples/demo");
+    let new = format!("{ROOT}/tests/compatibility/0.1/objects.yaml");
     let mut fields = shape("diff", &json_of(&["diff", &old, &new]).await);
     fields.extend(shape(
         "explain",
@@ -88,18 +88,40 @@ async fn json_output_the_access_log_and_metrics_stay() {
             .filter(|line| !line.contains(".spec.")),
     );
     let mut portico = Portico::start(&[fs::read_to_string(&new).unwrap().replace("8080", "$PORT")]).await;
+    let admin = format!("--admin={}", portico.admin);
+    let mut tail = Program::start(Command::new(BINARY).args(["tail", &admin, "-o", "json"]));
+    tail.expect("Watching").await;
     portico
         .client()
         .await
         .send(get("shop.test/api").header("user-agent", "a"))
         .await;
     portico.expect("user_agent").await;
-    fields.extend(shape(
-        "log",
-        &serde_json::from_str(portico.output().lines().find(|line| line.starts_with('{')).unwrap()).unwrap(),
-    ));
+    let output = portico.output();
+    let logged = output.lines().find(|line| line.starts_with('{')).unwrap();
+    fields.extend(shape("log", &serde_json::from_str(logged).unwrap()));
+    let tailed = tail.expect("durationMs").await;
+    fields.extend(shape("tail", &serde_json::from_str(&tailed).unwrap()));
+
+    let log = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&log, logged.replace(&portico.address.port().to_string(), "8080")).unwrap();
+    let replayed = json_of(&["diff", &new, &old, "--replay", log.path().to_str().unwrap()]).await;
+    assert_eq!(replayed["replay"]["changed"], 1);
+    fields.extend(shape("diff.replay", &replayed["replay"]));
     hold_to_releases("json.txt", &fields);
     hold_to_releases("file-mode-metrics.txt", &metrics(&portico.admin("/metrics").await));
+}
+
+/// A cache of what `/config` shows. Made-up bytes stand for the keys, which `/config` leaves out.
+fn cache_of(config: &Value) -> String {
+    let mut changes = Vec::new();
+    for (index, entry) in config.as_array().unwrap().iter().enumerate() {
+        let key = json!({"gateway": entry["gateway"], "kind": entry["kind"], "name": entry["name"]});
+        changes.push(json!({"key": key, "value": [index + 1, entry["resource"]]}));
+    }
+    let made_up = json!(Private::new(&[0; 32])).to_string();
+    let changes = json!(changes).to_string().replace("\"redacted\"", &made_up);
+    format!("{SCHEMA_VERSION}\n{changes}\n")
 }
 
 /// An older proxy refuses fields that it does not know. So objects that it could serve must translate as they did.
@@ -116,10 +138,15 @@ async fn a_releases_objects_give_the_config_that_its_proxies_know() {
             .iter_mut()
             .filter_map(|entry| entry.pointer_mut("/resource/Listener/port"))
             .for_each(|port| *port = 8080.into());
+        if is_being_recorded(&release) {
+            fs::write(release.join("config-cache"), cache_of(&now)).unwrap();
+        }
         let stored = fs::read_to_string(release.join("config-cache")).unwrap();
         let entry = |change: &Value| json!({"gateway": change["key"]["gateway"], "kind": change["key"]["kind"], "name": change["key"]["name"], "resource": change["value"][1]});
         let then: Vec<Value> = serde_json::from_str(stored.lines().nth(1).unwrap()).unwrap();
-        assert_eq!(now, then.iter().map(entry).collect::<Value>());
+        let mut then: Value = then.iter().map(entry).collect();
+        Private::redact(&mut then);
+        assert_eq!(now, then);
     }
 }
 
@@ -135,7 +162,7 @@ async fn a_proxy_serves_the_config_that_a_release_cached() {
             "proxy --controller={controller} --token-file=cache --cache-file=cache --bind=127.0.0.1 --admin=127.0.0.1:{}",
             free_port()
         );
-        let mut command = tokio::process::Command::new(BINARY);
+        let mut command = Command::new(BINARY);
         command
             .args(flags.split(' '))
             .env("PORTICO_CONTROLLER_CA", Ca::new("unused").pem())

@@ -15,7 +15,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::shell;
+use crate::{bench::memory, shell};
 
 pub struct Portico {
     pub address: SocketAddr,
@@ -72,32 +72,20 @@ impl Portico {
         bail!("Portico did not start")
     }
 
-    fn proc_path(&self, name: &str) -> Result<String> {
-        let pid = self.process.id().context("Portico has ended")?;
-        Ok(format!("/proc/{pid}/{name}"))
-    }
-
-    fn status_mebibytes(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(self.proc_path("status")?)?;
-        let value = status.lines().find_map(|line| line.strip_prefix(field));
-        let kibibytes: f64 = value
-            .context("Portico has ended")?
-            .trim_end_matches("kB")
-            .trim()
-            .parse()?;
-        Ok(kibibytes / 1024.0)
+    fn pid(&self) -> Result<u32> {
+        self.process.id().context("Portico has ended")
     }
 
     pub fn usage(&self) -> Result<Usage> {
+        let pid = self.pid()?;
         Ok(Usage {
-            resident_mebibytes: self.status_mebibytes("VmRSS:")?,
-            files: fs::read_dir(self.proc_path("fd")?)?.count(),
+            resident_mebibytes: memory::resident_kibibytes(pid)? / 1024.0,
+            files: fs::read_dir(format!("/proc/{pid}/fd"))?.count(),
         })
     }
 
-    /// The kernel's own record, which misses no moment.
     pub fn peak_resident_mebibytes(&self) -> Result<f64> {
-        self.status_mebibytes("VmHWM:")
+        Ok(memory::peak_kibibytes(self.pid()?)? / 1024.0)
     }
 
     pub async fn metric(&self, series: &str) -> Result<u64> {

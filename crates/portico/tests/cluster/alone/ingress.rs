@@ -138,7 +138,7 @@ async fn ingresses_are_served_beside_the_old_controller_and_move_to_routes_under
     load.wait_for_each(50).await;
     load.finish().await;
 
-    guide.try_script("kubectl delete -f shop.yaml").await.unwrap();
     upgrade("").await;
-    run("kubectl -n portico-system delete gateway ingress").await;
+    // The file has the Gateway too, which Helm keeps.
+    guide.try_script("kubectl delete -f shop.yaml").await.unwrap();
 }
