@@ -127,9 +127,12 @@ impl Manifests {
             changed |= source.refresh(&self.options);
             self.files.push(source);
         }
+        // A folder that the user named is missing for a moment while it is swapped for a new one.
+        let mut unreadable: Vec<_> = self.paths.iter().filter(|path| !path.exists()).collect();
+        unreadable.extend(found.errors.iter().map(|(folder, _)| folder));
         let (kept, gone): (Vec<_>, Vec<_>) = old
             .into_values()
-            .partition(|source| found.errors.iter().any(|(folder, _)| source.path.starts_with(folder)));
+            .partition(|source| unreadable.iter().any(|folder| source.path.starts_with(folder)));
         self.files.extend(kept);
         if !changed && gone.is_empty() && diagnostics.is_empty() {
             return Reload::default();

@@ -96,6 +96,31 @@ async fn a_broken_or_half_written_file_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_folder_that_is_swapped_for_another_is_served_in_between() {
+    let old = Backend::start("old").await;
+    let new = Backend::start("new").await;
+    let publish = |folder: &Path, port: u16, backend: &Backend| {
+        fs::create_dir(folder).unwrap();
+        let manifests = gateway(&HTTP.replace("$PORT", &port.to_string()), "") + &app("web", backend);
+        fs::write(folder.join("all.yaml"), manifests).unwrap();
+    };
+    let mut portico = Portico::launch(|folder, port| {
+        publish(&folder.join("config"), port, &old);
+        publish(&folder.join("next"), port, &new);
+        vec!["run".into(), "config".into()]
+    })
+    .await;
+    let folder = portico.folder.path().to_owned();
+    fs::rename(folder.join("config"), folder.join("previous")).unwrap();
+    portico.expect("cannot be read").await;
+    assert_eq!(portico.client().await.outcome("/").await, "old");
+    fs::rename(folder.join("next"), folder.join("config")).unwrap();
+    // Only the endpoints differ, so no other object can have been removed meanwhile.
+    portico.expect("Applied changes to 1 object").await;
+    assert_eq!(portico.client().await.outcome("/").await, "new");
+}
+
+#[tokio::test]
 async fn a_mounted_config_map_is_followed() {
     let backends = [
         Backend::start("0").await,
