@@ -3,7 +3,6 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
-    net::TcpListener,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -59,10 +58,10 @@ pub fn try_out() -> Result<()> {
         .current_dir(&elsewhere)
         .run()?;
     for program in ["portico", "bin/portico"].map(|path| elsewhere.path().join(path)) {
-        let port = free_port()?;
+        let port = shell::free_address()?.port();
         let mut demo = Command::new(&program);
         demo.args(["demo", &format!("--port={port}")]).current_dir(&elsewhere);
-        let console = free_port()?;
+        let console = shell::free_address()?.port();
         demo.arg(format!("--console=127.0.0.1:{console}"));
         let pages = [
             Page {
@@ -87,13 +86,9 @@ pub fn try_out() -> Result<()> {
     Ok(())
 }
 
-fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
-}
-
 pub fn serves_own_gateway(mut portico: Command) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let port = free_port()?;
+    let port = shell::free_address()?.port();
     let gateway = gateway(&format!("{{name: http, protocol: HTTP, port: {port}}}"), "");
     let answer = policy(
         "FilterPolicy",

@@ -3,7 +3,6 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
-    net::TcpListener,
     path::Path,
     process::{Child, Stdio},
 };
@@ -21,7 +20,7 @@ struct Registry {
 
 impl Registry {
     fn start(folder: &Path) -> Result<Self> {
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
+        let address = shell::free_address()?.to_string();
         let config = json!({
             "version": "0.1",
             "storage": {"filesystem": {"rootdirectory": folder.join("registry")}},

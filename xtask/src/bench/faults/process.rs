@@ -1,12 +1,6 @@
 //! The proxy under test, and what the system says that it uses.
 
-use std::{
-    fs,
-    net::{SocketAddr, TcpListener},
-    path::Path,
-    process::Stdio,
-    time::Duration,
-};
+use std::{fs, net::SocketAddr, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use portico_testkit::client::{Client, get};
@@ -15,7 +9,10 @@ use tokio::{
     time::sleep,
 };
 
-use crate::{bench::memory, shell};
+use crate::{
+    bench::memory,
+    shell::{self, free_address},
+};
 
 pub struct Portico {
     pub address: SocketAddr,
@@ -36,10 +33,6 @@ impl Usage {
             files: self.files.max(other.files),
         }
     }
-}
-
-fn free_address() -> Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
 impl Portico {
