@@ -61,6 +61,8 @@ bin_dir = "/usr/lib/cni"
 conf_dir = "$PWD/cni"
 [plugins."io.containerd.grpc.v1.cri".registry.mirrors."$FIRST_NODE_IP:5000"]
 endpoint = ["http://$FIRST_NODE_IP:5000"]
+[plugins."io.containerd.grpc.v1.cri".registry.mirrors."$FIRST_NODE_IP:5001"]
+endpoint = ["http://$FIRST_NODE_IP:5001"]
 END
   start containerd -c containerd.toml
   await ctr version

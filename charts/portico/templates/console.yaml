@@ -90,7 +90,7 @@ metadata:
 rules:
 # Only metadata is watched, and only what a Gateway or policy refers to is read. RBAC cannot say that.
 - apiGroups: [""]
-  resources: [secrets, configmaps]
+  resources: [secrets]
   verbs: [get, list, watch]
 {{- $roles := list "portico-console" "portico-view" }}
 {{- if .Values.console.tail }}

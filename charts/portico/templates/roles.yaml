@@ -12,6 +12,10 @@ rules:
 - apiGroups: [""]
   resources: [namespaces, services, pods]
   verbs: [list, watch]
+# ingress-nginx's settings, and the certificates of CAs. Kubernetes' own view role has this right too.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch]
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch]

@@ -198,7 +198,7 @@ impl Issue {
             health,
             subject: match subject {
                 _ if object.is_some() => String::new(),
-                "" => "A file".into(),
+                "" => diagnostic.place.to_string(),
                 _ => subject.into(),
             },
             object,

@@ -85,6 +85,7 @@ impl AdminPort {
             Err(elapsed) => return End::NeverStarted(kube::Error::Service(elapsed.into())),
         });
         let mut text = Vec::new();
+        let mut has_started = false;
         loop {
             text.clear();
             let mut limited = (&mut stream).take(LONGEST_LINE);
@@ -99,8 +100,10 @@ impl AdminPort {
                 Ok(Event::Request(request)) => TailLine::Request { proxy, request },
                 Ok(Event::Lost(count)) => TailLine::Lost { proxy, count },
                 Ok(Event::Heartbeat) => continue,
-                Err(_) => return End::Interrupted("it sent a line that cannot be read".into()),
+                Err(_) if has_started => return End::Interrupted("it sent a line that cannot be read".into()),
+                Err(_) => return End::NeverStarted(kube::Error::Service("this is not Portico's admin port".into())),
             };
+            has_started = true;
             // Whoever started the tail ends it when nobody reads.
             let _ = lines.send(line).await;
         }

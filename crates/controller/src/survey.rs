@@ -128,7 +128,7 @@ impl Survey {
             let mut wanted = translator.take_wanted();
             wanted.retain(|key, is_wanted| *is_wanted && asked.insert(key.clone()));
             if wanted.is_empty() {
-                return;
+                return self.warn_of_unread();
             }
             for key in wanted.into_keys() {
                 if let Some(json) = self.read_one(&key).await {
@@ -137,6 +137,19 @@ impl Survey {
                 }
             }
         }
+    }
+
+    /// One warning stands for all, since they usually have one cause.
+    fn warn_of_unread(&mut self) {
+        let Some((key, Object::Unread(Unread::Refused(cause)))) = self.unread.first_key_value() else {
+            return;
+        };
+        let others = match self.unread.len() - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        let warning = format!("cannot read {key}{others}, so what needs them may look broken here: {cause}");
+        self.warnings.push(warning);
     }
 
     async fn read_one(&mut self, key: &ObjectKey) -> Option<Value> {
@@ -148,8 +161,6 @@ impl Survey {
             Ok(found) => found.map(to_json),
             Err(error) => {
                 let cause = backoff::describe(&error);
-                self.warnings
-                    .push(format!("cannot read {key}, so what needs it looks broken: {cause}"));
                 self.unread.insert(key.clone(), Object::Unread(Unread::Refused(cause)));
                 None
             }

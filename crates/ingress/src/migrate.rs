@@ -64,7 +64,8 @@ pub fn migrate<'a>(
         }
         merge_routes(&mut items);
         names.give(&mut items, |kind| kind == Kind::HttpRoute);
-        items.sort_by_key(|item| item.key.kind);
+        // kubectl applies them in this order, and a route fails its requests while its policy is missing.
+        items.sort_by_key(|item| (item.key.kind.is_route(), item.key.kind));
         for Item { key, spec, issuer, .. } in items {
             let mut json = json!({
                 "apiVersion": key.kind.api_version(key.kind.versions()[0]),

@@ -8,7 +8,7 @@ use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
 
 use http::{HeaderName, HeaderValue, Method, Uri, header::HOST};
 use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, fleet::Fleet, status::ConditionType};
-use portico_http::{RequestHead, Target};
+use portico_http::{Error, RequestHead, Target};
 use portico_ir::{self as ir, Port, SpiffeId, Transport, hostname};
 use portico_manifest::near_match;
 pub use portico_server::inspect::Probe;
@@ -162,7 +162,8 @@ fn split_url(url: &str) -> (&str, &str) {
     }
 }
 
-/// Of the Gateways that would take the request, it picks as `portico run` does: by hostname, and then by age.
+/// Of the Gateways that would take the request, it picks as `portico run` does: by hostname, and then by age. Among a
+/// cluster's Gateways that have addresses of their own, one with a route for the request comes before an older one.
 /// `from` is the caller's namespace, with or without a service account, for a host such as `web.shop.svc`.
 pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> Result<Explanation, String> {
     let is_asked =
@@ -190,9 +191,11 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
     }
     candidates.sort_by_key(|candidate| {
         let created = world.gateway(candidate.name).map(|own| &own.meta.creation_timestamp);
+        let has_own_address = world.is_cluster() && !world.fleets.contains_key(candidate.name);
         (
             world.is_shut_out(candidate.name),
             Reverse(candidate.specificity()),
+            has_own_address && candidate.preview.rule.is_none(),
             created,
             candidate.name,
         )
@@ -221,6 +224,7 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
     }
     if let Some((route, rule)) = &chosen.preview.rule {
         explanation.name_annotations(world, &object_of(route), *rule);
+        explanation.add_causes(world, &object_of(route));
     }
     if explanation.route.is_none() {
         explanation.unattached = unattached_routes(world, &probe.host);
@@ -356,6 +360,27 @@ impl Explanation {
         }
         for step in steps {
             step.detail.clone_from(&step.concealed_detail);
+        }
+    }
+
+    /// For the reasons that only say that something is invalid.
+    fn add_causes(&mut self, world: &World, route: &ObjectKey) {
+        let has_reason = |error: Error| self.outcomes.iter().any(|own| own.reason == Some(error.reason()));
+        if has_reason(Error::InvalidRule)
+            && !route.name.is_lowered()
+            && let Some(status) = world.status(route)
+        {
+            for (_, condition) in status.conditions() {
+                let is_new = !self.notes.iter().any(|note| *note == *condition.message);
+                if condition.kind == ConditionType::ResolvedRefs && !condition.status && is_new {
+                    self.notes.push(condition.message.to_string());
+                }
+            }
+        }
+        if has_reason(Error::InvalidPolicy) && !world.unread_secrets().is_empty() {
+            let note = "Some Secrets could not be read, so a policy that needs one looks invalid here, even if it works. \
+                        The policy's status says what the controller found";
+            self.notes.push(note.into());
         }
     }
 

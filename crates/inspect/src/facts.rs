@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use jiff::Timestamp;
 use portico_api::{
-    Kind, Name, NamespacedName, Object, ObjectKey, function::status::FunctionStatus, status::stored::Condition,
+    Kind, Name, NamespacedName, Object, ObjectKey, filter::Filter, function::status::FunctionStatus,
+    status::stored::Condition,
 };
 use portico_ir::Validity;
 use serde::Deserialize;
@@ -146,12 +147,24 @@ impl World {
                     index: rule.index,
                     name: rule.name.clone(),
                     matches: rule.matches.iter().map(describe).collect(),
-                    filters: filters.map(|filter| filter.kind.as_str().to_owned()).collect(),
+                    filters: filters.flat_map(|filter| self.filter_names(&object, filter)).collect(),
                     backends: explain::written_backends(self, &object, rule.index),
                 });
             }
         }
         all
+    }
+
+    /// A policy that is lowered from an Ingress has no name that its user knows, so its fields stand for it.
+    fn filter_names(&self, route: &ObjectKey, filter: &Filter) -> Vec<String> {
+        let Some(reference) = &filter.extension_ref else {
+            return vec![filter.kind.as_str().into()];
+        };
+        let policy = reference.target(&route.name.namespace).of_kind(Kind::FilterPolicy);
+        match self.manifests.get(&policy).and_then(|own| own.spec.as_object()) {
+            Some(fields) => fields.keys().cloned().collect(),
+            None => vec![policy.to_string()],
+        }
     }
 
     /// Those of a Service or an XBackend.

@@ -79,7 +79,7 @@ impl Finding {
             Level::Differs => {
                 "Check that the application can do with this difference. `portico migrate` shows what is served."
             }
-            Level::Warning => "Correct the setting, or remove it. It has no effect as it is.",
+            Level::Warning => "Check the setting. If it is a mistake, correct it or remove it.",
         };
         Self {
             label: Some(note.level.to_string()),

@@ -92,7 +92,7 @@ pub fn replay(old: &World, new: &World, log: impl BufRead) -> Result<Replay, Str
     if report.requests == 0 {
         return Err(
             "it has no request. It must be plain text in Portico's JSON format, with port, host, method and path, \
-                    or in ingress-nginx's default format"
+                    or in ingress-nginx's default format. Pipe a compressed log through zcat, and save UTF-16 as UTF-8"
                 .into(),
         );
     }

@@ -7,6 +7,7 @@ mod node;
 mod proxies;
 mod reported;
 mod routes;
+mod shadows;
 
 use std::collections::BTreeMap;
 
@@ -18,10 +19,10 @@ use portico_api::{
     status::Detail,
 };
 use portico_manifest::near_match;
-use portico_translate::gateway_name;
+use portico_translate::{gateway_name, route_key};
 
 pub(crate) use self::reported::Reported;
-use self::{backends::Backends, node::Owner, proxies::Proxies};
+use self::{backends::Backends, node::Owner, proxies::Proxies, shadows::Shadows};
 pub use self::{
     draw::{mermaid, text},
     node::{Node, keep_namespace, keep_problems},
@@ -91,6 +92,7 @@ pub fn tree(world: &World, running: &Running, now: Timestamp) -> Vec<Node> {
 }
 
 fn attached_routes(world: &World, backends: &Backends) -> Routes {
+    let shadows = Shadows::new(world);
     let mut attached = Routes::new();
     for (key, status) in &world.statuses {
         let Detail::Route { parents } = &status.detail else {
@@ -104,8 +106,14 @@ fn attached_routes(world: &World, backends: &Backends) -> Routes {
                 listeners.push(None);
             }
             for listener in listeners {
-                let siblings = attached.entry((target.clone(), listener)).or_default();
-                siblings.push(routes::node(world, backends, key, parent));
+                let mut node = routes::node(world, backends, key, parent);
+                if let Some(listener) = &listener
+                    && !key.name.is_lowered()
+                {
+                    node.warnings
+                        .extend(shadows.find(&route_key(&parent.gateway, key), listener));
+                }
+                attached.entry((target.clone(), listener)).or_default().push(node);
             }
         }
     }

@@ -13,10 +13,10 @@ use portico_api::{
     core::Namespace,
     fleet::Fleet,
     gateway::GatewaySpec,
-    ingress::IngressStatus,
+    ingress::{IngressStatus, Level},
     policy::filter::FilterPolicySpec,
     route::{RouteSpec, Rule},
-    status::Status,
+    status::{Detail, Status},
 };
 use portico_ingress::{
     Manifest,
@@ -24,7 +24,7 @@ use portico_ingress::{
 };
 use portico_ir::{self as ir, Key, Resource};
 use portico_server::inspect::Inspector;
-use portico_translate::{Bundle, Settings, Translator, gateway_name, is_mesh_scope, mesh_scopes, peers_scope};
+use portico_translate::{Bundle, Mode, Settings, Translator, gateway_name, is_mesh_scope, mesh_scopes, peers_scope};
 use serde_json::Value;
 
 #[derive(Clone)]
@@ -130,7 +130,7 @@ impl World {
                 fleets.insert(gateway_name(&gateway), fleet);
             }
         }
-        Self {
+        let mut world = Self {
             settings,
             sidecars,
             peers,
@@ -140,7 +140,41 @@ impl World {
             fleets,
             manifests,
             ingress_gateway,
+        };
+        world.doubt_unread_secrets();
+        world
+    }
+
+    /// The controller may well be able to read a Secret that our user cannot, so that is no fault of an Ingress.
+    fn doubt_unread_secrets(&mut self) {
+        let unread = self.unread_secrets();
+        if unread.is_empty() {
+            return;
         }
+        for (_, status) in self.statuses.iter_mut().filter(|(key, _)| key.kind == Kind::Ingress) {
+            let Detail::Ingress(ingress) = &mut Arc::make_mut(status).detail else {
+                continue;
+            };
+            for note in &mut ingress.notes {
+                if let Some(secret) = unread
+                    .iter()
+                    .find(|secret| note.message.contains(&format!("{secret} ")))
+                {
+                    note.level = Level::Warning;
+                    note.message = format!("not checked, because {secret} could not be read");
+                }
+            }
+            ingress.notes.sort();
+        }
+    }
+
+    pub(crate) fn unread_secrets(&self) -> Vec<ObjectKey> {
+        let is_unread = |key: &&ObjectKey| matches!(self.object(key), Some(Object::Unread(_)));
+        self.keys_of(Kind::Secret).filter(is_unread).cloned().collect()
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        !matches!(self.settings.mode, Mode::Files { .. })
     }
 
     pub fn set_stored_status(&mut self, key: &ObjectKey, status: Option<Value>) {

@@ -189,6 +189,18 @@ pub struct Request {
     pub duration_ms: f64,
 }
 
+/// Java servers put a session's cookie in a path's parameters, as in `/cart;jsessionid=1`.
+pub fn without_parameters(path: &str) -> String {
+    let mut segments = Vec::new();
+    for segment in path.split('/') {
+        segments.push(match segment.split_once(';') {
+            Some((name, _)) => format!("{name};…"),
+            None => segment.into(),
+        });
+    }
+    segments.join("/")
+}
+
 /// A route or an Ingress.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Route {

@@ -41,10 +41,10 @@ pub struct Args {
     #[arg(long, value_name = "ADDR:PORT", conflicts_with = "context")]
     admin: Option<SocketAddr>,
     /// Print only the requests of this route or Ingress.
-    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    #[arg(long, value_name = "[NAMESPACE/]NAME", value_parser = parse_name)]
     route: Option<String>,
     /// Print only the requests for this host. It may begin with *.
-    #[arg(long)]
+    #[arg(long, value_parser = parse_host)]
     host: Option<String>,
     /// Print only the responses with one of these codes or classes, such as 404,5xx.
     #[arg(long, value_name = "CODES")]
@@ -62,14 +62,25 @@ struct JsonLine<'a> {
 
 /// It takes kubectl's `gateway/NAME` too, as `wait` and `logs` do.
 fn parse_gateway(text: &str) -> Result<String, &'static str> {
-    let name = match text.split_once('/') {
-        Some(("gateway" | "gateway.gateway.networking.k8s.io", name)) => name,
-        _ => text,
-    };
-    if name.is_empty() || name.split('/').count() > 2 {
+    match text.split_once('/') {
+        Some(("gateway" | "gateway.gateway.networking.k8s.io", name)) => parse_name(name),
+        _ => parse_name(text),
+    }
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    if text.split('/').any(str::is_empty) || text.split('/').count() > 2 {
         return Err("write it like edge or shop/edge");
     }
-    Ok(name.into())
+    Ok(text.into())
+}
+
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    let name = text.strip_prefix("*.").unwrap_or(text);
+    if name.is_empty() || name.contains(['/', '*', ' ']) {
+        return Err("write it like shop.example.com or *.example.com");
+    }
+    Ok(text.into())
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {

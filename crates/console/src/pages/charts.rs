@@ -21,7 +21,7 @@ pub(super) struct Chart {
     title: &'static str,
     /// `None` while nothing has been measured.
     figure: Option<String>,
-    /// Each part has the class of its line.
+    /// Each part has the class of its line. The first part names `figure`.
     legend: Vec<(&'static str, String)>,
     series: &'static [Series],
     describe: fn(f64) -> String,
@@ -140,8 +140,11 @@ impl Chart {
     fn caption(&self) -> Markup {
         html! {
             div.caption {
-                strong.alarming[self.is_alarming] { (self.figure.as_deref().unwrap_or("–")) }
-                @for (class, text) in &self.legend { span.legend.(class) { (text) } }
+                span {
+                    @if let Some((class, name)) = self.legend.first() { span.legend.(class) { (name) } " " }
+                    strong.alarming[self.is_alarming] { (self.figure.as_deref().unwrap_or("–")) }
+                }
+                @for (class, text) in self.legend.iter().skip(1) { span.legend.(class) { (text) } }
             }
         }
     }
@@ -203,18 +206,17 @@ pub(super) fn panels(history: &History, route: Option<&ObjectKey>) -> Markup {
             @for chart in charts(&samples) {
                 @let peak = chart.peak(&samples);
                 section.card.panel {
-                    h2 { (chart.title) }
-                    (chart.caption())
-                    (chart.plot(&samples))
                     div.axis {
-                        span { "2 minutes ago" }
+                        h2 { (chart.title) }
                         @if history.is_empty() {
                             span { "no figures yet" }
                         } @else if peak > 0.0 {
                             span { "peak " ((chart.describe)(peak)) }
                         }
-                        span { "now" }
                     }
+                    (chart.caption())
+                    (chart.plot(&samples))
+                    div.axis { span { "2 minutes ago" } span { "now" } }
                 }
             }
         }

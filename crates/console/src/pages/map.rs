@@ -196,7 +196,11 @@ impl<'a> Branch<'a> {
 
     fn draw(&self, view: &View<'_>) -> Markup {
         let node = self.node;
-        let health = own_health(node);
+        // An Ingress's findings have a node of their own, beside the Gateways.
+        let health = match &node.object {
+            Some(key) if key.kind == Kind::Ingress => view.picture.health_of(key),
+            _ => own_health(node),
+        };
         // A route is marked for its backends' problems too, as it is in the list of routes.
         let overall = match &node.object {
             Some(key) if is_route(key) => view.picture.health_of(key),

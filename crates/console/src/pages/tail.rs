@@ -18,6 +18,7 @@ use crate::{
     state::{Origin, View},
 };
 
+const LONGEST_TARGET: usize = 120;
 const COLUMNS: [&str; 7] = ["Time (UTC)", "Status", "Request", "Route", "Endpoint", "Client", "Took"];
 const FILTERS: [(&str, &str, &str); 3] = [
     ("route", "Route", "namespace/name"),
@@ -107,6 +108,7 @@ fn row(proxy: &str, request: &Request) -> Markup {
         (Some(400..), _) | (_, Some(_)) => Health::Warning,
         _ => Health::Good,
     };
+    let target = printable(&requests::target(request));
     let status = request.status.map_or("–".into(), |status| status.to_string());
     let route = request
         .route
@@ -118,7 +120,10 @@ fn row(proxy: &str, request: &Request) -> Markup {
             td { (badge(health, &status)) }
             td.target {
                 span.faint { (request.method.as_deref().unwrap_or_default()) " " }
-                bdi { (printable(&requests::target(request))) }
+                bdi title=(target) {
+                    (target.chars().take(LONGEST_TARGET).collect::<String>())
+                    @if target.chars().count() > LONGEST_TARGET { "…" }
+                }
                 @if let Some(reason) = &request.reason { " " span.reason.(health.class()) { (reason) } }
                 @if request.retries > 0 { span.faint { " · retries: " (request.retries) } }
             }

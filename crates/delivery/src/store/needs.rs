@@ -19,7 +19,10 @@ impl Scope {
                 .map(|name| key.sibling(Kind::Certificate, name))
                 .collect();
             certificates.retain(|certificate| self.get(certificate).is_some());
-            if !listener.protocol.terminates_tls() || !certificates.is_empty() || self.certifies(listener, &hosts) {
+            let can_shake_hands = !certificates.is_empty()
+                || listener.settings.has_fallback_certificate
+                || self.certifies(listener, &hosts);
+            if !listener.protocol.terminates_tls() || can_shake_hands {
                 needs.extend(certificates);
                 needs.push(listener_key);
             }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use portico_api::Name;
-use portico_ir::Key;
+use portico_ir::{Key, tail::without_parameters};
 use portico_server::inspect::{Outcome, Preview, Probe, Rivals};
 use serde::Serialize;
 
@@ -90,7 +90,7 @@ impl Changes {
         let index = *self.by_likeness.entry(likeness).or_insert(self.all.len());
         if index == self.all.len() {
             let mut first = RequestChange::new(trial.gateway, example(trial.probe), changed, before, after);
-            hide_query(&mut first, trial.probe);
+            hide_secrets(&mut first, trial.probe);
             self.all.push(Change { count: 0, first });
         }
         Some(index)
@@ -150,20 +150,22 @@ fn example(probe: &Probe) -> Example {
     };
     Example {
         method: probe.head.method.to_string(),
-        url: origin + &probe.head.target.path(),
+        url: origin + &without_parameters(&probe.head.target.path()),
         headers: Default::default(),
     }
 }
 
-/// A query often holds secrets, and a report is often shared. A redirect may have it in any spelling.
-fn hide_query(change: &mut RequestChange, probe: &Probe) {
-    if probe.head.target.query().is_none() {
+/// A query and a path's parameters often hold secrets, and a report is often shared. A redirect may have them in any spelling.
+fn hide_secrets(change: &mut RequestChange, probe: &Probe) {
+    let target = &probe.head.target;
+    if target.query().is_none() && !target.path().contains(';') {
         return;
     }
     let summaries = [&mut change.old.summary, &mut change.new.summary];
     for text in summaries.into_iter().chain(&mut change.details) {
         let words = text.split(' ').map(|word| match word.split_once('?') {
-            Some((path, _)) => format!("{path}?..."),
+            Some((path, _)) => format!("{}?...", without_parameters(path)),
+            None if word.contains('/') && !word.ends_with(';') => without_parameters(word),
             None => word.to_owned(),
         });
         *text = words.collect::<Vec<_>>().join(" ");

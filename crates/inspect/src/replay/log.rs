@@ -7,6 +7,7 @@ use std::{
     sync::LazyLock,
 };
 
+use portico_ir::tail;
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -49,11 +50,19 @@ struct PorticoLine {
     host: String,
     method: String,
     path: String,
-    route: Option<String>,
+    status: Option<u16>,
+    route: Option<LoggedRoute>,
     route_kind: Option<String>,
     user_agent: Option<String>,
     #[serde(flatten)]
     others: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum LoggedRoute {
+    InAccessLog(String),
+    InTail(tail::Route),
 }
 
 /// `visit` gets each line's request, or `None` for a line that has none. Empty lines are passed over.
@@ -80,13 +89,20 @@ pub(super) fn read(mut log: impl BufRead, mut visit: impl FnMut(Option<Logged>))
 /// Either kind of line may follow what `kubectl logs` or a container runtime has put in front.
 fn of_portico(line: &str) -> Option<Logged> {
     let line: PorticoLine = serde_json::from_str(&line[line.find('{')?..]).ok()?;
+    let (route, route_kind) = match line.route {
+        Some(LoggedRoute::InAccessLog(name)) => (Some(name), line.route_kind),
+        Some(LoggedRoute::InTail(own)) => (Some(format!("{}/{}", own.namespace, own.name)), Some(own.kind)),
+        // It was malformed, and was refused before any config was asked.
+        None if matches!(line.status, Some(400 | 408 | 414 | 431)) => return None,
+        None => (None, None),
+    };
     let mut headers = Vec::new();
     for (key, value) in &line.others {
         if let (Some(name), Some(value)) = (key.strip_prefix(LOGGED_HEADER), value.as_str()) {
             headers.push((name.replace('_', "-"), value.to_owned()));
         }
     }
-    let is_grpc = line.route_kind.as_deref() == Some("GRPCRoute");
+    let is_grpc = route_kind.as_deref() == Some("GRPCRoute");
     let implied = [
         ("user-agent", line.user_agent),
         ("content-type", is_grpc.then(|| "application/grpc".into())),
@@ -106,7 +122,7 @@ fn of_portico(line: &str) -> Option<Logged> {
         place: Place::Portico {
             host: line.host,
             port: line.port,
-            route: line.route,
+            route,
         },
     })
 }

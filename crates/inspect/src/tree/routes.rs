@@ -49,7 +49,12 @@ pub(super) fn node(world: &World, backends: &Backends, key: &ObjectKey, parent: 
         }
         return node;
     }
-    node.problems.extend(problems.iter().map(Finding::of_condition));
+    let is_refused = parent.listeners.is_empty();
+    for condition in &problems {
+        let mut problem = Finding::of_condition(condition);
+        problem.is_repeat = is_refused && ConditionType::parse(&condition.kind) == Some(ConditionType::Live);
+        node.problems.push(problem);
+    }
     for missing in parents::missing(world, key) {
         let mut warning = format!("spec.parentRefs[{}]: {} does not exist", missing.index, missing.parent);
         if let Some(suggestion) = missing.suggestion() {

@@ -91,6 +91,12 @@ pub fn respond(
     if !leave.holds() {
         return Page::text(StatusCode::FORBIDDEN, "the Gateway has no Tail for this token");
     }
+    let is_asked_for = |key: &Key| filter.takes_gateway(Some(&key.gateway));
+    if let Some(gateway) = &filter.gateway
+        && !resources.borrow().iter().flat_map(Resources::keys).any(is_asked_for)
+    {
+        return Page::text(StatusCode::BAD_REQUEST, &format!("it serves no Gateway {gateway}"));
+    }
     let is_of_fleet = |resource: &Resource| matches!(resource, Resource::Gateway(own) if own.is_shared_fleet);
     filter.is_fleet_shared = resources.borrow().iter().flat_map(Resources::values).any(is_of_fleet);
     match tap.watch(filter) {

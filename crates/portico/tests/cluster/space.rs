@@ -175,6 +175,15 @@ impl Space {
         address
     }
 
+    /// A kubeconfig for the user `visitor-NAMESPACE`, who has no rights until a test binds some.
+    pub async fn visitor(&self) -> tempfile::NamedTempFile {
+        let mut config: Value = serde_json::from_str(&run("kubectl config view --raw -o json").await).unwrap();
+        config["users"][0]["user"]["as"] = json!(format!("visitor-{}", self.0));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config.to_string()).unwrap();
+        file
+    }
+
     pub async fn label(&self, labels: Value) {
         self.patch(
             &format!("namespace/{}", self.0),

@@ -105,6 +105,25 @@ async fn requests_of_one_rule_are_told_apart_by_their_client_and_their_path() {
 }
 
 #[tokio::test]
+async fn a_tails_lines_are_read_and_a_malformed_request_is_not_and_no_session_is_printed() {
+    let route = r#","route":{"kind":"HTTPRoute","namespace":"default","name":"shop"}"#;
+    let log = [
+        line("/a;jsessionid=s3cr3t/b", route),
+        line("/a", r#","status":400,"reason":"invalid_host""#),
+    ]
+    .join("\n");
+    let new = shop(&format!(
+        "{{matches: [{{path: {{type: RegularExpression, value: /a.*}}}}], {}}}",
+        to("api")
+    ));
+    let replayed = report(&shop(""), &new, &log, &[]).await;
+    let names = ["requests", "changed", "mismatched", "skippedLines"];
+    assert_eq!(counts(&replayed, &names), [1, 1, 0, 1], "{replayed:#}");
+    let text = replayed.to_string();
+    assert!(text.contains("/a;…/b") && !text.contains("s3cr3t"), "{text}");
+}
+
+#[tokio::test]
 async fn an_untidy_log_reads_as_a_clean_one_and_what_it_lacks_is_said() {
     let new = shop(&format!(
         "{{matches: [{{headers: [{{name: x-beta, value: 'yes'}}]}}], {}}}",

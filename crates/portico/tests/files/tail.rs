@@ -172,6 +172,21 @@ async fn only_a_few_callers_on_this_machine_may_watch() {
 }
 
 #[tokio::test]
+async fn a_mistaken_argument_is_refused() {
+    let backend = Backend::start("web").await;
+    let portico = Portico::http(&[app(&[backend.address])]).await;
+    for (address, argument, complaint) in [
+        (portico.admin, "egde", "it serves no Gateway egde"),
+        (portico.admin, "--route=a/b/c", "write it like"),
+        (portico.admin, "--host=http://shop.test", "write it like"),
+        (portico.address, "edge", "not Portico's admin port"),
+    ] {
+        let (code, output) = program(BINARY, &["tail", &format!("--admin={address}"), argument]).await;
+        assert!(code == Some(2) && output.contains(complaint), "{output}");
+    }
+}
+
+#[tokio::test]
 async fn it_says_when_its_proxy_is_not_there() {
     let (refusing, _socket) = raw::refusing();
     let (code, output) = program(BINARY, &["tail", &format!("--admin={refusing}")]).await;

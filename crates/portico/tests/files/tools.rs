@@ -44,6 +44,35 @@ async fn explain(manifests: &[String], flags: &str) -> Value {
 }
 
 #[tokio::test]
+async fn explain_says_why_a_backend_is_invalid() {
+    let notes = explain(&shop(), "--url http://shop.test:8080/gone").await["notes"].take();
+    assert!(
+        notes.to_string().contains("Service default/gone does not exist"),
+        "{notes}"
+    );
+}
+
+#[tokio::test]
+async fn status_warns_of_a_route_that_a_more_specific_listener_hides() {
+    let own = "{name: own, protocol: HTTP, port: 8080, hostname: '*.shop.test'}";
+    let status = async |parent: &str, hostname: &str| {
+        let fields = format!("parentRefs: [{parent}], hostnames: [{hostname}]");
+        let manifests = [
+            gateway(&format!("{HTTP}, {own}"), ""),
+            spec("HTTPRoute", "app", &fields),
+        ];
+        on_files("status", &[&manifests], &["--problems"]).await.1
+    };
+    let general = "{name: edge, sectionName: http}";
+    let hidden = status(general, "a.shop.test").await;
+    assert!(hidden.contains("go to the more specific listener own"), "{hidden}");
+    for (parent, hostname) in [(general, "other.test"), ("{name: edge}", "a.shop.test")] {
+        let output = status(parent, hostname).await;
+        assert!(output.contains("no problems"), "{output}");
+    }
+}
+
+#[tokio::test]
 async fn explain_shows_the_winner_its_rivals_and_what_the_backend_gets() {
     insta::assert_snapshot!(
         on_files(

@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use portico_ir::tail::{Event, Filter, Request, Route};
+use portico_ir::tail::{Event, Filter, Request, Route, without_parameters};
 use tokio::sync::{mpsc, watch};
 
 use crate::entry::{Entry, MAX_METHOD_BYTES};
@@ -177,16 +177,4 @@ fn describe(entry: &Entry, gateway: Option<&portico_ir::Name>) -> Request {
         retries: entry.attempts.retries().into(),
         duration_ms: entry.began.elapsed().as_micros() as f64 / 1000.0,
     }
-}
-
-/// Java servers put a session's cookie there, as in `/cart;jsessionid=1`.
-fn without_parameters(path: &str) -> String {
-    let mut segments = Vec::new();
-    for segment in path.split('/') {
-        segments.push(match segment.split_once(';') {
-            Some((name, _)) => format!("{name};…"),
-            None => segment.into(),
-        });
-    }
-    segments.join("/")
 }

@@ -158,9 +158,7 @@ fn select(
             && reference.port.is_none_or(|port| port == section.port)
     });
     if sections.is_empty() {
-        return Err(
-            Reason::NoMatchingParent.because(format!("{parent} has no listener with that sectionName and port"))
-        );
+        return Err(no_such_listener(reference, parent, attachable));
     }
     sections.retain(|section| section.kinds.contains(&key.kind));
     if sections.is_empty() {
@@ -235,6 +233,28 @@ fn select(
         );
     }
     Ok(attached.into())
+}
+
+fn no_such_listener(reference: &ParentReference, parent: &ObjectKey, attachable: &Attachable) -> Problem {
+    const MOST_NAMED: usize = 8;
+    let mut message = format!("{parent} has no listener");
+    if let Some(name) = &reference.section_name {
+        message += &format!(" named {name}");
+    }
+    if let Some(port) = reference.port {
+        message += &format!(" on port {port}");
+    }
+    let mut listeners = Vec::new();
+    for section in attachable.sections.iter().take(MOST_NAMED) {
+        listeners.push(format!("{} on port {}", section.name, section.port));
+    }
+    if attachable.sections.len() > MOST_NAMED {
+        listeners.push("and more".into());
+    }
+    if !listeners.is_empty() {
+        message += &format!(". It has {}", listeners.join(", "));
+    }
+    Reason::NoMatchingParent.because(message)
 }
 
 /// An HTTPRoute and a GRPCRoute may not name the same host on one listener. This finds them by hostname.

@@ -184,14 +184,13 @@ async fn a_login_is_put_in_front_of_an_app() {
         .apply(&[gateway(HTTP, ""), backend("dashboard", 1), manifests.concat()])
         .await;
     let address = SocketAddr::new(space.address().await, 80);
-    let key = space
-        .kubectl("get secret dashboard-keys -o go-template={{(index(.data)`nightly-report`)|base64decode}}")
-        .await;
+    let read_key = "kubectl get secret dashboard-keys -o jsonpath='{.data.nightly-report}' | base64 --decode";
+    let key = guide.try_script(read_key).await.unwrap();
     eventually("the key opens it", async || {
         let Ok(mut client) = Client::connect(address, false).await else {
             return false;
         };
-        let request = get("dashboard.example.com/").header("x-api-key", &key);
+        let request = get("dashboard.example.com/").header("x-api-key", key.trim());
         client.send(request).await.outcome() == "dashboard"
     })
     .await;
@@ -249,11 +248,8 @@ async fn gateways_share_a_balancer() {
     let shared = run("kubectl -n edge get service shared-fleet -o jsonpath={.status.loadBalancer.ingress[0].ip}").await;
     assert_eq!(shop["status"]["addresses"][0]["value"], shared);
     answers((shared.parse::<std::net::IpAddr>().unwrap(), 80).into(), "404").await;
-    assert!(
-        run("kubectl -n edge logs deployment/shared-fleet")
-            .await
-            .contains("no_route")
-    );
+    let logs = "kubectl -n edge logs -l portico.dev/proxy=shared-fleet --tail=-1";
+    until_printed(&guide, logs, "no_route").await;
     guide.finish();
     try_run("kubectl delete --wait=false -f -", &[], &fleet).await.unwrap();
 }

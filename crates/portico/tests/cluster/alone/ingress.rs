@@ -2,12 +2,16 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use portico_testkit::{load::Load, manifests::object};
+use portico_testkit::{
+    load::Load,
+    manifests::{object, spec},
+};
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 use crate::{
     kubectl::{eventually, run, text, until},
-    portico::{fetch, upgrade},
+    portico::{BINARY, fetch, upgrade},
     space::{Space, backend},
 };
 
@@ -93,12 +97,36 @@ async fn ingresses_are_served_beside_the_old_controller_and_move_to_routes_under
     assert!(published(&space.get("ingress/shop").await).is_null());
     space.until_status_says("enable-modsecurity").await;
 
+    // Someone who may read no Secret is not told that a working login is broken.
+    let visitor = space.visitor().await;
+    let binding = format!("clusterrolebinding {}", space.0);
+    run(&format!(
+        "kubectl create {binding} --clusterrole=portico-view --user=visitor-{}",
+        space.0
+    ))
+    .await;
+    eventually("the role is in force", async || {
+        let mut status = Command::new(BINARY);
+        status
+            .args(["status", "-n", &space.0])
+            .env("KUBECONFIG", visitor.path());
+        let output = String::from_utf8(status.output().await.unwrap().stdout).unwrap();
+        output.contains("not checked, because Secret") && output.contains("staff.test (Exact)")
+    })
+    .await;
+    run(&format!("kubectl delete {binding}")).await;
+
+    // The listener has only the fallback certificate.
+    let parent = "{name: ingress, namespace: portico-system, sectionName: https}";
+    let fields = format!("parentRefs: [{parent}], hostnames: [secure.test]");
+    space.apply(&[spec("HTTPRoute", "secure", &fields)]).await;
+    space.wait_live("httproute/secure", "1m").await.unwrap();
+
     let ip = address.ip().to_string();
     // Its certificate is the fallback, which no client trusts.
     let own_words = [
         ("shop.example.com", "shop.test"),
         ("ADDRESS", &ip),
-        ("explain --url", "explain --gateway portico-system/ingress --url"),
         ("curl ", "curl --insecure "),
     ];
     let guide = space.guide("from-ingress-nginx", &own_words).await;

@@ -248,7 +248,7 @@ async fn chromium_finds_http3_and_speaks_websocket_and_grpc_web() {
             "FilterPolicy",
             "closed",
             "GRPCRoute/admin",
-            "ipAccess: {allow: [192.0.2.1]}",
+            "authorization: {rules: [{action: Deny}]}",
         ),
         policy("GatewayPolicy", "log", "Gateway/edge", "accessLog: {}"),
     ];
@@ -305,7 +305,7 @@ async fn chromium_finds_http3_and_speaks_websocket_and_grpc_web() {
         ["hi", "hi", "hi", "end"],
         ["hi", "9 100% gone: é"],
         ["hi"],
-        ["7 address_denied"],
+        ["7 denied_by_policy"],
     ]);
     assert_eq!(browser.evaluate(GRPC_WEB_CALLS).await, expected);
 }

@@ -18,20 +18,11 @@ fn tail(space: &Space, flags: &[&str]) -> Command {
     command
 }
 
-/// A kubeconfig for someone who has only what the namespace's RoleBindings give them.
-async fn as_visitor(space: &Space) -> tempfile::NamedTempFile {
-    let mut config: Value = serde_json::from_str(&run("kubectl config view --raw -o json").await).unwrap();
-    config["users"][0]["user"]["as"] = json!(format!("visitor-{}", space.0));
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, config.to_string()).unwrap();
-    file
-}
-
 #[tokio::test]
 async fn it_follows_every_proxy_for_someone_with_the_right_and_for_nobody_else() {
     let (space, _) = Space::serving("tail", 2).await;
     let proxies = space.proxies(2).await;
-    let kubeconfig = as_visitor(&space).await;
+    let kubeconfig = space.visitor().await;
     let bind = |role: &str| {
         format!(
             "create rolebinding {role} --clusterrole={role} --user=visitor-{}",
