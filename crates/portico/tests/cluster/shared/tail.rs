@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::{
-    kubectl::{eventually, run},
+    kubectl::eventually,
     portico::{BINARY, fetch},
     site::Site,
     space::{Space, answers},
