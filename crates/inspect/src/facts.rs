@@ -216,7 +216,7 @@ impl World {
     }
 
     pub fn function(&self, key: &ObjectKey) -> Function {
-        let stored = self.items.get(key).and_then(|item| item.status.as_ref());
+        let stored = self.items.get(key).and_then(|item| item.status.as_deref());
         let status = stored.map(|stored| FunctionStatus::deserialize(stored).unwrap_or_default());
         let serving = status.as_ref().and_then(|status| status.serving.as_ref());
         let mut pods = Vec::new();

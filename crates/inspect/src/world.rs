@@ -31,7 +31,7 @@ use serde_json::Value;
 pub struct Item {
     pub object: Arc<Object>,
     /// What the cluster has. Files have none.
-    pub status: Option<Value>,
+    pub status: Option<Box<Value>>,
 }
 
 pub struct World {
@@ -177,7 +177,7 @@ impl World {
         !matches!(self.settings.mode, Mode::Files { .. })
     }
 
-    pub fn set_stored_status(&mut self, key: &ObjectKey, status: Option<Value>) {
+    pub fn set_stored_status(&mut self, key: &ObjectKey, status: Option<Box<Value>>) {
         if let Some(item) = self.items.get_mut(key) {
             item.status = status;
         }

@@ -220,15 +220,12 @@ pub fn unused_nginx_configs(manifests: &Manifests, options: &IngressOptions) -> 
 }
 
 pub fn items_of(manifests: &Manifests) -> Items {
-    let mut items = BTreeMap::new();
-    for (key, document) in manifests.objects() {
-        let item = Item {
-            object: document.object.clone(),
-            status: None,
-        };
-        items.insert(key.clone(), item);
-    }
-    items
+    // A map that is built at once has full nodes. Inserting in order would leave each half empty.
+    let items = manifests.objects().iter().map(|(key, document)| {
+        let object = document.object.clone();
+        (key.clone(), Item { object, status: None })
+    });
+    items.collect()
 }
 
 pub fn world_of_files(items: Items, class: Option<Name>, ingress: Option<IngressOptions>) -> World {
@@ -267,7 +264,7 @@ fn items_of_cluster(survey: &Survey, applied: &[&Document]) -> Items {
         if let Ok(object) = Object::decode(key.kind, json) {
             let item = Item {
                 object: Arc::new(object),
-                status: Some(json["status"].clone()),
+                status: Some(Box::new(json["status"].clone())),
             };
             items.insert(key.clone(), item);
         }

@@ -53,7 +53,7 @@ struct TenantCertificate {
 impl Reported {
     /// In a cluster it is what the controller wrote, since only that knows of the proxies.
     pub fn of(world: &World, key: &ObjectKey) -> Self {
-        let stored = world.items.get(key).and_then(|item| item.status.as_ref());
+        let stored = world.items.get(key).and_then(|item| item.status.as_deref());
         let decoded = match (stored, world.status(key)) {
             (Some(stored), _) => Self::deserialize(stored),
             (None, Some(translated)) => Self::deserialize(translated.to_json()),

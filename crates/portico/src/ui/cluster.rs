@@ -73,7 +73,8 @@ fn change(Mirrored { key, object, json }: Mirrored) -> (ObjectKey, Option<Entry>
     let mut json = json.unwrap_or_default();
     let entry = object.map(|object| {
         let mut entry = super::entry(key.kind, object, &json);
-        entry.item.status = Some(json.get_mut("status").map(Value::take).unwrap_or_default());
+        let status = json.get_mut("status").map(Value::take).unwrap_or_default();
+        entry.item.status = Some(Box::new(status));
         entry
     });
     (key, entry)
