@@ -1,6 +1,6 @@
 //! `concurrencyLimit`. The counts are shared by all threads with no lock, and bounded.
 //!
-//! A slot has a tag for its client and the number of that client's requests. At zero it is free. A client has a few
+//! A slot has a tag for its client and the number of that client's requests. At zero it is free. A client has some
 //! possible slots in each of three tables, which are allocated as they are needed. If all are taken, it is refused.
 
 use std::{
@@ -25,7 +25,9 @@ use crate::{
     declaration::{Declaration, Declare, DryRun, Levels},
 };
 
-const WAYS: usize = 8;
+/// How many slots a client may have in one table. With 8, some client of 30,000 would find none about half the time.
+/// With 32, that happens once in a million crowds of 40,000.
+const WAYS: usize = 32;
 /// 1 MiB in all.
 const TABLE_SLOTS: [usize; 3] = [128, 4096, 131_072];
 const COUNT_MASK: u64 = (1 << 24) - 1;
