@@ -52,7 +52,7 @@ async fn it_is_reached_by_port_forward_or_behind_a_login_and_follows_the_cluster
     browser.until_shown("portico.dev/Live=True").await;
     browser.until_shown("0/s").await;
     fetch(gateway_address, "/status/500").await;
-    browser.until_shown("100%\n5xx").await;
+    browser.until_shown("5xx 100%").await;
     space.apply(&[app("gone")]).await;
     let text = browser.until_shown("/gone does not exist").await;
     assert!(!text.contains("Not everything could be read"), "{text}");
