@@ -2,13 +2,15 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use chrono::DateTime;
-use chrono_tz::Tz;
 use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule, Seconds, Year},
 };
 use jiff::Timestamp;
+use jiff1::{
+    ZonedDateTime,
+    tz::{TimeZone, TimeZoneDatabase},
+};
 use portico_api::function::trigger::{CronTrigger, Trigger, TriggerState, TriggerStatus};
 use tokio::time::{Instant, sleep};
 
@@ -23,7 +25,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
 pub struct Schedule {
     cron: Cron,
-    zone: Tz,
+    zone: TimeZone,
 }
 
 impl Schedule {
@@ -36,13 +38,13 @@ impl Schedule {
             // As in Vixie cron, `30 2,14 * * *` runs twice on every day, also when the clocks change.
             .fixed_time_rule(FixedTimeRule::NoWildcard)
             .build();
-        let zone = spec.time_zone.as_deref().unwrap_or("UTC");
         let schedule = Self {
             cron: parser
                 .parse(spec.schedule.trim())
                 .map_err(|error| format!("schedule: write five fields, such as 30 2 * * MON-FRI ({error})"))?,
-            zone: zone
-                .parse()
+            // The image may have no zones of its own.
+            zone: TimeZoneDatabase::bundled()
+                .get(zone_name(spec))
                 .map_err(|_| "timeZone: it must be the name of a time zone, such as Europe/Berlin")?,
         };
         match schedule.after(Timestamp::now()) {
@@ -53,20 +55,29 @@ impl Schedule {
 
     fn after(&self, time: Timestamp) -> Option<Timestamp> {
         let tick = self.cron.find_next_occurrence(&self.local(time)?, false).ok()?;
-        Timestamp::from_second(tick.timestamp()).ok()
+        instant_of(&tick)
     }
 
     /// Of the ticks that are due, only the last.
     fn due(&self, done_until: Timestamp, now: Timestamp) -> Option<Timestamp> {
         let first = self.after(done_until).filter(|first| *first <= now)?;
         let last = self.cron.find_previous_occurrence(&self.local(now)?, true).ok();
-        let last = last.and_then(|tick| Timestamp::from_second(tick.timestamp()).ok());
+        let last = last.as_ref().and_then(instant_of);
         Some(first.max(last.unwrap_or(first)))
     }
 
-    fn local(&self, time: Timestamp) -> Option<DateTime<Tz>> {
-        Some(DateTime::from_timestamp(time.as_second(), 0)?.with_timezone(&self.zone))
+    fn local(&self, time: Timestamp) -> Option<ZonedDateTime> {
+        let second = jiff1::Timestamp::from_second(time.as_second()).ok()?;
+        Some(second.to_zoned_datetime(self.zone.clone()))
     }
+}
+
+fn instant_of(tick: &ZonedDateTime) -> Option<Timestamp> {
+    Timestamp::from_second(tick.timestamp().as_second()).ok()
+}
+
+fn zone_name(spec: &CronTrigger) -> &str {
+    spec.time_zone.as_deref().unwrap_or("UTC")
 }
 
 pub struct Timer {
@@ -88,7 +99,7 @@ impl Timer {
         stored: &[TriggerStatus],
     ) -> Result<Self, String> {
         let schedule = Schedule::parse(spec)?;
-        let written = Some(format!("{} in {}", spec.schedule.trim(), schedule.zone));
+        let written = Some(format!("{} in {}", spec.schedule.trim(), zone_name(spec)));
         report.update(|status| {
             // A new schedule owes nothing for the past, unless it has only moved in its list and so changed its name.
             if status.schedule != written || status.done_until.is_none() {
