@@ -2,24 +2,29 @@
    hold much of the controller's code in memory, and the controller much of the proxy's. A function goes with the first
    pattern that its name fits. */
 SECTIONS {
+  /* What only describes a value for a programmer, or a mistake in some input. */
+  .text.rare : {
+    *(.text.*core..fmt..Debug* .text.*de..Expected* .text.*9expecting*)
+    *(.text.*annotate_snippets* .text.*jsonpath_rust* .text.*4pest*)
+  }
   .text.tools : {
     *(.text.*portico_manifest* .text.*portico_inspect* .text.*schemars* .text.*saphyr* .text.*granit*)
     *(.text.*6notify* .text.*globset* .text.*clap_complete*)
-    *(.text.*portico_build* .text.*oci_client* .text.*oci_spec* .text.*reqwest* .text.*idna* .text.*icu_* .text.*3tar*)
+    *(.text.*portico_console* .text.*portico_build* .text.*oci_client* .text.*oci_spec* .text.*reqwest* .text.*idna* .text.*icu_* .text.*3tar*)
   }
   .text.consumer : {
-    *(.text.*portico_triggers* .text.*krafka* .text.*async_nats* .text.*dalek* .text.*ruzstd* .text.*chrono* .text.*croner*)
+    *(.text.*portico_triggers* .text.*krafka* .text.*async_nats* .text.*dalek* .text.*ruzstd* .text.*croner*)
   }
   .text.controller : {
     *(.text.*k8s_openapi* .text.*kube_* .text.*serde_path_to_error* .text.*serde_ignored*)
     *(.text.*portico_api* .text.*portico_translate* .text.*portico_reconcile* .text.*portico_controller*)
-    *(.text.*portico_tenants* .text.*portico_functions*)
+    *(.text.*portico_tenants* .text.*portico_functions* .text.*portico_ingress* .text.*serde_value*)
     *(.text.*portico_acme* .text.*instant_acme* .text.*hickory* .text.*reqsign* .text.*quick_xml* .text.*3psl*)
   }
   .text.policies : {
     *(.text.*portico_filters* .text.*brotli* .text.*redis* .text.*3cel* .text.*cel..* .text.*jsonwebtoken*)
-    *(.text.*regex* .text.*aho_corasick*)
-    *(.text.*portico_transcode* .text.*prost_reflect* .text.*quinn* .text.*compcol*)
+    *(.text.*regex* .text.*aho_corasick* .text.*ZSTD* .text.*HUF_* .text.*FSE_* .text.*miniz_oxide*)
+    *(.text.*portico_transcode* .text.*prost* .text.*quinn* .text.*compcol*)
   }
   .text.proxy : {
     *(.text.*portico_server* .text.*portico_upstream* .text.*portico_router* .text.*portico_http* .text.*portico_net*)
