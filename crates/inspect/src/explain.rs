@@ -1,10 +1,11 @@
 //! Why a request goes where it does.
 
 mod annotations;
+mod candidates;
 mod inbound;
 mod text;
 
-use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr};
 
 use http::{HeaderName, HeaderValue, Method, Uri, header::HOST};
 use portico_api::{Kind, Name, NamespacedName, Object, ObjectKey, fleet::Fleet, status::ConditionType};
@@ -174,32 +175,7 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
         _ => {}
     }
 
-    // The Gateways of a shared fleet have one address, so a request to one is a request to all.
-    let asked_fleet = world
-        .fleets
-        .iter()
-        .find(|(name, _)| is_asked(name))
-        .map(|(_, fleet)| fleet);
-    let is_in_asked_fleet = |name: &Name| asked_fleet.is_some() && world.fleets.get(name) == asked_fleet;
-    let mut candidates = Vec::new();
-    for (name, config) in &world.configs {
-        let mut ports = config.listeners().map(|(_, own)| own.protocol.port(own.port));
-        if (is_asked(name) || is_in_asked_fleet(name)) && ports.any(|port| port == probe.port) {
-            let preview = config.inspector()?.preview(probe, Rivals::Find);
-            candidates.push(Candidate { name, config, preview });
-        }
-    }
-    candidates.sort_by_key(|candidate| {
-        let created = world.gateway(candidate.name).map(|own| &own.meta.creation_timestamp);
-        let has_own_address = world.is_cluster() && !world.fleets.contains_key(candidate.name);
-        (
-            world.is_shut_out(candidate.name),
-            Reverse(candidate.specificity()),
-            has_own_address && candidate.preview.rule.is_none(),
-            created,
-            candidate.name,
-        )
-    });
+    let candidates = candidates::ranked(world, probe, is_asked)?;
     let Some((chosen, others)) = candidates.split_first() else {
         return Ok(Explanation::default());
     };
@@ -230,21 +206,6 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
         explanation.unattached = unattached_routes(world, &probe.host);
     }
     Ok(explanation)
-}
-
-/// A Gateway that has the request's port.
-struct Candidate<'a> {
-    name: &'a Name,
-    config: &'a Config,
-    preview: Preview,
-}
-
-impl Candidate<'_> {
-    /// Of the hostname of the listener that would take the request.
-    fn specificity(&self) -> Option<usize> {
-        let listener = self.config.listener(self.preview.listener.as_ref()?)?;
-        Some(hostname::index_key(&listener.hostname).len())
-    }
 }
 
 fn no_gateway(world: &World, asked: &str) -> String {

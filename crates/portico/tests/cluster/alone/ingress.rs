@@ -134,7 +134,8 @@ async fn ingresses_are_served_beside_the_old_controller_and_move_to_routes_under
     assert!(guide.try_script("cat routes.yaml").await.unwrap().contains("Closed"));
     assert!(guide.run("get gateway ingress").await.contains(&ip));
     assert!(guide.run("--resolve").await.contains("\"web\""));
-    assert!(guide.run("portico explain").await.contains("enable-cors"));
+    let explanation = guide.run("portico explain").await;
+    assert!(explanation.contains("enable-cors"), "{explanation}");
     assert!(guide.run("portico status").await.contains("enable-modsecurity"));
 
     let mut load = Load::default();
