@@ -38,6 +38,8 @@ network() {
   iptables -A OUTPUT -d 10.96.0.0/15 -p tcp --syn -j REJECT --reject-with tcp-reset
   sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1 \
     net.ipv6.conf.all.forwarding=1 net.bridge.bridge-nf-call-ip6tables=1 net.ipv6.conf.default.accept_dad=0
+  # A pod's port on the bridge needs no link-local address, and Chromium aborts its requests whenever one comes or goes.
+  sysctl -qw net.ipv6.conf.default.addr_gen_mode=1
   cat >cni/10-pods.conflist <<END
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{
   "type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true,

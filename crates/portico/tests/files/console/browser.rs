@@ -62,7 +62,7 @@ async fn an_open_page_follows_edits_and_traffic_and_tells_when_it_is_cut_off() {
         client.send(get("shop.example/api").header("x-status", status)).await;
     }
     let text = browser
-        .until("the errors", |text| text.contains("25%\n5xx\n4xx 25%"))
+        .until("the errors", |text| text.contains("5xx 25%\n4xx 25%"))
         .await;
     assert!(text.contains("p99 "), "{text}");
     let charts_drawn = "[...document.querySelectorAll('.plot')].filter(plot => plot.querySelector('.line')).length";
