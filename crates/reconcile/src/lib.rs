@@ -7,6 +7,7 @@ pub mod json;
 mod meta;
 mod objects;
 mod queue;
+mod served;
 mod stored;
 pub mod watch;
 pub mod workloads;

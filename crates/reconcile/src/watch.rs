@@ -8,15 +8,14 @@ use kube::{
     api::{ApiResource, DynamicObject},
     runtime::watcher::{self, Config, Event},
 };
-use portico_api::{
-    Kind, NamespacedName,
-    status::stored::{self, Condition},
-};
+use portico_api::{Kind, NamespacedName};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
-use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{FIELD_MANAGER, backoff};
+use crate::{
+    FIELD_MANAGER, backoff,
+    served::{self, Served},
+};
 
 pub const LONGEST_RETRY: Duration = Duration::from_secs(3);
 
@@ -161,8 +160,8 @@ impl Watcher {
         }
     }
 
-    /// Follows a CRD, and starts `work` afresh whenever `choose` picks another of its served versions, or none.
-    /// `on_crd` gets the CRD first, if a version was picked.
+    /// Follows a CRD, and starts `work` afresh when its schema changes, or `choose` picks another of its served
+    /// versions, or none. `on_crd` gets the CRD first, if a version was picked.
     pub async fn while_served<Seen: Future<Output = ()>, Work: Future<Output = ()>>(
         &self,
         group: &str,
@@ -171,7 +170,7 @@ impl Watcher {
         on_crd: impl Fn(Option<Value>) -> Seen,
         work: impl Fn(Option<&'static str>) -> Work,
     ) {
-        let (sender, mut version) = tokio::sync::watch::channel(None);
+        let (sender, mut served) = tokio::sync::watch::channel(None);
         let crds = resource(
             "apiextensions.k8s.io",
             "v1",
@@ -180,24 +179,23 @@ impl Watcher {
         );
         let name = NamespacedName::new("", format!("{plural}.{group}"));
         let follow_crd = self.follow(&crds, &name, |crd| {
-            let decoded = crd.as_ref().and_then(|crd| Crd::deserialize(crd).ok());
-            let served = decoded.and_then(|crd| choose(&crd.served_versions()));
-            let seen = on_crd(if served.is_some() { crd } else { None });
+            let latest = crd.as_ref().and_then(|crd| Served::of(crd, &choose));
+            let seen = on_crd(if latest.is_some() { crd } else { None });
             let sender = &sender;
             async move {
                 seen.await;
-                if *sender.borrow() != Some(served) {
-                    sender.send_replace(Some(served));
+                if *sender.borrow() != Some(latest) {
+                    sender.send_replace(Some(latest));
                 }
             }
         });
         let follow_objects = async {
-            let _ = version.changed().await;
+            let _ = served.changed().await;
             loop {
-                let served = version.borrow_and_update().flatten();
+                let version = served::take_version(&mut served);
                 tokio::select! {
-                    () = work(served) => {}
-                    _ = version.changed() => {}
+                    () = work(version) => {}
+                    () = served::until_outdated(&mut served, version) => {}
                 }
             }
         };
@@ -226,36 +224,6 @@ impl Watcher {
             }
             has_reported = true;
         }
-    }
-}
-
-/// The little that matters of a CRD. k8s-openapi's type would decode all of its schema too.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Crd {
-    spec: CrdSpec,
-    status: stored::Status,
-}
-
-#[derive(Default, Deserialize)]
-struct CrdSpec {
-    versions: Vec<CrdVersion>,
-}
-
-#[derive(Deserialize)]
-struct CrdVersion {
-    name: String,
-    served: bool,
-}
-
-impl Crd {
-    fn served_versions(&self) -> Vec<&str> {
-        let established = self.status.conditions.named("Established");
-        if !established.is_some_and(Condition::is_true) {
-            return Vec::new();
-        }
-        let served = self.spec.versions.iter().filter(|version| version.served);
-        served.map(|version| &*version.name).collect()
     }
 }
 
