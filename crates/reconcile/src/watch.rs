@@ -1,8 +1,15 @@
 //! Watches of raw objects. Decoding comes later, so that no object can stall a watch.
 
-use std::{collections::HashSet, pin::pin, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    pin::pin,
+    time::Duration,
+};
 
-use futures::StreamExt;
+use futures::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject},
@@ -116,30 +123,18 @@ impl Watcher {
         watcher
     }
 
-    /// Never ends. `known` holds the names seen, from which a later list's deletions follow.
+    /// Never ends. `known` holds the names seen, from which a later list's deletions follow. A deleted name stays in it
+    /// until the next change is asked for, so a reader that is cancelled meanwhile hears of it again from its next watch.
     pub fn changes<'a>(
         &'a self,
         resource: &'a ApiResource,
         namespace: &str,
         config: Config,
         known: &'a mut HashSet<NamespacedName>,
-    ) -> impl futures::Stream<Item = Change> + use<'a> {
-        let mut listing = Listing {
-            known,
-            listed: HashSet::new(),
-            has_listed: false,
-            failures: 0,
-        };
+    ) -> impl Stream<Item = Change> + use<'a> {
         let events = watcher::watcher(api(&self.client, resource, namespace), config.page_size(PAGE));
-        events
-            .map(move |event| listing.step(self, &resource.kind, event))
-            .then(async |Step { changes, pause }| {
-                if let Some(pause) = pause {
-                    tokio::time::sleep(pause).await;
-                }
-                futures::stream::iter(changes)
-            })
-            .flatten()
+        let events = self.count_and_pause(&resource.kind, events);
+        Listing::changes(events.boxed(), known)
     }
 
     /// Across all namespaces. With no resource, all that was known is gone.
@@ -148,16 +143,52 @@ impl Watcher {
         resource: Option<&'a ApiResource>,
         config: Config,
         known: &'a mut HashSet<NamespacedName>,
-    ) -> impl futures::Stream<Item = Change> + use<'a> {
+    ) -> impl Stream<Item = Change> + use<'a> {
         match resource {
             Some(resource) => self.changes(resource, "", config, known).left_stream(),
             None => {
-                let gone = known.drain().map(|name| Change::Object(name, None));
-                futures::stream::iter(gone.chain([Change::Listed]))
-                    .chain(futures::stream::pending())
-                    .right_stream()
+                let empty_list = stream::iter([Event::Init, Event::InitDone]).chain(stream::pending());
+                Listing::changes(empty_list.boxed(), known).right_stream()
             }
         }
+    }
+
+    /// Counts the failures and the new lists, and waits after each failure.
+    fn count_and_pause<'a>(
+        &'a self,
+        kind: &'a str,
+        events: impl Stream<Item = watcher::Result<Event<DynamicObject>>> + Send + 'a,
+    ) -> impl Stream<Item = Event<DynamicObject>> + Send + 'a {
+        let mut failures = 0;
+        let mut has_listed = false;
+        events.filter_map(move |event| {
+            let mut pause = None;
+            match &event {
+                Err(error) => {
+                    tracing::warn!(kind, %error, "a watch failed");
+                    self.errors.inc();
+                    failures += 1;
+                    pause = Some(backoff::delay(failures, LONGEST_RETRY));
+                }
+                Ok(Event::Init) => {
+                    if has_listed {
+                        self.relists.inc();
+                    }
+                    has_listed = false;
+                }
+                Ok(Event::InitDone) => {
+                    has_listed = true;
+                    failures = 0;
+                }
+                Ok(_) => failures = 0,
+            }
+            async move {
+                if let Some(pause) = pause {
+                    tokio::time::sleep(pause).await;
+                }
+                event.ok()
+            }
+        })
     }
 
     /// Follows a CRD, and starts `work` afresh when its schema changes, or `choose` picks another of its served
@@ -227,65 +258,114 @@ impl Watcher {
     }
 }
 
+/// Turns a watch's events into changes.
 struct Listing<'a> {
+    events: BoxStream<'a, Event<DynamicObject>>,
     known: &'a mut HashSet<NamespacedName>,
+    /// The names in the list that is under way.
     listed: HashSet<NamespacedName>,
-    has_listed: bool,
-    failures: u32,
+    /// What remains to be said of the last list.
+    pending: VecDeque<Change>,
+    /// The deletion that the reader is dealing with.
+    last_gone: Option<NamespacedName>,
 }
 
-#[derive(Default)]
-struct Step {
-    changes: Vec<Change>,
-    /// How long to wait before going on.
-    pause: Option<Duration>,
-}
-
-impl Listing<'_> {
-    fn step(&mut self, watcher: &Watcher, kind: &str, event: watcher::Result<Event<DynamicObject>>) -> Step {
-        let changes = match event {
-            Err(error) => {
-                tracing::warn!(kind, %error, "a watch failed");
-                watcher.errors.inc();
-                self.failures += 1;
-                return Step {
-                    changes: Vec::new(),
-                    pause: Some(backoff::delay(self.failures, LONGEST_RETRY)),
-                };
-            }
-            Ok(Event::Init) => {
-                if self.has_listed {
-                    watcher.relists.inc();
-                }
-                self.has_listed = false;
-                self.listed.clear();
-                return Step::default();
-            }
-            Ok(Event::InitApply(object) | Event::Apply(object)) => {
-                let name = name_of(&object.metadata);
-                self.known.insert(name.clone());
-                if !self.has_listed {
-                    self.listed.insert(name.clone());
-                }
-                vec![Change::Object(name, Some(to_json(object)))]
-            }
-            Ok(Event::Delete(object)) => {
-                let name = name_of(&object.metadata);
-                self.known.remove(&name);
-                vec![Change::Object(name, None)]
-            }
-            Ok(Event::InitDone) => {
-                self.has_listed = true;
-                let listed = std::mem::take(&mut self.listed);
-                let mut changes = Vec::new();
-                for gone in self.known.extract_if(|name| !listed.contains(name)) {
-                    changes.push(Change::Object(gone, None));
-                }
-                changes.push(Change::Listed);
-                changes
-            }
+impl<'a> Listing<'a> {
+    fn changes(
+        events: BoxStream<'a, Event<DynamicObject>>,
+        known: &'a mut HashSet<NamespacedName>,
+    ) -> impl Stream<Item = Change> + use<'a> {
+        let listing = Self {
+            events,
+            known,
+            listed: HashSet::new(),
+            pending: VecDeque::new(),
+            last_gone: None,
         };
-        self.failures = 0;
-        Step { changes, pause: None }
+        stream::unfold(listing, |mut listing| async move {
+            if let Some(name) = listing.last_gone.take() {
+                listing.known.remove(&name);
+            }
+            let change = listing.next().await?;
+            if let Change::Object(name, None) = &change {
+                listing.last_gone = Some(name.clone());
+            }
+            Some((change, listing))
+        })
+    }
+
+    async fn next(&mut self) -> Option<Change> {
+        while self.pending.is_empty() {
+            match self.events.next().await? {
+                Event::Init => self.listed.clear(),
+                Event::InitApply(object) => {
+                    let name = name_of(&object.metadata);
+                    self.listed.insert(name.clone());
+                    return Some(self.seen(name, object));
+                }
+                Event::InitDone => {
+                    let listed = std::mem::take(&mut self.listed);
+                    for gone in self.known.difference(&listed) {
+                        self.pending.push_back(Change::Object(gone.clone(), None));
+                    }
+                    self.pending.push_back(Change::Listed);
+                }
+                Event::Apply(object) => return Some(self.seen(name_of(&object.metadata), object)),
+                Event::Delete(object) => return Some(Change::Object(name_of(&object.metadata), None)),
+            }
+        }
+        self.pending.pop_front()
+    }
+
+    fn seen(&mut self, name: NamespacedName, object: DynamicObject) -> Change {
+        self.known.insert(name.clone());
+        Change::Object(name, Some(to_json(object)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(name: &str) -> DynamicObject {
+        DynamicObject::new(name, &resource_of(Kind::Service, "v1"))
+    }
+
+    /// The deletions among the first `count` changes.
+    async fn deletions(
+        events: Vec<Event<DynamicObject>>,
+        known: &mut HashSet<NamespacedName>,
+        count: usize,
+    ) -> Vec<String> {
+        let mut changes = pin!(Listing::changes(stream::iter(events).boxed(), known).take(count));
+        let mut names = Vec::new();
+        while let Some(change) = changes.next().await {
+            if let Change::Object(name, None) = change {
+                names.push(name.name.to_string());
+            }
+        }
+        names.sort();
+        names
+    }
+
+    fn list_of_a() -> Vec<Event<DynamicObject>> {
+        vec![Event::Init, Event::InitApply(object("a")), Event::InitDone]
+    }
+
+    #[tokio::test]
+    async fn a_deletion_whose_reader_was_cancelled_comes_again_and_then_no_more() {
+        let mut known = HashSet::new();
+        let events = vec![Event::Apply(object("b")), Event::Delete(object("b"))];
+        assert_eq!(deletions(events, &mut known, 2).await, ["b"]);
+        assert_eq!(deletions(list_of_a(), &mut known, usize::MAX).await, ["b"]);
+        assert!(deletions(list_of_a(), &mut known, usize::MAX).await.is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_lists_deletions_outlive_a_watch_that_ends_among_them() {
+        let mut known = HashSet::from(["a", "b", "c"].map(|name| NamespacedName::new("", name)));
+        assert_eq!(deletions(list_of_a(), &mut known, 2).await.len(), 1);
+        assert_eq!(deletions(list_of_a(), &mut known, usize::MAX).await, ["b", "c"]);
+        assert_eq!(known, HashSet::from([NamespacedName::new("", "a")]));
     }
 }
