@@ -55,6 +55,7 @@ impl<Spec> Resource<Spec> {
     }
 }
 
+/// Every object is as large as the largest variant, so the large ones are boxed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Object {
     GatewayClass(Box<Resource<GatewayClassSpec>>),
@@ -77,8 +78,8 @@ pub enum Object {
     Untranslated,
     Namespace(Namespace),
     Pod(Box<Pod>),
-    Service(Service),
-    EndpointSlice(EndpointSlice),
+    Service(Box<Service>),
+    EndpointSlice(Box<EndpointSlice>),
     Secret(Secret),
     ConfigMap(ConfigMap),
     ClusterTrustBundle(ClusterTrustBundle),

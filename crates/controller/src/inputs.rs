@@ -170,7 +170,7 @@ fn object_event(key: ObjectKey, json: Option<Value>, version: &'static str) -> E
             Err(cause) => tracing::warn!(object = %key, cause, "ignored, as it cannot be read"),
         }
         if key.kind.has_status() {
-            stored = Some(Stored::new(version, json));
+            stored = Some(Box::new(Stored::new(version, json)));
         }
     }
     Event::Object { key, object, stored }

@@ -45,7 +45,7 @@ pub(crate) enum Event {
     Object {
         key: ObjectKey,
         object: Option<Box<Object>>,
-        stored: Option<Stored>,
+        stored: Option<Box<Stored>>,
     },
     Referenced {
         key: ObjectKey,
@@ -100,7 +100,7 @@ pub(crate) struct Pipeline {
     wait: Option<Wait>,
     has_published: bool,
     /// Held back, so that the writer gets an object and its translation together.
-    stored: HashMap<ObjectKey, Option<Stored>>,
+    stored: HashMap<ObjectKey, Option<Box<Stored>>>,
     observed: HashSet<NamespacedName>,
     task_runs: Counter,
     rows: Gauge,

@@ -68,7 +68,7 @@ impl Writer {
     /// `ready` has the ready proxies of each Gateway for which they may have changed.
     pub fn update(
         &self,
-        stored: HashMap<ObjectKey, Option<Stored>>,
+        stored: HashMap<ObjectKey, Option<Box<Stored>>>,
         wanted: BTreeMap<ObjectKey, Option<Arc<Status>>>,
         ready: Vec<(NamespacedName, Vec<Name>)>,
         changed_listeners: Vec<portico_ir::Key>,

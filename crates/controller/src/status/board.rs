@@ -28,7 +28,7 @@ const SETTLING: Duration = Duration::from_secs(10);
 
 pub(super) struct Write {
     pub key: ObjectKey,
-    pub stored: Stored,
+    pub stored: Box<Stored>,
     pub before: stored::Status,
     /// The fields to patch. `None` if there are only notes to announce.
     pub status: Option<Value>,
@@ -39,7 +39,7 @@ pub(super) struct Write {
 
 #[derive(Default)]
 struct Entry {
-    stored: Option<Stored>,
+    stored: Option<Box<Stored>>,
     wanted: Option<Arc<Status>>,
     is_dirty: bool,
     is_writing: bool,
@@ -108,7 +108,7 @@ impl Board {
         }
     }
 
-    pub fn set_stored(&mut self, key: ObjectKey, stored: Option<Stored>) {
+    pub fn set_stored(&mut self, key: ObjectKey, stored: Option<Box<Stored>>) {
         self.entries.entry(key.clone()).or_default().stored = stored;
         self.mark(&key);
     }
@@ -333,7 +333,7 @@ impl Board {
             .as_ref()
             .is_some_and(|stored| stored.resource_version == write.stored.resource_version)
         {
-            entry.stored = Some(now_stored);
+            entry.stored = Some(Box::new(now_stored));
         }
         self.finish(&write.key);
     }

@@ -62,7 +62,7 @@ impl<'a> Cx<'a> {
         for name in self.members(&self.db.slices, owner) {
             let key = NamespacedName::new(owner.name.namespace.clone(), name.clone()).of_kind(Kind::EndpointSlice);
             if let Some(Object::EndpointSlice(slice)) = self.object(&key) {
-                slices.push(slice);
+                slices.push(slice.as_ref());
             }
         }
         slices
