@@ -47,14 +47,13 @@ pub fn try_out() -> Result<()> {
     for file in ["LICENSE", "charts/portico/Chart.yaml", "completions/_portico"] {
         ensure!(elsewhere.path().join(file).is_file(), "the tarball lacks {file}");
     }
-    let mut install = shell::cargo("install --locked --debug portico --git");
-    install
+    // In a target folder that it has used before, cargo takes the old build for that of any Git checkout.
+    shell::cargo("install --locked --debug portico --git")
         .arg(format!("file://{}", shell::root().display()))
         .arg("--root")
-        .arg(elsewhere.path());
-    install
+        .arg(elsewhere.path())
         .arg("--target-dir")
-        .arg(shell::root().join("target"))
+        .arg(elsewhere.path().join("target"))
         .current_dir(&elsewhere)
         .run()?;
     for program in ["portico", "bin/portico"].map(|path| elsewhere.path().join(path)) {
