@@ -48,8 +48,10 @@ fn install_profdata(target: &str) -> Result<PathBuf> {
 
 /// Naming the target keeps the flag from build scripts, and leaves the plain release build as it is.
 fn build_with(target: &str, flag: &str, path: &Path) -> Result<PathBuf> {
-    shell::cargo(&format!("build --release --locked --target {target}"))
-        .env("CARGO_ENCODED_RUSTFLAGS", format!("{flag}={}", path.display()))
+    // Unlike RUSTFLAGS, this adds to the project's own flags.
+    let flags = serde_json::json!([format!("{flag}={}", path.display())]);
+    shell::cargo(&format!("build --release --locked --target {target} --config"))
+        .arg(format!("build.rustflags={flags}"))
         .run()?;
     Ok(shell::root().join(format!("target/{target}/release/portico")))
 }
