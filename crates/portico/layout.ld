@@ -6,6 +6,11 @@ SECTIONS {
   .text.helpers : {
     *(.text.*7raw_vec* .text.*9drop_slow* .text.*9DropGuard* .text.*5tokio4sync6notify* .text.*4core4hash3sip*)
     *(.text._RNv?s*4core3fmt*7Display3fmt* .text.*15append_elements*)
+    *(.text.*3std4sync4once* .text.*3std4sync9once_lock* .text.*5tokio4sync7oneshot* .text.*subtle*)
+  }
+  /* Every role reads the whole command line's definition. */
+  .text.arguments : {
+    *(.text.*12augment_args* .text.*3Arg12value_parser* .text.*14AnyValueParser* .text.*portico_api8duration*)
   }
   /* What only describes a value for a programmer, or a mistake in some input. */
   .text.rare : {
