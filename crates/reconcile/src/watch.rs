@@ -262,8 +262,8 @@ impl Watcher {
 struct Listing<'a> {
     events: BoxStream<'a, Event<DynamicObject>>,
     known: &'a mut HashSet<NamespacedName>,
-    /// The names in the list that is under way.
-    listed: HashSet<NamespacedName>,
+    /// The known names that the list under way has not had so far.
+    unlisted: HashSet<NamespacedName>,
     /// What remains to be said of the last list.
     pending: VecDeque<Change>,
     /// The deletion that the reader is dealing with.
@@ -278,7 +278,7 @@ impl<'a> Listing<'a> {
         let listing = Self {
             events,
             known,
-            listed: HashSet::new(),
+            unlisted: HashSet::new(),
             pending: VecDeque::new(),
             last_gone: None,
         };
@@ -297,16 +297,15 @@ impl<'a> Listing<'a> {
     async fn next(&mut self) -> Option<Change> {
         while self.pending.is_empty() {
             match self.events.next().await? {
-                Event::Init => self.listed.clear(),
+                Event::Init => self.unlisted = self.known.clone(),
                 Event::InitApply(object) => {
                     let name = name_of(&object.metadata);
-                    self.listed.insert(name.clone());
+                    self.unlisted.remove(&name);
                     return Some(self.seen(name, object));
                 }
                 Event::InitDone => {
-                    let listed = std::mem::take(&mut self.listed);
-                    for gone in self.known.difference(&listed) {
-                        self.pending.push_back(Change::Object(gone.clone(), None));
+                    for gone in std::mem::take(&mut self.unlisted) {
+                        self.pending.push_back(Change::Object(gone, None));
                     }
                     self.pending.push_back(Change::Listed);
                 }
