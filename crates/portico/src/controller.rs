@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::{
     admin::{ADMIN, Admin},
+    allocator::PromptReturn,
     process::{Signals, parse_duration},
 };
 
@@ -162,10 +163,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             sidecar_resources: args.sidecar_resources,
         }),
     };
+    let until_ready = PromptReturn::begin();
     let controller = Controller::start(options, &mut registry).await?;
     let admin = Admin::new(registry, None);
     admin.listen(args.admin).await?;
     let on_ready = || {
+        drop(until_ready);
         tracing::info!("ready");
         admin.set_ready(true);
     };

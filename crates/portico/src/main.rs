@@ -1,6 +1,7 @@
 //! The command line.
 
 mod admin;
+mod allocator;
 mod build;
 mod check;
 mod consume;
@@ -27,9 +28,6 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use portico_telemetry::LogWriter;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A Kubernetes Gateway API implementation: the controller and its own proxy.
 #[derive(Parser)]

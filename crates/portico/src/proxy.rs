@@ -18,6 +18,7 @@ use tokio::sync::{Mutex, watch};
 
 use crate::{
     admin::{ADMIN, Admin, ProxyView, Watchers},
+    allocator::{self, PromptReturn},
     controller::parse_json,
     probe,
     process::{self, Signals, parse_duration},
@@ -127,9 +128,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         probe::answer(path, admin.clone())?;
     }
     let is_draining = Cell::new(false);
+    let mut until_first_config = Some(PromptReturn::begin());
     let follow = client.run(async |transaction| {
         let mut proxy = proxy.lock().await;
         let failures = proxy.apply(transaction).await;
+        drop(until_first_config.take());
         admin.set_resources(proxy.resources());
         // A pod can do nothing without its sidecar's ports.
         let mut is_ready = !is_draining.get() && (args.capture_port.is_none() || failures.is_empty());
@@ -166,16 +169,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     tokio::select! {
         () = follow => {}
         () = drain => {}
-        () = return_memory() => {}
+        () = allocator::keep_returning_memory() => {}
     }
 
     Ok(ExitCode::SUCCESS)
-}
-
-/// Reading a config takes far more memory than keeping it, and an idle thread never gives that back by itself.
-async fn return_memory() {
-    loop {
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        mimalloc::collect(true);
-    }
 }
