@@ -1,6 +1,6 @@
 //! Routes of every kind. TLS, TCP and UDP routes have one rule that matches everything.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
@@ -52,7 +52,7 @@ pub struct Rule {
     pub index: u16,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
-    pub matches: Vec<Match>,
+    pub matches: Arc<[Match]>,
     pub action: Action,
     /// It loses to an equal match of any other rule, however young.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -82,7 +82,7 @@ impl From<UndecodedRule> for Rule {
         Rule {
             index: rule.index,
             name: rule.name,
-            matches: rule.matches.unwrap_or_else(|| vec![Match::default()]),
+            matches: rule.matches.map_or_else(Match::everything, Match::shared),
             action,
             is_last_resort: rule.is_last_resort,
         }
@@ -102,6 +102,24 @@ pub struct Match {
     /// Admits gRPC calls only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grpc: Option<Box<GrpcMatch>>,
+}
+
+impl Match {
+    /// The matches of a rule that takes every request.
+    pub fn everything() -> Arc<[Self]> {
+        static EVERYTHING: LazyLock<Arc<[Match]>> = LazyLock::new(|| Arc::new([Match::default()]));
+        EVERYTHING.clone()
+    }
+
+    /// The many rules that take every request share one list.
+    pub fn shared(matches: Vec<Self>) -> Arc<[Self]> {
+        let everything = Self::everything();
+        if *matches == *everything {
+            everything
+        } else {
+            matches.into()
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -229,6 +247,6 @@ mod tests {
         );
 
         let rule = decode(json!({"matches": [{"new": 1}], "action": {"backends": backends}}));
-        assert_eq!((rule.matches, rule.action), (vec![Match::default()], Action::default()));
+        assert_eq!((rule.matches, rule.action), (Match::everything(), Action::default()));
     }
 }

@@ -146,7 +146,7 @@ impl<'a> Examples<'a> {
                         hosts
                             .entry(hostname::index_key(name).into())
                             .or_default()
-                            .extend(route.rules.iter().flat_map(|rule| &rule.matches));
+                            .extend(route.rules.iter().flat_map(|rule| rule.matches.iter()));
                     }
                 }
             }

@@ -30,7 +30,7 @@ impl BlindSpots {
     }
 
     fn add(&mut self, gateway: &Name, route: &ir::Route) {
-        for spec in route.rules.iter().flat_map(|rule| &rule.matches) {
+        for spec in route.rules.iter().flat_map(|rule| rule.matches.iter()) {
             if spec.headers.is_empty() && spec.query.is_empty() {
                 continue;
             }

@@ -83,7 +83,7 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_
         rules.push(ir::Rule {
             index: 0,
             name: None,
-            matches: vec![ir::Match::default()],
+            matches: ir::Match::everything(),
             action: ir::Action::default(),
             is_last_resort: false,
         });
@@ -93,7 +93,7 @@ pub(super) fn compile(cx: &Cx, key: &ObjectKey, route: &Resource<RouteSpec>, in_
         let field = format!("spec.rules[{index}]");
         let action = compiler.action(index, rule, &field);
         let matches = match matches::compile(key.kind, rule, &field, &mut pattern_budget) {
-            Ok(matches) => matches,
+            Ok(matches) => ir::Match::shared(matches),
             Err(problem) => {
                 invalid.push(problem);
                 continue;

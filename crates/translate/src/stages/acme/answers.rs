@@ -55,10 +55,10 @@ fn emit_one(cx: &Cx, key: ir::Key, front: &Front, answer: &Answer) {
     let rule = ir::Rule {
         index: 0,
         name: None,
-        matches: vec![ir::Match {
+        matches: Arc::new([ir::Match {
             path: ir::PathMatch::Exact(format!("{CHALLENGE_PATH}{}", answer.token).into()),
             ..ir::Match::default()
-        }],
+        }]),
         action: ir::Action {
             policies: vec![policy_name],
             ..ir::Action::default()
