@@ -73,11 +73,17 @@ pub struct Key {
     pub name: Name,
 }
 
+/// Each line of an access log needs two, and on such short text `split_once` costs several times as much.
+fn split_at_byte(text: &str, separator: u8) -> Option<(&str, &str)> {
+    let at = text.bytes().position(|byte| byte == separator)?;
+    Some((text.get(..at)?, text.get(at + 1..)?))
+}
+
 impl Key {
     /// A route's namespace, name and kind.
     pub fn route(&self) -> [&str; 3] {
-        let (name, kind) = self.name.split_once(' ').unwrap_or((&self.name, ""));
-        let (namespace, name) = name.split_once('/').unwrap_or(("", name));
+        let (name, kind) = split_at_byte(&self.name, b' ').unwrap_or((&self.name, ""));
+        let (namespace, name) = split_at_byte(name, b'/').unwrap_or(("", name));
         [namespace, name, kind]
     }
 

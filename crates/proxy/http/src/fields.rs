@@ -213,6 +213,10 @@ impl Fields {
         Some(value)
     }
 
+    pub(crate) fn has_several(&self, name: &HeaderName) -> bool {
+        self.0.names.may_have_several(name.as_ref()) && self.get_all(name).nth(1).is_some()
+    }
+
     /// The value, unless there are several.
     pub fn get_only(&self, name: &HeaderName) -> Option<&[u8]> {
         if !self.0.names.may_have_several(name.as_ref()) {

@@ -88,7 +88,7 @@ pub fn request(head: &mut RequestHead, has_body: bool, assertions: Assertions) -
 
 fn authority(head: &mut RequestHead) -> Result<Option<HeaderValue>, Error> {
     let host = head.fields.get_shared(&HOST);
-    if host.is_some() && head.fields.get_only(&HOST).is_none() {
+    if host.is_some() && head.fields.has_several(&HOST) {
         return Err(Error::InvalidHost);
     }
     match (head.version, head.authority.take(), host) {

@@ -26,17 +26,27 @@ const STEPS: [Step; 4] = [
     Step::ResolveDots,
 ];
 
+/// By byte, whether every backend reads it alike.
+static IS_TIDY: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut byte = 0;
+    while byte < table.len() {
+        table[byte] = needs_no_escape(byte as u8);
+        byte += 1;
+    }
+    table[b'/' as usize] = true;
+    table[b';' as usize] = false;
+    table
+};
+
 /// Whether [`readings`] could find any. It is quick, and false for nearly every path.
 pub fn is_untidy(path: &[u8]) -> bool {
-    for (index, byte) in path.iter().enumerate() {
-        let is_odd = match byte {
-            b';' | b'%' => true,
-            b'/' => path.get(index + 1) == Some(&b'/'),
-            _ => !needs_no_escape(*byte),
-        };
-        if is_odd {
+    let mut previous = 0;
+    for &byte in path {
+        if !IS_TIDY[usize::from(byte)] || (byte == b'/' && previous == b'/') {
             return true;
         }
+        previous = byte;
     }
     false
 }
@@ -63,7 +73,7 @@ pub fn decoded(path: &str) -> String {
 }
 
 /// RFC 3986, section 3.3.
-fn needs_no_escape(byte: u8) -> bool {
+const fn needs_no_escape(byte: u8) -> bool {
     match byte {
         b'-' | b'.' | b'_' | b'~' | b':' | b'@' => true,
         b'!' | b'$' | b'&' | b'\'' | b'(' | b')' | b'*' | b'+' | b',' | b';' | b'=' => true,

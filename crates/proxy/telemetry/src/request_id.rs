@@ -1,6 +1,6 @@
 //! The ID by which a request is found in the proxy's log, and in its backend's.
 
-use std::{cell::RefCell, fmt::Write};
+use std::cell::RefCell;
 
 use bytes::BytesMut;
 use http::{HeaderName, HeaderValue};
@@ -26,16 +26,20 @@ impl RequestIds {
         }
         match request.get(&X_REQUEST_ID) {
             Some(given) if is_fit(given) => block.extend_from_slice(given),
-            _ => {
-                // There is room for it.
-                let _ = write!(block, "{:032x}", fastrand::u128(..));
-            }
+            _ => block.extend_from_slice(&new_id()),
         }
         let mut id = HeaderValue::from_maybe_shared(block.split().freeze()).unwrap_or(HeaderValue::from_static("0"));
         // This keeps it out of HTTP/2's tables for header compression, where it would push out what does recur.
         id.set_sensitive(true);
         id
     }
+}
+
+fn new_id() -> [u8; 32] {
+    let mut digits = [0; 32];
+    // It fails only for another length.
+    let _ = hex::encode_to_slice(fastrand::u128(..).to_ne_bytes(), &mut digits);
+    digits
 }
 
 fn is_fit(id: &[u8]) -> bool {
