@@ -26,7 +26,7 @@ use http::{
 
 pub(crate) use self::line::{range_within, widen};
 pub use self::storage::free_spare_fields;
-use self::{line::Line, storage::LazyStorage};
+use self::{line::Line, name_filter::NameFilter, storage::LazyStorage};
 use crate::names::{Role, Roles, is_same_for_cgi};
 
 /// What a field takes in a map, apart from its text.
@@ -62,6 +62,9 @@ impl Index {
     pub fn new(input: &[u8], parsed: &[httparse::Header<'_>]) -> Self {
         let mut fields = Fields::default();
         let storage = &mut *fields.0;
+        // As local values, these two stay in registers.
+        let mut names = NameFilter::EMPTY;
+        let mut roles = Roles::NONE;
         storage.lines.reserve_exact(parsed.len());
         for header in parsed {
             let field = Field {
@@ -69,11 +72,13 @@ impl Index {
                 value: header.value,
             };
             let line = Line::within(input, field);
-            storage.names.add(field.name);
-            storage.roles = storage.roles.with(line.role);
+            names.add(field.name);
+            roles = roles.with(line.role);
             storage.lines.push(line);
         }
-        storage.names.end_received();
+        names.end_received();
+        storage.names = names;
+        storage.roles = roles;
         Self(fields)
     }
 
@@ -130,7 +135,7 @@ impl Fields {
         }
     }
 
-    /// How an HTTP/1 peer wrote this name, if it did.
+    /// How an HTTP/1 peer wrote this lower-case name, if it did.
     pub(crate) fn spelling(&self, name: &[u8]) -> Option<&[u8]> {
         let line = self.0.lines.iter().find(|line| line.is_named(&self.0.source, name))?;
         Some(line.field(&self.0.source).name)
@@ -176,25 +181,26 @@ impl Fields {
     /// The first value. Inlined, the lookup of a known name that is absent is the test of one bit.
     #[inline(always)]
     pub fn get(&self, name: &HeaderName) -> Option<&[u8]> {
-        if !self.0.names.may_have(name.as_ref()) {
+        let text = name.as_str().as_bytes();
+        if !self.0.names.may_have(text) {
             return None;
         }
-        self.find(name)
+        self.find(name, text)
     }
 
+    /// `text` is the name's own, which the caller mostly has as a constant.
     #[inline(never)]
-    fn find(&self, name: &HeaderName) -> Option<&[u8]> {
-        if !self.0.names.may_have_received(name.as_ref()) {
+    fn find(&self, name: &HeaderName, text: &[u8]) -> Option<&[u8]> {
+        if !self.0.names.may_have_received(text) {
             return self.first_added(name).map(HeaderValue::as_bytes);
         }
-        match self.first_line(name) {
+        match self.first_line(text) {
             Some(line) => Some(line.field(&self.0.source).value),
             None => self.first_value(name).map(HeaderValue::as_bytes),
         }
     }
 
-    fn first_line(&self, name: &HeaderName) -> Option<&Line> {
-        let name = name.as_str().as_bytes();
+    fn first_line(&self, name: &[u8]) -> Option<&Line> {
         self.kept_lines().find(|line| line.is_named(&self.0.source, name))
     }
 
@@ -234,7 +240,7 @@ impl Fields {
         if !self.0.names.may_have(name.as_ref()) {
             return None;
         }
-        match self.first_line(name) {
+        match self.first_line(name.as_ref()) {
             Some(line) => self.value_of(line),
             None => self.first_value(name).cloned(),
         }

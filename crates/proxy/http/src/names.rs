@@ -62,6 +62,7 @@ pub enum Role {
 }
 
 impl Role {
+    #[inline(always)]
     pub fn of(name: &[u8]) -> Self {
         let is = |known: &str| is_spelling_of(name, known.as_bytes());
         let is_twin_of = |known: &str| !is(known) && is_same_for_cgi(name, known.as_bytes());
@@ -88,6 +89,22 @@ impl Role {
             (17, b't') if is("transfer-encoding") => Self::TransferEncoding,
             (17, b'c') if reads_as("client-cert-chain") => Self::Assertion,
             _ => Self::EndToEnd,
+        }
+    }
+
+    /// The name of the fields that have it, unless they have different names.
+    pub(crate) fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Connection => Some("connection"),
+            Self::ContentLength => Some("content-length"),
+            Self::Expect => Some("expect"),
+            Self::Host => Some("host"),
+            Self::KeepAlive => Some("keep-alive"),
+            Self::ProxyConnection => Some("proxy-connection"),
+            Self::Te => Some("te"),
+            Self::TransferEncoding => Some("transfer-encoding"),
+            Self::Upgrade => Some("upgrade"),
+            Self::Assertion | Self::EndToEnd => None,
         }
     }
 
@@ -132,5 +149,32 @@ impl Roles {
 
     pub fn overlaps(self, other: Self) -> bool {
         self.0 & other.0 != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_role_has_the_name_that_gives_it() {
+        let names = [
+            "Connection",
+            "CONTENT-LENGTH",
+            "expect",
+            "hOsT",
+            "Keep-Alive",
+            "Proxy-Connection",
+            "TE",
+            "Transfer-Encoding",
+            "Upgrade",
+        ];
+        for name in names {
+            let expected = name.to_ascii_lowercase();
+            assert_eq!(Role::of(name.as_bytes()).name(), Some(expected.as_str()));
+        }
+        for name in ["Forwarded", "X-Real-IP", "content_length", "Cookie"] {
+            assert_eq!(Role::of(name.as_bytes()).name(), None, "{name}");
+        }
     }
 }

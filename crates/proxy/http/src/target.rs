@@ -32,7 +32,7 @@ impl Target {
     /// A fragment is dropped, since backends do not agree on where a path with one ends.
     pub fn new(bytes: impl Into<Bytes>) -> Result<Self, Error> {
         let mut bytes = bytes.into();
-        if !bytes.iter().copied().all(is_target_byte) {
+        if !is_target(&bytes) {
             return Err(Error::InvalidPath);
         }
         if let Some(fragment) = memchr::memchr(b'#', &bytes) {
@@ -86,6 +86,15 @@ impl Target {
     pub fn to_text(&self) -> Cow<'_, str> {
         to_text(&self.bytes)
     }
+}
+
+fn is_target(bytes: &[u8]) -> bool {
+    // With no early exit, the loop takes many bytes at a time.
+    let mut is_valid = true;
+    for byte in bytes {
+        is_valid &= is_target_byte(*byte);
+    }
+    is_valid
 }
 
 fn to_text(bytes: &[u8]) -> Cow<'_, str> {

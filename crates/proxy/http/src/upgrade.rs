@@ -23,8 +23,8 @@ impl Offer {
             return None;
         }
         Some(Self {
-            connection: connection_option(&head.fields)?,
             protocols: head.fields.joined(&UPGRADE, b",")?.into_owned(),
+            connection: connection_option(&head.fields)?,
             has_body,
         })
     }

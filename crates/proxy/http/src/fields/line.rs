@@ -36,8 +36,19 @@ impl Line {
         (self.name.end - self.name.start) as usize
     }
 
+    /// `name` is in lower case.
+    #[inline(always)]
     pub(super) fn is_named(&self, source: &[u8], name: &[u8]) -> bool {
-        self.name_length() == name.len() && source[widen(&self.name)].eq_ignore_ascii_case(name)
+        self.name_length() == name.len() && self.is_spelling_of(source, name)
+    }
+
+    #[inline(never)]
+    fn is_spelling_of(&self, source: &[u8], name: &[u8]) -> bool {
+        // The names that are looked up for every message are those with a role, and need no folding of case.
+        match self.role.name() {
+            Some(known) => known.as_bytes() == name,
+            None => source[widen(&self.name)].eq_ignore_ascii_case(name),
+        }
     }
 
     /// Where the whole line is, if it was written exactly as the encoder would write it.
