@@ -12,7 +12,7 @@ use tokio::{
 };
 use tokio_rustls::TlsStream;
 
-use crate::budget::Charge;
+use crate::{budget::Charge, send::poll_send};
 
 pub(crate) enum Carrier {
     Socket(TcpStream),
@@ -44,7 +44,7 @@ impl AsyncRead for Carrier {
 impl AsyncWrite for Carrier {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         match self.get_mut() {
-            Self::Socket(socket) => Pin::new(socket).poll_write(cx, data),
+            Self::Socket(socket) => poll_send(socket, cx, data),
             Self::Session { stream, .. } => Pin::new(stream).poll_write(cx, data),
         }
     }

@@ -20,6 +20,7 @@ mod nftables;
 pub mod proxy_protocol;
 pub mod quic;
 pub mod relay;
+mod send;
 mod sharded_map;
 mod shared_state;
 pub mod side_port;

@@ -19,6 +19,7 @@ use tokio_rustls::TlsStream;
 use crate::{
     budget::{self, Charge, OpenFile},
     carrier::Carrier,
+    send::poll_send,
     tls::explain_late_refusal,
     warnings::{Subject, Warning},
 };
@@ -196,11 +197,7 @@ impl AsyncRead for Stream {
 impl AsyncWrite for Stream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         let written = match &mut self.transport {
-            // A socket nearly always has room, and trying costs less than asking tokio first.
-            Transport::Plain(socket) => match socket.try_write(data) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Pin::new(socket).poll_write(cx, data),
-                written => Poll::Ready(written),
-            },
+            Transport::Plain(socket) => poll_send(socket, cx, data),
             Transport::Tls(tls) => Pin::new(&mut tls.stream).poll_write(cx, data),
         };
         self.note_written(written)

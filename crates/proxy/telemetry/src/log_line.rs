@@ -67,13 +67,13 @@ impl LineEncoder {
             let method = request.method.as_str().as_bytes();
             line.text(key!("method"), &method[..method.len().min(MAX_METHOD_BYTES)]);
             line.text(key!("path"), entry.texts.path());
-            line.text(key!("protocol"), protocol(request.version));
+            line.word(key!("protocol"), protocol(request.version));
         }
         if let Some(response) = &entry.response {
             line.number(key!("status"), response.status.as_u16());
         }
         if let Some(reason) = entry.reason() {
-            line.text(key!("reason"), reason);
+            line.word(key!("reason"), reason);
         }
         if let Some(gateway) = &entry.gateway {
             line.extra("gateway", gateway.as_bytes());
@@ -226,6 +226,17 @@ impl Line<'_> {
         }
         self.push("\"");
         escape(text.as_ref(), self.output);
+        self.push("\"");
+    }
+
+    /// For the program's own words, which need no escapes.
+    #[inline(always)]
+    fn word(&mut self, key: Key, word: &'static str) {
+        if !self.key(key) {
+            return;
+        }
+        self.push("\"");
+        self.push(word);
         self.push("\"");
     }
 
