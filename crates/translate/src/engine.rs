@@ -4,21 +4,22 @@
 //! wake other tasks or reach the output.
 
 mod context;
+mod readers;
+mod records;
 mod table;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    rc::Rc,
 };
 
-use foldhash::HashMap;
 use portico_api::ObjectKey;
 
 pub(crate) use self::{
     context::{Cx, Emission},
     table::{Changed, Dependency, Index, Table},
 };
+use self::{readers::Readers, records::Records};
 use crate::{
     Output, Settings,
     stages::{Db, Link, LoweredObject, Task},
@@ -28,19 +29,12 @@ use crate::{
 pub struct Translator {
     settings: Settings,
     db: Db,
-    records: HashMap<Rc<Task>, Record>,
-    readers: BTreeSet<(Dependency, Option<Rc<Task>>)>,
+    records: Records,
+    readers: Readers,
     dirty: BTreeSet<Task>,
     output: Output,
     wanted: BTreeMap<ObjectKey, bool>,
     runs: u64,
-}
-
-#[derive(Default)]
-struct Record {
-    reads: Box<[Dependency]>,
-    links: Box<[Link]>,
-    emissions: Box<[Emission]>,
 }
 
 impl Translator {
@@ -104,12 +98,9 @@ impl Translator {
 
     fn wake(&mut self, changed: Changed) {
         for dependency in changed.dependencies() {
-            let readers = self
-                .readers
-                .range((dependency, None)..)
-                .take_while(|(read, _)| *read == dependency);
-            self.dirty
-                .extend(readers.filter_map(|(_, task)| task.as_deref().cloned()));
+            for reader in self.readers.of(dependency) {
+                self.dirty.insert(self.records.task(reader).clone());
+            }
         }
     }
 
@@ -121,10 +112,7 @@ impl Translator {
     }
 
     fn run(&mut self, task: Task) {
-        let (task, old) = self
-            .records
-            .remove_entry(&task)
-            .unwrap_or_else(|| (Rc::new(task), Record::default()));
+        let (id, old) = self.records.take(&task);
         let cx = Cx::new(&self.db, &self.settings);
         let is_rooted = task.is_rooted(&self.db);
         let row = if is_rooted { task.run(&cx) } else { None };
@@ -135,10 +123,10 @@ impl Translator {
         }
 
         for read in missing(&old.reads, &new.reads) {
-            self.readers.remove(&(*read, Some(task.clone())));
+            self.readers.remove(*read, id);
         }
         for read in missing(&new.reads, &old.reads) {
-            self.readers.insert((*read, Some(task.clone())));
+            self.readers.add(*read, id);
         }
         for link in missing(&new.links, &old.links) {
             self.link(link, true);
@@ -160,7 +148,9 @@ impl Translator {
             self.wake(changed);
         }
         if is_rooted {
-            self.records.insert(task, new);
+            self.records.put(id, new);
+        } else {
+            self.records.remove(id);
         }
     }
 

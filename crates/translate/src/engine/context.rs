@@ -10,7 +10,7 @@ use std::{
 use portico_api::{NamespacedName, ObjectKey, acme, fleet::Fleet, status::Status, tenant};
 use portico_ir as ir;
 
-use super::{Dependency, Index, Record, Table, table::Aspect};
+use super::{Dependency, Index, Table, records::Record, table::Aspect};
 use crate::{
     Output, Scaler, Selection, Settings, Workload,
     stages::{Db, Link, LoweredObject},
