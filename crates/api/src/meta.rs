@@ -1,6 +1,6 @@
 //! Names and object metadata.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{cmp::Ordering, collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Deserializer};
 
@@ -11,7 +11,7 @@ pub type Name = Arc<str>;
 pub type Labels = BTreeMap<String, String>;
 
 /// The namespace is empty for cluster-scoped kinds.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NamespacedName {
     pub namespace: Name,
     pub name: Name,
@@ -36,6 +36,24 @@ impl NamespacedName {
     pub fn parse(text: &str) -> Option<Self> {
         let (namespace, name) = text.split_once('/')?;
         Some(Self::new(namespace, name))
+    }
+}
+
+impl Ord for NamespacedName {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Neighbours in a sorted map mostly share one copy of their namespace, whose text then need not be read.
+        if Arc::ptr_eq(&self.namespace, &other.namespace) {
+            return self.name.cmp(&other.name);
+        }
+        (&self.namespace, &self.name).cmp(&(&other.namespace, &other.name))
+    }
+}
+
+impl PartialOrd for NamespacedName {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -266,7 +266,10 @@ impl World {
     }
 
     pub(crate) fn routes(&self) -> impl Iterator<Item = (&ObjectKey, &RouteSpec)> {
-        self.items.keys().filter_map(|key| Some((key, self.route(key)?)))
+        self.items.iter().filter_map(|(key, item)| match &*item.object {
+            Object::Route(route) => Some((key, &route.spec)),
+            _ => None,
+        })
     }
 
     /// What a namespace's sidecars run, as a Gateway on which each Service has the hostname `NAME.NAMESPACE.svc`.

@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc};
 
 use portico_api::{EXPERIMENTAL_GROUP, GROUP, Kind, NamespacedName, Object, ObjectKey, PORTICO_GROUP};
+use portico_ir::names;
 
 use crate::{
     Channel, Diagnostic, Options, Place, Severity,
@@ -182,7 +183,7 @@ impl Reader<'_> {
         } else {
             ""
         };
-        let key = NamespacedName::new(namespace, meta("name").unwrap_or_default()).of_kind(kind);
+        let key = NamespacedName::new(names::share(namespace), meta("name").unwrap_or_default()).of_kind(kind);
         match decode(node, &key, version, self.options.channel) {
             Ok(Decoded { object, json }) => {
                 if kind.is_policy()

@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, BufWriter, Write},
+    mem::ManuallyDrop,
     path::PathBuf,
     process::ExitCode,
 };
@@ -77,7 +78,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         excluded: Excluded::new(&args.exclude).map_err(|error| anyhow!("--exclude: {error}"))?,
         reads_ingress: args.ingress.is_given(),
     };
-    let mut manifests = Manifests::with_options(args.paths, options);
+    // The process ends right after the check, and freeing each object of a large config would only delay that.
+    let mut manifests = ManuallyDrop::new(Manifests::with_options(args.paths, options));
     let mut diagnostics = manifests.reload().diagnostics;
     let ingress = args.ingress.options(None);
     diagnostics.extend(
@@ -85,7 +87,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             .iter()
             .flat_map(|options| source::unused_nginx_configs(&manifests, options)),
     );
-    let world = source::world_of_files(source::items_of(&manifests), args.class, ingress);
+    let items = source::items_of(&manifests);
+    let world = ManuallyDrop::new(source::world_of_files(items, args.class, ingress));
     diagnostics.extend(lint(&world, &manifests));
     diagnostics.iter().for_each(complain);
 
