@@ -1,6 +1,9 @@
 //! This build against another build of Portico, in paired rounds of one run.
 
-use std::path::Path;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 
@@ -14,9 +17,12 @@ use super::{
 };
 
 pub fn run(args: &Args, other: &Path) -> Result<()> {
-    let other = other.canonicalize()?;
     let tools = Tools::install(&args.portico()?)?;
     let launcher = Launcher::new(&tools)?;
+    let copies = tempfile::tempdir_in(&tools.folder)?;
+    let own_program = copy_of(&tools.portico, copies.path(), "own")?;
+    let other_program = copy_of(other, copies.path(), "other")?;
+    let other_program_again = copy_of(other, copies.path(), "other-again")?;
     println!("| Workload | This build | The other | Ratio | The other against itself |");
     println!("| --- | --- | --- | --- | --- |");
     for workload in args.workloads() {
@@ -31,9 +37,9 @@ pub fn run(args: &Args, other: &Path) -> Result<()> {
         let manifests = launcher.manifests(workload.setup());
         let start = || {
             Ok([
-                launcher.portico(&manifests)?,
-                launcher.portico_at(&other, &manifests)?,
-                launcher.portico_at(&other, &manifests)?,
+                launcher.portico_at(&own_program, &manifests)?,
+                launcher.portico_at(&other_program, &manifests)?,
+                launcher.portico_at(&other_program_again, &manifests)?,
             ])
         };
         if workload == Workload::Idle {
@@ -56,4 +62,11 @@ pub fn run(args: &Args, other: &Path) -> Result<()> {
         println!("| {title} | {cells} | {ratio} | {noise} |");
     }
     Ok(())
+}
+
+/// Two processes of one file share its pages, and keep each other's code in the processor's caches.
+fn copy_of(program: &Path, folder: &Path, name: &str) -> Result<PathBuf> {
+    let copy = folder.join(name);
+    fs::copy(program, &copy)?;
+    Ok(copy)
 }
