@@ -19,6 +19,7 @@ pub mod linger;
 mod nftables;
 pub mod proxy_protocol;
 pub mod quic;
+mod rarely;
 pub mod relay;
 mod send;
 mod sharded_map;
@@ -43,6 +44,7 @@ pub use self::{
     counter::Counter,
     gather::{Flushed, GatherBuffer},
     id::Id,
+    rarely::rarely,
     sharded_map::ShardedMap,
     shared_state::SharedState,
     spares::Spares,

@@ -21,7 +21,7 @@ use portico_http::{
 use portico_net::{
     Alarm, Stream,
     budget::{self, Charge},
-    limits, linger, roughly_now, turn,
+    limits, linger, rarely, roughly_now, turn,
 };
 use portico_upstream::Exchange;
 use tokio::time::{Instant, timeout};
@@ -107,9 +107,9 @@ impl Http1Server {
                     // With the box made first, the future is built in it. `Box::pin` would copy its kilobytes there.
                     Box::into_pin(Box::write(Box::new_uninit(), self.answer(head_outcome))).await
                 }
-                State::Discarding => Box::pin(self.discard_body()).await,
-                State::Upgraded(exchange) => return Box::pin(self.relay(exchange)).await,
-                State::Closing(quiet) => return Box::pin(self.close(quiet)).await,
+                State::Discarding => rarely(|| self.discard_body()).await,
+                State::Upgraded(exchange) => return rarely(|| self.relay(exchange)).await,
+                State::Closing(quiet) => return rarely(|| self.close(quiet)).await,
                 State::Closed => return,
             };
         }

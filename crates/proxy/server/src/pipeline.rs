@@ -28,6 +28,7 @@ use std::pin::pin;
 
 use portico_filters::Response;
 use portico_http::{Error, InterimResponses, Refusal, websocket};
+use portico_net::rarely;
 use portico_telemetry::Record;
 
 pub(crate) use self::{
@@ -69,7 +70,7 @@ impl Pipeline {
                     Err(departure) => return departure.note_in(&mut record),
                 }
             }
-            Err(refusal) => Box::pin(self.refuse(scope, refusal, &mut record)).await,
+            Err(refusal) => rarely(|| self.refuse(scope, refusal, &mut record)).await,
         };
         // A long response must not keep an old config alive.
         drop(snapshot);
@@ -87,7 +88,7 @@ impl Pipeline {
         if let Some(translation) = path.translation.take()
             && (scope.dry_run.is_none() || outcome.is_err())
         {
-            outcome = Box::pin(translation.finish(outcome, &mut request.head)).await;
+            outcome = rarely(|| translation.finish(outcome, &mut request.head)).await;
         }
         if request.is_connect
             && let Ok(response) = &outcome
@@ -97,7 +98,7 @@ impl Pipeline {
         }
         let mut answer = path.begin(outcome, scope, &request.head, record);
         if path.may_replace(&answer, scope) {
-            Box::pin(path.replace_error(&self.upstreams, &mut answer, &request.head, record)).await;
+            rarely(|| path.replace_error(&self.upstreams, &mut answer, &request.head, record)).await;
         }
         path.finish(answer, &request.head, scope.interim, record)
     }
@@ -130,14 +131,7 @@ impl Pipeline {
         let listener = match route::destination(scope, &host)? {
             Destination::Listener(listener) => listener,
             Destination::Service(address) => {
-                return Box::pin(forward::to_service(
-                    &self.upstreams,
-                    address,
-                    scope,
-                    &normalized,
-                    request,
-                ))
-                .await;
+                return rarely(|| forward::to_service(&self.upstreams, address, scope, &normalized, request)).await;
             }
         };
         path.listener = Some(listener);
@@ -152,11 +146,11 @@ impl Pipeline {
             client,
         };
         if let Some(login) = scope.snapshot.login_for(listener, &host, &request.head) {
-            return Box::pin(filter::run_login(&self.filters, scope, login, matched, request, path)).await;
+            return rarely(|| filter::run_login(&self.filters, scope, login, matched, request, path)).await;
         }
         if !listener.filters.is_empty() {
-            let filtering = filter::run_before_routing(&self.filters, scope, matched, request, path, record);
-            if let Some(answer) = Box::pin(filtering).await? {
+            let filtering = rarely(|| filter::run_before_routing(&self.filters, scope, matched, request, path, record));
+            if let Some(answer) = filtering.await? {
                 return Ok(answer);
             }
         }

@@ -52,6 +52,7 @@ impl Exporters {
         }
     }
 
+    #[inline(never)]
     pub fn of(&self, gateway: Id) -> Rc<Exporter> {
         let make = || Rc::new(Exporter::new(self.upstreams.clone(), self.counters.clone()));
         self.by_gateway.borrow_mut().entry(gateway).or_insert_with(make).clone()
@@ -99,6 +100,7 @@ impl Exporter {
     }
 
     /// Queues the entry's span, if it has one that is sampled.
+    #[inline(never)]
     pub fn add(self: &Rc<Self>, entry: &Entry, collector: &Arc<Collector>) {
         let Some(request) = &entry.request else {
             return;

@@ -132,6 +132,7 @@ impl ThreadTap {
     }
 
     #[cold]
+    #[inline(never)]
     pub(crate) fn offer(&self, entry: &Entry, gateway: Option<&portico_ir::Name>) {
         let route = entry.rule.as_ref().map(|rule| rule.route.key.route_as_written());
         let status = entry.response.as_ref().map(|response| response.status.as_u16());

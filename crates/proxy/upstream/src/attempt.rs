@@ -5,7 +5,7 @@ use std::{pin::pin, rc::Rc};
 use http::{Version, header::UPGRADE};
 use portico_http::{Error, InterimResponses, RequestBody, RequestHead, websocket};
 use portico_ir::BackendProtocol;
-use portico_net::{tcp_info::Ends, until};
+use portico_net::{rarely, tcp_info::Ends, until};
 
 use crate::{
     Lease, PrivatePools, connector::Connector, deadline::Deadline, failures, http1, http2, pools::Pools, vanished,
@@ -96,7 +96,7 @@ impl Attempt<'_> {
         if self.is_http2() {
             let connection = match pools.http2.take(!body.is_empty()) {
                 Some(connection) => connection,
-                None => Box::pin(self.connect_http2(lease, pools, !body.is_empty())).await?,
+                None => rarely(|| self.connect_http2(lease, pools, !body.is_empty())).await?,
             };
             if !self.head.fields.contains(&UPGRADE) || connection.takes_websockets() {
                 let stream =
@@ -107,7 +107,7 @@ impl Attempt<'_> {
         let pooled = if self.may_reuse { pools.http1.take() } else { None };
         let mut connection = match pooled {
             Some(connection) => connection,
-            None => Box::pin(self.connect_http1(lease)).await?,
+            None => rarely(|| self.connect_http1(lease)).await?,
         };
         connection.send(self.head, body, lease.address(), self.expects_continue());
         Ok(Transport::Http1(connection))

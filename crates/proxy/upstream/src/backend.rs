@@ -9,7 +9,7 @@ use std::{
 
 use portico_http::Error;
 use portico_ir::{self as ir, BackendProtocol, InField, InvalidSetting, SpiffeId};
-use portico_net::{Id, ShardedMap, SharedState, limits, tls};
+use portico_net::{Id, ShardedMap, SharedState, limits, rarely, tls};
 use smallvec::SmallVec;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -181,7 +181,7 @@ impl Backend {
         }
         let _waiting = capacity.pending.try_acquire().map_err(|_| Error::Overloaded)?;
         let deadline = deadline.unwrap_or_else(|| Instant::now() + limits::PENDING_TIMEOUT);
-        match Box::pin(timeout_at(deadline, capacity.active.clone().acquire_owned())).await {
+        match rarely(|| timeout_at(deadline, capacity.active.clone().acquire_owned())).await {
             Ok(Ok(permit)) => Ok(Some(permit)),
             Ok(Err(_)) | Err(_) => Err(Error::Overloaded),
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use portico_http::{Error, InterimResponses, RequestBody, RequestHead, names::X_PORTICO_UNDELIVERED};
 use portico_ir::{BackendProtocol, Retry};
-use portico_net::limits;
+use portico_net::{limits, rarely};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
@@ -127,7 +127,7 @@ pub async fn forward(
             Next::Retry { at } => {
                 drop(outcome);
                 spent.retries += 1;
-                Box::pin(sleep_until(at)).await;
+                rarely(|| sleep_until(at)).await;
                 picker.upstreams.origin.counters.retries.increment();
             }
             Next::Refuse => return Err(Error::RetryBudgetSpent),
@@ -149,7 +149,7 @@ pub async fn forward(
                 spent = Spent::default();
             }
         }
-        lease = Box::pin(picker.pick()).await?;
+        lease = rarely(|| picker.pick()).await?;
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use portico_http::{Error, RequestHead};
 use portico_ir::{RouteTimeouts, SpiffeId};
-use portico_net::until;
+use portico_net::{rarely, until};
 use tokio::time::Instant;
 
 use crate::{
@@ -142,7 +142,7 @@ impl<'a> Picker<'a> {
     pub async fn pick(&mut self) -> Result<Lease, Error> {
         let room = match &mut self.activation {
             None => Room::Anywhere,
-            Some(activation) => Box::pin(activation.wait(self.upstreams, self.backend, &self.options)).await?,
+            Some(activation) => rarely(|| activation.wait(self.upstreams, self.backend, &self.options)).await?,
         };
         let backend = self.backend();
         let addresses = match &room {

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, net::SocketAddr, ops::Deref, rc::Rc, sync::Arc, time::Duration};
 
 use portico_http::Error;
-use portico_net::{Id, Stream, limits, tls::mesh::Credentials};
+use portico_net::{Id, Stream, limits, rarely, tls::mesh::Credentials};
 
 use crate::{
     Caller, Delivery,
@@ -88,7 +88,7 @@ impl Upstreams {
     pub(crate) async fn all_addresses<'a>(&self, backend: &'a Backend) -> Addresses<'a> {
         match backend.dns_query {
             None => Addresses::Listed(&backend.addresses),
-            Some(query) => Addresses::Computed(Box::pin(self.resolver.resolve(query, &backend.spec)).await),
+            Some(query) => Addresses::Computed(rarely(|| self.resolver.resolve(query, &backend.spec)).await),
         }
     }
 

@@ -5,7 +5,7 @@ use std::{mem, pin::pin, ptr};
 use portico_http::{Error, RequestHead, tidy};
 use portico_net::{
     budget::{self, Pressure},
-    until,
+    rarely, until,
     warnings::{Subject, Warning},
 };
 use tokio::time::Instant;
@@ -67,7 +67,7 @@ pub(super) async fn within_budget(deadline: Option<Instant>) -> Result<(), Error
     if budget::has_room_for_request() {
         return Ok(());
     }
-    Box::pin(wait_for_room(deadline)).await
+    rarely(|| wait_for_room(deadline)).await
 }
 
 async fn wait_for_room(deadline: Option<Instant>) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
+    pin::pin,
     slice,
     time::Duration,
 };
@@ -16,7 +17,7 @@ use portico_http::{
     tidy,
 };
 use portico_ir::{Http3, Protocol, mesh::TlsMode};
-use portico_net::until;
+use portico_net::{rarely, until};
 use portico_telemetry::Record;
 use portico_upstream::{Backend, SessionPersistence, Upstreams};
 use tokio::time::Instant;
@@ -285,10 +286,9 @@ impl<'a> Route<'a> {
             _ => &rule.backend_refs,
         };
         let deadline = self.deadline;
-        let mut resuming = Box::pin(self.resume(scope.snapshot, upstreams, candidates, endpoints));
+        let resuming = rarely(|| self.resume(scope.snapshot, upstreams, candidates, endpoints));
         // If the deadline passes, a later stage fails the request.
-        until(deadline, resuming.as_mut()).await;
-        drop(resuming);
+        until(deadline, pin!(resuming)).await;
         self.set_deadline(began);
     }
 
