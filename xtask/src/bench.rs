@@ -149,13 +149,13 @@ fn in_cluster(args: &Args, suite: Suite) -> Result<()> {
     for build in args.builds()? {
         println!("{}:", build.display());
         // The last release lacks the settings that these values give the controller.
-        let older = "--set=allowedExternalHosts=null,functions.builds.enabled=false,functions.sourceBuilds.enabled=false,functions.triggers.enabled=false,tenants.enabled=false";
+        let older = vec![
+            "--set=allowedExternalHosts=null,tenants.enabled=false",
+            "--set=functions.builds.enabled=false,functions.sourceBuilds.enabled=false,functions.triggers.enabled=false",
+            "--set=mesh.trustDomain=null,mesh.certificateLifetime=null",
+        ];
         let has_brokers = matches!(suite, Suite::Wake | Suite::Events);
-        let flags = if args.against.is_some() {
-            vec![older]
-        } else {
-            Vec::new()
-        };
+        let flags = if args.against.is_some() { older } else { Vec::new() };
         let cluster = Cluster::start_with(&args.cluster, &build, &flags)?;
         cluster.load(&image::test_backend()?)?;
         if suite == Suite::Sidecar {
