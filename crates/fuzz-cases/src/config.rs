@@ -40,7 +40,7 @@ pub(crate) fn translate(text: &[u8]) -> Vec<(Key, Resource)> {
 
 /// A file, through YAML, the schemas, the translator and the proxy's compiler.
 pub fn manifest(input: &[u8]) {
-    Inspector::new(translate(input)).unwrap().dead_rules();
+    Inspector::new(translate(input)).dead_rules();
 }
 
 /// What Secrets and key servers hold: certificates, private keys, key sets and password files. `~` ends a certificate.

@@ -25,7 +25,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::config::translate;
 
 thread_local! {
-    static PROXY: Inspector = Inspector::new(translate(include_bytes!("../seeds/manifest/filters.yaml"))).unwrap();
+    static PROXY: Inspector = Inspector::new(translate(include_bytes!("../seeds/manifest/filters.yaml")));
     static RUNTIME: Runtime = Builder::new_current_thread().enable_io().build().unwrap();
     static LISTENER: TcpListener = TcpListener::bind("127.0.0.1:0").unwrap();
 }

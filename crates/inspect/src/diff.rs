@@ -57,7 +57,7 @@ pub struct Side {
     pub summary: String,
 }
 
-pub fn diff(old: &World, new: &World) -> Result<Diff, String> {
+pub fn diff(old: &World, new: &World) -> Diff {
     let mut diff = Diff {
         conditions: conditions::changes(old, new),
         ..Diff::default()
@@ -79,13 +79,13 @@ pub fn diff(old: &World, new: &World) -> Result<Diff, String> {
         if let Some(namespace) = mesh_namespace(gateway) {
             let before = old.sidecar(namespace);
             let after = new.sidecar(namespace);
-            diff.compare(gateway, &Version::new(old, &before)?, &Version::new(new, &after)?);
+            diff.compare(gateway, &Version::new(old, &before), &Version::new(new, &after));
         } else {
-            diff.compare(gateway, &Version::new(old, before)?, &Version::new(new, after)?);
+            diff.compare(gateway, &Version::new(old, before), &Version::new(new, after));
         }
     }
     note_inbound_changes(&mut diff, old, new);
-    Ok(diff)
+    diff
 }
 
 /// Who is let in depends on the caller, so these get no example.
@@ -128,12 +128,12 @@ pub(crate) struct Outcome {
 }
 
 impl<'a> Version<'a> {
-    pub fn new(world: &'a World, config: &'a Config) -> Result<Self, String> {
-        Ok(Self {
+    pub fn new(world: &'a World, config: &'a Config) -> Self {
+        Self {
             world,
             config,
-            inspector: config.inspector()?,
-        })
+            inspector: config.inspector(),
+        }
     }
 
     pub fn outcome(&self, probe: &Probe) -> Outcome {

@@ -175,7 +175,7 @@ pub fn explain(world: &World, probe: &Probe, only: Option<&str>, from: &str) -> 
         _ => {}
     }
 
-    let candidates = candidates::ranked(world, probe, is_asked)?;
+    let candidates = candidates::ranked(world, probe, is_asked);
     let Some((chosen, others)) = candidates.split_first() else {
         return Ok(Explanation::default());
     };
@@ -253,7 +253,7 @@ fn in_mesh(world: &World, probe: &Probe, service: &NamespacedName, from: &str) -
     // A sidecar goes by the address that was called, whatever the header says.
     let host = format!("{}.{}.svc", service.name, service.namespace);
     routed.head.fields.set(&HOST, host.parse().map_err(|_| "not a host")?);
-    let preview = config.inspector()?.preview(&routed, Rivals::Find);
+    let preview = config.inspector().preview(&routed, Rivals::Find);
     let mut explanation = Explanation::of(world, &config, &preview);
     explanation.gateway = preview.listener.as_ref().map(|key| key.gateway.clone());
     explanation

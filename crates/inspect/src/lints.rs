@@ -55,9 +55,7 @@ pub fn of_objects(world: &World) -> Vec<Lint> {
 fn dead_rules(world: &World, lints: &mut Vec<Lint>) {
     let resources = world.configs.values().flat_map(|config| &config.resources);
     let routes = resources.filter(|(_, resource)| matches!(resource, Resource::Route(_)));
-    let Ok(inspector) = Inspector::new(routes.map(|(key, route)| (key.clone(), route.clone()))) else {
-        return;
-    };
+    let inspector = Inspector::new(routes.map(|(key, route)| (key.clone(), route.clone())));
     for DeadRule { rule, cause } in inspector.dead_rules() {
         lints.push(Lint {
             object: object_of(&rule.route),

@@ -73,7 +73,7 @@ pub fn replay(old: &World, new: &World, log: impl BufRead) -> Result<Replay, Str
     let mut versions = BTreeMap::new();
     for (gateway, before) in &old.configs {
         let after = new.configs.get(gateway).unwrap_or(&no_config);
-        versions.insert(gateway, [Version::new(old, before)?, Version::new(new, after)?]);
+        versions.insert(gateway, [Version::new(old, before), Version::new(new, after)]);
     }
     let mut replayer = Replayer {
         versions,

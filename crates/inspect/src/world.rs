@@ -55,7 +55,7 @@ pub struct World {
 pub(crate) struct Config {
     pub resources: BTreeMap<Key, Resource>,
     pub is_mesh: bool,
-    inspector: OnceCell<Result<Inspector, String>>,
+    inspector: OnceCell<Inspector>,
 }
 
 impl World {
@@ -350,9 +350,8 @@ pub(crate) fn object_of(route: &Key) -> ObjectKey {
 }
 
 impl Config {
-    pub fn inspector(&self) -> Result<&Inspector, String> {
-        let build = || Inspector::new(self.resources.clone()).map_err(|error| error.to_string());
-        self.inspector.get_or_init(build).as_ref().map_err(String::clone)
+    pub fn inspector(&self) -> &Inspector {
+        self.inspector.get_or_init(|| Inspector::new(self.resources.clone()))
     }
 
     /// Those that open a port.

@@ -104,7 +104,7 @@ pub fn diff(args: DiffArgs) -> Result<ExitCode> {
         Some(new) => source.pair(args.old, new),
         None => source.cluster_with(args.old),
     })?;
-    let changes = diff::diff(&old, &new).map_err(Error::msg)?;
+    let changes = diff::diff(&old, &new);
     let replay = log.map(|log| replay::replay(&old, &new, log)).transpose();
     let replay = replay.map_err(|cause| anyhow!("cannot replay the log: {cause}"))?;
     let report = DiffReport { changes, replay };

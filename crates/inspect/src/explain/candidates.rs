@@ -31,11 +31,7 @@ impl Candidate<'_> {
 }
 
 /// The likeliest first.
-pub(super) fn ranked<'a>(
-    world: &'a World,
-    probe: &Probe,
-    is_asked: impl Fn(&str) -> bool,
-) -> Result<Vec<Candidate<'a>>, String> {
+pub(super) fn ranked<'a>(world: &'a World, probe: &Probe, is_asked: impl Fn(&str) -> bool) -> Vec<Candidate<'a>> {
     // The Gateways of a shared fleet have one address, so a request to one is a request to all.
     let asked_fleet = world
         .fleets
@@ -47,7 +43,7 @@ pub(super) fn ranked<'a>(
     for (name, config) in &world.configs {
         let mut ports = config.listeners().map(|(_, own)| own.protocol.port(own.port));
         if (is_asked(name) || is_in_asked_fleet(name)) && ports.any(|port| port == probe.port) {
-            let preview = config.inspector()?.preview(probe, Rivals::Find);
+            let preview = config.inspector().preview(probe, Rivals::Find);
             candidates.push(Candidate { name, config, preview });
         }
     }
@@ -68,7 +64,7 @@ pub(super) fn ranked<'a>(
             candidate.name,
         )
     });
-    Ok(candidates)
+    candidates
 }
 
 #[cfg(test)]
@@ -109,7 +105,7 @@ mod tests {
         let world = World::new(Settings::default(), None, items);
 
         let probe = probe("http://shop.test/", Method::GET, [], [127, 0, 0, 1].into()).unwrap();
-        let candidates = ranked(&world, &probe, |_| true).unwrap();
+        let candidates = ranked(&world, &probe, |_| true);
         let names: Vec<&str> = candidates.iter().map(|candidate| &**candidate.name).collect();
         assert_eq!(names, ["default/d", "default/c", "default/b", "default/a"]);
     }

@@ -94,7 +94,7 @@ pub(super) fn verdict(
     };
     let mut probe = probe.clone();
     probe.port.number = port.target_in(pod)?;
-    let branch = config.inspector().ok()?.preview_inbound(&probe, source);
+    let branch = config.inspector().preview_inbound(&probe, source);
     let (status, reason) = match &branch.outcome {
         Outcome::Forwarded(_) => (None, None),
         Outcome::Answered { status, .. } => (Some(status.as_u16()), None),

@@ -255,7 +255,7 @@ async fn explain_and_diff_agree_with_the_running_proxy() {
             edit(&mut rng, &mut routes);
         }
         let new = world(&manifests(&routes, &backends), port);
-        let changes = diff(&old, &new).unwrap();
+        let changes = diff(&old, &new);
         let examples = changes.requests.iter().map(|change| &change.example);
         let examples = examples.map(|example| {
             (
@@ -305,7 +305,7 @@ async fn diff_misses_no_change_and_a_reordering_is_none() {
         }
         let reordered: Vec<_> = manifests(&reordered, &backends).into_iter().rev().collect();
         assert!(
-            round % 5 > 0 || diff(&old, &world(&reordered, 80)).unwrap().is_empty(),
+            round % 5 > 0 || diff(&old, &world(&reordered, 80)).is_empty(),
             "round {round}"
         );
 
@@ -316,7 +316,7 @@ async fn diff_misses_no_change_and_a_reordering_is_none() {
             edit(&mut rng, &mut routes)
         }
         let new = world(&manifests(&routes, &backends), 80);
-        if diff(&old, &new).unwrap().requests.is_empty() {
+        if diff(&old, &new).requests.is_empty() {
             quiet += 1;
             (0..30).map(|_| sample(&mut rng, 80)).for_each(|sample| {
                 assert_eq!(

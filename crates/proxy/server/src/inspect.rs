@@ -12,7 +12,7 @@ pub use portico_filters::StepDescription;
 use portico_filters::Verdict;
 use portico_http::{Error, Fields, InterimResponses, RequestBody, RequestHead};
 use portico_ir::{self as ir, Family, Key, Port, Protocol, Resource, SpiffeId, mesh::PortProtocol};
-use portico_net::{SharedState, tls::Handshake};
+use portico_net::{SharedState, tls::Handshake, tls::TicketKeys};
 pub use portico_router::{Contender, DeadRule};
 use portico_telemetry::{Record, ThreadIndex};
 use portico_upstream::Delivery;
@@ -92,15 +92,15 @@ pub enum Rivals {
 }
 
 impl Inspector {
-    pub fn new(resources: impl IntoIterator<Item = (Key, Resource)>) -> Result<Self, rustls::Error> {
+    pub fn new(resources: impl IntoIterator<Item = (Key, Resource)>) -> Self {
         let transaction = resources
             .into_iter()
             .map(|(key, resource)| (key, Some(resource)))
             .collect();
-        Ok(Self {
-            snapshot: SnapshotBuilder::new(None)?.apply(transaction),
+        Self {
+            snapshot: SnapshotBuilder::new(None, TicketKeys::NONE).apply(transaction),
             pipeline: Pipeline::new(ThreadIndex { index: 0, count: 1 }, Arc::default()),
-        })
+        }
     }
 
     /// The rules that no request can reach.

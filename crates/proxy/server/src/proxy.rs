@@ -8,6 +8,7 @@ use portico_net::{
     budget::{self, Budget},
     quic, socket,
     succession::{self, Share},
+    tls::TicketKeys,
 };
 use portico_telemetry::{BudgetMetrics, PeerMetrics, RouteMetrics, Tap, ThreadIndex, Totals};
 use portico_upstream::{Activator, Probing};
@@ -96,7 +97,8 @@ impl Proxy {
         for index in 0..count {
             workers.push(start_worker(ThreadIndex { index, count }, common.clone())?);
         }
-        let builder = SnapshotBuilder::new(options.sidecar.clone()).map_err(io::Error::other)?;
+        let ticket_keys = TicketKeys::new().map_err(io::Error::other)?;
+        let builder = SnapshotBuilder::new(options.sidecar.clone(), ticket_keys);
         let counters: Vec<_> = workers.iter().map(|worker| worker.counters.clone()).collect();
         registry.register_collector(Box::new(PeerMetrics(counters.clone())));
         registry.register_collector(Box::new(Totals(counters)));

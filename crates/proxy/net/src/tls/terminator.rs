@@ -13,11 +13,15 @@ use rustls::{
 use super::{Certificate, ClientValidation, PROVIDER};
 
 /// The keys for session tickets, which outlive every snapshot.
-pub struct TicketKeys(Arc<dyn ProducesTickets>);
+pub struct TicketKeys(Option<Arc<dyn ProducesTickets>>);
 
 impl TicketKeys {
+    /// For a config that is only inspected. A process's first random key takes tens of milliseconds to seed.
+    pub const NONE: Self = Self(None);
+
     pub fn new() -> Result<Self, rustls::Error> {
-        rustls::crypto::aws_lc_rs::Ticketer::new().map(Self)
+        let ticketer = rustls::crypto::aws_lc_rs::Ticketer::new()?;
+        Ok(Self(Some(ticketer)))
     }
 }
 
@@ -46,8 +50,10 @@ impl Terminator {
             .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
         config.session_storage = Arc::new(NoServerSessionStorage {});
         // Without ticket keys, no session can be resumed past the validation.
-        if client_validation.is_none() {
-            config.ticketer = ticket_keys.0.clone();
+        if client_validation.is_none()
+            && let Some(ticketer) = &ticket_keys.0
+        {
+            config.ticketer = ticketer.clone();
             config.send_tls13_tickets = 1;
         }
         if listener.protocol == ir::Protocol::Https {

@@ -40,7 +40,7 @@ struct KnownRoute {
 }
 
 impl SnapshotBuilder {
-    pub fn new(sidecar: Option<Sidecar>) -> Result<Self, rustls::Error> {
+    pub fn new(sidecar: Option<Sidecar>, ticket_keys: tls::TicketKeys) -> Self {
         let mut builder = Self {
             snapshot: Snapshot::default(),
             resources: Resources::new(),
@@ -50,7 +50,7 @@ impl SnapshotBuilder {
             policies: PolicyBuilder::default(),
             logins: LoginsBuilder::default(),
             fallbacks: FallbackBuilder::default(),
-            ticket_keys: tls::TicketKeys::new()?,
+            ticket_keys,
             connection_limits: SharedState::default(),
             route_metrics: RouteMetrics::default(),
         };
@@ -64,7 +64,7 @@ impl SnapshotBuilder {
             }
             builder.snapshot.sidecar = Some(Arc::new(sidecar));
         }
-        Ok(builder)
+        builder
     }
 
     pub fn resources(&self) -> &Resources {
