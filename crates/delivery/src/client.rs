@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     net::SocketAddr,
+    ops::Bound,
     path::PathBuf,
     sync::Arc,
     time::Duration,
@@ -35,8 +36,14 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const KEYS_PER_FRAME: usize = 1000;
 
-/// Those that one transaction changed.
-type Keys = Arc<Vec<Key>>;
+/// What a report to the controller is about.
+#[derive(Clone)]
+enum Keys {
+    /// All that the proxy runs. A list of them would add to the peak of memory at a start.
+    All,
+    /// Those that one transaction changed.
+    Changed(Arc<Vec<Key>>),
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -267,16 +274,18 @@ impl Client {
         for key in &removed {
             known.remove(key);
         }
-        let keys = Keys::new(hashes.keys().cloned().chain(removed).collect());
-        if known.is_empty() {
-            *known = hashes;
-        } else {
-            known.extend(hashes);
-        }
-        for key in keys.iter() {
+        for key in hashes.keys().chain(&removed) {
             failing.remove(key);
         }
         failing.extend(undecodable);
+        let keys = if known.is_empty() && removed.is_empty() {
+            *known = hashes;
+            Keys::All
+        } else {
+            let changed = hashes.keys().cloned().chain(removed).collect();
+            known.extend(hashes);
+            Keys::Changed(Arc::new(changed))
+        };
         if let Some(unreported) = self.unreported.borrow_mut().as_mut() {
             unreported.push(keys.clone());
         }
@@ -318,21 +327,43 @@ impl Client {
         if is_witness {
             self.unreported.replace(Some(Vec::new()));
         }
-        let keys = Keys::new(self.hashes.borrow().keys().cloned().collect());
-        self.report(&mut wire, &[keys]).await?;
+        self.report(&mut wire, &[Keys::All]).await?;
         Ok(wire)
     }
 
     async fn report(&self, wire: &mut Wire, transactions: &[Keys]) -> Result<(), Error> {
-        for keys in transactions.iter().flat_map(|keys| keys.chunks(KEYS_PER_FRAME)) {
+        for keys in transactions {
+            match keys {
+                Keys::All => self.report_all(wire).await?,
+                Keys::Changed(keys) => self.report_changed(wire, keys).await?,
+            }
+        }
+        wire.queue(&self.failing()).await?;
+        wire.send(&FromProxy::Done).await
+    }
+
+    /// A transaction may be applied between two frames. It then has a report of its own, which follows this one.
+    async fn report_all(&self, wire: &mut Wire) -> Result<(), Error> {
+        let mut last = None;
+        loop {
+            let report = frame_after(last.as_ref(), &self.hashes.borrow());
+            let Some((key, _)) = report.last() else {
+                return Ok(());
+            };
+            last = Some(key.clone());
+            wire.queue(&FromProxy::Have(report)).await?;
+        }
+    }
+
+    async fn report_changed(&self, wire: &mut Wire, changed: &[Key]) -> Result<(), Error> {
+        for keys in changed.chunks(KEYS_PER_FRAME) {
             let report = keys
                 .iter()
                 .map(|key| (key.clone(), self.hashes.borrow().get(key).copied()))
                 .collect();
             wire.queue(&FromProxy::Have(report)).await?;
         }
-        wire.queue(&self.failing()).await?;
-        wire.send(&FromProxy::Done).await
+        Ok(())
     }
 
     fn failing(&self) -> FromProxy {
@@ -380,6 +411,16 @@ impl Client {
     }
 }
 
+/// The next frame of a report on all keys. It is empty when none are left.
+fn frame_after(last: Option<&Key>, hashes: &BTreeMap<Key, Hash>) -> Vec<(Key, Option<Hash>)> {
+    let start = last.map_or(Bound::Unbounded, Bound::Excluded);
+    let mut frame = Vec::new();
+    for (key, hash) in hashes.range((start, Bound::Unbounded)).take(KEYS_PER_FRAME) {
+        frame.push((key.clone(), Some(*hash)));
+    }
+    frame
+}
+
 /// A transaction so far.
 #[derive(Default)]
 struct Arrived {
@@ -409,5 +450,36 @@ impl Arrived {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_on_all_keys_has_each_once_even_if_its_place_is_removed() {
+        let mut hashes = BTreeMap::new();
+        for number in 0..2500 {
+            let key = Key {
+                gateway: "shop/edge".into(),
+                kind: ir::Kind::Route,
+                name: number.to_string().into(),
+            };
+            hashes.insert(key, number);
+        }
+        let expected: Vec<_> = hashes.iter().map(|(key, hash)| (key.clone(), Some(*hash))).collect();
+
+        let mut reported = frame_after(None, &hashes);
+        for length in [KEYS_PER_FRAME, 500, 0] {
+            let (last, _) = reported.last().unwrap();
+            if length == 500 {
+                hashes.remove(last);
+            }
+            let frame = frame_after(Some(last), &hashes);
+            assert_eq!(frame.len(), length);
+            reported.extend(frame);
+        }
+        assert_eq!(reported, expected);
     }
 }
